@@ -1,0 +1,3 @@
+from napari_brickpool.cli.app import main
+
+main()

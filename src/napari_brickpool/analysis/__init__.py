@@ -1,0 +1,1 @@
+"""Results on the host: pictures, contrast and files."""

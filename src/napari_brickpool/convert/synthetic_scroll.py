@@ -1,0 +1,120 @@
+"""The sample: a synthetic scroll, made from a formula so that its true fields are known.
+
+One sheet is wound into a wobbling, squashed spiral. Its winding number rises by one from each
+turn to the next, fastest on the sheet itself. The normals are the direction of that function's
+gradient, and the winding density is the gradient's length.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from platformdirs import user_cache_path
+
+from napari_brickpool.convert.pack import pack
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.sidecar import open_sidecar
+from napari_brickpool.progress import Progress, silent
+from napari_brickpool.region import Shape
+from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
+
+Reals = NDArray[np.floating[Any]]
+
+SHAPE = (192, 448, 576)
+DENSITY_SCALE = 1000
+"""Stored gradient magnitude per (winding per voxel)."""
+
+_CACHE_NAME = "synthetic-scroll-1"
+"""Number it anew when the formula changes."""
+_SIDECARS = {
+    "synthetic_scroll_nx.respool_g0_pair": ("nx", "ny"),
+    "synthetic_scroll_grad_mag.respool_g0": ("grad_mag",),
+}
+
+_TURN = 2 * np.pi
+_PITCH = 17.0
+_SQUASH = 1.35
+_CRISPNESS = 0.65
+_FIRST_TURN, _LAST_TURN = 1.3, 13.4
+_DRIFT, _DRIFT_RATE = 9.0, 0.017
+_WOBBLES = ((0.045, 3, 0.011, 0.0), (0.022, 5, -0.019, 1.0), (0.008, 11, 0.027, 2.0))
+"""Amplitude, waves per turn, radians per z voxel, and phase."""
+
+
+@dataclass(frozen=True)
+class Truth:
+    winding: Reals
+    """Jumps by one across the half-plane behind the axis, as any spiral's must."""
+    gradient: Reals
+    """Of the winding number: `(3, ...)` z, y, x, per voxel."""
+    has_data: NDArray[np.bool_]
+
+
+def truth(z: Reals, y: Reals, x: Reals) -> Truth:
+    """The scroll at coordinates that broadcast together."""
+    u = x - (SHAPE[2] / 2 + 0.25 + _DRIFT * np.sin(_DRIFT_RATE * z))
+    v = (y - (SHAPE[1] / 2 + 0.25)) * _SQUASH
+    radius, angle = np.hypot(u, v), np.arctan2(v, u)
+    swell, swell_per_angle, swell_per_z = np.ones_like(angle), 0 * angle, 0 * angle
+    for amplitude, waves, rate, phase in _WOBBLES:
+        wave = waves * angle + (rate * z + phase)
+        slope = amplitude * np.cos(wave)
+        swell += amplitude * np.sin(wave)
+        swell_per_angle += waves * slope
+        swell_per_z += rate * slope
+
+    even = radius * swell / _PITCH - angle / _TURN
+    per_radius = swell / _PITCH
+    per_arc = swell_per_angle / _PITCH - 1 / (_TURN * radius)
+    per_u = (per_radius * u - per_arc * v) / radius
+    per_v = (per_radius * v + per_arc * u) / radius
+    per_z = radius * swell_per_z / _PITCH - per_u * _DRIFT * _DRIFT_RATE * np.cos(_DRIFT_RATE * z)
+    crowding = 1 - _CRISPNESS * np.cos(_TURN * even)
+
+    turn = np.floor(even)
+    along_sheet = turn + angle / _TURN
+    gap = 1.1 * np.sin(_TURN * 0.83 * along_sheet + 0.02 * z) * np.sin(2.3 * along_sheet) - 0.55
+    return Truth(
+        winding=even - _CRISPNESS * np.sin(_TURN * even) / _TURN,
+        gradient=np.stack((per_z, per_v * _SQUASH, per_u)) * crowding,
+        has_data=(along_sheet > _FIRST_TURN) & (along_sheet < _LAST_TURN) & (even - turn > gap),
+    )
+
+
+def encode(scroll: Truth) -> NDArray[np.uint8]:
+    """`(3, ...)` bytes: nx, ny and gradient magnitude."""
+    dz, dy, dx = scroll.gradient
+    density = np.sqrt(dz * dz + dy * dy + dx * dx)
+    upwards = np.where(dz < 0, -1 / density, 1 / density) * NORMAL_UNIT
+    channels = (dx * upwards + NORMAL_ZERO, dy * upwards + NORMAL_ZERO, density * DENSITY_SCALE)
+    stored: NDArray[np.uint8] = np.stack(channels).round().clip(1, 255).astype(np.uint8)
+    return stored * scroll.has_data
+
+
+def write_scroll(folder: Path, progress: Progress = silent, shape: Shape = SHAPE) -> None:
+    """Write whichever of the two sidecars `folder` lacks."""
+    missing = [name for name in _SIDECARS if not (folder / name).exists()]
+    if not missing:
+        return
+    planes, y, x = (np.arange(side, dtype=np.float32) for side in shape)
+    stored = np.empty((3, *shape), np.uint8)
+    for index, z in enumerate(planes):
+        stored[:, index] = encode(truth(z, y[:, None], x))
+        progress(index + 1, len(planes), "planes of the synthetic scroll")
+    channels = dict(zip(("nx", "ny", "grad_mag"), stored, strict=True))
+    for name in missing:
+        try:
+            pack([channels[each] for each in _SIDECARS[name]], folder / name, names=_SIDECARS[name])
+        except BrickpoolError:
+            if not (folder / name).exists():
+                raise
+            open_sidecar(folder / name)  # another process was quicker
+
+
+def sample_folder(progress: Progress = silent) -> Path:
+    """The sample's sidecars in the user's cache, made on first use."""
+    folder = user_cache_path("napari-brickpool") / _CACHE_NAME
+    write_scroll(folder, progress)
+    return folder

@@ -1,0 +1,1 @@
+"""What the bytes mean: values, units and colours."""

@@ -1,0 +1,52 @@
+"""Normals as RGBA, on the device. No data is transparent."""
+
+import math
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from napari_brickpool.fields.colouring import Colouring
+from napari_brickpool.fields.normals import pair_index, unit_vectors
+from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
+
+
+def colour_vectors(vectors: Tensor, colouring: Colouring) -> Tensor:
+    """`(3, ...)` unit z, y, x to `(..., 4)` uint8. n and -n get the same colour."""
+    z, y, x = vectors
+    if colouring is Colouring.DIRECTION:
+        # Cosine and sine of twice the in-plane angle, fading as the normal leaves the plane.
+        cosine, sine = x * x - y * y, 2 * x * y
+        phases = (0, 2 * math.pi / 3, 4 * math.pi / 3)
+        rgb = [145 + 110 * math.cos(turn) * cosine + 110 * math.sin(turn) * sine for turn in phases]
+    elif colouring is Colouring.COMPONENTS:
+        rgb = [255 * component.abs() for component in (x, y, z)]
+    else:
+        upwards = torch.where(z < 0, -NORMAL_UNIT, NORMAL_UNIT)
+        rgb = [NORMAL_ZERO + upwards * x, NORMAL_ZERO + upwards * y, 0 * z]
+    planes = (plane.nan_to_num_(0).round_().to(torch.uint8) for plane in (*rgb, 255 + 0 * z))
+    return torch.stack(tuple(planes), dim=-1)
+
+
+def colour_stored(stored: Tensor, colouring: Colouring) -> Tensor:
+    """`(2, ...)` bytes to `(..., 4)` uint8, through one table look-up."""
+    words = _palette(colouring, stored.device).index_select(0, pair_index(stored))
+    return words.view(torch.uint8).view(*stored.shape[1:], 4)
+
+
+def colour_key(colouring: Colouring) -> Tensor:
+    """`(256, 256, 4)`: the colour of each normal at its ny (down) and nx (across)."""
+    key = _palette(colouring, torch.device("cpu")).view(torch.uint8).view(256, 256, 4).clone()
+    squares = (torch.arange(256) - NORMAL_ZERO).square()
+    key[squares[:, None] + squares > NORMAL_UNIT**2] = 0
+    return key
+
+
+@cache
+def _palette(colouring: Colouring, device: torch.device) -> Tensor:
+    """One RGBA word for each byte pair."""
+    rgba = colour_vectors(unit_vectors(torch.device("cpu")), colouring)
+    if colouring is Colouring.RAW:  # exactly as stored, overlong pairs included
+        pairs = torch.arange(2**16)
+        rgba[:, 0], rgba[:, 1] = pairs % 256, pairs // 256
+    return rgba.view(torch.int32).view(-1).to(device)

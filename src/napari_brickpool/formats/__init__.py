@@ -1,0 +1,1 @@
+"""Files to NumPy and back. No torch."""

@@ -1,0 +1,192 @@
+"""Open a version 2 sidecar, validate it, and read its bricks."""
+
+import math
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.files import (
+    FETCH_AGAIN,
+    PathLike,
+    file_status,
+    read_integer_array,
+    reading,
+    user_path,
+)
+from napari_brickpool.formats.sidecar_meta import SidecarMeta, check_limits, grid_shape, read_meta
+from napari_brickpool.region import Shape, triple
+
+META, TABLE, COORDS = "meta.json", "table.npy", "brick_coords.npy"
+
+_CHANNEL_FILE = re.compile(r"channel_(0|[1-9]\d*)\.u8")
+_PAIR_FOLDER = re.compile(r".*\.respool_g\d+_pair|normals_g\d+")
+
+
+def channel_file(index: int) -> str:
+    return f"channel_{index}.u8"
+
+
+@dataclass(frozen=True, eq=False)
+class Sidecar:
+    """A validated sidecar. It holds no open file, and any thread may read from it."""
+
+    path: Path
+    shape: Shape
+    brick_shape: Shape
+    channel_names: tuple[str, ...]
+    """One for each channel; empty text where the sidecar names none."""
+    table: NDArray[np.int32] = field(repr=False)
+    """The row of each brick, 0 where absent."""
+    _stamps: tuple[tuple[int, int], ...] = field(repr=False)
+
+    @property
+    def channels(self) -> int:
+        return len(self.channel_names)
+
+    @property
+    def brick_voxels(self) -> int:
+        return math.prod(self.brick_shape)
+
+    def read_rows(self, channel: int, rows: NDArray[np.int32], out: NDArray[np.uint8]) -> None:
+        """Fill the contiguous `(len(rows), brick_voxels)` array `out`, one read per run of rows."""
+        path = self.path / channel_file(channel)
+        ends = [*(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
+        # Not mmap: a packer that rewrites the file in place would kill a mapped reader.
+        with reading(path), path.open("rb", buffering=0) as file:
+            for first, end in zip([0, *ends], ends, strict=False):
+                file.seek(int(rows[first]) * self.brick_voxels)
+                unfilled = out[first:end].data.cast("B")
+                while unfilled:
+                    if not (count := file.readinto(unfilled)):
+                        raise _changed(path)
+                    unfilled = unfilled[count:]
+            if _stamp(os.fstat(file.fileno())) != self._stamps[channel]:
+                raise _changed(path)
+
+
+def sidecar_folder(path: PathLike) -> Path:
+    """The folder that `path` means: itself, or the one around a sidecar's own file."""
+    given = user_path(path)
+    with reading(given):
+        if given.is_dir():
+            return given
+        if not given.exists():
+            raise BrickpoolError(f"{given} does not exist. Check the path.")
+    if is_sidecar_file(given.name):
+        return given.parent
+    raise BrickpoolError(f"{given} is a file. Give a sidecar's folder, or its {META}.")
+
+
+def is_sidecar_file(name: str) -> bool:
+    return name in (META, TABLE, COORDS) or _CHANNEL_FILE.fullmatch(name) is not None
+
+
+def open_sidecar(path: PathLike) -> Sidecar:
+    folder = sidecar_folder(path)
+    with reading(folder):
+        if not (folder / META).exists():
+            raise BrickpoolError(
+                f"{folder} has no {META}, which is written last: it is unfinished, or no sidecar. "
+                "Wait for the packer or the download to end, or run it again."
+            )
+    meta = read_meta(folder / META)
+    names = _channel_names(folder, meta)
+    check_limits(meta.array_shape, meta.brick_shape, len(names), folder)
+    table, rows = _read_table(folder, meta)
+    stamps = tuple(
+        _check_channel(folder / channel_file(channel), rows, math.prod(meta.brick_shape))
+        for channel in range(len(names))
+    )
+    return Sidecar(folder, meta.array_shape, meta.brick_shape, names, table, stamps)
+
+
+def _channel_names(folder: Path, meta: SidecarMeta) -> tuple[str, ...]:
+    if meta.channels and meta.channel_names and len(meta.channels) != len(meta.channel_names):
+        raise BrickpoolError(
+            f"{folder / META} lists {len(meta.channels)} channels but "
+            f"{len(meta.channel_names)} channel_names. Correct it, or pack the sidecar anew."
+        )
+    if names := meta.channel_names or meta.channels:
+        return tuple(names)
+    with reading(folder):
+        matches = [_CHANNEL_FILE.fullmatch(file.name) for file in folder.iterdir()]
+    # Count up to the highest file, and expect two in a pair, so that a lost one is missed.
+    least = 2 if _PAIR_FOLDER.fullmatch(folder.name) else 1
+    count = max([least, *(int(match[1]) + 1 for match in matches if match)])
+    check_limits(meta.array_shape, meta.brick_shape, count, folder)
+    return ("",) * count
+
+
+def _read_table(folder: Path, meta: SidecarMeta) -> tuple[NDArray[np.int32], int]:
+    """The table, checked both ways against the brick coordinates, and the number of rows."""
+    grid = grid_shape(meta.array_shape, meta.brick_shape)
+    table_path, coords_path = folder / TABLE, folder / COORDS
+    table = read_integer_array(table_path, math.prod(grid))
+    if table.shape != grid:
+        raise BrickpoolError(
+            f"{table_path} has the shape {table.shape}, but {META} makes it {grid}. {FETCH_AGAIN}"
+        )
+    coords = read_integer_array(coords_path, 3 * (table.size + 1))
+    rows = meta.rows or max(coords.size // 3, 1)
+    if coords.shape != (rows, 3):
+        raise BrickpoolError(
+            f"{coords_path} has the shape {coords.shape}, but {rows} rows make it {(rows, 3)}. "
+            f"{FETCH_AGAIN}"
+        )
+    if table.min() < 0 or table.max() >= rows:
+        brick = triple(np.unravel_index(np.argmax((table < 0) | (table >= rows)), grid))
+        raise BrickpoolError(
+            f"{table_path} points outside the pool: brick {brick} has row {table[brick]}, "
+            f"and the rows are 0 to {rows - 1}. {FETCH_AGAIN}"
+        )
+    if (disagreement := _disagreement(table, coords)) is not None:
+        raise BrickpoolError(f"{table_path} disagrees with {COORDS}: {disagreement}. {FETCH_AGAIN}")
+    return np.ascontiguousarray(table, dtype=np.int32), rows
+
+
+def _disagreement(table: NDArray[np.integer], coords: NDArray[np.integer]) -> str | None:
+    cells = np.flatnonzero(table)
+    rows = table.reshape(-1)[cells]
+    bricks = np.stack(np.unravel_index(cells, table.shape), axis=1)
+    if (wrong := (coords[rows] != bricks).any(axis=1)).any():
+        first = wrong.argmax()
+        return (
+            f"brick {triple(bricks[first])} has row {rows[first]}, "
+            f"which is listed as brick {triple(coords[rows[first]])}"
+        )
+    if len(rows) != len(coords) - 1:
+        lost = np.setdiff1d(np.arange(1, len(coords)), rows)[0]
+        return f"no brick has row {lost}, which is listed as brick {triple(coords[lost])}"
+    return None
+
+
+def _check_channel(path: Path, rows: int, brick_voxels: int) -> tuple[int, int]:
+    status = file_status(path)
+    expected = rows * brick_voxels
+    if status.st_size != expected:
+        raise BrickpoolError(
+            f"{path} is {'truncated' if status.st_size < expected else 'too long'}: it has "
+            f"{status.st_size:,} bytes, and {rows:,} rows take {expected:,}. {FETCH_AGAIN}"
+        )
+    with reading(path):
+        if np.fromfile(path, np.uint8, count=brick_voxels).any():
+            raise BrickpoolError(
+                f"{path} has data in row 0, which stands for absent bricks and must be all zeros. "
+                f"{FETCH_AGAIN}"
+            )
+    return _stamp(status)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
+def _changed(path: Path) -> BrickpoolError:
+    return BrickpoolError(
+        f"{path} changed while it was being read. Wait for whatever writes it, then load again."
+    )

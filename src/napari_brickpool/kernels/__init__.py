@@ -1,0 +1,1 @@
+"""Tensors to tensors: one small interface, three back ends."""

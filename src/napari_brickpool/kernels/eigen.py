@@ -1,0 +1,33 @@
+"""The leading eigenvector of a mean of n nᵀ.
+
+Written with operators alone, so that torch runs it and numba and Triton compile it as it stands.
+"""
+
+from typing import Any
+
+
+def leading_axis(xx: Any, yy: Any, xy: Any, xz: Any, yz: Any) -> tuple[Any, Any, Any, Any]:
+    """Its z, y, x (not unit length, largest component positive) and 1 - λ. The trace is 1."""
+    zz = 1 - xx - yy
+    # Squaring 16 times leaves v vᵀ. Unlike the closed form, this has no degenerate case.
+    mxx, myy, mzz, mxy, mxz, myz = xx, yy, zz, xy, xz, yz
+    for _ in range(16):
+        sxx = mxx * mxx + mxy * mxy + mxz * mxz
+        syy = mxy * mxy + myy * myy + myz * myz
+        szz = mxz * mxz + myz * myz + mzz * mzz
+        sxy = mxx * mxy + mxy * myy + mxz * myz
+        sxz = mxx * mxz + mxy * myz + mxz * mzz
+        syz = mxy * mxz + myy * myz + myz * mzz
+        scale = 1 / (sxx + syy + szz)
+        mxx, myy, mzz = sxx * scale, syy * scale, szz * scale
+        mxy, mxz, myz = sxy * scale, sxz * scale, syz * scale
+    # Each column is v times one of its components: take that of the largest.
+    use_z = (mzz >= myy) & (mzz >= mxx)
+    use_y = (myy > mzz) & (myy >= mxx)
+    use_x = (mxx > mzz) & (mxx > myy)
+    z = mzz * use_z + myz * use_y + mxz * use_x
+    y = myz * use_z + myy * use_y + mxy * use_x
+    x = mxz * use_z + mxy * use_y + mxx * use_x
+    mixed = xy * x * y + xz * x * z + yz * y * z
+    eigenvalue = (xx * x * x + yy * y * y + zz * z * z + mixed + mixed) / (x * x + y * y + z * z)
+    return z, y, x, 1 - eigenvalue

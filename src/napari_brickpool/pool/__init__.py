@@ -1,0 +1,1 @@
+"""Brick slots and a page table on a device."""

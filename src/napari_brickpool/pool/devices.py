@@ -1,0 +1,110 @@
+"""Which devices there are, and how much of their memory may be used."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from napari_brickpool.errors import BrickpoolError, DoesNotFit
+from napari_brickpool.sizes import MIB, format_size, parse_size
+
+DEFAULT_SHARE = 0.8
+"""Of free memory. The rest is left for results."""
+
+_MPS_TENSOR_LIMIT = 2**31 - 1
+"""Past this many elements, indexing on MPS silently gives zeros."""
+_SURELY_FITS = 256 * MIB
+_LARGEST_PINNED_RESULT = 256 * MIB
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+@dataclass(frozen=True)
+class Budget:
+    nbytes: int
+    origin: str
+    """How the figure came about, for messages."""
+
+
+def available_devices() -> list[str]:
+    """Fastest first."""
+    cards = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    cards = cards if cards and torch.cuda.is_available() else []
+    return [*cards, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    available = available_devices()
+    name = str(device).strip().lower()
+    if name == "auto":
+        name = available[0].partition(":")[0]
+    if name == "cuda" and available[0].startswith("cuda"):
+        name = f"cuda:{torch.cuda.current_device()}"
+    name = {"cpu:0": "cpu", "mps:0": "mps"}.get(name, name)
+    if name not in available:
+        raise BrickpoolError(
+            f"There is no device {str(device)!r} here. Use one of: auto, {', '.join(available)}."
+        )
+    return torch.device(name)
+
+
+def free_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    host = min(psutil.virtual_memory().available, _container_headroom())
+    if device.type == "mps":
+        return min(host, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
+    return host
+
+
+def memory_budget(device: torch.device, memory: float | str | None, reclaimed: int = 0) -> Budget:
+    """What pools may take. `reclaimed` bytes are about to be given back, and count as free."""
+    free = free_memory(device) + reclaimed
+    origin = f"{format_size(free)} free on {device}"
+    if memory is None:
+        budget = Budget(int(free * DEFAULT_SHARE), f"{DEFAULT_SHARE:.0%} of {origin}")
+    elif (limit := parse_size(memory)) < free:
+        budget = Budget(limit, f"the limit that was set, with {origin}")
+    else:
+        budget = Budget(free, origin)
+    if device.type == "mps" and budget.nbytes > _MPS_TENSOR_LIMIT:
+        return Budget(_MPS_TENSOR_LIMIT, f"the largest safe tensor on MPS, with {origin}")
+    return budget
+
+
+def check_result_fits(nbytes: int, device: torch.device, what: str) -> None:
+    if nbytes > _SURELY_FITS and nbytes > (room := memory_budget(device, 2**62)).nbytes:
+        raise DoesNotFit(
+            f"{what} needs {format_size(nbytes)}, but only {format_size(room.nbytes)} may be "
+            f"used ({room.origin}). Ask for a smaller region."
+        )
+
+
+def release_cached(device: torch.device) -> None:
+    """Hand freed memory back to the driver, where other programs can have it."""
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+    elif device.type == "mps":
+        torch.mps.empty_cache()
+
+
+def to_host(tensor: Tensor) -> NDArray[Any]:
+    """The one way from a device to NumPy. The array is the caller's for as long as it is held."""
+    if tensor.is_cuda and tensor.nbytes <= _LARGEST_PINNED_RESULT:
+        # torch keeps freed pinned blocks, so only the first result of a size pays for pinning.
+        return torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor).numpy()
+    return tensor.cpu().numpy()
+
+
+def _container_headroom() -> int:
+    """psutil sees the whole host, but a container is killed at its own limit."""
+    try:
+        limit = int((_CGROUP / "memory.max").read_text())
+        usage = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())
+        return max(limit - int(usage["anon"]) - int(usage["shmem"]), 0)
+    except (OSError, ValueError, KeyError):
+        return 2**62

@@ -1,0 +1,112 @@
+"""`load`: from a path to a filled pool."""
+
+import threading
+import traceback
+import warnings
+
+import numpy as np
+import torch
+
+from napari_brickpool.errors import Cancelled, DoesNotFit
+from napari_brickpool.formats.files import PathLike
+from napari_brickpool.kernels.choice import check_backend
+from napari_brickpool.kernels.interface import ABSENT, NOT_LOADED, Bricks
+from napari_brickpool.pool.brick_pool import BrickPool
+from napari_brickpool.pool.devices import memory_budget, release_cached, resolve_device
+from napari_brickpool.pool.upload import upload
+from napari_brickpool.progress import Progress, silent
+from napari_brickpool.region import Region, Roi, format_shape
+from napari_brickpool.sizes import MIB, format_size
+from napari_brickpool.sources.alignment import Placement
+from napari_brickpool.sources.brick_source import BrickSource
+from napari_brickpool.sources.discovery import find_one_field
+from napari_brickpool.sources.footprint import pool_bytes, why_too_large
+from napari_brickpool.sources.occupancy import why_empty
+
+_MOST_WORKING_BYTES = 256 * MIB
+
+
+def load(
+    path: PathLike,
+    *,
+    roi: Roi = None,
+    device: str | torch.device = "auto",
+    memory: float | str | None = None,
+    progress: Progress | None = None,
+    cancel: threading.Event | None = None,
+    backend: str = "auto",
+) -> BrickPool:
+    """Load the bricks of a sidecar that meet `roi` onto a device.
+
+    Args:
+        path: A sidecar, its `meta.json`, or a folder that holds exactly one sidecar.
+        roi: Up to three slices in z, y, x order. None is the whole array.
+        device: "auto" (CUDA, else MPS, else the CPU), or a torch device.
+        memory: A cap, in bytes or as "512MiB". None is 80% of the device's free memory.
+        progress: Called on this thread with bricks done, bricks in all and a line of detail.
+        cancel: Set it from any thread to end the load with `Cancelled`.
+        backend: "auto", or "triton", "numba" or "torch" to insist on one.
+
+    Whatever ends a load early, an exception from `progress` included, frees all that it took.
+    """
+    found = find_one_field(path)
+    source = found.sidecar
+    whole = f"{source.path} ({format_shape(source.shape)} voxels)"
+    region = Region.whole(source.shape).select(roi, whole)
+    target = resolve_device(device)
+    check_backend(backend, target)
+    budget = memory_budget(target, memory)
+    if excess := why_too_large([Placement.alone(source)], region, budget.nbytes, budget.origin):
+        raise DoesNotFit(f"{source.path}: {excess}")
+    if emptiness := why_empty(source, region):
+        warnings.warn(emptiness, stacklevel=2)
+
+    def report(done: int, total: int, detail: str) -> None:
+        (progress or silent)(done, total, detail)
+        if cancel is not None and cancel.is_set():
+            raise Cancelled(f"Loading {source.path} was cancelled.")
+
+    need = pool_bytes(source, region)
+    working_bytes = min(budget.nbytes - need, _MOST_WORKING_BYTES)
+    try:
+        bricks = _fill(source, region, target, working_bytes, report)
+    except BaseException as error:
+        _drop_locals(error)
+        release_cached(target)
+        if isinstance(error, MemoryError | torch.OutOfMemoryError):
+            raise DoesNotFit(
+                f"{source.path}: {region} needs {format_size(need)}, and {target} ran out of "
+                "memory meanwhile. Close other programs that use it, or load fewer z planes."
+            ) from None
+        raise
+    return BrickPool(found, bricks, backend)
+
+
+def _fill(
+    source: BrickSource, region: Region, device: torch.device, working_bytes: int, report: Progress
+) -> Bricks:
+    cells = region.in_bricks(source.brick_shape).slices
+    rows = source.table[cells]
+    # Slots follow the order of the file, which makes the longest sequential reads.
+    is_wanted = np.zeros(rows.max() + 1, bool)
+    is_wanted[rows] = True
+    is_wanted[ABSENT] = False
+    table = np.where(source.table == ABSENT, np.int32(ABSENT), np.int32(NOT_LOADED))
+    table[cells] = is_wanted.cumsum(dtype=np.int32)[rows]
+    wanted = np.flatnonzero(is_wanted).astype(np.int32)
+
+    shape = (source.channels, len(wanted) + 1, source.brick_voxels)
+    # An inference tensor could not be written by the reader threads, which are not in that mode.
+    with torch.inference_mode(False):
+        slots = torch.empty(shape, dtype=torch.uint8, device=device)
+        slots[:, ABSENT] = 0
+        page_table = torch.from_numpy(table).to(device)
+        upload(source, wanted, slots[:, 1:], report)
+    return Bricks(slots, page_table, source.brick_shape, region, working_bytes)
+
+
+def _drop_locals(error: BaseException | None) -> None:
+    """A traceback keeps its frames' tensors alive for as long as anyone holds the error."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__

@@ -1,0 +1,168 @@
+"""Boxes of voxels: z, y, x, half-open, in the coordinates of the whole array."""
+
+import operator
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import EllipsisType
+from typing import Any, Self
+
+from napari_brickpool.errors import BrickpoolError
+
+AXES = "zyx"
+
+Shape = tuple[int, int, int]
+Slices = tuple[slice, slice, slice]
+Roi = Sequence[slice | int | EllipsisType] | slice | int | str | None
+"""What a caller may pass for a region: `np.s_[100:200, :, :]`, "100:200,:,:" or None for all."""
+
+_TYPED_RANGE = re.compile(r"\s*(-?\d{1,18})?\s*:\s*(-?\d{1,18})?\s*")
+
+
+def triple(values: Any) -> Shape:
+    z, y, x = values
+    return int(z), int(y), int(x)
+
+
+def format_shape(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape))
+
+
+def axis_index(axis: int | str) -> int:
+    """0, 1 or 2, from that number, its negative form or "z", "y", "x"."""
+    if isinstance(axis, str):
+        if axis.lower() in tuple(AXES):
+            return AXES.index(axis.lower())
+    elif hasattr(axis, "__index__") and -3 <= axis < 3:
+        return operator.index(axis) % 3
+    raise BrickpoolError(f"There is no axis {axis!r}. Use z, y or x, or 0, 1 or 2.")
+
+
+def other_axes(axis: int) -> tuple[int, int]:
+    """The rows and columns of a preview along `axis`."""
+    return ((1, 2), (0, 2), (0, 1))[axis]
+
+
+@dataclass(frozen=True)
+class Region:
+    """A box that holds at least one voxel."""
+
+    start: Shape
+    stop: Shape
+
+    def __post_init__(self) -> None:
+        for name, low, high in zip(AXES, self.start, self.stop, strict=True):
+            if low == high:
+                raise BrickpoolError(
+                    f"The {name} range {low}:{high} is empty. The end is excluded, "
+                    f"so one plane is {low}:{low + 1}."
+                )
+            if low > high:
+                raise BrickpoolError(
+                    f"The {name} range {low}:{high} is reversed. Put the lower end first: "
+                    f"{high}:{low}."
+                )
+
+    @classmethod
+    def whole(cls, shape: Shape) -> Self:
+        return cls((0, 0, 0), shape)
+
+    @property
+    def shape(self) -> Shape:
+        return triple(high - low for low, high in zip(self.start, self.stop, strict=True))
+
+    @property
+    def slices(self) -> Slices:
+        z, y, x = map(slice, self.start, self.stop)
+        return z, y, x
+
+    def covers(self, other: "Region") -> bool:
+        return all(
+            self.start[axis] <= other.start[axis] and other.stop[axis] <= self.stop[axis]
+            for axis in range(3)
+        )
+
+    def along(self, axis: int, low: int, high: int) -> "Region":
+        """This region with another range on one axis."""
+        start, stop = list(self.start), list(self.stop)
+        start[axis], stop[axis] = low, high
+        return Region(triple(start), triple(stop))
+
+    def in_bricks(self, brick: Shape) -> "Region":
+        """The cells of the brick grid that this region meets."""
+        return Region(
+            triple(low // side for low, side in zip(self.start, brick, strict=True)),
+            triple(-(-high // side) for high, side in zip(self.stop, brick, strict=True)),
+        )
+
+    def select(self, roi: Roi, name: str) -> "Region":
+        """The part of this region that `roi` asks for. `name` is what errors call this region."""
+        part, steps = self.select_strided(roi, name)
+        if steps != (1, 1, 1):
+            raise BrickpoolError(f"A region takes no steps, and {roi!r} has some. Leave them out.")
+        return part
+
+    def select_strided(self, roi: Roi, name: str) -> tuple["Region", Shape]:
+        """As `select`, with the step of each slice."""
+        start, stop, steps = [], [], []
+        for axis, asked in enumerate(_three_slices(roi)):
+            first, last = self.start[axis], self.stop[axis]
+            low = _whole_number(asked.start, first)
+            high = _whole_number(asked.stop, last)
+            step = _whole_number(asked.step, 1)
+            if step < 1:
+                raise BrickpoolError(f"The {AXES[axis]} step is {step}. Use 1 or more.")
+            if min(low, high) < first or max(low, high) > last:
+                raise BrickpoolError(
+                    f"The {AXES[axis]} range {low}:{high} reaches outside {name}. "
+                    f"Stay within {AXES[axis]} {first}:{last}."
+                )
+            start.append(low)
+            stop.append(high)
+            steps.append(min(step, max(high - low, 1)))
+        return Region(triple(start), triple(stop)), triple(steps)
+
+    def __str__(self) -> str:
+        ranges = zip(AXES, self.start, self.stop, strict=True)
+        return ", ".join(f"{name} {low}:{high}" for name, low, high in ranges)
+
+
+def _three_slices(roi: Roi) -> list[slice]:
+    if isinstance(roi, str):
+        parts: list[Any] = [_typed_range(text, roi) for text in roi.strip(" []()").split(",")]
+    elif isinstance(roi, Sequence):
+        parts = list(roi)
+    else:
+        parts = [] if roi is None else [roi]
+    gap = next((i for i, part in enumerate(parts) if part is Ellipsis), len(parts))
+    before, after = parts[:gap], parts[gap + 1 :]
+    if len(before) + len(after) > 3:
+        raise BrickpoolError(f"{roi!r} has more than three ranges. Give z, y and x.")
+    parts = before + [slice(None)] * (3 - len(before) - len(after)) + after
+    return [part if isinstance(part, slice) else _one_plane(part) for part in parts]
+
+
+def _typed_range(text: str, roi: str) -> slice:
+    if match := _TYPED_RANGE.fullmatch(text):
+        return slice(*(None if end is None else int(end) for end in match.groups()))
+    raise BrickpoolError(
+        f"Cannot read {text.strip()!r} in the region {roi!r}. Write Z0:Z1,Y0:Y1,X0:X1 in whole "
+        "numbers without separators, as in 1000:2000,:,:"
+    )
+
+
+def _one_plane(index: Any) -> slice:
+    if index is None:
+        return slice(None)
+    plane = _whole_number(index, 0)
+    return slice(plane, plane + 1)
+
+
+def _whole_number(value: Any, default: int) -> int:
+    try:
+        return default if value is None else operator.index(value)
+    except TypeError:
+        raise BrickpoolError(
+            f"{value!r} is not a voxel index. Give a region as slices of whole numbers, "
+            "as in np.s_[1000:2000, :, :]."
+        ) from None

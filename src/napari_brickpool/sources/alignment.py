@@ -1,0 +1,70 @@
+"""Lay fields of different resolutions over one another."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.region import Region, Shape, format_shape, triple
+from napari_brickpool.sources.brick_source import BrickSource
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A source in a frame: the shape whose voxels regions and layers are counted in."""
+
+    source: BrickSource
+    frame: Shape
+    ratio: Shape
+    """Source voxels per frame voxel."""
+
+    @classmethod
+    def alone(cls, source: BrickSource) -> Self:
+        return cls(source, source.shape, (1, 1, 1))
+
+    def own_region(self, region: Region) -> Region:
+        """A region of the frame, in the source's voxels. Rounding at the far edge is absorbed."""
+        start, stop = [], []
+        for axis, (ratio, size) in enumerate(zip(self.ratio, self.source.shape, strict=True)):
+            reaches_edge = region.stop[axis] == self.frame[axis]
+            start.append(min(region.start[axis] * ratio, size - 1))
+            stop.append(size if reaches_edge else min(region.stop[axis] * ratio, size))
+        return Region(triple(start), triple(stop))
+
+
+def place(chosen: Sequence[BrickSource], among: Sequence[BrickSource] = ()) -> list[Placement]:
+    """Put `chosen` in the frame of the coarsest source that suits them all.
+
+    Sources in `among` may lend their frame, so that it stays put while the choice changes.
+    """
+    for base in sorted([*chosen, *among], key=lambda source: math.prod(source.shape)):
+        ratios = [_ratio(source.shape, base.shape) for source in chosen]
+        placements = [
+            Placement(source, base.shape, ratio)
+            for source, ratio in zip(chosen, ratios, strict=True)
+            if ratio is not None
+        ]
+        if len(placements) == len(chosen):
+            return placements
+    base = min(chosen, key=lambda source: math.prod(source.shape))
+    odd = next(source for source in chosen if _ratio(source.shape, base.shape) is None)
+    raise BrickpoolError(
+        f"{odd.path} ({format_shape(odd.shape)}) and {base.path} ({format_shape(base.shape)}) "
+        "are no whole ratio apart, so they cannot be aligned. Load one at a time, or check "
+        "that both come from the same scan."
+    )
+
+
+def _ratio(fine: Shape, coarse: Shape) -> Shape | None:
+    """Whole ratios that turn `coarse` into `fine`, give or take one coarse voxel."""
+
+    def suits(ratio: int, axis: int) -> bool:
+        return abs(fine[axis] - ratio * coarse[axis]) <= ratio
+
+    ratios = triple(max(1, round(many / few)) for many, few in zip(fine, coarse, strict=True))
+    # A thin axis admits several ratios. The longest axis has the surest one.
+    surest = ratios[coarse.index(max(coarse))]
+    if all(suits(surest, axis) for axis in range(3)):
+        return surest, surest, surest
+    return ratios if all(suits(ratios[axis], axis) for axis in range(3)) else None

@@ -1,0 +1,1 @@
+"""The napari plugin. torch takes seconds to import, so only workers import it."""

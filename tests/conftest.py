@@ -1,0 +1,39 @@
+import os
+
+import numpy as np
+import pytest
+import torch
+
+import reference
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(("cpu", "numba"), id="numba"),
+        pytest.param(("cpu", "torch"), id="torch"),
+        pytest.param(("cuda", "triton"), id="triton", marks=needs_cuda),
+        pytest.param(("cuda", "torch"), id="torch-cuda", marks=needs_cuda),
+    ]
+)
+def target(request):
+    """Keywords for `load`, once for each back end."""
+    return dict(zip(("device", "backend"), request.param, strict=True))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Keep the sample out of the real cache folder."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def dense():
+    """Two channels of ragged shape, for 8 x 8 x 8 bricks."""
+    return reference.sparse_bytes(np.random.default_rng(5), 2, (37, 21, 30), (8, 8, 8))
+
+
+@pytest.fixture
+def sidecar(tmp_path, dense):
+    return reference.write_sidecar(tmp_path / "volume", dense, (8, 8, 8))
