@@ -52,6 +52,11 @@ class Sidecar:
     def brick_voxels(self) -> int:
         return math.prod(self.brick_shape)
 
+    @property
+    def modified(self) -> int:
+        """When a channel was last written, in nanoseconds since the epoch."""
+        return max(time for _, time in self._stamps)
+
     def read_rows(self, channel: int, rows: NDArray[np.int32], out: NDArray[np.uint8]) -> None:
         """Fill the contiguous `(len(rows), brick_voxels)` array `out`, one read per run of rows."""
         path = self.path / channel_file(channel)

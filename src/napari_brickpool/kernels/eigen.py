@@ -6,7 +6,8 @@ Written with operators alone, so that torch runs it and numba and Triton compile
 from typing import Any
 
 
-def leading_axis(xx: Any, yy: Any, xy: Any, xz: Any, yz: Any) -> tuple[Any, Any, Any, Any]:
+# The annotations are quoted because Triton would try to evaluate them.
+def leading_axis(xx: "Any", yy: "Any", xy: "Any", xz: "Any", yz: "Any") -> "tuple[Any, ...]":
     """Its z, y, x (not unit length, largest component positive) and 1 - λ. The trace is 1."""
     zz = 1 - xx - yy
     # Squaring 16 times leaves v vᵀ. Unlike the closed form, this has no degenerate case.

@@ -99,7 +99,7 @@ def _search(folder: Path) -> list[Path]:
 
 
 def _sidecars_under(folder: Path, depth: int = 0) -> Iterator[Path]:
-    if _is_sidecar(folder):
+    if is_sidecar(folder):
         yield folder
         return
     with reading(folder), os.scandir(folder) as entries:
@@ -109,13 +109,13 @@ def _sidecars_under(folder: Path, depth: int = 0) -> Iterator[Path]:
         if name.startswith(".") or not os.access(child, os.R_OK) or not child.is_dir():
             if _SIDECAR_NAME.fullmatch(name) and not name.startswith("."):
                 yield child  # a dead link or a locked folder deserves its error
-        elif _is_sidecar(child):
+        elif is_sidecar(child):
             yield child
         elif depth < _MAX_DEPTH and (name in _WAYPOINTS or folder.name == "lasagna"):
             yield from _sidecars_under(child, depth + 1)
 
 
-def _is_sidecar(folder: Path) -> bool:
+def is_sidecar(folder: Path) -> bool:
     if any(os.path.lexists(folder / name) for name in (COORDS, channel_file(0))):
         return True
     if _SIDECAR_NAME.fullmatch(folder.name):

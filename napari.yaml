@@ -1,0 +1,1 @@
+src/napari_brickpool/napari.yaml

@@ -1,0 +1,98 @@
+"""Slices and previews of a field, finished on the device and handed over as NumPy."""
+
+import math
+from typing import Any
+
+from numpy.typing import NDArray
+from torch import Tensor
+
+from napari_brickpool.analysis.picture import RGBA_CONTRAST, Contrast, Picture, fit_contrast
+from napari_brickpool.fields.colouring import Colouring
+from napari_brickpool.fields.colours import colour_stored, colour_vectors
+from napari_brickpool.fields.field import Field
+from napari_brickpool.pool.devices import to_host
+from napari_brickpool.region import Roi, Slices
+from napari_brickpool.sources.kinds import Kind
+
+_COLORMAPS = {
+    Kind.GRADIENT_MAGNITUDE: "magma",
+    Kind.SIGNED_DISTANCE: "PiYG",
+    Kind.SCALAR: "gray",
+    Kind.NORMALS: "gray",
+}
+_AMOUNT_COLORMAP = "viridis"
+_CONTRAST_VOXELS = 2**21
+
+
+def slice_pixels(field: Field, channel: int, colouring: Colouring, roi: Slices) -> NDArray[Any]:
+    """RGBA `(dz, dy, dx, 4)` for normals; else one channel's float32 values."""
+    if field.kind is Kind.NORMALS:
+        return to_host(colour_stored(field.pool.read(roi), colouring))
+    values = field.read(roi)
+    return to_host(values if values.ndim == 3 else values[channel].contiguous())
+
+
+def slice_colormap(field: Field) -> str | None:
+    return None if field.kind is Kind.NORMALS else _COLORMAPS[field.kind]
+
+
+def slice_contrasts(field: Field) -> list[Contrast]:
+    """One for each layer that shows the field, from an even sample of the loaded region."""
+    if field.kind is Kind.NORMALS:
+        return [RGBA_CONTRAST]
+    roi = field.pool.roi
+    voxels = math.prod(side.stop - side.start for side in roi)
+    step = math.ceil(math.cbrt(voxels / _CONTRAST_VOXELS))
+    sample = field.read([slice(side.start, side.stop, step) for side in roi])
+    if (~sample.isnan()).sum() < 1000 and step > 1:
+        sample = field.preview("mean")  # too sparse for a stride to find
+    centred = field.kind is Kind.SIGNED_DISTANCE
+    channels = to_host(sample).reshape(field.pool.channels, -1)
+    return [fit_contrast(channel, centred=centred) for channel in channels]
+
+
+def preview_pictures(
+    field: Field, statistic: str, axis: int, roi: Roi, colouring: Colouring
+) -> list[Picture]:
+    """A decoded preview as one picture, or one for each channel that it keeps."""
+    result = field.preview(statistic, axis=axis, roi=roi)
+    if statistic == "count":
+        return [_picture("count", _blanked(result, result), _AMOUNT_COLORMAP)]
+    if field.kind is Kind.NORMALS:
+        if statistic == "mean":
+            rgba = to_host(colour_vectors(result, colouring))
+            return [Picture("mean axis", rgba, None, RGBA_CONTRAST)]
+        if statistic == "stdev":
+            return [_picture("stdev (degrees)", result, _AMOUNT_COLORMAP)]
+        return _channel_pictures(f"{statistic} of stored", _blanked(result, result.amax(0)), field)
+
+    is_spread = statistic == "stdev"
+    colormap = _AMOUNT_COLORMAP if is_spread else _COLORMAPS[field.kind]
+    centred = field.kind is Kind.SIGNED_DISTANCE and not is_spread
+    if result.ndim == 2:
+        return [_picture(statistic, result, colormap, centred=centred)]
+    return _channel_pictures(f"{statistic} of", result, field)
+
+
+def raw_pictures(field: Field, statistic: str, axis: int, roi: Roi) -> list[Picture]:
+    """A preview of the stored bytes, one picture for each channel."""
+    result, count = (field.pool.preview(name, axis=axis, roi=roi) for name in (statistic, "count"))
+    return _channel_pictures(f"{statistic} of stored", _blanked(result, count), field)
+
+
+def _channel_pictures(prefix: str, channels: Tensor, field: Field) -> list[Picture]:
+    is_pair = field.kind is Kind.NORMALS
+    names = ("nx", "ny") if is_pair else [f"channel {index}" for index in range(len(channels))]
+    return [
+        _picture(f"{prefix} {name}", values, "gray")
+        for name, values in zip(names, channels, strict=True)
+    ]
+
+
+def _blanked(values: Tensor, has_data: Tensor) -> Tensor:
+    return values.float().masked_fill(has_data == 0, math.nan)
+
+
+def _picture(title: str, values: Tensor, colormap: str, *, centred: bool = False) -> Picture:
+    pixels = to_host(values)
+    return Picture(title, pixels, colormap, fit_contrast(pixels, centred=centred))

@@ -1,0 +1,26 @@
+"""Progress bars. They go to stderr, and show only on a terminal."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+
+from napari_brickpool.progress import Progress
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Progress]:
+    """The bar pulses until it is first told a total."""
+    console = Console(stderr=True)
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TextColumn("{task.fields[detail]}", markup=False),
+    )
+    hidden = not console.is_terminal
+    with bars.Progress(*columns, console=console, transient=True, disable=hidden) as display:
+        task = display.add_task(title, total=None, detail="")
+        yield lambda done, total, detail: display.update(
+            task, completed=done, total=total, detail=f"{done:,}/{total:,} {detail}"
+        )

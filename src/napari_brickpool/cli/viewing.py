@@ -1,0 +1,75 @@
+"""`brickpool view` and `brickpool demo`: open a window, or a virtual one."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from napari_brickpool.analysis.export import PICTURE_SUFFIXES, check_destination
+from napari_brickpool.cli.terminal import progress_bar
+from napari_brickpool.convert.synthetic_scroll import sample_folder
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.files import user_path
+from napari_brickpool.sources.discovery import find_fields
+
+DEFAULT_SCREENSHOT = "brickpool-demo.png"
+
+
+def view(path: str, *, roi: str | None, device: str) -> None:
+    findings = find_fields(path)
+    for problem in findings.problems:
+        print(f"Warning: {problem}", file=sys.stderr)
+    if not _has_display():
+        raise BrickpoolError(
+            "There is no display to open a window on. Run this on a desktop or over `ssh -X`, "
+            "or write an image with `brickpool preview`."
+        )
+    _open_window(user_path(path), roi, device, None, None)
+
+
+def demo(*, screenshot: str | None, device: str) -> None:
+    picture = None
+    if screenshot is not None or not _has_display():
+        picture = user_path(screenshot or DEFAULT_SCREENSHOT)
+        if picture.suffix.lower() not in PICTURE_SUFFIXES:
+            raise BrickpoolError(f"A screenshot is a PNG. End {picture} in .png.")
+        check_destination(picture)
+    with progress_bar("Making the sample") as progress:
+        folder = sample_folder(progress)
+    if not _has_display():
+        sys.exit(_under_xvfb("demo", f"--screenshot={picture}", f"--device={device}"))
+    _open_window(folder, None, device, "stdev", picture)
+    if picture is not None:
+        print(f"Saved a picture of the viewer to {picture}")
+
+
+def _open_window(
+    path: Path, roi: str | None, device: str, statistic: str | None, screenshot: Path | None
+) -> None:
+    with progress_bar("Starting napari"):
+        # torch first: on Windows it can fail to load once Qt has.
+        from napari_brickpool.pool.devices import resolve_device
+
+        chosen_device = str(resolve_device(device))
+        from napari_brickpool.ui.launch import launch
+
+    launch(path, roi=roi, device=chosen_device, statistic=statistic, screenshot=screenshot)
+
+
+def _has_display() -> bool:
+    if os.environ.get("QT_QPA_PLATFORM") == "offscreen":
+        return False
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+
+
+def _under_xvfb(*arguments: str) -> int:
+    if shutil.which("xvfb-run") is None:
+        raise BrickpoolError(
+            "There is no display, and no Xvfb to stand in for one. On Debian or Ubuntu: "
+            "sudo apt-get install xvfb xauth"
+        )
+    print("There is no display: rendering under Xvfb.", file=sys.stderr)
+    xvfb = ["xvfb-run", "-a", "-s", "-screen 0 1920x1200x24"]
+    command = [*xvfb, sys.executable, "-m", "napari_brickpool", *arguments]
+    return subprocess.call(command, env=os.environ | {"QT_QPA_PLATFORM": "xcb"})

@@ -1,0 +1,67 @@
+"""The fields found, each with a tick box and its kind."""
+
+import html
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from magicgui.widgets import CheckBox, ComboBox, Container
+from qtpy.QtWidgets import QFrame, QScrollArea
+
+from napari_brickpool.region import format_shape
+from napari_brickpool.sources.discovery import FoundField
+from napari_brickpool.sources.kinds import Kind
+from napari_brickpool.ui.controls import row, stretchy, tighten
+from napari_brickpool.ui.requests import first_choice
+
+_VISIBLE_ROWS, _ROW_HEIGHT = 3.5, 28
+
+
+class FieldList:
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self._on_change = on_change
+        self.found: Sequence[FoundField] = ()
+        self.ticks: list[CheckBox] = []
+        self.kinds: list[ComboBox] = []
+        self._rows = tighten(Container(labels=False))
+        self._scroll = QScrollArea(widgetResizable=True, frameShape=QFrame.Shape.NoFrame)
+        self._scroll.setWidget(self._rows.native)
+        self.widget: Container[Any] = tighten(Container(labels=False))
+        self.widget.native.layout().addWidget(self._scroll)
+        self.show(())
+
+    @property
+    def chosen(self) -> tuple[FoundField, ...]:
+        """The ticked fields, with the kinds that the user picked."""
+        rows = zip(self.found, self.ticks, self.kinds, strict=True)
+        return tuple(replace(field, kind=kind.value) for field, tick, kind in rows if tick.value)
+
+    def show(self, fields: Sequence[FoundField]) -> None:
+        self.found, self.ticks, self.kinds = fields, [], []
+        for old in list(self._rows):
+            self._rows.remove(old)
+            old.native.deleteLater()
+        ticked = first_choice(fields) if fields else []
+        names = Counter(field.sidecar.path.name for field in fields)
+        for field in fields:
+            path, channels = field.sidecar.path, field.sidecar.channels
+            text = path.name if names[path.name] == 1 else f"{path.parent.name[:16]}/{path.name}"
+            tick = CheckBox(value=field in ticked, text=text.replace("&", "&&"))
+            tick.tooltip = f"<p>{html.escape(str(path))}<br>{format_shape(field.sidecar.shape)}</p>"
+            stretchy(tick)
+            choices = [(kind.label, kind) for kind in Kind if kind.suits(channels)]
+            kind = ComboBox(value=field.kind, choices=choices)
+            kind.tooltip = (
+                "What the bytes mean. This is a guess: change it if it is wrong, and load."
+            )
+            kind.native.setFixedWidth(150)
+            for control in (tick, kind):
+                control.changed.connect(self._announce)
+            self.ticks.append(tick)
+            self.kinds.append(kind)
+            self._rows.append(row(tick, kind))
+        self._scroll.setFixedHeight(round(min(len(fields), _VISIBLE_ROWS) * _ROW_HEIGHT))
+
+    def _announce(self) -> None:
+        self._on_change()

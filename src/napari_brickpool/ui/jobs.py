@@ -1,0 +1,120 @@
+"""The slow work behind the dock: plain functions, which run on worker threads and touch no Qt."""
+
+import threading
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from napari_brickpool.analysis.picture import Picture
+from napari_brickpool.convert.synthetic_scroll import sample_folder
+from napari_brickpool.errors import BrickpoolError, Cancelled
+from napari_brickpool.progress import Pace, Progress
+from napari_brickpool.sizes import format_size
+from napari_brickpool.sources.discovery import Findings, find_fields
+from napari_brickpool.sources.occupancy import count_bricks, why_empty
+from napari_brickpool.ui.requests import SAMPLE_ADDRESS, LoadRequest, PreviewRequest
+
+if TYPE_CHECKING:
+    from napari_brickpool.pool.devices import Budget
+    from napari_brickpool.ui.loaded_field import LoadedField
+
+
+@dataclass(frozen=True)
+class Survey:
+    devices: list[str]
+    device: str
+    budget: "Budget"
+
+
+@dataclass(frozen=True)
+class LoadResult:
+    fields: list["LoadedField"]
+    summary: str
+
+
+@dataclass(frozen=True)
+class PreviewResult:
+    request: PreviewRequest
+    pictures: list[list[Picture]]
+    """For each field."""
+    seconds: float
+    emptiness: str
+
+
+def open_paths(paths: tuple[str, ...], progress: Progress) -> Findings:
+    located: list[str | Path] = [
+        sample_folder(progress) if path == SAMPLE_ADDRESS else path for path in paths
+    ]
+    return find_fields(*located)
+
+
+def survey(device: str, held: dict[str, int]) -> Survey:
+    """The budget on `device`, counting as free the bytes that a new load would replace."""
+    from napari_brickpool.pool.devices import available_devices, memory_budget, resolve_device
+
+    target = resolve_device(device)
+    budget = memory_budget(target, None, held.get(str(target), 0))
+    return Survey(available_devices(), str(target), budget)
+
+
+def load_fields(request: LoadRequest, progress: Progress, cancel: threading.Event) -> LoadResult:
+    """All of the fields or none. Their first reads are made here, so that no layer compiles."""
+    from napari_brickpool.analysis.rendering import slice_contrasts, slice_pixels
+    from napari_brickpool.fields.colouring import Colouring
+    from napari_brickpool.fields.field import Field
+    from napari_brickpool.pool.loading import load
+    from napari_brickpool.ui.loaded_field import LoadedField
+
+    regions = [placement.own_region(request.region) for placement in request.placements]
+    sidecars = [found.sidecar for found in request.fields]
+    counts = list(map(count_bricks, sidecars, regions))
+    brick_bytes = [sidecar.channels * sidecar.brick_voxels for sidecar in sidecars]
+    done = [0] * len(counts)
+
+    def nbytes(bricks: list[int]) -> int:
+        return sum(count * size for count, size in zip(bricks, brick_bytes, strict=True))
+
+    def report(bricks_done: int, total: int, detail: str) -> None:
+        done[len(fields)] = bricks_done
+        progress(sum(done), sum(counts), pace.describe(nbytes(done)))
+
+    pace = Pace(nbytes(counts))
+    fields: list[Field] = []
+    with ExitStack() as pools:
+        for found, region in zip(request.fields, regions, strict=True):
+            path, device = found.sidecar.path, request.device
+            pool = load(path, roi=region.slices, device=device, progress=report, cancel=cancel)
+            pools.enter_context(pool)
+            if pool.shape != found.sidecar.shape:
+                raise BrickpoolError(f"{path} has changed since it was opened. Open it again.")
+            fields.append(Field(pool, kind=found.kind))
+        seconds = time.perf_counter() - pace.started
+
+        progress(sum(counts), sum(counts), "preparing kernels")
+        loaded = []
+        for found, placement, field in zip(request.fields, request.placements, fields, strict=True):
+            z, y, x = field.pool.roi
+            slice_pixels(field, 0, Colouring.DIRECTION, (slice(z.start, z.start + 1), y, x))
+            contrasts = slice_contrasts(field)
+            loaded.append(LoadedField(found.name, field, placement, request.region, contrasts))
+        if cancel.is_set():
+            raise Cancelled("Loading was cancelled.")
+        pools.pop_all()
+    size = format_size(sum(field.pool.nbytes for field in fields))
+    return LoadResult(loaded, f"{size} on {pool.device} in {seconds:.2f} s; {pool._choice}")
+
+
+def compute_previews(request: PreviewRequest) -> PreviewResult:
+    from napari_brickpool.analysis.rendering import preview_pictures
+
+    started = time.perf_counter()
+    pictures, notes = [], []
+    for loaded in request.fields:
+        region = loaded.placement.own_region(request.region)
+        arguments = request.statistic, request.axis, region.slices, request.colouring
+        pictures.append(preview_pictures(loaded.field, *arguments))
+        notes.append(why_empty(loaded.placement.source, region))
+    emptiness = "\n".join(filter(None, notes))
+    return PreviewResult(request, pictures, time.perf_counter() - started, emptiness)

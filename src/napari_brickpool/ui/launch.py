@@ -1,0 +1,46 @@
+"""Start napari with the dock open on a path."""
+
+from pathlib import Path
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.publishing import published
+from napari_brickpool.region import Roi
+from napari_brickpool.ui.reader import DOCK, PLUGIN
+
+_SCREENSHOT_SIZE = (1280, 800)
+
+
+def launch(
+    path: Path, *, roi: Roi, device: str, statistic: str | None, screenshot: Path | None
+) -> None:
+    """Run until the window is closed or, given `screenshot`, until that is saved."""
+    try:
+        from qtpy.QtTest import QTest
+    except ImportError as error:
+        raise BrickpoolError(
+            f"Qt does not load: {error}. Install a binding with `pip install PyQt6`. On Linux it "
+            "also needs the system libraries that the user guide lists."
+        ) from None
+    import napari
+    from PIL import Image
+
+    viewer = napari.Viewer(title=f"napari: {path.name}")
+    _, dock = viewer.window.add_plugin_dock_widget(PLUGIN, DOCK)
+    if statistic is not None:
+        dock.previewing.statistic.value = statistic
+    dock.open(path, roi=roi, device=device)
+    if screenshot is None:
+        napari.run()
+        return
+
+    try:
+        viewer.window.resize(*_SCREENSHOT_SIZE)
+        while dock.busy:
+            QTest.qWait(50)
+        if dock.problems.text or not viewer.layers:
+            raise BrickpoolError(dock.problems.text or dock.loading.progress.status.value)
+        QTest.qWait(500)  # napari picks each layer's resolution as it draws
+        with published(screenshot) as draft:
+            Image.fromarray(viewer.window.screenshot(flash=False)).save(draft, "PNG")
+    finally:
+        viewer.close()

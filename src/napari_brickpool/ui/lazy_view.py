@@ -1,0 +1,128 @@
+"""Layer data that reads from a pool only when napari asks for pixels."""
+
+import math
+import operator
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.region import Region, Slices, format_shape
+from napari_brickpool.sizes import MIB, format_size
+
+MAX_READ_BYTES = 512 * MIB
+_CHUNK_SIDE = 256
+"""napari widens its reads to whole chunks, so small pans cost none."""
+_OVERVIEW_SIDE, _OVERVIEW_VOXELS, _OVERVIEW_LEAST_SIDE = 512, 24_000_000, 16
+
+
+class PixelSource(Protocol):
+    @property
+    def is_rgba(self) -> bool: ...
+
+    def pixels(self, roi: Slices) -> NDArray[Any]:
+        """`(dz, dy, dx)` float32, or `(dz, dy, dx, 4)` uint8."""
+
+    def plane_on_screen(self, axis: int) -> float | None:
+        """Where the viewer's slider stands, in voxels from the start of the loaded region."""
+
+
+@dataclass(frozen=True, eq=False)
+class LazyView:
+    """Indexing gives another view. napari indexes in steps, and only its last one is small."""
+
+    source: PixelSource
+    picks: tuple[range | int, ...]
+    """What is taken on each axis of the whole array, and of RGBA if there is such an axis."""
+    overview_of: Region | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(pick) for pick in self.picks if isinstance(pick, range))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.uint8 if self.source.is_rgba else np.float32)
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        return tuple(max(min(side, _CHUNK_SIDE), 1) for side in self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<lazy view of a brick pool: {format_shape(self.shape)} {self.dtype}>"
+
+    def __getitem__(self, key: Any) -> Self:
+        keys = list(key) if isinstance(key, tuple) else [key]
+        gap = next((i for i, each in enumerate(keys) if each is Ellipsis), len(keys))
+        before, after = keys[:gap], keys[gap + 1 :]
+        if len(before) + len(after) > self.ndim:
+            raise IndexError(f"too many indices for a view of {self.ndim} dimensions")
+        keys = before + [slice(None)] * (self.ndim - len(before) - len(after)) + after
+        picks = tuple(
+            self._narrow(axis, pick, keys.pop(0)) if isinstance(pick, range) else pick
+            for axis, pick in enumerate(self.picks)
+        )
+        return replace(self, picks=picks)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        spans = [range(pick, pick + 1) if isinstance(pick, int) else pick for pick in self.picks]
+        if (nbytes := 4 * math.prod(map(len, spans[:3]))) > MAX_READ_BYTES:
+            raise BrickpoolError(
+                f"This would copy {format_size(nbytes)} out of the pool, and a layer gives at most "
+                f"{format_size(MAX_READ_BYTES)} at once. Leave the layer's resolution on auto and "
+                "its projection mode on none, and use the Brick pool dock for projections."
+            )
+        if not self.size:
+            return np.empty(self.shape, dtype or self.dtype)
+        z, y, x = (slice(min(s[0], s[-1]), max(s[0], s[-1]) + 1, abs(s.step)) for s in spans[:3])
+        flips = tuple(slice(None, None, 1 if span.step > 0 else -1) for span in spans[:3])
+        pixels = self.source.pixels((z, y, x))[flips]
+        if self.source.is_rgba and spans[3] != range(4):
+            pixels = pixels[..., list(spans[3])]
+        return np.asarray(pixels.reshape(self.shape), dtype)
+
+    def _narrow(self, axis: int, span: range, key: Any) -> range | int:
+        if isinstance(key, slice):
+            return span[key]
+        plane = span[operator.index(key)]
+        if self.overview_of is None or axis == 3:
+            return plane
+        # In a small window napari draws the overview, whose nearest plane is not the slider's.
+        # When it asks for that one, give it the slider's own.
+        if (exact := self.source.plane_on_screen(axis)) is None:
+            return plane
+        start, side = self.overview_of.start[axis], self.overview_of.shape[axis]
+        samples = len(range(0, side, abs(span.step)))
+        nearest = round(min(max(exact / (side / samples), 0), samples - 1))
+        is_asked_for = plane == start + nearest * abs(span.step) and 0 <= round(exact) < side
+        return start + round(exact) if is_asked_for else plane
+
+
+def levels(source: PixelSource, region: Region) -> list[LazyView]:
+    """The whole region, and a strided overview for thumbnails and 3-D. No levels between."""
+    step = max(
+        math.ceil(max(region.shape) / _OVERVIEW_SIDE),
+        math.ceil(math.cbrt(math.prod(region.shape) / _OVERVIEW_VOXELS)),
+    )
+    steps = (min(step, max(side // _OVERVIEW_LEAST_SIDE, 1)) for side in region.shape)
+    colours = (range(4),) if source.is_rgba else ()
+    return [
+        LazyView(source, (*map(range, region.start, region.stop), *colours)),
+        LazyView(source, (*map(range, region.start, region.stop, steps), *colours), region),
+    ]

@@ -1,0 +1,87 @@
+"""A loaded field and the lazy layers that show it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from napari_brickpool.analysis.picture import Contrast
+from napari_brickpool.analysis.rendering import slice_colormap, slice_pixels
+from napari_brickpool.fields.colouring import Colouring
+from napari_brickpool.fields.field import Field
+from napari_brickpool.region import AXES, Region, Slices
+from napari_brickpool.sources.alignment import Placement
+from napari_brickpool.sources.kinds import Kind
+from napari_brickpool.ui.lazy_view import levels
+
+LayerData = tuple[Any, dict[str, Any], str]
+
+
+@dataclass(eq=False)
+class LoadedField:
+    """World coordinates are the voxels of the placement's frame."""
+
+    name: str
+    field: Field
+    placement: Placement
+    region: Region
+    """In the frame."""
+    contrasts: list[Contrast]
+    """One for each layer."""
+    colouring: Colouring = Colouring.DIRECTION
+    world_point: Callable[[], Sequence[float]] | None = None
+    """Where the viewer's sliders stand."""
+
+    @property
+    def own_region(self) -> Region:
+        return self.placement.own_region(self.region)
+
+    @property
+    def scale(self) -> list[float]:
+        return [1 / ratio for ratio in self.placement.ratio]
+
+    @property
+    def translate(self) -> list[float]:
+        return [low * size for low, size in zip(self.own_region.start, self.scale, strict=True)]
+
+    def layer_data(self) -> list[LayerData]:
+        colormap = slice_colormap(self.field)
+        layers = []
+        for channel, contrast in enumerate(self.contrasts):
+            settings = {
+                "name": self.name + (f" channel {channel}" if len(self.contrasts) > 1 else ""),
+                "multiscale": True,
+                "rgb": colormap is None,
+                "colormap": colormap or "gray",
+                "contrast_limits": contrast.limits,
+                "scale": self.scale,
+                "translate": self.translate,
+                "axis_labels": tuple(AXES),
+                # Any other mode has napari copy a whole slab to the host.
+                "projection_mode": "none",
+                "interpolation3d": "nearest",
+            }
+            layers.append((levels(FieldPixels(self, channel), self.own_region), settings, "image"))
+        return layers
+
+
+@dataclass(frozen=True)
+class FieldPixels:
+    """The pixels of one layer."""
+
+    loaded: LoadedField
+    channel: int
+
+    @property
+    def is_rgba(self) -> bool:
+        return self.loaded.field.kind is Kind.NORMALS
+
+    def pixels(self, roi: Slices) -> NDArray[Any]:
+        return slice_pixels(self.loaded.field, self.channel, self.loaded.colouring, roi)
+
+    def plane_on_screen(self, axis: int) -> float | None:
+        point = self.loaded.world_point() if self.loaded.world_point else ()
+        if len(point) < 3:
+            return None
+        return (point[axis - 3] - self.loaded.translate[axis]) / self.loaded.scale[axis]

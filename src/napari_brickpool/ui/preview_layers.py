@@ -1,0 +1,123 @@
+"""Previews as 2-D layers, updated in place."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from napari.components import ViewerModel
+from napari.layers import Image, Layer
+
+from napari_brickpool.analysis.picture import Limits, Picture
+from napari_brickpool.region import AXES, other_axes
+
+if TYPE_CHECKING:
+    from napari_brickpool.ui.jobs import PreviewResult
+    from napari_brickpool.ui.loaded_field import LoadedField
+
+_SWAP_AXES = np.array([[0, 1, 0], [1, 0, 0], [0, 0, 1]])
+
+
+@dataclass
+class _Shown:
+    layer: Image
+    subject: tuple[str, int] | None = None
+    """The picture's title and axis. While they stay, so do the user's own colours and contrast."""
+    fitted: Limits | None = None
+
+
+class PreviewLayers:
+    def __init__(self, viewer: ViewerModel) -> None:
+        self._viewer = viewer
+        self._shown: dict[tuple[LoadedField, int], _Shown] = {}
+        self._axis = 0
+        self.dismissed: set[tuple[LoadedField, int]] = set()
+        """Pictures whose layers the user removed. They stay away until this is cleared."""
+
+    @property
+    def layers(self) -> list[Image]:
+        return [shown.layer for shown in self._shown.values()]
+
+    @property
+    def fields(self) -> list["LoadedField"]:
+        return [loaded for loaded, _ in self._shown]
+
+    def show(self, result: "PreviewResult") -> None:
+        request = result.request
+        self._axis = request.axis
+        wanted = {
+            (loaded, index): picture
+            for loaded, pictures in zip(request.fields, result.pictures, strict=True)
+            for index, picture in enumerate(pictures)
+            if (loaded, index) not in self.dismissed and not loaded.field.pool.closed
+        }
+        for key, shown in list(self._shown.items()):
+            # A layer cannot change between RGBA and values.
+            if key not in wanted or shown.layer.rgb != (wanted[key].colormap is None):
+                self._viewer.layers.remove(self._shown.pop(key).layer)
+        low, high = request.region.start[self._axis], request.region.stop[self._axis]
+        for position, (key, picture) in enumerate(wanted.items()):
+            name = f"{key[0].name}: {picture.title}, {AXES[self._axis]} {low}:{high}"
+            if key not in self._shown:
+                later = [self._shown[k].layer for k in list(wanted)[position:] if k in self._shown]
+                self._shown[key] = _Shown(self._add(picture, name, later))
+            self._update(self._shown[key], key[0], picture, name)
+        self.orient()
+
+    def orient(self) -> None:
+        """Keep previews lined up with the slices, whichever way the viewer's axes are turned."""
+        dims = self._viewer.dims
+        if dims.ndim < 3 or not self._shown:
+            return
+        # napari always lays a 2-D layer out by the order of the world's last two axes.
+        place = {axis: dims.order.index(dims.ndim - 3 + axis) for axis in range(3)}
+        rows, columns = other_axes(self._axis)
+        is_swapped = (place[rows] < place[columns]) != (place[1] < place[2])
+        affine = _SWAP_AXES if is_swapped else np.eye(3)
+        for layer in self.layers:
+            if not np.array_equal(layer.affine.affine_matrix, affine):
+                layer.affine = affine
+        # For the same reason a preview along y or x would stretch that axis's slider.
+        others = [layer for layer in self._viewer.layers if layer not in self.layers]
+        if self._axis and any(layer.ndim >= 3 for layer in others):
+            extent = self._viewer.layers.get_extent(others)
+            axis = self._axis - 3
+            dims.set_range(dims.ndim + axis, (*extent.world[:, axis], extent.step[axis]))
+
+    def dismiss(self, layer: Layer) -> None:
+        for key in [key for key, shown in self._shown.items() if shown.layer is layer]:
+            del self._shown[key]
+            self.dismissed.add(key)
+
+    def clear(self) -> None:
+        layers, self._shown = self.layers, {}
+        self.dismissed.clear()
+        for layer in layers:
+            self._viewer.layers.remove(layer)
+
+    def _add(self, picture: Picture, name: str, later: list[Image]) -> Image:
+        layers, in_grid = self._viewer.layers, self._viewer.canvas.grid.enabled
+        is_rgba = picture.colormap is None
+        layer = Image(
+            picture.pixels, name=name, rgb=is_rgba, contrast_limits=picture.contrast.limits
+        )
+        if not in_grid and self._shown:
+            layer.opacity = 0.5
+        layers.insert(min(map(layers.index, later), default=len(layers)), layer)
+        layer.name_overlay.visible = in_grid
+        layer.colorbar.visible = in_grid and not is_rgba
+        return layer
+
+    def _update(self, shown: _Shown, loaded: "LoadedField", picture: Picture, name: str) -> None:
+        layer, subject = shown.layer, (picture.title, self._axis)
+        if layer.data is not picture.pixels:
+            layer.data = picture.pixels
+        layer.name = name
+        if subject != shown.subject:
+            layer.scale = [loaded.scale[axis] for axis in other_axes(self._axis)]
+            layer.translate = [loaded.translate[axis] for axis in other_axes(self._axis)]
+            layer.colormap = picture.colormap or "gray"
+        if subject != shown.subject or tuple(layer.contrast_limits) == shown.fitted:
+            layer.contrast_limits = picture.contrast.limits
+            layer.contrast_limits_range = picture.contrast.extremes
+            shown.fitted = tuple(layer.contrast_limits)
+        shown.subject = subject

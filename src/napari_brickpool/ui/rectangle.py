@@ -1,0 +1,98 @@
+"""The rectangle that stands for the y and x ranges, over a map of the stored bricks."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from napari.layers import Image, Shapes
+from qtpy.QtCore import QTimer
+
+from napari_brickpool.region import Region
+from napari_brickpool.sources.alignment import Placement
+from napari_brickpool.sources.occupancy import rows_in
+from napari_brickpool.ui.scene import Scene
+
+Range = tuple[int, int]
+
+_STYLE = {"edge_color": "yellow", "face_color": "transparent"}
+
+
+class RegionRectangle:
+    def __init__(
+        self, scene: Scene, on_drawn: Callable[[Range, Range], None], on_gone: Callable[[], None]
+    ) -> None:
+        self._scene = scene
+        self._on_drawn, self._on_gone = on_drawn, on_gone
+        self.shapes: Shapes | None = None
+        self._map: Image | None = None
+        self._corners = np.zeros((4, 2))
+        self._is_redrawing = False
+        scene.viewer.layers.events.removed.connect(self._on_layer_removed)
+
+    def show(self, placement: Placement, region: Region) -> None:
+        viewer = self._scene.viewer
+        self._scene.side_by_side(False)
+        viewer.dims.ndisplay = 2
+        self._scene.look_along(0)
+        self._map = Image(
+            np.zeros((1, 1), np.float32), name="stored bricks along z", contrast_limits=(0, 1)
+        )
+        viewer.layers.insert(0, self._map)
+        line_width = max(placement.frame[1:]) / 250
+        self.shapes = viewer.add_shapes(name="region", ndim=2, edge_width=line_width, **_STYLE)
+        self.shapes.events.data.connect(self._on_edited)
+        self.update(placement, region)
+        self.shapes.mode = "add_rectangle"
+        viewer.fit_to_view()
+
+    def update(self, placement: Placement, region: Region) -> None:
+        if self.shapes is None:
+            return
+        # A voxel reaches half a step to each side of its index.
+        (top, left), (bottom, right) = np.array([region.start[1:], region.stop[1:]]) - 0.5
+        self._corners = np.array([(top, left), (top, right), (bottom, right), (bottom, left)])
+        if not self._is_redrawing:
+            self._redraw()
+        if self._map is not None:
+            band = Region.whole(placement.frame).along(0, region.start[0], region.stop[0])
+            counts = np.count_nonzero(rows_in(placement.source, placement.own_region(band)), axis=0)
+            voxel = 1 / np.array(placement.ratio[1:])
+            self._map.data = np.where(counts, counts, np.nan).astype(np.float32)
+            self._map.scale = voxel * placement.source.brick_shape[1:]
+            self._map.translate = (self._map.scale - voxel) / 2
+            self._map.contrast_limits = (0, 2 * max(counts.max(), 1))
+
+    def hide(self) -> None:
+        if self.shapes is None:
+            return
+        layers, self.shapes, self._map = (self.shapes, self._map), None, None
+        for layer in layers:
+            if layer in self._scene.viewer.layers:
+                self._scene.viewer.layers.remove(layer)
+        self._scene.side_by_side(True)
+        self._on_gone()
+
+    def _redraw(self) -> None:
+        self._is_redrawing = False
+        if self.shapes is None:
+            return
+        if len(self.shapes.data) != 1 or not np.allclose(self.shapes.data[0], self._corners):
+            with self.shapes.events.data.blocker(self._on_edited):
+                self.shapes.data = [(self._corners, "rectangle")]
+
+    def _on_edited(self, event: Any) -> None:
+        if self.shapes is None or not self.shapes.data or event.action not in ("added", "changed"):
+            return
+        corners = np.array([self.shapes.data_to_world(point) for point in self.shapes.data[-1]])
+        y, x = ((math.ceil(ends.min()), math.ceil(ends.max())) for ends in corners.T)
+        # napari is still handling the mouse, so its shapes must not change under it yet.
+        self._is_redrawing = True
+        self._on_drawn(y, x)
+        QTimer.singleShot(0, self._redraw)
+
+    def _on_layer_removed(self, event: Any) -> None:
+        if event.value is self._map:
+            self._map = None
+        elif event.value is self.shapes:
+            QTimer.singleShot(0, self.hide)  # napari may be about to remove the map as well

@@ -1,0 +1,158 @@
+"""The loaded fields of one viewer. It outlives the dock, and frees a pool with its last layer."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+from napari.components import ViewerModel
+from napari.layers import Image, Layer
+
+from napari_brickpool.fields.colouring import Colouring
+from napari_brickpool.region import AXES, other_axes
+from napari_brickpool.sources.occupancy import central_plane
+from napari_brickpool.ui.lazy_view import LazyView
+from napari_brickpool.ui.preview_layers import PreviewLayers
+
+if TYPE_CHECKING:
+    from napari_brickpool.ui.loaded_field import LoadedField
+
+_SCENES: "WeakValueDictionary[int, Scene]" = WeakValueDictionary()
+
+
+def scene_of(viewer: ViewerModel) -> "Scene":
+    viewer = getattr(viewer, "__wrapped__", viewer)  # napari's proxy would wrap our objects too
+    return _SCENES.get(id(viewer)) or _SCENES.setdefault(id(viewer), Scene(viewer))
+
+
+class Scene:
+    def __init__(self, viewer: ViewerModel) -> None:
+        self.viewer = viewer
+        self.fields: list[LoadedField] = []
+        self.previews = PreviewLayers(viewer)
+        self.on_change: Callable[[], None] | None = None
+        """The newest dock's: called when fields or previews come or go, or the view turns."""
+        self._is_editing = False
+        self._owns_grid = False
+        # napari holds bound methods weakly. These closures make the viewer keep its scene.
+        viewer.layers.events.removed.connect(lambda event: self._on_layer_removed(event.value))
+        viewer.dims.events.order.connect(lambda event: self._on_turned())
+
+    @property
+    def axis(self) -> int:
+        """The one of z, y and x that the viewer looks along."""
+        dims = self.viewer.dims
+        ours = [axis - (dims.ndim - 3) for axis in dims.order if axis >= dims.ndim - 3]
+        return int(ours[0]) if len(ours) == 3 else 0
+
+    def look_along(self, axis: int) -> None:
+        if (extra := self.viewer.dims.ndim - 3) >= 0 and axis != self.axis:
+            ours = (extra + each for each in (axis, *other_axes(axis)))
+            self.viewer.dims.order = (*range(extra), *ours)
+
+    def held_bytes(self) -> dict[str, int]:
+        pools = [loaded.field.pool for loaded in self.fields]
+        return {str(pools[0].device): sum(pool.nbytes for pool in pools)} if pools else {}
+
+    def show(self, fields: list["LoadedField"]) -> None:
+        viewer = self.viewer
+        is_alone = not viewer.layers
+        with self.editing():
+            self.fields += fields
+            layers = []
+            for loaded in fields:
+                loaded.world_point = lambda: viewer.dims.point
+                for (data, settings, _), contrast in zip(
+                    loaded.layer_data(), loaded.contrasts, strict=True
+                ):
+                    layer = viewer.add_image(data, **settings)
+                    layer.contrast_limits_range = contrast.extremes
+                    layer.contrast_limits = contrast.limits
+                    layers.append(layer)
+            self._go_to_data(fields[0])
+            if is_alone or self._owns_grid:
+                self._owns_grid = True
+                self.side_by_side(True)
+            if not viewer.canvas.grid.enabled:
+                for layer in layers[1:]:
+                    layer.opacity = 0.5  # overlaid, it must not hide the field beneath
+            for layer in layers:
+                layer.name_overlay.visible = is_alone
+                layer.colorbar.visible = is_alone and not layer.rgb
+            if is_alone:
+                viewer.dims.axis_labels = tuple(AXES)
+                viewer.fit_to_view()
+
+    def side_by_side(self, enabled: bool) -> None:
+        """Give each layer a cell, with linked views, unless the user's own layers came first."""
+        if self._owns_grid:
+            self.viewer.canvas.grid.enabled = enabled
+
+    def refit(self) -> None:
+        """After the number of cells has changed."""
+        if self._owns_grid and self.viewer.canvas.grid.enabled:
+            self.viewer.fit_to_view()
+
+    def recolour(self, colouring: Colouring) -> None:
+        for loaded in self.fields:
+            loaded.colouring = colouring
+        for layer in self.viewer.layers:
+            if _field_of(layer) is not None and layer.rgb:
+                layer.refresh()
+
+    def unload(self) -> None:
+        with self.editing():
+            self.previews.clear()
+            for layer in [each for each in self.viewer.layers if _field_of(each) in self.fields]:
+                self.viewer.layers.remove(layer)
+
+    @contextmanager
+    def editing(self) -> Iterator[None]:
+        """Change several layers, and only then close the pools that are left with none."""
+        before = list(self.fields)
+        self._is_editing = True
+        try:
+            yield
+        finally:
+            self._is_editing = False
+            self._close_unused()
+        if self.fields != before:
+            self._announce()
+
+    def _go_to_data(self, loaded: "LoadedField") -> None:
+        for axis in range(3):
+            plane = central_plane(loaded.placement.source, loaded.own_region, axis)
+            world = plane // loaded.placement.ratio[axis]
+            self.viewer.dims.set_point(self.viewer.dims.ndim - 3 + axis, world)
+
+    def _close_unused(self) -> None:
+        in_use = [*map(_field_of, self.viewer.layers), *self.previews.fields]
+        for loaded in [each for each in self.fields if each not in in_use]:
+            self.fields.remove(loaded)
+            loaded.field.pool.close()
+        if not self.fields:
+            self.side_by_side(False)
+            self._owns_grid = False
+
+    def _on_layer_removed(self, layer: Layer) -> None:
+        if not self._is_editing:
+            self.previews.dismiss(layer)
+            self._close_unused()
+            self._announce()
+
+    def _on_turned(self) -> None:
+        if not self._is_editing:
+            self.previews.orient()
+            self._announce()
+
+    def _announce(self) -> None:
+        if self.on_change is not None:
+            self.on_change()
+
+
+def _field_of(layer: Layer) -> Any:
+    """The loaded field that a layer, or a duplicate of it, reads from."""
+    if not isinstance(layer, Image):
+        return None
+    data = layer.data[0] if layer.multiscale else layer.data
+    return getattr(data.source, "loaded", None) if isinstance(data, LazyView) else None

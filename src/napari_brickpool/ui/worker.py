@@ -1,0 +1,93 @@
+"""Run jobs off the main thread, newest first."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from qtpy.QtCore import QObject, QTimer
+
+from napari_brickpool.errors import BrickpoolError
+
+Answer = TypeVar("Answer")
+
+_POLL_MS = 5
+
+
+@dataclass
+class _Run(Generic[Answer]):
+    job: Callable[[], Answer] | None
+    answer: Answer | None = None
+    failure: str | None = None
+    is_wanted: bool = True
+
+    def execute(self) -> None:
+        # Only text leaves here on failure: an exception's frames would pin device memory.
+        job, self.job = self.job, None
+        try:
+            self.answer = job() if job else None
+        except BrickpoolError as error:
+            self.failure = str(error)
+        except Exception as error:
+            logging.getLogger(__name__).exception("A background job failed")
+            self.failure = f"Unexpected {type(error).__name__}: {error}"
+
+
+class Worker(Generic[Answer]):
+    """Runs one job at a time and keeps only the newest of those waiting.
+
+    Answers arrive in order, on the main thread. The job's thread never touches Qt: a timer,
+    which dies with `owner`, collects the answer.
+    """
+
+    def __init__(
+        self,
+        owner: QObject,
+        on_answer: Callable[[Answer], None],
+        on_failure: Callable[[str], None],
+        on_late: Callable[[Answer | None], None] = lambda answer: None,
+    ) -> None:
+        self._on_answer, self._on_failure, self._on_late = on_answer, on_failure, on_late
+        self._waiting: Callable[[], Answer] | None = None
+        self._running: tuple[_Run[Answer], threading.Thread] | None = None
+        self._timer = QTimer(owner, interval=_POLL_MS)
+        self._timer.timeout.connect(self._collect)
+
+    @property
+    def busy(self) -> bool:
+        return self._running is not None or self._waiting is not None
+
+    def submit(self, job: Callable[[], Answer], *, keep_running: bool = False) -> None:
+        """Queue `job`. The answer of the one under way is dropped, unless `keep_running`."""
+        if not keep_running:
+            self.drop()
+        self._waiting = job
+        self._start_next()
+
+    def drop(self) -> None:
+        self._waiting = None
+        if self._running is not None:
+            self._running[0].is_wanted = False
+
+    def _start_next(self) -> None:
+        if self._running is None and self._waiting is not None:
+            run, self._waiting = _Run(self._waiting), None
+            self._running = run, threading.Thread(target=run.execute, name="brickpool-worker")
+            self._running[1].start()
+            self._timer.start()
+
+    def _collect(self) -> None:
+        if self._running is None or self._running[1].is_alive():
+            return
+        (run, _), self._running = self._running, None
+        self._timer.stop()
+        try:
+            if not run.is_wanted:
+                self._on_late(run.answer)
+            elif run.answer is not None:
+                self._on_answer(run.answer)
+            else:
+                self._on_failure(run.failure or "")
+        finally:
+            self._start_next()
