@@ -56,4 +56,4 @@ def _rgba(picture: Picture) -> NDArray[np.uint8]:
         return picture.pixels
     grey = np.interp(picture.pixels, picture.contrast.limits, (0, 255)).round()
     alpha = np.where(np.isnan(grey), 0, 255)
-    return np.nan_to_num(np.stack((grey, grey, grey, alpha), axis=-1)).astype(np.uint8)
+    return np.asarray(np.nan_to_num(np.stack((grey, grey, grey, alpha), axis=-1)), np.uint8)

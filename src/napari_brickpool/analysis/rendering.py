@@ -15,7 +15,7 @@ from napari_brickpool.region import Roi, Slices
 from napari_brickpool.sources.kinds import Kind
 
 _COLORMAPS = {
-    Kind.GRADIENT_MAGNITUDE: "magma",
+    Kind.GRADIENT_MAGNITUDE: "plasma",
     Kind.SIGNED_DISTANCE: "PiYG",
     Kind.SCALAR: "gray",
     Kind.NORMALS: "gray",

@@ -34,10 +34,10 @@ _SIDECARS = {
 }
 
 _TURN = 2 * np.pi
-_PITCH = 17.0
+_PITCH = 23.0
 _SQUASH = 1.35
 _CRISPNESS = 0.65
-_FIRST_TURN, _LAST_TURN = 1.3, 13.4
+_FIRST_TURN, _LAST_TURN = 0.9, 10.2
 _DRIFT, _DRIFT_RATE = 9.0, 0.017
 _WOBBLES = ((0.045, 3, 0.011, 0.0), (0.022, 5, -0.019, 1.0), (0.008, 11, 0.027, 2.0))
 """Amplitude, waves per turn, radians per z voxel, and phase."""
@@ -75,7 +75,7 @@ def truth(z: Reals, y: Reals, x: Reals) -> Truth:
 
     turn = np.floor(even)
     along_sheet = turn + angle / _TURN
-    gap = 1.1 * np.sin(_TURN * 0.83 * along_sheet + 0.02 * z) * np.sin(2.3 * along_sheet) - 0.55
+    gap = 0.85 * np.sin(_TURN * 0.83 * along_sheet + 0.02 * z) * np.sin(2.3 * along_sheet) - 0.35
     return Truth(
         winding=even - _CRISPNESS * np.sin(_TURN * even) / _TURN,
         gradient=np.stack((per_z, per_v * _SQUASH, per_u)) * crowding,
@@ -100,7 +100,7 @@ def write_scroll(folder: Path, progress: Progress = silent, shape: Shape = SHAPE
         return
     planes, y, x = (np.arange(side, dtype=np.float32) for side in shape)
     stored = np.empty((3, *shape), np.uint8)
-    for index, z in enumerate(planes):
+    for index, z in enumerate(planes[:, None, None]):
         stored[:, index] = encode(truth(z, y[:, None], x))
         progress(index + 1, len(planes), "planes of the synthetic scroll")
     channels = dict(zip(("nx", "ny", "grad_mag"), stored, strict=True))

@@ -104,7 +104,7 @@ class Backend(Protocol):
     def reduce(
         self, bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks | None
     ) -> Totals:
-        """Totals along at most MAX_DEPTH voxels. Where `where` has no data, neither has `bricks`."""
+        """Totals along at most MAX_DEPTH voxels, skipping those at which `where` has no data."""
 
     def principal_axes(self, products: Tensor, count: Tensor) -> Tensor:
         """float32 `(4, H, W)`: mean axis z, y, x and spread in degrees; NaN where count is 0."""

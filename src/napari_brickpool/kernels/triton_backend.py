@@ -88,11 +88,15 @@ def principal_axes(products: Tensor, count: Tensor) -> Tensor:
 
 
 def _tiling(brick: Shape, axis: int, want: Want) -> tuple[int, int, int, int]:
-    """Pixels per program, voxels along the depth per load, loads per step, and warps."""
+    """Pixels per program, voxels along the depth per load, loads per step, and warps.
+
+    The fastest of a sweep over 32³ bricks on an H200.
+    """
     depth, height, width = (triton.next_power_of_2(side) for side in depth_first(brick, axis))
-    if axis == 2:
-        return min(height * width, 64 if Want.PRODUCTS in want else 256), min(depth, 32), 1, 4
-    return min(height * width, 512 if Want.PRODUCTS in want else 1024), 1, min(depth, 8), 4
+    if axis != 2:
+        return min(height * width, 512), 1, min(depth, 8), 4
+    pixels, warps = (128, 4) if Want.PRODUCTS in want else (64, 1)
+    return min(height * width, pixels), min(depth, 32), 1, warps
 
 
 def _memory(bricks: Bricks, axis: int = 0) -> tuple[Tensor, Tensor, int, int, int, int]:

@@ -1,5 +1,6 @@
 """`load`: from a path to a filled pool."""
 
+import sys
 import threading
 import traceback
 import warnings
@@ -68,10 +69,11 @@ def load(
 
     need = pool_bytes(source, region)
     working_bytes = min(budget.nbytes - need, _MOST_WORKING_BYTES)
+    callers_error = sys.exception()
     try:
         bricks = _fill(source, region, target, working_bytes, report)
     except BaseException as error:
-        _drop_locals(error)
+        _drop_locals(error, callers_error)
         release_cached(target)
         if isinstance(error, MemoryError | torch.OutOfMemoryError):
             raise DoesNotFit(
@@ -105,8 +107,8 @@ def _fill(
     return Bricks(slots, page_table, source.brick_shape, region, working_bytes)
 
 
-def _drop_locals(error: BaseException | None) -> None:
+def _drop_locals(error: BaseException | None, until: BaseException | None) -> None:
     """A traceback keeps its frames' tensors alive for as long as anyone holds the error."""
-    while error is not None:
+    while error is not None and error is not until:
         traceback.clear_frames(error.__traceback__)
         error = error.__context__

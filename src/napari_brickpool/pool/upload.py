@@ -47,7 +47,7 @@ class _Staging:
 
 
 def upload(source: BrickSource, rows: NDArray[np.int32], slots: Tensor, progress: Progress) -> None:
-    """Copy `rows` into `(channels, len(rows), brick voxels)` slots. `progress` may raise to stop."""
+    """Copy `rows` into `(channels, len(rows), brick voxels)` slots. `progress` may raise."""
     brick_bytes = source.channels * source.brick_voxels
     pace = Pace(len(rows) * brick_bytes)
     progress(0, len(rows), pace.describe(0))
@@ -64,22 +64,27 @@ def upload(source: BrickSource, rows: NDArray[np.int32], slots: Tensor, progress
     for _ in range(readers):
         ring.put(_Staging(slots.device, chunk * source.brick_voxels))
 
-    def copy_chunk(first: int) -> int:
-        wanted = rows[first : first + chunk]
-        staging = ring.get()
-        try:
-            for channel in range(source.channels):
-                target = slots[channel, first : first + chunk]
-                staging.transfer(partial(source.read_rows, channel, wanted), target)
-        finally:
-            ring.put(staging)
-        return len(wanted)
-
     executor = ThreadPoolExecutor(readers, thread_name_prefix="brickpool-reader")
     try:
-        done = 0
-        for future in as_completed([executor.submit(copy_chunk, first) for first in firsts]):
+        done, futures = 0, []
+        for first in firsts:
+            part = slice(first, first + chunk)
+            futures.append(executor.submit(_copy_chunk, source, rows[part], slots[:, part], ring))
+        for future in as_completed(futures):
             done += future.result()
             progress(done, len(rows), pace.describe(done * brick_bytes))
     finally:
         executor.shutdown(cancel_futures=True)
+
+
+def _copy_chunk(
+    source: BrickSource, rows: NDArray[np.int32], slots: Tensor, ring: SimpleQueue[_Staging]
+) -> int:
+    # Not a closure over the slots: a traceback would keep those alive even with its locals dropped.
+    staging = ring.get()
+    try:
+        for channel in range(source.channels):
+            staging.transfer(partial(source.read_rows, channel, rows), slots[channel])
+    finally:
+        ring.put(staging)
+    return len(rows)

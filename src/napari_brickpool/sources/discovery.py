@@ -39,11 +39,12 @@ class FoundField:
 
     @property
     def name(self) -> str:
-        """A short name for layers, such as "las_008 normals"."""
+        """A short name for layers, such as "normals (las_008)"."""
         stem = _NAME_SUFFIX.sub("", self.sidecar.path.name)
         if self.kind is Kind.SCALAR:
             return stem or self.sidecar.path.name
-        return f"{without_kind_words(stem, self.kind).strip('_-. ')} {self.kind.label}".strip()
+        dataset = without_kind_words(stem, self.kind).strip("_-. ")
+        return f"{self.kind.label} ({dataset})" if dataset else self.kind.label
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,10 @@ from superqt import QRangeSlider
 
 _CAPTION_WIDTH = 58
 _LARGEST_INDEX = 9_999_999
+_NARROW_BOX = """
+    QSpinBox { min-width: 46px; max-width: 46px; padding: 1px; }
+    QSpinBox::up-button, QSpinBox::down-button { width: 0px; }
+"""
 
 
 def row(*widgets: Widget, caption: str | None = None) -> Container[Any]:
@@ -73,7 +77,7 @@ class RangeControl:
         for box in (self.low, self.high):
             box.native.setKeyboardTracking(False)
             box.native.setButtonSymbols(box.native.ButtonSymbols.NoButtons)
-            box.native.setStyleSheet("QSpinBox { min-width: 48px; max-width: 48px; padding: 1px; }")
+            box.native.setStyleSheet(_NARROW_BOX)
             box.changed.connect(self._on_typed)
         self.slider = QRangeSlider(Qt.Orientation.Horizontal)
         self.slider.valueChanged.connect(self._on_dragged)

@@ -45,8 +45,8 @@ class BrickPoolDock(Container[Any]):
         return self.loading.busy or self.previewing.busy
 
     def open(self, *paths: PathLike, roi: Roi = None, device: str | None = None) -> None:
-        """Find the fields and load them in the background, or offer a z range if they do not fit."""
-        self.loading.open(tuple(map(os.fspath, paths)), roi, device, True)
+        """Load the fields at `paths` in the background, or offer a z range that fits."""
+        self.loading.open(tuple(os.fspath(path) for path in paths), roi, device, True)
 
     def _on_scene_changed(self) -> None:
         self.loading.on_scene_changed()

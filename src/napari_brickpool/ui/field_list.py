@@ -19,7 +19,7 @@ _VISIBLE_ROWS, _ROW_HEIGHT = 3.5, 28
 
 
 class FieldList:
-    def __init__(self, on_change: Callable[[], None]) -> None:
+    def __init__(self, on_change: Callable[[], object]) -> None:
         self._on_change = on_change
         self.found: Sequence[FoundField] = ()
         self.ticks: list[CheckBox] = []
@@ -46,7 +46,7 @@ class FieldList:
         names = Counter(field.sidecar.path.name for field in fields)
         for field in fields:
             path, channels = field.sidecar.path, field.sidecar.channels
-            text = path.name if names[path.name] == 1 else f"{path.parent.name[:16]}/{path.name}"
+            text = path.name if names[path.name] == 1 else f"{path.parent.name[:12]}/{path.name}"
             tick = CheckBox(value=field in ticked, text=text.replace("&", "&&"))
             tick.tooltip = f"<p>{html.escape(str(path))}<br>{format_shape(field.sidecar.shape)}</p>"
             stretchy(tick)
@@ -55,7 +55,7 @@ class FieldList:
             kind.tooltip = (
                 "What the bytes mean. This is a guess: change it if it is wrong, and load."
             )
-            kind.native.setFixedWidth(150)
+            kind.native.setFixedWidth(168)
             for control in (tick, kind):
                 control.changed.connect(self._announce)
             self.ticks.append(tick)

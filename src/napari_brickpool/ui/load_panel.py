@@ -94,7 +94,7 @@ class LoadPanel:
     @property
     def busy(self) -> bool:
         is_waiting = self._opening is not None or (self._survey is None and self._surveyor.busy)
-        return is_waiting or self._opener.busy or self._loader.busy
+        return is_waiting or self._opener.busy or self._loader.busy or self.region.busy
 
     def open(self, paths: tuple[str, ...], roi: Roi, device: str | None, then_load: bool) -> None:
         self.cancel()

@@ -9,6 +9,7 @@ from napari.layers import Image, Layer
 
 from napari_brickpool.analysis.picture import Limits, Picture
 from napari_brickpool.region import AXES, other_axes
+from napari_brickpool.ui.captions import add_caption
 
 if TYPE_CHECKING:
     from napari_brickpool.ui.jobs import PreviewResult
@@ -56,7 +57,7 @@ class PreviewLayers:
                 self._viewer.layers.remove(self._shown.pop(key).layer)
         low, high = request.region.start[self._axis], request.region.stop[self._axis]
         for position, (key, picture) in enumerate(wanted.items()):
-            name = f"{key[0].name}: {picture.title}, {AXES[self._axis]} {low}:{high}"
+            name = f"{picture.title}, {AXES[self._axis]} {low}:{high} | {key[0].name}"
             if key not in self._shown:
                 later = [self._shown[k].layer for k in list(wanted)[position:] if k in self._shown]
                 self._shown[key] = _Shown(self._add(picture, name, later))
@@ -103,8 +104,8 @@ class PreviewLayers:
         if not in_grid and self._shown:
             layer.opacity = 0.5
         layers.insert(min(map(layers.index, later), default=len(layers)), layer)
-        layer.name_overlay.visible = in_grid
-        layer.colorbar.visible = in_grid and not is_rgba
+        if in_grid:
+            add_caption(layer)
         return layer
 
     def _update(self, shown: _Shown, loaded: "LoadedField", picture: Picture, name: str) -> None:

@@ -53,4 +53,5 @@ def _read_now(paths: tuple[str, ...]) -> Sequence[Any]:
 
 
 def _listed(path: Paths) -> tuple[str, ...]:
-    return tuple(map(os.fspath, [path] if isinstance(path, str | os.PathLike) else path))
+    paths = [path] if isinstance(path, str | os.PathLike) else path
+    return tuple(os.fspath(each) for each in paths)

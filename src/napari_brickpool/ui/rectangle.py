@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Image, Shapes
-from qtpy.QtCore import QTimer
+from qtpy.QtCore import QObject, QTimer
 
 from napari_brickpool.region import Region
 from napari_brickpool.sources.alignment import Placement
@@ -18,16 +18,27 @@ Range = tuple[int, int]
 _STYLE = {"edge_color": "yellow", "face_color": "transparent"}
 
 
+def compile_shapes() -> bool:
+    """napari compiles for seconds at its first Shapes layer. A worker can take that wait."""
+    Shapes([np.array([(0, 0), (1, 1)])], shape_type="rectangle")
+    return True
+
+
 class RegionRectangle:
     def __init__(
-        self, scene: Scene, on_drawn: Callable[[Range, Range], None], on_gone: Callable[[], None]
+        self,
+        owner: QObject,
+        scene: Scene,
+        on_drawn: Callable[[Range, Range], None],
+        on_gone: Callable[[], None],
     ) -> None:
         self._scene = scene
         self._on_drawn, self._on_gone = on_drawn, on_gone
         self.shapes: Shapes | None = None
         self._map: Image | None = None
         self._corners = np.zeros((4, 2))
-        self._is_redrawing = False
+        self._redraw_soon = QTimer(owner, singleShot=True, timeout=self._redraw)
+        self._hide_soon = QTimer(owner, singleShot=True, timeout=self.hide)
         scene.viewer.layers.events.removed.connect(self._on_layer_removed)
 
     def show(self, placement: Placement, region: Region) -> None:
@@ -52,7 +63,7 @@ class RegionRectangle:
         # A voxel reaches half a step to each side of its index.
         (top, left), (bottom, right) = np.array([region.start[1:], region.stop[1:]]) - 0.5
         self._corners = np.array([(top, left), (top, right), (bottom, right), (bottom, left)])
-        if not self._is_redrawing:
+        if not self._redraw_soon.isActive():
             self._redraw()
         if self._map is not None:
             band = Region.whole(placement.frame).along(0, region.start[0], region.stop[0])
@@ -74,7 +85,6 @@ class RegionRectangle:
         self._on_gone()
 
     def _redraw(self) -> None:
-        self._is_redrawing = False
         if self.shapes is None:
             return
         if len(self.shapes.data) != 1 or not np.allclose(self.shapes.data[0], self._corners):
@@ -87,12 +97,11 @@ class RegionRectangle:
         corners = np.array([self.shapes.data_to_world(point) for point in self.shapes.data[-1]])
         y, x = ((math.ceil(ends.min()), math.ceil(ends.max())) for ends in corners.T)
         # napari is still handling the mouse, so its shapes must not change under it yet.
-        self._is_redrawing = True
+        self._redraw_soon.start()
         self._on_drawn(y, x)
-        QTimer.singleShot(0, self._redraw)
 
     def _on_layer_removed(self, event: Any) -> None:
         if event.value is self._map:
             self._map = None
         elif event.value is self.shapes:
-            QTimer.singleShot(0, self.hide)  # napari may be about to remove the map as well
+            self._hide_soon.start()  # napari may be about to remove the map as well

@@ -10,8 +10,11 @@ from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.region import AXES, Region, format_shape
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.ui.controls import RangeControl, row, tighten
-from napari_brickpool.ui.rectangle import Range, RegionRectangle
+from napari_brickpool.ui.rectangle import Range, RegionRectangle, compile_shapes
 from napari_brickpool.ui.scene import Scene
+from napari_brickpool.ui.worker import Worker
+
+_DRAW = "Draw y, x"
 
 
 class RegionControl:
@@ -19,9 +22,8 @@ class RegionControl:
         self._on_change = on_change
         self._placement: Placement | None = None
         self.ranges = [RangeControl(name, self._on_edited) for name in AXES]
-        self.rectangle = RegionRectangle(scene, self._on_drawn, self._on_rectangle_gone)
         self.draw = PushButton(
-            text="Draw y, x", tooltip="Drag a rectangle over a map of the bricks"
+            text=_DRAW, tooltip="Drag a rectangle over a map of the bricks"
         )
         self.draw.native.setCheckable(True)
         self.draw.native.toggled.connect(self._on_draw_toggled)
@@ -29,6 +31,13 @@ class RegionControl:
         self.whole.clicked.connect(self._on_whole)
         rows = [*(each.widget for each in self.ranges), row(self.draw, self.whole, caption="")]
         self.widget: Container[Any] = tighten(Container(widgets=rows, labels=False))
+        native = self.widget.native
+        self.rectangle = RegionRectangle(native, scene, self._on_drawn, self.stop_drawing)
+        self._compiler = Worker(native, self._show_rectangle, self._show_rectangle)
+
+    @property
+    def busy(self) -> bool:
+        return self._compiler.busy
 
     def region_for(self, placement: Placement) -> Region:
         """What the controls say. A new frame resets them to all of it."""
@@ -50,7 +59,7 @@ class RegionControl:
         self._placement = None
 
     def stop_drawing(self) -> None:
-        self.rectangle.hide()
+        self.draw.native.setChecked(False)
 
     def _region(self, placement: Placement) -> Region:
         roi = [slice(*control.value) for control in self.ranges]
@@ -72,10 +81,17 @@ class RegionControl:
         self._on_edited()
 
     def _on_draw_toggled(self, is_on: bool) -> None:
-        if not is_on:
+        self.draw.text = "Preparing…" if is_on else _DRAW
+        if is_on:
+            self._compiler.submit(compile_shapes)
+        else:
+            self._compiler.drop()
+            self.rectangle.hide()
+
+    def _show_rectangle(self, outcome: object) -> None:
+        self.draw.text = _DRAW
+        if self._placement is None:
             self.stop_drawing()
-        elif self._placement is None:
-            self.draw.native.setChecked(False)
         else:
             self.rectangle.show(self._placement, Region.whole(self._placement.frame))
             self._move_rectangle()
@@ -84,6 +100,3 @@ class RegionControl:
         for control, ends in zip(self.ranges[1:], (y, x), strict=True):
             control.set(*(min(max(end, 0), control.bounds[1]) for end in ends))
         self._on_edited()
-
-    def _on_rectangle_gone(self) -> None:
-        self.draw.native.setChecked(False)

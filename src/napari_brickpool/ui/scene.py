@@ -11,6 +11,7 @@ from napari.layers import Image, Layer
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.region import AXES, other_axes
 from napari_brickpool.sources.occupancy import central_plane
+from napari_brickpool.ui.captions import add_caption
 from napari_brickpool.ui.lazy_view import LazyView
 from napari_brickpool.ui.preview_layers import PreviewLayers
 
@@ -76,9 +77,9 @@ class Scene:
             if not viewer.canvas.grid.enabled:
                 for layer in layers[1:]:
                     layer.opacity = 0.5  # overlaid, it must not hide the field beneath
-            for layer in layers:
-                layer.name_overlay.visible = is_alone
-                layer.colorbar.visible = is_alone and not layer.rgb
+            else:
+                for layer in layers:
+                    add_caption(layer)
             if is_alone:
                 viewer.dims.axis_labels = tuple(AXES)
                 viewer.fit_to_view()

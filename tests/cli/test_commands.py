@@ -1,0 +1,108 @@
+import json
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from napari_brickpool.cli.app import main
+
+import reference
+
+
+@pytest.fixture
+def brickpool(monkeypatch, capsys, tmp_path):
+    """Runs the command here, and gives its exit code or message, and its output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["brickpool", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, capsys.readouterr().out
+
+    return run
+
+
+def test_info(brickpool, tmp_path, dense):
+    dense[:, :8] = 0
+    path = reference.write_sidecar(tmp_path / "[bold]巻物", dense, (8, 8, 8), names=["nx", "ny"])
+    stored = np.count_nonzero(np.load(path / "table.npy"))
+    code, text = brickpool("info", path)
+    assert code == 0
+    assert "normals ([bold]巻物)" in text
+    assert f"{stored} of 60 stored" in text
+    (facts,) = json.loads(brickpool("info", tmp_path, "--json")[1])["fields"]
+    assert (facts["kind"], facts["shape"]) == ("normals", [37, 21, 30])
+    assert (facts["stored_bricks"], facts["data_bounds"][0]) == (stored, [8, 37])
+
+
+def test_info_fails_if_any_sidecar_does(brickpool, sidecar, tmp_path):
+    (tmp_path / "half.respool_g4").mkdir()
+    code, text = brickpool("info", tmp_path)
+    assert "half.respool_g4 has no meta.json" in code
+    assert str(sidecar) in text
+
+
+@pytest.mark.parametrize("stat", reference.STATISTICS)
+@pytest.mark.parametrize(("out", "read"), [("a.npy", np.load), ("new/a.TIF", tifffile.imread)])
+def test_raw_previews(brickpool, sidecar, dense, stat, out, read):
+    options = ["--stat", stat, "--axis", "y", "--roi", "3:30, :, 5:", "--raw", "--memory", "1MiB"]
+    assert brickpool("preview", sidecar, *options, "-o", out)[0] == 0
+    expected = reference.statistic(stat, dense[:, 3:30, :, 5:], 1)
+    np.testing.assert_allclose(read(out), expected, rtol=1e-6)
+
+
+def test_decoded_previews_of_normals(brickpool, sidecar, dense):
+    options = [sidecar, "--kind", "normals", "--stat"]
+    assert "degrees" in brickpool("preview", *options, "stdev", "-o", "a.npy")[1]
+    np.testing.assert_allclose(np.load("a.npy"), reference.mean_axis(dense, 0)[1], atol=0.1)
+    assert "stored nx and ny" in brickpool("preview", *options, "max", "-o", "a.npy")[1]
+
+
+@pytest.mark.parametrize(("stat", "copies"), [("mean", 1), ("stdev", 1), ("sum", 2)])
+def test_no_data_is_transparent_in_a_png(brickpool, sidecar, dense, stat, copies):
+    options = ["--kind", "normals", "--stat", stat, "--roi", "0:3"]
+    assert brickpool("preview", sidecar, *options, "-o", "a.png")[0] == 0
+    alpha = np.asarray(Image.open("a.png"))[..., 3]
+    np.testing.assert_array_equal(alpha, np.tile(255 * dense[:, :3].any(axis=(0, 1)), copies))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--stat median", "no statistic 'median'"),
+        ("--axis w", "no axis 'w'"),
+        ("--roi 9:3,:,:", "9:3 is reversed"),
+        ("--roi 0:99", "Stay within z 0:37"),
+        ("--roi 0:8", "no stored brick in z 0:8.*within z 8:37"),
+        ("--memory 12KiB", "would fit"),
+        ("--device tpu", "no device 'tpu'"),
+        ("-o a.jpg", ".npy, .tif or .png"),
+        ("-o late/table.npy", "inside the sidecar"),
+        ("-o late/meta.json/a.npy", "inside the sidecar"),
+    ],
+)
+def test_mistakes_end_in_one_message(brickpool, tmp_path, dense, options, message):
+    dense[:, :8] = 0
+    path = reference.write_sidecar(tmp_path / "late", dense, (8, 8, 8))
+    before = sorted(tmp_path.rglob("*"))
+    code, _ = brickpool("preview", path, "--stat", "max", "-o", "a.npy", *options.split())
+    assert re.match(f"Error: .*{message}", code)
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize(("damaged", "message"), [(True, "is truncated"), (False, "no display")])
+def test_view_fails_in_the_terminal_without_a_traceback(sidecar, damaged, message):
+    if damaged:
+        os.truncate(sidecar / "channel_0.u8", 5)
+    command = [sys.executable, "-m", "napari_brickpool", "view", sidecar]
+    environment = os.environ | {"QT_QPA_PLATFORM": "offscreen"}
+    ended = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert ended.returncode == 1
+    assert message in ended.stderr
+    assert len(ended.stderr.splitlines()) == 1

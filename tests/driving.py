@@ -1,0 +1,101 @@
+"""A small dataset, and ways to drive the dock as a user does."""
+
+from types import SimpleNamespace
+
+import numpy as np
+from qtpy.QtCore import Qt
+
+import reference
+
+SHAPE = (40, 48, 56)
+
+
+def write_dataset(root):
+    """Normals, gradient magnitude and a twice as fine signed distance. z 0:8 holds nothing."""
+    rng = np.random.default_rng(3)
+    present = reference.sparse_bytes(rng, 1, SHAPE, (8, 8, 8)) > 0
+    present[:, :8] = False
+    pairs = reference.encode_normals(rng.normal(size=(3, *SHAPE))) * present
+    gradient = rng.integers(20, 91, (1, *SHAPE), dtype=np.uint8) * present
+    distance = reference.sparse_bytes(rng, 1, (79, 96, 111), (16, 16, 16))
+    inputs = root / "lasagna_inputs"
+    paths = [
+        reference.write_sidecar(inputs / name, dense, (side,) * 3, names=names)
+        for name, dense, side, names in (
+            ("s_nx.ome.zarr.respool_g4_pair", pairs, 8, ["nx", "ny"]),
+            ("s_grad_mag.ome.zarr.respool_g4", gradient, 8, ["grad_mag"]),
+            ("s_surf_sdt.ome.zarr.respool_g3", distance, 16, ["surf_sdt"]),
+        )
+    ]
+    return SimpleNamespace(
+        root=root, paths=paths, pairs=pairs, gradient=gradient, distance=distance
+    )
+
+
+class Driver:
+    def __init__(self, qtbot, viewer, dock):
+        self.qtbot, self.viewer, self.dock = qtbot, viewer, dock
+        self.loading, self.previewing = dock.loading, dock.previewing
+
+    @property
+    def problem(self):
+        return self.dock.problems.widget.native.toPlainText()
+
+    @property
+    def status(self):
+        return self.loading.progress.status.value
+
+    @property
+    def ranges(self):
+        return [control.value for control in self.loading.region.ranges]
+
+    @property
+    def pools(self):
+        return [loaded.field.pool for loaded in self.dock.scene.fields]
+
+    @property
+    def previews(self):
+        return [layer for layer in self.viewer.layers if " | " in layer.name]
+
+    def settle(self):
+        self.qtbot.waitUntil(lambda: not self.dock.busy, timeout=120_000)
+
+    def click(self, button, *, settle=True):
+        assert button.enabled
+        self.qtbot.mouseClick(button.native, Qt.MouseButton.LeftButton)
+        if settle:
+            self.settle()
+
+    def open(self, path):
+        self.loading.path.value = str(path)
+        self.click(self.loading.open_button)
+
+    def type_range(self, control, low, high):
+        for box, value in ((control.low, low), (control.high, high)):
+            box.native.selectAll()
+            self.qtbot.keyClicks(box.native, str(value))
+            self.qtbot.keyClick(box.native, Qt.Key.Key_Return)
+
+    def load(self, path, *ranges):
+        self.open(path)
+        for control, ends in zip(self.loading.region.ranges, ranges, strict=False):
+            self.type_range(control, *ends)
+        self.click(self.loading.load_button)
+        assert not self.problem
+
+    def preview(self, statistic):
+        self.previewing.statistic.native.setCurrentText(statistic)
+        self.settle()
+        return self.previews
+
+
+def as_values(stored):
+    return np.where(stored, stored, np.nan)
+
+
+def direction_colours(pairs):
+    """The default colours, from the angle itself."""
+    _, y, x = np.nan_to_num(reference.unit_normals(pairs))
+    doubled = 2 * np.arctan2(y, x)[..., None] - np.radians([0, 120, 240])
+    rgb = 145 + 110 * (x * x + y * y)[..., None] * np.cos(doubled)
+    return np.concatenate((rgb, np.full((*x.shape, 1), 255)), -1) * pairs.any(0)[..., None]

@@ -1,0 +1,32 @@
+import subprocess
+import sys
+
+import pytest
+
+import napari_brickpool as bp
+
+HEAVY = {"torch", "numba", "triton", "napari", "qtpy", "magicgui"}
+INFO = "from napari_brickpool.cli.app import app; app(['info', path], standalone_mode=False)"
+
+
+@pytest.mark.parametrize(
+    ("code", "allowed"),
+    [
+        ("import napari_brickpool", set()),
+        (INFO, set()),
+        ("from napari_brickpool.ui.reader import get_reader; assert get_reader(path)", set()),
+        ("import napari_brickpool.ui.dock", HEAVY - {"torch", "triton"}),
+        (
+            "import napari_brickpool as b; b.Field(b.load(path)).read()",
+            {"torch", "numba", "triton"},
+        ),
+    ],
+)
+def test_heavy_packages_load_only_when_needed(sidecar, code, allowed):
+    script = f"import sys; path = sys.argv[1]; {code}; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script, sidecar], text=True).split()
+    assert HEAVY & set(modules) <= allowed
+
+
+def test_every_public_name_resolves():
+    assert [getattr(bp, name).__name__ for name in bp.__all__] == bp.__all__

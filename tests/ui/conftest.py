@@ -1,0 +1,40 @@
+import os
+
+import pytest
+from napari.components import ViewerModel
+from napari.utils._proxies import PublicOnlyProxy
+
+from napari_brickpool.ui.dock import BrickPoolDock
+
+from driving import Driver, write_dataset
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    return write_dataset(tmp_path / "scroll")
+
+
+@pytest.fixture
+def user(qtbot):
+    """The dock on a viewer with no canvas, handed over through the proxy as napari does."""
+    viewer = ViewerModel()
+    dock = BrickPoolDock(PublicOnlyProxy(viewer))
+    qtbot.addWidget(dock.native)
+    dock.show()
+    yield Driver(qtbot, viewer, dock)
+    viewer.layers.clear()
+
+
+@pytest.fixture
+def window(qtbot, request):
+    """The dock in a real 1280 x 800 window."""
+    if os.environ.get("QT_QPA_PLATFORM") == "offscreen":
+        pytest.skip("needs a display with OpenGL")
+    from npe2 import PluginManager, PluginManifest
+
+    viewer = request.getfixturevalue("make_napari_viewer")(show=True)
+    if "napari-brickpool" not in PluginManager.instance():
+        PluginManager.instance().register(PluginManifest.from_distribution("napari-brickpool"))
+    _, dock = viewer.window.add_plugin_dock_widget("napari-brickpool", "Brick pool")
+    viewer.window.resize(1280, 800)
+    return Driver(qtbot, viewer, dock)

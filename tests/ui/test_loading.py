@@ -1,0 +1,229 @@
+"""Open, ranges, rectangle, load, cancel, unload and errors, through the real controls."""
+
+import os
+import re
+import threading
+
+import numpy as np
+import pytest
+import torch
+from napari.layers._layer_actions import _duplicate_layer
+
+import napari_brickpool as bp
+from napari_brickpool.formats.sidecar import Sidecar
+from napari_brickpool.pool import devices, loading, upload
+from napari_brickpool.sizes import format_size
+from napari_brickpool.ui.dock import BrickPoolDock
+
+import reference
+from driving import SHAPE, as_values, direction_colours
+
+WHOLE = [(0, side) for side in SHAPE]
+
+
+def test_open_lists_the_fields_and_loads_nothing(user, dataset):
+    user.open(dataset.root)
+    fields = user.loading.fields
+    kinds = [kind.native.currentText() for kind in fields.kinds]
+    assert kinds == ["normals", "gradient magnitude", "signed distance"]
+    assert [tick.value for tick in fields.ticks] == [True, True, False]
+    assert user.ranges == WHOLE
+    assert "cpu" in user.loading.device.choices
+    assert not user.viewer.layers
+
+
+def test_a_cropped_load_is_exact_aligned_and_as_large_as_estimated(user, dataset):
+    user.open(dataset.root)
+    user.loading.fields.ticks[2].native.click()
+    for control, ends in zip(user.loading.region.ranges, [(9, 33), (5, 48), (17, 41)], strict=True):
+        user.type_range(control, *ends)
+    estimate = user.loading.estimate.value
+    user.click(user.loading.load_button)
+
+    assert estimate.startswith(f"Needs {format_size(sum(pool.nbytes for pool in user.pools))} of ")
+    assert user.status.endswith("triton kernels" if torch.cuda.is_available() else "numba kernels")
+    normals, gradient, distance = user.viewer.layers
+    roi = np.s_[9:33, 5:48, 17:41]
+    np.testing.assert_allclose(
+        normals.data[0], direction_colours(dataset.pairs[:, *roi]), atol=0.51
+    )
+    np.testing.assert_array_equal(gradient.data[0], as_values(dataset.gradient[0, *roi]))
+    finer = as_values(dataset.distance[0, 18:66, 10:96, 34:82]) - 128
+    np.testing.assert_array_equal(distance.data[0], finer)
+    assert normals.data_to_world((1, 2, 3)) == gradient.data_to_world((1, 2, 3)) == (10, 7, 20)
+    assert distance.data_to_world((2, 4, 6)) == (10, 7, 20)
+    np.testing.assert_allclose(gradient.contrast_limits, (20, 90), atol=1)
+    assert user.viewer.canvas.grid.enabled
+
+
+def test_the_kind_can_be_overridden(user, dataset):
+    user.open(dataset.paths[0])
+    user.loading.fields.kinds[0].native.setCurrentText("scalar")
+    user.click(user.loading.load_button)
+    assert [layer.name for layer in user.viewer.layers] == ["s_nx channel 0", "s_nx channel 1"]
+    np.testing.assert_array_equal(user.viewer.layers[1].data[0], as_values(dataset.pairs[1]))
+
+
+def test_the_rectangle_and_the_ranges_follow_each_other(user, dataset):
+    user.open(dataset.root)
+    user.click(user.loading.region.draw)
+    shapes = user.viewer.layers["region"]
+    stored = np.count_nonzero(np.load(dataset.paths[0] / "table.npy"), axis=0)
+    np.testing.assert_array_equal(user.viewer.layers[0].data, as_values(stored))
+
+    shapes.add_rectangles([[30.2, -9], [9.7, 20.4]])
+    assert user.ranges[1:] == [(10, 31), (0, 21)]
+    user.qtbot.waitUntil(lambda: len(shapes.data) == 1)
+    user.loading.region.ranges[2].slider.setValue((4, 50))
+    assert shapes.data[0].tolist() == [[9.5, 3.5], [9.5, 49.5], [30.5, 49.5], [30.5, 3.5]]
+
+    user.click(user.loading.load_button)
+    assert user.pools[0].roi == np.s_[0:40, 10:31, 4:50]
+    assert len(user.viewer.layers) == 2
+    assert not user.loading.region.draw.native.isChecked()
+
+
+def test_a_load_shows_progress_and_can_be_cancelled(user, dataset, monkeypatch):
+    user.open(dataset.root)
+    release, pools = threading.Event(), []
+    read_rows, make_pool = Sidecar.read_rows, loading.BrickPool
+
+    def stall_on_the_second_field(self, channel, rows, out):
+        assert self.channels == 2 or release.wait(60)
+        read_rows(self, channel, rows, out)
+
+    monkeypatch.setattr(upload, "CHUNK_BYTES", 2048)
+    monkeypatch.setattr(Sidecar, "read_rows", stall_on_the_second_field)
+    monkeypatch.setattr(loading, "BrickPool", lambda *a: pools.append(make_pool(*a)) or pools[-1])
+    user.click(user.loading.load_button, settle=False)
+    first = np.count_nonzero(np.load(dataset.paths[0] / "table.npy"))
+    halfway = rf"{first} of {2 * first} bricks, [\d.]+ GiB/s, \d+ s left"
+    user.qtbot.waitUntil(lambda: bool(re.fullmatch(halfway, user.status)), timeout=60_000)
+    assert user.loading.progress.bar.native.text() == "50%"
+
+    user.click(user.loading.cancel_button, settle=False)
+    release.set()
+    user.settle()
+    assert (user.status, user.problem) == ("Cancelled.", "")
+    assert [pool.closed for pool in pools] == [True]
+    assert not user.viewer.layers
+    user.click(user.loading.load_button)
+    assert len(user.viewer.layers) == 2
+
+
+def test_unload_frees_everything_and_spares_other_layers(user, dataset):
+    scan = user.viewer.add_image(np.ones(SHAPE))
+    user.load(dataset.root)
+    assert not user.viewer.canvas.grid.enabled
+    assert [layer.opacity for layer in user.viewer.layers] == [1, 1, 0.5]
+    user.preview("max")
+    pools = user.pools
+    user.click(user.loading.unload_button)
+    assert list(user.viewer.layers) == [scan]
+    assert [pool.closed for pool in pools] == [True, True]
+
+
+def test_a_pool_is_freed_with_its_last_layer(user, dataset):
+    user.load(dataset.root)
+    layers, (normals, gradient) = user.viewer.layers, user.pools
+    layers.selection.active = layers[1]
+    _duplicate_layer(layers)
+    del layers[1]
+    np.testing.assert_array_equal(layers[1].data[0], as_values(dataset.gradient[0]))
+    user.preview("mean")
+    del layers[1]
+    assert not gradient.closed
+    del layers[-1]
+    assert (normals.closed, gradient.closed) == (False, True)
+    layers.clear()
+    assert normals.closed
+    assert user.status == "Unloaded."
+
+
+def test_a_new_dock_takes_over_what_is_loaded(user, dataset):
+    user.load(dataset.root)
+    second = BrickPoolDock(user.viewer)
+    user.qtbot.addWidget(second.native)
+    assert second.previewing.range.value == (0, 40)
+    user.click(second.loading.unload_button)
+    assert not user.viewer.layers
+
+
+def test_what_does_not_fit_opens_on_a_band_that_does(user, dataset, monkeypatch):
+    table = np.load(dataset.paths[0] / "table.npy")
+    two_layers = (np.count_nonzero(table[1:3]) + 1) * 3 * 8**3 + 2 * table.nbytes
+    monkeypatch.setattr(devices, "free_memory", lambda device: (two_layers + 100) / 0.8)
+    user.dock.open(dataset.root)
+    user.settle()
+    assert not user.viewer.layers
+    assert "does not fit" in user.status
+    assert user.ranges[0] == (8, 24)
+    user.click(user.loading.region.whole)
+    assert re.search(r"needs .* free .*z 8:24 would fit", user.problem)
+    assert not user.loading.load_button.enabled
+    user.type_range(user.loading.region.ranges[0], 8, 24)
+    user.click(user.loading.load_button)
+    assert sum(pool.nbytes for pool in user.pools) == two_layers
+
+
+def test_sidecars_opened_one_after_another_load_together(user, dataset):
+    for path in dataset.paths[:2]:
+        user.dock.open(path)
+    user.settle()
+    assert [layer.name for layer in user.viewer.layers] == ["normals (s)", "gradient magnitude (s)"]
+
+
+@pytest.mark.parametrize(
+    ("ends", "message"),
+    [
+        ((20, 20), "20:20 is empty"),
+        ((30, 12), "30:12 is reversed"),
+        ((10, 4000), "Stay within z 0:40"),
+        ((0, 8), "no stored brick in z 0:8.*data lies within z 8:40"),
+    ],
+)
+def test_a_bad_range_is_explained_and_costs_nothing(user, dataset, ends, message):
+    user.load(dataset.root)
+    user.type_range(user.loading.region.ranges[0], *ends)
+    assert re.search(message, user.problem)
+    assert not user.loading.load_button.enabled
+    assert len(user.viewer.layers) == 2
+    user.click(user.loading.region.whole)
+    assert (user.problem, user.loading.load_button.enabled) == ("", True)
+
+
+def test_a_bad_path_is_shown_as_plain_text_and_leaves_the_layers(user, dataset):
+    user.load(dataset.root)
+    user.open(dataset.root / "<b>bold")
+    assert "<b>bold does not exist" in user.problem
+    assert user.dock.problems.widget.visible
+    assert [pool.closed for pool in user.pools] == [False, False]
+    user.open(dataset.root)
+    assert not user.dock.problems.widget.visible
+
+
+def test_a_file_damaged_after_opening_fails_the_whole_load(user, dataset):
+    user.open(dataset.root)
+    os.truncate(dataset.paths[1] / "channel_0.u8", 100)
+    user.click(user.loading.load_button)
+    assert "channel_0.u8 is truncated" in user.problem
+    assert not user.viewer.layers
+
+
+def test_a_broken_neighbour_is_named_while_the_rest_loads(user, dataset):
+    reference.edit_meta(dataset.paths[1], encoding="min3")
+    user.dock.open(dataset.root)
+    user.settle()
+    assert "min3" in user.problem
+    assert [layer.name for layer in user.viewer.layers] == ["normals (s)"]
+
+
+def test_fields_that_cannot_be_aligned(user, dataset):
+    bp.pack([np.ones((60, 72, 84), np.uint8)], dataset.paths[0].parent / "other")
+    user.dock.open(dataset.root)
+    user.settle()
+    assert "no whole ratio apart" in user.problem
+    assert not user.viewer.layers
+    user.loading.fields.ticks[3].native.click()
+    user.click(user.loading.load_button)
+    assert (len(user.viewer.layers), user.problem) == (2, "")
