@@ -23,11 +23,11 @@ def draw(window):
     return pixels[..., :3]
 
 
-def on_screen(window, points, cell=0, cells=1):
-    """Canvas rows and columns of points on the two displayed axes."""
-    height, width = window.viewer.canvas.size
-    camera = window.viewer.scene.camera
-    centre = np.array((height / 2, width * (cell + 0.5) / cells))
+def on_screen(window, points, index=0):
+    """Canvas rows and columns of points on the two displayed axes, in one layer's cell."""
+    canvas, layers, camera = window.viewer.canvas, window.viewer.layers, window.viewer.scene.camera
+    cell = np.add(canvas.grid.position(index, layers), 0.5)
+    centre = cell / canvas.grid.actual_shape(layers) * canvas.size
     return ((np.asarray(points) - camera.center[1:]) * camera.zoom + centre).astype(int)
 
 
@@ -40,7 +40,7 @@ def test_the_first_screen_shows_both_fields_in_their_colours(window, dataset):
     pixels = draw(window)
     z = window.viewer.dims.current_step[0]
     points = np.moveaxis(np.indices(dataset.pairs.shape[2:]), 0, -1)
-    left, right = (pixels[*on_screen(window, points, cell, 2).T].swapaxes(0, 1) for cell in (0, 1))
+    left, right = (pixels[*on_screen(window, points, cell).T].swapaxes(0, 1) for cell in (0, 1))
 
     has_data = dataset.gradient[0, z] > 0
     assert 0.2 < has_data.mean() < 0.8
@@ -156,9 +156,6 @@ def test_at_the_real_shape_a_step_reads_one_exact_plane(window, tmp_path, reads)
 
     viewer.scene.camera.zoom = 8
     viewer.scene.camera.center = (0, top + 16, left + 16)
-    viewer.dims.set_point(2, cell[2] * 32 + 8)
-    reads.clear()
-    layer.locked_data_level = None
     draw(window)
     reads.clear()
     viewer.dims.set_point(2, cell[2] * 32 + 9)

@@ -6,7 +6,8 @@ from typing import Any
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.analysis.picture import RGBA_CONTRAST, Contrast, Picture, fit_contrast
+from napari_brickpool.analysis.contrast import fit_contrast
+from napari_brickpool.analysis.picture import RGBA_CONTRAST, Contrast, Picture
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.colours import colour_stored, colour_vectors
 from napari_brickpool.fields.field import Field
@@ -47,7 +48,7 @@ def slice_contrasts(field: Field) -> list[Contrast]:
     if (~sample.isnan()).sum() < 1000 and step > 1:
         sample = field.preview("mean")  # too sparse for a stride to find
     centred = field.kind is Kind.SIGNED_DISTANCE
-    channels = to_host(sample).reshape(field.pool.channels, -1)
+    channels = sample.reshape(field.pool.channels, -1)
     return [fit_contrast(channel, centred=centred) for channel in channels]
 
 
@@ -94,5 +95,4 @@ def _blanked(values: Tensor, has_data: Tensor) -> Tensor:
 
 
 def _picture(title: str, values: Tensor, colormap: str, *, centred: bool = False) -> Picture:
-    pixels = to_host(values)
-    return Picture(title, pixels, colormap, fit_contrast(pixels, centred=centred))
+    return Picture(title, to_host(values), colormap, fit_contrast(values, centred=centred))

@@ -100,7 +100,10 @@ def _fill(
     shape = (source.channels, len(wanted) + 1, source.brick_voxels)
     # An inference tensor could not be written by the reader threads, which are not in that mode.
     with torch.inference_mode(False):
-        slots = torch.empty(shape, dtype=torch.uint8, device=device)
+        if device.type == "cpu":  # NumPy asks for huge pages, which fill three times as fast
+            slots = torch.from_numpy(np.empty(shape, np.uint8))
+        else:
+            slots = torch.empty(shape, dtype=torch.uint8, device=device)
         slots[:, ABSENT] = 0
         page_table = torch.from_numpy(table).to(device)
         upload(source, wanted, slots[:, 1:], report)

@@ -4,15 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 from magicgui.widgets import Container, Label, SpinBox, TextEdit, Widget
-from qtpy.QtCore import QSignalBlocker, Qt
-from qtpy.QtWidgets import QSizePolicy
+from qtpy.QtCore import QRegularExpression, QSignalBlocker, Qt
+from qtpy.QtGui import QRegularExpressionValidator
+from qtpy.QtWidgets import QLineEdit, QSizePolicy
 from superqt import QRangeSlider
 
 _CAPTION_WIDTH = 58
 _LARGEST_INDEX = 9_999_999
 _NARROW_BOX = """
-    QSpinBox { min-width: 46px; max-width: 46px; padding: 1px; }
-    QSpinBox::up-button, QSpinBox::down-button { width: 0px; }
+    QAbstractSpinBox { min-width: 46px; max-width: 46px; padding: 1px; }
+    QAbstractSpinBox::up-button, QAbstractSpinBox::down-button { width: 0px; }
 """
 
 
@@ -76,6 +77,9 @@ class RangeControl:
         self.low.tooltip, self.high.tooltip = "First voxel", "End, which is excluded"
         for box in (self.low, self.high):
             box.native.setKeyboardTracking(False)
+            # The box's own validator lets a lone "-" through, and then raises on it.
+            digits = QRegularExpressionValidator(QRegularExpression("[0-9]{0,7}"), box.native)
+            box.native.findChild(QLineEdit).setValidator(digits)
             box.native.setButtonSymbols(box.native.ButtonSymbols.NoButtons)
             box.native.setStyleSheet(_NARROW_BOX)
             box.changed.connect(self._on_typed)

@@ -26,7 +26,7 @@ class BrickPoolDock(Container[Any]):
         self.previewing = PreviewPanel(scene, self.problems)
         self.extend([self.loading.widget, self.previewing.widget, self.problems.widget])
         self.margins = (6, 6, 6, 6)
-        self.native.layout().addStretch()
+        self.native.layout().addStretch(1)
         self.native.setMinimumWidth(330)
         self._drops = DropCatcher(self.native, self.open)
 

@@ -47,7 +47,8 @@ class FieldList:
         for field in fields:
             path, channels = field.sidecar.path, field.sidecar.channels
             text = path.name if names[path.name] == 1 else f"{path.parent.name[:12]}/{path.name}"
-            tick = CheckBox(value=field in ticked, text=text.replace("&", "&&"))
+            tick = CheckBox(value=field in ticked)
+            tick.native.setText(text.replace("&", "&&"))  # magicgui would drop the underscores
             tick.tooltip = f"<p>{html.escape(str(path))}<br>{format_shape(field.sidecar.shape)}</p>"
             stretchy(tick)
             choices = [(kind.label, kind) for kind in Kind if kind.suits(channels)]

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from napari_brickpool.analysis.picture import Picture
 from napari_brickpool.convert.synthetic_scroll import sample_folder
 from napari_brickpool.errors import BrickpoolError, Cancelled
@@ -61,6 +63,8 @@ def survey(device: str, held: dict[str, int]) -> Survey:
 
 def load_fields(request: LoadRequest, progress: Progress, cancel: threading.Event) -> LoadResult:
     """All of the fields or none. Their first reads are made here, so that no layer compiles."""
+    from napari.layers import Image
+
     from napari_brickpool.analysis.rendering import slice_contrasts, slice_pixels
     from napari_brickpool.fields.colouring import Colouring
     from napari_brickpool.fields.field import Field
@@ -99,6 +103,7 @@ def load_fields(request: LoadRequest, progress: Progress, cancel: threading.Even
             slice_pixels(field, 0, Colouring.DIRECTION, (slice(z.start, z.start + 1), y, x))
             contrasts = slice_contrasts(field)
             loaded.append(LoadedField(found.name, field, placement, request.region, contrasts))
+        Image(np.zeros((2, 2)))  # napari's first layer spends half a second setting up units
         if cancel.is_set():
             raise Cancelled("Loading was cancelled.")
         pools.pop_all()

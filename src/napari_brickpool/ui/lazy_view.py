@@ -15,7 +15,9 @@ from napari_brickpool.sizes import MIB, format_size
 MAX_READ_BYTES = 512 * MIB
 _CHUNK_SIDE = 256
 """napari widens its reads to whole chunks, so small pans cost none."""
-_OVERVIEW_SIDE, _OVERVIEW_VOXELS, _OVERVIEW_LEAST_SIDE = 512, 24_000_000, 16
+_OVERVIEW_SHAPE = (512, 208, 208)
+"""At most. napari shows the overview in 2-D wherever it is larger than the canvas or grid cell."""
+_OVERVIEW_LEAST_SIDE = 16
 
 
 class PixelSource(Protocol):
@@ -116,10 +118,7 @@ class LazyView:
 
 def levels(source: PixelSource, region: Region) -> list[LazyView]:
     """The whole region, and a strided overview for thumbnails and 3-D. No levels between."""
-    step = max(
-        math.ceil(max(region.shape) / _OVERVIEW_SIDE),
-        math.ceil(math.cbrt(math.prod(region.shape) / _OVERVIEW_VOXELS)),
-    )
+    step = math.ceil(max(np.divide(region.shape, _OVERVIEW_SHAPE)))
     steps = (min(step, max(side // _OVERVIEW_LEAST_SIDE, 1)) for side in region.shape)
     colours = (range(4),) if source.is_rgba else ()
     return [

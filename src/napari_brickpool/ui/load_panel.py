@@ -111,6 +111,8 @@ class LoadPanel:
         self._check()
 
     def load(self) -> None:
+        if (typing_in := self.widget.native.focusWidget()) is not None:
+            typing_in.clearFocus()  # commits its text; on macOS a click on a button does not
         if (request := self._check()) is None:
             return
         self._problems.report("load", "")
@@ -186,7 +188,6 @@ class LoadPanel:
         self.fields.show(findings.fields)
         self.progress.start("Looking for devices")
         self._on_device_changed(self._wanted_device)
-        self._memory_timer.start()
 
     def _on_open_failed(self, problem: str) -> None:
         self._opening, self._paths = None, ()
@@ -208,6 +209,7 @@ class LoadPanel:
         is_first, self._survey = self._survey is None, survey
         self._problems.report("device", "")
         if is_first:
+            self._memory_timer.start()
             self._devices = survey.devices
             with self.device.changed.blocked():
                 self.device.reset_choices()

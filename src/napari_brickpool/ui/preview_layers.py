@@ -9,7 +9,7 @@ from napari.layers import Image, Layer
 
 from napari_brickpool.analysis.picture import Limits, Picture
 from napari_brickpool.region import AXES, other_axes
-from napari_brickpool.ui.captions import add_caption
+from napari_brickpool.ui.grid import Grid
 
 if TYPE_CHECKING:
     from napari_brickpool.ui.jobs import PreviewResult
@@ -27,8 +27,8 @@ class _Shown:
 
 
 class PreviewLayers:
-    def __init__(self, viewer: ViewerModel) -> None:
-        self._viewer = viewer
+    def __init__(self, viewer: ViewerModel, grid: Grid) -> None:
+        self._viewer, self._grid = viewer, grid
         self._shown: dict[tuple[LoadedField, int], _Shown] = {}
         self._axis = 0
         self.dismissed: set[tuple[LoadedField, int]] = set()
@@ -44,6 +44,7 @@ class PreviewLayers:
 
     def show(self, result: "PreviewResult") -> None:
         request = result.request
+        before = len(self._shown), self._axis
         self._axis = request.axis
         wanted = {
             (loaded, index): picture
@@ -63,6 +64,8 @@ class PreviewLayers:
                 self._shown[key] = _Shown(self._add(picture, name, later))
             self._update(self._shown[key], key[0], picture, name)
         self.orient()
+        if (len(self._shown), self._axis) != before:
+            self._grid.arrange()
 
     def orient(self) -> None:
         """Keep previews lined up with the slices, whichever way the viewer's axes are turned."""
@@ -94,18 +97,16 @@ class PreviewLayers:
         self.dismissed.clear()
         for layer in layers:
             self._viewer.layers.remove(layer)
+        self._grid.arrange()
 
     def _add(self, picture: Picture, name: str, later: list[Image]) -> Image:
-        layers, in_grid = self._viewer.layers, self._viewer.canvas.grid.enabled
+        layers = self._viewer.layers
         is_rgba = picture.colormap is None
         layer = Image(
             picture.pixels, name=name, rgb=is_rgba, contrast_limits=picture.contrast.limits
         )
-        if not in_grid and self._shown:
-            layer.opacity = 0.5
         layers.insert(min(map(layers.index, later), default=len(layers)), layer)
-        if in_grid:
-            add_caption(layer)
+        self._grid.dress(layer, covers_another=bool(self._shown) and not later)
         return layer
 
     def _update(self, shown: _Shown, loaded: "LoadedField", picture: Picture, name: str) -> None:

@@ -49,10 +49,10 @@ class PreviewPanel:
 
     def on_scene_changed(self) -> None:
         scene = self._scene
-        fields, axis = tuple(scene.fields), scene.axis
-        is_new = not set(fields) <= set(self._fields)
         if scene.previews.dismissed and not scene.previews.layers:
             self.statistic.value = OFF  # the user removed the last one
+        fields, axis = tuple(scene.fields), scene.axis
+        is_new = not set(fields) <= set(self._fields)
         if (fields, axis) == (self._fields, self._axis):
             return
         if fields and (is_new or axis != self._axis):
@@ -91,7 +91,6 @@ class PreviewPanel:
         if self.statistic.value == OFF:
             with self._scene.editing():
                 self._scene.previews.clear()
-            self._scene.refit()
         self._refresh()
 
     def _on_recoloured(self) -> None:
@@ -100,11 +99,8 @@ class PreviewPanel:
             self._refresh()
 
     def _on_answer(self, result: jobs.PreviewResult) -> None:
-        before = len(self._scene.previews.layers)
         with self._scene.editing():
             self._scene.previews.show(result)
-        if len(self._scene.previews.layers) != before:
-            self._scene.refit()
         self.status.value = f"Computed in {result.seconds * 1000:,.0f} ms"
         self._problems.report("preview", result.emptiness)
 

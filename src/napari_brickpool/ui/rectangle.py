@@ -20,6 +20,7 @@ _STYLE = {"edge_color": "yellow", "face_color": "transparent"}
 
 def compile_shapes() -> bool:
     """napari compiles for seconds at its first Shapes layer. A worker can take that wait."""
+    Shapes()
     Shapes([np.array([(0, 0), (1, 1)])], shape_type="rectangle")
     return True
 
@@ -43,14 +44,14 @@ class RegionRectangle:
 
     def show(self, placement: Placement, region: Region) -> None:
         viewer = self._scene.viewer
-        self._scene.side_by_side(False)
+        self._scene.grid.pause(True)
         viewer.dims.ndisplay = 2
         self._scene.look_along(0)
         self._map = Image(
             np.zeros((1, 1), np.float32), name="stored bricks along z", contrast_limits=(0, 1)
         )
         viewer.layers.insert(0, self._map)
-        line_width = max(placement.frame[1:]) / 250
+        line_width = max(placement.frame[1:]) / 200
         self.shapes = viewer.add_shapes(name="region", ndim=2, edge_width=line_width, **_STYLE)
         self.shapes.events.data.connect(self._on_edited)
         self.update(placement, region)
@@ -81,7 +82,7 @@ class RegionRectangle:
         for layer in layers:
             if layer in self._scene.viewer.layers:
                 self._scene.viewer.layers.remove(layer)
-        self._scene.side_by_side(True)
+        self._scene.grid.pause(False)
         self._on_gone()
 
     def _redraw(self) -> None:
@@ -90,6 +91,7 @@ class RegionRectangle:
         if len(self.shapes.data) != 1 or not np.allclose(self.shapes.data[0], self._corners):
             with self.shapes.events.data.blocker(self._on_edited):
                 self.shapes.data = [(self._corners, "rectangle")]
+                self.shapes.edge_width = self.shapes.current_edge_width
 
     def _on_edited(self, event: Any) -> None:
         if self.shapes is None or not self.shapes.data or event.action not in ("added", "changed"):

@@ -22,9 +22,7 @@ class RegionControl:
         self._on_change = on_change
         self._placement: Placement | None = None
         self.ranges = [RangeControl(name, self._on_edited) for name in AXES]
-        self.draw = PushButton(
-            text=_DRAW, tooltip="Drag a rectangle over a map of the bricks"
-        )
+        self.draw = PushButton(text=_DRAW, tooltip="Drag a rectangle over a map of the bricks")
         self.draw.native.setCheckable(True)
         self.draw.native.toggled.connect(self._on_draw_toggled)
         self.whole = PushButton(text="Whole volume")

@@ -11,7 +11,7 @@ from napari.layers import Image, Layer
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.region import AXES, other_axes
 from napari_brickpool.sources.occupancy import central_plane
-from napari_brickpool.ui.captions import add_caption
+from napari_brickpool.ui.grid import Grid
 from napari_brickpool.ui.lazy_view import LazyView
 from napari_brickpool.ui.preview_layers import PreviewLayers
 
@@ -30,11 +30,11 @@ class Scene:
     def __init__(self, viewer: ViewerModel) -> None:
         self.viewer = viewer
         self.fields: list[LoadedField] = []
-        self.previews = PreviewLayers(viewer)
+        self.grid = Grid(viewer)
+        self.previews = PreviewLayers(viewer, self.grid)
         self.on_change: Callable[[], None] | None = None
         """The newest dock's: called when fields or previews come or go, or the view turns."""
         self._is_editing = False
-        self._owns_grid = False
         # napari holds bound methods weakly. These closures make the viewer keep its scene.
         viewer.layers.events.removed.connect(lambda event: self._on_layer_removed(event.value))
         viewer.dims.events.order.connect(lambda event: self._on_turned())
@@ -71,28 +71,13 @@ class Scene:
                     layer.contrast_limits = contrast.limits
                     layers.append(layer)
             self._go_to_data(fields[0])
-            if is_alone or self._owns_grid:
-                self._owns_grid = True
-                self.side_by_side(True)
-            if not viewer.canvas.grid.enabled:
-                for layer in layers[1:]:
-                    layer.opacity = 0.5  # overlaid, it must not hide the field beneath
-            else:
-                for layer in layers:
-                    add_caption(layer)
             if is_alone:
                 viewer.dims.axis_labels = tuple(AXES)
+                self.grid.take_over()
+                self.grid.arrange()
                 viewer.fit_to_view()
-
-    def side_by_side(self, enabled: bool) -> None:
-        """Give each layer a cell, with linked views, unless the user's own layers came first."""
-        if self._owns_grid:
-            self.viewer.canvas.grid.enabled = enabled
-
-    def refit(self) -> None:
-        """After the number of cells has changed."""
-        if self._owns_grid and self.viewer.canvas.grid.enabled:
-            self.viewer.fit_to_view()
+            for layer in layers:
+                self.grid.dress(layer, covers_another=layer is not layers[0])
 
     def recolour(self, colouring: Colouring) -> None:
         for loaded in self.fields:
@@ -132,8 +117,7 @@ class Scene:
             self.fields.remove(loaded)
             loaded.field.pool.close()
         if not self.fields:
-            self.side_by_side(False)
-            self._owns_grid = False
+            self.grid.hand_back()
 
     def _on_layer_removed(self, layer: Layer) -> None:
         if not self._is_editing:

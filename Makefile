@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+# Window tests always get a virtual screen where there can be one: a desktop would interfere.
+XVFB = $(shell command -v xvfb-run >/dev/null && echo 'QT_QPA_PLATFORM=xcb xvfb-run -a -s "-screen 0 1920x1200x24"')
+
+.PHONY: demo test lint install-check screenshot setup
+
+demo: setup
+	$(BIN)/brickpool demo
+
+test: setup
+	$(XVFB) $(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/npe2 validate --imports src/napari_brickpool/napari.yaml
+
+install-check: setup
+	scripts/check-installs
+
+screenshot: setup
+	$(XVFB) $(BIN)/brickpool demo --screenshot docs/screenshot.png
+
+setup:
+	@scripts/system-libraries
+	@$(MAKE) --no-print-directory --silent $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	echo "Installing into .venv, which takes a few minutes."
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
