@@ -154,9 +154,10 @@ def test_at_the_real_shape_a_step_reads_one_exact_plane(window, tmp_path, reads)
         shown = layer._slice.image.raw[top : top + 32, left : left + 32]
         np.testing.assert_allclose(shown, direction_colours(pairs.take(7, axis + 1)), atol=0.51)
 
-    viewer.scene.camera.zoom = 8
-    viewer.scene.camera.center = (0, top + 16, left + 16)
-    draw(window)
+    for zoom in (0.01, 8):  # napari crops anew only when the level changes or the view leaves
+        viewer.scene.camera.zoom = zoom
+        viewer.scene.camera.center = (0, top + 16, left + 16)
+        draw(window)
     reads.clear()
     viewer.dims.set_point(2, cell[2] * 32 + 9)
     assert reads[0] <= 2 * 512 * 512

@@ -12,6 +12,7 @@ from napari_brickpool.convert.synthetic_scroll import sample_folder
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.files import user_path
 from napari_brickpool.sources.discovery import find_fields
+from napari_brickpool.ui.requests import SAMPLE_ADDRESS
 
 DEFAULT_SCREENSHOT = "brickpool-demo.png"
 
@@ -25,7 +26,7 @@ def view(path: str, *, roi: str | None, device: str) -> None:
             "There is no display to open a window on. Run this on a desktop or over `ssh -X`, "
             "or write an image with `brickpool preview`."
         )
-    _open_window(user_path(path), roi, device, None, None)
+    _open_window(str(user_path(path)), roi, device, None, None)
 
 
 def demo(*, screenshot: str | None, device: str) -> None:
@@ -36,16 +37,16 @@ def demo(*, screenshot: str | None, device: str) -> None:
             raise BrickpoolError(f"A screenshot is a PNG. End {picture} in .png.")
         check_destination(picture)
     with progress_bar("Making the sample") as progress:
-        folder = sample_folder(progress)
+        sample_folder(progress)
     if not _has_display():
         sys.exit(_under_xvfb("demo", f"--screenshot={picture}", f"--device={device}"))
-    _open_window(folder, None, device, "stdev", picture)
+    _open_window(SAMPLE_ADDRESS, None, device, "stdev", picture)
     if picture is not None:
         print(f"Saved a picture of the viewer to {picture}")
 
 
 def _open_window(
-    path: Path, roi: str | None, device: str, statistic: str | None, screenshot: Path | None
+    path: str, roi: str | None, device: str, statistic: str | None, screenshot: Path | None
 ) -> None:
     with progress_bar("Starting napari"):
         # torch first: on Windows it can fail to load once Qt has.

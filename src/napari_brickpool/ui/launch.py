@@ -11,7 +11,7 @@ _SCREENSHOT_SIZE = (1280, 800)
 
 
 def launch(
-    path: Path, *, roi: Roi, device: str, statistic: str | None, screenshot: Path | None
+    path: str, *, roi: Roi, device: str, statistic: str | None, screenshot: Path | None
 ) -> None:
     """Run until the window is closed or, given `screenshot`, until that is saved."""
     try:
@@ -24,7 +24,7 @@ def launch(
     import napari
     from PIL import Image
 
-    viewer = napari.Viewer(title=f"napari: {path.name}")
+    viewer = napari.Viewer(title=f"napari: {Path(path).name}")
     _, dock = viewer.window.add_plugin_dock_widget(PLUGIN, DOCK)
     if statistic is not None:
         dock.previewing.statistic.value = statistic
