@@ -58,6 +58,7 @@ class Driver:
         return [layer for layer in self.viewer.layers if " | " in layer.name]
 
     def settle(self):
+        self.qtbot.wait(1)
         self.qtbot.waitUntil(lambda: not self.dock.busy, timeout=120_000)
 
     def click(self, button, *, settle=True):

@@ -106,3 +106,13 @@ def test_view_fails_in_the_terminal_without_a_traceback(sidecar, damaged, messag
     assert ended.returncode == 1
     assert message in ended.stderr
     assert len(ended.stderr.splitlines()) == 1
+
+
+def test_view_checks_the_region_before_it_opens_a_window(brickpool, sidecar):
+    assert "9:3 is reversed" in brickpool("view", sidecar, "--roi", "9:3")[0]
+
+
+@pytest.mark.parametrize("command", ["info", "view"])
+def test_fields_that_cannot_be_aligned(brickpool, sidecar, dense, command):
+    reference.write_sidecar(sidecar.parent / "crop", dense[:, :25], (8, 8, 8))
+    assert "no whole ratio apart" in brickpool(command, sidecar.parent)[0]

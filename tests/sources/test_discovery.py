@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,7 @@ import napari_brickpool as bp
 from napari_brickpool.region import Region
 from napari_brickpool.sources.alignment import place
 from napari_brickpool.sources.discovery import find_fields, holds_sidecars
+from napari_brickpool.sources.selection import first_choice, place_fields
 
 from reference import edit_meta, write_sidecar
 
@@ -103,6 +106,23 @@ def test_alignment_allows_a_voxel_of_rounding(tmp_path, fine, ratio):
     )
 
 
-def test_shapes_no_whole_ratio_apart(tmp_path):
-    with pytest.raises(bp.BrickpoolError, match=r"15 x 18 x 21.*10 x 12 x 14.*no whole ratio"):
-        place(sidecars(tmp_path, (10, 12, 14), (15, 18, 21)))
+@pytest.mark.parametrize("other", [(15, 18, 21), (473, 12, 14)])
+def test_shapes_no_whole_ratio_apart(tmp_path, other):
+    with pytest.raises(bp.BrickpoolError, match=rf"{other[0]} x .*10 x 12 x 14.*no whole ratio"):
+        place(sidecars(tmp_path, (10, 12, 14), other))
+
+
+def test_only_older_runs_of_a_cache_are_left_out(tmp_path):
+    for age, run in enumerate(("new", "old")):
+        channel = write(tmp_path / "lasagna" / run / "grad_mag_g4", ["g"]) / "channel_0.u8"
+        os.utime(channel, (100 - age, 100 - age))
+    write(tmp_path / "lasagna_inputs" / "ct", ["ct"])
+    chosen = first_choice(find_fields(tmp_path).fields)
+    assert [field.sidecar.path.parent.name for field in chosen] == ["new", "lasagna_inputs"]
+
+
+def test_an_unticked_stray_lends_no_frame(tmp_path):
+    write(tmp_path / "a_grad_mag", ["g"], (8, 8, 8))
+    write(tmp_path / "stray", ["ct"], (4, 4, 4))
+    fields = find_fields(tmp_path).fields
+    assert place_fields(fields[:1], fields)[0].frame == (8, 8, 8)

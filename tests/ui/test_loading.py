@@ -7,12 +7,13 @@ import threading
 import numpy as np
 import pytest
 import torch
-from napari.layers._layer_actions import _duplicate_layer
+from napari.layers._layer_actions import _duplicate_layer, _split_rgb
 
 import napari_brickpool as bp
 from napari_brickpool.formats.sidecar import Sidecar
 from napari_brickpool.pool import devices, loading, upload
 from napari_brickpool.sizes import format_size
+from napari_brickpool.ui import jobs
 from napari_brickpool.ui.dock import BrickPoolDock
 
 import reference
@@ -28,7 +29,7 @@ def test_open_lists_the_fields_and_loads_nothing(user, dataset):
     assert kinds == ["normals", "gradient magnitude", "signed distance"]
     assert [tick.value for tick in fields.ticks] == [True, True, False]
     assert user.ranges == WHOLE
-    assert "cpu" in user.loading.device.choices
+    assert "cpu" in user.loading.device.choice.choices
     assert not user.viewer.layers
 
 
@@ -132,10 +133,13 @@ def test_a_pool_is_freed_with_its_last_layer(user, dataset):
     np.testing.assert_array_equal(layers[1].data[0], as_values(dataset.gradient[0]))
     user.preview("mean")
     del layers[1]
+    user.settle()
     assert not gradient.closed
     del layers[-1]
+    user.settle()
     assert (normals.closed, gradient.closed) == (False, True)
     layers.clear()
+    user.settle()
     assert normals.closed
     assert user.status == "Unloaded."
 
@@ -227,3 +231,65 @@ def test_fields_that_cannot_be_aligned(user, dataset):
     user.loading.fields.ticks[3].native.click()
     user.click(user.loading.load_button)
     assert (len(user.viewer.layers), user.problem) == (2, "")
+
+
+def test_signed_distance_loads_when_it_is_asked_for_by_name(user, dataset):
+    for path in (dataset.paths[2], dataset.paths[0]):
+        user.dock.open(path)
+        user.settle()
+    assert [layer.name for layer in user.viewer.layers] == ["normals (s)", "signed distance (s)"]
+
+
+def test_a_neighbour_that_does_not_align_replaces_the_last_one(user, dataset):
+    other = bp.pack([np.ones((60, 72, 84), np.uint8)], dataset.paths[0].parent / "other")
+    for path in (dataset.paths[0], other):
+        user.dock.open(path)
+        user.settle()
+    assert ([layer.name for layer in user.viewer.layers], user.problem) == (["other"], "")
+
+
+def test_split_rgb_keeps_the_pool(user, dataset):
+    user.load(dataset.paths[0])
+    _split_rgb(user.viewer.layers)
+    user.settle()
+    expected = direction_colours(dataset.pairs)[..., 1]
+    np.testing.assert_allclose(user.viewer.layers[1].data[0], expected, atol=0.51)
+
+
+def test_a_missing_device_can_be_left_for_another(user, dataset):
+    user.dock.open(dataset.root, device="cuda:99")
+    user.settle()
+    assert "no device 'cuda:99'" in user.problem
+    user.loading.device.choice.native.setCurrentText("cpu")
+    user.settle()
+    user.click(user.loading.load_button)
+    assert (user.pools[0].device.type, user.problem) == ("cpu", "")
+
+
+def test_free_memory_is_not_measured_while_a_cancelled_load_holds_some(user, dataset, monkeypatch):
+    holding, release, load_fields = threading.Event(), threading.Event(), jobs.load_fields
+
+    def linger(*arguments):
+        result = load_fields(*arguments)
+        holding.set()
+        assert release.wait(60)
+        holding.clear()
+        return result
+
+    monkeypatch.setattr(jobs, "load_fields", linger)
+    monkeypatch.setattr(devices, "free_memory", lambda device: 9 if holding.is_set() else 2**30)
+    user.dock.open(dataset.paths[0])
+    user.qtbot.waitUntil(holding.is_set, timeout=60_000)
+    user.dock.open(dataset.paths[1])
+    user.qtbot.waitUntil(lambda: len(user.loading.fields.found) == 2)
+    user.qtbot.wait(100)
+    release.set()
+    user.settle()
+    assert len(user.viewer.layers) == 2
+
+
+def test_opening_something_else_puts_the_rectangle_away(user, dataset):
+    user.open(dataset.root)
+    user.click(user.loading.region.draw)
+    user.open(dataset.root / "nowhere")
+    assert not user.viewer.layers

@@ -111,6 +111,7 @@ def test_a_removed_preview_stays_away(user):
     user.settle()
     assert user.previews == [second]
     user.viewer.layers.remove(second)
+    user.settle()
     assert user.previewing.statistic.value == "none"
     assert len(user.preview("mean")) == 2
     assert user.preview("none") == []
@@ -147,3 +148,14 @@ def test_colourings_change_the_layer_and_the_legend(user, dataset):
     np.testing.assert_allclose(layer.data[0][..., :3], np.moveaxis(expected, 0, -1), atol=0.51)
     legend.colouring.native.setCurrentIndex(2)
     np.testing.assert_array_equal(layer.data[0][..., :2], np.moveaxis(pairs, 0, -1))
+
+
+def test_previews_go_on_without_the_slices(user):
+    user.previewing.axis.value = 1
+    user.preview("mean")
+    del user.viewer.layers[:2]
+    user.settle()
+    assert user.previews[-1].name.startswith("mean, y 5:48")
+    user.previewing.axis.value = 2
+    user.settle()
+    assert user.previews[-1].data.shape == (30, 43)

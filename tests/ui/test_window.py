@@ -105,6 +105,7 @@ def test_a_rectangle_dragged_with_the_mouse_sets_the_ranges(window, dataset):
 
 
 def test_a_dropped_folder_loads_with_no_click(window, dataset):
+    window.dock.native.parent().hide()
     mime = QMimeData()
     mime.setUrls([QUrl.fromLocalFile(str(dataset.root))])
     rest = Qt.DropAction.CopyAction, mime, Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
@@ -112,6 +113,7 @@ def test_a_dropped_folder_loads_with_no_click(window, dataset):
         QApplication.sendEvent(window.viewer.window._qt_viewer, event)
     window.settle()
     assert len(window.viewer.layers) == 2
+    assert window.dock.native.isVisible()
 
 
 def test_the_sample(window):
@@ -186,3 +188,13 @@ def test_a_thin_band_in_a_small_cell_still_shows_the_sliders_plane(window, tmp_p
     for z in range(3, 64):
         window.viewer.dims.set_point(0, z)
         np.testing.assert_array_equal(layer._slice.image.raw, as_values(z + 1))
+
+    _duplicate_layer(window.viewer.layers)
+    moved = window.viewer.layers[1]
+    moved.scale, moved.translate = (2, 1, 1), (7, 0, 0)
+    draw(window)
+    assert moved.data_level == 1
+    for z in range(9, 41, 2):
+        window.viewer.dims.set_point(0, z)
+        shown = [each._slice.image.raw.max() for each in (layer, moved)]
+        assert shown == [z + 1, (z - 7) // 2 + 4]

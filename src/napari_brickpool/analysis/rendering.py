@@ -19,7 +19,6 @@ _COLORMAPS = {
     Kind.GRADIENT_MAGNITUDE: "plasma",
     Kind.SIGNED_DISTANCE: "PiYG",
     Kind.SCALAR: "gray",
-    Kind.NORMALS: "gray",
 }
 _AMOUNT_COLORMAP = "viridis"
 _CONTRAST_VOXELS = 2**21

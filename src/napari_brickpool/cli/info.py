@@ -9,17 +9,23 @@ from napari_brickpool.sizes import format_size
 from napari_brickpool.sources.discovery import FoundField, find_fields
 from napari_brickpool.sources.footprint import pool_bytes
 from napari_brickpool.sources.occupancy import count_bricks, data_bounds
+from napari_brickpool.sources.selection import place_first_choice
 
 
 def print_info(path: str, *, as_json: bool) -> None:
     findings = find_fields(path)
+    problems = list(findings.problems)
+    try:
+        place_first_choice(findings.fields)
+    except BrickpoolError as error:
+        problems.append(str(error))
     if as_json:
         fields = [_facts(field) for field in findings.fields]
-        print(json.dumps({"fields": fields, "problems": findings.problems}, indent=2))
+        print(json.dumps({"fields": fields, "problems": problems}, indent=2))
     else:
         print("\n\n".join(_describe(field) for field in findings.fields))
-    if findings.problems:
-        raise BrickpoolError("\n".join(findings.problems))
+    if problems:
+        raise BrickpoolError("\n".join(problems))
 
 
 def _facts(field: FoundField) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """`pack`: dense arrays to a sidecar."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from numbers import Integral
 from pathlib import Path
@@ -38,8 +37,10 @@ def pack(
         names: One for each channel. "nx" and "ny", "grad_mag" or "surf_sdt" mark the field's kind.
         progress: Called with grid cells scanned, cells in all and a line of detail.
     """
-    arrays = [sources] if getattr(sources, "ndim", None) == 3 else sources
-    if isinstance(arrays, str | os.PathLike) or not len(arrays):
+    is_listing = np.iterable(sources) and not isinstance(sources, str)
+    is_one_array = getattr(sources, "ndim", 4) != 4
+    arrays = [sources] if is_one_array or not is_listing else list(sources)
+    if not arrays:
         raise BrickpoolError("There is nothing to pack. Give a list with one array per channel.")
     shape, brick_shape = _common_shape(arrays), _brick_shape(brick)
     check_limits(shape, brick_shape, len(arrays), "The array to pack")

@@ -117,6 +117,11 @@ def _channel_names(folder: Path, meta: SidecarMeta) -> tuple[str, ...]:
             f"{len(meta.channel_names)} channel_names. Correct it, or pack the sidecar anew."
         )
     if names := meta.channel_names or meta.channels:
+        if len(names) == 1 and _PAIR_FOLDER.fullmatch(folder.name):
+            raise BrickpoolError(
+                f"{folder / META} lists one channel, but the folder is named as a pair of nx and "
+                "ny. Correct the list, or rename the folder."
+            )
         return tuple(names)
     with reading(folder):
         matches = [_CHANNEL_FILE.fullmatch(file.name) for file in folder.iterdir()]

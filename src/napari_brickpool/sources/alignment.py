@@ -9,6 +9,9 @@ from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.region import Region, Shape, format_shape, triple
 from napari_brickpool.sources.brick_source import BrickSource
 
+MAX_RATIO = 16
+"""Beyond this, a voxel of rounding would let almost any two shapes pass."""
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -51,8 +54,8 @@ def place(chosen: Sequence[BrickSource], among: Sequence[BrickSource] = ()) -> l
     odd = next(source for source in chosen if _ratio(source.shape, base.shape) is None)
     raise BrickpoolError(
         f"{odd.path} ({format_shape(odd.shape)}) and {base.path} ({format_shape(base.shape)}) "
-        "are no whole ratio apart, so they cannot be aligned. Load one at a time, or check "
-        "that both come from the same scan."
+        f"are no whole ratio apart (up to {MAX_RATIO}), so they cannot be aligned. "
+        "Load one at a time, or check that both come from the same scan."
     )
 
 
@@ -63,8 +66,11 @@ def _ratio(fine: Shape, coarse: Shape) -> Shape | None:
         return abs(fine[axis] - ratio * coarse[axis]) <= ratio
 
     ratios = triple(max(1, round(many / few)) for many, few in zip(fine, coarse, strict=True))
+    if max(ratios) > MAX_RATIO:
+        return None
     # A thin axis admits several ratios. The longest axis has the surest one.
     surest = ratios[coarse.index(max(coarse))]
-    if all(suits(surest, axis) for axis in range(3)):
-        return surest, surest, surest
-    return ratios if all(suits(ratios[axis], axis) for axis in range(3)) else None
+    for candidate in ((surest, surest, surest), ratios):
+        if all(suits(ratio, axis) for axis, ratio in enumerate(candidate)):
+            return candidate
+    return None

@@ -24,8 +24,11 @@ from napari_brickpool.sources.kinds import Kind, guess_kind, without_kind_words
 MAX_ENTRIES = 10_000
 """How much of one folder's listing is searched."""
 
+CACHE_FOLDER = "lasagna"
+"""It holds one folder of sidecars for each run."""
+
 # Only these lead further down, which keeps the search out of Zarr stores and home folders.
-_WAYPOINTS = ("lasagna_inputs", "vc3d", "spiral", "lasagna")
+_WAYPOINTS = ("lasagna_inputs", "vc3d", "spiral", CACHE_FOLDER)
 _MAX_DEPTH = 5
 _SIDECAR_NAME = re.compile(r".*\.respool_g\d+(_pair)?|(normals|grad_mag|surf_sdt)_g\d+")
 _NAME_SUFFIX = re.compile(r"(\.ome)?(\.zarr)?(\.respool)?(_g\d+)?(_pair)?$")
@@ -36,6 +39,8 @@ _OWN_FORMATS = (FORMAT, "compact_patch_normals")
 class FoundField:
     sidecar: Sidecar
     kind: Kind
+    is_named: bool
+    """Whether its own path was given, and not a folder above it."""
 
     @property
     def name(self) -> str:
@@ -57,12 +62,13 @@ class Findings:
 def find_fields(*paths: PathLike) -> Findings:
     """Open every sidecar at or under `paths`, normals first. Raises unless one opens."""
     fields, problems = [], []
-    folders = [folder for path in paths for folder in _search(sidecar_folder(path))]
+    given = [sidecar_folder(path) for path in paths]
+    folders = [folder for top in given for folder in _search(top)]
     # Reversed twice, so that a sidecar reached by two links keeps its first name.
     for folder in reversed({folder.resolve(): folder for folder in reversed(folders)}.values()):
         try:
             sidecar = open_sidecar(folder)
-            fields.append(FoundField(sidecar, guess_kind(sidecar)))
+            fields.append(FoundField(sidecar, guess_kind(sidecar), folder in given))
         except BrickpoolError as error:
             problems.append(str(error))
     if not fields:
@@ -112,7 +118,7 @@ def _sidecars_under(folder: Path, depth: int = 0) -> Iterator[Path]:
                 yield child  # a dead link or a locked folder deserves its error
         elif is_sidecar(child):
             yield child
-        elif depth < _MAX_DEPTH and (name in _WAYPOINTS or folder.name == "lasagna"):
+        elif depth < _MAX_DEPTH and (name in _WAYPOINTS or folder.name == CACHE_FOLDER):
             yield from _sidecars_under(child, depth + 1)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from magicgui.widgets import Container
 from napari.components import ViewerModel
+from qtpy.QtWidgets import QDockWidget
 
 from napari_brickpool.formats.files import PathLike
 from napari_brickpool.region import Roi
@@ -46,6 +47,9 @@ class BrickPoolDock(Container[Any]):
 
     def open(self, *paths: PathLike, roi: Roi = None, device: str | None = None) -> None:
         """Load the fields at `paths` in the background, or offer a z range that fits."""
+        if isinstance(frame := self.native.parent(), QDockWidget):
+            frame.show()
+            frame.raise_()
         self.loading.open(tuple(os.fspath(path) for path in paths), roi, device, True)
 
     def _on_scene_changed(self) -> None:

@@ -12,8 +12,8 @@ from qtpy.QtWidgets import QFrame, QScrollArea
 from napari_brickpool.region import format_shape
 from napari_brickpool.sources.discovery import FoundField
 from napari_brickpool.sources.kinds import Kind
+from napari_brickpool.sources.selection import first_choice
 from napari_brickpool.ui.controls import row, stretchy, tighten
-from napari_brickpool.ui.requests import first_choice
 
 _VISIBLE_ROWS, _ROW_HEIGHT = 3.5, 28
 
@@ -42,7 +42,7 @@ class FieldList:
         for old in list(self._rows):
             self._rows.remove(old)
             old.native.deleteLater()
-        ticked = first_choice(fields) if fields else []
+        ticked = first_choice(fields)
         names = Counter(field.sidecar.path.name for field in fields)
         for field in fields:
             path, channels = field.sidecar.path, field.sidecar.channels

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ from napari_brickpool.progress import Pace, Progress
 from napari_brickpool.sizes import format_size
 from napari_brickpool.sources.discovery import Findings, find_fields
 from napari_brickpool.sources.occupancy import count_bricks, why_empty
+from napari_brickpool.sources.selection import place_first_choice
 from napari_brickpool.ui.requests import SAMPLE_ADDRESS, LoadRequest, PreviewRequest
 
 if TYPE_CHECKING:
@@ -26,8 +28,8 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Survey:
     devices: list[str]
-    device: str
-    budget: "Budget"
+    budget: "Budget | None"
+    problem: str
 
 
 @dataclass(frozen=True)
@@ -45,20 +47,28 @@ class PreviewResult:
     emptiness: str
 
 
-def open_paths(paths: tuple[str, ...], progress: Progress) -> Findings:
-    located: list[str | Path] = [
-        sample_folder(progress) if path == SAMPLE_ADDRESS else path for path in paths
-    ]
-    return find_fields(*located)
+def open_paths(paths: tuple[str, ...], earlier: Sequence[Path], progress: Progress) -> Findings:
+    """The fields at `paths`. Sidecars of one folder join the `earlier` ones, if they align."""
+    located = [sample_folder(progress) if path == SAMPLE_ADDRESS else path for path in paths]
+    findings = find_fields(*located)
+    folders = {path.parent for path in (*earlier, *(f.sidecar.path for f in findings.fields))}
+    if earlier and len(folders) == 1 and all(field.is_named for field in findings.fields):
+        with suppress(BrickpoolError):
+            joined = find_fields(*earlier, *located)
+            place_first_choice(joined.fields)
+            return joined
+    return findings
 
 
 def survey(device: str, held: dict[str, int]) -> Survey:
     """The budget on `device`, counting as free the bytes that a new load would replace."""
     from napari_brickpool.pool.devices import available_devices, memory_budget, resolve_device
 
-    target = resolve_device(device)
-    budget = memory_budget(target, None, held.get(str(target), 0))
-    return Survey(available_devices(), str(target), budget)
+    try:
+        target = resolve_device(device)
+    except BrickpoolError as error:
+        return Survey(available_devices(), None, str(error))
+    return Survey(available_devices(), memory_budget(target, None, held.get(str(target), 0)), "")
 
 
 def load_fields(request: LoadRequest, progress: Progress, cancel: threading.Event) -> LoadResult:

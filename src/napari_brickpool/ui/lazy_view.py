@@ -63,9 +63,6 @@ class LazyView:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
-
     def __repr__(self) -> str:
         return f"<lazy view of a brick pool: {format_shape(self.shape)} {self.dtype}>"
 

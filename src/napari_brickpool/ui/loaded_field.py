@@ -13,7 +13,7 @@ from napari_brickpool.fields.field import Field
 from napari_brickpool.region import AXES, Region, Slices
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.kinds import Kind
-from napari_brickpool.ui.lazy_view import levels
+from napari_brickpool.ui.lazy_view import PixelSource, levels
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -30,8 +30,8 @@ class LoadedField:
     contrasts: list[Contrast]
     """One for each layer."""
     colouring: Colouring = Colouring.DIRECTION
-    world_point: Callable[[], Sequence[float]] | None = None
-    """Where the viewer's sliders stand."""
+    slider_position: Callable[[PixelSource], Sequence[float]] | None = None
+    """Where the viewer's sliders stand in one layer's data; empty if that is not known."""
 
     @property
     def own_region(self) -> Region:
@@ -66,12 +66,16 @@ class LoadedField:
         return layers
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FieldPixels:
     """The pixels of one layer."""
 
     loaded: LoadedField
     channel: int
+
+    def __deepcopy__(self, memo: object) -> "FieldPixels":
+        """A duplicate shares the pool, but may be moved on its own."""
+        return FieldPixels(self.loaded, self.channel)
 
     @property
     def is_rgba(self) -> bool:
@@ -81,7 +85,5 @@ class FieldPixels:
         return slice_pixels(self.loaded.field, self.channel, self.loaded.colouring, roi)
 
     def plane_on_screen(self, axis: int) -> float | None:
-        point = self.loaded.world_point() if self.loaded.world_point else ()
-        if len(point) < 3:
-            return None
-        return (point[axis - 3] - self.loaded.translate[axis]) / self.loaded.scale[axis]
+        position = self.loaded.slider_position(self) if self.loaded.slider_position else ()
+        return position[axis] if position else None

@@ -10,7 +10,8 @@ from napari_brickpool.formats.files import PathLike
 from napari_brickpool.progress import silent
 from napari_brickpool.region import Region
 from napari_brickpool.sources.discovery import holds_sidecars
-from napari_brickpool.ui.requests import SAMPLE_ADDRESS, LoadRequest, first_choice, place_fields
+from napari_brickpool.sources.selection import first_choice, place_fields
+from napari_brickpool.ui.requests import SAMPLE_ADDRESS, LoadRequest
 
 PLUGIN, DOCK = "napari-brickpool", "Brick pool"
 
@@ -30,9 +31,7 @@ def _read(path: Paths) -> Sequence[Any]:
 
     if (viewer := napari.current_viewer()) is None:
         return _read_now(_listed(path))
-    frame, dock = viewer.window.add_plugin_dock_widget(PLUGIN, DOCK)
-    frame.show()
-    frame.raise_()
+    _, dock = viewer.window.add_plugin_dock_widget(PLUGIN, DOCK)
     dock.open(*_listed(path))
     return _NO_LAYERS_YET
 
@@ -41,7 +40,7 @@ def _read_now(paths: tuple[str, ...]) -> Sequence[Any]:
     """With no window there is nothing to keep alive and nowhere to show progress."""
     from napari_brickpool.ui import jobs
 
-    findings = jobs.open_paths(paths, silent)
+    findings = jobs.open_paths(paths, (), silent)
     if findings.problems:
         raise BrickpoolError("\n".join(findings.problems))
     chosen = tuple(first_choice(findings.fields))

@@ -1,18 +1,19 @@
 """The loaded fields of one viewer. It outlives the dock, and frees a pool with its last layer."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from napari.components import ViewerModel
 from napari.layers import Image, Layer
+from qtpy.QtCore import QTimer
 
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.region import AXES, other_axes
 from napari_brickpool.sources.occupancy import central_plane
 from napari_brickpool.ui.grid import Grid
-from napari_brickpool.ui.lazy_view import LazyView
+from napari_brickpool.ui.lazy_view import LazyView, PixelSource
 from napari_brickpool.ui.preview_layers import PreviewLayers
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class Scene:
         self.on_change: Callable[[], None] | None = None
         """The newest dock's: called when fields or previews come or go, or the view turns."""
         self._is_editing = False
+        self._last_axis = 0
+        """Stands in while only 2-D layers are left."""
         # napari holds bound methods weakly. These closures make the viewer keep its scene.
         viewer.layers.events.removed.connect(lambda event: self._on_layer_removed(event.value))
         viewer.dims.events.order.connect(lambda event: self._on_turned())
@@ -44,10 +47,13 @@ class Scene:
         """The one of z, y and x that the viewer looks along."""
         dims = self.viewer.dims
         ours = [axis - (dims.ndim - 3) for axis in dims.order if axis >= dims.ndim - 3]
-        return int(ours[0]) if len(ours) == 3 else 0
+        return int(ours[0]) if len(ours) == 3 else self._last_axis
 
     def look_along(self, axis: int) -> None:
-        if (extra := self.viewer.dims.ndim - 3) >= 0 and axis != self.axis:
+        if (extra := self.viewer.dims.ndim - 3) < 0:
+            self._last_axis = axis
+            self._announce()
+        elif axis != self.axis:
             ours = (extra + each for each in (axis, *other_axes(axis)))
             self.viewer.dims.order = (*range(extra), *ours)
 
@@ -62,7 +68,7 @@ class Scene:
             self.fields += fields
             layers = []
             for loaded in fields:
-                loaded.world_point = lambda: viewer.dims.point
+                loaded.slider_position = self._slider_position
                 for (data, settings, _), contrast in zip(
                     loaded.layer_data(), loaded.contrasts, strict=True
                 ):
@@ -83,7 +89,7 @@ class Scene:
         for loaded in self.fields:
             loaded.colouring = colouring
         for layer in self.viewer.layers:
-            if _field_of(layer) is not None and layer.rgb:
+            if (source := _source_of(layer)) is not None and source.is_rgba:
                 layer.refresh()
 
     def unload(self) -> None:
@@ -105,6 +111,13 @@ class Scene:
         if self.fields != before:
             self._announce()
 
+    def _slider_position(self, source: PixelSource) -> Sequence[float]:
+        """In the data coordinates of the layer that shows `source`, however it has been moved."""
+        for layer in list(self.viewer.layers):
+            if _source_of(layer) is source and layer.ndim == 3:
+                return tuple(layer.world_to_data(self.viewer.dims.point))
+        return ()
+
     def _go_to_data(self, loaded: "LoadedField") -> None:
         for axis in range(3):
             plane = central_plane(loaded.placement.source, loaded.own_region, axis)
@@ -122,8 +135,12 @@ class Scene:
     def _on_layer_removed(self, layer: Layer) -> None:
         if not self._is_editing:
             self.previews.dismiss(layer)
-            self._close_unused()
-            self._announce()
+            # Not at once: commands such as Split RGB remove a layer before they add its heirs.
+            QTimer.singleShot(0, self._after_removal)
+
+    def _after_removal(self) -> None:
+        self._close_unused()
+        self._announce()
 
     def _on_turned(self) -> None:
         if not self._is_editing:
@@ -131,13 +148,18 @@ class Scene:
             self._announce()
 
     def _announce(self) -> None:
+        self._last_axis = self.axis
         if self.on_change is not None:
             self.on_change()
 
 
-def _field_of(layer: Layer) -> Any:
-    """The loaded field that a layer, or a duplicate of it, reads from."""
+def _source_of(layer: Layer) -> PixelSource | None:
     if not isinstance(layer, Image):
         return None
     data = layer.data[0] if layer.multiscale else layer.data
-    return getattr(data.source, "loaded", None) if isinstance(data, LazyView) else None
+    return data.source if isinstance(data, LazyView) else None
+
+
+def _field_of(layer: Layer) -> Any:
+    """The loaded field that a layer, or a duplicate of it, reads from."""
+    return getattr(_source_of(layer), "loaded", None)

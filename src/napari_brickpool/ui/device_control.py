@@ -1,0 +1,74 @@
+"""The choice of device, and its free memory, measured again every few seconds."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from magicgui.widgets import ComboBox
+from qtpy.QtCore import QTimer
+
+from napari_brickpool.ui import jobs
+from napari_brickpool.ui.controls import ProblemBox, row
+from napari_brickpool.ui.scene import Scene
+from napari_brickpool.ui.worker import Worker
+
+if TYPE_CHECKING:
+    from napari_brickpool.pool.devices import Budget
+
+_REFRESH_MS = 2000
+_AUTO = "auto"
+
+
+class DeviceControl:
+    def __init__(
+        self,
+        scene: Scene,
+        problems: ProblemBox,
+        is_settled: Callable[[], bool],
+        on_change: Callable[[], None],
+    ) -> None:
+        """`is_settled` is false while a load holds memory that the scene does not know of."""
+        self._scene, self._problems = scene, problems
+        self._is_settled, self._on_change = is_settled, on_change
+        self.budget: Budget | None = None
+        self.is_stale = False
+        """Whether a first measurement is still due."""
+        self._names = [_AUTO]
+        self.choice = ComboBox(choices=lambda _: self._names)
+        self.choice.changed.connect(self.measure_anew)
+        self.widget = row(self.choice, caption="Device")
+        self._worker = Worker(self.widget.native, self._on_surveyed, self._on_failed)
+        self._timer = QTimer(self.widget.native, interval=_REFRESH_MS, timeout=self.measure)
+
+    def choose(self, name: str) -> None:
+        self._offer([name])
+        with self.choice.changed.blocked():
+            self.choice.value = name
+
+    def measure_anew(self) -> None:
+        self.budget, self.is_stale = None, True
+        self._worker.drop()
+        self._timer.start()
+        self.measure()
+        self._on_change()
+
+    def measure(self) -> None:
+        if self._is_settled() and (self.is_stale or self.widget.native.isVisible()):
+            job = partial(jobs.survey, self.choice.value, self._scene.held_bytes())
+            self._worker.submit(job, keep_running=True)
+
+    def _offer(self, names: list[str]) -> None:
+        if new := [name for name in names if name not in self._names]:
+            self._names += new
+            with self.choice.changed.blocked():
+                self.choice.reset_choices()
+
+    def _on_surveyed(self, survey: jobs.Survey) -> None:
+        self._offer(survey.devices)
+        self.budget, self.is_stale = survey.budget, False
+        self._problems.report("device", survey.problem)
+        self._on_change()
+
+    def _on_failed(self, problem: str) -> None:
+        self._timer.stop()
+        self._on_surveyed(jobs.Survey(["cpu"], None, problem))
