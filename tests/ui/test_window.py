@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from napari.layers._layer_actions import _duplicate_layer
 from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
-from qtpy.QtGui import QDragEnterEvent, QDropEvent
+from qtpy.QtGui import QDragEnterEvent, QDropEvent, QOpenGLContext
 from qtpy.QtWidgets import QApplication
+from vispy.gloo.glir import GlirParser
 
 import napari_brickpool as bp
 
@@ -114,6 +115,23 @@ def test_a_dropped_folder_loads_with_no_click(window, dataset):
     window.settle()
     assert len(window.viewer.layers) == 2
     assert window.dock.native.isVisible()
+
+
+def test_removing_layers_runs_opengl_only_in_the_canvas_context(window, dataset, monkeypatch):
+    window.load(dataset.root)
+    window.preview("max")
+    draw(window)
+    canvas, contexts, parse = window.viewer.window._qt_viewer.canvas.native, [], GlirParser.parse
+
+    def spy(self, commands):
+        contexts.append(QOpenGLContext.currentContext())
+        parse(self, commands)
+
+    monkeypatch.setattr(GlirParser, "parse", spy)
+    for remove in (window.viewer.layers.pop, window.dock.scene.unload):
+        canvas.doneCurrent()
+        remove()
+    assert set(contexts) == {canvas.context()}
 
 
 def test_the_sample(window):

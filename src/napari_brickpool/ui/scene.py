@@ -12,6 +12,7 @@ from qtpy.QtCore import QTimer
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.region import AXES, other_axes
 from napari_brickpool.sources.occupancy import central_plane
+from napari_brickpool.ui.gl_context import flush_in_own_context
 from napari_brickpool.ui.grid import Grid
 from napari_brickpool.ui.lazy_view import LazyView, PixelSource
 from napari_brickpool.ui.preview_layers import PreviewLayers
@@ -38,6 +39,7 @@ class Scene:
         self._is_editing = False
         self._last_axis = 0
         """Stands in while only 2-D layers are left."""
+        flush_in_own_context(viewer)
         # napari holds bound methods weakly. These closures make the viewer keep its scene.
         viewer.layers.events.removed.connect(lambda event: self._on_layer_removed(event.value))
         viewer.dims.events.order.connect(lambda event: self._on_turned())
@@ -93,7 +95,9 @@ class Scene:
                 layer.refresh()
 
     def unload(self) -> None:
-        with self.editing():
+        if not self.fields:
+            return
+        with self.editing(), self.viewer.layers.batched_update():
             self.previews.clear()
             for layer in [each for each in self.viewer.layers if _field_of(each) in self.fields]:
                 self.viewer.layers.remove(layer)
