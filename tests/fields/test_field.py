@@ -4,7 +4,7 @@ import torch
 
 import napari_brickpool as bp
 from napari_brickpool.fields.colouring import Colouring
-from napari_brickpool.fields.colours import colour_stored, colour_vectors
+from napari_brickpool.fields.colours import colour_vectors, read_colours
 
 import reference
 
@@ -84,7 +84,8 @@ def test_colours_are_sign_free(colouring):
         (Colouring.RAW, [1, 128, 0], [128, 255, 0], [128, 128, 0]),
     ],
 )
-def test_colours_of_the_axes_and_of_no_data(colouring, along_x, along_y, along_z):
+def test_colours_of_the_axes_and_of_no_data(tmp_path, target, colouring, along_x, along_y, along_z):
     stored = torch.tensor([[1, 128, 128, 0], [128, 255, 128, 0]], dtype=torch.uint8)
     expected = [[*along_x, 255], [*along_y, 255], [*along_z, 255], [0, 0, 0, 0]]
-    assert colour_stored(stored, colouring).tolist() == expected
+    pool = bp.load(bp.pack(stored.view(2, 1, 1, 4), tmp_path / "pair"), **target)
+    assert read_colours(pool, None, colouring).tolist() == [[expected]]

@@ -20,6 +20,7 @@ DTYPES = {
 LAYOUTS = [
     pytest.param(2, (70, 45, 99), (32, 32, 32), id="usual"),
     pytest.param(1, (23, 31, 17), (5, 3, 7), id="odd"),
+    pytest.param(2, (50, 23, 70), (20, 6, 36), id="whole-words"),
     pytest.param(3, (19, 9, 85), (4, 1, 40), id="three-channels"),
     pytest.param(5, (3, 50, 6), (16, 48, 1), id="brick-larger-than-array"),
 ]
@@ -85,7 +86,7 @@ def test_an_axis_70000_long_neither_overflows_nor_drifts(tmp_path, target, axis)
     dense[:, :, 0, 1] = np.array([[201], [77]])
     dense[:, 1:, 0, 2] = 255
     dense = np.moveaxis(dense, 1, axis + 1)
-    brick = np.roll((96, 2, 2), axis).tolist()
+    brick = np.roll((272, 4, 4), axis).tolist()
     with bp.load(reference.write_sidecar(tmp_path / "long", dense, brick), **target) as pool:
         for name in reference.STATISTICS:
             assert_preview(
@@ -117,6 +118,7 @@ def test_read_and_gather(tmp_path, target, channels, shape, brick):
             np.testing.assert_array_equal(pool.gather(points, check=False).cpu(), expected)
             strided = torch.tensor(points[inside].T.copy(), dtype=torch.int32, device=pool.device).T
             np.testing.assert_array_equal(pool.gather(strided).cpu(), expected[inside])
+            np.testing.assert_array_equal(pool.gather(strided[1:]).cpu(), expected[inside][1:])
 
 
 @pytest.mark.parametrize("axis", range(3))

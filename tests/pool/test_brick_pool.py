@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -123,17 +124,20 @@ def test_closing_gives_the_memory_back_to_the_driver(tmp_path):
     assert torch.cuda.memory_reserved() <= before
 
 
-@needs_cuda
 def test_new_regions_compile_nothing(sidecar):
-    from napari_brickpool.kernels import triton_kernels
+    tuned = bp.load(sidecar).backend
+    voxelwise, reduction = (
+        import_module(f"napari_brickpool.kernels.{tuned}_{part}") for part in ("kernels", "reduce")
+    )
 
     def compiled():
-        kernels = (triton_kernels.read, triton_kernels.reduce)
-        return [len(kernel.device_caches[0][0]) for kernel in kernels]
+        kernels = (voxelwise.read, voxelwise.decode, reduction.reduce)
+        return [len(k.signatures if tuned == "numba" else k.device_caches[0][0]) for k in kernels]
 
     counts = []
     for roi in (np.s_[3:30, 2:20, 5:29], np.s_[0:16, 0:16, 0:16], np.s_[1:18, 1:2, 1:18]):
         with bp.load(sidecar, roi=roi) as pool:
             pool.read(), pool.preview("stdev")
         counts.append(compiled())
+    assert all(counts[0])
     assert counts[0] == counts[1] == counts[2]

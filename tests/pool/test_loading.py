@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import napari_brickpool as bp
-from napari_brickpool.formats.sidecar import Sidecar
+from napari_brickpool.formats import sidecar as sidecar_format
 from napari_brickpool.kernels import choice
 from napari_brickpool.pool import devices, loading, upload
 from napari_brickpool.sizes import format_size, parse_size
@@ -37,13 +37,13 @@ def slots(monkeypatch):
 
 
 def test_only_bricks_that_meet_the_region_are_read(sidecar, dense, target, monkeypatch):
-    read, read_rows = [], Sidecar.read_rows
+    read, read_at = [], sidecar_format.read_at
 
-    def spy(self, channel, rows, out):
-        read.extend((channel, row) for row in rows)
-        read_rows(self, channel, rows, out)
+    def spy(file, offset, out):
+        read.extend((int(file.name[-4]), at / 8**3) for at in range(offset, offset + len(out), 512))
+        return read_at(file, offset, out)
 
-    monkeypatch.setattr(Sidecar, "read_rows", spy)
+    monkeypatch.setattr(sidecar_format, "read_at", spy)
     reports = []
     roi = np.s_[7:17, 8:21, 0:9]
     with bp.load(
@@ -58,8 +58,24 @@ def test_only_bricks_that_meet_the_region_are_read(sidecar, dense, target, monke
         page_table = pool._bricks.table.cpu().numpy()
         np.testing.assert_array_equal(page_table == 0, table == 0)
         np.testing.assert_array_equal(page_table > 0, np.isin(table, rows))
-    assert [report[:2] for report in reports] == [(n, len(rows)) for n in range(len(rows) + 1)]
+    assert [report[:2] for report in reports] == [
+        (n // 2, len(rows)) for n in range(2 * len(rows) + 1)
+    ]
     assert re.fullmatch(r"[\d.]+ GiB/s, 0 s left", reports[-1][2])
+
+
+@pytest.mark.parametrize("bricks", [3, 19, 1000])
+@pytest.mark.parametrize("reads", ["positional", "short", "as on Windows"])
+def test_chunks_of_any_size_fill_the_slots(sidecar, dense, target, monkeypatch, bricks, reads):
+    monkeypatch.setattr(upload, "CHUNK_BYTES", bricks * 8**3)
+    read_at = sidecar_format.read_at
+    if reads == "short":
+        monkeypatch.setattr(sidecar_format, "read_at", lambda f, at, out: read_at(f, at, out[:99]))
+    elif reads == "as on Windows":
+        monkeypatch.delattr(os, "preadv", raising=False)
+    for roi in (np.s_[:, :, :], np.s_[9:, :, 9:]):
+        with bp.load(sidecar, roi=roi, **target) as pool:
+            np.testing.assert_array_equal(pool.read().cpu(), dense[:, *roi])
 
 
 def test_cancel_frees_the_slots_while_the_error_is_still_held(sidecar, target, slots):

@@ -87,14 +87,14 @@ def test_the_rectangle_and_the_ranges_follow_each_other(user, dataset):
 def test_a_load_shows_progress_and_can_be_cancelled(user, dataset, monkeypatch):
     user.open(dataset.root)
     release, pools = threading.Event(), []
-    read_rows, make_pool = Sidecar.read_rows, loading.BrickPool
+    opened, make_pool = Sidecar.opened, loading.BrickPool
 
-    def stall_on_the_second_field(self, channel, rows, out):
+    def stall_on_the_second_field(self):
         assert self.channels == 2 or release.wait(60)
-        read_rows(self, channel, rows, out)
+        return opened(self)
 
     monkeypatch.setattr(upload, "CHUNK_BYTES", 2048)
-    monkeypatch.setattr(Sidecar, "read_rows", stall_on_the_second_field)
+    monkeypatch.setattr(Sidecar, "opened", stall_on_the_second_field)
     monkeypatch.setattr(loading, "BrickPool", lambda *a: pools.append(make_pool(*a)) or pools[-1])
     user.click(user.loading.load_button, settle=False)
     first = np.count_nonzero(np.load(dataset.paths[0] / "table.npy"))

@@ -9,7 +9,7 @@ from torch import Tensor
 from napari_brickpool.analysis.contrast import fit_contrast
 from napari_brickpool.analysis.picture import RGBA_CONTRAST, Contrast, Picture
 from napari_brickpool.fields.colouring import Colouring
-from napari_brickpool.fields.colours import colour_stored, colour_vectors
+from napari_brickpool.fields.colours import colour_vectors, read_colours
 from napari_brickpool.fields.field import Field
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.region import Roi, Slices
@@ -27,7 +27,7 @@ _CONTRAST_VOXELS = 2**21
 def slice_pixels(field: Field, channel: int, colouring: Colouring, roi: Slices) -> NDArray[Any]:
     """RGBA `(dz, dy, dx, 4)` for normals; else one channel's float32 values."""
     if field.kind is Kind.NORMALS:
-        return to_host(colour_stored(field.pool.read(roi), colouring))
+        return to_host(read_colours(field.pool, roi, colouring))
     values = field.read(roi)
     return to_host(values if values.ndim == 3 else values[channel].contiguous())
 

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from napari_brickpool.fields.colouring import Colouring
-from napari_brickpool.fields.normals import pair_index, unit_vectors
+from napari_brickpool.fields.normals import unit_vectors
+from napari_brickpool.pool.brick_pool import BrickPool
+from napari_brickpool.region import Roi
 from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 
@@ -28,10 +30,10 @@ def colour_vectors(vectors: Tensor, colouring: Colouring) -> Tensor:
     return torch.stack(tuple(planes), dim=-1)
 
 
-def colour_stored(stored: Tensor, colouring: Colouring) -> Tensor:
-    """`(2, ...)` bytes to `(..., 4)` uint8, through one table look-up."""
-    words = _palette(colouring, stored.device).index_select(0, pair_index(stored))
-    return words.view(torch.uint8).view(*stored.shape[1:], 4)
+def read_colours(pool: BrickPool, roi: Roi, colouring: Colouring) -> Tensor:
+    """`(dz, dy, dx, 4)` uint8, through one table look-up."""
+    words = pool._choice.kernels.look_up(pool.read(roi), _palette(colouring, pool.device))
+    return words.view(-1).view(torch.uint8).view(*words.shape, 4)
 
 
 def colour_key(colouring: Colouring) -> Tensor:

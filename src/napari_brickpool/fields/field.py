@@ -1,15 +1,17 @@
 """`Field`: what a pool's bytes mean."""
 
 import math
+from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.fields.normals import decode_normals
-from napari_brickpool.kernels.interface import Want
+from napari_brickpool.kernels.interface import Decoding, Want
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.devices import check_result_fits
-from napari_brickpool.pool.statistics import NEEDS, check_statistic, unrounded
+from napari_brickpool.pool.statistics import NEEDS, check_statistic
 from napari_brickpool.region import Roi
 from napari_brickpool.sources.calibration import Calibration
 from napari_brickpool.sources.kinds import Kind, parse_kind
@@ -42,8 +44,10 @@ class Field:
         if calibration is not None and self._kind is Kind.NORMALS:
             raise BrickpoolError("Normals are unit vectors. Leave the calibration out.")
         self._calibration = calibration
-        self._scale = 1.0 if calibration is None else float(calibration.scale)
-        self._zero = _ON_THE_SHEET if self._kind is Kind.SIGNED_DISTANCE else 0
+        self._decoding = Decoding(
+            zero=_ON_THE_SHEET if self._kind is Kind.SIGNED_DISTANCE else 0,
+            scale=1.0 if calibration is None else float(calibration.scale),
+        )
 
     @property
     def pool(self) -> BrickPool:
@@ -61,7 +65,8 @@ class Field:
             return self._calibration.unit
         if self._kind is Kind.NORMALS:
             return "unit vector"
-        return f"{STORED_UNIT} - {self._zero}" if self._zero else STORED_UNIT
+        zero = self._decoding.zero
+        return f"{STORED_UNIT} - {zero}" if zero else STORED_UNIT
 
     def read(self, roi: Roi = None) -> Tensor:
         """float32 `(dz, dy, dx)`, or `(3, dz, dy, dx)` z, y, x for normals."""
@@ -69,11 +74,10 @@ class Field:
         check_result_fits(stored.numel() * 8, stored.device, "Decoding that read")
         if self._kind is Kind.NORMALS:
             return decode_normals(stored)
-        values = stored.float()
-        if self._zero or self._scale != 1:
-            values.sub_(self._zero).mul_(self._scale)
-        no_data = (stored if len(stored) == 1 else stored.amax(0)) == 0
-        return values.masked_fill_(no_data, math.nan).squeeze(0)
+        zero, scale = self._decoding
+        if len(stored) == 1:
+            return self._pool._choice.kernels.look_up(stored, self._byte_values)
+        return stored.float().sub_(zero).mul_(scale).masked_fill_(stored.amax(0) == 0, math.nan)
 
     def preview(
         self,
@@ -97,15 +101,16 @@ class Field:
             return self._preview_normals(statistic, axis, roi, skip_no_data, mask)
 
         totals = self._pool._totals(NEEDS[statistic] | Want.COUNT, axis, roi, skip_no_data, mask)
-        values = unrounded(statistic, totals)
-        if self._zero and statistic != "stdev":
-            values.sub_(totals.count * self._zero if statistic == "sum" else self._zero)
-        if self._scale != 1:
-            values.mul_(self._scale)
-        return values.float().masked_fill_(totals.count == 0, math.nan).squeeze(0)
+        return self._pool._choice.kernels.decode(statistic, totals, self._decoding).squeeze(0)
 
     def __repr__(self) -> str:
         return f"<Field of {self._kind.label} ({self.unit}) over {self._pool!r}>"
+
+    @cached_property
+    def _byte_values(self) -> Tensor:
+        zero, scale = self._decoding
+        values = [math.nan, *(scale * (byte - zero) for byte in range(1, 256))]
+        return torch.tensor(values, dtype=torch.float32, device=self._pool.device)
 
     def _preview_normals(
         self, statistic: str, axis: int | str, roi: Roi, skip_no_data: bool, mask: BrickPool | None

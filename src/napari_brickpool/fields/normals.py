@@ -11,7 +11,7 @@ from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 @cache
 def unit_vectors(device: torch.device) -> Tensor:
-    """float32 `(3, 65536)`: z, y, x for each pair, by `pair_index`. NaN for no data."""
+    """float32 `(3, 65536)`: z, y, x for each pair, at nx + 256 ny. NaN for no data."""
     pairs = torch.arange(2**16, device="cpu")
     x, y = ((byte - NORMAL_ZERO).double() / NORMAL_UNIT for byte in (pairs % 256, pairs // 256))
     vectors = torch.stack(((1 - x * x - y * y).clamp(min=0).sqrt(), y, x))
@@ -20,13 +20,7 @@ def unit_vectors(device: torch.device) -> Tensor:
     return vectors.float().to(device)
 
 
-def pair_index(stored: Tensor) -> Tensor:
-    """`(2, ...)` bytes to one flat index for each voxel: nx + 256 ny."""
-    return torch.add(stored[0], stored[1].int(), alpha=256).view(-1)
-
-
 def decode_normals(stored: Tensor) -> Tensor:
     """`(2, ...)` bytes to `(3, ...)` unit vectors."""
-    return (
-        unit_vectors(stored.device).index_select(1, pair_index(stored)).view(3, *stored.shape[1:])
-    )
+    pairs = torch.add(stored[0], stored[1].int(), alpha=256).view(-1)
+    return unit_vectors(stored.device).index_select(1, pairs).view(3, *stored.shape[1:])

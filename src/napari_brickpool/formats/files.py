@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import FileIO
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -63,6 +64,15 @@ def file_status(path: Path) -> os.stat_result:
     if not stat.S_ISREG(status.st_mode):
         raise BrickpoolError(f"{path} is not an ordinary file. {FETCH_AGAIN}")
     return status
+
+
+def read_at(file: FileIO, offset: int, out: memoryview) -> int:
+    """Safe from several threads. Not mmap: a file rewritten in place would kill the reader."""
+    if hasattr(os, "preadv"):
+        return os.preadv(file.fileno(), [out], offset)
+    with Path(str(file.name)).open("rb", buffering=0) as own:  # Windows has no positional read
+        own.seek(offset)
+        return own.readinto(out)
 
 
 def read_json_object(path: Path) -> dict[str, Any]:

@@ -3,7 +3,11 @@
 import math
 import os
 import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
+from io import FileIO
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +18,7 @@ from napari_brickpool.formats.files import (
     FETCH_AGAIN,
     PathLike,
     file_status,
+    read_at,
     read_integer_array,
     reading,
     user_path,
@@ -22,6 +27,10 @@ from napari_brickpool.formats.sidecar_meta import SidecarMeta, check_limits, gri
 from napari_brickpool.region import Shape, triple
 
 META, TABLE, COORDS = "meta.json", "table.npy", "brick_coords.npy"
+
+ReadRows = Callable[[int, NDArray[np.int32], NDArray[np.uint8]], None]
+"""Fills all of a contiguous `(rows, brick voxels)` array from a channel's rows, or raises.
+Several threads may call it at once."""
 
 _CHANNEL_FILE = re.compile(r"channel_(0|[1-9]\d*)\.u8")
 _PAIR_FOLDER = re.compile(r".*\.respool_g\d+_pair|normals_g\d+")
@@ -57,21 +66,37 @@ class Sidecar:
         """When a channel was last written, in nanoseconds since the epoch."""
         return max(time for _, time in self._stamps)
 
-    def read_rows(self, channel: int, rows: NDArray[np.int32], out: NDArray[np.uint8]) -> None:
-        """Fill the contiguous `(len(rows), brick_voxels)` array `out`, one read per run of rows."""
-        path = self.path / channel_file(channel)
-        ends = [*(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
-        # Not mmap: a packer that rewrites the file in place would kill a mapped reader.
-        with reading(path), path.open("rb", buffering=0) as file:
-            for first, end in zip([0, *ends], ends, strict=False):
-                file.seek(int(rows[first]) * self.brick_voxels)
-                unfilled = out[first:end].data.cast("B")
-                while unfilled:
-                    if not (count := file.readinto(unfilled)):
+    @contextmanager
+    def opened(self) -> Iterator[ReadRows]:
+        """Hold the files open, so that a run of rows costs one system call and one GIL release."""
+        paths = [self.path / channel_file(channel) for channel in range(self.channels)]
+        with ExitStack() as stack:
+            files = []
+            for path in paths:
+                with reading(path):
+                    files.append(stack.enter_context(path.open("rb", buffering=0)))
+            yield partial(_read_rows, paths, files)
+            for path, file, stamp in zip(paths, files, self._stamps, strict=True):
+                with reading(path):
+                    if _stamp(os.fstat(file.fileno())) != stamp:
                         raise _changed(path)
-                    unfilled = unfilled[count:]
-            if _stamp(os.fstat(file.fileno())) != self._stamps[channel]:
-                raise _changed(path)
+
+
+def _read_rows(
+    paths: list[Path],
+    files: list[FileIO],
+    channel: int,
+    rows: NDArray[np.int32],
+    out: NDArray[np.uint8],
+) -> None:
+    ends = [*(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
+    with reading(paths[channel]):
+        for first, end in zip([0, *ends], ends, strict=False):
+            offset, unfilled = int(rows[first]) * out.shape[1], out[first:end].data.cast("B")
+            while unfilled:
+                if not (count := read_at(files[channel], offset, unfilled)):
+                    raise _changed(paths[channel])
+                offset, unfilled = offset + count, unfilled[count:]
 
 
 def sidecar_folder(path: PathLike) -> Path:
@@ -160,6 +185,10 @@ def _read_table(folder: Path, meta: SidecarMeta) -> tuple[NDArray[np.int32], int
 
 
 def _disagreement(table: NDArray[np.integer], coords: NDArray[np.integer]) -> str | None:
+    with suppress(ValueError):  # a brick outside the grid
+        found = table.take(np.ravel_multi_index(tuple(coords[1:].T), table.shape))
+        if np.count_nonzero(table) == len(found) and (found == np.arange(1, len(coords))).all():
+            return None  # a quarter of the time that the search below takes
     cells = np.flatnonzero(table)
     rows = table.reshape(-1)[cells]
     bricks = np.stack(np.unravel_index(cells, table.shape), axis=1)
@@ -169,9 +198,8 @@ def _disagreement(table: NDArray[np.integer], coords: NDArray[np.integer]) -> st
             f"brick {triple(bricks[first])} has row {rows[first]}, "
             f"which is listed as brick {triple(coords[rows[first]])}"
         )
-    if len(rows) != len(coords) - 1:
-        lost = np.setdiff1d(np.arange(1, len(coords)), rows)[0]
-        return f"no brick has row {lost}, which is listed as brick {triple(coords[lost])}"
+    if len(lost := np.setdiff1d(np.arange(1, len(coords)), rows)):
+        return f"no brick has row {lost[0]}, which is listed as brick {triple(coords[lost[0]])}"
     return None
 
 

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, fields
 from enum import Flag, auto
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -55,7 +56,7 @@ class Totals:
     maximum: Tensor
     """uint8 `(C, H, W)`."""
     total: Tensor
-    """int32 `(C, H, W)`; int64 once merged."""
+    """int64 `(C, H, W)`."""
     squares: Tensor
     """As `total`."""
     count: Tensor
@@ -68,12 +69,12 @@ class Totals:
         """Uninitialised: the kernel writes every pixel."""
 
         def part(flag: Want, rows: int, dtype: torch.dtype) -> Tensor:
-            return bricks.slots.new_empty((rows if flag in want else 0, *size), dtype=dtype)
+            return allocate((rows if flag in want else 0, *size), dtype, bricks.slots.device)
 
         return cls(
             part(Want.MAXIMUM, bricks.channels, torch.uint8),
-            part(Want.TOTAL, bricks.channels, torch.int32),
-            part(Want.SQUARES, bricks.channels, torch.int32),
+            part(Want.TOTAL, bricks.channels, torch.int64),
+            part(Want.SQUARES, bricks.channels, torch.int64),
             part(Want.COUNT, 1, torch.int32),
             part(Want.PRODUCTS, 5, torch.int64),
         )
@@ -85,11 +86,18 @@ class Totals:
     def merged(self, other: "Totals") -> "Totals":
         return Totals(
             torch.maximum(self.maximum, other.maximum),
-            self.total.long() + other.total,
-            self.squares.long() + other.squares,
+            self.total + other.total,
+            self.squares + other.squares,
             self.count + other.count,
             self.products + other.products,
         )
+
+
+class Decoding(NamedTuple):
+    """A value is `scale * (byte - zero)`."""
+
+    zero: int = 0
+    scale: float = 1.0
 
 
 class Backend(Protocol):
@@ -106,8 +114,30 @@ class Backend(Protocol):
     ) -> Totals:
         """Totals along at most MAX_DEPTH voxels, skipping those at which `where` has no data."""
 
+    def decode(self, statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
+        """float32 `(C, H, W)`: "max", "sum", "mean" or "stdev" of values; NaN where count is 0.
+
+        stdev starts from count² x variance, which is exact in int64, so a constant gives 0.
+        """
+
+    def look_up(self, stored: Tensor, palette: Tensor) -> Tensor:
+        """`(1 or 2, ...)` bytes to `(...)` 32-bit entries, at the first byte + 256 x the second."""
+
     def principal_axes(self, products: Tensor, count: Tensor) -> Tensor:
         """float32 `(4, H, W)`: mean axis z, y, x and spread in degrees; NaN where count is 0."""
+
+
+def allocate(
+    shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, fill: int | None = None
+) -> Tensor:
+    """NumPy asks for huge pages, and leaves no threads spinning on the kernels' cores."""
+    if device.type == "cpu" and all(shape):
+        name = str(dtype).removeprefix("torch.")
+        return torch.from_numpy(
+            np.empty(shape, name) if fill is None else np.full(shape, fill, name)
+        )
+    tensor = torch.empty(shape, dtype=dtype, device=device)
+    return tensor if fill is None else tensor.fill_(fill)
 
 
 def preview_size(region: Region, axis: int) -> tuple[int, int]:

@@ -1,25 +1,31 @@
 """The CPU back end: numba kernels on plain threads."""
 
 import math
+import os
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from napari_brickpool.kernels import numba_kernels
+from napari_brickpool.kernels import numba_kernels, numba_reduce
 from napari_brickpool.kernels.interface import (
     Bricks,
+    Decoding,
     Totals,
     Want,
+    allocate,
     depth_first,
     preview_size,
     voxel_strides,
 )
 from napari_brickpool.region import Region, Shape
 
-_VOXELS_WORTH_A_THREAD = 2**20
+_VOXELS_WORTH_A_SHARE = 2**19
 _SHARES_PER_THREAD = 8
 """Occupancy is uneven, so threads take several small shares each."""
 
@@ -33,17 +39,19 @@ def gather(bricks: Bricks, points: Tensor) -> Tensor:
 
 
 def read(bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
-    out = bricks.slots.new_zeros((bricks.channels, *shape))
-    lines = shape[0] * shape[1]
-    _share(numba_kernels.read, lines, shape[2] + 16, _layout(bricks), start, step, out.numpy())
-    return out
+    out = np.zeros((bricks.channels, *shape), np.uint8)
+    items = shape[0] if shape[0] > 1 else shape[1]
+    # However short a line is, it costs a fetch from memory.
+    voxels_each = math.prod(shape[:2]) * (shape[2] + 16) // items
+    _share(numba_kernels.read, items, voxels_each, _layout(bricks), start, step, shape, out.ravel())
+    return torch.from_numpy(out)
 
 
 def reduce(bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks | None) -> Totals:
     totals = Totals.blank(bricks, preview_size(region, axis), want)
     layers, rows, columns = depth_first(region.in_bricks(bricks.brick).shape, axis)
     _share(
-        numba_kernels.reduce,
+        numba_reduce.reduce,
         rows * columns,
         layers * math.prod(bricks.brick),
         _layout(bricks, axis),
@@ -56,8 +64,24 @@ def reduce(bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks 
     return totals
 
 
+def decode(statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
+    values = totals.maximum if statistic == "max" else totals.total
+    out = allocate(values.shape, torch.float32, values.device)
+    parts = tuple(part.flatten(1).numpy() for part in totals.parts[:4])
+    arguments = numba_kernels.DECODED.index(statistic), parts, *decoding, out.flatten(1).numpy()
+    _share(numba_kernels.decode, totals.count.numel(), 4, *arguments)
+    return out
+
+
+def look_up(stored: Tensor, palette: Tensor) -> Tensor:
+    out = allocate(stored.shape[1:], torch.int32, stored.device)
+    arrays = stored.flatten(1).numpy(), palette.view(torch.int32).numpy(), out.view(-1).numpy()
+    _share(numba_kernels.look_up, out.numel(), 1, *arrays)
+    return out.view(palette.dtype)
+
+
 def principal_axes(products: Tensor, count: Tensor) -> Tensor:
-    out = products.new_empty((4, *products.shape[1:]), dtype=torch.float32)
+    out = allocate((4, *products.shape[1:]), torch.float32, products.device)
     arrays = products.flatten(1).numpy(), count.flatten().numpy(), out.flatten(1).numpy()
     _share(numba_kernels.principal_axes, count.numel(), 64, *arrays)
     return out
@@ -65,8 +89,10 @@ def principal_axes(products: Tensor, count: Tensor) -> Tensor:
 
 def _layout(bricks: Bricks, axis: int = 0) -> numba_kernels.Layout:
     return numba_kernels.Layout(
-        bricks.slots.numpy(),
-        bricks.table.view(-1).numpy(),
+        bricks.slots.numpy().ravel(),
+        bricks.channels,
+        math.prod(bricks.slots.shape[1:]),
+        bricks.table.numpy().ravel(),
         depth_first(bricks.table.stride(), axis),
         depth_first(bricks.brick, axis),
         depth_first(voxel_strides(bricks.brick), axis),
@@ -75,13 +101,30 @@ def _layout(bricks: Bricks, axis: int = 0) -> numba_kernels.Layout:
 
 def _share(kernel: Callable[..., None], items: int, voxels_each: int, *arguments: object) -> None:
     """Run `kernel(first, last, *arguments)` over all items, on as many threads as pay."""
-    threads = min(torch.get_num_threads(), items, items * voxels_each // _VOXELS_WORTH_A_THREAD)
-    if threads <= 1:
-        kernel(0, items, *arguments)
-        return
-    shares = min(threads * _SHARES_PER_THREAD, items)
-    edges = [items * share // shares for share in range(shares + 1)]
-    # Threads of this call alone: a lasting executor would hang in a forked data loader.
-    with ThreadPoolExecutor(threads) as executor:
-        for future in [executor.submit(kernel, *share, *arguments) for share in pairwise(edges)]:
-            future.result()
+    worthwhile = min(items, items * voxels_each // _VOXELS_WORTH_A_SHARE)
+    count = max(min(worthwhile, torch.get_num_threads() * _SHARES_PER_THREAD), 1)
+    shares = deque(pairwise(items * share // count for share in range(count + 1)))
+
+    def take_shares() -> None:
+        while True:
+            try:
+                share = shares.popleft()
+            except IndexError:
+                return
+            kernel(*share, *arguments)
+
+    threads = min(torch.get_num_threads(), count)
+    helpers = [_helpers(os.getpid()).submit(take_shares) for _ in range(threads - 1)]
+    try:
+        take_shares()
+    finally:
+        shares.clear()
+    for helper in helpers:
+        if not helper.cancel():  # one that is busy with another call is not waited for
+            helper.result()
+
+
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """One set for each process: a forked data loader inherits no threads."""
+    return ThreadPoolExecutor(os.cpu_count(), "brickpool-kernel")

@@ -1,4 +1,4 @@
-"""Plain torch: the portable back end, for MPS and for CUDA without Triton. No float64."""
+"""Plain torch: the portable back end, for MPS and for CUDA without Triton."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,14 @@ import torch
 from torch import Tensor
 
 from napari_brickpool.kernels.eigen import leading_axis
-from napari_brickpool.kernels.interface import PRODUCT_SCALE, Bricks, Totals, Want, depth_first
+from napari_brickpool.kernels.interface import (
+    PRODUCT_SCALE,
+    Bricks,
+    Decoding,
+    Totals,
+    Want,
+    depth_first,
+)
 from napari_brickpool.region import Region, Shape, other_axes
 from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
 
@@ -19,7 +26,7 @@ _LEAST_BATCH = 2**12
 def gather(bricks: Bricks, points: Tensor) -> Tensor:
     out = bricks.slots.new_empty((len(points), bricks.channels))
     for batch in _batches(len(points), _voxels_at_once(bricks)):
-        out[batch] = _look_up(bricks, points[batch].long().unbind(1)).T
+        out[batch] = _voxels_at(bricks, points[batch].long().unbind(1)).T
     return out
 
 
@@ -29,7 +36,7 @@ def read(bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
     for batch in _batches(out.shape[1], _voxels_at_once(bricks) // shape[2]):
         line = torch.arange(batch.start, batch.stop, device=out.device)[:, None]
         z, y = start[0] + step[0] * (line // shape[1]), start[1] + step[1] * (line % shape[1])
-        out[:, batch] = _look_up(bricks, (z, y, x))
+        out[:, batch] = _voxels_at(bricks, (z, y, x))
     return out.view(bricks.channels, *shape)
 
 
@@ -60,7 +67,7 @@ def reduce(bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks 
                     order[1]: (first_row + row).view(-1, 1, 1, 1) * height + local[:height, None],
                     order[2]: (first_column + column).view(-1, 1, 1, 1) * width + local[:width],
                 }
-                mask = _look_up(where, [position[index] for index in range(3)])
+                mask = _voxels_at(where, [position[index] for index in range(3)])
                 voxels = voxels * (mask.amax(0) != 0)
             _add_to_tiles(tiles, row, column, voxels, want)
 
@@ -71,6 +78,29 @@ def reduce(bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks 
         image.narrow(1, top % height, rows).narrow(2, left % width, columns) for image in images
     )
     return Totals(*(image.contiguous() for image in crop))
+
+
+def decode(statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
+    count = totals.count.long()
+    if statistic == "max":
+        exact = totals.maximum.long() - decoding.zero
+    elif statistic == "stdev":
+        exact = (totals.squares * count).addcmul_(totals.total, totals.total, value=-1)
+    else:
+        exact = totals.total - decoding.zero * count
+    values = exact.to(torch.float32 if count.is_mps else torch.float64)  # MPS has no float64
+    if statistic == "stdev":
+        values.sqrt_()
+    if statistic in ("mean", "stdev"):
+        values.div_(count)
+    return values.mul_(decoding.scale).float().masked_fill_(count == 0, math.nan)
+
+
+def look_up(stored: Tensor, palette: Tensor) -> Tensor:
+    index = stored[-1].int()
+    if len(stored) == 2:
+        index = torch.add(stored[0], index, alpha=256)
+    return palette.index_select(0, index.view(-1)).view(index.shape)
 
 
 def principal_axes(products: Tensor, count: Tensor) -> Tensor:
@@ -109,7 +139,7 @@ def _sum_products(voxels: Tensor, valid: Tensor) -> Tensor:
     return torch.stack([(a * b * weight).round_().long().sum(1) for a, b in pairs])
 
 
-def _look_up(bricks: Bricks, zyx: Sequence[Tensor]) -> Tensor:
+def _voxels_at(bricks: Bricks, zyx: Sequence[Tensor]) -> Tensor:
     """`(C, ...)` bytes at coordinates that broadcast together; zeros outside the loaded region."""
     inside = torch.ones((), dtype=torch.bool, device=bricks.slots.device)
     cell = offset = torch.zeros((), dtype=torch.int64, device=bricks.slots.device)

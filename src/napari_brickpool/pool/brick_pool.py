@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
@@ -12,9 +12,17 @@ from torch import Tensor
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.kernels.choice import Choice, choose_backend
-from napari_brickpool.kernels.interface import MAX_DEPTH, Bricks, Totals, Want, preview_size
+from napari_brickpool.kernels.interface import (
+    MAX_DEPTH,
+    Bricks,
+    Decoding,
+    Totals,
+    Want,
+    allocate,
+    preview_size,
+)
 from napari_brickpool.pool.devices import check_result_fits, release_cached
-from napari_brickpool.pool.statistics import NEEDS, check_statistic, finish
+from napari_brickpool.pool.statistics import NEEDS, check_statistic
 from napari_brickpool.region import Region, Roi, Shape, Slices, axis_index, format_shape, triple
 from napari_brickpool.sizes import format_size
 from napari_brickpool.sources.discovery import FoundField
@@ -79,12 +87,14 @@ class BrickPool:
         """
         bricks = self._open_bricks()
         points = _as_points(zyx, self._device)
-        flat = points.reshape(-1, 3)
-        if not len(flat):
+        if not points.numel():
             return bricks.slots.new_empty((*points.shape[:-1], bricks.channels))
+        # Each needless view would add a tenth to the time of a small gather.
+        flat = points if points.ndim == 2 else points.reshape(-1, 3)
         if check:
             self._check_inside(flat)
-        return self._choice.kernels.gather(bricks, flat).view(*points.shape[:-1], bricks.channels)
+        values = self._choice.kernels.gather(bricks, flat)
+        return values if flat is points else values.view(*points.shape[:-1], bricks.channels)
 
     def read(self, roi: Roi = None) -> Tensor:
         """`(C, dz, dy, dx)` uint8. Slices may have steps; an open end is the loaded region's."""
@@ -110,7 +120,13 @@ class BrickPool:
         """
         check_statistic(statistic)
         totals = self._totals(NEEDS[statistic], axis, roi, skip_no_data, where)
-        return finish(statistic, totals, self.channels)
+        if statistic == "max":
+            return totals.maximum
+        if statistic == "sum":
+            return totals.total
+        if statistic == "count":
+            return totals.count.repeat(self.channels, 1, 1)
+        return self._choice.kernels.decode(statistic, totals, Decoding())
 
     def close(self) -> None:
         """Give the memory back. Earlier results stay valid."""
@@ -131,7 +147,7 @@ class BrickPool:
             f"{format_shape(self.shape)}, {self.channels} channel(s), {state}>"
         )
 
-    @property
+    @cached_property
     def _choice(self) -> Choice:
         return choose_backend(self._backend, self._device)
 
@@ -155,21 +171,22 @@ class BrickPool:
 
         kernels = self._choice.kernels
         low, high = region.start[along], region.stop[along]
-        partials = (
-            kernels.reduce(
-                bricks, region.along(along, top, min(top + MAX_DEPTH, high)), along, want, mask
-            )
+        # Zeros add nothing to a maximum or a sum, so taking them in changes the count alone.
+        summed = want if skip_no_data else want & ~Want.COUNT or want
+        slabs = (
+            region.along(along, top, min(top + MAX_DEPTH, high))
             for top in range(low, high, MAX_DEPTH)
         )
-        totals = reduce(Totals.merged, partials)
+        totals = reduce(
+            Totals.merged, (kernels.reduce(bricks, s, along, summed, mask) for s in slabs)
+        )
         if skip_no_data or Want.COUNT not in want:
             return totals
-        # Zeros add nothing to a maximum or a sum, so taking them in changes the count alone.
         if where is None:
-            return replace(totals, count=torch.full_like(totals.count, high - low))
-        return replace(
-            totals, count=where._totals(Want.COUNT, along, region.slices, True, None).count
-        )
+            count = allocate((1, *size), torch.int32, self._device, fill=high - low)
+        else:
+            count = where._totals(Want.COUNT, along, region.slices, True, None).count
+        return replace(totals, count=count)
 
     def _mask_bricks(self, where: "BrickPool", region: Region) -> Bricks:
         if not isinstance(where, BrickPool):
@@ -218,5 +235,7 @@ def _as_points(zyx: ArrayLike | Tensor, device: torch.device) -> Tensor:
         )
     if points.dtype not in (torch.int32, torch.int64):
         points = points.long()
+    if points.device == device:
+        return points
     # Pageable memory is staged before the copy returns, so the caller may reuse it at once.
     return points.to(device, non_blocking=device.type == "cuda" and not points.is_pinned())

@@ -11,7 +11,7 @@ import torch
 from napari_brickpool.errors import Cancelled, DoesNotFit
 from napari_brickpool.formats.files import PathLike
 from napari_brickpool.kernels.choice import check_backend
-from napari_brickpool.kernels.interface import ABSENT, NOT_LOADED, Bricks
+from napari_brickpool.kernels.interface import ABSENT, NOT_LOADED, Bricks, allocate
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.devices import memory_budget, release_cached, resolve_device
 from napari_brickpool.pool.upload import upload
@@ -22,7 +22,7 @@ from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.discovery import find_one_field
 from napari_brickpool.sources.footprint import pool_bytes, why_too_large
-from napari_brickpool.sources.occupancy import why_empty
+from napari_brickpool.sources.occupancy import rows_in, why_empty
 
 _MOST_WORKING_BYTES = 256 * MIB
 
@@ -87,23 +87,18 @@ def load(
 def _fill(
     source: BrickSource, region: Region, device: torch.device, working_bytes: int, report: Progress
 ) -> Bricks:
-    cells = region.in_bricks(source.brick_shape).slices
-    rows = source.table[cells]
+    rows = rows_in(source, region)
     # Slots follow the order of the file, which makes the longest sequential reads.
-    is_wanted = np.zeros(rows.max() + 1, bool)
-    is_wanted[rows] = True
-    is_wanted[ABSENT] = False
-    table = np.where(source.table == ABSENT, np.int32(ABSENT), np.int32(NOT_LOADED))
-    table[cells] = is_wanted.cumsum(dtype=np.int32)[rows]
-    wanted = np.flatnonzero(is_wanted).astype(np.int32)
+    wanted = np.sort(rows[rows != ABSENT])
+    slot_of_row = np.full(source.table.max() + 1, NOT_LOADED, np.int32)
+    slot_of_row[ABSENT] = ABSENT
+    slot_of_row[wanted] = np.arange(1, len(wanted) + 1)
+    table = slot_of_row.take(source.table)
 
     shape = (source.channels, len(wanted) + 1, source.brick_voxels)
     # An inference tensor could not be written by the reader threads, which are not in that mode.
     with torch.inference_mode(False):
-        if device.type == "cpu":  # NumPy asks for huge pages, which fill three times as fast
-            slots = torch.from_numpy(np.empty(shape, np.uint8))
-        else:
-            slots = torch.empty(shape, dtype=torch.uint8, device=device)
+        slots = allocate(shape, torch.uint8, device)
         slots[:, ABSENT] = 0
         page_table = torch.from_numpy(table).to(device)
         upload(source, wanted, slots[:, 1:], report)

@@ -1,10 +1,9 @@
 """Fill slots from a brick source, with parallel reads and bounded host memory."""
 
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from functools import partial
-from queue import SimpleQueue
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,76 +14,68 @@ from napari_brickpool.progress import Pace, Progress
 from napari_brickpool.sizes import MIB
 from napari_brickpool.sources.brick_source import BrickSource
 
-CHUNK_BYTES = 16 * MIB
-_LEAST_READERS, _MOST_READERS = 4, 16
+CHUNK_BYTES = 64 * MIB
+"""One buffer of the ring. Each copy hands the GIL around, so they are few and large."""
+_RING, _READS_PER_CHUNK = 4, 8
+_LEAST_READERS, _MOST_READERS = 4, 14
 
-Fill = Callable[[NDArray[np.uint8]], None]
 
-
-class _Staging:
-    """One buffer of the ring. While it crosses the link, the other readers fill theirs."""
-
-    def __init__(self, device: torch.device, nbytes: int) -> None:
-        self._nbytes = nbytes
-        self._buffer: Tensor | None = None
-        self._stream = torch.Stream(device) if device.type == "cuda" else None
-
-    def transfer(self, fill: Fill, target: Tensor) -> None:
-        if target.is_cpu:
-            fill(target.numpy())
-            return
-        if self._buffer is None:
-            # torch keeps freed pinned blocks, so later loads reuse these.
-            self._buffer = torch.empty(self._nbytes, dtype=torch.uint8, pin_memory=target.is_cuda)
-        staged = self._buffer[: target.numel()].view(target.shape)
-        fill(staged.numpy())
-        if self._stream is None:
-            target.copy_(staged)
-            return
-        with self._stream:
-            target.copy_(staged, non_blocking=True)
-        self._stream.synchronize()
+class _Chunk(NamedTuple):
+    target: Tensor
+    buffer: Tensor
+    """On the CPU, the target itself."""
+    reads: list[Future[None]]
 
 
 def upload(source: BrickSource, rows: NDArray[np.int32], slots: Tensor, progress: Progress) -> None:
     """Copy `rows` into `(channels, len(rows), brick voxels)` slots. `progress` may raise."""
-    brick_bytes = source.channels * source.brick_voxels
-    pace = Pace(len(rows) * brick_bytes)
+    pace = Pace(slots.numel())
     progress(0, len(rows), pace.describe(0))
     if not len(rows):
         return
-    chunk = min(max(CHUNK_BYTES // source.brick_voxels, 1), len(rows))
-    firsts = range(0, len(rows), chunk)
-    readers = min(max(os.cpu_count() or 1, _LEAST_READERS), _MOST_READERS, len(firsts))
-    if slots.is_cuda:
-        torch.cuda.synchronize(slots.device)  # the slots' last owner may still have work queued
-    elif not slots.is_cpu:
-        readers = 1  # MPS commands are not safe to issue from several threads
-    ring: SimpleQueue[_Staging] = SimpleQueue()
-    for _ in range(readers):
-        ring.put(_Staging(slots.device, chunk * source.brick_voxels))
+    size = min(max(CHUNK_BYTES // source.brick_voxels, 1), len(rows))
+    per_read = -(-size // _READS_PER_CHUNK)
+    unread = deque((first, c) for first in range(0, len(rows), size) for c in range(len(slots)))
+    ring: deque[_Chunk] = deque()
+    spare, copied = None, 0
 
-    executor = ThreadPoolExecutor(readers, thread_name_prefix="brickpool-reader")
-    try:
-        done, futures = 0, []
-        for first in firsts:
-            part = slice(first, first + chunk)
-            futures.append(executor.submit(_copy_chunk, source, rows[part], slots[:, part], ring))
-        for future in as_completed(futures):
-            done += future.result()
-            progress(done, len(rows), pace.describe(done * brick_bytes))
-    finally:
-        executor.shutdown(cancel_futures=True)
+    # Two cores are left for the copies and the window.
+    executor = ThreadPoolExecutor(
+        min(max((os.cpu_count() or 1) - 2, _LEAST_READERS), _MOST_READERS), "brickpool-reader"
+    )
+    with source.opened() as read_rows:
+        try:
+            while unread or ring:
+                while unread and len(ring) < _RING:
+                    first, channel = unread.popleft()
+                    wanted = rows[first : first + size]
+                    target = slots[channel, first : first + size]
+                    buffer = target if target.is_cpu else _staging(spare, size, slots)
+                    out, spare = buffer.numpy()[: len(wanted)], None
+                    reads = []
+                    for at in range(0, len(wanted), per_read):
+                        part = slice(at, at + per_read)
+                        reads.append(executor.submit(read_rows, channel, wanted[part], out[part]))
+                    ring.append(_Chunk(target, buffer, reads))
+
+                copied += _finish(ring[0])
+                spare = ring.popleft().buffer
+                progress(copied // len(slots), len(rows), pace.describe(copied * slots.shape[2]))
+        finally:
+            executor.shutdown(cancel_futures=True)
 
 
-def _copy_chunk(
-    source: BrickSource, rows: NDArray[np.int32], slots: Tensor, ring: SimpleQueue[_Staging]
-) -> int:
-    # Not a closure over the slots: a traceback would keep those alive even with its locals dropped.
-    staging = ring.get()
-    try:
-        for channel in range(source.channels):
-            staging.transfer(partial(source.read_rows, channel, rows), slots[channel])
-    finally:
-        ring.put(staging)
-    return len(rows)
+def _staging(spare: Tensor | None, bricks: int, slots: Tensor) -> Tensor:
+    if spare is not None:
+        return spare
+    # torch keeps freed pinned blocks, so later loads reuse these.
+    return torch.empty((bricks, slots.shape[2]), dtype=torch.uint8, pin_memory=slots.is_cuda)
+
+
+def _finish(chunk: _Chunk) -> int:
+    """While this one crosses the link, the readers fill the others."""
+    for read in chunk.reads:
+        read.result()
+    if not chunk.target.is_cpu:
+        chunk.target.copy_(chunk.buffer[: len(chunk.target)])
+    return len(chunk.target)

@@ -1,10 +1,12 @@
 """What a pool is filled from."""
 
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_brickpool.formats.sidecar import ReadRows
 from napari_brickpool.region import Shape
 
 
@@ -31,5 +33,5 @@ class BrickSource(Protocol):
     def table(self) -> NDArray[np.int32]:
         """The row of each brick, 0 where absent."""
 
-    def read_rows(self, channel: int, rows: NDArray[np.int32], out: NDArray[np.uint8]) -> None:
-        """Fill all of `out` or raise. Called from several threads at once."""
+    def opened(self) -> AbstractContextManager[ReadRows]:
+        """What was read may be trusted only once the context has ended without an error."""

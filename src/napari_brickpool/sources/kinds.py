@@ -90,8 +90,9 @@ def _holds_normals(sidecar: Sidecar) -> bool:
     if not len(cells):
         return False
     pairs = np.empty((2, len(cells), sidecar.brick_voxels), np.uint8)
-    for channel in range(2):
-        sidecar.read_rows(channel, sidecar.table.reshape(-1)[cells], pairs[channel])
+    with sidecar.opened() as read_rows:
+        for channel in range(2):
+            read_rows(channel, sidecar.table.reshape(-1)[cells], pairs[channel])
     bricks = pairs.reshape(2, len(cells), *sidecar.brick_shape)
     corners = np.stack(np.unravel_index(cells, sidecar.table.shape), 1) * sidecar.brick_shape
     for index, (z, y, x) in enumerate(np.subtract(sidecar.shape, corners)):

@@ -118,7 +118,8 @@ class Scene:
     def _slider_position(self, source: PixelSource) -> Sequence[float]:
         """In the data coordinates of the layer that shows `source`, however it has been moved."""
         for layer in list(self.viewer.layers):
-            if _source_of(layer) is source and layer.ndim == 3:
+            # At level 0 the overview makes only the thumbnail, which is not worth the time.
+            if _source_of(layer) is source and layer.ndim == 3 and layer.data_level:
                 return tuple(layer.world_to_data(self.viewer.dims.point))
         return ()
 

@@ -1,0 +1,1 @@
+"""`python -m benchmarks`: ceilings, baselines and the product, in one run."""

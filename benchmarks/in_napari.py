@@ -1,0 +1,110 @@
+"""Through the dock and its layers, on a viewer that has no canvas and so never paints."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from napari.components import ViewerModel
+from numpy.typing import NDArray
+from qtpy.QtTest import QTest
+
+from benchmarks.bench import MIB, Bench, check_equal
+from benchmarks.indexing import plane_ms
+from benchmarks.plain import PlainPool
+from benchmarks.previews import STATISTICS
+from benchmarks.report import Report, amount
+from benchmarks.timing import median_ms
+from napari_brickpool.fields.colouring import Colouring
+from napari_brickpool.ui.dock import BrickPoolDock
+from napari_brickpool.ui.jobs import compute_previews
+from napari_brickpool.ui.requests import PreviewRequest
+
+SLAB = 64
+
+
+@contextmanager
+def opened(path: Path, device: torch.device) -> Iterator[BrickPoolDock]:
+    """The dock with one layer, whose whole plane is in view."""
+    dock = BrickPoolDock(ViewerModel())
+    dock.open(path, device=str(device))
+    settle(dock)
+    (layer,) = dock.scene.viewer.layers
+    layer.locked_data_level = 0
+    try:
+        yield dock
+    finally:
+        dock.scene.unload()
+        dock.native.deleteLater()
+
+
+def settle(dock: BrickPoolDock) -> None:
+    while dock.busy:
+        QTest.qWait(1)
+    if dock.problems.text:
+        raise RuntimeError(dock.problems.text)
+
+
+def drag_range(dock: BrickPoolDock, low: int, high: int) -> None:
+    dock.previewing.range.slider.setValue((low, high))
+    settle(dock)
+    if f"z {low}:{high} " not in dock.scene.viewer.layers[-1].name:
+        raise AssertionError(f"The preview of z {low}:{high} did not arrive.")
+
+
+def coloured_planes(bench: Bench, dock: BrickPoolDock, plain: PlainPool, report: Report) -> None:
+    def on_host(axis: int, index: int) -> NDArray[np.uint8]:
+        return np.asarray(dock.scene.viewer.layers[0].data[0][*[slice(None)] * axis, index])
+
+    # Any colouring is one look-up, and this one can be checked byte for byte.
+    dock.previewing.legend.colouring.value = Colouring.RAW
+    for axis, across in enumerate("zyx"):
+        side, work = plain.shape[axis], f"A coloured plane across {across}, on the host"
+        index = side // 2 if axis else side - 1  # the last bricks lie furthest past 2^32
+        stored = plain.plane(plain.plane_points(axis), axis, index).movedim(0, -1)
+        check_equal(work, torch.from_numpy(on_host(axis, index))[..., :2], stored)
+        report.at_most(work, plane_ms(partial(on_host, axis), side), "ms", bench.target(cuda=2))
+    dock.previewing.legend.colouring.value = Colouring.DIRECTION
+
+
+def whole_previews(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
+    """From the dock's request to NumPy arrays with their colours and contrast."""
+    (loaded,) = dock.scene.fields
+    for axis, along in enumerate("zyx"):
+        times = []
+        for name in STATISTICS:
+            request = PreviewRequest((loaded,), name, axis, loaded.region, Colouring.DIRECTION)
+            compute_previews(request)
+            kernel = median_ms(partial(loaded.field.preview, name, axis=axis))
+            times.append((median_ms(partial(compute_previews, request)) - kernel, kernel, name))
+        extra, kernel, name = max(times)
+        work = f"A whole preview along {along}, beyond its kernel"
+        worst = f"the worst of four: {name}, kernel {amount(kernel, 'ms')}"
+        report.at_most(work, extra, "ms", bench.target(cuda=3), worst)
+
+
+def memory_growth(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
+    rng = np.random.default_rng(0)
+
+    def browse(steps: int) -> dict[str, int]:
+        for z, depth in rng.integers((0, 1), (bench.depth, SLAB), (steps, 2)).tolist():
+            dock.scene.viewer.dims.set_point(0, z)
+            drag_range(dock, z, min(z + depth, bench.depth))
+        gc.collect()
+        sizes = {"host": psutil.Process().memory_info().rss}
+        if bench.is_cuda:
+            sizes["pinned"] = torch.cuda.host_memory_stats()["allocated_bytes.current"]
+            sizes["device"] = torch.cuda.memory_reserved()
+        return sizes
+
+    dock.previewing.statistic.value = "mean"
+    before, after = browse(max(bench.steps // 20, 1)), browse(bench.steps)
+    for kind in before:
+        work = f"Growth of {kind} memory over {bench.steps:,} steps and previews"
+        start = f"from {amount(before[kind] / MIB, 'MiB')}"
+        # Four planes' worth: an allocator may keep a few, and a leak would keep a thousand.
+        report.at_most(work, (after[kind] - before[kind]) / MIB, "MiB", 64, start)

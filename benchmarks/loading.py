@@ -1,0 +1,79 @@
+"""Loads: a process's first, a repeat, and one from a cold cache."""
+
+import os
+from pathlib import Path
+
+import psutil
+
+import napari_brickpool as bp
+from benchmarks import ceilings
+from benchmarks.bench import MIB, Bench
+from benchmarks.plain import PlainPool
+from benchmarks.report import Report
+from benchmarks.timing import median_ms, once_ms
+from benchmarks.volumes import channel_files
+
+
+def warm(bench: Bench, report: Report) -> None:
+    """Must come before any other load, or pinning, in the process."""
+    warm_cache(bench.path)
+    process, load = psutil.Process(), bp.load
+    before = process.memory_info().rss
+    first = load_ms(bench, bench.path, repeat=False)
+    sizes = []
+    with load(
+        bench.path, device=bench.device, progress=lambda *_: sizes.append(process.memory_info().rss)
+    ) as pool:
+        added = max(sizes) - before - (pool.nbytes if bench.device.type == "cpu" else 0)
+    repeat = load_ms(bench, bench.path)
+    plain = median_ms(lambda: PlainPool(bench.path, bench.device))
+
+    report.faster("Load, a process's first", first, "plain indexing", plain, bench.target(cuda=8))
+    report.faster("Load, repeated", repeat, "plain indexing", plain, bench.target(cuda=15))
+    if bench.is_cuda:
+        link = "pinned link", ceilings.pinned_link(bench.device)
+        report.share("Load, repeated", repeat, bench.stored_bytes, link, 0.6)
+    if hasattr(os, "preadv"):
+        rate = max(ceilings.file_rate(channel_files(bench.path), direct=False) for _ in range(3))
+        report.share("Load, repeated", repeat, bench.stored_bytes, ("page cache", rate), None)
+    report.at_most("Load, host memory beside the pool", added / MIB, "MiB", bench.target(cuda=1024))
+
+
+def cold(bench: Bench, report: Report) -> None:
+    """Only Linux lets a user empty the cache for a file."""
+    if not hasattr(os, "posix_fadvise"):
+        return
+    files = channel_files(bench.path)
+    for path in files:
+        with path.open("rb") as file:
+            os.fsync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    try:
+        disk = ceilings.file_rate(files, direct=True)
+    except OSError:  # not a disk
+        return
+    ms = load_ms(bench, bench.path, repeat=False)
+    report.share("Load, cold", ms, bench.stored_bytes, ("disk", disk), None)
+
+
+def load_ms(bench: Bench, path: Path, roi: slice | None = None, *, repeat: bool = True) -> float:
+    """Opening, checking and allocating are included. Closing is not."""
+    pools: list[bp.BrickPool] = []
+
+    def load() -> None:
+        pools.append(bp.load(path, roi=roi, device=bench.device))
+
+    def close() -> None:
+        pools.pop().close()
+
+    first = once_ms(load)
+    close()
+    return median_ms(load, close) if repeat else first
+
+
+def warm_cache(path: Path) -> None:
+    buffer = bytearray(MIB)
+    for channel in channel_files(path):
+        with channel.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass

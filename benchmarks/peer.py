@@ -1,0 +1,80 @@
+"""napari on the pool against napari on tensorstore, with the same voxels in one scalar layer."""
+
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+import tensorstore
+import torch
+from napari.components import ViewerModel
+
+from benchmarks.bench import Bench, check_equal
+from benchmarks.in_napari import SLAB, drag_range, opened
+from benchmarks.plain import PlainPool
+from benchmarks.report import Report
+from benchmarks.timing import median_ms
+from benchmarks.volumes import BRICK, volume
+
+_DEPTH = 128
+
+
+def against_tensorstore(bench: Bench, report: Report) -> None:
+    path = volume(bench.folder, _DEPTH, bench.side, names=["grad_mag"])
+    peer = ViewerModel()
+    peer.add_image(_as_zarr(path), contrast_limits=(0, 255), multiscale=False, rgb=False)
+    positions = cycle(range(SLAB // 2, _DEPTH - SLAB // 2, 5))
+
+    def step(viewer: ViewerModel) -> None:
+        viewer.dims.set_point(0, next(positions))
+
+    def shown(viewer: ViewerModel, index: int) -> torch.Tensor:
+        return torch.tensor(np.nan_to_num(viewer.layers[index]._slice.image.raw))
+
+    with opened(path, bench.device) as dock:
+        ours, field = dock.scene.viewer, dock.scene.fields[0].field
+        for viewer in (ours, peer):
+            viewer.dims.set_point(0, 7)
+        check_equal("A z step", shown(ours, 0), shown(peer, 0))
+        ms, peer_ms = median_ms(lambda: step(ours)), median_ms(lambda: step(peer))
+        report.faster("In napari: a z step", ms, "tensorstore", peer_ms, bench.target(cpu=6))
+        floor = ViewerModel()
+        floor.add_image(np.broadcast_to(shown(ours, 0), field.pool.shape), contrast_limits=(0, 255))
+        report.note(
+            "napari's own z step, with nothing to read", median_ms(lambda: step(floor)), "ms"
+        )
+
+        def mean(z: int) -> None:
+            slab = np.s_[z - SLAB // 2 : z + SLAB // 2]
+            layer.data = field.preview("mean", roi=slab, skip_no_data=False).cpu().numpy()
+
+        layer = ours.add_image(np.zeros((1, 1), np.float32), contrast_limits=(0, 255))
+        peer.dims.set_point(0, SLAB)
+        peer.layers[0].projection_mode = "mean"
+        peer.dims.margin_left, peer.dims.margin_right = (SLAB // 2, 0, 0), (SLAB // 2 - 1, 0, 0)
+        mean(SLAB)
+        work = f"In napari: a {SLAB}-deep mean, zeros counted"
+        check_equal(work, shown(ours, 1), shown(peer, 0))
+        ms, peer_ms = median_ms(lambda: mean(next(positions))), median_ms(lambda: step(peer))
+        report.faster(work, ms, "tensorstore", peer_ms, bench.target(cpu=25))
+
+        ours.layers.remove(layer)
+        dock.previewing.statistic.value = "mean"
+        drag_range(dock, 0, SLAB)
+        lows = cycle(range(1, SLAB, 5))
+        ms = median_ms(lambda: drag_range(dock, low := next(lows), low + SLAB))
+        work = f"In napari: the dock's {SLAB}-deep mean, which also fits contrast"
+        report.faster(work, ms, "tensorstore", peer_ms, None)
+
+
+def _as_zarr(path: Path) -> tensorstore.TensorStore:
+    dense = PlainPool(path, torch.device("cpu")).dense()[0].numpy()
+    spec = {"driver": "zarr", "kvstore": {"driver": "file", "path": f"{path}.zarr"}}
+    metadata = {
+        "chunks": [BRICK] * 3,
+        "dtype": "|u1",
+        "fill_value": 0,
+        "compressor": {"id": "blosc"},
+    }
+    options = {"create": True, "delete_existing": True, "shape": dense.shape}
+    tensorstore.open(spec | {"metadata": metadata}, **options).result().write(dense).result()
+    return tensorstore.open(spec).result()
