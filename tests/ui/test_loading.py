@@ -84,6 +84,36 @@ def test_the_rectangle_and_the_ranges_follow_each_other(user, dataset):
     assert not user.loading.region.draw.native.isChecked()
 
 
+@pytest.mark.parametrize("turn", [{"order": (2, 0, 1)}, {"ndisplay": 3}])
+def test_turning_the_viewer_ends_the_drawing(user, dataset, turn):
+    user.load(dataset.root)
+    user.click(user.loading.region.draw)
+    user.viewer.dims.update(turn)
+    user.qtbot.waitUntil(lambda: not user.loading.region.draw.native.isChecked())
+    assert len(user.viewer.layers) == 2
+
+
+def test_a_cropped_load_names_the_true_plane(user, dataset):
+    overlay = user.viewer.canvas.overlays.current_slice
+    user.load(dataset.root, (10, 30))
+    assert overlay.visible
+    user.load(dataset.root)
+    assert not overlay.visible
+    overlay.visible = True
+    user.load(dataset.root, (10, 30))
+    user.click(user.loading.unload_button)
+    assert overlay.visible
+
+
+def test_fields_are_listed_by_where_their_names_differ(user, dataset):
+    user.open(dataset.root)
+    assert [tick.native.text()[:4] for tick in user.loading.fields.ticks] == [
+        "…nx.",
+        "…gra",
+        "…sur",
+    ]
+
+
 def test_a_load_shows_progress_and_can_be_cancelled(user, dataset, monkeypatch):
     user.open(dataset.root)
     release, pools = threading.Event(), []

@@ -128,7 +128,7 @@ def test_turning_the_viewer_turns_the_preview(user):
 def test_bad_and_empty_ranges_are_explained(user, dataset):
     user.preview("mean")
     user.type_range(user.previewing.range, 30, 12)
-    assert "30:12 is reversed" in user.problem
+    assert "Preview: The z range 30:12 is reversed" in user.problem
     user.click(user.loading.region.whole)
     user.click(user.loading.load_button)
     user.type_range(user.previewing.range, 0, 8)

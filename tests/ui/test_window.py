@@ -134,6 +134,14 @@ def test_removing_layers_runs_opengl_only_in_the_canvas_context(window, dataset,
     assert set(contexts) == {canvas.context()}
 
 
+def test_the_grid_follows_the_shape_of_the_window(window, dataset):
+    window.load(dataset.root)
+    for size, columns in (((1900, 700), 2), ((1150, 1150), 1)):
+        window.viewer.window.resize(*size)
+        draw(window)
+        assert window.viewer.canvas.grid.shape == (-1, columns)
+
+
 def test_the_sample(window):
     window.viewer.open_sample("napari-brickpool", "synthetic_scroll")
     window.settle()

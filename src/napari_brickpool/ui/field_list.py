@@ -1,6 +1,7 @@
 """The fields found, each with a tick box and its kind."""
 
 import html
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -44,9 +45,12 @@ class FieldList:
             old.native.deleteLater()
         ticked = first_choice(fields)
         names = Counter(field.sidecar.path.name for field in fields)
+        # Names differ at their ends, which a narrow dock cuts off.
+        shared = os.path.commonprefix(list(names)).rpartition("_")[0] if len(names) > 1 else ""
         for field in fields:
             path, channels = field.sidecar.path, field.sidecar.channels
-            text = path.name if names[path.name] == 1 else f"{path.parent.name[:12]}/{path.name}"
+            name = f"…{path.name[len(shared) + 1 :]}" if shared else path.name
+            text = name if names[path.name] == 1 else f"{path.parent.name[:12]}/{name}"
             tick = CheckBox(value=field in ticked)
             tick.native.setText(text.replace("&", "&&"))  # magicgui would drop the underscores
             tick.tooltip = f"<p>{html.escape(str(path))}<br>{format_shape(field.sidecar.shape)}</p>"

@@ -17,6 +17,7 @@ class Grid:
         self._viewer = viewer
         self._users_settings: tuple[bool, tuple[int, int]] | None = None
         self._cells = (1, 1)
+        viewer.canvas.events.size.connect(self._on_resized)
 
     def take_over(self) -> None:
         grid = self._viewer.canvas.grid
@@ -41,6 +42,10 @@ class Grid:
         layer.name_overlay.update({"font_size": _FONT_SIZE, "visible": True})
         if not layer.rgb:
             layer.colorbar.update({**_COLORBAR, "font_size": _FONT_SIZE, "visible": True})
+
+    def _on_resized(self) -> None:
+        if self._viewer.canvas.grid.shape == (-1, self._cells[1]):  # else the user chose one
+            self.arrange()
 
     def arrange(self) -> None:
         """Take the columns that show the layers largest, and keep the same part of them in view."""

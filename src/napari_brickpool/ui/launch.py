@@ -7,7 +7,7 @@ from napari_brickpool.formats.publishing import published
 from napari_brickpool.region import Roi
 from napari_brickpool.ui.reader import DOCK, PLUGIN
 
-_SCREENSHOT_SIZE = (1280, 800)
+_ROOMY = (1280, 800)
 
 
 def launch(
@@ -15,6 +15,7 @@ def launch(
 ) -> None:
     """Run until the window is closed or, given `screenshot`, until that is saved."""
     try:
+        from qtpy.QtCore import QSize
         from qtpy.QtTest import QTest
     except ImportError as error:
         raise BrickpoolError(
@@ -30,11 +31,14 @@ def launch(
         dock.previewing.statistic.value = statistic
     dock.open(path, roi=roi, device=device)
     if screenshot is None:
+        wanted = QSize(*viewer.window.geometry()[2:]).expandedTo(QSize(*_ROOMY))
+        size = wanted.boundedTo(dock.native.screen().availableSize())
+        viewer.window.resize(size.width(), size.height())
         napari.run()
         return
 
     try:
-        viewer.window.resize(*_SCREENSHOT_SIZE)
+        viewer.window.resize(*_ROOMY)
         while dock.busy:
             QTest.qWait(50)
         if dock.problems.text or not viewer.layers:

@@ -78,7 +78,7 @@ class PreviewPanel:
             region = self._fields[0].region.select(roi, "the loaded region")
         except BrickpoolError as error:
             self._worker.drop()
-            self._on_failure(str(error))
+            self._on_failure(f"Preview: {error}")
             return
         colouring = self.legend.colouring.value
         request = PreviewRequest(self._fields, self.statistic.value, self._axis, region, colouring)

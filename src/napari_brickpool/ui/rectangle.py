@@ -41,6 +41,8 @@ class RegionRectangle:
         self._redraw_soon = QTimer(owner, singleShot=True, timeout=self._redraw)
         self._hide_soon = QTimer(owner, singleShot=True, timeout=self.hide)
         scene.viewer.layers.events.removed.connect(self._on_layer_removed)
+        scene.viewer.dims.events.order.connect(self._on_turned)
+        scene.viewer.dims.events.ndisplay.connect(self._on_turned)
 
     def show(self, placement: Placement, region: Region) -> None:
         viewer = self._scene.viewer
@@ -50,7 +52,8 @@ class RegionRectangle:
         self._map = Image(
             np.zeros((1, 1), np.float32), name="stored bricks along z", contrast_limits=(0, 1)
         )
-        viewer.layers.insert(0, self._map)
+        viewer.layers.append(self._map)
+        viewer.layers.move(len(viewer.layers) - 1)  # inserting below the others upsets Qt's list
         line_width = max(placement.frame[1:]) / 200
         self.shapes = viewer.add_shapes(name="region", ndim=2, edge_width=line_width, **_STYLE)
         self.shapes.events.data.connect(self._on_edited)
@@ -101,6 +104,11 @@ class RegionRectangle:
         # napari is still handling the mouse, so its shapes must not change under it yet.
         self._redraw_soon.start()
         self._on_drawn(y, x)
+
+    def _on_turned(self) -> None:
+        """Seen from the side, a rectangle would no longer mean y and x."""
+        if self.shapes is not None and (self._scene.axis or self._scene.viewer.dims.ndisplay == 3):
+            self._hide_soon.start()
 
     def _on_layer_removed(self, event: Any) -> None:
         if event.value is self._map:

@@ -36,7 +36,7 @@ class Scene:
         self.previews = PreviewLayers(viewer, self.grid)
         self.on_change: Callable[[], None] | None = None
         """The newest dock's: called when fields or previews come or go, or the view turns."""
-        self._is_editing = False
+        self._is_editing = self._names_the_plane = False
         self._last_axis = 0
         """Stands in while only 2-D layers are left."""
         flush_in_own_context(viewer)
@@ -79,6 +79,7 @@ class Scene:
                     layer.contrast_limits = contrast.limits
                     layers.append(layer)
             self._go_to_data(fields[0])
+            self._name_the_plane(any(fields[0].region.start))
             if is_alone:
                 viewer.dims.axis_labels = tuple(AXES)
                 self.grid.take_over()
@@ -129,6 +130,15 @@ class Scene:
             world = plane // loaded.placement.ratio[axis]
             self.viewer.dims.set_point(self.viewer.dims.ndim - 3 + axis, world)
 
+    def _name_the_plane(self, is_cropped: bool) -> None:
+        """napari's slider counts from the region's start, so the canvas gives the true plane."""
+        overlay = self.viewer.canvas.overlays.current_slice
+        if is_cropped and not overlay.visible:
+            overlay.update({"visible": True, "position": "bottom_left"})
+            self._names_the_plane = True
+        elif self._names_the_plane and not is_cropped:
+            overlay.visible = self._names_the_plane = False
+
     def _close_unused(self) -> None:
         in_use = [*map(_field_of, self.viewer.layers), *self.previews.fields]
         for loaded in [each for each in self.fields if each not in in_use]:
@@ -136,6 +146,7 @@ class Scene:
             loaded.field.pool.close()
         if not self.fields:
             self.grid.hand_back()
+            self._name_the_plane(False)
 
     def _on_layer_removed(self, layer: Layer) -> None:
         if not self._is_editing:
