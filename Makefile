@@ -5,7 +5,7 @@ READY := .venv/.ready
 # Window tests always get a virtual screen where there can be one: a desktop would interfere.
 XVFB = $(shell command -v xvfb-run >/dev/null && echo 'QT_QPA_PLATFORM=xcb xvfb-run -a -s "-screen 0 1920x1200x24"')
 
-.PHONY: demo test lint install-check screenshot setup
+.PHONY: demo test lint install-check screenshot benchmark setup
 
 demo: setup
 	$(BIN)/brickpool demo
@@ -25,6 +25,9 @@ install-check: setup
 
 screenshot: setup
 	$(XVFB) $(BIN)/brickpool demo --screenshot docs/screenshot.png
+
+benchmark: setup
+	$(BIN)/python -m benchmarks
 
 setup:
 	@scripts/system-libraries

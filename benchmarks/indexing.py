@@ -1,5 +1,6 @@
 """Gathers and planes against plain indexing."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from itertools import cycle
@@ -70,7 +71,8 @@ def _each_ms(work: Callable[[], object], calls: int) -> float:
 
 def _bytes_beside_result(work: Callable[[], Tensor]) -> int:
     torch.cuda.reset_peak_memory_stats()
-    torch.cuda.set_sync_debug_mode("error")
+    with warnings.catch_warnings(action="ignore"):  # it calls itself a prototype
+        torch.cuda.set_sync_debug_mode("error")
     try:
         _result = work()
     finally:

@@ -3,13 +3,15 @@
 from functools import partial
 
 import numpy as np
+import psutil
+import torch
 
 import napari_brickpool as bp
 from benchmarks.bench import MIB, Bench
 from benchmarks.loading import load_ms, warm_cache
 from benchmarks.report import Report, amount
 from benchmarks.timing import median_ms
-from benchmarks.volumes import stored_bytes, volume
+from benchmarks.volumes import BRICK, volume
 
 
 def other_sizes(bench: Bench, report: Report) -> None:
@@ -20,13 +22,19 @@ def other_sizes(bench: Bench, report: Report) -> None:
         "1% occupied": (volume(bench.folder, bench.depth, bench.side, occupancy=0.01), None),
     }
     for name, (path, roi) in cases.items():
+        layers = None if roi is None else -(-tenth // BRICK)
+        stored = 2 * BRICK**3 * np.count_nonzero(np.load(path / "table.npy")[:layers])
         warm_cache(path)
+        before = _memory_in_use(bench)
         with bp.load(path, roi=roi, device=bench.device) as pool:
+            taken = _memory_in_use(bench) - before
             preview = partial(pool.preview, "stdev")
             preview()
-            held = f"holds {amount(pool.nbytes / MIB, 'MiB')}"
-            if roi is None:
-                held += f" for {amount(stored_bytes(path) / MIB, 'MiB')} stored"
+            held = f"takes {amount(taken / MIB, 'MiB')} for {amount(stored / MIB, 'MiB')} of bricks"
             stdev = median_ms(preview)
         report.note(f"{name}: load", load_ms(bench, path, roi), "ms", held)
         report.note(f"{name}: stdev along z", stdev, "ms")
+
+
+def _memory_in_use(bench: Bench) -> int:
+    return torch.cuda.memory_allocated() if bench.is_cuda else psutil.Process().memory_info().rss

@@ -1,3 +1,5 @@
+import multiprocessing
+import os
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
@@ -90,6 +92,28 @@ def test_threads_get_right_answers_or_an_error_across_a_close(pool, dense):
 
     with ThreadPoolExecutor(4) as executor:
         assert set(executor.map(ask, range(80))) == {True, "closed"}
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_shared_work_is_exact_in_threads_and_after_a_fork(sidecar, dense, monkeypatch):
+    monkeypatch.setattr("napari_brickpool.kernels.numba_backend._VOXELS_WORTH_A_SHARE", 8)
+    pool = bp.load(sidecar, device="cpu")
+    values, means = np.where(dense.any(0), dense, np.nan), reference.statistic("mean", dense, 2)
+
+    def check(turn=0):
+        np.testing.assert_array_equal(bp.Field(pool).read(), values)
+        np.testing.assert_array_equal(pool.read(np.s_[9, ::2]), dense[:, 9:10, ::2])
+        np.testing.assert_allclose(pool.preview("mean", axis=2), means, rtol=2e-7)
+
+    with ThreadPoolExecutor(4) as executor:
+        list(executor.map(check, range(20)))
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: pool.gather([[1, 1, 1]] * 99)
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 def test_a_result_too_large_is_refused_before_it_is_allocated(tmp_path):

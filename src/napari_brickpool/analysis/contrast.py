@@ -1,5 +1,6 @@
 """Contrast limits that suit some values, found with only a sample leaving the device."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from napari_brickpool.analysis.picture import Contrast
 from napari_brickpool.pool.devices import to_host
 
 _SAMPLE_SIZE, _LEAST_SAMPLE = 2**15, 2**11
-_PERCENTILES = (0.5, 99.5)
+_TAIL = 0.005
+"""The share of values left out at each end."""
 _SCATTER = 2_654_435_761
 """A large prime. A plain stride could fall in step with the rows."""
 
@@ -24,7 +26,8 @@ def fit_contrast(values: Tensor, *, centred: bool = False) -> Contrast:
     if not len(sample):
         return Contrast((0, 1), (0, 1))
     low, high = torch.stack(values.nan_to_num(float(sample[0])).aminmax()).tolist()
-    dim, bright = map(float, np.percentile(sample, _PERCENTILES))
+    tail = round(_TAIL * (len(sample) - 1))
+    dim, bright = float(sample[tail]), float(sample[-1 - tail])
     if dim == bright:
         dim, bright = low, high
     if dim == bright:
@@ -37,7 +40,13 @@ def fit_contrast(values: Tensor, *, centred: bool = False) -> Contrast:
 
 
 def _sample(values: Tensor) -> NDArray[Any]:
+    """Sorted, and without NaN."""
     if len(values) > _SAMPLE_SIZE:
-        values = values[torch.arange(_SAMPLE_SIZE, device=values.device) * _SCATTER % len(values)]
+        values = values.index_select(0, _scattered(len(values), values.device))
     sample = to_host(values)
-    return np.asarray(sample[~np.isnan(sample)])
+    return np.sort(sample[~np.isnan(sample)])
+
+
+@lru_cache(maxsize=8)
+def _scattered(count: int, device: torch.device) -> Tensor:
+    return (torch.arange(_SAMPLE_SIZE) * _SCATTER % count).to(device)

@@ -46,7 +46,8 @@ class FieldList:
         ticked = first_choice(fields)
         names = Counter(field.sidecar.path.name for field in fields)
         # Names differ at their ends, which a narrow dock cuts off.
-        shared = os.path.commonprefix(list(names)).rpartition("_")[0] if len(names) > 1 else ""
+        start = os.path.commonprefix(list(names))  # noqa: RUF071 (letters are meant)
+        shared = start.rpartition("_")[0] if len(names) > 1 else ""
         for field in fields:
             path, channels = field.sidecar.path, field.sidecar.channels
             name = f"…{path.name[len(shared) + 1 :]}" if shared else path.name

@@ -1,0 +1,50 @@
+"""The benchmark runs, and notices wrong answers. Its times mean nothing at this size."""
+
+import json
+from dataclasses import asdict
+
+import pytest
+import torch
+
+import napari_brickpool as bp
+from benchmarks.__main__ import run
+from benchmarks.bench import Bench
+from benchmarks.publish import publish, read_report
+from benchmarks.report import Report
+
+
+@pytest.fixture
+def bench(tmp_path, qapp, monkeypatch):
+    monkeypatch.setattr("benchmarks.timing._REPEATS", 1)
+    return Bench(tmp_path, torch.device("cpu"), depth=70, side=100, points=20_000, steps=3)
+
+
+def test_a_run_reaches_the_manual(bench, tmp_path):
+    report = run(bench)
+    assert sum(row.met is not None for row in report.rows) == 12 + 3 + 2 + 1 + 1
+    (tmp_path / "cpu.json").write_text(json.dumps(asdict(report)))
+    (tmp_path / "performance.md").write_text("Above\n<!-- cpu -->\nstale\n<!-- end -->\nBelow\n")
+    publish([read_report(tmp_path / "cpu.json")], tmp_path)
+    expected = f"Above\n<!-- cpu -->\n{report.markdown()}\n<!-- end -->\nBelow\n"
+    assert (tmp_path / "performance.md").read_text(encoding="utf-8") == expected
+    assert (tmp_path / "performance.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("method", ["preview", "gather", "read"])
+def test_a_wrong_answer_ends_the_run(bench, monkeypatch, method):
+    right = getattr(bp.BrickPool, method)
+    monkeypatch.setattr(bp.BrickPool, method, lambda *a, **options: right(*a, **options) // 2)
+    with pytest.raises(AssertionError, match="gave a wrong answer"):
+        run(bench)
+
+
+def test_ratios_and_verdicts():
+    report = Report("cpu", "")
+    report.faster("a", 2, "rival", 9.9, 5)
+    report.share("b", 4, 3 * 10**9, ("memory", 1000), 0.75)
+    report.at_most("c", 1234.5, "ms", 1000)
+    assert [row.cells() for row in report.rows] == [
+        ("a", "2 ms", "rival 9.9 ms", "4.95x", "**missed** (5x)"),
+        ("b", "4 ms", "memory 1,000 GB/s", "75%", "75%"),
+        ("c", "1,234 ms", "", "", "**missed** (≤ 1,000 ms)"),
+    ]
