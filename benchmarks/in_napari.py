@@ -1,6 +1,6 @@
 """Through the dock and its layers, on a viewer that has no canvas and so never paints."""
 
-import gc
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -25,6 +25,8 @@ from napari_brickpool.ui.jobs import compute_previews
 from napari_brickpool.ui.requests import PreviewRequest
 
 SLAB = 64
+_FLAT_MIB = 64
+"""Four planes. A leak would keep a thousand."""
 
 
 @contextmanager
@@ -88,23 +90,19 @@ def whole_previews(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
 
 
 def memory_growth(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
-    rng = np.random.default_rng(0)
-
-    def browse(steps: int) -> dict[str, int]:
-        for z, depth in rng.integers((0, 1), (bench.depth, SLAB), (steps, 2)).tolist():
-            dock.scene.viewer.dims.set_point(0, z)
-            drag_range(dock, z, min(z + depth, bench.depth))
-        gc.collect()
-        sizes = {"host": psutil.Process().memory_info().rss}
-        if bench.is_cuda:
-            sizes["pinned"] = torch.cuda.host_memory_stats()["allocated_bytes.current"]
-            sizes["device"] = torch.cuda.memory_reserved()
-        return sizes
-
+    """From the median of the first tenth of the steps to that of the last."""
     dock.previewing.statistic.value = "mean"
-    before, after = browse(max(bench.steps // 20, 1)), browse(bench.steps)
-    for kind in before:
+    sizes = defaultdict(list)
+    steps = np.random.default_rng(0).integers((0, 1), (bench.depth, SLAB), (bench.steps, 2))
+    for z, depth in steps.tolist():
+        dock.scene.viewer.dims.set_point(0, z)
+        drag_range(dock, z, min(z + depth, bench.depth))
+        sizes["host"].append(psutil.Process().memory_info().rss)
+        if bench.is_cuda:
+            sizes["pinned"].append(torch.cuda.host_memory_stats()["allocated_bytes.current"])
+            sizes["device"].append(torch.cuda.memory_reserved())
+    tenth = max(bench.steps // 10, 1)
+    for kind, series in sizes.items():
+        early, late = (float(np.median(part)) / MIB for part in (series[:tenth], series[-tenth:]))
         work = f"Growth of {kind} memory over {bench.steps:,} steps and previews"
-        start = f"from {amount(before[kind] / MIB, 'MiB')}"
-        # Four planes' worth: an allocator may keep a few, and a leak would keep a thousand.
-        report.at_most(work, (after[kind] - before[kind]) / MIB, "MiB", 64, start)
+        report.at_most(work, late - early, "MiB", _FLAT_MIB, f"from {amount(early, 'MiB')}")

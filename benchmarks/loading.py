@@ -46,7 +46,6 @@ def cold(bench: Bench, report: Report) -> None:
     files = channel_files(bench.path)
     for path in files:
         with path.open("rb") as file:
-            os.fsync(file)
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     try:
         disk = ceilings.file_rate(files, direct=True)

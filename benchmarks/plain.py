@@ -60,15 +60,22 @@ class PlainPool:
 
 
 def along_z(statistic: str, slabs: Iterable[Tensor]) -> Tensor:
-    """ "sum", "mean" or "stdev" over `(C, dz, H, W)` slabs, skipping no data."""
-    total = squares = count = torch.zeros((), dtype=torch.int64)
+    """The sum, mean or stdev over `(C, dz, H, W)` slabs, skipping no data."""
+    sums: dict[str, Tensor] = {}
+
+    def add(name: str, values: Tensor) -> None:
+        flat = values.select(-3, 0) if values.shape[-3] == 1 else values.sum(-3, dtype=torch.int32)
+        sums[name] = sums[name].add_(flat) if name in sums else flat.to(torch.int32, copy=True)
+
     for slab in slabs:
-        total = total + slab.sum(1, dtype=torch.int32)
+        add("total", slab)
         if statistic != "sum":
-            count = count + slab.any(0).sum(0, dtype=torch.int32)
+            add("count", slab.amax(0) != 0)
         if statistic == "stdev":
-            squares = squares + slab.int().square_().sum(1, dtype=torch.int32)
+            add("squares", slab.int().square_())
     if statistic == "sum":
-        return total.long()
-    mean = total.double() / count
-    return (mean if statistic == "mean" else (squares / count.double() - mean**2).sqrt()).float()
+        return sums["total"].long()
+    mean = sums["total"].double() / sums["count"]
+    if statistic == "mean":
+        return mean.float()
+    return (sums["squares"].double() / sums["count"] - mean**2).sqrt().float()

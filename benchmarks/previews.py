@@ -58,8 +58,9 @@ def against_dense(bench: Bench, pool: bp.BrickPool, plain: PlainPool, report: Re
         return report.note("Dense torch does not fit", nbytes / MIB, "MiB")
     dense = plain.dense()
     report.note("Memory held", pool.nbytes / MIB, "MiB", f"dense {amount(nbytes / MIB, 'MiB')}")
-    # In slabs, because torch widens all of its input before it sums.
-    rivals = {name: partial(along_z, name, dense.split(BRICK, 1)) for name in STATISTICS}
+    # torch widens all of its input before it sums, so it gets slabs of the depth that suits it.
+    slabs = dense.split(BRICK if bench.is_cuda else 1, 1)
+    rivals = {name: partial(along_z, name, slabs) for name in STATISTICS}
     for name, rival in (rivals | {"max": partial(dense.amax, 1)}).items():
         work, preview = f"{name} along z", partial(pool.preview, name)
         check_equal(work, preview(), rival(), atol=1e-5 * (name == "stdev"))

@@ -1,5 +1,6 @@
 """Measurements beside their references and targets."""
 
+import math
 import sys
 from dataclasses import dataclass, field
 
@@ -43,7 +44,7 @@ class Report:
     def faster(self, work: str, ms: float, rival: str, rival_ms: float, goal: float | None) -> None:
         times, reference = rival_ms / ms, f"{rival} {amount(rival_ms, 'ms')}"
         target, met = (f"{goal}x", times >= goal) if goal else ("", None)
-        self._add(Row(work, ms, "ms", reference, amount(times, "x").replace(" ", ""), target, met))
+        self._add(Row(work, ms, "ms", reference, f"{_rounded_down(times)}x", target, met))
 
     def share(
         self, work: str, ms: float, nbytes: int, ceiling: tuple[str, float], goal: float | None
@@ -52,7 +53,7 @@ class Report:
         name, rate = ceiling
         share, reference = gb_per_s(nbytes, ms) / rate, f"{name} {amount(rate, 'GB/s')}"
         target, met = (f"{goal:.0%}", share >= goal) if goal else ("", None)
-        self._add(Row(work, ms, "ms", reference, f"{share:.0%}", target, met, share))
+        self._add(Row(work, ms, "ms", reference, f"{math.floor(100 * share)}%", target, met, share))
 
     def markdown(self) -> str:
         header = ("Work", "Measured", "Against", "Ratio", "Target")
@@ -66,6 +67,11 @@ class Report:
 
 def gb_per_s(nbytes: int, ms: float) -> float:
     return nbytes / ms / 1e6
+
+
+def _rounded_down(ratio: float) -> str:
+    """So that a miss never reads as the target."""
+    return f"{math.floor(ratio):,}" if ratio >= 100 else f"{math.floor(10 * ratio) / 10}"
 
 
 def amount(value: float, unit: str) -> str:

@@ -1,9 +1,9 @@
 """Time and memory follow the stored bricks."""
 
+import tracemalloc
 from functools import partial
 
 import numpy as np
-import psutil
 import torch
 
 import napari_brickpool as bp
@@ -25,9 +25,11 @@ def other_sizes(bench: Bench, report: Report) -> None:
         layers = None if roi is None else -(-tenth // BRICK)
         stored = 2 * BRICK**3 * np.count_nonzero(np.load(path / "table.npy")[:layers])
         warm_cache(path)
-        before = _memory_in_use(bench)
+        tracemalloc.start()
+        before = _allocated(bench)
         with bp.load(path, roi=roi, device=bench.device) as pool:
-            taken = _memory_in_use(bench) - before
+            taken = _allocated(bench) - before
+            tracemalloc.stop()
             preview = partial(pool.preview, "stdev")
             preview()
             held = f"takes {amount(taken / MIB, 'MiB')} for {amount(stored / MIB, 'MiB')} of bricks"
@@ -36,5 +38,5 @@ def other_sizes(bench: Bench, report: Report) -> None:
         report.note(f"{name}: stdev along z", stdev, "ms")
 
 
-def _memory_in_use(bench: Bench) -> int:
-    return torch.cuda.memory_allocated() if bench.is_cuda else psutil.Process().memory_info().rss
+def _allocated(bench: Bench) -> int:
+    return torch.cuda.memory_allocated() if bench.is_cuda else tracemalloc.get_traced_memory()[0]

@@ -1,5 +1,6 @@
 """Sidecars with the shape and occupancy of Scroll 1's normals."""
 
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -42,6 +43,9 @@ def volume(
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         write_sidecar(path, shape, brick, names, batches())
+        for file in channel_files(path):
+            with file.open("ab") as written:
+                os.fsync(written)  # or the system would write it out during the timings
     return path
 
 

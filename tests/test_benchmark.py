@@ -44,7 +44,7 @@ def test_ratios_and_verdicts():
     report.share("b", 4, 3 * 10**9, ("memory", 1000), 0.75)
     report.at_most("c", 1234.5, "ms", 1000)
     assert [row.cells() for row in report.rows] == [
-        ("a", "2 ms", "rival 9.9 ms", "4.95x", "**missed** (5x)"),
+        ("a", "2 ms", "rival 9.9 ms", "4.9x", "**missed** (5x)"),
         ("b", "4 ms", "memory 1,000 GB/s", "75%", "75%"),
         ("c", "1,234 ms", "", "", "**missed** (≤ 1,000 ms)"),
     ]

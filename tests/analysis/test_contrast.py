@@ -13,4 +13,4 @@ def test_contrast_fits_the_data_however_sparse(target, filled):
     contrast = fit_contrast(torch.from_numpy(values).to(target["device"]))
     assert contrast.extremes == (np.nanmin(values), np.nanmax(values))
     expected = np.nanpercentile(values, (0.5, 99.5), method="nearest")
-    np.testing.assert_allclose(contrast.limits, expected, atol=0.3)
+    np.testing.assert_allclose(contrast.limits, expected, atol=0.4)

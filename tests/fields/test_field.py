@@ -69,11 +69,13 @@ def test_bad_options(sidecar, options, message):
 
 
 @pytest.mark.parametrize("colouring", [Colouring.DIRECTION, Colouring.COMPONENTS])
-def test_colours_are_sign_free(colouring):
+def test_colours_are_sign_free(colouring, monkeypatch):
     vectors = torch.nn.functional.normalize(
         torch.randn(3, 99, generator=torch.manual_seed(0)), dim=0
     )
-    assert torch.equal(colour_vectors(vectors, colouring), colour_vectors(-vectors, colouring))
+    whole = colour_vectors(vectors, colouring)
+    monkeypatch.setattr("napari_brickpool.fields.colours._CPU_BATCH", 16)
+    assert torch.equal(colour_vectors(-vectors.view(3, 9, 11), colouring), whole.view(9, 11, 4))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from torch import Tensor
 from napari_brickpool.analysis.picture import Contrast
 from napari_brickpool.pool.devices import to_host
 
-_SAMPLE_SIZE, _LEAST_SAMPLE = 2**15, 2**11
+_SAMPLE_SIZE, _LEAST_SAMPLE = 2**14, 2**11
 _TAIL = 0.005
 """The share of values left out at each end."""
 _SCATTER = 2_654_435_761
@@ -43,8 +43,8 @@ def _sample(values: Tensor) -> NDArray[Any]:
     """Sorted, and without NaN."""
     if len(values) > _SAMPLE_SIZE:
         values = values.index_select(0, _scattered(len(values), values.device))
-    sample = to_host(values)
-    return np.sort(sample[~np.isnan(sample)])
+    sample = np.sort(to_host(values))  # NaN comes last
+    return sample[: np.searchsorted(sample, np.float32("nan"))]
 
 
 @lru_cache(maxsize=8)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -57,14 +58,15 @@ def preview_pictures(
     """A decoded preview as one picture, or one for each channel that it keeps."""
     result = field.preview(statistic, axis=axis, roi=roi)
     if statistic == "count":
-        return [_picture("count", _blanked(result, result), _AMOUNT_COLORMAP)]
+        return [_picture("count", _blanked(result, result == 0), _AMOUNT_COLORMAP)]
     if field.kind is Kind.NORMALS:
         if statistic == "mean":
             rgba = to_host(colour_vectors(result, colouring))
             return [Picture("mean axis", rgba, None, RGBA_CONTRAST)]
         if statistic == "stdev":
             return [_picture("stdev (degrees)", result, _AMOUNT_COLORMAP)]
-        return _channel_pictures(f"{statistic} of stored", _blanked(result, result.amax(0)), field)
+        no_data = (result[0] | result[1]) == 0
+        return _channel_pictures(f"{statistic} of stored", _blanked(result, no_data), field)
 
     is_spread = statistic == "stdev"
     colormap = _AMOUNT_COLORMAP if is_spread else _COLORMAPS[field.kind]
@@ -77,7 +79,7 @@ def preview_pictures(
 def raw_pictures(field: Field, statistic: str, axis: int, roi: Roi) -> list[Picture]:
     """A preview of the stored bytes, one picture for each channel."""
     result, count = (field.pool.preview(name, axis=axis, roi=roi) for name in (statistic, "count"))
-    return _channel_pictures(f"{statistic} of stored", _blanked(result, count), field)
+    return _channel_pictures(f"{statistic} of stored", _blanked(result, count == 0), field)
 
 
 def _channel_pictures(prefix: str, channels: Tensor, field: Field) -> list[Picture]:
@@ -89,8 +91,8 @@ def _channel_pictures(prefix: str, channels: Tensor, field: Field) -> list[Pictu
     ]
 
 
-def _blanked(values: Tensor, has_data: Tensor) -> Tensor:
-    return values.float().masked_fill(has_data == 0, math.nan)
+def _blanked(values: Tensor, no_data: Tensor) -> Tensor:
+    return values.to(torch.float32, copy=True).masked_fill_(no_data, math.nan)
 
 
 def _picture(title: str, values: Tensor, colormap: str, *, centred: bool = False) -> Picture:

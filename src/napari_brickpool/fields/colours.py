@@ -12,9 +12,16 @@ from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.region import Roi
 from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
 
+_CPU_BATCH = 2**17
+"""Temporaries this small stay in the cache, and leave no holes in the heap."""
+
 
 def colour_vectors(vectors: Tensor, colouring: Colouring) -> Tensor:
     """`(3, ...)` unit z, y, x to `(..., 4)` uint8. n and -n get the same colour."""
+    if vectors.is_cpu and vectors[0].numel() > _CPU_BATCH:
+        batches = vectors.flatten(1).split(_CPU_BATCH, 1)
+        rgba = torch.cat([colour_vectors(batch, colouring) for batch in batches])
+        return rgba.view(*vectors.shape[1:], 4)
     z, y, x = vectors
     if colouring is Colouring.DIRECTION:
         # Cosine and sine of twice the in-plane angle, fading as the normal leaves the plane.

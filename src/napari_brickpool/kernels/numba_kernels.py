@@ -2,7 +2,7 @@
 
 They release the GIL and leave threading to the caller: numba's own `parallel=True` aborts the
 process when two threads enter it. Inner loops index with unsigned offsets: checks for negative
-ones keep LLVM from vectorising, and slices would have threads fight over reference counts.
+ones keep LLVM from vectorising.
 """
 
 from typing import NamedTuple
@@ -21,10 +21,13 @@ Int32s = NDArray[np.int32]
 Int64s = NDArray[np.int64]
 Floats = NDArray[np.float32]
 
-kernel = njit(nogil=True, cache=True, error_model="numpy")
+allocating_kernel = njit(nogil=True, cache=True, error_model="numpy")
+kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
+"""With no reference counts, which all threads would fight over."""
 inlined = njit(inline="always", error_model="numpy")
 _leading_axis = inlined(leading_axis)
 
+_GATHER_BATCH = 512
 DECODED = ("max", "sum", "mean", "stdev")
 _MAX, _SUM, _MEAN = range(3)
 
@@ -70,17 +73,23 @@ def _steps_in_brick(position: int, step: int, side: int, most: int) -> int:
     return min((side - position % side + step - 1) // step, most)
 
 
-@kernel
+@allocating_kernel
 def gather(
     first: int, last: int, pool: Layout, start: Shape, stop: Shape, points: Int64s, out: Bytes
 ) -> None:
-    for index in range(first, last):
-        z, y, x = points[index, 0], points[index, 1], points[index, 2]
-        voxel = 0
-        if start[0] <= z < stop[0] and start[1] <= y < stop[1] and start[2] <= x < stop[2]:
-            voxel = locate(pool, z, y, x)
+    """Locating a batch first lets many of its fetches be under way at once."""
+    voxels = np.empty(_GATHER_BATCH, np.int64)
+    for batch in range(first, last, _GATHER_BATCH):
+        count = min(_GATHER_BATCH, last - batch)
+        for n in range(count):
+            z, y, x = points[batch + n, 0], points[batch + n, 1], points[batch + n, 2]
+            voxels[n] = 0
+            if start[0] <= z < stop[0] and start[1] <= y < stop[1] and start[2] <= x < stop[2]:
+                voxels[n] = locate(pool, z, y, x)
         for channel in range(pool.channels):
-            out[index, channel] = pool.voxels[channel * pool.per_channel + voxel]
+            for n in range(count):
+                source = np.uint64(channel * pool.per_channel + voxels[n])
+                out[np.uint64(batch + n), channel] = pool.voxels[source]
 
 
 @kernel

@@ -14,6 +14,7 @@ from napari_brickpool.kernels.numba_kernels import (
     Int32s,
     Int64s,
     Layout,
+    allocating_kernel,
     copy_run,
     inlined,
     kernel,
@@ -183,7 +184,7 @@ def _paste(
             tile[part, n] = 0
 
 
-@kernel
+@allocating_kernel
 def reduce(
     first: int,
     last: int,

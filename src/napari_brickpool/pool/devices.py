@@ -53,8 +53,13 @@ def resolve_device(device: str | torch.device) -> torch.device:
 
 def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return torch.cuda.mem_get_info(device)[0] + cached
+        # One look at the statistics: each of torch's shorthands would flatten them all anew.
+        stats = torch.cuda.memory_stats_as_nested_dict(device)
+        reserved, used = (
+            stats[name]["all"]["current"] if stats else 0
+            for name in ("reserved_bytes", "allocated_bytes")
+        )
+        return int(torch.cuda.mem_get_info(device)[0] + reserved - used)
     host = min(psutil.virtual_memory().available, _container_headroom())
     if device.type == "mps":
         return min(host, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())

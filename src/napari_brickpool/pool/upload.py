@@ -16,7 +16,7 @@ from napari_brickpool.sources.brick_source import BrickSource
 
 CHUNK_BYTES = 64 * MIB
 """One buffer of the ring. Each copy hands the GIL around, so they are few and large."""
-_RING, _READS_PER_CHUNK = 4, 8
+_RING, _READS_PER_CHUNK = 6, 8
 _LEAST_READERS, _MOST_READERS = 4, 14
 
 

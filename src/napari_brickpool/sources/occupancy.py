@@ -43,7 +43,7 @@ def central_plane(source: BrickSource, region: Region, axis: int) -> int:
 
 def why_empty(source: BrickSource, region: Region) -> str | None:
     """Say where the data is, if none of it is in `region`."""
-    if rows_in(source, region).any():
+    if count_bricks(source, region):
         return None
     if (bounds := data_bounds(source)) is None:
         return f"{source.path} holds no stored brick at all. Check what it was packed from."
