@@ -19,7 +19,7 @@ _CPU_BATCH = 2**17
 def colour_vectors(vectors: Tensor, colouring: Colouring) -> Tensor:
     """`(3, ...)` unit z, y, x to `(..., 4)` uint8. n and -n get the same colour."""
     if vectors.is_cpu and vectors[0].numel() > _CPU_BATCH:
-        batches = vectors.flatten(1).split(_CPU_BATCH, 1)
+        batches = torch.split(vectors.flatten(1), _CPU_BATCH, 1)
         rgba = torch.cat([colour_vectors(batch, colouring) for batch in batches])
         return rgba.view(*vectors.shape[1:], 4)
     z, y, x = vectors
