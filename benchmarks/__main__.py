@@ -17,6 +17,7 @@ from benchmarks import in_napari, indexing, loading, peer, previews, scaling, st
 from benchmarks.bench import Bench
 from benchmarks.plain import PlainPool
 from benchmarks.report import Report
+from benchmarks.volumes import BRICK
 from napari_brickpool.pool.devices import resolve_device
 from napari_brickpool.sizes import format_size
 
@@ -69,8 +70,9 @@ def main() -> None:
     kept = "keeps the volumes for the next run, and gets the JSON (default: %(default)s)"
     parser.add_argument("--folder", type=Path, default=Path(".benchmark"), help=kept)
     arguments = parser.parse_args()
-    if arguments.depth is not None and not 32 <= arguments.depth <= 4 * FULL_DEPTH:
-        parser.error(f"--depth must be from 32 to {4 * FULL_DEPTH}.")
+    # A part-filled layer of bricks would count as read.
+    if arguments.depth not in (None, FULL_DEPTH, *range(BRICK, FULL_DEPTH, BRICK)):
+        parser.error(f"--depth must be {FULL_DEPTH}, or a smaller multiple of {BRICK}.")
     try:
         device = resolve_device(arguments.device)
         if device.type == "cuda":

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,8 @@ import torch
 from napari.components import ViewerModel
 from numpy.typing import NDArray
 from qtpy.QtTest import QTest
+from rich.console import Console
+from rich.progress import track
 
 from benchmarks.bench import MIB, Bench, check_equal
 from benchmarks.indexing import plane_ms
@@ -80,7 +83,7 @@ def whole_previews(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
         times = []
         for name in STATISTICS:
             request = PreviewRequest((loaded,), name, axis, loaded.region, Colouring.DIRECTION)
-            compute_previews(request)
+            _check_pictures(request)
             kernel = median_ms(partial(loaded.field.preview, name, axis=axis))
             times.append((median_ms(partial(compute_previews, request)) - kernel, kernel, name))
         extra, kernel, name = max(times)
@@ -89,12 +92,26 @@ def whole_previews(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
         report.at_most(work, extra, "ms", bench.target(cuda=3), worst)
 
 
+def _check_pictures(request: PreviewRequest) -> None:
+    """Against the field's own previews, which `previews` has checked."""
+    (pictures,) = compute_previews(replace(request, colouring=Colouring.COMPONENTS)).pictures
+    preview = partial(request.fields[0].field.preview, axis=request.axis)
+    values, has_data = preview(request.statistic).float(), preview("count") > 0
+    shown = torch.from_numpy(np.stack([picture.pixels for picture in pictures]))
+    if request.statistic == "mean":
+        answer = 255 * torch.stack((*values.flip(0).abs().nan_to_num(), has_data.float()), -1)
+        check_equal("The mean axis's picture", shown[0].float(), answer, atol=0.51)
+    else:
+        answer = values.where(has_data, torch.nan).view(shown.shape)
+        check_equal(f"The picture of the {request.statistic}", shown, answer)
+
+
 def memory_growth(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
     """From the median of the first tenth of the steps to that of the last."""
     dock.previewing.statistic.value = "mean"
     sizes = defaultdict(list)
     steps = np.random.default_rng(0).integers((0, 1), (bench.depth, SLAB), (bench.steps, 2))
-    for z, depth in steps.tolist():
+    for z, depth in track(steps.tolist(), "Browsing", console=Console(stderr=True), transient=True):
         dock.scene.viewer.dims.set_point(0, z)
         drag_range(dock, z, min(z + depth, bench.depth))
         sizes["host"].append(psutil.Process().memory_info().rss)

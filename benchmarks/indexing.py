@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
-from itertools import cycle
+from itertools import count
 
 import torch
 from torch import Tensor
@@ -52,8 +52,8 @@ def planes(bench: Bench, pool: bp.BrickPool, plain: PlainPool, report: Report) -
 
 
 def plane_ms(read: Callable[[int], object], side: int) -> float:
-    """Through the middle third, where the data is, and in a new brick each time."""
-    indices = cycle(range(side // 3, 2 * side // 3, BRICK + 1))
+    """Through the middle third, where the data is, and on to another brick each time."""
+    indices = (side // 3 + step % (side // 3) for step in count(0, BRICK + 1))
     return median_ms(lambda: read(next(indices)))
 
 

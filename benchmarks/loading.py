@@ -47,11 +47,11 @@ def cold(bench: Bench, report: Report) -> None:
     for path in files:
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    ms = load_ms(bench, bench.path, repeat=False)  # first: the disk may have a cache of its own
     try:
         disk = ceilings.file_rate(files, direct=True)
     except OSError:  # not a disk
         return
-    ms = load_ms(bench, bench.path, repeat=False)
     report.share("Load, cold", ms, bench.stored_bytes, ("disk", disk), None)
 
 

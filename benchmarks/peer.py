@@ -7,10 +7,11 @@ import numpy as np
 import tensorstore
 import torch
 from napari.components import ViewerModel
+from numpy.typing import NDArray
 
 from benchmarks.bench import Bench, check_equal
 from benchmarks.in_napari import SLAB, drag_range, opened
-from benchmarks.plain import PlainPool
+from benchmarks.plain import PlainPool, along_z
 from benchmarks.report import Report
 from benchmarks.timing import median_ms
 from benchmarks.volumes import BRICK, volume
@@ -21,7 +22,10 @@ _DEPTH = 128
 def against_tensorstore(bench: Bench, report: Report) -> None:
     path = volume(bench.folder, _DEPTH, bench.side, names=["grad_mag"])
     peer = ViewerModel()
-    peer.add_image(_as_zarr(path), contrast_limits=(0, 255), multiscale=False, rgb=False)
+    dense = PlainPool(path, torch.device("cpu")).dense()
+    peer.add_image(
+        _as_zarr(dense[0].numpy(), path), contrast_limits=(0, 255), multiscale=False, rgb=False
+    )
     positions = cycle(range(SLAB // 2, _DEPTH - SLAB // 2, 5))
 
     def step(viewer: ViewerModel) -> None:
@@ -52,7 +56,7 @@ def against_tensorstore(bench: Bench, report: Report) -> None:
         peer.layers[0].projection_mode = "mean"
         peer.dims.margin_left, peer.dims.margin_right = (SLAB // 2, 0, 0), (SLAB // 2 - 1, 0, 0)
         mean(SLAB)
-        work = f"In napari: a {SLAB}-deep mean, zeros counted"
+        work = f"In napari: a {SLAB}-deep mean from a script, zeros counted"
         check_equal(work, shown(ours, 1), shown(peer, 0))
         ms, peer_ms = median_ms(lambda: mean(next(positions))), median_ms(lambda: step(peer))
         report.faster(work, ms, "tensorstore", peer_ms, bench.target(cpu=25))
@@ -60,14 +64,15 @@ def against_tensorstore(bench: Bench, report: Report) -> None:
         ours.layers.remove(layer)
         dock.previewing.statistic.value = "mean"
         drag_range(dock, 0, SLAB)
+        work = f"In napari: a {SLAB}-deep mean from the dock, zeros skipped"
+        answer = along_z("mean", dense[:, :SLAB].split(1, 1))[0]
+        check_equal(work, shown(ours, 1), answer.nan_to_num())
         lows = cycle(range(1, SLAB, 5))
         ms = median_ms(lambda: drag_range(dock, low := next(lows), low + SLAB))
-        work = f"In napari: the dock's {SLAB}-deep mean, which also fits contrast"
-        report.faster(work, ms, "tensorstore", peer_ms, None)
+        report.faster(work, ms, "tensorstore", peer_ms, bench.target(cpu=25))
 
 
-def _as_zarr(path: Path) -> tensorstore.TensorStore:
-    dense = PlainPool(path, torch.device("cpu")).dense()[0].numpy()
+def _as_zarr(dense: NDArray[np.uint8], path: Path) -> tensorstore.TensorStore:
     spec = {"driver": "zarr", "kvstore": {"driver": "file", "path": f"{path}.zarr"}}
     metadata = {
         "chunks": [BRICK] * 3,

@@ -16,8 +16,6 @@ class Row:
     comparison: str = ""
     target: str = ""
     met: bool | None = None
-    share: float | None = None
-    """Of a ceiling."""
 
     def cells(self) -> tuple[str, ...]:
         target = f"**missed** ({self.target})" if self.met is False else self.target
@@ -53,7 +51,7 @@ class Report:
         name, rate = ceiling
         share, reference = gb_per_s(nbytes, ms) / rate, f"{name} {amount(rate, 'GB/s')}"
         target, met = (f"{goal:.0%}", share >= goal) if goal else ("", None)
-        self._add(Row(work, ms, "ms", reference, f"{math.floor(100 * share)}%", target, met, share))
+        self._add(Row(work, ms, "ms", reference, f"{math.floor(100 * share)}%", target, met))
 
     def markdown(self) -> str:
         header = ("Work", "Measured", "Against", "Ratio", "Target")

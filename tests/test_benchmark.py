@@ -9,7 +9,7 @@ import torch
 import napari_brickpool as bp
 from benchmarks.__main__ import run
 from benchmarks.bench import Bench
-from benchmarks.publish import publish, read_report
+from benchmarks.publish import publish
 from benchmarks.report import Report
 
 
@@ -21,11 +21,11 @@ def bench(tmp_path, qapp, monkeypatch):
 
 def test_a_run_reaches_the_manual(bench, tmp_path):
     report = run(bench)
-    assert sum(row.met is not None for row in report.rows) == 12 + 3 + 2 + 1 + 1
+    assert sum(row.met is not None for row in report.rows) == 12 + 3 + 3 + 1 + 1
     (tmp_path / "cpu.json").write_text(json.dumps(asdict(report)))
     (tmp_path / "performance.md").write_text("Above\n<!-- cpu -->\nstale\n<!-- end -->\nBelow\n")
-    publish([read_report(tmp_path / "cpu.json")], tmp_path)
-    expected = f"Above\n<!-- cpu -->\n{report.markdown()}\n<!-- end -->\nBelow\n"
+    publish(tmp_path / "cpu.json", tmp_path)
+    expected = f"Above\n<!-- cpu -->\n{report.markdown()}\n\n<!-- end -->\nBelow\n"
     assert (tmp_path / "performance.md").read_text(encoding="utf-8") == expected
     assert (tmp_path / "performance.png").read_bytes().startswith(b"\x89PNG")
 
@@ -36,6 +36,22 @@ def test_a_wrong_answer_ends_the_run(bench, monkeypatch, method):
     monkeypatch.setattr(bp.BrickPool, method, lambda *a, **options: right(*a, **options) // 2)
     with pytest.raises(AssertionError, match="gave a wrong answer"):
         run(bench)
+
+
+def test_a_wrong_picture_ends_the_run(bench, monkeypatch):
+    monkeypatch.setattr("napari_brickpool.analysis.rendering._blanked", lambda v, _: v.float() / 2)
+    with pytest.raises(AssertionError, match="picture of the max gave a wrong answer"):
+        run(bench)
+
+
+@pytest.mark.parametrize("text", ["", "{}", '{"device": "cpu", "setting": "", "rows": []}'])
+def test_publishing_something_else_changes_nothing(tmp_path, text):
+    page = tmp_path / "performance.md"
+    page.write_text("<!-- cpu -->\nkept\n<!-- end -->\n")
+    (tmp_path / "other.json").write_text(text)
+    with pytest.raises(ValueError, match=r"other\.json is not the result of a benchmark run"):
+        publish(tmp_path / "other.json", tmp_path)
+    assert "kept" in page.read_text()
 
 
 def test_ratios_and_verdicts():

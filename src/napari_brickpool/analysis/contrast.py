@@ -25,7 +25,10 @@ def fit_contrast(values: Tensor, *, centred: bool = False) -> Contrast:
         sample = _sample(values[~values.isnan()])  # slower, but it finds sparse data
     if not len(sample):
         return Contrast((0, 1), (0, 1))
-    low, high = torch.stack(values.nan_to_num(float(sample[0])).aminmax()).tolist()
+    if values.is_cpu:  # torch's threads would spin on afterwards, and slow the next kernel
+        low, high = float(np.nanmin(values.numpy())), float(np.nanmax(values.numpy()))
+    else:
+        low, high = torch.stack(values.nan_to_num(float(sample[0])).aminmax()).tolist()
     tail = round(_TAIL * (len(sample) - 1))
     dim, bright = float(sample[tail]), float(sample[-1 - tail])
     if dim == bright:

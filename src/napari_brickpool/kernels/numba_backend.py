@@ -5,6 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 
@@ -114,7 +115,10 @@ def _share(kernel: Callable[..., None], items: int, voxels_each: int, *arguments
             kernel(*share, *arguments)
 
     threads = min(torch.get_num_threads(), count)
-    helpers = [_helpers(os.getpid()).submit(take_shares) for _ in range(threads - 1)]
+    helpers = []
+    with suppress(RuntimeError):  # once the main thread has ended, no helper starts
+        for _ in range(threads - 1):
+            helpers.append(_helpers(os.getpid()).submit(take_shares))
     try:
         take_shares()
     finally:

@@ -12,7 +12,7 @@ from napari_brickpool.errors import BrickpoolError
 
 Answer = TypeVar("Answer")
 
-_POLL_MS = 5
+_POLL_MS = 2
 
 
 @dataclass
