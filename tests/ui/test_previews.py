@@ -45,7 +45,7 @@ def test_each_statistic_on_each_axis(user, dataset, axis):
         np.testing.assert_allclose(layer.data, expected, rtol=1e-6)
         assert layer.name == f"{name}, {'zyx'[axis]} 20:31 | gradient magnitude (s)"
         assert list(layer.translate) == list(np.delete((9, 5, 17), axis))
-        fitting = np.nanpercentile(expected, (0.5, 99.5))
+        fitting = np.nanpercentile(expected, (0.5, 99.5), method="nearest")
         np.testing.assert_allclose(layer.contrast_limits, fitting, rtol=1e-5)
         if name == "stdev":
             np.testing.assert_allclose(
