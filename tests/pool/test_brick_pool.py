@@ -116,6 +116,23 @@ def test_shared_work_is_exact_in_threads_and_after_a_fork(sidecar, dense, monkey
     assert child.exitcode == 0
 
 
+def test_a_thread_that_cannot_start_is_an_error(sidecar, monkeypatch):
+    """Its task is queued by then, so another thread could take a share that nobody waits for."""
+
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    pool = bp.load(sidecar, device="cpu")
+    assert pool.backend == "numba"
+    backend = "napari_brickpool.kernels.numba_backend"
+    monkeypatch.setattr(f"{backend}._VOXELS_WORTH_A_SHARE", 8)
+    monkeypatch.setattr(f"{backend}._helpers", lambda process: ThreadPoolExecutor(1))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr("threading.Thread.start", refuse)
+    with pytest.raises(RuntimeError, match="can't start new thread"):
+        pool.read()
+
+
 def test_a_result_too_large_is_refused_before_it_is_allocated(tmp_path):
     reference.write_real_shape(tmp_path / "vast", [(0, 0, 0)], ["ct"], (32, 2**19, 2**15))
     with bp.load(tmp_path / "vast", device="cpu") as pool:

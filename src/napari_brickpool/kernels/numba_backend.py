@@ -2,10 +2,10 @@
 
 import math
 import os
+import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 
@@ -114,12 +114,10 @@ def _share(kernel: Callable[..., None], items: int, voxels_each: int, *arguments
                 return
             kernel(*share, *arguments)
 
-    threads = min(torch.get_num_threads(), count)
-    helpers = []
-    with suppress(RuntimeError):  # once the main thread has ended, no helper starts
-        for _ in range(threads - 1):
-            helpers.append(_helpers(os.getpid()).submit(take_shares))
+    # Once the main thread has ended, an executor takes no more work.
+    threads = min(torch.get_num_threads(), count) if threading.main_thread().is_alive() else 1
     try:
+        helpers = [_helpers(os.getpid()).submit(take_shares) for _ in range(threads - 1)]
         take_shares()
     finally:
         shares.clear()
