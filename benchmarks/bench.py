@@ -12,8 +12,6 @@ from benchmarks import volumes
 
 Target = TypeVar("Target")
 
-MIB = 2**20
-
 
 @dataclass(frozen=True)
 class Bench:

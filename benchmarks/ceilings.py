@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.bench import MIB
 from benchmarks.report import gb_per_s
 from benchmarks.timing import median_ms, once_ms
+from napari_brickpool.sizes import MIB
 
 _BLOCK, _READERS = 16 * MIB, 16
 

@@ -16,13 +16,14 @@ from qtpy.QtTest import QTest
 from rich.console import Console
 from rich.progress import track
 
-from benchmarks.bench import MIB, Bench, check_equal
+from benchmarks.bench import Bench, check_equal
 from benchmarks.indexing import plane_ms
 from benchmarks.plain import PlainPool
 from benchmarks.previews import STATISTICS
 from benchmarks.report import Report, amount
 from benchmarks.timing import median_ms
 from napari_brickpool.fields.colouring import Colouring
+from napari_brickpool.sizes import MIB
 from napari_brickpool.ui.dock import BrickPoolDock
 from napari_brickpool.ui.jobs import compute_previews
 from napari_brickpool.ui.requests import PreviewRequest

@@ -7,11 +7,12 @@ import psutil
 
 import napari_brickpool as bp
 from benchmarks import ceilings
-from benchmarks.bench import MIB, Bench
+from benchmarks.bench import Bench
 from benchmarks.plain import PlainPool
 from benchmarks.report import Report
 from benchmarks.timing import median_ms, once_ms
 from benchmarks.volumes import channel_files
+from napari_brickpool.sizes import MIB
 
 
 def warm(bench: Bench, report: Report) -> None:

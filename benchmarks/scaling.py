@@ -7,11 +7,12 @@ import numpy as np
 import torch
 
 import napari_brickpool as bp
-from benchmarks.bench import MIB, Bench
+from benchmarks.bench import Bench
 from benchmarks.loading import load_ms, warm_cache
 from benchmarks.report import Report, amount
 from benchmarks.timing import median_ms
 from benchmarks.volumes import BRICK, volume
+from napari_brickpool.sizes import MIB
 
 
 def other_sizes(bench: Bench, report: Report) -> None:

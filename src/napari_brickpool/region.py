@@ -43,6 +43,13 @@ def other_axes(axis: int) -> tuple[int, int]:
     return ((1, 2), (0, 2), (0, 1))[axis]
 
 
+def one_key_per_axis(keys: list[Any], axes: int) -> list[Any]:
+    """Whole slices in place of `...`, or else at the end. Too many keys stay too many."""
+    gap = next((i for i, key in enumerate(keys) if key is Ellipsis), len(keys))
+    before, after = keys[:gap], keys[gap + 1 :]
+    return before + [slice(None)] * (axes - len(before) - len(after)) + after
+
+
 @dataclass(frozen=True)
 class Region:
     """A box that holds at least one voxel."""
@@ -134,11 +141,9 @@ def _three_slices(roi: Roi) -> list[slice]:
         parts = list(roi)
     else:
         parts = [] if roi is None else [roi]
-    gap = next((i for i, part in enumerate(parts) if part is Ellipsis), len(parts))
-    before, after = parts[:gap], parts[gap + 1 :]
-    if len(before) + len(after) > 3:
+    parts = one_key_per_axis(parts, 3)
+    if len(parts) > 3:
         raise BrickpoolError(f"{roi!r} has more than three ranges. Give z, y and x.")
-    parts = before + [slice(None)] * (3 - len(before) - len(after)) + after
     return [part if isinstance(part, slice) else _one_plane(part) for part in parts]
 
 

@@ -11,9 +11,7 @@ from napari_brickpool.cli.terminal import progress_bar
 from napari_brickpool.convert.synthetic_scroll import sample_folder
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.files import user_path
-from napari_brickpool.region import Region
 from napari_brickpool.sources.discovery import find_fields
-from napari_brickpool.sources.selection import first_choice, place_fields
 from napari_brickpool.ui.requests import SAMPLE_ADDRESS, LoadRequest
 
 DEFAULT_SCREENSHOT = "brickpool-demo.png"
@@ -23,10 +21,7 @@ def view(path: str, *, roi: str | None, device: str) -> None:
     findings = find_fields(path)
     for problem in findings.problems:
         print(f"Warning: {problem}", file=sys.stderr)
-    chosen = tuple(first_choice(findings.fields))
-    placements = place_fields(chosen, findings.fields)
-    region = Region.whole(placements[0].frame).select(roi, str(placements[0].source.path))
-    LoadRequest(chosen, placements, region, device).check_has_data()
+    LoadRequest.unprompted(findings.fields, roi, device)  # mistakes end here, before any window
     if not _has_display():
         raise BrickpoolError(
             "There is no display to open a window on. Run this on a desktop or over `ssh -X`, "

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.region import Region, Slices, format_shape
+from napari_brickpool.region import Region, Slices, format_shape, one_key_per_axis
 from napari_brickpool.sizes import MIB, format_size
 
 MAX_READ_BYTES = 512 * MIB
@@ -67,12 +67,9 @@ class LazyView:
         return f"<lazy view of a brick pool: {format_shape(self.shape)} {self.dtype}>"
 
     def __getitem__(self, key: Any) -> Self:
-        keys = list(key) if isinstance(key, tuple) else [key]
-        gap = next((i for i, each in enumerate(keys) if each is Ellipsis), len(keys))
-        before, after = keys[:gap], keys[gap + 1 :]
-        if len(before) + len(after) > self.ndim:
+        keys = one_key_per_axis(list(key) if isinstance(key, tuple) else [key], self.ndim)
+        if len(keys) > self.ndim:
             raise IndexError(f"too many indices for a view of {self.ndim} dimensions")
-        keys = before + [slice(None)] * (self.ndim - len(before) - len(after)) + after
         picks = tuple(
             self._narrow(axis, pick, keys.pop(0)) if isinstance(pick, range) else pick
             for axis, pick in enumerate(self.picks)

@@ -8,9 +8,7 @@ from typing import Any
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.files import PathLike
 from napari_brickpool.progress import silent
-from napari_brickpool.region import Region
 from napari_brickpool.sources.discovery import holds_sidecars
-from napari_brickpool.sources.selection import first_choice, place_fields
 from napari_brickpool.ui.requests import SAMPLE_ADDRESS, LoadRequest
 
 PLUGIN, DOCK = "napari-brickpool", "Brick pool"
@@ -43,10 +41,7 @@ def _read_now(paths: tuple[str, ...]) -> Sequence[Any]:
     findings = jobs.open_paths(paths, (), silent)
     if findings.problems:
         raise BrickpoolError("\n".join(findings.problems))
-    chosen = tuple(first_choice(findings.fields))
-    placements = place_fields(chosen, findings.fields)
-    request = LoadRequest(chosen, placements, Region.whole(placements[0].frame), "auto")
-    request.check_has_data()
+    request = LoadRequest.unprompted(findings.fields, None, "auto")
     result = jobs.load_fields(request, silent, threading.Event())
     return [layer for loaded in result.fields for layer in loaded.layer_data()]
 

@@ -1,14 +1,16 @@
 """What the widgets ask for, frozen, and the checks that need no device."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.fields.colouring import Colouring
-from napari_brickpool.region import Region
+from napari_brickpool.region import Region, Roi
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.discovery import FoundField
 from napari_brickpool.sources.occupancy import why_empty
+from napari_brickpool.sources.selection import first_choice, place_fields
 
 if TYPE_CHECKING:
     from napari_brickpool.ui.loaded_field import LoadedField
@@ -23,6 +25,16 @@ class LoadRequest:
     region: Region
     """In the placements' frame."""
     device: str
+
+    @classmethod
+    def unprompted(cls, found: Sequence[FoundField], roi: Roi, device: str) -> Self:
+        """The fields that would start ticked, checked as the dock would check them."""
+        chosen = tuple(first_choice(found))
+        placements = place_fields(chosen, found)
+        region = Region.whole(placements[0].frame).select(roi, str(placements[0].source.path))
+        request = cls(chosen, placements, region, device)
+        request.check_has_data()
+        return request
 
     def check_has_data(self) -> None:
         for placement in self.placements:
