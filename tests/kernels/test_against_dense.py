@@ -79,14 +79,15 @@ def test_where(tmp_path, target, axis, channels, brick, where_channels, where_br
 
 
 @pytest.mark.parametrize("axis", range(3))
-def test_an_axis_70000_long_neither_overflows_nor_drifts(tmp_path, target, axis):
+@pytest.mark.parametrize("sides", [(96, 2, 2), (272, 4, 4)], ids=["narrow", "deep"])
+def test_an_axis_70000_long_neither_overflows_nor_drifts(tmp_path, target, axis, sides):
     rng = np.random.default_rng(axis)
     dense = rng.integers(0, 256, (2, 70_000, 2, 3), dtype=np.uint8)
     dense[:, :, 0, 0] = 255
     dense[:, :, 0, 1] = np.array([[201], [77]])
     dense[:, 1:, 0, 2] = 255
     dense = np.moveaxis(dense, 1, axis + 1)
-    brick = np.roll((272, 4, 4), axis).tolist()
+    brick = np.roll(sides, axis).tolist()
     with bp.load(reference.write_sidecar(tmp_path / "long", dense, brick), **target) as pool:
         for name in reference.STATISTICS:
             assert_preview(
