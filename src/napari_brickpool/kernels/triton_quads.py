@@ -55,7 +55,7 @@ def largest(quads: tl.tensor, so_far: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def as_float(quads: tl.tensor, BYTE: tl.constexpr, ZERO: tl.constexpr) -> tl.tensor:
-    """One byte less ZERO. A plain conversion would take four times as long."""
+    """One byte less ZERO. It avoids the card's slow conversion instruction."""
     return _pick(quads, _TWO_TO_THE_23, 0x7440 + BYTE).to(tl.float32, bitcast=True) - (2**23 + ZERO)
 
 

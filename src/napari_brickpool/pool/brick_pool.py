@@ -89,7 +89,7 @@ class BrickPool:
         points = _as_points(zyx, self._device)
         if not points.numel():
             return bricks.slots.new_empty((*points.shape[:-1], bricks.channels))
-        # Each needless view would add a tenth to the time of a small gather.
+        # A small gather takes microseconds, so even a needless view counts.
         flat = points if points.ndim == 2 else points.reshape(-1, 3)
         if check:
             self._check_inside(flat)
