@@ -23,6 +23,7 @@ from benchmarks.previews import STATISTICS
 from benchmarks.report import Report, amount
 from benchmarks.timing import median_ms
 from napari_brickpool.fields.colouring import Colouring
+from napari_brickpool.pool.devices import release_cached
 from napari_brickpool.sizes import MIB
 from napari_brickpool.ui.dock import BrickPoolDock
 from napari_brickpool.ui.jobs import compute_previews
@@ -110,6 +111,7 @@ def _check_pictures(request: PreviewRequest) -> None:
 def memory_growth(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
     """From the median of the first tenth of the steps to that of the last."""
     dock.previewing.statistic.value = "mean"
+    release_cached(bench.device)  # or a leak could hide in what the baselines left behind
     sizes = defaultdict(list)
     steps = np.random.default_rng(0).integers((0, 1), (bench.depth, SLAB), (bench.steps, 2))
     for z, depth in track(steps.tolist(), "Browsing", console=Console(stderr=True), transient=True):
@@ -118,7 +120,8 @@ def memory_growth(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
         sizes["host"].append(psutil.Process().memory_info().rss)
         if bench.is_cuda:
             sizes["pinned"].append(torch.cuda.host_memory_stats()["allocated_bytes.current"])
-            sizes["device"].append(torch.cuda.memory_reserved())
+            sizes["reserved device"].append(torch.cuda.memory_reserved())
+            sizes["allocated device"].append(torch.cuda.memory_allocated())
     tenth = max(bench.steps // 10, 1)
     for kind, series in sizes.items():
         early, late = (float(np.median(part)) / MIB for part in (series[:tenth], series[-tenth:]))

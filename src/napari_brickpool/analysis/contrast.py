@@ -1,5 +1,6 @@
 """Contrast limits that suit some values, found with only a sample leaving the device."""
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_brickpool.analysis.picture import Contrast
-from napari_brickpool.pool.devices import to_host
+from napari_brickpool.pool.devices import Download
 
 _SAMPLE_SIZE, _LEAST_SAMPLE = 2**14, 2**11
 _TAIL = 0.005
@@ -18,17 +19,26 @@ _SCATTER = 2_654_435_761
 """A large prime. A plain stride could fall in step with the rows."""
 
 
-def fit_contrast(values: Tensor, *, centred: bool = False) -> Contrast:
-    """NaN is left out. `centred` puts 0 in the middle."""
-    values = values.flatten()
-    if len(sample := _sample(values)) < _LEAST_SAMPLE:
-        sample = _sample(values[~values.isnan()])  # slower, but it finds sparse data
-    if not len(sample):
-        return Contrast((0, 1), (0, 1))
-    if values.is_cpu:  # torch's threads would spin on afterwards, and slow the next kernel
-        low, high = float(np.nanmin(values.numpy())), float(np.nanmax(values.numpy()))
-    else:
-        low, high = torch.stack(values.nan_to_num(float(sample[0])).aminmax()).tolist()
+class ContrastProbe:
+    """Asks the device for a sample and the extremes of some values, and does not wait for them."""
+
+    def __init__(self, values: Tensor) -> None:
+        self._values = values.flatten()
+        self._sample = Download(_sample(self._values))
+        self._extremes = Download(_extremes(self._values))
+
+    def contrast(self, *, centred: bool = False) -> Contrast:
+        """NaN is left out. `centred` puts 0 in the middle."""
+        if len(sample := _in_order(self._sample)) < _LEAST_SAMPLE:
+            # Slower, but it finds sparse data.
+            sample = _in_order(Download(_sample(self._values[~self._values.isnan()])))
+        if not len(sample):
+            return Contrast((0, 1), (0, 1))
+        low, high = self._extremes.array().tolist()
+        return _fit(sample, low, high, centred)
+
+
+def _fit(sample: NDArray[Any], low: float, high: float, centred: bool) -> Contrast:
     tail = round(_TAIL * (len(sample) - 1))
     dim, bright = float(sample[tail]), float(sample[-1 - tail])
     if dim == bright:
@@ -42,11 +52,21 @@ def fit_contrast(values: Tensor, *, centred: bool = False) -> Contrast:
     return Contrast((dim, bright), (min(low, dim), max(high, bright)))
 
 
-def _sample(values: Tensor) -> NDArray[Any]:
-    """Sorted, and without NaN."""
-    if len(values) > _SAMPLE_SIZE:
-        values = values.index_select(0, _scattered(len(values), values.device))
-    sample = np.sort(to_host(values))  # NaN comes last
+def _sample(values: Tensor) -> Tensor:
+    if len(values) <= _SAMPLE_SIZE:
+        return values
+    return values.index_select(0, _scattered(len(values), values.device))
+
+
+def _extremes(values: Tensor) -> Tensor:
+    if values.is_cpu:  # torch's threads would spin on afterwards, and slow the next kernel
+        return torch.tensor([extreme.reduce(values.numpy()) for extreme in (np.fmin, np.fmax)])
+    return torch.stack((values.nan_to_num(math.inf).amin(), values.nan_to_num(-math.inf).amax()))
+
+
+def _in_order(download: Download) -> NDArray[Any]:
+    """Without NaN."""
+    sample = np.sort(download.array())  # NaN comes last
     return sample[: np.searchsorted(sample, np.float32("nan"))]
 
 

@@ -7,12 +7,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.analysis.contrast import fit_contrast
+from napari_brickpool.analysis.contrast import ContrastProbe
 from napari_brickpool.analysis.picture import RGBA_CONTRAST, Contrast, Picture
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.colours import colour_vectors, read_colours
 from napari_brickpool.fields.field import Field
-from napari_brickpool.pool.devices import to_host
+from napari_brickpool.pool.devices import Download, to_host
 from napari_brickpool.region import Roi, Slices
 from napari_brickpool.sources.kinds import Kind
 
@@ -49,7 +49,7 @@ def slice_contrasts(field: Field) -> list[Contrast]:
         sample = field.preview("mean")  # too sparse for a stride to find
     centred = field.kind is Kind.SIGNED_DISTANCE
     channels = sample.reshape(field.pool.channels, -1)
-    return [fit_contrast(channel, centred=centred) for channel in channels]
+    return [ContrastProbe(channel).contrast(centred=centred) for channel in channels]
 
 
 def preview_pictures(
@@ -58,13 +58,13 @@ def preview_pictures(
     """A decoded preview as one picture, or one for each channel that it keeps."""
     result = field.preview(statistic, axis=axis, roi=roi)
     if statistic == "count":
-        return [_picture("count", _blanked(result, result == 0), _AMOUNT_COLORMAP)]
+        return _pictures({"count": _blanked(result, result == 0)}, _AMOUNT_COLORMAP)
     if field.kind is Kind.NORMALS:
         if statistic == "mean":
             rgba = to_host(colour_vectors(result, colouring))
             return [Picture("mean axis", rgba, None, RGBA_CONTRAST)]
         if statistic == "stdev":
-            return [_picture("stdev (degrees)", result, _AMOUNT_COLORMAP)]
+            return _pictures({"stdev (degrees)": result}, _AMOUNT_COLORMAP)
         no_data = (result[0] | result[1]) == 0
         return _channel_pictures(f"{statistic} of stored", _blanked(result, no_data), field)
 
@@ -72,7 +72,7 @@ def preview_pictures(
     colormap = _AMOUNT_COLORMAP if is_spread else _COLORMAPS[field.kind]
     centred = field.kind is Kind.SIGNED_DISTANCE and not is_spread
     if result.ndim == 2:
-        return [_picture(statistic, result, colormap, centred=centred)]
+        return _pictures({statistic: result}, colormap, centred=centred)
     return _channel_pictures(f"{statistic} of", result, field)
 
 
@@ -85,15 +85,20 @@ def raw_pictures(field: Field, statistic: str, axis: int, roi: Roi) -> list[Pict
 def _channel_pictures(prefix: str, channels: Tensor, field: Field) -> list[Picture]:
     is_pair = field.kind is Kind.NORMALS
     names = ("nx", "ny") if is_pair else [f"channel {index}" for index in range(len(channels))]
-    return [
-        _picture(f"{prefix} {name}", values, "gray")
-        for name, values in zip(names, channels, strict=True)
-    ]
+    titles = [f"{prefix} {name}" for name in names]
+    return _pictures(dict(zip(titles, channels, strict=True)), "gray")
 
 
 def _blanked(values: Tensor, no_data: Tensor) -> Tensor:
     return values.to(torch.float32, copy=True).masked_fill_(no_data, math.nan)
 
 
-def _picture(title: str, values: Tensor, colormap: str, *, centred: bool = False) -> Picture:
-    return Picture(title, to_host(values), colormap, fit_contrast(values, centred=centred))
+def _pictures(titled: dict[str, Tensor], colormap: str, *, centred: bool = False) -> list[Picture]:
+    # The probes are queued first, so that contrast is fitted while the pixels cross the link.
+    probes = list(map(ContrastProbe, titled.values()))
+    downloads = list(map(Download, titled.values()))
+    contrasts = [probe.contrast(centred=centred) for probe in probes]
+    return [
+        Picture(title, download.array(), colormap, contrast)
+        for title, download, contrast in zip(titled, downloads, contrasts, strict=True)
+    ]

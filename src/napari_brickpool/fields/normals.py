@@ -6,6 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from napari_brickpool.kernels.torch_backend import look_up
 from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 
@@ -22,5 +23,4 @@ def unit_vectors(device: torch.device) -> Tensor:
 
 def decode_normals(stored: Tensor) -> Tensor:
     """`(2, ...)` bytes to `(3, ...)` unit vectors."""
-    pairs = torch.add(stored[0], stored[1].int(), alpha=256).view(-1)
-    return unit_vectors(stored.device).index_select(1, pairs).view(3, *stored.shape[1:])
+    return look_up(stored, unit_vectors(stored.device))

@@ -100,7 +100,7 @@ def look_up(stored: Tensor, palette: Tensor) -> Tensor:
     index = stored[-1].int()
     if len(stored) == 2:
         index = torch.add(stored[0], index, alpha=256)
-    return palette.index_select(0, index.view(-1)).view(index.shape)
+    return palette.index_select(-1, index.view(-1)).view(*palette.shape[:-1], *index.shape)
 
 
 def principal_axes(products: Tensor, count: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The CUDA back end: launches the Triton kernels."""
 
-from collections.abc import Callable
+import math
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -18,16 +18,27 @@ from napari_brickpool.kernels.interface import (
     preview_size,
     voxel_strides,
 )
-from napari_brickpool.kernels.triton_tuning import Tiling, choose_tiling
+from napari_brickpool.kernels.triton_tilings import Tiling, candidates
+from napari_brickpool.kernels.triton_tuning import choose
 from napari_brickpool.region import Region, Shape
+from napari_brickpool.sizes import MIB
 
 if torch.version.hip:
     raise ImportError("its kernels use NVIDIA's own instructions")
 
-_BLOCK = 512
-_GATHER_BLOCK = 128
-"""One point for each thread: a gather waits on three reads in a row."""
-_compiled_gathers: dict[object, Any] = {}
+POOL_WORTH_TUNING = 512 * MIB
+"""A smaller pool is quick however it is cut, and too close to the cache to tell tilings apart."""
+LAUNCH_WORTH_TUNING = 2**21
+"""Fewer points, voxels or pixels take no longer than their launch."""
+BLOCKS = {
+    "gather": (128, 256, 512),
+    "read": (512, 256, 1024),
+    "decode": (512, 128, 1024),
+    "principal_axes": (512, 128, 256),
+}
+"""Elements for a program of 128 threads."""
+
+_compiled: dict[object, dict[int, Any]] = {}
 
 look_up = torch_backend.look_up
 
@@ -39,35 +50,32 @@ def gather(bricks: Bricks, points: Tensor) -> Tensor:
     arguments = (
         *(slots, table, slot_count, *table.stride(), *bricks.region.start, *bricks.region.stop),
         *(points, count, *points.stride(), out),
-        *(bricks.brick, voxel_strides(bricks.brick), channels, _GATHER_BLOCK),
+        *(bricks.brick, voxel_strides(bricks.brick), channels),
     )
-    # Triton's own search for the compiled kernel takes longer than a small gather.
-    key = slots.get_device(), bricks.brick, channels, points.dtype
-    grid = -(-count // _GATHER_BLOCK), 1, 1
-    with _on_card(slots):
-        if compiled := _compiled_gathers.get(key):
-            compiled[grid](*arguments)
-        else:
-            _compiled_gathers[key] = triton_kernels.gather[grid](*arguments)
+    _for_each(count, "gather", (bricks.brick, channels, points.dtype), arguments)
     return out
 
 
 def read(bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
     out = bricks.slots.new_empty((bricks.channels, *shape))
-    size = out[0].numel()
+    size = math.prod(shape)
     arguments = *_memory(bricks), *start, *step, *shape[1:], size, out, *_geometry(bricks)
-    _for_each(size, triton_kernels.read, *arguments)
+    _for_each(size, "read", (bricks.brick, bricks.channels), arguments)
     return out
 
 
 def reduce(bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks | None) -> Totals:
     def reduce_all(tiling: Tiling) -> Totals:
+        """The whole pool, so that the choice never depends on a region."""
         low, high = bricks.region.start[axis], bricks.region.stop[axis]
         whole = bricks.region.along(axis, low, min(high, low + MAX_DEPTH))
         return _reduce(bricks, whole, axis, want, None, tiling)
 
+    subject = "reduce", bricks.brick, bricks.channels, axis, want.value
+    trial = reduce_all if bricks.slots.nbytes >= POOL_WORTH_TUNING else None
     with _on_card(bricks.slots):
-        tiling = choose_tiling(bricks, axis, want, reduce_all)
+        options = candidates(bricks.brick, axis, want)
+        tiling = choose(bricks.slots.device, subject, options, trial, wait=True)
         return _reduce(bricks, region, axis, want, where, tiling)
 
 
@@ -76,13 +84,13 @@ def decode(statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
     out = torch.empty_like(values, dtype=torch.float32)
     size = totals.count.numel()
     arguments = values, totals.squares, totals.count, size, *decoding, out, statistic, len(out)
-    _for_each(size, triton_kernels.decode, *arguments)
+    _for_each(size, "decode", (statistic, len(out)), arguments)
     return out
 
 
 def principal_axes(products: Tensor, count: Tensor) -> Tensor:
     out = products.new_empty((4, *products.shape[1:]), dtype=torch.float32)
-    _for_each(count.numel(), triton_kernels.principal_axes, products, count, count.numel(), out)
+    _for_each(count.numel(), "principal_axes", None, (products, count, count.numel(), out))
     return out
 
 
@@ -122,9 +130,23 @@ def _reduce(
     return totals
 
 
-def _for_each(size: int, kernel: dict[object, Callable[..., None]], *arguments: Any) -> None:
+def _for_each(size: int, name: str, variant: object, arguments: tuple[Any, ...]) -> None:
+    """Launch a voxel-by-voxel kernel, and never wait. `variant` is all that is compiled in."""
+
+    def launch(block: int) -> None:
+        compiled[block][-(-size // block), 1, 1](*arguments, block)
+
+    blocks, key = BLOCKS[name], (arguments[0].get_device(), name, variant)
     with _on_card(arguments[0]):
-        kernel[(-(-size // _BLOCK),)](*arguments, _BLOCK)
+        # Triton's own search for the compiled kernel takes longer than a small gather.
+        if not (compiled := _compiled.get(key, {})):
+            kernel = getattr(triton_kernels, name)
+            # All of them now, so that the first large region compiles nothing.
+            _compiled[key] = {b: kernel[(-(-size // b),)](*arguments, b) for b in blocks}
+        elif size < LAUNCH_WORTH_TUNING:
+            launch(blocks[0])
+        else:
+            launch(choose(arguments[0].device, key[1:], blocks, launch, wait=False))
 
 
 def _on_card(tensor: Tensor) -> AbstractContextManager[object]:

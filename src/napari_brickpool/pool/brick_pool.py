@@ -172,14 +172,13 @@ class BrickPool:
         kernels = self._choice.kernels
         low, high = region.start[along], region.stop[along]
         # Zeros add nothing to a maximum or a sum, so taking them in changes the count alone.
-        summed = want if skip_no_data else want & ~Want.COUNT or want
+        summed = want if skip_no_data else want & ~Want.COUNT
         slabs = (
             region.along(along, top, min(top + MAX_DEPTH, high))
             for top in range(low, high, MAX_DEPTH)
         )
-        totals = reduce(
-            Totals.merged, (kernels.reduce(bricks, s, along, summed, mask) for s in slabs)
-        )
+        parts = (kernels.reduce(bricks, slab, along, summed, mask) for slab in slabs)
+        totals = reduce(Totals.merged, parts) if summed else Totals.blank(bricks, size, summed)
         if skip_no_data or Want.COUNT not in want:
             return totals
         if where is None:

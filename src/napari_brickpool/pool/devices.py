@@ -98,11 +98,27 @@ def release_cached(device: torch.device) -> None:
 
 
 def to_host(tensor: Tensor) -> NDArray[Any]:
-    """The one way from a device to NumPy. The array is the caller's for as long as it is held."""
-    if tensor.is_cuda and tensor.nbytes <= _LARGEST_PINNED_RESULT:
-        # torch keeps freed pinned blocks, so only the first result of a size pays for pinning.
-        return torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor).numpy()
-    return tensor.cpu().numpy()
+    """The array is the caller's for as long as it is held."""
+    return Download(tensor).array()
+
+
+class Download:
+    """The one way from a device to NumPy. On CUDA the caller can work while it is under way."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._arrival: torch.Event | None = None
+        if tensor.is_cuda and tensor.nbytes <= _LARGEST_PINNED_RESULT:
+            # torch keeps freed pinned blocks, so only the first result of a size pays for pinning.
+            self._host = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
+            self._host.copy_(tensor, non_blocking=True)
+            self._arrival = torch.cuda.current_stream(tensor.device).record_event()
+        else:
+            self._host = tensor.cpu()
+
+    def array(self) -> NDArray[Any]:
+        if self._arrival is not None:
+            self._arrival.synchronize()
+        return self._host.numpy()
 
 
 def _container_headroom() -> int:
