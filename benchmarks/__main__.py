@@ -40,7 +40,7 @@ def run(bench: Bench) -> Report:
         indexing.planes(bench, pool, plain, report)
     with in_napari.opened(bench.path, bench.device) as dock:
         in_napari.coloured_planes(bench, dock, plain, report)
-        del plain
+        del plain.slots  # a library's look at the stack can keep `plain` itself alive
         in_napari.whole_previews(bench, dock, report)
         in_napari.memory_growth(bench, dock, report)
     scaling.other_sizes(bench, report)
