@@ -13,7 +13,7 @@ import torch
 from qtpy.QtWidgets import QApplication
 
 import napari_brickpool as bp
-from benchmarks import in_napari, indexing, loading, peer, previews, scaling, startup
+from benchmarks import in_napari, indexing, loading, packing, peer, previews, scaling, startup
 from benchmarks.bench import Bench
 from benchmarks.plain import PlainPool
 from benchmarks.report import Report
@@ -44,6 +44,7 @@ def run(bench: Bench) -> Report:
         in_napari.whole_previews(bench, dock, report)
         in_napari.memory_growth(bench, dock, report)
     scaling.other_sizes(bench, report)
+    packing.against_reading(bench, report)
     if bench.device.type == "cpu":
         peer.against_tensorstore(bench, report)
         startup.without_torch(bench, report)
@@ -67,6 +68,8 @@ def main() -> None:
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda:1, ...")
     depths = f"z planes: {FULL_DEPTH} on CUDA, else {SHALLOW_DEPTH}"
     parser.add_argument("--depth", type=int, help=depths)
+    steps = "slider steps and previews in the test of growth (default: %(default)s)"
+    parser.add_argument("--steps", type=int, default=Bench.steps, help=steps)
     kept = "keeps the volumes for the next run, and gets the JSON (default: %(default)s)"
     parser.add_argument("--folder", type=Path, default=Path(".benchmark"), help=kept)
     arguments = parser.parse_args()
@@ -79,7 +82,9 @@ def main() -> None:
             torch.cuda.set_device(device)
         depth = arguments.depth or (FULL_DEPTH if device.type == "cuda" else SHALLOW_DEPTH)
         _application = QApplication(["benchmark", "-platform", "offscreen"])
-        report = run(Bench(arguments.folder.absolute(), device, depth))
+        report = run(
+            Bench(arguments.folder.absolute(), device, depth, steps=max(arguments.steps, 1))
+        )
     except (bp.BrickpoolError, OSError) as error:
         parser.exit(1, f"{error}\n")
     saved = arguments.folder / f"{report.device}.json"

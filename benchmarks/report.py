@@ -60,7 +60,8 @@ class Report:
 
     def _add(self, row: Row) -> None:
         self.rows.append(row)
-        print(*filter(None, row.cells()), sep=", ", file=sys.stderr)
+        *cells, target = row.cells()
+        print(*filter(None, [*cells, target and f"target {target}"]), sep=", ", file=sys.stderr)
 
 
 def gb_per_s(nbytes: int, ms: float) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import torch
 
-_REPEATS, _PATIENCE_MS = 21, 2000
+_REPEATS = 21
 
 
 def once_ms(work: Callable[[], object]) -> float:
@@ -18,10 +18,10 @@ def once_ms(work: Callable[[], object]) -> float:
     return (time.perf_counter() - started) * 1000
 
 
-def median_ms(work: Callable[[], object], after: Callable[[], object] = lambda: None) -> float:
-    """Of 21 runs, or of as many as begin within 2 s. The caller has run `work` once before."""
+def median_ms(work: Callable[[], object], after: Callable[[], object] = lambda: None, patience_ms: float = 2000) -> float:
+    """Of 21 runs, or of as many as begin in time. The caller has run `work` once before."""
     times: list[float] = []
-    while len(times) < _REPEATS and sum(times) < _PATIENCE_MS:
+    while len(times) < _REPEATS and sum(times) < patience_ms:
         times.append(once_ms(work))
         after()
     return statistics.median(times)

@@ -1,12 +1,12 @@
 """Sidecars with the shape and occupancy of Scroll 1's normals."""
 
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
+from napari_brickpool.formats.replacing import replacing
 from napari_brickpool.formats.sidecar_meta import grid_shape
 from napari_brickpool.formats.sidecar_writer import Batch, write_sidecar
 
@@ -41,11 +41,8 @@ def volume(
                 yield from executor.map(layer, range(layers)[first : first + _LAYERS_AT_ONCE])
 
     if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        write_sidecar(path, shape, brick, names, batches())
-        for file in channel_files(path):
-            with file.open("ab") as written:
-                os.fsync(written)  # or the system would write it out during the timings
+        with replacing(path, False, lambda: None) as draft:
+            write_sidecar(draft, shape, brick, names, batches(), {})
     return path
 
 

@@ -1,8 +1,11 @@
 import os
+import sys
 
 import numpy as np
 import pytest
 import torch
+
+from napari_brickpool.cli.app import main
 
 import reference
 
@@ -37,3 +40,17 @@ def dense():
 @pytest.fixture
 def sidecar(tmp_path, dense):
     return reference.write_sidecar(tmp_path / "volume", dense, (8, 8, 8))
+
+
+@pytest.fixture
+def brickpool(monkeypatch, capsys, tmp_path):
+    """Runs the command here, and gives its exit code or message, and its output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["brickpool", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, capsys.readouterr().out
+
+    return run

@@ -60,6 +60,38 @@ def _write_index(folder, shape, brick, cells, names, extra):
     (folder / "meta.json").write_text(json.dumps(meta | extra, indent=2))
 
 
+def read_sidecar(folder):
+    """`(C, z, y, x)`, by a reader that insists on every rule of version 2."""
+    meta = json.loads((folder / "meta.json").read_text())
+    table, coords = np.load(folder / "table.npy"), np.load(folder / "brick_coords.npy")
+    brick, channels = meta["brick_shape"], range(len(meta["channels"]))
+    rows = np.stack([np.fromfile(folder / f"channel_{c}.u8", np.uint8) for c in channels])
+    rows = rows.reshape(len(channels), meta["rows"], *brick)
+    assert (meta["format"], meta["version"], meta["dtype"]) == ("respool", 2, "u1")
+    assert not np.mod(meta["source_chunk_shape"], brick).any()
+    assert meta["grid_shape"] == list(table.shape)
+    assert table.dtype == coords.dtype == np.int32
+    assert coords[0].tolist() == [-1, -1, -1]
+    assert table[*coords[1:].T].tolist() == list(range(1, meta["rows"]))
+    assert rows.any(axis=(0, 2, 3, 4)).tolist() == [False] + [True] * (meta["rows"] - 1)
+    cell, within = np.divmod(np.indices(meta["array_shape"]), np.reshape(brick, (3, 1, 1, 1)))
+    return rows[:, table[*cell], *within]
+
+
+def write_typed(folder, dense, brick, names, version):
+    """A sidecar of version 3 or 4, whose files are named after its channels."""
+    write_sidecar(folder, dense, brick, names=names, version=version, dtype="per_channel")
+    shape, layout = [len(np.load(folder / "brick_coords.npy")), math.prod(brick)], []
+    for index, name in enumerate(names):
+        (folder / f"channel_{index}.u8").rename(folder / f"{name}.bin")
+        layout.append(
+            {"name": name, "file": f"{name}.bin", "dtype": "|u1", "shape": shape, "order": "C"}
+        )
+    encoding = {"normal_encoding": {"offset": 128, "scale": 127}} if version == 4 else {}
+    edit_meta(folder, channel_layout=layout, **encoding)
+    return folder
+
+
 def edit_meta(folder, *, drop=(), **changes):
     meta = json.loads((folder / "meta.json").read_text()) | changes
     (folder / "meta.json").write_text(json.dumps({k: v for k, v in meta.items() if k not in drop}))
@@ -102,15 +134,19 @@ def statistic(name, dense, axis, *, skip_no_data=True, where=None):
 
 
 def unit_normals(pairs):
-    """`(2, ...)` bytes to float64 `(3, ...)` z, y, x; NaN for no data."""
-    x, y = (pairs.astype(np.float64) - 128) / 127
-    vectors = np.stack((np.sqrt(np.maximum(0, 1 - x * x - y * y)), y, x))
+    """`(2, ...)` or `(3, ...)` bytes to float64 `(3, ...)` z, y, x; NaN for no data."""
+    x, y, *z = (pairs.astype(np.float64) - 128) / 127
+    vectors = np.stack((z[0] if z else np.sqrt(np.maximum(0, 1 - x * x - y * y)), y, x))
     return np.where(pairs.any(0), vectors / np.linalg.norm(vectors, axis=0), np.nan)
 
 
 def encode_normals(vectors):
     _, y, x = vectors / np.linalg.norm(vectors, axis=0) * np.where(vectors[0] < 0, -1, 1)
     return np.round(np.stack((x, y)) * 127 + 128).astype(np.uint8)
+
+
+def encode_signed(vectors):
+    return np.round(vectors[::-1] / np.linalg.norm(vectors, axis=0) * 127 + 128).astype(np.uint8)
 
 
 def mean_axis(pairs, axis):

@@ -14,6 +14,8 @@ INFO = "from napari_brickpool.cli.app import app; app(['info', path], standalone
     [
         ("import napari_brickpool", set()),
         (INFO, set()),
+        ("import napari_brickpool.cli.converting", set()),
+        ("import napari_brickpool.compat", {"torch"}),
         ("from napari_brickpool.ui.reader import get_reader; assert get_reader(path)", set()),
         ("import napari_brickpool.ui.dock", HEAVY - {"torch", "triton"}),
         (

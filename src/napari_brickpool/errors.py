@@ -5,9 +5,9 @@ class BrickpoolError(Exception):
     """Bad input. The message names the file or value, the cause and the remedy."""
 
 
-class DoesNotFit(BrickpoolError):
+class DoesNotFit(BrickpoolError, RuntimeError):
     """A region or a result needs more memory than there is."""
 
 
 class Cancelled(BrickpoolError):
-    """The caller stopped a load."""
+    """The caller stopped a load or a pack."""

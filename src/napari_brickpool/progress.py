@@ -1,9 +1,11 @@
 """Progress reports, counted in bricks."""
 
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from napari_brickpool.errors import Cancelled
 from napari_brickpool.sizes import GIB
 
 Progress = Callable[[int, int, str], object]
@@ -12,6 +14,17 @@ Progress = Callable[[int, int, str], object]
 
 def silent(done: int, total: int, detail: str) -> None:
     """Report nothing."""
+
+
+def cancellable(progress: Progress | None, cancel: threading.Event | None, work: str) -> Progress:
+    """Reports to `progress`, and then ends `work` if `cancel` is set."""
+
+    def report(done: int, total: int, detail: str) -> None:
+        (progress or silent)(done, total, detail)
+        if cancel is not None and cancel.is_set():
+            raise Cancelled(f"{work} was cancelled.")
+
+    return report
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from napari_brickpool.errors import BrickpoolError
 
 AXES = "zyx"
@@ -43,6 +46,11 @@ def other_axes(axis: int) -> tuple[int, int]:
     return ((1, 2), (0, 2), (0, 1))[axis]
 
 
+def runs(flags: ArrayLike) -> NDArray[np.intp]:
+    """`(n, 2)`: the start and end of each run of True."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
+
+
 def one_key_per_axis(keys: list[Any], axes: int) -> list[Any]:
     """Whole slices in place of `...`, or else at the end. Too many keys stay too many."""
     gap = next((i for i, key in enumerate(keys) if key is Ellipsis), len(keys))
@@ -74,6 +82,10 @@ class Region:
     def whole(cls, shape: Shape) -> Self:
         return cls((0, 0, 0), shape)
 
+    @classmethod
+    def cell(cls, index: Any) -> Self:
+        return cls(triple(index), triple(at + 1 for at in index))
+
     @property
     def shape(self) -> Shape:
         return triple(high - low for low, high in zip(self.start, self.stop, strict=True))
@@ -82,6 +94,10 @@ class Region:
     def slices(self) -> Slices:
         z, y, x = map(slice, self.start, self.stop)
         return z, y, x
+
+    @property
+    def ends(self) -> list[tuple[int, int]]:
+        return list(zip(self.start, self.stop, strict=True))
 
     def covers(self, other: "Region") -> bool:
         return all(
@@ -101,6 +117,22 @@ class Region:
             triple(low // side for low, side in zip(self.start, brick, strict=True)),
             triple(-(-high // side) for high, side in zip(self.stop, brick, strict=True)),
         )
+
+    def in_voxels(self, side: Shape) -> "Region":
+        """The voxels that these cells of a grid span."""
+        start, stop = (triple(map(operator.mul, end, side)) for end in (self.start, self.stop))
+        return Region(start, stop)
+
+    def meet(self, other: "Region") -> "Region | None":
+        start, stop = map(max, self.start, other.start), map(min, self.stop, other.stop)
+        low, high = triple(start), triple(stop)
+        return Region(low, high) if all(map(operator.lt, low, high)) else None
+
+    def inside(self, outer: "Region") -> Slices:
+        """Where this region lies in an array that holds `outer`."""
+        start, stop = (map(operator.sub, end, outer.start) for end in (self.start, self.stop))
+        z, y, x = map(slice, start, stop)
+        return z, y, x
 
     def select(self, roi: Roi, name: str) -> "Region":
         """The part of this region that `roi` asks for. `name` is what errors call this region."""
@@ -147,9 +179,16 @@ def _three_slices(roi: Roi) -> list[slice]:
     return [part if isinstance(part, slice) else _one_plane(part) for part in parts]
 
 
-def _typed_range(text: str, roi: str) -> slice:
+def parse_range(text: str) -> slice:
+    """LO:HI, of which either may be left out."""
     if match := _TYPED_RANGE.fullmatch(text):
         return slice(*(None if end is None else int(end) for end in match.groups()))
+    raise BrickpoolError(f"Cannot read the range {text!r}. Write LO:HI in whole numbers.")
+
+
+def _typed_range(text: str, roi: str) -> slice:
+    if _TYPED_RANGE.fullmatch(text):
+        return parse_range(text)
     raise BrickpoolError(
         f"Cannot read {text.strip()!r} in the region {roi!r}. Write Z0:Z1,Y0:Y1,X0:X1 in whole "
         "numbers without separators, as in 1000:2000,:,:"

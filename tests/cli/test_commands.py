@@ -9,23 +9,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from napari_brickpool.cli.app import main
-
 import reference
-
-
-@pytest.fixture
-def brickpool(monkeypatch, capsys, tmp_path):
-    """Runs the command here, and gives its exit code or message, and its output."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["brickpool", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, capsys.readouterr().out
-
-    return run
 
 
 def test_info(brickpool, tmp_path, dense):
@@ -61,7 +45,7 @@ def test_decoded_previews_of_normals(brickpool, sidecar, dense):
     options = [sidecar, "--kind", "normals", "--stat"]
     assert "degrees" in brickpool("preview", *options, "stdev", "-o", "a.npy")[1]
     np.testing.assert_allclose(np.load("a.npy"), reference.mean_axis(dense, 0)[1], atol=0.1)
-    assert "stored nx and ny" in brickpool("preview", *options, "max", "-o", "a.npy")[1]
+    assert "stored bytes" in brickpool("preview", *options, "max", "-o", "a.npy")[1]
 
 
 @pytest.mark.parametrize(("stat", "copies"), [("mean", 1), ("stdev", 1), ("sum", 2)])

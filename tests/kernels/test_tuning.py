@@ -77,10 +77,11 @@ def test_without_waiting_a_later_call_collects_the_times(card):
     assert card.choose("one", (2, 1, 2), **options) == (2, set())
 
 
-def test_small_work_or_a_full_card_decides_nothing(card):
+def test_small_work_decides_nothing_and_a_full_card_only_for_this_process(card):
     assert tuning.choose("one", "work", (0, 1, 2), None, wait=True) == 0
     assert card.choose("one", None) == (0, set())
-    assert card.choose("one", (2, 1, 2), is_new_process=False) == (1, {0, 1, 2})
+    assert card.choose("one", (2, 1, 2), is_new_process=False) == (0, set())
+    assert card.choose("one", (2, 1, 2)) == (1, {0, 1, 2})
 
 
 def test_a_damaged_or_unwritable_cache_only_costs_time(card, tmp_path):
@@ -111,16 +112,15 @@ def test_every_setting_is_exact(tmp_path, monkeypatch, backend, axis, option):
     roi, points = np.s_[3:69, 5:44, 2:97], np.random.default_rng(0).integers(0, 45, (3001, 3))
     monkeypatch.setattr(backend, "choose", lambda *a, **_: (a[2] * 3)[option])
     with bp.load(reference.write_sidecar(tmp_path / "pair", dense, BRICK)) as pool:
-        for _ in range(2):  # a kernel's first launch chooses nothing
-            for name in ("max", "stdev"):
-                expected = reference.statistic(name, dense[:, *roi], axis)
-                preview = pool.preview(name, axis=axis, roi=roi).cpu()
-                np.testing.assert_allclose(preview, expected, 2e-7)
-            spread = bp.Field(pool, kind="normals").preview("stdev", axis=axis, roi=roi).cpu()
-            expected = reference.mean_axis(dense[:, *roi], axis)[1]
-            np.testing.assert_allclose(spread, expected, atol=0.1)
-            np.testing.assert_array_equal(pool.read(roi).cpu(), dense[:, *roi])
-            np.testing.assert_array_equal(pool.gather(points).cpu(), dense[:, *points.T].T)
+        for name in ("max", "stdev"):
+            expected = reference.statistic(name, dense[:, *roi], axis)
+            preview = pool.preview(name, axis=axis, roi=roi).cpu()
+            np.testing.assert_allclose(preview, expected, 2e-7)
+        spread = bp.Field(pool, kind="normals").preview("stdev", axis=axis, roi=roi).cpu()
+        expected = reference.mean_axis(dense[:, *roi], axis)[1]
+        np.testing.assert_allclose(spread, expected, atol=0.1)
+        np.testing.assert_array_equal(pool.read(roi).cpu(), dense[:, *roi])
+        np.testing.assert_array_equal(pool.gather(points).cpu(), dense[:, *points.T].T)
 
 
 @needs_cuda

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import napari_brickpool as bp
+from napari_brickpool.pool import devices
 
 import reference
 
@@ -156,6 +157,16 @@ def test_an_unchecked_gather_never_waits_for_the_card(sidecar, dense, backend):
 
 
 @needs_cuda
+def test_a_download_waits_for_a_busy_card():
+    values = torch.zeros(1000, device="cuda")
+    devices.to_host(values.add_(1))
+    torch.cuda._sleep(10**9)
+    download = devices.Download(values.add_(6))
+    assert not torch.cuda.current_stream().query()
+    assert (download.array() == 7).all()
+
+
+@needs_cuda
 def test_closing_gives_the_memory_back_to_the_driver(tmp_path):
     path = bp.pack([np.ones((256, 512, 512), np.uint8)], tmp_path / "full")
     torch.cuda.empty_cache()
@@ -177,6 +188,8 @@ def test_new_regions_compile_nothing(sidecar):
 
     counts = []
     for roi in (np.s_[3:30, 2:20, 5:29], np.s_[0:16, 0:16, 0:16], np.s_[1:18, 1:2, 1:18]):
+        if tuned == "triton":  # let Triton itself say whether its kernel still suits
+            import_module("napari_brickpool.kernels.triton_backend")._compiled.clear()
         with bp.load(sidecar, roi=roi) as pool:
             pool.read(), pool.preview("stdev")
         counts.append(compiled())

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from napari_brickpool.analysis.picture import Picture
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.destinations import check_outside_data
 from napari_brickpool.formats.files import reading
 from napari_brickpool.formats.publishing import published
-from napari_brickpool.formats.sidecar import COORDS
 
 ARRAY_SUFFIXES, PICTURE_SUFFIXES = (".npy", ".tif", ".tiff"), (".png",)
 
@@ -23,13 +23,7 @@ def check_destination(path: Path) -> None:
     with reading(path):
         if path.is_dir():
             raise BrickpoolError(f"{path} is a folder. Give a file name.")
-        real_folder = path.parent.resolve()
-        for folder in (real_folder, *real_folder.parents):
-            if (folder / COORDS).exists():
-                raise BrickpoolError(
-                    f"{path} is inside the sidecar {folder}, which is never written to. "
-                    "Choose another folder."
-                )
+    check_outside_data(path)
 
 
 def save_array(path: Path, values: NDArray[Any]) -> None:

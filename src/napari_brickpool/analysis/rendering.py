@@ -1,6 +1,7 @@
 """Slices and previews of a field, finished on the device and handed over as NumPy."""
 
 import math
+from functools import reduce
 from typing import Any
 
 import torch
@@ -65,7 +66,7 @@ def preview_pictures(
             return [Picture("mean axis", rgba, None, RGBA_CONTRAST)]
         if statistic == "stdev":
             return _pictures({"stdev (degrees)": result}, _AMOUNT_COLORMAP)
-        no_data = (result[0] | result[1]) == 0
+        no_data = reduce(torch.bitwise_or, result) == 0
         return _channel_pictures(f"{statistic} of stored", _blanked(result, no_data), field)
 
     is_spread = statistic == "stdev"
@@ -83,8 +84,8 @@ def raw_pictures(field: Field, statistic: str, axis: int, roi: Roi) -> list[Pict
 
 
 def _channel_pictures(prefix: str, channels: Tensor, field: Field) -> list[Picture]:
-    is_pair = field.kind is Kind.NORMALS
-    names = ("nx", "ny") if is_pair else [f"channel {index}" for index in range(len(channels))]
+    is_normals = field.kind is Kind.NORMALS
+    names = [f"n{'xyz'[c]}" if is_normals else f"channel {c}" for c in range(len(channels))]
     titles = [f"{prefix} {name}" for name in names]
     return _pictures(dict(zip(titles, channels, strict=True)), "gray")
 

@@ -26,6 +26,13 @@ Region = Annotated[
     str | None,
     typer.Option(metavar="Z0:Z1,Y0:Y1,X0:X1", help="Half-open voxel ranges; ':' is a whole axis."),
 ]
+FitZ = Annotated[
+    str | None, typer.Option(metavar="LO:HI", help="The z range in fit-frame voxels instead.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Mask = Annotated[
+    str | None, typer.Option(metavar="CT", help="A volume whose zeros mask the field out.")
+]
 
 
 @app.command()
@@ -42,21 +49,19 @@ def demo(
 
 
 @app.command()
-def view(path: Folder, roi: Region = None, device: Device = "auto") -> None:
+def view(path: Folder, roi: Region = None, fit_z: FitZ = None, device: Device = "auto") -> None:
     """Open napari on the fields in a folder."""
     from napari_brickpool.cli import viewing
 
-    viewing.view(path, roi=roi, device=device)
+    viewing.view(path, roi=roi, fit_z=fit_z, device=device)
 
 
 @app.command()
-def info(
-    path: Folder, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
-) -> None:
-    """Check and describe the fields in a folder."""
+def info(path: Folder, roi: Region = None, fit_z: FitZ = None, as_json: Json = False) -> None:
+    """Describe the fields in a folder, and the memory that a region needs."""
     from napari_brickpool.cli.info import print_info
 
-    print_info(path, as_json=as_json)
+    print_info(path, roi=roi, fit_z=fit_z, as_json=as_json)
 
 
 @app.command()
@@ -66,6 +71,7 @@ def preview(
     out: Annotated[str, typer.Option("--out", "-o", help="A .npy, .tif or .png file to write.")],
     axis: Annotated[str, typer.Option(help="z, y or x.")] = "z",
     roi: Region = None,
+    fit_z: FitZ = None,
     raw: Annotated[bool, typer.Option("--raw", help="Stored bytes, not decoded values.")] = False,
     kind: Annotated[
         str | None,
@@ -85,11 +91,88 @@ def preview(
         statistic=stat.strip().lower(),
         axis=axis.strip(),
         roi=roi,
+        fit_z=fit_z,
         raw=raw,
         kind=kind,
         device=device,
         memory=memory,
     )
+
+
+@app.command()
+def pack(
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            help="A dataset folder or manifest. Or, for the channels of one sidecar: Zarr arrays "
+            "or stores, TIFF stacks, .npy files."
+        ),
+    ],
+    out: Annotated[
+        str | None,
+        typer.Option(
+            "--out", "-o", help="The sidecar. For a dataset a folder, by default its own."
+        ),
+    ] = None,
+    brick: Annotated[str | None, typer.Option(metavar="N|Z,Y,X", help="32 by default.")] = None,
+    roi: Region = None,
+    mask: Mask = None,
+    window: Annotated[
+        str | None,
+        typer.Option(metavar="LO:HI", help="The values that become 1 and 255, unless it is uint8."),
+    ] = None,
+    level: Annotated[str | None, typer.Option(help="A level's path, such as 4.")] = None,
+    name: Annotated[
+        list[str] | None, typer.Option(help="Once for each channel: nx, ny, grad_mag, surf_sdt…")
+    ] = None,
+    field: Annotated[
+        list[str] | None, typer.Option(help="Only this field of a dataset, such as normals.")
+    ] = None,
+    layout: Annotated[str, typer.Option(help="usual, or cache for the fitter's cache.")] = "usual",
+    force: Annotated[bool, typer.Option("--force", help="Replace existing sidecars.")] = False,
+) -> None:
+    """Pack volumes into sidecars."""
+    from napari_brickpool.cli.converting import run_pack
+    from napari_brickpool.convert.planning import PackRequest
+
+    names, fields = name or None, field or None
+    run_pack(
+        PackRequest(sources, out, brick, roi, mask, window, level, names, fields, layout, force)
+    )
+
+
+@app.command()
+def unpack(
+    sidecar: Annotated[str, typer.Argument(help="One sidecar.")],
+    out: Annotated[str, typer.Option("--out", "-o", help="A new store, such as band.ome.zarr.")],
+    roi: Region = None,
+    fit_z: FitZ = None,
+    levels: Annotated[int | None, typer.Option(help="By default down to 64 voxels.")] = None,
+) -> None:
+    """Write a region of a sidecar as multiscale OME-Zarr."""
+    from napari_brickpool.cli.converting import run_unpack
+
+    run_unpack(sidecar, out, roi, fit_z, levels)
+
+
+@app.command()
+def verify(
+    path: Folder,
+    full: Annotated[
+        bool, typer.Option("--full", help="Compare all of the source, not a sample.")
+    ] = False,
+    source: Annotated[
+        list[str] | None, typer.Option(help="Where a source is now. Once for each, in order.")
+    ] = None,
+    mask: Mask = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Read every brick, and name those at fault."""
+    from napari_brickpool.cli.converting import run_verify
+    from napari_brickpool.convert.verify_source import Comparison
+
+    run_verify(path, Comparison(full, tuple(source or ()), mask), strict=strict, as_json=as_json)
 
 
 def main() -> None:

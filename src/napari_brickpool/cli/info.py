@@ -6,29 +6,37 @@ from typing import Any
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.region import Region, format_shape
 from napari_brickpool.sizes import format_size
+from napari_brickpool.sources.constants import Name
 from napari_brickpool.sources.discovery import FoundField, find_fields
 from napari_brickpool.sources.footprint import pool_bytes
-from napari_brickpool.sources.occupancy import count_bricks, data_bounds
-from napari_brickpool.sources.selection import place_first_choice
+from napari_brickpool.sources.occupancy import count_bricks, data_bounds, z_ranges
+from napari_brickpool.sources.selection import place_fields, place_first_choice, region_of
+
+_RANGES_SHOWN = 8
 
 
-def print_info(path: str, *, as_json: bool) -> None:
+def print_info(path: str, *, roi: str | None, fit_z: str | None, as_json: bool) -> None:
     findings = find_fields(path)
-    problems = list(findings.problems)
+    fields, problems = findings.fields, list(findings.problems)
+    problems += dict.fromkeys(problem for field in fields for problem in field.constants.problems)
+    regions: list[Region | None] = [None] * len(fields)
+    if roi is not None or fit_z is not None:
+        region = region_of(fields, fields, roi, fit_z)
+        regions = [placement.own_region(region) for placement in place_fields(fields, fields)]
     try:
-        place_first_choice(findings.fields)
+        place_first_choice(fields)
     except BrickpoolError as error:
         problems.append(str(error))
     if as_json:
-        fields = [_facts(field) for field in findings.fields]
-        print(json.dumps({"fields": fields, "problems": problems}, indent=2))
+        facts = list(map(_facts, fields, regions))
+        print(json.dumps({"fields": facts, "problems": problems}, indent=2))
     else:
-        print("\n\n".join(_describe(field) for field in findings.fields))
+        print("\n\n".join(map(_describe, fields, regions)))
     if problems:
         raise BrickpoolError("\n".join(problems))
 
 
-def _facts(field: FoundField) -> dict[str, Any]:
+def _facts(field: FoundField, region: Region | None) -> dict[str, Any]:
     sidecar = field.sidecar
     whole, bounds = Region.whole(sidecar.shape), data_bounds(sidecar)
     return {
@@ -40,21 +48,54 @@ def _facts(field: FoundField) -> dict[str, Any]:
         "channels": sidecar.channels,
         "stored_bricks": count_bricks(sidecar, whole),
         "grid_cells": sidecar.table.size,
-        "data_bounds": bounds and list(zip(bounds.start, bounds.stop, strict=True)),
+        "data_bounds": bounds and bounds.ends,
+        "z_ranges": z_ranges(sidecar),
+        "packed_roi": sidecar.meta.packed_region.ends,
+        "window": sidecar.meta.extras.window,
         "nbytes": pool_bytes(sidecar, whole),
+        "roi": (region or whole).ends,
+        "roi_nbytes": pool_bytes(sidecar, region or whole),
+        "constants": {
+            name: {"values": each.values, "origin": each.origin}
+            for name in Name
+            if (each := field.constants.known(name))
+        },
     }
 
 
-def _describe(field: FoundField) -> str:
-    facts = _facts(field)
-    stored, cells = facts["stored_bricks"], facts["grid_cells"]
-    lines = {
-        "path": facts["path"],
-        "kind": f"{field.kind.label}, {facts['channels']} channel(s)",
-        "shape": f"{format_shape(facts['shape'])} (z, y, x)",
-        "bricks": f"{stored:,} of {cells:,} stored ({stored / cells:.1%}), "
-        f"{format_shape(facts['brick_shape'])} each",
-        "data": data_bounds(field.sidecar) or "none",
-        "memory": format_size(facts["nbytes"]),
-    }
-    return "\n".join([field.name, *(f"  {key:<7} {value}" for key, value in lines.items())])
+def _describe(field: FoundField, region: Region | None) -> str:
+    sidecar, facts, known = field.sidecar, _facts(field, region), field.constants.known
+    stored, cells, bands = facts["stored_bricks"], facts["grid_cells"], facts["z_ranges"]
+    packed, window, scale = sidecar.meta.packed_region, facts["window"], known(Name.FIT_SCALE)
+    size, calibration = known(Name.VOXEL), field.constants.calibration(field.kind)
+    lines = [
+        ("path", facts["path"]),
+        ("kind", f"{field.kind.label}, {facts['channels']} channel(s)"),
+        ("shape", f"{format_shape(facts['shape'])} (z, y, x)"),
+        (
+            "bricks",
+            f"{stored:,} of {cells:,} stored ({stored / cells:.1%}), "
+            f"{format_shape(facts['brick_shape'])} each",
+        ),
+        ("data", data_bounds(sidecar) or "none"),
+        ("in z", _ranges(bands, 1)),
+        ("fit z", scale and _ranges(bands, scale.value)),
+        ("packed", packed.shape != sidecar.shape and f"{packed} only"),
+        ("window", window and f"{window[0]:g} to {window[1]:g} as the bytes 1 to 255"),
+        ("voxel", f"{size} µm ({size.origin})" if size else "size not known: positions are voxels"),
+        ("values", calibration and f"{calibration.scale:g} {calibration.unit} to a step"),
+        ("memory", format_size(facts["nbytes"])),
+        ("region", region and f"{region} needs {format_size(facts['roi_nbytes'])}"),
+        *(
+            ("using", f"{name.label}: {each} ({each.origin})")
+            for name in Name
+            if name is not Name.VOXEL and (each := known(name))
+        ),
+    ]
+    return "\n".join([field.name, *(f"  {key:<7} {value}" for key, value in lines if value)])
+
+
+def _ranges(bands: list[tuple[int, int]], scale: float) -> str:
+    shown = [f"{round(low * scale)}:{round(high * scale)}" for low, high in bands[:_RANGES_SHOWN]]
+    more = len(bands) - len(shown)
+    return ", ".join(shown) + (f" and {more} more" if more else "")

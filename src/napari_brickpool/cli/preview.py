@@ -1,19 +1,23 @@
 """`brickpool preview`: one statistic of one sidecar, to a file."""
 
+import warnings
+from dataclasses import replace
+
 from napari_brickpool.analysis.export import (
     PICTURE_SUFFIXES,
     check_destination,
     save_array,
     save_png,
 )
-from napari_brickpool.cli.terminal import progress_bar
+from napari_brickpool.cli.terminal import progress_bar, warn
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.formats.files import user_path
-from napari_brickpool.region import AXES, Region, axis_index, format_shape
+from napari_brickpool.region import AXES, axis_index, format_shape
 from napari_brickpool.sources.discovery import find_one_field
 from napari_brickpool.sources.kinds import Kind, parse_kind
-from napari_brickpool.sources.occupancy import why_empty
+from napari_brickpool.sources.occupancy import why_empty, why_unpacked
+from napari_brickpool.sources.selection import region_of
 
 
 def write_preview(
@@ -23,6 +27,7 @@ def write_preview(
     statistic: str,
     axis: str,
     roi: str | None,
+    fit_z: str | None,
     raw: bool,
     kind: str | None,
     device: str,
@@ -34,24 +39,25 @@ def write_preview(
     found = find_one_field(path)
     sidecar = found.sidecar
     chosen_kind = found.kind if kind is None else parse_kind(kind, sidecar.channels)
-    region = Region.whole(sidecar.shape).select(roi, str(sidecar.path))
+    found = replace(found, kind=chosen_kind)
+    region = region_of([found], [found], roi, fit_z)
     if emptiness := why_empty(sidecar, region):
         raise BrickpoolError(emptiness)
+    warn(why_unpacked(sidecar, region), *found.constants.problems)
 
     with progress_bar("Loading bricks") as progress:
         # Imported late, so that most mistakes are reported without waiting for torch.
         from napari_brickpool.analysis.rendering import preview_pictures, raw_pictures
         from napari_brickpool.fields.field import Field
         from napari_brickpool.pool.devices import to_host
-        from napari_brickpool.pool.loading import load
+        from napari_brickpool.pool.loading import load_region
         from napari_brickpool.pool.statistics import check_statistic
 
         check_statistic(statistic)
-        pool = load(
-            sidecar.path, roi=region.slices, device=device, memory=memory, progress=progress
-        )
+        pool = load_region(found, region, device, memory, progress)
     with pool, progress_bar(f"Computing the {statistic}"):
-        field = Field(pool, kind=chosen_kind)
+        with warnings.catch_warnings(action="ignore"):  # they were printed above
+            field = Field(pool)
         if destination.suffix.lower() in PICTURE_SUFFIXES:
             pictures = (
                 raw_pictures(field, statistic, along, None)
@@ -76,4 +82,4 @@ def _meaning(kind: Kind, statistic: str, unit: str) -> str:
         return "valid voxels"
     if kind is not Kind.NORMALS:
         return unit
-    return {"mean": "unit z, y, x", "stdev": "degrees"}.get(statistic, "stored nx and ny")
+    return {"mean": "unit z, y, x", "stdev": "degrees"}.get(statistic, "stored bytes")

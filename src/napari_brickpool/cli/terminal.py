@@ -1,5 +1,6 @@
-"""Progress bars. They go to stderr, and show only on a terminal."""
+"""Warnings and progress bars. They go to stderr, and bars show only on a terminal."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,6 +8,11 @@ from rich import progress as bars
 from rich.console import Console
 
 from napari_brickpool.progress import Progress
+
+
+def warn(*messages: str | None) -> None:
+    for message in filter(None, messages):
+        print(f"Warning: {message}", file=sys.stderr)
 
 
 @contextmanager
@@ -22,5 +28,8 @@ def progress_bar(title: str) -> Iterator[Progress]:
     with bars.Progress(*columns, console=console, transient=True, disable=hidden) as display:
         task = display.add_task(title, total=None, detail="")
         yield lambda done, total, detail: display.update(
-            task, completed=done, total=total, detail=f"{done:,}/{total:,} {detail}"
+            task,
+            completed=done,
+            total=total or None,
+            detail=f"{done:,}/{total:,} " * (total > 0) + detail,
         )

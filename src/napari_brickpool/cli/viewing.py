@@ -7,20 +7,23 @@ import sys
 from pathlib import Path
 
 from napari_brickpool.analysis.export import PICTURE_SUFFIXES, check_destination
-from napari_brickpool.cli.terminal import progress_bar
+from napari_brickpool.cli.terminal import progress_bar, warn
 from napari_brickpool.convert.synthetic_scroll import sample_folder
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.files import user_path
+from napari_brickpool.region import Roi
 from napari_brickpool.sources.discovery import find_fields
+from napari_brickpool.sources.selection import first_choice, region_of
 from napari_brickpool.ui.requests import SAMPLE_ADDRESS, LoadRequest
 
 DEFAULT_SCREENSHOT = "brickpool-demo.png"
 
 
-def view(path: str, *, roi: str | None, device: str) -> None:
+def view(path: str, *, roi: Roi, fit_z: str | None, device: str) -> None:
     findings = find_fields(path)
-    for problem in findings.problems:
-        print(f"Warning: {problem}", file=sys.stderr)
+    warn(*findings.problems)
+    if fit_z is not None:
+        roi = region_of(first_choice(findings.fields), findings.fields, roi, fit_z).slices
     LoadRequest.unprompted(findings.fields, roi, device)  # mistakes end here, before any window
     if not _has_display():
         raise BrickpoolError(
@@ -47,7 +50,7 @@ def demo(*, screenshot: str | None, device: str) -> None:
 
 
 def _open_window(
-    path: str, roi: str | None, device: str, statistic: str | None, screenshot: Path | None
+    path: str, roi: Roi, device: str, statistic: str | None, screenshot: Path | None
 ) -> None:
     with progress_bar("Starting napari"):
         # torch first: on Windows it can fail to load once Qt has.

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
-from napari_brickpool.convert.pack import pack
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.sidecar import open_sidecar
 from napari_brickpool.progress import Progress, silent
@@ -98,6 +97,8 @@ def write_scroll(folder: Path, progress: Progress = silent, shape: Shape = SHAPE
     missing = [name for name in _SIDECARS if not (folder / name).exists()]
     if not missing:
         return
+    from napari_brickpool.convert.pack import pack  # the dock need not wait for tensorstore
+
     planes, y, x = (np.arange(side, dtype=np.float32) for side in shape)
     stored = np.empty((3, *shape), np.uint8)
     for index, z in enumerate(planes[:, None, None]):

@@ -14,5 +14,5 @@ class Colouring(Enum):
         return {
             Colouring.DIRECTION: "Hue: the normal's direction in the y, x plane. Grey: along z.",
             Colouring.COMPONENTS: "Red: |nx|. Green: |ny|. Blue: |nz|.",
-            Colouring.RAW: "Red: stored nx. Green: stored ny. Jumps where the sign flips.",
+            Colouring.RAW: "Stored nx, ny and any nz as red, green and blue. The sign shows.",
         }[self]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from napari_brickpool.fields.colouring import Colouring
-from napari_brickpool.fields.normals import unit_vectors
+from napari_brickpool.fields.normals import decode_normals, unit_vectors
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.region import Roi
 from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
@@ -38,8 +38,13 @@ def colour_vectors(vectors: Tensor, colouring: Colouring) -> Tensor:
 
 
 def read_colours(pool: BrickPool, roi: Roi, colouring: Colouring) -> Tensor:
-    """`(dz, dy, dx, 4)` uint8, through one table look-up."""
-    words = pool._choice.kernels.look_up(pool.read(roi), _palette(colouring, pool.device))
+    """`(dz, dy, dx, 4)` uint8. A pair takes one table look-up."""
+    stored = pool.read(roi)
+    if len(stored) == 3 and colouring is Colouring.RAW:
+        return torch.stack((*stored, (stored.amax(0) != 0).byte() * 255), dim=-1)
+    if len(stored) == 3:
+        return colour_vectors(decode_normals(stored), colouring)
+    words = pool._choice.kernels.look_up(stored, _palette(colouring, pool.device))
     return words.view(-1).view(torch.uint8).view(*words.shape, 4)
 
 

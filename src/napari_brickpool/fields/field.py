@@ -1,6 +1,8 @@
 """`Field`: what a pool's bytes mean."""
 
 import math
+import warnings
+from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -14,6 +16,7 @@ from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.statistics import NEEDS, check_statistic
 from napari_brickpool.region import Roi
 from napari_brickpool.sources.calibration import Calibration
+from napari_brickpool.sources.constants import OF_VALUES, Constants, Name, Triple
 from napari_brickpool.sources.kinds import Kind, parse_kind
 
 STORED_UNIT = "stored value"
@@ -27,7 +30,7 @@ class Field:
     Args:
         pool: The bytes. The field does not close it.
         kind: "normals", "gradient_magnitude", "signed_distance" or "scalar". None guesses.
-        calibration: Real units for a scalar field of any kind.
+        calibration: Real units for a scalar field of any kind. None takes the dataset's own.
 
     A scalar field of several channels keeps a leading channel axis in every result.
     """
@@ -43,6 +46,10 @@ class Field:
         self._kind = pool._found.kind if kind is None else parse_kind(kind, pool.channels)
         if calibration is not None and self._kind is Kind.NORMALS:
             raise BrickpoolError("Normals are unit vectors. Leave the calibration out.")
+        found = pool._found
+        self._found = found if self._kind is found.kind else replace(found, kind=self._kind)
+        if calibration is None and self._kind in OF_VALUES:
+            calibration = self._constants.calibration(self._kind)
         self._calibration = calibration
         self._decoding = Decoding(
             zero=_ON_THE_SHEET if self._kind is Kind.SIGNED_DISTANCE else 0,
@@ -68,6 +75,12 @@ class Field:
         zero = self._decoding.zero
         return f"{STORED_UNIT} - {zero}" if zero else STORED_UNIT
 
+    @property
+    def voxel_size_um(self) -> Triple | None:
+        """z, y, x, if the dataset says."""
+        size = self._constants.known(Name.VOXEL)
+        return None if size is None else size.zyx
+
     def read(self, roi: Roi = None) -> Tensor:
         """float32 `(dz, dy, dx)`, or `(3, dz, dy, dx)` z, y, x for normals."""
         stored = self._pool.read(roi)
@@ -91,7 +104,7 @@ class Field:
         """A decoded statistic along `axis`: float32 `(H, W)`, or int32 for "count".
 
         For normals, "mean" is the `(3, H, W)` mean axis, "stdev" the spread about it in degrees,
-        and "max" and "sum" are those of the stored nx and ny, as the pool gives them.
+        and "max" and "sum" are those of the stored components, as the pool gives them.
         """
         check_statistic(statistic)
         mask = where.pool if isinstance(where, Field) else where
@@ -105,6 +118,12 @@ class Field:
 
     def __repr__(self) -> str:
         return f"<Field of {self._kind.label} ({self.unit}) over {self._pool!r}>"
+
+    @cached_property
+    def _constants(self) -> Constants:
+        for problem in self._found.constants.problems:
+            warnings.warn(problem, stacklevel=4)
+        return self._found.constants
 
     @cached_property
     def _byte_values(self) -> Tensor:

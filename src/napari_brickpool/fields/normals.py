@@ -1,4 +1,4 @@
-"""Normals: from stored byte pairs to unit vectors."""
+"""Normals: from stored bytes to unit vectors."""
 
 import math
 from functools import cache
@@ -22,5 +22,9 @@ def unit_vectors(device: torch.device) -> Tensor:
 
 
 def decode_normals(stored: Tensor) -> Tensor:
-    """`(2, ...)` bytes to `(3, ...)` unit vectors."""
-    return look_up(stored, unit_vectors(stored.device))
+    """`(2, ...)` or signed `(3, ...)` bytes to `(3, ...)` unit vectors."""
+    if len(stored) == 2:
+        return look_up(stored, unit_vectors(stored.device))
+    vectors = stored.flip(0).float().sub_(NORMAL_ZERO)
+    lengths = vectors.square().sum(0).sqrt_().masked_fill_(stored.amax(0) == 0, math.nan)
+    return vectors.div_(lengths)

@@ -7,22 +7,40 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import FileIO
+from itertools import islice
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.sizes import MIB, format_size
 
 PathLike = str | os.PathLike[str]
 
+Model = TypeVar("Model", bound=BaseModel)
+
 MAX_JSON_BYTES = 16 * MIB
-FETCH_AGAIN = "Copy or download it again, or pack the sidecar anew."
+MAX_ENTRIES = 10_000
+"""How much of one folder's listing is searched."""
+FETCH_AGAIN = "Copy or download it again, or make it anew."
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+Count = Annotated[int, BeforeValidator(_not_boolean), Field(gt=0)]
+Sides = tuple[Count, Count, Count]
+Finite = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
+Positive = Annotated[Finite, Field(gt=0)]
 
 
 def user_path(path: PathLike) -> Path:
@@ -38,9 +56,9 @@ def user_path(path: PathLike) -> Path:
         if text.startswith("file://"):
             text = url2pathname(urlparse(text).path)
     if not text or "\0" in text:
-        raise BrickpoolError(f"{text!r} is not a path. Give a sidecar, or a folder of them.")
+        raise BrickpoolError(f"{text!r} is not a path. Give a file or a folder.")
     if "://" in text:
-        raise BrickpoolError(f"{text} is a remote address. Download the sidecar and open the copy.")
+        raise BrickpoolError(f"{text} is a remote address. Download it and open the copy.")
     return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's own can raise)
 
 
@@ -55,6 +73,11 @@ def reading(path: Path) -> Iterator[None]:
         raise BrickpoolError(
             f"Cannot read {path}: {error.strerror or error}. Check the drive and the permissions."
         ) from None
+
+
+def folder_names(folder: Path) -> list[str]:
+    with reading(folder), os.scandir(folder) as entries:
+        return sorted(entry.name for entry in islice(entries, MAX_ENTRIES))
 
 
 def file_status(path: Path) -> os.stat_result:
@@ -115,6 +138,27 @@ def read_json_object(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise BrickpoolError(f"{path} does not hold a JSON object. {FETCH_AGAIN}")
     return content
+
+
+def validated(model: type[Model], content: object, subject: object, remedy: str) -> Model:
+    """`content` as a `model`, or an error that names the first key at fault."""
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+    keys: list[str] = []
+    value = content
+    for key in first["loc"]:
+        if isinstance(value, dict) and key not in value:
+            raise BrickpoolError(f"{subject} lacks the key {'.'.join([*keys, str(key)])}. {remedy}")
+        if isinstance(value, dict):
+            keys, value = [*keys, str(key)], value[key]
+        elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
+            keys, value = [*keys, str(key)], value[int(key)]
+        else:
+            break
+    cause = f"has a bad {'.'.join(keys) or 'content'} {value!r:.80} ({first['msg']})"
+    raise BrickpoolError(f"{subject} {cause}. {remedy}")
 
 
 def read_integer_array(path: Path, max_elements: int) -> NDArray[np.integer]:

@@ -1,4 +1,4 @@
-"""Open a version 2 sidecar, validate it, and read its bricks."""
+"""Open a sidecar, validate it, and read its bricks."""
 
 import math
 import os
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from io import FileIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,13 +21,15 @@ from napari_brickpool.formats.files import (
     file_status,
     read_at,
     read_integer_array,
+    read_json_object,
     reading,
     user_path,
 )
-from napari_brickpool.formats.sidecar_meta import SidecarMeta, check_limits, grid_shape, read_meta
+from napari_brickpool.formats.publishing import set_aside
+from napari_brickpool.formats.sidecar_meta import SidecarMeta, check_limits, grid_shape, parse_meta
 from napari_brickpool.region import Shape, triple
 
-META, TABLE, COORDS = "meta.json", "table.npy", "brick_coords.npy"
+META, TABLE, COORDS, CHECKSUMS = "meta.json", "table.npy", "brick_coords.npy", "checksums.npy"
 
 ReadRows = Callable[[int, NDArray[np.int32], NDArray[np.uint8]], None]
 """Fills all of a contiguous `(rows, brick voxels)` array from a channel's rows, or raises.
@@ -51,6 +54,9 @@ class Sidecar:
     """One for each channel; empty text where the sidecar names none."""
     table: NDArray[np.int32] = field(repr=False)
     """The row of each brick, 0 where absent."""
+    meta: SidecarMeta = field(repr=False)
+    raw_meta: dict[str, Any] = field(repr=False)
+    files: tuple[Path, ...] = field(repr=False)
     _stamps: tuple[tuple[int, int], ...] = field(repr=False)
 
     @property
@@ -69,7 +75,7 @@ class Sidecar:
     @contextmanager
     def opened(self) -> Iterator[ReadRows]:
         """Hold the files open, so that a run of rows costs one system call and one GIL release."""
-        paths = [self.path / channel_file(channel) for channel in range(self.channels)]
+        paths = list(self.files)
         with ExitStack() as stack:
             files = []
             for path in paths:
@@ -105,6 +111,11 @@ def sidecar_folder(path: PathLike) -> Path:
     with reading(given):
         if given.is_dir():
             return given
+        if (previous := set_aside(given)).exists() and not given.exists():
+            raise BrickpoolError(
+                f"{given} is being replaced, or its packer was stopped while doing so. The old "
+                f"sidecar is whole, at {previous}: rename it back, or pack again."
+            )
         if not given.exists():
             raise BrickpoolError(f"{given} does not exist. Check the path.")
     if is_sidecar_file(given.name):
@@ -113,7 +124,7 @@ def sidecar_folder(path: PathLike) -> Path:
 
 
 def is_sidecar_file(name: str) -> bool:
-    return name in (META, TABLE, COORDS) or _CHANNEL_FILE.fullmatch(name) is not None
+    return name in (META, TABLE, COORDS, CHECKSUMS) or _CHANNEL_FILE.fullmatch(name) is not None
 
 
 def open_sidecar(path: PathLike) -> Sidecar:
@@ -124,15 +135,20 @@ def open_sidecar(path: PathLike) -> Sidecar:
                 f"{folder} has no {META}, which is written last: it is unfinished, or no sidecar. "
                 "Wait for the packer or the download to end, or run it again."
             )
-    meta = read_meta(folder / META)
-    names = _channel_names(folder, meta)
+    before = file_status(folder / META)
+    content = read_json_object(folder / META)
+    meta = parse_meta(content, folder / META)
+    layout = meta.channel_layout if meta.version > 2 else []
+    names = tuple(channel.name for channel in layout) or _channel_names(folder, meta)
+    file_names = [channel.file for channel in layout] or map(channel_file, range(len(names)))
     check_limits(meta.array_shape, meta.brick_shape, len(names), folder)
     table, rows = _read_table(folder, meta)
-    stamps = tuple(
-        _check_channel(folder / channel_file(channel), rows, math.prod(meta.brick_shape))
-        for channel in range(len(names))
-    )
-    return Sidecar(folder, meta.array_shape, meta.brick_shape, names, table, stamps)
+    files = tuple(folder / name for name in file_names)
+    stamps = tuple(_check_channel(file, rows, math.prod(meta.brick_shape)) for file in files)
+    if _stamp(file_status(folder / META)) != _stamp(before):  # one's table, another's bricks
+        raise _changed(folder / META)
+    shapes = meta.array_shape, meta.brick_shape
+    return Sidecar(folder, *shapes, names, table, meta, content, files, stamps)
 
 
 def _channel_names(folder: Path, meta: SidecarMeta) -> tuple[str, ...]:

@@ -1,13 +1,14 @@
 """A sidecar's `meta.json`, and the limits on what it may describe."""
 
 import math
+import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.files import read_json_object
+from napari_brickpool.formats.files import Count, Finite, Sides, validated
 from napari_brickpool.region import Region, Shape, format_shape
 
 FORMAT = "respool"
@@ -18,17 +19,45 @@ MAX_GRID_CELLS = 2**28
 MAX_BRICK_VOXELS = 2**27
 MAX_CHANNELS = 64
 
+EXTRAS = "napari_brickpool"
+"""The key of all that this project adds. Other readers ignore it."""
+
 _UINT8_NAMES = ("u1", "|u1", "<u1", ">u1", "uint8")
+_REMEDY = "Correct it, or pack the sidecar anew."
 
 
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("expected a whole number")
-    return value
+class ChannelLayout(BaseModel):
+    """Versions 3 and 4 describe each channel's file."""
+
+    name: str = ""
+    file: str
+    dtype: str
+    shape: tuple[Count, Count] | None = None
+    order: Literal["C"] = "C"
 
 
-_Positive = Annotated[int, BeforeValidator(_not_boolean), Field(gt=0)]
-_Sides = tuple[_Positive, _Positive, _Positive]
+class CtMask(BaseModel):
+    path: str
+    group: str | int = ""
+
+
+class SourceChannel(BaseModel):
+    path: str
+    channel: int = Field(ge=0)
+
+
+class StoredConstant(BaseModel):
+    values: tuple[Finite] | tuple[Finite, Finite, Finite]
+    origin: str
+
+
+class Extras(BaseModel):
+    geometry_crc32c: int | None = None
+    """Its presence says that the bricks' checksums are there too."""
+    sources: list[SourceChannel | None] = []
+    roi: tuple[tuple[int, int], tuple[int, int], tuple[int, int]] | None = None
+    window: tuple[Finite, Finite] | None = None
+    constants: dict[str, StoredConstant] = {}
 
 
 class SidecarMeta(BaseModel):
@@ -36,12 +65,22 @@ class SidecarMeta(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    array_shape: _Sides
-    brick_shape: _Sides
-    grid_shape: _Sides | None = None
-    rows: _Positive | None = None
+    version: int = VERSION
+    array_shape: Sides
+    brick_shape: Sides
+    grid_shape: Sides | None = None
+    rows: Count | None = None
     channels: list[str] | None = None
     channel_names: list[str] | None = None
+    channel_layout: list[ChannelLayout] = []
+    ct_mask: CtMask | None = None
+    extras: Extras = Field(default=Extras(), alias="napari_brickpool")
+
+    @property
+    def packed_region(self) -> Region:
+        """What the packer was asked for. The rest reads as no data, whatever the source holds."""
+        roi = None if self.extras.roi is None else [slice(*ends) for ends in self.extras.roi]
+        return Region.whole(self.array_shape).select(roi, "the array")
 
 
 def grid_shape(shape: Shape, brick: Shape) -> Shape:
@@ -62,29 +101,27 @@ def check_limits(shape: Shape, brick: Shape, channels: int, subject: object) -> 
             )
 
 
-def read_meta(path: Path) -> SidecarMeta:
-    content = read_json_object(path)
+def parse_meta(content: dict[str, Any], path: Path) -> SidecarMeta:
     if (look_alike := _look_alike(content)) is not None:
         raise BrickpoolError(
-            f"{path} describes {look_alike}. Only plain uint8 {FORMAT} sidecars of version "
-            f"{VERSION} can be read: open one of those, or pack the source arrays as one."
+            f"{path} describes {look_alike}. Only plain uint8 {FORMAT} sidecars of version 2, 3 "
+            "or 4 can be read: open one of those, or pack the source arrays as one."
         )
+    given = {key: value for key, value in content.items() if value is not None}
+    meta = validated(SidecarMeta, given, path, _REMEDY)
+    if meta.version != VERSION and (fault := _layout_fault(meta, content)):
+        raise BrickpoolError(f"{path} is of version {meta.version}, and {fault}")
     try:
-        meta = SidecarMeta.model_validate(content)
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = str(first["loc"][0])
-        cause = f"has a bad {key} {content[key]!r:.80} ({first['msg']})" if key in content else ""
-        raise BrickpoolError(
-            f"{path} {cause or f'lacks the key {key}'}. Correct it, or pack the sidecar anew."
-        ) from None
+        _ = meta.packed_region
+    except BrickpoolError as error:
+        raise BrickpoolError(f"{path} has a bad {EXTRAS}.roi. {error}") from None
     channels = len(meta.channels or meta.channel_names or ())
     check_limits(meta.array_shape, meta.brick_shape, channels, path)
     grid = grid_shape(meta.array_shape, meta.brick_shape)
     if meta.grid_shape not in (None, grid):
         raise BrickpoolError(
             f"{path} gives the grid_shape {meta.grid_shape}, but array_shape and brick_shape "
-            f"make it {grid}. Correct it, or pack the sidecar anew."
+            f"make it {grid}. {_REMEDY}"
         )
     return meta
 
@@ -94,8 +131,30 @@ def _look_alike(content: dict[str, Any]) -> str | None:
         return f"the format {name!r:.80}"
     if (encoding := content.get("encoding")) not in (None, "raw"):
         return f"a sidecar in the {encoding!r:.80} encoding"
-    if (version := content.get("version")) not in (None, VERSION, str(VERSION)):
+    if (version := content.get("version")) not in (None, 2, 3, 4, "2", "3", "4"):
         return f"a sidecar of version {version!r:.80}"
-    if (dtype := content.get("dtype")) not in (None, *_UINT8_NAMES):
+    typed = () if version in (None, 2, "2") else ("per_channel",)
+    if (dtype := content.get("dtype")) not in (None, *_UINT8_NAMES, *typed):
         return f"a sidecar of dtype {dtype!r:.80}"
+    return None
+
+
+def _layout_fault(meta: SidecarMeta, content: dict[str, Any]) -> str | None:
+    layout = meta.channel_layout
+    if not layout or len(layout) != len(meta.channels or layout):
+        return f"its channel_layout does not list each of its channels. {_REMEDY}"
+    if others := [f"{c.name or c.file} ({c.dtype})" for c in layout if c.dtype not in _UINT8_NAMES]:
+        return f"has channels that are not uint8: {', '.join(others)}. Use a uint8 sidecar."
+    for channel in layout:
+        if not re.fullmatch(r"[^/\\:\0]+", channel.file) or channel.file in (".", ".."):
+            return f"the file {channel.file!r:.80} is no bare name. {_REMEDY}"
+        if channel.shape and channel.shape != (meta.rows, math.prod(meta.brick_shape)):
+            return f"the shape of {channel.file} is not rows by brick voxels. {_REMEDY}"
+    if len({channel.file for channel in layout}) < len(layout):
+        return f"two channels share a file. {_REMEDY}"
+    encoding = content.get("normal_encoding")
+    stated = encoding if isinstance(encoding, dict) else {}
+    is_known = encoding and (stated.get("offset", 128), stated.get("scale", 127)) == (128, 127)
+    if meta.version == 4 and not (is_known and [c.name for c in layout] == ["nx", "ny", "nz"]):
+        return "its normal_encoding is not nx, ny and nz as (b - 128) / 127. It cannot be read."
     return None

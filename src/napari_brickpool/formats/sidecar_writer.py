@@ -1,18 +1,21 @@
 """Write a version 2 sidecar from a stream of bricks."""
 
+import io
 import json
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.formats.publishing import published
-from napari_brickpool.formats.sidecar import COORDS, META, TABLE, channel_file
-from napari_brickpool.formats.sidecar_meta import FORMAT, VERSION, grid_shape
+from napari_brickpool.formats.checksums import brick_checksums, geometry_checksum
+from napari_brickpool.formats.sidecar import CHECKSUMS, COORDS, META, TABLE, channel_file
+from napari_brickpool.formats.sidecar_meta import EXTRAS, FORMAT, VERSION, grid_shape
 from napari_brickpool.region import Shape
 
 Batch = tuple[NDArray[np.integer], NDArray[np.uint8]]
@@ -20,40 +23,54 @@ Batch = tuple[NDArray[np.integer], NDArray[np.uint8]]
 
 
 def write_sidecar(
-    folder: Path, shape: Shape, brick: Shape, names: Sequence[str], batches: Iterable[Batch]
+    folder: Path,
+    shape: Shape,
+    brick: Shape,
+    names: Sequence[str],
+    batches: Iterable[Batch],
+    more_meta: dict[str, Any],
 ) -> None:
-    with published(folder) as draft:
-        draft.mkdir()
-        cells: list[NDArray[np.integer]] = [np.full((1, 3), -1)]
-        with ExitStack() as stack:
-            files = [
-                stack.enter_context((draft / channel_file(channel)).open("wb"))
-                for channel in range(len(names))
-            ]
-            for file in files:
-                file.write(bytes(math.prod(brick)))
-            for batch_cells, bricks in batches:
-                cells.append(batch_cells)
-                for file, channel_bricks in zip(files, bricks, strict=True):
-                    file.write(channel_bricks.tobytes())
+    """Into an empty folder, which the caller publishes."""
+    empty: Batch = np.full((1, 3), -1), np.zeros((len(names), 1, math.prod(brick)), np.uint8)
+    cells, checksums = [], []
+    with ExitStack() as stack:
+        paths = [folder / channel_file(channel) for channel in range(len(names))]
+        files = [stack.enter_context(path.open("wb")) for path in paths]
+        for batch_cells, bricks in chain([empty], batches):
+            cells.append(batch_cells.astype(np.int32))
+            checksums.append(brick_checksums(bricks))
+            for file, channel_bricks in zip(files, bricks, strict=True):
+                file.write(np.ascontiguousarray(channel_bricks).data)
 
-        coords = np.concatenate(cells).astype(np.int32)
-        table = np.zeros(grid_shape(shape, brick), np.int32)
-        table[tuple(coords[1:].T)] = np.arange(1, len(coords))
-        np.save(draft / TABLE, table)
-        np.save(draft / COORDS, coords)
-        meta = {
-            "format": FORMAT,
-            "version": VERSION,
-            "array_shape": shape,
-            "source_chunk_shape": brick,
-            "brick_shape": brick,
-            "grid_shape": table.shape,
-            "rows": len(coords),
-            "channels": list(names),
-            "channel_names": list(names),
-            "dtype": "u1",
-            "ct_mask": None,
-            "created": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S%z"),
-        }
-        (draft / META).write_text(json.dumps(meta, indent=2) + "\n", encoding="utf-8")
+    coords = np.concatenate(cells)
+    table = np.zeros(grid_shape(shape, brick), np.int32)
+    table[tuple(coords[1:].T)] = np.arange(1, len(coords))
+    for name, array in ((TABLE, table), (COORDS, coords), (CHECKSUMS, np.hstack(checksums))):
+        _save(folder / name, array)
+    meta = {
+        "format": FORMAT,
+        "version": VERSION,
+        "array_shape": shape,
+        "source_chunk_shape": brick,
+        "brick_shape": brick,
+        "grid_shape": table.shape,
+        "rows": len(coords),
+        "channels": list(names),
+        "channel_names": list(names),
+        "dtype": "u1",
+        "ct_mask": None,
+        "created": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S%z"),
+        **more_meta,
+        EXTRAS: {
+            "geometry_crc32c": geometry_checksum(shape, brick, coords),
+            **more_meta.get(EXTRAS, {}),
+        },
+    }
+    (folder / META).write_text(json.dumps(meta, indent=2) + "\n", encoding="utf-8")
+
+
+def _save(path: Path, array: NDArray[Any]) -> None:
+    """`np.save` on a file can miss a full disk, because it ignores errors of its last flush."""
+    content = io.BytesIO()
+    np.save(content, np.ascontiguousarray(array))
+    path.write_bytes(content.getbuffer())

@@ -103,8 +103,8 @@ class Decoding(NamedTuple):
 class Backend(Protocol):
     """A module of kernels. Callers have checked the arguments; results are new tensors."""
 
-    def gather(self, bricks: Bricks, points: Tensor) -> Tensor:
-        """int32 or int64 `(N, 3)` to uint8 `(N, C)`; zeros outside the loaded region."""
+    def gather(self, bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
+        """int32 or int64 `(N, 3)`, plus `origin`, to uint8 `(N, C)`; zeros outside the region."""
 
     def read(self, bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
         """uint8 `(C, *shape)`."""

@@ -31,10 +31,10 @@ _SHARES_PER_THREAD = 8
 """Occupancy is uneven, so threads take several small shares each."""
 
 
-def gather(bricks: Bricks, points: Tensor) -> Tensor:
+def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
     out = bricks.slots.new_empty((len(points), bricks.channels))
     bounds = bricks.region.start, bricks.region.stop
-    arguments = _layout(bricks), *bounds, points.contiguous().numpy(), out.numpy()
+    arguments = _layout(bricks), *bounds, origin, points.contiguous().numpy(), out.numpy()
     _share(numba_kernels.gather, len(points), 16, *arguments)
     return out
 

@@ -75,7 +75,14 @@ def _steps_in_brick(position: int, step: int, side: int, most: int) -> int:
 
 @allocating_kernel
 def gather(
-    first: int, last: int, pool: Layout, start: Shape, stop: Shape, points: Int64s, out: Bytes
+    first: int,
+    last: int,
+    pool: Layout,
+    start: Shape,
+    stop: Shape,
+    origin: Shape,
+    points: Int64s,
+    out: Bytes,
 ) -> None:
     """Locating a batch first lets many of its fetches be under way at once."""
     voxels = np.empty(_GATHER_BATCH, np.int64)
@@ -83,6 +90,7 @@ def gather(
         count = min(_GATHER_BATCH, last - batch)
         for n in range(count):
             z, y, x = points[batch + n, 0], points[batch + n, 1], points[batch + n, 2]
+            z, y, x = z + origin[0], y + origin[1], x + origin[2]
             voxels[n] = 0
             if start[0] <= z < stop[0] and start[1] <= y < stop[1] and start[2] <= x < stop[2]:
                 voxels[n] = locate(pool, z, y, x)

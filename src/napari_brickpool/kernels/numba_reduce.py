@@ -136,28 +136,43 @@ def _widen(narrow: NDArray[np.integer], wide: Int32s) -> None:
             narrow[part, n] = 0
 
 
+@inlined
+def _add_normal(
+    x: float, y: float, z: float, weight: float, n: int, sums: tuple[Floats, ...]
+) -> None:
+    xx, yy, xy, xz, yz = sums
+    wx, wy = x * weight, y * weight
+    xx[n] += wx * x
+    yy[n] += wy * y
+    xy[n] += wx * y
+    xz[n] += wx * z
+    yz[n] += wy * z
+
+
 @kernel
 def _add_products(
-    voxels: Bytes, nx: int, ny: int, near: int, far: int, sums: Floats, products: Int64s
+    voxels: Bytes, nx: int, ny: int, nz: int, near: int, far: int, sums: Floats, products: Int64s
 ) -> None:
+    """`nx`, `ny` and `nz` are where the brick's channels start. A pair has no nz: it is 0."""
     pixels = products.shape[1]
     zero, unit = float32(NORMAL_ZERO), float32(NORMAL_UNIT**2)
-    xx, yy, xy, xz, yz = sums[0], sums[1], sums[2], sums[3], sums[4]
+    rows = sums[0], sums[1], sums[2], sums[3], sums[4]
     for first in range(near, far, _FLOAT_RUN):
         for start in range(first * pixels, min(first + _FLOAT_RUN, far) * pixels, pixels):
-            for n in range(pixels):
+            for n in range(pixels if nz else 0):
+                a, b = voxels[uint64(nx + start + n)], voxels[uint64(ny + start + n)]
+                c = voxels[uint64(nz + start + n)]
+                x, y, z = float32(a) - zero, float32(b) - zero, float32(c) - zero
+                weight = float32((a | b | c) != 0) / max(x * x + y * y + z * z, float32(1))
+                _add_normal(x, y, z, weight, n, rows)
+            for n in range(0 if nz else pixels):
                 a, b = voxels[uint64(nx + start + n)], voxels[uint64(ny + start + n)]
                 x, y = float32(a) - zero, float32(b) - zero
                 in_plane = x * x + y * y
                 length = max(in_plane, unit)
                 z = np.sqrt(length - in_plane)
                 weight = float32((a | b) != 0) / length
-                wx, wy = x * weight, y * weight
-                xx[n] += wx * x
-                yy[n] += wy * y
-                xy[n] += wx * y
-                xz[n] += wx * z
-                yz[n] += wy * z
+                _add_normal(x, y, z, weight, n, rows)
         for part in range(5):
             for n in range(pixels):
                 products[part, n] += int32(sums[part, n] * float32(PRODUCT_SCALE))
@@ -244,7 +259,8 @@ def reduce(
                 _widen(narrow_count, tile_count)
             if len(products):
                 ny = per_channel + brick
-                _add_products(voxels, brick, ny, near, far, float_sums, tile_products)
+                nz = per_channel + ny if pool.channels == 3 else 0
+                _add_products(voxels, brick, ny, nz, near, far, float_sums, tile_products)
         top, left = top - start[1], left - start[2]
         _paste(tile_maximum, width, low, high, top, left, maximum)
         _paste(tile_total, width, low, high, top, left, total)

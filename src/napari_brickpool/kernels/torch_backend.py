@@ -23,10 +23,11 @@ _TEMPORARY_BYTES = 64
 _LEAST_BATCH = 2**12
 
 
-def gather(bricks: Bricks, points: Tensor) -> Tensor:
+def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
     out = bricks.slots.new_empty((len(points), bricks.channels))
     for batch in _batches(len(points), _voxels_at_once(bricks)):
-        out[batch] = _voxels_at(bricks, points[batch].long().unbind(1)).T
+        axes = zip(points[batch].long().unbind(1), origin, strict=True)
+        out[batch] = _voxels_at(bricks, [index + at if at else index for index, at in axes]).T
     return out
 
 
@@ -131,10 +132,11 @@ def _add_to_tiles(tiles: Totals, row: Tensor, column: Tensor, voxels: Tensor, wa
 
 
 def _sum_products(voxels: Tensor, valid: Tensor) -> Tensor:
-    x, y = voxels.float() - NORMAL_ZERO
+    x, y, *signed = voxels.float() - NORMAL_ZERO
     in_plane = x * x + y * y
-    z = (NORMAL_UNIT**2 - in_plane).clamp_(min=0).sqrt_()
-    weight = valid * (PRODUCT_SCALE / in_plane.clamp_(min=NORMAL_UNIT**2))
+    z = signed[0] if signed else (NORMAL_UNIT**2 - in_plane).clamp_(min=0).sqrt_()
+    length = (in_plane + z * z).clamp_(min=1) if signed else in_plane.clamp_(min=NORMAL_UNIT**2)
+    weight = valid * (PRODUCT_SCALE / length)
     pairs = ((x, x), (y, y), (x, y), (x, z), (y, z))
     return torch.stack([(a * b * weight).round_().long().sum(1) for a, b in pairs])
 

@@ -38,18 +38,19 @@ BLOCKS = {
 }
 """Elements for a program of 128 threads."""
 
+_LONGEST_TRIAL = 2**24
 _compiled: dict[object, dict[int, Any]] = {}
 
 look_up = torch_backend.look_up
 
 
-def gather(bricks: Bricks, points: Tensor) -> Tensor:
+def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
     slots, table, count = bricks.slots, bricks.table, points.shape[0]
     channels, slot_count, _ = slots.shape
     out = slots.new_empty((count, channels))
     arguments = (
         *(slots, table, slot_count, *table.stride(), *bricks.region.start, *bricks.region.stop),
-        *(points, count, *points.stride(), out),
+        *(*origin, points, count, *points.stride(), out),
         *(bricks.brick, voxel_strides(bricks.brick), channels),
     )
     _for_each(count, "gather", (bricks.brick, channels, points.dtype), arguments)
@@ -102,7 +103,7 @@ def _reduce(
     _, rows, columns = depth_first(region.in_bricks(bricks.brick).shape, axis)
     where_brick, where_strides, where_channels = _geometry(where or bricks, axis)
     is_aligned = (where or bricks).brick == bricks.brick
-    channels = 1 if want == Want.COUNT else bricks.channels
+    channels = bricks.channels if want & (Want.MAXIMUM | Want.TOTAL | Want.SQUARES) else 1
     for first_channel in range(0, channels, 2):
         triton_reduce.reduce[(rows * columns * -(-height * width // tiling.pixels),)](
             *_memory(bricks, axis),
@@ -120,7 +121,7 @@ def _reduce(
             TOTAL=Want.TOTAL in want,
             SQUARES=Want.SQUARES in want,
             COUNT=Want.COUNT in want and first_channel == 0,
-            PRODUCTS=Want.PRODUCTS in want,
+            PRODUCTS=Want.PRODUCTS in want and first_channel == 0,
             WORDS=is_aligned and bricks.brick[2] % 4 == 0,
             RUN=tiling.run,
             PIXELS=tiling.pixels,
@@ -133,8 +134,8 @@ def _reduce(
 def _for_each(size: int, name: str, variant: object, arguments: tuple[Any, ...]) -> None:
     """Launch a voxel-by-voxel kernel, and never wait. `variant` is all that is compiled in."""
 
-    def launch(block: int) -> None:
-        compiled[block][-(-size // block), 1, 1](*arguments, block)
+    def trial(block: int) -> None:
+        compiled[block][-(-min(size, _LONGEST_TRIAL) // block), 1, 1](*arguments, block)
 
     blocks, key = BLOCKS[name], (arguments[0].get_device(), name, variant)
     with _on_card(arguments[0]):
@@ -142,11 +143,11 @@ def _for_each(size: int, name: str, variant: object, arguments: tuple[Any, ...])
         if not (compiled := _compiled.get(key, {})):
             kernel = getattr(triton_kernels, name)
             # All of them now, so that the first large region compiles nothing.
-            _compiled[key] = {b: kernel[(-(-size // b),)](*arguments, b) for b in blocks}
-        elif size < LAUNCH_WORTH_TUNING:
-            launch(blocks[0])
-        else:
-            launch(choose(arguments[0].device, key[1:], blocks, launch, wait=False))
+            compiled = _compiled[key] = {each: kernel[(1,)](*arguments, each) for each in blocks}
+        block = blocks[0]
+        if size >= LAUNCH_WORTH_TUNING:
+            block = choose(arguments[0].device, key[1:], blocks, trial, wait=False)
+        compiled[block][-(-size // block), 1, 1](*arguments, block)
 
 
 def _on_card(tensor: Tensor) -> AbstractContextManager[object]:

@@ -56,6 +56,9 @@ def gather(
     z1: tl.int32,
     y1: tl.int32,
     x1: tl.int32,
+    origin_z: tl.int32,
+    origin_y: tl.int32,
+    origin_x: tl.int32,
     points: tl.tensor,
     point_count: tl.int64,
     per_point: tl.int64,
@@ -68,10 +71,10 @@ def gather(
 ) -> None:
     index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     live = index < point_count
-    z = tl.load(points + index * per_point, mask=live, other=-1)
-    y = tl.load(points + index * per_point + per_axis, mask=live, other=-1)
-    x = tl.load(points + index * per_point + 2 * per_axis, mask=live, other=-1)
-    inside = (z >= z0) & (z < z1) & (y >= y0) & (y < y1) & (x >= x0) & (x < x1)
+    z = tl.load(points + index * per_point, mask=live) + origin_z
+    y = tl.load(points + index * per_point + per_axis, mask=live) + origin_y
+    x = tl.load(points + index * per_point + 2 * per_axis, mask=live) + origin_x
+    inside = live & (z >= z0) & (z < z1) & (y >= y0) & (y < y1) & (x >= x0) & (x < x1)
     position = (z.to(tl.int32), y.to(tl.int32), x.to(tl.int32))
     voxel = locate(table, (table_z, table_y, table_x), position, inside, BRICK, STRIDES)
     VOXELS: tl.constexpr = BRICK[0] * BRICK[1] * BRICK[2]

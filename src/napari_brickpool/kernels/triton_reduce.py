@@ -130,7 +130,11 @@ def reduce(
                     max_a, max_b = quads.largest(a, max_a), quads.largest(b, max_b)
                     sum_a, sum_b = quads.dot(a, quads.ONES, sum_a), quads.dot(b, quads.ONES, sum_b)
                     squares_a, squares_b = quads.dot(a, a, squares_a), quads.dot(b, b, squares_b)
-                    if PRODUCTS:
+                    if PRODUCTS and CHANNELS == 3:
+                        nz = brick + 2 * per_channel
+                        c = quads.load(nz, corner, BRICK, STRIDES, TILE, WORDS) & kept
+                        floats = _add_signed_products(a, b, c, floats)
+                    elif PRODUCTS:
                         floats = _add_products(a, b, floats)
                 if PRODUCTS:
                     sums = _add_fixed_point(floats, sums)
@@ -197,6 +201,20 @@ def _add_products(nx: tl.tensor, ny: tl.tensor, floats: tl.tuple) -> tl.tuple:
         weight = tl.where(in_plane < 2 * _ZERO * _ZERO, quads.rough("rcp", length), 0.0)
         wx, wy = x * weight, y * weight
         xx, yy, xy, xz, yz = xx + wx * x, yy + wy * y, xy + wx * y, xz + x * z, yz + y * z
+    return xx, yy, xy, xz, yz
+
+
+@triton.jit
+def _add_signed_products(nx: tl.tensor, ny: tl.tensor, nz: tl.tensor, floats: tl.tuple) -> tl.tuple:
+    """As for a pair, xz and yz are left times the unit squared."""
+    xx, yy, xy, xz, yz = floats
+    for byte in tl.static_range(4):
+        x, y = quads.as_float(nx, byte, _ZERO), quads.as_float(ny, byte, _ZERO)
+        z = quads.as_float(nz, byte, _ZERO)
+        length = tl.maximum(x * x + y * y + z * z, 1.0)
+        weight = tl.where(length < 3 * _ZERO * _ZERO, quads.rough("rcp", length), 0.0)
+        wx, wy, z = x * weight, y * weight, z * _UNIT_SQUARED
+        xx, yy, xy, xz, yz = xx + wx * x, yy + wy * y, xy + wx * y, xz + wx * z, yz + wy * z
     return xx, yy, xy, xz, yz
 
 

@@ -51,6 +51,7 @@ def choose(
         try:
             marks = _marks[key] = _marks.get(key) or [_queue(trial, each) for each in options]
         except torch.OutOfMemoryError:  # what was asked for may still fit
+            _chosen[key] = options[0]
             return options[0]
         if wait:
             marks[-1][-1].synchronize()

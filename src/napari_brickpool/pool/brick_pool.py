@@ -32,6 +32,10 @@ _PREVIEW_BYTES = 32
 """Accumulators, temporaries and result, per pixel and channel, at most."""
 
 
+class OutsideRegion(BrickpoolError, IndexError):
+    """A checked gather was given a point that is not loaded."""
+
+
 class BrickPool:
     """Stored bytes on a device. Make one with `load`.
 
@@ -85,16 +89,7 @@ class BrickPool:
         A point outside the loaded region raises. With `check=False` it gives zeros instead,
         and the call never waits for the device.
         """
-        bricks = self._open_bricks()
-        points = _as_points(zyx, self._device)
-        if not points.numel():
-            return bricks.slots.new_empty((*points.shape[:-1], bricks.channels))
-        # A small gather takes microseconds, so even a needless view counts.
-        flat = points if points.ndim == 2 else points.reshape(-1, 3)
-        if check:
-            self._check_inside(flat)
-        values = self._choice.kernels.gather(bricks, flat)
-        return values if flat is points else values.view(*points.shape[:-1], bricks.channels)
+        return self._gather(zyx, (0, 0, 0), check)
 
     def read(self, roi: Roi = None) -> Tensor:
         """`(C, dz, dy, dx)` uint8. Slices may have steps; an open end is the loaded region's."""
@@ -158,6 +153,18 @@ class BrickPool:
             )
         return bricks
 
+    def _gather(self, zyx: ArrayLike | Tensor, origin: Shape, check: bool) -> Tensor:
+        bricks = self._open_bricks()
+        points = _as_points(zyx, self._device)
+        if not points.numel():
+            return bricks.slots.new_empty((*points.shape[:-1], bricks.channels))
+        # A small gather takes microseconds, so even a needless view counts.
+        flat = points if points.ndim == 2 else points.reshape(-1, 3)
+        if check:
+            self._check_inside(flat + flat.new_tensor(origin) if any(origin) else flat)
+        values = self._choice.kernels.gather(bricks, flat, origin)
+        return values if flat is points else values.view(*points.shape[:-1], bricks.channels)
+
     def _totals(
         self, want: Want, axis: int | str, roi: Roi, skip_no_data: bool, where: "BrickPool | None"
     ) -> Totals:
@@ -206,7 +213,7 @@ class BrickPool:
         outside = (points < start) | (points >= stop)
         if outside.any():
             strays = points[outside.any(dim=1)]
-            raise BrickpoolError(
+            raise OutsideRegion(
                 f"{len(strays):,} of {len(points):,} points lie outside {_LOADED} "
                 f"({self._region}); the first is z, y, x = {triple(strays[0].tolist())}. "
                 "Check their order and scale, or load a larger region."

@@ -8,21 +8,21 @@ import warnings
 import numpy as np
 import torch
 
-from napari_brickpool.errors import Cancelled, DoesNotFit
+from napari_brickpool.errors import DoesNotFit
 from napari_brickpool.formats.files import PathLike
 from napari_brickpool.kernels.choice import check_backend
 from napari_brickpool.kernels.interface import ABSENT, NOT_LOADED, Bricks, allocate
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.devices import memory_budget, release_cached, resolve_device
 from napari_brickpool.pool.upload import upload
-from napari_brickpool.progress import Progress, silent
+from napari_brickpool.progress import Progress, cancellable
 from napari_brickpool.region import Region, Roi, format_shape
 from napari_brickpool.sizes import MIB, format_size
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.brick_source import BrickSource
-from napari_brickpool.sources.discovery import find_one_field
+from napari_brickpool.sources.discovery import FoundField, find_one_field
 from napari_brickpool.sources.footprint import pool_bytes, why_too_large
-from napari_brickpool.sources.occupancy import rows_in, why_empty
+from napari_brickpool.sources.occupancy import rows_in, why_empty, why_unpacked
 
 _MOST_WORKING_BYTES = 256 * MIB
 
@@ -54,19 +54,26 @@ def load(
     source = found.sidecar
     whole = f"{source.path} ({format_shape(source.shape)} voxels)"
     region = Region.whole(source.shape).select(roi, whole)
-    target = resolve_device(device)
+    unpacked = None if roi is None else why_unpacked(source, region)
+    if caution := why_empty(source, region) or unpacked:
+        warnings.warn(caution, stacklevel=2)
+    report = cancellable(progress, cancel, f"Loading {source.path}")
+    return load_region(found, region, device, memory, report, backend)
+
+
+def load_region(
+    found: FoundField,
+    region: Region,
+    device: str | torch.device,
+    memory: float | str | None,
+    report: Progress,
+    backend: str = "auto",
+) -> BrickPool:
+    source, target = found.sidecar, resolve_device(device)
     check_backend(backend, target)
     budget = memory_budget(target, memory)
     if excess := why_too_large([Placement.alone(source)], region, budget.nbytes, budget.origin):
         raise DoesNotFit(f"{source.path}: {excess}")
-    if emptiness := why_empty(source, region):
-        warnings.warn(emptiness, stacklevel=2)
-
-    def report(done: int, total: int, detail: str) -> None:
-        (progress or silent)(done, total, detail)
-        if cancel is not None and cancel.is_set():
-            raise Cancelled(f"Loading {source.path} was cancelled.")
-
     need = pool_bytes(source, region)
     working_bytes = min(budget.nbytes - need, _MOST_WORKING_BYTES)
     callers_error = sys.exception()

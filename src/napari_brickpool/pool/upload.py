@@ -35,7 +35,7 @@ def upload(source: BrickSource, rows: NDArray[np.int32], slots: Tensor, progress
         return
     size = min(max(CHUNK_BYTES // source.brick_voxels, 1), len(rows))
     per_read = -(-size // _READS_PER_CHUNK)
-    unread = deque((first, c) for first in range(0, len(rows), size) for c in range(len(slots)))
+    unread = deque((first, c) for c in range(len(slots)) for first in range(0, len(rows), size))
     ring: deque[_Chunk] = deque()
     spare, copied = None, 0
 

@@ -27,13 +27,17 @@ class Placement:
         return cls(source, source.shape, (1, 1, 1))
 
     def own_region(self, region: Region) -> Region:
-        """A region of the frame, in the source's voxels. Rounding at the far edge is absorbed."""
-        start, stop = [], []
-        for axis, (ratio, size) in enumerate(zip(self.ratio, self.source.shape, strict=True)):
-            reaches_edge = region.stop[axis] == self.frame[axis]
-            start.append(min(region.start[axis] * ratio, size - 1))
-            stop.append(size if reaches_edge else min(region.stop[axis] * ratio, size))
-        return Region(triple(start), triple(stop))
+        return own_region(region, self.frame, self.ratio, self.source.shape)
+
+
+def own_region(region: Region, frame: Shape, ratios: Shape, shape: Shape) -> Region:
+    """A region of the frame, in the voxels of a finer `shape`. Its far edge absorbs rounding."""
+    start, stop = [], []
+    for axis, (ratio, size) in enumerate(zip(ratios, shape, strict=True)):
+        reaches_edge = region.stop[axis] == frame[axis]
+        start.append(min(region.start[axis] * ratio, size - 1))
+        stop.append(size if reaches_edge else min(region.stop[axis] * ratio, size))
+    return Region(triple(start), triple(stop))
 
 
 def place(chosen: Sequence[BrickSource], among: Sequence[BrickSource] = ()) -> list[Placement]:
@@ -42,7 +46,7 @@ def place(chosen: Sequence[BrickSource], among: Sequence[BrickSource] = ()) -> l
     Sources in `among` may lend their frame, so that it stays put while the choice changes.
     """
     for base in sorted([*chosen, *among], key=lambda source: math.prod(source.shape)):
-        ratios = [_ratio(source.shape, base.shape) for source in chosen]
+        ratios = [whole_ratio(source.shape, base.shape) for source in chosen]
         placements = [
             Placement(source, base.shape, ratio)
             for source, ratio in zip(chosen, ratios, strict=True)
@@ -51,7 +55,7 @@ def place(chosen: Sequence[BrickSource], among: Sequence[BrickSource] = ()) -> l
         if len(placements) == len(chosen):
             return placements
     base = min(chosen, key=lambda source: math.prod(source.shape))
-    odd = next(source for source in chosen if _ratio(source.shape, base.shape) is None)
+    odd = next(source for source in chosen if whole_ratio(source.shape, base.shape) is None)
     raise BrickpoolError(
         f"{odd.path} ({format_shape(odd.shape)}) and {base.path} ({format_shape(base.shape)}) "
         f"are no whole ratio apart (up to {MAX_RATIO}), so they cannot be aligned. "
@@ -59,7 +63,7 @@ def place(chosen: Sequence[BrickSource], among: Sequence[BrickSource] = ()) -> l
     )
 
 
-def _ratio(fine: Shape, coarse: Shape) -> Shape | None:
+def whole_ratio(fine: Shape, coarse: Shape) -> Shape | None:
     """Whole ratios that turn `coarse` into `fine`, give or take one coarse voxel."""
 
     def suits(ratio: int, axis: int) -> bool:

@@ -4,11 +4,13 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
 from pathlib import Path
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.files import PathLike, read_json_object, reading
+from napari_brickpool.formats.files import PathLike, folder_names, read_json_object
+from napari_brickpool.formats.manifest import INPUTS
+from napari_brickpool.formats.publishing import set_aside
 from napari_brickpool.formats.sidecar import (
     COORDS,
     META,
@@ -19,16 +21,15 @@ from napari_brickpool.formats.sidecar import (
     sidecar_folder,
 )
 from napari_brickpool.formats.sidecar_meta import FORMAT
+from napari_brickpool.sources.constant_search import constants_of
+from napari_brickpool.sources.constants import Constants
 from napari_brickpool.sources.kinds import Kind, guess_kind, without_kind_words
-
-MAX_ENTRIES = 10_000
-"""How much of one folder's listing is searched."""
 
 CACHE_FOLDER = "lasagna"
 """It holds one folder of sidecars for each run."""
 
 # Only these lead further down, which keeps the search out of Zarr stores and home folders.
-_WAYPOINTS = ("lasagna_inputs", "vc3d", "spiral", CACHE_FOLDER)
+_WAYPOINTS = (INPUTS, "vc3d", "spiral", CACHE_FOLDER)
 _MAX_DEPTH = 5
 _SIDECAR_NAME = re.compile(r".*\.respool_g\d+(_pair)?|(normals|grad_mag|surf_sdt)_g\d+")
 _NAME_SUFFIX = re.compile(r"(\.ome)?(\.zarr)?(\.respool)?(_g\d+)?(_pair)?$")
@@ -41,6 +42,10 @@ class FoundField:
     kind: Kind
     is_named: bool
     """Whether its own path was given, and not a folder above it."""
+
+    @cached_property
+    def constants(self) -> Constants:
+        return constants_of(self.sidecar, self.kind)
 
     @property
     def name(self) -> str:
@@ -61,6 +66,13 @@ class Findings:
 
 def find_fields(*paths: PathLike) -> Findings:
     """Open every sidecar at or under `paths`, normals first. Raises unless one opens."""
+    findings = search_fields(*paths)
+    if not findings.fields:
+        raise BrickpoolError("\n".join(findings.problems))
+    return findings
+
+
+def search_fields(*paths: PathLike) -> Findings:
     fields, problems = [], []
     given = [sidecar_folder(path) for path in paths]
     folders = [folder for top in given for folder in _search(top)]
@@ -71,8 +83,6 @@ def find_fields(*paths: PathLike) -> Findings:
             fields.append(FoundField(sidecar, guess_kind(sidecar), folder in given))
         except BrickpoolError as error:
             problems.append(str(error))
-    if not fields:
-        raise BrickpoolError("\n".join(problems))
     fields.sort(key=lambda field: (field.sidecar.path.parent, list(Kind).index(field.kind)))
     return Findings(tuple(fields), tuple(problems))
 
@@ -101,7 +111,8 @@ def _search(folder: Path) -> list[Path]:
         return [folder]  # opening it says what it is instead
     raise BrickpoolError(
         f"{folder} holds no sidecar (a folder with {META}, {TABLE} and {channel_file(0)}). "
-        "Give a sidecar, a lasagna_inputs folder, a dataset root or a cache folder."
+        "Give a sidecar, a lasagna_inputs folder, a dataset root or a cache folder. Zarr stores "
+        "must be packed first (brickpool pack)."
     )
 
 
@@ -109,11 +120,12 @@ def _sidecars_under(folder: Path, depth: int = 0) -> Iterator[Path]:
     if is_sidecar(folder):
         yield folder
         return
-    with reading(folder), os.scandir(folder) as entries:
-        names = sorted(entry.name for entry in islice(entries, MAX_ENTRIES))
-    for name in names:
+    for name in folder_names(folder):
         child = folder / name
-        if name.startswith(".") or not os.access(child, os.R_OK) or not child.is_dir():
+        replaced = folder / name[1:].rpartition(".")[0]
+        if child == set_aside(replaced) and not os.path.lexists(replaced):
+            yield replaced  # opening it says where it went
+        elif name.startswith(".") or not os.access(child, os.R_OK) or not child.is_dir():
             if _SIDECAR_NAME.fullmatch(name) and not name.startswith("."):
                 yield child  # a dead link or a locked folder deserves its error
         elif is_sidecar(child):

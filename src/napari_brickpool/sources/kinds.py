@@ -1,6 +1,7 @@
 """Which field a sidecar holds. The format does not say, so this is a guess."""
 
 import re
+from collections.abc import Sequence
 from enum import StrEnum
 
 import numpy as np
@@ -12,7 +13,7 @@ from napari_brickpool.sizes import KIB
 NORMAL_ZERO, NORMAL_UNIT = 128, 127
 """A normal's component is (byte - NORMAL_ZERO) / NORMAL_UNIT."""
 
-_LONGEST_ROUNDED_NORMAL = 1.01 * NORMAL_UNIT
+LONGEST_ROUNDED_NORMAL = 1.01 * NORMAL_UNIT
 _PROBE_BYTES = 256 * KIB
 
 
@@ -27,9 +28,14 @@ class Kind(StrEnum):
         return self.value.replace("_", " ")
 
     def suits(self, channels: int) -> bool:
-        return self is Kind.SCALAR or channels == (2 if self is Kind.NORMALS else 1)
+        return self is Kind.SCALAR or channels in ((2, 3) if self is Kind.NORMALS else (1,))
 
 
+CHANNEL_NAMES = {
+    Kind.NORMALS: ("nx", "ny", "nz"),
+    Kind.GRADIENT_MAGNITUDE: ("grad_mag",),
+    Kind.SIGNED_DISTANCE: ("surf_sdt",),
+}
 _WORDS = {
     Kind.NORMALS: "normals|nx|ny",
     Kind.GRADIENT_MAGNITUDE: "grad(?:ient)?[ _-]?mag(?:nitude)?",
@@ -52,24 +58,32 @@ def parse_kind(name: str, channels: int) -> Kind:
 
 def guess_kind(sidecar: Sidecar) -> Kind:
     """Go by the channels' names, then the folder's, and for an unnamed pair by its bytes."""
+    names = sidecar.channel_names
+    if kind := named_kind(names, [sidecar.path.name, sidecar.path.resolve().name]):
+        return kind
+    is_unnamed = all(re.fullmatch(r"(channel_\d)?", name) for name in names)
+    is_pair = sidecar.channels == 2 and is_unnamed and _holds_normals(sidecar)
+    return Kind.NORMALS if is_pair else Kind.SCALAR
+
+
+def named_kind(channel_names: Sequence[str], folders: Sequence[str]) -> Kind | None:
     # A channel's name may be a whole path, whose upper folders say nothing about it.
-    names = ["/".join(re.split(r"[\\/]", name)[-2:]) for name in sidecar.channel_names]
-    folders = [sidecar.path.name, sidecar.path.resolve().name]
-    if sidecar.channels == 1:
+    names = ["/".join(re.split(r"[\\/]", name)[-2:]) for name in channel_names]
+    if len(names) == 3 and all(map(_mentions, names, ("nx", "ny", "nz"))):
+        return Kind.NORMALS
+    if len(names) == 1:
         for text in (*names, *folders):
             for kind in (Kind.GRADIENT_MAGNITUDE, Kind.SIGNED_DISTANCE):
                 if _mentions(text, _WORDS[kind]):
                     return kind
-    elif sidecar.channels == 2:
+    elif len(names) == 2:
         if _mentions(names[0], "nx") and _mentions(names[1], "ny"):
             return Kind.NORMALS
         if _mentions(names[0], "ny") and _mentions(names[1], "nx"):
             return Kind.SCALAR  # swapped: as normals they would be silently mirrored
         if any(_mentions(folder, _WORDS[Kind.NORMALS]) for folder in folders):
             return Kind.NORMALS
-        if all(re.fullmatch(r"(channel_\d)?", name) for name in names) and _holds_normals(sidecar):
-            return Kind.NORMALS
-    return Kind.SCALAR
+    return None
 
 
 def without_kind_words(name: str, kind: Kind) -> str:
@@ -98,6 +112,6 @@ def _holds_normals(sidecar: Sidecar) -> bool:
     for index, (z, y, x) in enumerate(np.subtract(sidecar.shape, corners)):
         voxels = bricks[:, index, :z, :y, :x]  # without the padding, which may be dirty
         nx, ny = voxels[:, voxels.any(axis=0)].astype(np.float32) - NORMAL_ZERO
-        if (np.hypot(nx, ny) > _LONGEST_ROUNDED_NORMAL).any():
+        if (np.hypot(nx, ny) > LONGEST_ROUNDED_NORMAL).any():
             return False
     return bool(pairs.any())

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.region import Region, other_axes, triple
+from napari_brickpool.formats.sidecar import Sidecar
+from napari_brickpool.region import Region, Shape, other_axes, runs, triple
 from napari_brickpool.sources.brick_source import BrickSource
 
 
@@ -33,12 +34,38 @@ def data_bounds(source: BrickSource) -> Region | None:
     return Region(triple(start), triple(stop))
 
 
+def z_ranges(source: BrickSource) -> list[tuple[int, int]]:
+    """The bands of z that hold stored bricks."""
+    ends = runs(source.table.any(axis=(1, 2))) * source.brick_shape[0]
+    return [(low, min(high, source.shape[0])) for low, high in ends.tolist()]
+
+
+def overlapping(
+    cells: NDArray[np.bool_], side: Shape, other_side: Shape, other_grid: Shape
+) -> NDArray[np.bool_]:
+    """Which cells of another grid over the same voxels meet any of `cells`."""
+    for axis, (size, other, count) in enumerate(zip(side, other_side, other_grid, strict=True)):
+        starts = np.arange(count) * other
+        ends = (starts // size, -(-(starts + other) // size))
+        before = np.insert(cells.cumsum(axis, dtype=np.int32), 0, 0, axis)
+        low, high = (before.take(end, axis, mode="clip") for end in ends)
+        cells = high > low
+    return cells
+
+
 def central_plane(source: BrickSource, region: Region, axis: int) -> int:
     """The plane through the median stored brick: unlike the middle, it is never in a void."""
     counts = bricks_per_layer(source, region, axis).cumsum()
     side = source.brick_shape[axis]
     low = (region.start[axis] // side + int(np.searchsorted(counts, counts[-1] / 2))) * side
     return (max(low, region.start[axis]) + min(low + side, region.stop[axis])) // 2
+
+
+def why_unpacked(sidecar: Sidecar, region: Region) -> str | None:
+    """Say so, if part of `region` has no data only because it was left out."""
+    if (packed := sidecar.meta.packed_region).covers(region):
+        return None
+    return f"{sidecar.path} was packed over {packed} only. The rest reads as no data."
 
 
 def why_empty(source: BrickSource, region: Region) -> str | None:

@@ -1,9 +1,13 @@
 """Which of the fields found to load together, and in whose voxels."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.manifest import SCROLL_FILE
+from napari_brickpool.region import Region, Roi, parse_range
 from napari_brickpool.sources.alignment import Placement, place
+from napari_brickpool.sources.constants import Constants, Name, from_fit_z
 from napari_brickpool.sources.discovery import CACHE_FOLDER, FoundField
 from napari_brickpool.sources.kinds import Kind
 
@@ -37,6 +41,34 @@ def place_fields(
         and field.sidecar.path.parent in folders
     ]
     return tuple(place([field.sidecar for field in chosen], lenders))
+
+
+def frame_constants(chosen: Sequence[FoundField], placements: Sequence[Placement]) -> Constants:
+    """What the fields know about their common frame."""
+    own = (f.constants.of_frame(p.ratio) for f, p in zip(chosen, placements, strict=True))
+    return reduce(Constants.backed_by, own)
+
+
+def region_of(
+    chosen: Sequence[FoundField], among: Sequence[FoundField], roi: Roi, fit_z: str | None
+) -> Region:
+    """`roi` in the fields' frame. `fit_z` gives its z range in fit voxels instead."""
+    placements = place_fields(chosen, among)
+    whole, name = Region.whole(placements[0].frame), str(placements[0].source.path)
+    region = whole.select(roi, name)
+    if fit_z is None:
+        return region
+    if region.ends[0] != whole.ends[0]:
+        raise BrickpoolError("The z range is given twice. Write ':' for z in the region.")
+    if (scale := frame_constants(chosen, placements).known(Name.FIT_SCALE)) is None:
+        raise BrickpoolError(
+            f"No {SCROLL_FILE} gives the lasagna_scale of {name}, so its fit voxels are not "
+            "known. Add that file to the dataset, or give the range in voxels (--roi)."
+        )
+    asked = parse_range(fit_z)
+    low, high = from_fit_z(asked.start or 0, asked.stop or 0, scale.value)
+    band = slice(low, None if asked.stop is None else high)
+    return region.along(0, *whole.select(band, f"{name}, at {scale} fit voxels to a voxel").ends[0])
 
 
 def place_first_choice(fields: Sequence[FoundField]) -> tuple[Placement, ...]:

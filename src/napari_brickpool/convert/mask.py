@@ -1,0 +1,79 @@
+"""A CT mask: a voxel is dropped where the scan has 0, or does not reach."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats import ome
+from napari_brickpool.formats.volume import Volume
+from napari_brickpool.region import Region, Shape, format_shape, triple
+from napari_brickpool.sources.opening import is_path, open_volume, source_path
+
+
+@dataclass(frozen=True)
+class Mask:
+    volume: Volume
+    ratio: Shape
+    """Field voxels per mask voxel."""
+
+    @classmethod
+    def open(cls, source: Any, shape: Shape) -> Self:
+        """Of a multiscale store, the finest level that suits a field of `shape`."""
+        if (
+            is_path(source)
+            and ome.is_node(store := source_path(source))
+            and not ome.is_array(store)
+        ):
+            shapes = {level: ome.array_shape(store / level) for level in ome.present_levels(store)}
+            if not (suited := [level for level in shapes if _ratio(shape, shapes[level])]):
+                found = "; ".join(f"level {k} is {format_shape(v)}" for k, v in shapes.items())
+                raise _misfit(f"In the mask {store}, {found or 'no level holds chunks'}", shape)
+            source = store / max(suited, key=lambda level: math.prod(shapes[level]))
+        volume = open_volume(source, "The mask")
+        if volume.channels != 1:
+            raise BrickpoolError(f"{volume.label} has {volume.channels} channels. A mask has one.")
+        if (ratio := _ratio(shape, volume.shape)) is None:
+            raise _misfit(f"{volume.label} is {format_shape(volume.shape)}", shape)
+        return cls(volume, ratio)
+
+    @property
+    def chunk(self) -> Shape | None:
+        """In the field's voxels."""
+        return self.volume.chunk and triple(np.multiply(self.volume.chunk, self.ratio))
+
+    def keeps(self, region: Region) -> NDArray[np.bool_] | None:
+        """None where it keeps nothing."""
+        cells = region.in_bricks(self.ratio)
+        kept = np.zeros(cells.shape, bool)
+        if (covered := cells.meet(Region.whole(self.volume.shape))) is not None:
+            values = self.volume.read(covered, slice(0, 1))[0]
+            kept[covered.inside(cells)] = np.abs(values) > 0 if values.dtype.kind == "f" else values
+        if not kept.any():
+            return None
+        for axis in (2, 1, 0):
+            kept = kept.repeat(self.ratio[axis], axis) if self.ratio[axis] > 1 else kept
+        return kept[region.inside(cells.in_voxels(self.ratio))]
+
+    def describe(self) -> dict[str, Any]:
+        """As the format's `ct_mask`."""
+        path = self.volume.path
+        is_level = path is not None and ome.is_node(path.parent)
+        place = (path.parent, path.name) if path and is_level else (path or "", "")
+        return {"path": str(place[0]), "group": place[1], "ratio": self.ratio}
+
+
+def _ratio(field: Shape, mask: Shape) -> Shape | None:
+    ratio = triple(round(many / few) for many, few in zip(field, mask, strict=True))
+    sides = zip(field, mask, ratio, strict=True)
+    return ratio if all(n and abs(-(-many // n) - few) <= 1 for many, few, n in sides) else None
+
+
+def _misfit(finding: str, shape: Shape) -> BrickpoolError:
+    return BrickpoolError(
+        f"{finding}, and the field is {format_shape(shape)}. Give a mask of the field's shape, "
+        "or a whole number of times coarser."
+    )

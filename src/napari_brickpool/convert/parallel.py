@@ -1,0 +1,34 @@
+"""Work on several threads, with results in order and few of them waiting."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from napari_brickpool.sizes import MIB
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_BYTES_AT_ONCE = 256 * MIB
+_MOST_THREADS = 16
+
+
+def in_order(
+    work: Callable[[Item], Result], items: Iterable[Item], bytes_each: int
+) -> Generator[Result, None, None]:
+    """Close the generator to stop its threads."""
+    threads = min((os.cpu_count() or 1) + 2, _MOST_THREADS)  # they often wait for a file
+    at_once = min(max(_BYTES_AT_ONCE // bytes_each, 1), 2 * threads)
+    executor = ThreadPoolExecutor(threads, "brickpool-converter")
+    under_way: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            under_way.append(executor.submit(work, item))
+            if len(under_way) == at_once:
+                yield under_way.popleft().result()
+        while under_way:
+            yield under_way.popleft().result()
+    finally:
+        executor.shutdown(cancel_futures=True)

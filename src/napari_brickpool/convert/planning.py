@@ -1,0 +1,223 @@
+"""Check what a pack was asked for, and turn it into jobs."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_brickpool.convert.mask import Mask
+from napari_brickpool.convert.packing import PackJob
+from napari_brickpool.convert.pairing import check_pairing
+from napari_brickpool.convert.recipe import Recipe
+from napari_brickpool.convert.window import Window
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats import ome
+from napari_brickpool.formats.destinations import check_outside_data
+from napari_brickpool.formats.files import PathLike, user_path
+from napari_brickpool.formats.replacing import check_replaceable
+from napari_brickpool.formats.sidecar_volume import SidecarVolume
+from napari_brickpool.formats.volume import Channel, Volume
+from napari_brickpool.formats.zarr_volume import ZarrVolume
+from napari_brickpool.progress import Progress
+from napari_brickpool.region import Region, Roi, Shape, triple
+from napari_brickpool.sources.alignment import own_region, whole_ratio
+from napari_brickpool.sources.constant_search import Subject, constants_of, search
+from napari_brickpool.sources.constants import Constants
+from napari_brickpool.sources.datasets import NORMALS, Dataset, ZarrField, find_dataset
+from napari_brickpool.sources.discovery import CACHE_FOLDER
+from napari_brickpool.sources.kinds import Kind, named_kind
+from napari_brickpool.sources.opening import channels_of, is_path, open_volume, source_path
+
+DEFAULT_BRICK = (32, 32, 32)
+FITTER_CACHE = "~/.cache/vc3d/spiral"
+LAYOUTS = ("usual", "cache")
+
+
+@dataclass(frozen=True)
+class PackRequest:
+    """The arguments of `pack`, as given."""
+
+    sources: Any
+    out: PathLike | None = None
+    brick: Any = None
+    roi: Roi = None
+    mask: Any = None
+    window: Any = None
+    level: str | int | None = None
+    names: Sequence[str] | None = None
+    fields: Sequence[str] | None = None
+    layout: str = "usual"
+    force: bool = False
+    constants: Constants = field(default_factory=Constants)
+    """What a layer knows about its voxels."""
+
+
+def plan(request: PackRequest, progress: Progress) -> tuple[Path, list[PackJob]]:
+    """Where the result will be, and the jobs. All that can be checked in advance is."""
+    given = request.sources
+    is_listing = np.iterable(given) and not is_path(given) and not hasattr(given, "shape")
+    if not (sources := list(given) if is_listing else [given]):
+        raise BrickpoolError("There is nothing to pack. Give an array or a path for each channel.")
+    if request.layout not in LAYOUTS:
+        raise BrickpoolError(f"There is no layout {request.layout!r}. Use {' or '.join(LAYOUTS)}.")
+    level = None if request.level is None else str(request.level).strip()
+    progress(0, 0, "listing chunks")
+    is_one_path = len(sources) == 1 and is_path(sources[0])
+    if is_one_path and (dataset := find_dataset(source_path(sources[0]), level)):
+        jobs = _dataset_jobs(request, dataset, progress)
+        place = jobs[0].out.parent
+    else:
+        jobs = [_single_job(request, sources, level, progress)]
+        place = jobs[0].out
+    return place, jobs
+
+
+def problems_of(jobs: list[PackJob]) -> list[str]:
+    return list(dict.fromkeys(problem for job in jobs for problem in job.constants.problems))
+
+
+def _single_job(
+    request: PackRequest, sources: list[Any], level: str | None, progress: Progress
+) -> PackJob:
+    if request.fields is not None or request.layout != "usual":
+        raise BrickpoolError("Fields and layouts are for a dataset folder or a manifest. Give one.")
+    if request.out is None:
+        raise BrickpoolError("Give a name for the sidecar (-o OUT). Only a dataset has usual ones.")
+    channels: list[Channel] = []
+    for source in sources:
+        channels += channels_of(
+            open_volume(source, f"Channel {len(channels)}", level), len(channels)
+        )
+    if (names := request.names) is not None:
+        if isinstance(names, str) or len(names) != len(channels):
+            raise BrickpoolError(f"names={names!r} does not suit. Give a list of {len(channels)}.")
+        channels = [replace(c, name=str(name)) for c, name in zip(channels, names, strict=True)]
+    first = channels[0].volume
+    region = Region.whole(first.shape).select(request.roi, first.label)
+    return _job(request, channels, region, user_path(request.out), progress)
+
+
+def _dataset_jobs(request: PackRequest, dataset: Dataset, progress: Progress) -> list[PackJob]:
+    if request.names is not None:
+        raise BrickpoolError(f"{dataset.path} names its own channels. Leave the names out.")
+    identity, folder = None, None if request.out is None else user_path(request.out)
+    if request.layout == "cache":
+        if dataset.manifest is None:
+            raise BrickpoolError(
+                f"{dataset.path} has no *.lasagna.json, by which the fitter's cache knows a "
+                "dataset. Give one, or use the usual layout."
+            )
+        identity = dataset.manifest.identity()
+        folder = (folder or user_path(FITTER_CACHE)) / CACHE_FOLDER / identity
+
+    chosen, volumes = _chosen_fields(request, dataset), {}
+    for array in dict.fromkeys(entry.array for each in chosen for entry in each.entries):
+        progress(0, 0, f"listing the chunks of {array.parent.name}")
+        volumes[array] = open_volume(array, str(array))
+    frame = _frame(dataset, [volume.shape for volume in volumes.values()])
+    region = Region.whole(frame).select(
+        request.roi, f"the normals or coarsest field of {dataset.path}"
+    )
+    jobs = []
+    for each in chosen:
+        channels = _dataset_channels(each, volumes)
+        shape = channels[0].volume.shape
+        own = (
+            Region.whole(shape)
+            if request.roi is None
+            else _scaled(region, frame, channels[0].volume)
+        )
+        name = f"{each.name}_g{each.group}" if identity else dataset.sidecar_name(each)
+        job = _job(request, channels, own, (folder or each.store.parent) / name, progress)
+        jobs.append(replace(job, identity=identity))
+    return jobs
+
+
+def _chosen_fields(request: PackRequest, dataset: Dataset) -> list[ZarrField]:
+    known = {each.name: each for each in dataset.fields}
+    asked = [request.fields] if isinstance(request.fields, str) else request.fields or known
+    if unknown := [name for name in asked if name not in known]:
+        raise BrickpoolError(
+            f"{dataset.path} has no field {unknown[0]!r}. It has: {', '.join(known)}."
+        )
+    if NORMALS in asked and len(halves := known[NORMALS].entries) < 2:
+        raise BrickpoolError(
+            f"{dataset.path} has {halves[0].name}, but not the other of nx and ny. Add that store, "
+            "or name the fields to pack (--field)."
+        )
+    return [each for each in dataset.fields if each.name in asked]
+
+
+def _dataset_channels(zarr_field: ZarrField, volumes: dict[Path, Volume]) -> list[Channel]:
+    channels = []
+    for entry in zarr_field.entries:
+        volume = volumes[entry.array]
+        if volume.channels != entry.siblings:
+            raise BrickpoolError(
+                f"{entry.array} has {volume.channels} channel(s), but should have "
+                f"{entry.siblings}. Check the manifest against it."
+            )
+        own = channels_of(volume)[entry.index]
+        says_what_it_is = re.search(rf"(?<![a-z]){re.escape(entry.name)}(?![a-z])", own.name)
+        channels.append(own if says_what_it_is else replace(own, name=entry.name))
+    return channels
+
+
+def _frame(dataset: Dataset, shapes: list[Shape]) -> Shape:
+    """A region counts the normals' voxels, whether they are packed or not."""
+    for each in dataset.fields:
+        if each.name in (NORMALS, "grad_mag") and ome.is_array(each.entries[0].array):
+            return ome.array_shape(each.entries[0].array)
+    return min(shapes)
+
+
+def _scaled(region: Region, frame: Shape, volume: Volume) -> Region:
+    if (ratio := whole_ratio(volume.shape, frame)) is None:
+        raise BrickpoolError(
+            f"{volume.label} is not a whole number of times finer than the region's voxels. Pack "
+            "it on its own, with its own region."
+        )
+    return own_region(region, frame, ratio, volume.shape)
+
+
+def _job(
+    request: PackRequest, channels: list[Channel], region: Region, out: Path, progress: Progress
+) -> PackJob:
+    first = channels[0].volume
+    window = None if request.window is None else Window.parse(request.window)
+    mask = None if request.mask is None else Mask.open(request.mask, first.shape)
+    for volume in (channel.volume for channel in channels):
+        if isinstance(volume, SidecarVolume):  # what it never held stays unpacked
+            region = region.meet(volume.sidecar.meta.packed_region) or region
+    recipe = Recipe(tuple(channels), _brick_shape(request.brick), region, mask, window)
+    volumes = [*(channel.volume for channel in channels), *([mask.volume] if mask else ())]
+    check_replaceable(out, request.force)
+    check_outside_data(out, [volume.path for volume in volumes if volume.path])
+
+    names = [channel.name for channel in channels]
+    kind = named_kind(names, [out.name]) or Kind.SCALAR
+    if kind is Kind.NORMALS:
+        check_pairing(recipe, progress)
+    if isinstance(first, SidecarVolume):
+        constants = constants_of(first.sidecar, kind)
+    else:
+        array = first.path if isinstance(first, ZarrVolume) else None
+        constants = search(Subject(first.shape, kind, (names[0], out.name), array, None))
+    return PackJob(recipe, out, request.constants.backed_by(constants))
+
+
+def _brick_shape(brick: Any) -> Shape:
+    if brick is None:
+        return DEFAULT_BRICK
+    sides = list(brick) if np.iterable(brick) else [brick]
+    if isinstance(brick, str):
+        words = re.split(r"\s*[,x\u00d7\s]\s*", brick.strip(" ()[]"))
+        sides = [int(word) if re.fullmatch("[0-9]{1,9}", word) else word for word in words]
+    sides = sides * 3 if len(sides) == 1 else sides
+    if len(sides) != 3 or not all(isinstance(side, Integral) and int(side) > 0 for side in sides):
+        raise BrickpoolError(f"{brick!r} is no brick shape. Give one or three positive integers.")
+    return triple(sides)

@@ -1,0 +1,145 @@
+"""What a sidecar is made from. Packing follows it, and verifying follows it again."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.convert.mask import Mask
+from napari_brickpool.convert.window import Window
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.sidecar_meta import check_limits, grid_shape
+from napari_brickpool.formats.sidecar_volume import as_bricks
+from napari_brickpool.formats.volume import Channel, Volume
+from napari_brickpool.region import Region, Shape, format_shape, runs, triple
+from napari_brickpool.sizes import MIB
+from napari_brickpool.sources.occupancy import overlapping
+
+BLOCK_BYTES = 4 * MIB
+"""Large enough to hide Python, and small enough to be cut up while it is in the cache."""
+_LARGEST_TILE_BYTES = 256 * MIB
+_LEAST_TILE_SIDE = 16
+
+
+@dataclass(frozen=True)
+class Recipe:
+    channels: tuple[Channel, ...]
+    brick: Shape
+    region: Region
+    mask: Mask | None
+    window: Window | None
+
+    def __post_init__(self) -> None:
+        for volume in (channel.volume for channel in self.channels):
+            if volume.shape != self.shape:
+                raise BrickpoolError(
+                    f"{volume.label} is {format_shape(volume.shape)}, and "
+                    f"{self.channels[0].volume.label} is {format_shape(self.shape)}. Give "
+                    "sources of one shape."
+                )
+            if volume.dtype != np.uint8 and self.window is None:
+                raise BrickpoolError(
+                    f"{volume.label} is {volume.dtype}, and a sidecar holds bytes. Give a window "
+                    "(--window LO:HI): LO becomes 1, HI becomes 255, and 0 stays no data."
+                )
+        check_limits(self.shape, self.brick, len(self.channels), self.channels[0].volume.label)
+
+    @property
+    def shape(self) -> Shape:
+        return self.channels[0].volume.shape
+
+    @cached_property
+    def tile(self) -> Shape:
+        """Whole bricks, and where that is cheap whole chunks too, so that none is decoded twice."""
+        chunks = [channel.volume.chunk for channel in self.channels]
+        known = [chunk for chunk in (*chunks, self.mask and self.mask.chunk) if chunk]
+        counts = []
+        for axis, brick in enumerate(self.brick):
+            sides = [brick, *(chunk[axis] for chunk in known)]
+            side = max(min(math.lcm(*sides), 4 * max(sides), self.shape[axis]), _LEAST_TILE_SIDE)
+            counts.append(-(-side // brick))
+        while max(counts) > 1 and self._bytes(counts) > _LARGEST_TILE_BYTES:
+            widest = max(
+                range(3), key=lambda axis: (counts[axis] > 1) * counts[axis] * self.brick[axis]
+            )
+            counts[widest] = -(-counts[widest] // 2)
+        return triple(np.multiply(counts, self.brick))
+
+    @property
+    def block_bytes(self) -> int:
+        """At most, as read from the sources."""
+        return max(BLOCK_BYTES, self._bytes(np.floor_divide(self.tile, self.brick).tolist()))
+
+    def tiles_with_chunks(self) -> NDArray[np.bool_]:
+        """Outside these tiles the sidecar is empty."""
+        grid = grid_shape(self.shape, self.tile)
+
+        def tiles(stored: NDArray[np.bool_] | None, chunk: Shape | None) -> NDArray[np.bool_]:
+            if stored is None or chunk is None:
+                return np.ones(grid, bool)
+            return overlapping(stored, chunk, self.tile, grid)
+
+        wanted, inside = np.zeros(grid, bool), self.region.in_bricks(self.tile).slices
+        for channel in self.channels:
+            wanted[inside] |= tiles(channel.volume.stored(channel.index), channel.volume.chunk)[
+                inside
+            ]
+        return wanted & tiles(self.mask.volume.stored(0), self.mask.chunk) if self.mask else wanted
+
+    def blocks(self, tiles: NDArray[np.bool_]) -> list[Region]:
+        """`tiles` joined along x, in z order, as cells of the brick grid."""
+        per_tile = triple(np.floor_divide(self.tile, self.brick))
+        at_once = max(BLOCK_BYTES // self._bytes(per_tile), 1)
+        grid, blocks = Region.whole(grid_shape(self.shape, self.brick)), []
+        for z, y in np.argwhere(tiles.any(axis=2)).tolist():
+            for left, right in runs(tiles[z, y]).tolist():
+                for x in range(left, right, at_once):
+                    run = Region((z, y, x), (z + 1, y + 1, min(x + at_once, right)))
+                    blocks.append(run.in_voxels(per_tile).meet(grid) or grid)
+        return blocks
+
+    def bricks(self, block: Region) -> NDArray[np.uint8]:
+        """`(channels, cells of block, brick voxels)`, with zeros for padding."""
+        voxels = block.in_voxels(self.brick)
+        shape = len(self.channels), math.prod(block.shape), math.prod(self.brick)
+        part = voxels.meet(self.region)
+        keeps = self.mask.keeps(part) if self.mask and part else None
+        if part is None or (self.mask and keeps is None):
+            return np.zeros(shape, np.uint8)
+        out, done = np.empty(shape, np.uint8), 0
+        for volume, channels in self._reads:
+            dense = volume.read(part, channels)
+            dense = self.window.apply(dense) if self.window else dense
+            dense = dense if keeps is None else dense * keeps
+            if part != voxels:
+                dense, values = np.zeros((len(dense), *voxels.shape), np.uint8), dense
+                dense[:, *part.inside(voxels)] = values
+            _cut(dense, self.brick, out[done : done + len(dense)])
+            done += len(dense)
+        return out
+
+    @cached_property
+    def _reads(self) -> list[tuple[Volume, slice]]:
+        """Neighbouring channels of one array share their chunks."""
+        reads = []
+        for (volume, _), run in groupby(
+            enumerate(self.channels), lambda c: (c[1].volume, c[1].index - c[0])
+        ):
+            indices = [channel.index for _, channel in run]
+            reads.append((volume, slice(indices[0], indices[-1] + 1)))
+        return reads
+
+    def _bytes(self, bricks: Any) -> int:
+        per_voxel = sum(channel.volume.dtype.itemsize for channel in self.channels)
+        return int(math.prod(bricks) * math.prod(self.brick) * per_voxel)
+
+
+def _cut(dense: NDArray[np.uint8], brick: Shape, out: NDArray[np.uint8]) -> None:
+    """A brick's row is moved as one element, which is much quicker than byte by byte."""
+    row = f"V{brick[2]}"
+    rows = as_bricks(np.ascontiguousarray(dense).view(row), (*brick[:2], 1))
+    out.view(row).reshape(rows.shape)[...] = rows

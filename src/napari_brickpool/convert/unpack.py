@@ -1,0 +1,132 @@
+"""A region of a sidecar as multiscale OME-Zarr."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from napari_brickpool.convert.averaging import Sums, average, halve, sums_of
+from napari_brickpool.convert.parallel import in_order
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.destinations import check_outside_data
+from napari_brickpool.formats.ome_writer import CHUNK, Pyramid
+from napari_brickpool.formats.publishing import published
+from napari_brickpool.formats.sidecar_volume import SidecarVolume
+from napari_brickpool.progress import Progress
+from napari_brickpool.region import Region, Shape, triple
+from napari_brickpool.sizes import MIB
+from napari_brickpool.sources.constants import OF_VALUES, Name
+from napari_brickpool.sources.discovery import FoundField
+from napari_brickpool.sources.kinds import CHANNEL_NAMES, Kind
+from napari_brickpool.sources.occupancy import count_bricks, why_empty
+
+MOST_LEVELS = 16
+
+_LEAST_LEVELS, _COARSEST_SIDE = 3, 64
+_THREADED_LEVEL = 2
+"""One thread makes a chunk of this level, and all the finer chunks inside it."""
+
+
+def unpack(
+    field: FoundField, region: Region, out: Path, levels: int | None, progress: Progress
+) -> Pyramid:
+    """The store has the region's shape, and a translation that keeps its place."""
+    sidecar = field.sidecar
+    if levels is None:
+        levels = max(((max(region.shape) - 1) // _COARSEST_SIDE).bit_length() + 1, _LEAST_LEVELS)
+    if not 1 <= levels <= MOST_LEVELS:
+        raise BrickpoolError(f"There cannot be {levels} levels. Give 1 to {MOST_LEVELS}.")
+    if os.path.lexists(out):
+        raise BrickpoolError(f"{out} already exists. Choose another name, or remove it first.")
+    check_outside_data(out)
+    if emptiness := why_empty(sidecar, region):
+        raise BrickpoolError(emptiness)
+    own_names = [name or f"channel_{index}" for index, name in enumerate(sidecar.channel_names)]
+    names = CHANNEL_NAMES.get(field.kind, own_names)[: sidecar.channels]
+    with published(out) as draft:
+        draft.mkdir()
+        pyramid = Pyramid(draft, region.shape, names, levels)
+        _Octree(SidecarVolume(sidecar), region, pyramid, field.kind is Kind.NORMALS).write(progress)
+        _describe(pyramid, field, region)
+    return pyramid
+
+
+@dataclass(frozen=True)
+class _Octree:
+    """Each chunk is made from the eight below it, so memory grows only with the levels."""
+
+    volume: SidecarVolume
+    region: Region
+    pyramid: Pyramid
+    is_normals: bool
+
+    def write(self, progress: Progress) -> None:
+        top = self.pyramid.levels - 1
+        split = min(_THREADED_LEVEL, top)
+        grid = Region.whole(self.region.shape).in_bricks((CHUNK << top,) * 3).shape
+        roots = [triple(cell) for cell in np.ndindex(grid) if self._box(top, triple(cell))]
+        tasks = [cell for root in roots for cell in self._descendants(top, root, split)]
+
+        def subtree(cell: Shape) -> Sums:
+            return self._build(split, cell, 0, self._finest)
+
+        with closing(in_order(subtree, tasks, 16 * MIB * max(self.volume.channels, 2))) as results:
+            counted = enumerate(results, 1)
+
+            def collect(cell: Shape) -> Sums:
+                done, sums = next(counted)
+                progress(done, len(tasks), "blocks")
+                return sums
+
+            for root in roots:
+                self._build(top, root, split, collect)
+
+    def _build(self, level: int, cell: Shape, floor: int, make: Callable[[Shape], Sums]) -> Sums:
+        """Write one chunk, and give its sums at half its resolution. `make` does level `floor`."""
+        if level == floor:
+            return make(cell)
+        sums = None
+        for child in self._children(level, cell):
+            part = self._build(level - 1, child, floor, make)
+            if sums is None:
+                sums = np.zeros((len(part), CHUNK, CHUNK, CHUNK), part.dtype)
+            sums[:, *Region.cell(np.mod(child, 2)).in_voxels((CHUNK // 2,) * 3).slices] = part
+        assert sums is not None  # a chunk with a brick has a child with that brick
+        self.pyramid.write_chunk(level, cell, average(sums, self.volume.channels, self.is_normals))
+        return halve(sums)
+
+    def _finest(self, cell: Shape) -> Sums:
+        box = self._box(0, cell) or self.region
+        values = np.zeros((self.volume.channels, CHUNK, CHUNK, CHUNK), np.uint8)
+        values[:, *box.inside(box)] = self.volume.read(box, slice(None))
+        self.pyramid.write_chunk(0, cell, values)
+        return halve(sums_of(values, self.is_normals))
+
+    def _descendants(self, level: int, cell: Shape, floor: int) -> Iterator[Shape]:
+        if level == floor:
+            yield cell
+        for child in self._children(level, cell) if level > floor else ():
+            yield from self._descendants(level - 1, child, floor)
+
+    def _children(self, level: int, cell: Shape) -> list[Shape]:
+        cells = (triple(np.multiply(cell, 2) + corner) for corner in np.ndindex(2, 2, 2))
+        return [child for child in cells if self._box(level - 1, child)]
+
+    def _box(self, level: int, cell: Shape) -> Region | None:
+        """The sidecar's voxels behind a chunk, if any brick is stored there."""
+        start = np.multiply(cell, CHUNK << level) + self.region.start
+        box = Region(triple(start), triple(start + (CHUNK << level))).meet(self.region)
+        return box if box and count_bricks(self.volume.sidecar, box) else None
+
+
+def _describe(pyramid: Pyramid, field: FoundField, region: Region) -> None:
+    known = field.constants.known
+    size, offset = known(Name.VOXEL), known(Name.OFFSET)
+    voxel = size or known(Name.BASE_SCALE)
+    start = np.add(region.start, offset.zyx if offset else 0).tolist()
+    values = {name.value: c.value for name in OF_VALUES.get(field.kind, ()) if (c := known(name))}
+    unit = "micrometer" if size else None
+    pyramid.write_metadata(voxel.zyx if voxel else (1, 1, 1), start, unit, values)

@@ -1,0 +1,125 @@
+"""`verify`: all checks of some sidecars, and the report."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from napari_brickpool.convert.findings import Finding, Verdict, bricks_text
+from napari_brickpool.convert.verify_bricks import check_bricks
+from napari_brickpool.convert.verify_source import Comparison, check_source
+from napari_brickpool.errors import BrickpoolError, Cancelled
+from napari_brickpool.formats.sidecar_meta import grid_shape
+from napari_brickpool.progress import Progress
+from napari_brickpool.region import runs, triple
+from napari_brickpool.sources.alignment import place
+from napari_brickpool.sources.discovery import FoundField
+from napari_brickpool.sources.kinds import Kind
+from napari_brickpool.sources.occupancy import overlapping
+
+_TWINS = {Kind.NORMALS, Kind.GRADIENT_MAGNITUDE}
+
+
+@dataclass(frozen=True)
+class Report:
+    findings: list[Finding]
+    problems: Sequence[str]
+    """Why other sidecars did not even open."""
+
+    def count(self, verdict: Verdict) -> int:
+        broken = len(self.problems) if verdict is Verdict.FAULT else 0
+        return broken + sum(finding.verdict is verdict for finding in self.findings)
+
+    @property
+    def summary(self) -> str:
+        faults, warnings, skipped = map(
+            self.count, (Verdict.FAULT, Verdict.WARNING, Verdict.SKIPPED)
+        )
+        return f"{faults} fault(s), {warnings} warning(s), {skipped} check(s) skipped."
+
+    def text(self) -> str:
+        parts = [f"FAULT   structure: {problem}" for problem in self.problems]
+        for sidecar, findings in groupby(self.findings, lambda finding: finding.sidecar):
+            lines = (line for finding in findings for line in finding.lines())
+            parts.append("\n".join((str(sidecar.path), *lines)))
+        return "\n\n".join((*parts, self.summary))
+
+    def as_json(self) -> dict[str, Any]:
+        findings = [
+            {
+                "path": str(each.sidecar.path),
+                "check": each.check,
+                "verdict": each.verdict,
+                "message": each.message,
+                "bricks": each.bricks.tolist(),
+            }
+            for each in self.findings
+        ]
+        return {"findings": findings, "problems": list(self.problems)}
+
+
+def verify(
+    fields: Sequence[FoundField],
+    problems: Sequence[str],
+    comparison: Comparison,
+    progress: Progress,
+) -> Report:
+    if comparison.sources and len(fields) > 1:
+        raise BrickpoolError(
+            f"Sources belong to one sidecar, and there are {len(fields)}. Give one."
+        )
+    findings = []
+    for field in fields:
+        sidecar = field.sidecar
+        findings.append(
+            Finding(sidecar, "structure", Verdict.OK, "sizes, table and coordinates agree")
+        )
+        try:
+            findings.extend(check_bricks(field, progress))
+        except Cancelled:
+            raise
+        except BrickpoolError as error:
+            findings.append(Finding(sidecar, "bricks", Verdict.FAULT, str(error)))
+        findings.append(check_source(sidecar, comparison, progress))
+        for problem in field.constants.problems:
+            findings.append(Finding(sidecar, "calibration", Verdict.WARNING, problem))
+        for other in fields:
+            if other is not field and other.sidecar.path.parent == sidecar.path.parent:
+                findings.extend(_check_coverage(field, other))
+    return Report(findings, problems)
+
+
+def _check_coverage(field: FoundField, other: FoundField) -> Iterator[Finding]:
+    """The bricks of `field` that meet no brick of `other`."""
+    if field.kind is Kind.SIGNED_DISTANCE and other.kind is not field.kind:
+        return  # it reaches far from the sheets
+    sidecar, are_twins = field.sidecar, {field.kind, other.kind} == _TWINS
+    try:
+        ours, theirs = place([sidecar, other.sidecar])
+    except BrickpoolError as error:
+        if are_twins:
+            yield Finding(sidecar, "coverage", Verdict.FAULT, str(error))
+        return
+    # Both bricks' sides, in a unit that divides the voxels of both.
+    our_side = triple(np.multiply(sidecar.brick_shape, theirs.ratio))
+    their_side = triple(np.multiply(other.sidecar.brick_shape, ours.ratio))
+    stored, their_stored = sidecar.table != 0, other.sidecar.table != 0
+    grid = grid_shape(sidecar.shape, sidecar.brick_shape)
+    if not len(
+        lone := np.argwhere(stored & ~overlapping(their_stored, their_side, our_side, grid))
+    ):
+        yield Finding(sidecar, "coverage", Verdict.OK, f"{other.name} has data wherever this has")
+        return
+    their_layers = np.asarray(their_stored.any(axis=(1, 2), keepdims=True))
+    reached = overlapping(their_layers, their_side, our_side, (grid[0], 1, 1)).ravel()
+    bands = runs(stored.any(axis=(1, 2)) & ~reached) * sidecar.brick_shape[0]
+    message = f"{other.name} has no data in {bricks_text(len(lone))} of these"
+    if len(bands):
+        named = ", ".join(
+            f"{low}:{min(high, sidecar.shape[0])}" for low, high in bands[:5].tolist()
+        )
+        message += f", and none at all in z {named}{', …' * (len(bands) > 5)}"
+    verdict = Verdict.FAULT if are_twins and len(bands) else Verdict.WARNING
+    yield Finding(sidecar, "coverage", verdict, message, lone)

@@ -1,0 +1,50 @@
+"""From other data types to bytes."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.errors import BrickpoolError
+
+
+@dataclass(frozen=True)
+class Window:
+    """`low` becomes 1 and `high` 255, and values beyond are clipped. 0 and NaN become 0."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def parse(cls, given: Any) -> Self:
+        try:
+            low, high = map(float, given.split(":") if isinstance(given, str) else given)
+        except (TypeError, ValueError):
+            low = high = math.nan
+        if not 0 < high - low < math.inf:
+            raise BrickpoolError(
+                f"{given!r} is no window. Give LO:HI with the lower number first, as in 0:65535 "
+                "or -1.5:1.5"
+            )
+        return cls(low, high)
+
+    def apply(self, values: NDArray[Any]) -> NDArray[np.uint8]:
+        if values.dtype.kind in "iu" and values.itemsize <= 2 and values.dtype.isnative:
+            return _table(self, values.dtype).take(values.view(f"u{values.itemsize}"))
+        return self._compute(values)
+
+    def _compute(self, values: NDArray[Any]) -> NDArray[np.uint8]:
+        steps = values.astype(np.float64).clip(self.low, self.high)
+        steps -= self.low
+        steps *= 254
+        steps /= self.high - self.low
+        has_data = (values != 0) & ~np.isnan(steps)
+        return np.where(has_data, steps.round() + 1, 0).astype(np.uint8)
+
+
+@cache
+def _table(window: Window, dtype: np.dtype[Any]) -> NDArray[np.uint8]:
+    return window._compute(np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype))

@@ -1,0 +1,25 @@
+"""Nothing is ever written into a user's data."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats import ome
+from napari_brickpool.formats.sidecar import COORDS
+
+
+def check_outside_data(target: Path, sources: Iterable[Path] = ()) -> None:
+    real = Path(os.path.realpath(target))
+    for source in sources:
+        if real.is_relative_to(os.path.realpath(source)):
+            raise BrickpoolError(
+                f"{target} is, or is inside, the source {source}, which is never written to. "
+                "Choose another place."
+            )
+    for folder in real.parents:
+        if (is_sidecar := os.path.lexists(folder / COORDS)) or ome.is_node(folder):
+            raise BrickpoolError(
+                f"{target} is inside the {'sidecar' if is_sidecar else 'Zarr store'} {folder}, "
+                "which is never written to. Choose another folder."
+            )

@@ -1,0 +1,149 @@
+"""A dataset's own descriptions: Lasagna manifests and `spiral-scroll.json`."""
+
+import hashlib
+import math
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from pydantic import BaseModel, Field
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats import ome
+from napari_brickpool.formats.files import (
+    Positive,
+    Sides,
+    folder_names,
+    read_json_object,
+    reading,
+    validated,
+)
+from napari_brickpool.region import Shape, format_shape
+
+INPUTS, SCROLL_FILE, MANIFEST_SUFFIX = "lasagna_inputs", "spiral-scroll.json", ".lasagna.json"
+
+_EMBEDDED = "lasagna"
+_REMEDY = "Correct it, or move it away."
+_IDENTITY = re.compile(r"[A-Za-z0-9][\w.-]{0,127}", re.ASCII)
+
+
+class ScrollFile(BaseModel):
+    voxel_size_um: Positive | None = None
+    lasagna_scale: Positive | None = None
+    normal_zarr_group: str | int | None = None
+
+
+class _Group(BaseModel):
+    zarr: str
+    scaledown: int = Field(ge=0, le=64)
+    channels: list[str] | None = None
+
+
+class _Content(BaseModel):
+    version: int = Field(default=1, ge=1, le=3)
+    groups: dict[str, _Group]
+    source_to_base: Positive | None = None
+    base_shape_zyx: Sides | None = None
+    grad_mag_encode_scale: Positive | None = None
+    grad_mag_factor: Positive | None = None
+    provenance: str | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One channel of a manifest."""
+
+    name: str
+    array: Path
+    index: int
+    siblings: int
+    """Channels in the array, this one included."""
+    scaledown: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    path: Path
+    """The file, or for schema 3 the store."""
+    content: _Content
+
+    @property
+    def folder(self) -> Path:
+        return self.path if self.path.is_dir() else self.path.parent
+
+    @property
+    def entries(self) -> dict[str, Entry]:
+        entries: dict[str, Entry] = {}
+        for key, group in self.content.groups.items():
+            array = self.folder / PurePosixPath(group.zarr.replace("\\", "/"))
+            names = group.channels or [key]
+            for index, name in enumerate(names):
+                if name in entries or not re.fullmatch(r"\w[\w. -]*", name):
+                    raise BrickpoolError(
+                        f"{self.path} has a bad or repeated channel {name!r:.80}. {_REMEDY}"
+                    )
+                tidy = Path(os.path.normpath(array))
+                entries[name] = Entry(name, tidy, index, len(names), group.scaledown)
+        return entries
+
+    def spacing(self, entry: Entry, level: str | None, shape: Shape) -> float:
+        """Base voxels for each voxel of `shape`, which is a `level` of the entry's store."""
+        own, to_base = entry.array.name, self.content.source_to_base or 1
+        are_numbers = level is not None and level.isdecimal() and own.isdecimal()
+        coarser = 2.0 ** min(int(level or 0) - int(own), 64) if are_numbers else 1
+        as_exponent, as_factor = (
+            to_base * coarser * n for n in (2**entry.scaledown, entry.scaledown)
+        )
+        if (base := self.content.base_shape_zyx) is None:
+            # One early writer stored the factor.
+            is_factor = own.isdecimal() and 2 ** min(int(own), 64) == entry.scaledown
+            return float(as_factor if is_factor else as_exponent)
+        for spacing in filter(None, (as_exponent, as_factor)):
+            if all(abs(math.ceil(b / spacing) - s) <= 1 for b, s in zip(base, shape, strict=True)):
+                return float(spacing)
+        raise BrickpoolError(
+            f"{self.path} puts {entry.name} at {as_exponent:g} base voxels to a voxel, but a base "
+            f"of {format_shape(base)} does not give {format_shape(shape)} then. {_REMEDY}"
+        )
+
+    def identity(self) -> str:
+        """What the fitter calls this dataset in its cache."""
+        file = self.path / ".zattrs" if self.path.is_dir() else self.path
+        if self.content.provenance and self.content.provenance.strip():
+            record = read_json_object(self.folder / self.content.provenance)
+            run = record.get("run_uuid")
+            is_ours = record.get("manifest") in (None, file.name)
+            if is_ours and isinstance(run, str) and _IDENTITY.fullmatch(run):
+                return run
+        with reading(file):
+            return f"sha256-{hashlib.sha256(file.read_bytes()).hexdigest()}"
+
+
+def is_manifest(path: Path) -> bool:
+    return path.name.lower().endswith(MANIFEST_SUFFIX) or _EMBEDDED in ome.attributes(path)
+
+
+def read_manifest(path: Path) -> Manifest:
+    content = ome.attributes(path)[_EMBEDDED] if path.is_dir() else read_json_object(path)
+    return Manifest(path, validated(_Content, content, path, _REMEDY))
+
+
+def dataset_folders(folder: Path) -> list[Path]:
+    """`folder`, and the dataset's root if that is above it."""
+    return [folder, folder.parent] if folder.name == INPUTS else [folder]
+
+
+def manifests_in(folder: Path) -> list[Path]:
+    paths = (folder / name for name in folder_names(folder) if name[0] != ".")
+    return [
+        p for p in paths if p.name.lower().endswith((MANIFEST_SUFFIX, ".zarr")) and is_manifest(p)
+    ]
+
+
+def read_scroll_file(folder: Path) -> ScrollFile | None:
+    """The one that describes the sidecars or stores in `folder`."""
+    for path in (each / SCROLL_FILE for each in dataset_folders(folder)):
+        if os.path.lexists(path):
+            return validated(ScrollFile, read_json_object(path), path, _REMEDY)
+    return None

@@ -1,0 +1,127 @@
+"""Put a sidecar in place under a lock: there is always the old one or the new one, whole."""
+
+import ctypes
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.files import read_json_object
+from napari_brickpool.formats.publishing import set_aside, writing
+from napari_brickpool.formats.sidecar import META, channel_file, is_sidecar_file
+from napari_brickpool.formats.sidecar_meta import FORMAT
+
+_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def check_replaceable(target: Path, force: bool) -> None:
+    with writing(target):
+        if not target.exists():
+            return
+        names = {child.name for child in target.iterdir()} - {*_LITTER} if target.is_dir() else None
+    if names is not None and not names:
+        return
+    if names is None or not _is_packed(target, names):
+        raise BrickpoolError(f"{target} already exists, and is no sidecar. Choose another name.")
+    if not force:
+        raise BrickpoolError(
+            f"{target} already exists. Choose another name, or replace it (--force)."
+        )
+    if others := sorted(
+        name for name in names if not is_sidecar_file(name) or (target / name).is_dir()
+    ):
+        raise BrickpoolError(
+            f"{target} also holds {others[0]}, which replacing it would delete. Move that away."
+        )
+
+
+@contextmanager
+def replacing(target: Path, force: bool, on_wait: Callable[[], object]) -> Iterator[Path]:
+    """Yield an empty folder to fill. `on_wait` is called while another packer holds the lock."""
+    target = target.resolve()
+    draft, previous = target.parent / f".{target.name}.partial", set_aside(target)
+    with writing(target), _locked(target, on_wait):
+        # Whatever a killed packer left.
+        if previous.exists() and not target.exists():
+            previous.rename(target)
+        for leftover in (draft, previous):
+            shutil.rmtree(leftover, ignore_errors=True)
+        check_replaceable(target, force)
+        try:
+            draft.mkdir()
+            yield draft
+            for path in (*draft.iterdir(), draft):
+                _sync(path)
+            check_replaceable(target, force)
+            _move_in(draft, target, previous)
+            _sync(target.parent)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextmanager
+def _locked(target: Path, on_wait: Callable[[], object]) -> Iterator[None]:
+    """The fitter's own lock file. The system frees it when its holder dies."""
+    path = target.parent / f"{target.name}.lock"
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileNotFoundError):
+        if path.stat().st_size > 1:  # locking may empty it
+            raise BrickpoolError(f"{path} is no lock file. Move it, or choose another name.")
+    lock = FileLock(path)
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=0.2)
+        except Timeout:
+            on_wait()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _is_packed(folder: Path, names: set[str]) -> bool:
+    """Finished or not."""
+    with suppress(BrickpoolError):
+        if (stated := read_json_object(folder / META).get("format")) is not None:
+            return bool(stated == FORMAT)
+    return channel_file(0) in names
+
+
+def _move_in(draft: Path, target: Path, previous: Path) -> None:
+    if not target.exists():
+        draft.rename(target)
+    elif not _swap(draft, target):
+        target.rename(previous)
+        try:
+            draft.rename(target)
+        except BaseException:
+            previous.rename(target)
+            raise
+        shutil.rmtree(previous, ignore_errors=True)
+
+
+def _swap(first: Path, second: Path) -> bool:
+    """In one step, where the system and the file system can."""
+    if sys.platform == "win32":
+        return False
+    system, a, b = ctypes.CDLL(None), os.fsencode(first), os.fsencode(second)
+    if hasattr(system, "renameat2"):
+        return not system.renameat2(_AT_FDCWD, a, _AT_FDCWD, b, _RENAME_EXCHANGE)
+    return hasattr(system, "renamex_np") and not system.renamex_np(a, b, _RENAME_EXCHANGE)
+
+
+def _sync(path: Path) -> None:
+    """After a power cut, unwritten blocks could read as zeros. Some systems cannot sync folders."""
+    is_folder = path.is_dir()
+    with suppress(*[OSError] * is_folder):
+        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,56 @@
+"""A sidecar read on the host, with no pool."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.formats.sidecar import Sidecar
+from napari_brickpool.formats.volume import Volume
+from napari_brickpool.region import Region, Shape, triple
+
+
+class SidecarVolume(Volume):
+    chunk: Shape
+
+    def __init__(self, sidecar: Sidecar) -> None:
+        shape = (sidecar.channels, *sidecar.shape)
+        super().__init__(str(sidecar.path), sidecar.path, shape, np.uint8)
+        self.sidecar, self.chunk = sidecar, sidecar.brick_shape
+        self.names = [name or None for name in sidecar.channel_names]
+
+    def stored(self, channel: int) -> NDArray[np.bool_]:
+        return np.asarray(self.sidecar.table != 0)
+
+    def read(self, region: Region, channels: slice) -> NDArray[Any]:
+        cells = region.in_bricks(self.chunk)
+        rows = self.sidecar.table[cells.slices]
+        bricks = read_bricks(self.sidecar, rows[rows != 0], range(self.channels)[channels])
+        voxels = cells.in_voxels(self.chunk)
+        dense = np.zeros((len(bricks), *voxels.shape), np.uint8)
+        as_bricks(dense, self.chunk)[:, rows != 0] = bricks.reshape(*bricks.shape[:2], *self.chunk)
+        return dense[:, *region.inside(voxels)]
+
+
+def read_bricks(sidecar: Sidecar, rows: NDArray[np.int32], channels: range) -> NDArray[np.uint8]:
+    """`(channels, rows, brick voxels)`, padding included."""
+    bricks = np.empty((len(channels), len(rows), sidecar.brick_voxels), np.uint8)
+    with sidecar.opened() as read_rows:
+        for channel, out in zip(channels, bricks, strict=True):
+            if len(rows):
+                read_rows(channel, rows, out)
+    return bricks
+
+
+def as_bricks(dense: NDArray[Any], brick: Shape) -> NDArray[Any]:
+    """A view of `(C, z, y, x)` as `(C, *grid, *brick)`."""
+    gz, gy, gx = triple(np.floor_divide(dense.shape[1:], brick))
+    split = dense.reshape(len(dense), gz, brick[0], gy, brick[1], gx, brick[2])
+    return split.transpose(0, 1, 3, 5, 2, 4, 6)
+
+
+def clear_padding(sidecar: Sidecar, bricks: NDArray[np.uint8], cells: NDArray[np.intp]) -> None:
+    """Zero what `(channels, cells, brick voxels)` holds past the array's edge."""
+    cubes = bricks.reshape(*bricks.shape[:2], *sidecar.brick_shape)
+    for axis, (side, size) in enumerate(zip(sidecar.shape, sidecar.brick_shape, strict=True)):
+        cubes[:, cells[:, axis] == side // size, *[slice(None)] * axis, side % size :] = 0

@@ -1,0 +1,227 @@
+"""Gather a field's constants from the files around it, its store and its own `meta.json`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats import manifest as manifests
+from napari_brickpool.formats import ome
+from napari_brickpool.formats.files import folder_names, read_json_object
+from napari_brickpool.formats.manifest import SCROLL_FILE, Entry, Manifest
+from napari_brickpool.formats.sidecar import META, Sidecar
+from napari_brickpool.formats.sidecar_meta import parse_meta
+from napari_brickpool.region import Shape
+from napari_brickpool.sources.alignment import whole_ratio
+from napari_brickpool.sources.constants import OF_VALUES, Constant, Constants, Name
+from napari_brickpool.sources.kinds import CHANNEL_NAMES, Kind, named_kind
+from napari_brickpool.sources.provenance import source_array
+
+_USUAL = {Name.FACTOR: 1.0, Name.ENCODE_SCALE: 1000.0, Name.DISTANCE_UNIT: 1.0}
+_USUAL_FIT_SCALE = {Kind.NORMALS: 4.0, Kind.GRADIENT_MAGNITUDE: 4.0, Kind.SIGNED_DISTANCE: 2.0}
+_USUAL_GROUP = "4"
+_FITTED = (Kind.NORMALS, Kind.GRADIENT_MAGNITUDE)
+_GROUP = re.compile(r".*_g([0-9]+)(?:_pair)?|.*[\\/]([0-9]+)")
+
+Found = dict[Name, Constant]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A field, packed or not."""
+
+    shape: Shape
+    kind: Kind
+    names: Sequence[str]
+    """Of its first channel, and of its sidecar."""
+    array: Path | None
+    """The Zarr array that holds it, where that can be reached."""
+    home: Path | None
+    """The folder that its sidecar lies in."""
+
+    @cached_property
+    def group(self) -> str | None:
+        names = [*([self.array.as_posix()] if self.array else ()), *self.names]
+        matches = filter(None, map(_GROUP.fullmatch, names))
+        return next((match[1] or match[2] for match in matches), None)
+
+    @cached_property
+    def homes(self) -> list[Path]:
+        stores = [
+            path for path in (self.array.parents[:2] if self.array else ()) if ome.is_node(path)
+        ]
+        beside_store = (stores[-1] if stores else self.array).parent if self.array else None
+        return list(dict.fromkeys(filter(None, (self.home, beside_store))))
+
+
+def constants_of(sidecar: Sidecar, kind: Kind) -> Constants:
+    """Files that lie around it now come before what was noted while packing."""
+    array = source_array(sidecar, 0)
+    names = sidecar.channel_names[0], sidecar.path.name
+    subject = Subject(
+        sidecar.shape,
+        kind,
+        names,
+        array if array and ome.is_node(array) else None,
+        sidecar.path.parent,
+    )
+    noted = {
+        name: Constant(each.values, f"{each.origin}, when packed")
+        for name in Name
+        if (each := sidecar.meta.extras.constants.get(name)) and name.admits(each.values)
+    }
+    constants = search(subject).backed_by(Constants(noted))
+    # Bytes that went through a window no longer mean what the source's did.
+    return constants.of_frame((1, 1, 1)) if sidecar.meta.extras.window else constants
+
+
+def search(subject: Subject) -> Constants:
+    """A file that cannot be used gives a problem, and no constant."""
+    constants = Constants()
+    for look in (_from_scroll_file, _from_manifest, _from_store):
+        try:
+            found = look(subject)
+            if odd := [name for name in found if not name.admits(found[name].values)]:
+                raise BrickpoolError(
+                    f"{found[odd[0]].origin} gives an impossible {odd[0]}. Correct it."
+                )
+            if constants.found:
+                found.pop(Name.OFFSET, None)  # a scroll's frames have no shift between them
+            constants = constants.backed_by(Constants(found))
+        except BrickpoolError as error:
+            constants = constants.backed_by(Constants({}, (str(error),)))
+    usual = {name: _USUAL[name] for name in OF_VALUES.get(subject.kind, ())}
+    if subject.kind in _USUAL_FIT_SCALE:
+        usual[Name.FIT_SCALE] = _USUAL_FIT_SCALE[subject.kind]
+    guesses = {
+        name: Constant((value,), "default, unconfirmed", True) for name, value in usual.items()
+    }
+    return constants.backed_by(Constants(guesses))
+
+
+def _from_scroll_file(subject: Subject) -> Found:
+    scroll = next(filter(None, map(manifests.read_scroll_file, subject.homes)), None)
+    if scroll is None:
+        return {}
+    group = scroll.normal_zarr_group
+    if group is None:
+        listed = None
+        with suppress(BrickpoolError):  # the manifest's own turn reports it
+            listed = _manifest_entry(subject)
+        fitted = listed and (listed[0].entries.get("nx") or listed[0].entries.get("grad_mag"))
+        group = fitted.array.name if fitted else _USUAL_GROUP
+    found = {}
+    if (ratio := _fitted_voxels_per_voxel(subject, str(group))) is not None:
+        origin = SCROLL_FILE if scroll.lasagna_scale else f"the default of {SCROLL_FILE}"
+        found[Name.FIT_SCALE] = Constant(((scroll.lasagna_scale or 4) * ratio,), origin)
+    elif subject.kind in _FITTED:
+        raise BrickpoolError(
+            f"{SCROLL_FILE} is about group {group}, but {subject.names[-1]} is group "
+            f"{subject.group}, and nothing relates the two. Correct normal_zarr_group there."
+        )
+    if scroll.voxel_size_um and (found or subject.kind is Kind.SIGNED_DISTANCE):
+        found[Name.FIT_VOXEL] = Constant((scroll.voxel_size_um,), SCROLL_FILE)
+    return found
+
+
+def _fitted_voxels_per_voxel(subject: Subject, group: str) -> float | None:
+    """How much coarser the field is than the normals that the fitter reads."""
+    if subject.kind in _FITTED and subject.group in (None, group):
+        return 1
+    for shape in _fitted_shapes(subject, group):
+        for fine, coarse, power in ((subject.shape, shape, -1), (shape, subject.shape, 1)):
+            if (ratio := whole_ratio(fine, coarse)) and len(set(ratio)) == 1:
+                return float(ratio[0] ** power)
+    return None
+
+
+def _fitted_shapes(subject: Subject, group: str) -> Iterator[Shape]:
+    """Of the normals and gradient at `group` that lie beside the field, packed or not."""
+    for home in subject.homes:
+        for name in folder_names(home):
+            is_fitted = any(named_kind([name] * n, [name]) in _FITTED for n in (1, 2))
+            match = _GROUP.fullmatch(name)
+            with suppress(BrickpoolError, KeyError, TypeError, ValueError):
+                if is_fitted and match and match[1] == group:
+                    meta = home / name / META
+                    yield parse_meta(read_json_object(meta), meta).array_shape
+                elif is_fitted and not match:
+                    yield ome.array_shape(home / name / group)
+
+
+def _from_manifest(subject: Subject) -> Found:
+    if (listed := _manifest_entry(subject)) is None:
+        return {}
+    manifest, entry = listed
+    origin = manifest.path.name
+    found = {
+        Name.BASE_SCALE: Constant((manifest.spacing(entry, subject.group, subject.shape),), origin)
+    }
+    if subject.kind is Kind.GRADIENT_MAGNITUDE:
+        for name in OF_VALUES[subject.kind]:
+            stated = getattr(manifest.content, name)
+            found[name] = Constant(
+                (stated or _USUAL[name],), origin if stated else f"the default of {origin}"
+            )
+    return found
+
+
+def _manifest_entry(subject: Subject) -> tuple[Manifest, Entry] | None:
+    """A field that names its store needs a manifest of that store."""
+    folders = [folder for home in subject.homes for folder in manifests.dataset_folders(home)]
+    paths = dict.fromkeys(path for folder in folders for path in manifests.manifests_in(folder))
+    texts = [*subject.names, *([str(subject.array)] if subject.array else ())]
+    stores = {store for text in texts for store in _store_names(text)}
+    channel = CHANNEL_NAMES.get(subject.kind, subject.names)[0]
+    matches = []
+    for manifest in map(manifests.read_manifest, paths):
+        for entry in manifest.entries.values():
+            store = (_store_names(str(entry.array)) or [entry.array.parent.name])[-1]
+            is_its_array = entry.siblings == 1 and channel.startswith(f"{store}/")
+            if is_its_array or (entry.name == channel and (store in stores or not stores)):
+                matches.append((manifest, entry))
+    claims = [
+        (m.content.model_dump(exclude={"groups", "provenance"}), e.scaledown) for m, e in matches
+    ]
+    if any(claim != claims[0] for claim in claims):
+        raise BrickpoolError(
+            f"{matches[0][0].path} and {matches[-1][0].path} may both describe "
+            f"{subject.names[-1]}, and they differ. Move one away."
+        )
+    return matches[0] if matches else None
+
+
+def _store_names(text: str) -> list[str]:
+    return re.findall(r"[^\\/]*?\.zarr", text)
+
+
+def _from_store(subject: Subject) -> Found:
+    if subject.array is None or (level := ome.level_of(subject.array)) is None:
+        return {}
+    if ome.array_shape(subject.array) != subject.shape:
+        return {}  # another array has taken its place
+    origin, attributes, found = level.store.name, ome.attributes(level.store), {}
+    if level.scale is not None:
+        if level.micrometres:
+            found[Name.VOXEL] = Constant.of(level.micrometres, origin)
+        elif "scale_vs_working" in attributes:  # a distance's scales count fit voxels
+            found[Name.FIT_SCALE] = Constant(level.scale[:1], origin)
+        elif subject.kind is not Kind.SIGNED_DISTANCE:
+            found[Name.BASE_SCALE] = Constant.of(level.scale, origin)
+        if any(level.translation):
+            shifts = zip(level.translation, level.scale, strict=True)
+            found[Name.OFFSET] = Constant.of((shift / size for shift, size in shifts), origin)
+    keys = {name.value: name for name in OF_VALUES.get(subject.kind, ())}
+    if subject.kind is Kind.SIGNED_DISTANCE:
+        keys["working_voxel_um"] = Name.FIT_VOXEL
+        if attributes.get("offset", 128) != 128:
+            raise BrickpoolError(
+                f"{level.store} has a zero other than 128, so its distances are not calibrated."
+            )
+    for key, name in keys.items():
+        if isinstance(value := attributes.get(key), int | float):
+            found[name] = Constant((float(value),), origin)
+    return found

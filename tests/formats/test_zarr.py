@@ -1,0 +1,205 @@
+import json
+import sys
+import zlib
+from types import SimpleNamespace
+
+import numcodecs
+import numpy as np
+import pytest
+import zarr.codecs
+from numpy.testing import assert_array_equal
+
+import napari_brickpool as bp
+from napari_brickpool.formats.zarr_volume import ZarrVolume
+from napari_brickpool.region import Region
+
+from reference import read_sidecar
+from stores import edit_json, write_array, write_ome
+
+THIRD = {"version": 3}
+SHARDED = THIRD | {"chunks": (4, 8, 8), "shards": (16, 16, 16)}
+NESTED = zarr.codecs.ShardingCodec(chunk_shape=(4, 4, 4))
+LAYOUTS = {
+    "zstd": {},
+    "blosc, dots": {"compressors": numcodecs.Blosc("lz4"), "separator": "."},
+    "raw, F order, odd chunks": {"compressors": None, "order": "F", "chunks": (5, 21, 7)},
+    "gzip, one chunk": {"compressors": numcodecs.GZip(), "chunks": (64, 64, 64)},
+    "lz4, delta, F": {
+        "compressors": numcodecs.LZ4(),
+        "filters": numcodecs.Delta("u1"),
+        "order": "F",
+    },
+    "no fill": {"fill_value": None},
+    "3": THIRD,
+    "3, dots": THIRD | {"separator": "."},
+    "3, old keys": THIRD | {"chunk_key_encoding": {"name": "v2"}},
+    "3, transposed": THIRD | {"filters": zarr.codecs.TransposeCodec(order=(2, 0, 1))},
+    "sharded": SHARDED,
+    "sharded, index first": SHARDED | {"shards": {"shape": (8, 24, 16), "index_location": "start"}},
+    "sharded twice": THIRD | {"shards": (16, 16, 16), "serializer": NESTED, "compressors": None},
+}
+
+
+def packed(source, tmp_path, **options):
+    return read_sidecar(bp.pack(source, tmp_path / "out", brick=8, force=True, **options))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_round_trips(tmp_path, dense, layout):
+    store = write_array(tmp_path / "a.zarr", dense[0], **LAYOUTS[layout])
+    assert_array_equal(packed(store, tmp_path), dense[:1])
+
+
+@pytest.mark.parametrize("options", [{}, SHARDED, {"compressors": numcodecs.LZ4()}])
+def test_absent_chunks_hold_the_fill_value(tmp_path, dense, options):
+    values = np.where(dense[0], dense[0] - 1, 7).astype(np.uint8)
+    store = write_array(tmp_path / "a.zarr", values, fill_value=7, **options)
+    assert_array_equal(packed(store, tmp_path)[0], values)
+
+
+@pytest.mark.parametrize(
+    ("front", "chunks", "options"),
+    [
+        ((3,), (3,), {}),
+        ((3,), (1,), THIRD),
+        ((3,), (2,), {"compressors": numcodecs.LZ4()}),
+        ((1, 3), (1, 2), THIRD | {"shards": (1, 4, 16, 16, 16)}),
+        ((3, 1), (1, 1), {"separator": "."}),
+        ((1, 1), (1, 1), {}),
+    ],
+)
+def test_channels_and_singleton_axes(tmp_path, dense, front, chunks, options):
+    values = np.stack((*dense, dense[0, ::-1]))[: max(front)]
+    shaped = values.reshape(*front, *values.shape[1:])
+    store = write_array(tmp_path / "a.zarr", shaped, (*chunks, 8, 8, 8), **options)
+    assert_array_equal(packed(store, tmp_path), values)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_level_is_bound_by_its_path_and_scale(tmp_path, dense, version):
+    levels = {"3": dense[0, ::2, ::2, ::2], "2": dense[0]}
+    store = write_ome(tmp_path / "a.ome.zarr", levels, version=version, unit="nanometer", size=500)
+    for source, level, path in ((store, None, "2"), (store, 3, "3"), (store / "3", None, "3")):
+        assert_array_equal(packed(source, tmp_path, level=level)[0], levels[path])
+        size = bp.Field(bp.load(tmp_path / "out", device="cpu")).voxel_size_um
+        assert size == (0.5 * 2 ** int(path),) * 3
+    for source, level in ((store, 0), (store / "0", None)):
+        with pytest.raises(bp.BrickpoolError, match=r"ome\.zarr has no level 0.*chunks: 2, 3"):
+            packed(source, tmp_path, level=level)
+
+
+@pytest.mark.parametrize("options", [{}, SHARDED])
+def test_only_chunks_that_exist_are_asked_for(tmp_path, dense, options):
+    volume = ZarrVolume(write_array(tmp_path / "a.zarr", dense[0], **options))
+    store, asked = volume._store, np.zeros(dense.shape[1:], bool)
+
+    class Spy:
+        def __getitem__(self, box):
+            asked[box[1:]] = True
+            return store[box]
+
+    volume._store = Spy()
+    assert_array_equal(volume.read(Region.whole(volume.shape), slice(None)), dense[:1])
+    assert asked[dense[0] > 0].all()
+    boxes = (
+        np.s_[z : z + 8, y : y + 8, x : x + 8] for z, y, x in np.argwhere(asked[::8, ::8, ::8]) * 8
+    )
+    assert all(dense[0][box].any() for box in boxes)
+
+
+def dead_link(file):
+    file.unlink()
+    file.symlink_to("nowhere")
+
+
+DAMAGE = {
+    "garbage": lambda file: file.write_bytes(b"<html>403</html>" * 40),
+    "empty": lambda file: file.write_bytes(b""),
+    "cut short": lambda file: file.write_bytes(file.read_bytes()[:-9]),
+    "dead link": dead_link,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize(
+    "layout", ["zstd", "blosc, dots", "raw, F order, odd chunks", "lz4, delta, F", "sharded"]
+)
+def test_a_corrupt_chunk_is_named(tmp_path, dense, layout, damage):
+    store = write_array(tmp_path / "a.zarr", dense[0], **LAYOUTS[layout])
+    file = sorted(path for path in store.rglob("*[0-9]") if path.is_file())[3]
+    DAMAGE[damage](file)
+    with pytest.raises(bp.BrickpoolError, match=f"The chunk {file} is corrupt"):
+        packed(store, tmp_path)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_chunk_that_vanishes_during_the_pack_is_not_zeros(tmp_path):
+    store = write_array(tmp_path / "a.zarr", np.ones((16, 16, 16), np.uint8))
+    with pytest.raises(bp.BrickpoolError, match="1/0/1 is corrupt or unreadable"):
+        packed(store, tmp_path, progress=lambda *_: (store / "1/0/1").unlink(missing_ok=True))
+
+
+def header(**changes):
+    return lambda store: edit_json(store / ".zarray", **changes)
+
+
+def without_chunks(store):
+    for file in store.glob("*/*/*"):
+        file.unlink()
+
+
+REFUSED = {
+    r"a\.zarr has a header but no chunks": without_chunks,
+    "lacks the chunk 1/1/1, but holds 1/1/1.part": lambda s: (s / "1/1/1").rename(s / "1/1/1.part"),
+    "named in two ways": lambda store: (store / "0.0.0").touch(),
+    "the codec 'pickle'": header(compressor={"id": "pickle"}),
+    "Install the package vc-delta3d": header(compressor={"id": "vc-delta3d"}),
+    "codec vcz1. Install": header(compressor={"id": "vcz1"}),
+    r"\.zarray lacks the key chunks": header(chunks=None),
+    r"\.zarray describes no array.*chunks": header(chunks=[8, 8]),
+    r"\.zarray is an HTML": lambda store: (store / ".zarray").write_text("<html>"),
+    "chunks of 64.00 GiB, and the limit": header(chunks=[4096] * 3),
+    "chunks, and the limit": header(shape=[10**6] * 3),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_a_store_that_cannot_be_trusted_is_refused(tmp_path, monkeypatch, message):
+    monkeypatch.setitem(sys.modules, "vc_delta3d", None)
+    store = write_array(tmp_path / "a.zarr", np.ones((16, 16, 16), np.uint8))
+    REFUSED[message](store)
+    with pytest.raises(bp.BrickpoolError, match=message):
+        packed(store, tmp_path)
+
+
+@pytest.mark.parametrize("axes", ["cxyz", "zyxc", "tzyx"])
+def test_other_axes_are_refused(tmp_path, dense, axes):
+    with pytest.raises(bp.BrickpoolError, match=f"the axes {', '.join(axes)}"):
+        packed(write_ome(tmp_path / "a.zarr", {"0": dense}, axes=axes), tmp_path)
+
+
+def test_an_old_nested_store_with_litter_and_a_byte_order_mark(tmp_path, dense):
+    store = write_array(tmp_path / "a.zarr", dense[0])
+    edit_json(store / ".zarray", dimension_separator=None)
+    (store / ".zarray").write_text((store / ".zarray").read_text(), encoding="utf-8-sig")
+    for name in (".DS_Store", "0/._0", "Thumbs.db"):
+        (store / name).touch()
+    assert_array_equal(packed(store / ".zarray", tmp_path), dense[:1])
+
+
+@pytest.mark.parametrize("codec", ["vc-delta3d", "vcz1"])
+def test_vc_delta3d_is_used_where_installed(tmp_path, dense, monkeypatch, codec):
+    """The package needs a newer Python, so zlib stands behind its two entry points."""
+
+    def with_magic(data, size, magic):
+        assert (size, magic) == (8**3, b"VCZ1")
+        return zlib.decompress(data)
+
+    entries = (
+        {"Delta3D": numcodecs.Zlib} if codec != "vcz1" else {"decompress_with_magic": with_magic}
+    )
+    monkeypatch.setitem(sys.modules, "vc_delta3d", SimpleNamespace(**entries))
+    store = write_array(tmp_path / "a.zarr", dense[0], compressors=numcodecs.Zlib())
+    edit_json(store / ".zarray", compressor={"id": codec, "quant": 1})
+    assert_array_equal(packed(store, tmp_path), dense[:1])
+    assert json.loads((tmp_path / "out" / "meta.json").read_text())["channels"] == [str(store)]

@@ -1,0 +1,138 @@
+import shutil
+
+import numpy as np
+import pytest
+
+import napari_brickpool as bp
+from napari_brickpool.sources.constants import Constant, Name
+from napari_brickpool.sources.discovery import find_one_field
+
+import reference
+import stores
+
+
+def write_foreign(root, frames=stores.SCROLL_1, **manifest):
+    """Sidecars that another packer made, on another machine, and the stores are gone."""
+    data = stores.write_dataset(root, frames, **manifest)
+    for store in data.inputs.glob("*.zarr"):
+        shutil.rmtree(store)
+    for path, dense in zip(data.paths, (data.pairs, data.gradient, data.distance), strict=True):
+        store, _, group = path.name.removesuffix("_pair").partition(".respool_g")
+        names = [f"{store}/{group}", f"{store.replace('nx', 'ny')}/{group}"][: len(dense)]
+        reference.write_sidecar(path, dense, (8, 8, 8), names=names)
+    return data
+
+
+def known(path):
+    constants = find_one_field(path).constants
+    assert not constants.problems
+    return {name.value: each.value for name in Name if (each := constants.known(name))}
+
+
+@pytest.mark.parametrize("frames", [stores.SCROLL_1, stores.PHERC_0191])
+def test_both_rows_of_the_frames_table(tmp_path, frames):
+    normals, gradient, distance = map(known, write_foreign(tmp_path, frames).paths)
+    assert normals["pool_voxel_um"] == gradient["pool_voxel_um"] == frames["voxel_um"]
+    assert normals["pool_voxel_um"] / normals["base_voxels"] == frames["base_um"]
+    assert (normals["lasagna_scale"], distance["lasagna_scale"]) == (4, 2)
+    assert distance["pool_voxel_um"] == frames["voxel_um"] / 2
+
+
+def test_values_come_in_real_units_and_travel_with_the_sidecar(tmp_path):
+    data = stores.write_dataset(tmp_path / "scroll")
+    out = bp.pack(data.root, tmp_path / "alone")
+    shutil.rmtree(data.root)
+    gradient, distance = (bp.Field(bp.load(out / p.name, device="cpu")) for p in data.paths[1:])
+    assert (gradient.unit, distance.unit) == ("windings per base voxel", "working voxels")
+    assert (gradient.voxel_size_um, distance.voxel_size_um) == ((38.4,) * 3, (19.2,) * 3)
+    spacing_um = 2.4 / gradient.preview("max")
+    largest = data.gradient[0].max(0)
+    np.testing.assert_allclose(spacing_um[largest > 0], 9600 / largest[largest > 0], 1e-6)
+    np.testing.assert_array_equal(distance.read(), (data.distance[0] - 128.0) / 2)
+
+
+def test_nothing_is_made_up(tmp_path):
+    data = write_foreign(tmp_path)
+    (tmp_path / "spiral-scroll.json").unlink()
+    stores.edit_json(
+        data.inputs / "las.lasagna.json", groups={"grad_mag": {"zarr": "b.zarr/4", "scaledown": 4}}
+    )
+    assert list(map(known, data.paths)) == [{}] * 3
+    field = bp.Field(bp.load(data.paths[1], device="cpu"))
+    assert (field.unit, field.voxel_size_um) == ("stored value", None)
+
+
+def test_a_window_voids_the_calibration_of_values(tmp_path):
+    data = stores.write_dataset(tmp_path)
+    bp.pack(tmp_path, fields=["grad_mag"], window="20:90")
+    field = bp.Field(bp.load(data.paths[1], device="cpu"))
+    assert (field.unit, field.voxel_size_um) == ("stored value", (38.4,) * 3)
+
+
+@pytest.mark.parametrize(
+    ("scaledown", "changes"),
+    [
+        (16, {}),
+        (16, {"base_shape_zyx": None}),
+        (4, {"base_shape_zyx": None}),
+        (3, {"source_to_base": 2}),
+    ],
+)
+def test_scaledown_as_exponent_or_factor(tmp_path, scaledown, changes):
+    groups = {"g": {"zarr": "las_nx.ome.zarr/4", "scaledown": scaledown, "channels": ["nx"]}}
+    data = write_foreign(tmp_path, groups=groups, **changes)
+    assert known(data.paths[0])["base_voxels"] == 16
+
+
+@pytest.mark.parametrize(
+    ("file", "changes", "message", "lost"),
+    [
+        ("spiral-scroll.json", {"voxel_size_um": "9,6"}, "bad voxel_size_um '9,6'", Name.VOXEL),
+        ("spiral-scroll.json", {"lasagna_scale": 0}, "bad lasagna_scale 0", Name.VOXEL),
+        ("spiral-scroll.json", {"voxel_size_um": 1e300}, "impossible voxel_size_um", Name.VOXEL),
+        ("spiral-scroll.json", {"normal_zarr_group": 2}, "about group 2, but", Name.VOXEL),
+        ("*.lasagna.json", {"base_shape_zyx": [99] * 3}, "does not give 24 x 20", Name.BASE_SCALE),
+        ("*.lasagna.json", {"grad_mag_factor": True}, "bad grad_mag_factor", Name.FACTOR),
+    ],
+)
+def test_a_bad_file_is_named_and_not_used(tmp_path, file, changes, message, lost):
+    data = write_foreign(tmp_path)
+    stores.edit_json(next(tmp_path.rglob(file)), **changes)
+    assert find_one_field(data.paths[1]).constants.known(lost) is None
+    with pytest.warns(UserWarning, match=message):
+        bp.Field(bp.load(data.paths[1], device="cpu"))
+
+
+def test_files_that_disagree_are_reported(tmp_path):
+    data = stores.write_dataset(tmp_path)
+    bp.pack(tmp_path, fields=["grad_mag"])
+    stores.edit_json(tmp_path / "spiral-scroll.json", lasagna_scale=16)
+    constants = find_one_field(data.paths[1]).constants
+    assert constants.known(Name.VOXEL).value == 153.6
+    assert "is 16 by spiral-scroll.json, but 4 by spiral-scroll.json, when" in constants.problems[0]
+
+    shutil.copy(data.inputs / "las.lasagna.json", other := tmp_path / "old.lasagna.json")
+    stores.edit_json(other, grad_mag_factor=1)
+    assert "may both describe" in "".join(find_one_field(data.paths[1]).constants.problems)
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        (" 9.6 ", (9.6,)),
+        ("9.6 µm", (9.6,)),
+        ("1e1um", (10,)),
+        ("4 x 2 x 2", (4, 2, 2)),
+        ("4, 2, 2", (4, 2, 2)),
+    ],
+)
+def test_typed_numbers(text, values):
+    assert Constant.typed(Name.VOXEL, text).values == values
+
+
+@pytest.mark.parametrize(
+    "text", ["9,6", "0", "-1", "nan", "inf", "1 2", "9.6 mm", "9.6 nm", "9.6 m"]
+)
+def test_typed_mistakes(text):
+    with pytest.raises(bp.BrickpoolError, match="Give a positive number"):
+        Constant.typed(Name.VOXEL, text)
