@@ -18,7 +18,11 @@ def once_ms(work: Callable[[], object]) -> float:
     return (time.perf_counter() - started) * 1000
 
 
-def median_ms(work: Callable[[], object], after: Callable[[], object] = lambda: None, patience_ms: float = 2000) -> float:
+def median_ms(
+    work: Callable[[], object],
+    after: Callable[[], object] = lambda: None,
+    patience_ms: float = 2000,
+) -> float:
     """Of 21 runs, or of as many as begin in time. The caller has run `work` once before."""
     times: list[float] = []
     while len(times) < _REPEATS and sum(times) < patience_ms:

@@ -77,6 +77,14 @@ class Driver:
             self.qtbot.keyClicks(box.native, str(value))
             self.qtbot.keyClick(box.native, Qt.Key.Key_Return)
 
+    def type_constant(self, name, text):
+        box = self.loading.units.boxes[name]
+        box.selectAll()
+        self.qtbot.keyClick(box, Qt.Key.Key_Backspace)
+        self.qtbot.keyClicks(box, text)
+        self.qtbot.keyClick(box, Qt.Key.Key_Return)
+        self.settle()
+
     def load(self, path, *ranges):
         self.open(path)
         for control, ends in zip(self.loading.region.ranges, ranges, strict=False):
@@ -100,3 +108,19 @@ def direction_colours(pairs):
     doubled = 2 * np.arctan2(y, x)[..., None] - np.radians([0, 120, 240])
     rgb = 145 + 110 * (x * x + y * y)[..., None] * np.cos(doubled)
     return np.concatenate((rgb, np.full((*x.shape, 1), 255)), -1) * pairs.any(0)[..., None]
+
+
+def draw(window):
+    """The canvas as RGB. Twice, because a draw may ask for another level."""
+    for _ in range(2):
+        window.qtbot.wait(30)
+        pixels = window.viewer.screenshot(canvas_only=True, flash=False)
+    return pixels[..., :3]
+
+
+def on_screen(window, points, index=0):
+    """Canvas rows and columns of points on the two displayed axes, in one layer's cell."""
+    canvas, layers, camera = window.viewer.canvas, window.viewer.layers, window.viewer.scene.camera
+    cell = np.add(canvas.grid.position(index, layers), 0.5)
+    centre = cell / canvas.grid.actual_shape(layers) * canvas.size
+    return ((np.asarray(points) - camera.center[1:]) * camera.zoom + centre).astype(int)

@@ -1,6 +1,10 @@
 """Zarr stores and datasets from an independent writer, zarr-python."""
 
 import json
+import shutil
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import numpy as np
@@ -50,16 +54,34 @@ def fields():
     )
 
 
-def write_dataset(root, frames=SCROLL_1, data=None, **manifest):
-    """A scroll's stores, with their manifest and `spiral-scroll.json`."""
-    data, inputs, group = data or fields(), root / "lasagna_inputs", str(frames["group"])
-    groups = {}
+def write_stores(inputs, data, group):
     for name, values in zip(("nx", "ny", "grad_mag"), (*data.pairs, *data.gradient), strict=True):
         levels = {group: values, str(int(group) + 1): values[::2, ::2, ::2]}
         write_ome(inputs / f"las_{name}.ome.zarr", levels, unit="pixel")
-        groups[name] = {"zarr": f"las_{name}.ome.zarr/{group}", "scaledown": int(group)}
     distance = {"unit_working_voxels": 0.5, "scale_vs_working": 2, "offset": 128}
     write_ome(inputs / "las_surf_sdt.ome.zarr", {"1": data.distance[0]}, unit="pixel", **distance)
+
+
+@cache
+def _usual_stores(group):
+    """Copying them is far quicker than writing them for each test."""
+    folder = TemporaryDirectory()
+    write_stores(Path(folder.name), fields(), group)
+    return folder
+
+
+def write_dataset(root, frames=SCROLL_1, data=None, **manifest):
+    """A scroll's stores, with their manifest and `spiral-scroll.json`."""
+    inputs, group = root / "lasagna_inputs", str(frames["group"])
+    if data:
+        write_stores(inputs, data, group)
+    else:
+        data = fields()
+        shutil.copytree(_usual_stores(group).name, inputs)
+    groups = {
+        name: {"zarr": f"las_{name}.ome.zarr/{group}", "scaledown": int(group)}
+        for name in ("nx", "ny", "grad_mag")
+    }
     base = [side * 2 ** int(group) - 3 for side in data.pairs.shape[1:]]
     content = {"version": 2, "groups": groups, "base_shape_zyx": base, "grad_mag_factor": 0.25}
     (inputs / "las.lasagna.json").write_text(json.dumps(content | manifest))

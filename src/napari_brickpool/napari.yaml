@@ -9,6 +9,17 @@ contributions:
     - id: napari-brickpool.dock
       title: Brick pool
       python_name: napari_brickpool.ui.dock:BrickPoolDock
+    - id: napari-brickpool.pack
+      title: Pack
+      python_name: napari_brickpool.ui.pack_widget:PackWidget
+    - id: napari-brickpool.write_layer
+      title: Save a layer as a sidecar
+      python_name: napari_brickpool.ui.writer:write_layer
+  writers:
+    - command: napari-brickpool.write_layer
+      display_name: Sidecar
+      layer_types: ["image"]
+      filename_extensions: [".respool"]
   readers:
     - command: napari-brickpool.get_reader
       accepts_directories: true
@@ -16,6 +27,8 @@ contributions:
   widgets:
     - command: napari-brickpool.dock
       display_name: Brick pool
+    - command: napari-brickpool.pack
+      display_name: Pack
   sample_data:
     # An address, not a command: the reader then makes and loads it in the background.
     - key: synthetic_scroll

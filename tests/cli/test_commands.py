@@ -10,6 +10,7 @@ import tifffile
 from PIL import Image
 
 import reference
+import stores
 
 
 def test_info(brickpool, tmp_path, dense):
@@ -100,3 +101,53 @@ def test_view_checks_the_region_before_it_opens_a_window(brickpool, sidecar):
 def test_fields_that_cannot_be_aligned(brickpool, sidecar, dense, command):
     reference.write_sidecar(sidecar.parent / "crop", dense[:, :25], (8, 8, 8))
     assert "no whole ratio apart" in brickpool(command, sidecar.parent)[0]
+
+
+def test_pack_takes_its_options_as_typed(brickpool, tmp_path, dense):
+    for channel in range(2):
+        np.save(tmp_path / f"{channel}.npy", dense[channel] * np.uint16(2))
+    options = [
+        "--window=2:510",
+        "--brick",
+        "8,4,4",
+        "--roi",
+        "5:30,:,:",
+        "--name",
+        "a",
+        "--name",
+        "b",
+    ]
+    code, text = brickpool("pack", "0.npy", "1.npy", "-o", "out", *options)
+    assert (code, "37 x 21 x 30 voxels" in text) == (0, True)
+    dense[:, :5] = dense[:, 30:] = 0
+    np.testing.assert_array_equal(reference.read_sidecar(tmp_path / "out"), dense)
+    assert "--force" in brickpool("pack", "0.npy", "1.npy", "-o", "out", *options)[0]
+    assert brickpool("pack", "0.npy", "1.npy", "-o", "out", "--force", *options)[0] == 0
+    assert "packed  z 5:30, y 0:21, x 0:30 only" in brickpool("info", "out")[1]
+
+
+def test_info_gives_bands_units_and_the_memory_of_a_region(brickpool, tmp_path):
+    data = stores.fields()
+    data.distance[:, 16:32] = 0
+    data = stores.write_dataset(tmp_path / "scroll", data=data)
+    assert brickpool("pack", data.root, "--brick", 8)[0] == 0
+    fields = json.loads(brickpool("info", data.root, "--json", "--fit-z", "33:63")[1])["fields"]
+    assert [field["z_ranges"] for field in fields] == [[[8, 24]]] * 2 + [[[0, 16], [32, 47]]]
+    assert [field["roi"][0] for field in fields] == [[8, 16], [8, 16], [16, 32]]
+    table = np.load(data.paths[0] / "table.npy")
+    assert fields[0]["roi_nbytes"] == (np.count_nonzero(table[1]) + 1) * 2 * 8**3 + table.nbytes
+    text = brickpool("info", data.paths[2])[1]
+    assert "fit z   0:32, 64:94" in text
+    assert "voxel   19.2 µm (9.6 µm x 2, from spiral-scroll.json)" in text
+
+
+def test_fit_voxels_are_never_guessed(brickpool, tmp_path):
+    data = stores.write_dataset(tmp_path / "scroll")
+    brickpool("pack", data.root)
+    command = ["preview", data.paths[1], "--stat", "sum", "--raw", "-o", "a.npy", "--fit-z"]
+    assert brickpool(*command, "41:79")[0] == 0
+    np.testing.assert_array_equal(np.load("a.npy"), data.gradient[:, 10:20].sum(1))
+    assert "given twice" in brickpool(*command, "41:79", "--roi", "3:9")[0]
+    assert "outside" in brickpool(*command, "41:99")[0]
+    command[1] = reference.write_sidecar(tmp_path / "grad_mag_g4", data.gradient, (8, 8, 8))
+    assert "No spiral-scroll.json gives the lasagna_scale" in brickpool(*command, "41:79")[0]

@@ -13,23 +13,7 @@ from vispy.gloo.glir import GlirParser
 import napari_brickpool as bp
 
 import reference
-from driving import as_values, direction_colours
-
-
-def draw(window):
-    """The canvas as RGB. Twice, because a draw may ask for another level."""
-    for _ in range(2):
-        window.qtbot.wait(30)
-        pixels = window.viewer.screenshot(canvas_only=True, flash=False)
-    return pixels[..., :3]
-
-
-def on_screen(window, points, index=0):
-    """Canvas rows and columns of points on the two displayed axes, in one layer's cell."""
-    canvas, layers, camera = window.viewer.canvas, window.viewer.layers, window.viewer.scene.camera
-    cell = np.add(canvas.grid.position(index, layers), 0.5)
-    centre = cell / canvas.grid.actual_shape(layers) * canvas.size
-    return ((np.asarray(points) - camera.center[1:]) * camera.zoom + centre).astype(int)
+from driving import as_values, direction_colours, draw, on_screen
 
 
 def test_the_first_screen_shows_both_fields_in_their_colours(window, dataset):

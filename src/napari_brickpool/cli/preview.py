@@ -1,7 +1,6 @@
 """`brickpool preview`: one statistic of one sidecar, to a file."""
 
 import warnings
-from dataclasses import replace
 
 from napari_brickpool.analysis.export import (
     PICTURE_SUFFIXES,
@@ -39,7 +38,7 @@ def write_preview(
     found = find_one_field(path)
     sidecar = found.sidecar
     chosen_kind = found.kind if kind is None else parse_kind(kind, sidecar.channels)
-    found = replace(found, kind=chosen_kind)
+    found = found.of_kind(chosen_kind)
     region = region_of([found], [found], roi, fit_z)
     if emptiness := why_empty(sidecar, region):
         raise BrickpoolError(emptiness)

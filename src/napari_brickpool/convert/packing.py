@@ -72,16 +72,19 @@ def run_jobs(jobs: list[PackJob], force: bool, progress: Progress) -> None:
             write_sidecar(draft, recipe.shape, recipe.brick, names, stream, _meta(job))
 
 
-def describe(job: PackJob) -> str:
+def describe(job: PackJob, *, briefly: bool = False) -> str:
     """Of a finished job. It is opened, so that what is said is what a reader gets."""
     field = find_one_field(job.out)
     sidecar, size = field.sidecar, field.constants.known(Name.VOXEL)
     whole = Region.whole(sidecar.shape)
     sources = dict.fromkeys(channel.volume.label for channel in job.recipe.channels)
-    return (
-        f"Wrote {job.out}: {field.kind.label}, {format_shape(sidecar.shape)} voxels"
+    facts = (
+        f"{field.kind.label}, {format_shape(sidecar.shape)} voxels"
         f"{f' of {size} µm' if size else ''}, {count_bricks(sidecar, whole):,} bricks, "
-        f"{format_size(pool_bytes(sidecar, whole))}, from {' and '.join(sources)}"
+        f"{format_size(pool_bytes(sidecar, whole))}"
+    )
+    return (
+        f"Wrote {facts}." if briefly else f"Wrote {job.out}: {facts}, from {' and '.join(sources)}"
     )
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
+
 from napari_brickpool.sizes import MIB
 
 Item = TypeVar("Item")
@@ -13,6 +15,8 @@ Result = TypeVar("Result")
 
 _BYTES_AT_ONCE = 256 * MIB
 _MOST_THREADS = 16
+_HEAP_BYTES = 30 * MIB
+"""Once glibc has freed a block this large, it reuses smaller ones instead of mapping each anew."""
 
 
 def in_order(
@@ -21,6 +25,7 @@ def in_order(
     """Close the generator to stop its threads."""
     threads = min((os.cpu_count() or 1) + 2, _MOST_THREADS)  # they often wait for a file
     at_once = min(max(_BYTES_AT_ONCE // bytes_each, 1), 2 * threads)
+    np.empty(_HEAP_BYTES, np.uint8)
     executor = ThreadPoolExecutor(threads, "brickpool-converter")
     under_way: deque[Future[Result]] = deque()
     try:

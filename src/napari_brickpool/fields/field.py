@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -46,8 +45,7 @@ class Field:
         self._kind = pool._found.kind if kind is None else parse_kind(kind, pool.channels)
         if calibration is not None and self._kind is Kind.NORMALS:
             raise BrickpoolError("Normals are unit vectors. Leave the calibration out.")
-        found = pool._found
-        self._found = found if self._kind is found.kind else replace(found, kind=self._kind)
+        self._found = pool._found.of_kind(self._kind)
         if calibration is None and self._kind in OF_VALUES:
             calibration = self._constants.calibration(self._kind)
         self._calibration = calibration

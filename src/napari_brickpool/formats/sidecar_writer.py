@@ -3,7 +3,9 @@
 import io
 import json
 import math
+import os
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from itertools import chain
@@ -17,9 +19,12 @@ from napari_brickpool.formats.checksums import brick_checksums, geometry_checksu
 from napari_brickpool.formats.sidecar import CHECKSUMS, COORDS, META, TABLE, channel_file
 from napari_brickpool.formats.sidecar_meta import EXTRAS, FORMAT, VERSION, grid_shape
 from napari_brickpool.region import Shape
+from napari_brickpool.sizes import MIB
 
 Batch = tuple[NDArray[np.integer], NDArray[np.uint8]]
 """Grid cells `(n, 3)` and their bricks `(channels, n, brick voxels)`."""
+
+_FLUSH_BYTES = 16 * MIB
 
 
 def write_sidecar(
@@ -36,11 +41,17 @@ def write_sidecar(
     with ExitStack() as stack:
         paths = [folder / channel_file(channel) for channel in range(len(names))]
         files = [stack.enter_context(path.open("wb")) for path in paths]
+        flusher = stack.enter_context(ThreadPoolExecutor(1, "brickpool-flusher"))
+        flush, unflushed = flusher.submit(lambda: None), 0
         for batch_cells, bricks in chain([empty], batches):
             cells.append(batch_cells.astype(np.int32))
             checksums.append(brick_checksums(bricks))
             for file, channel_bricks in zip(files, bricks, strict=True):
                 file.write(np.ascontiguousarray(channel_bricks).data)
+            if (unflushed := unflushed + bricks.nbytes) >= _FLUSH_BYTES and flush.done():
+                flush.result()
+                flush, unflushed = flusher.submit(_flush, files), 0
+        flush.result()
 
     coords = np.concatenate(cells)
     table = np.zeros(grid_shape(shape, brick), np.int32)
@@ -67,6 +78,14 @@ def write_sidecar(
         },
     }
     (folder / META).write_text(json.dumps(meta, indent=2) + "\n", encoding="utf-8")
+
+
+def _flush(files: list[io.BufferedWriter]) -> None:
+    """The disk works while chunks are decoded, and not only when the sidecar is published."""
+    for file in files:
+        os.fsync(file.fileno())
+        if hasattr(os, "posix_fadvise"):  # the same few pages then serve the whole file
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _save(path: Path, array: NDArray[Any]) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.files import reading
 
-_NUMBER = "(0|[1-9][0-9]{0,17})"
+_NUMBER = "(?:0|[1-9][0-9]{0,17})"
 _FOLDER = re.compile(f"c|{_NUMBER}")
 
 
@@ -26,11 +25,8 @@ class Keys:
     def name(self, cell: tuple[int, ...]) -> str:
         return self.separator.join([*self.prefix, *map(str, cell)])
 
-    def pattern(self, axes: int) -> re.Pattern[str]:
-        """Its last group is whatever follows the key."""
-        return re.compile(
-            re.escape(self.separator).join([*self.prefix, *[_NUMBER] * axes]) + "(.*)"
-        )
+    def pattern(self, axes: int) -> str:
+        return re.escape(self.separator).join([*self.prefix, *[_NUMBER] * axes])
 
 
 def list_files(folder: Path, keys: Keys, grid: tuple[int, ...]) -> tuple[Keys, NDArray[np.bool_]]:
@@ -38,46 +34,33 @@ def list_files(folder: Path, keys: Keys, grid: tuple[int, ...]) -> tuple[Keys, N
 
     A dead link counts as a file, so that reading it fails instead of giving the fill value.
     """
-    names = list(_names_under(folder, len(keys.prefix) + len(grid) - 1))
+    # One search through all names, because there can be millions.
+    names = "\n".join(_names_under(folder, len(keys.prefix) + len(grid) - 1))
     other = Keys(keys.prefix, "." if keys.separator == "/" else "/")
-    own, foreign = (_matches(names, each, len(grid)) for each in (keys, other))
-    own_key, foreign_key = (
-        next((m[0] for m in ms if not m[m.re.groups]), "") for ms in (own, foreign)
-    )
-    if own_key and foreign_key:
+    own, foreign = (re.findall(f"(?m)^{each.pattern(len(grid))}$", names) for each in (keys, other))
+    if own and foreign:
         raise BrickpoolError(
-            f"{folder} holds chunks named in two ways, such as {own_key} and {foreign_key}. "
+            f"{folder} holds chunks named in two ways, such as {own[0]} and {foreign[0]}. "
             "Remove the stale ones."
         )
-    if foreign_key:  # old nested stores do not state their separator
-        keys, own = other, foreign
-    present, drafts = np.zeros(grid, bool), []
-    for match in own:
-        *indices, rest = match.groups()
-        cell = tuple(map(int, indices))
-        if all(map(int.__lt__, cell, grid)):  # others are left over from a larger shape
-            if rest:
-                drafts.append((cell, match[0]))
-            else:
-                present[cell] = True
-    for cell, name in drafts:
-        if not present[cell]:
+    keys = other if foreign else keys  # old nested stores do not state their separator
+    numbers = " ".join(own or foreign).replace(keys.separator, " ").replace("c", "")
+    cells = np.array(numbers.split(), np.int64).reshape(-1, len(grid))
+    present = np.zeros(grid, bool)
+    present[*cells[(cells < grid).all(axis=1)].T] = True  # others are left from a larger shape
+    for key, rest in re.findall(f"(?m)^({keys.pattern(len(grid))})([^0-9\n].*)", names):
+        if not os.path.lexists(folder / key):
             raise BrickpoolError(
-                f"{folder} lacks the chunk {keys.name(cell)}, but holds {name}: a download or "
-                "copy looks unfinished. Finish it, or remove that file."
+                f"{folder} lacks the chunk {key}, but holds {key}{rest}: a download or copy looks "
+                "unfinished. Finish it, or remove that file."
             )
     return keys, present
 
 
-def _matches(names: list[str], keys: Keys, axes: int) -> list[re.Match[str]]:
-    return list(filter(None, map(keys.pattern(axes).fullmatch, names)))
-
-
-def _names_under(folder: Path, depth: int, prefix: str = "") -> Iterator[str]:
+def _names_under(folder: Path, depth: int, prefix: str = "") -> list[str]:
     with reading(folder):
-        names = os.listdir(folder)  # noqa: PTH208 (there can be millions)
-    for name in names:
-        if depth and _FOLDER.fullmatch(name):
-            yield from _names_under(folder / name, depth - 1, f"{prefix}{name}/")
-        else:
-            yield prefix + name
+        names = os.listdir(folder)  # noqa: PTH208 (a Path for each would take seconds)
+    found = [prefix + name for name in names]
+    for name in filter(_FOLDER.fullmatch, names if depth else ()):
+        found += _names_under(folder / name, depth - 1, f"{prefix}{name}/")
+    return found

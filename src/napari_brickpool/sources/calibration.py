@@ -19,3 +19,6 @@ class Calibration:
             raise BrickpoolError(
                 f"A calibration's scale is {self.scale!r}. Give a positive, finite number."
             )
+
+
+AS_STORED = Calibration(scale=1, unit="stored values")

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -42,6 +42,16 @@ class FoundField:
     kind: Kind
     is_named: bool
     """Whether its own path was given, and not a folder above it."""
+
+    def of_kind(self, kind: Kind) -> "FoundField":
+        """Each is made once, because it looks through the folders for its constants."""
+        return (
+            self if kind is self.kind else self._others.setdefault(kind, replace(self, kind=kind))
+        )
+
+    @cached_property
+    def _others(self) -> dict[Kind, "FoundField"]:
+        return {}
 
     @cached_property
     def constants(self) -> Constants:

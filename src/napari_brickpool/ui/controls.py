@@ -95,6 +95,7 @@ class RangeControl:
 
     def set(self, low: int, high: int) -> None:
         """Without announcing it."""
+        low, high = min(low, _LARGEST_INDEX), min(high, _LARGEST_INDEX)
         for box, value in ((self.low, low), (self.high, high)):
             with box.changed.blocked():
                 box.value = value
@@ -105,7 +106,7 @@ class RangeControl:
         """New bounds, all selected."""
         self.bounds = (low, high)
         with QSignalBlocker(self.slider):
-            self.slider.setRange(low, high)
+            self.slider.setRange(low, min(high, _LARGEST_INDEX))
         self.set(low, high)
 
     def _on_typed(self) -> None:

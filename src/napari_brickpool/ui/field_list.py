@@ -4,7 +4,6 @@ import html
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, Container
@@ -36,7 +35,7 @@ class FieldList:
     def chosen(self) -> tuple[FoundField, ...]:
         """The ticked fields, with the kinds that the user picked."""
         rows = zip(self.found, self.ticks, self.kinds, strict=True)
-        return tuple(replace(field, kind=kind.value) for field, tick, kind in rows if tick.value)
+        return tuple(field.of_kind(kind.value) for field, tick, kind in rows if tick.value)
 
     def show(self, fields: Sequence[FoundField]) -> None:
         self.found, self.ticks, self.kinds = fields, [], []

@@ -6,21 +6,28 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from napari_brickpool.analysis.picture import Picture
 from napari_brickpool.convert.synthetic_scroll import sample_folder
 from napari_brickpool.errors import BrickpoolError, Cancelled
-from napari_brickpool.progress import Pace, Progress
+from napari_brickpool.progress import Pace, Progress, cancellable
 from napari_brickpool.sizes import format_size
-from napari_brickpool.sources.discovery import Findings, find_fields
+from napari_brickpool.sources.discovery import (
+    Findings,
+    FoundField,
+    find_fields,
+    find_one_field,
+    search_fields,
+)
 from napari_brickpool.sources.occupancy import count_bricks, why_empty
 from napari_brickpool.sources.selection import place_first_choice
 from napari_brickpool.ui.requests import SAMPLE_ADDRESS, LoadRequest, PreviewRequest
 
 if TYPE_CHECKING:
+    from napari_brickpool.fields.field import Field
     from napari_brickpool.pool.devices import Budget
     from napari_brickpool.ui.loaded_field import LoadedField
 
@@ -47,6 +54,44 @@ class PreviewResult:
     emptiness: str
 
 
+@dataclass(frozen=True)
+class PackResult:
+    place: Path
+    summary: str
+    problems: list[str]
+
+
+def pack_source(source: Any, options: dict[str, Any], progress: Progress) -> PackResult:
+    """`source` is a path, or a layer's data and attributes."""
+    from napari_brickpool.convert.packing import describe, run_jobs
+    from napari_brickpool.convert.planning import PackRequest, plan, problems_of
+    from napari_brickpool.ui.writer import with_layer
+
+    request = PackRequest(source, **options)
+    place, jobs = plan(
+        request if isinstance(source, str) else with_layer(request, *source), progress
+    )
+    run_jobs(jobs, request.force, progress)
+    return PackResult(
+        place, "\n".join(describe(job, briefly=True) for job in jobs), problems_of(jobs)
+    )
+
+
+def verify_fields(fields: Sequence[FoundField], full: bool, progress: Progress) -> tuple[str, str]:
+    """The report and its summary. The files are opened anew, and the kinds are the user's."""
+    from napari_brickpool.convert.verify import verify
+    from napari_brickpool.convert.verify_source import Comparison
+
+    kinds = {field.sidecar.path: field.kind for field in fields}
+    findings = search_fields(*kinds)
+    fresh = [
+        f.of_kind(k) if (k := kinds[f.sidecar.path]).suits(f.sidecar.channels) else f
+        for f in findings.fields
+    ]
+    report = verify(fresh, findings.problems, Comparison(full), progress)
+    return report.text(), report.summary
+
+
 def open_paths(paths: tuple[str, ...], earlier: Sequence[Path], progress: Progress) -> Findings:
     """The fields at `paths`. Sidecars of one folder join the `earlier` ones, if they align."""
     located = [sample_folder(progress) if path == SAMPLE_ADDRESS else path for path in paths]
@@ -56,7 +101,9 @@ def open_paths(paths: tuple[str, ...], earlier: Sequence[Path], progress: Progre
         with suppress(BrickpoolError):
             joined = find_fields(*earlier, *located)
             place_first_choice(joined.fields)
-            return joined
+            findings = joined
+    for field in findings.fields:
+        _ = field.constants  # reads files, which the main thread should not
     return findings
 
 
@@ -77,11 +124,10 @@ def load_fields(request: LoadRequest, progress: Progress, cancel: threading.Even
 
     from napari_brickpool.analysis.rendering import slice_contrasts, slice_pixels
     from napari_brickpool.fields.colouring import Colouring
-    from napari_brickpool.fields.field import Field
-    from napari_brickpool.pool.loading import load
-    from napari_brickpool.ui.loaded_field import LoadedField
+    from napari_brickpool.pool.loading import load_region
+    from napari_brickpool.ui.loaded_field import LoadedField, calibrated
 
-    regions = [placement.own_region(request.region) for placement in request.placements]
+    regions = request.own_regions
     sidecars = [found.sidecar for found in request.fields]
     counts = list(map(count_bricks, sidecars, regions))
     brick_bytes = [sidecar.channels * sidecar.brick_voxels for sidecar in sidecars]
@@ -98,12 +144,15 @@ def load_fields(request: LoadRequest, progress: Progress, cancel: threading.Even
     fields: list[Field] = []
     with ExitStack() as pools:
         for found, region in zip(request.fields, regions, strict=True):
-            path, device = found.sidecar.path, request.device
-            pool = load(path, roi=region.slices, device=device, progress=report, cancel=cancel)
-            pools.enter_context(pool)
-            if pool.shape != found.sidecar.shape:
+            now = find_one_field(path := found.sidecar.path)
+            if (now.sidecar.shape, now.sidecar.channels) != (
+                found.sidecar.shape,
+                found.sidecar.channels,
+            ):
                 raise BrickpoolError(f"{path} has changed since it was opened. Open it again.")
-            fields.append(Field(pool, kind=found.kind))
+            watched = cancellable(report, cancel, f"Loading {path}")
+            pool = pools.enter_context(load_region(now, region, request.device, None, watched))
+            fields.append(calibrated(pool, found.kind, found.constants.edited(request.typed)))
         seconds = time.perf_counter() - pace.started
 
         progress(sum(counts), sum(counts), "preparing kernels")
@@ -112,7 +161,8 @@ def load_fields(request: LoadRequest, progress: Progress, cancel: threading.Even
             z, y, x = field.pool.roi
             slice_pixels(field, 0, Colouring.DIRECTION, (slice(z.start, z.start + 1), y, x))
             contrasts = slice_contrasts(field)
-            loaded.append(LoadedField(found.name, field, placement, request.region, contrasts))
+            parts = placement, request.region, contrasts, found.constants, request.world
+            loaded.append(LoadedField(found.name, field, *parts))
         Image(np.zeros((2, 2)))  # napari's first layer spends half a second setting up units
         if cancel.is_set():
             raise Cancelled("Loading was cancelled.")

@@ -1,6 +1,7 @@
 """The upper dock: from a path to a load."""
 
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,8 +13,10 @@ from qtpy.QtWidgets import QFileDialog
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.region import Roi
 from napari_brickpool.sizes import format_size
+from napari_brickpool.sources.constants import Name
 from napari_brickpool.sources.discovery import Findings, is_sidecar
 from napari_brickpool.sources.footprint import fitting_band, total_bytes, why_too_large
+from napari_brickpool.sources.occupancy import why_unpacked
 from napari_brickpool.sources.selection import place_fields
 from napari_brickpool.ui import jobs
 from napari_brickpool.ui.controls import ProblemBox, note, row, stretchy, tighten
@@ -23,6 +26,8 @@ from napari_brickpool.ui.progress_display import ProgressDisplay
 from napari_brickpool.ui.region_control import RegionControl
 from napari_brickpool.ui.requests import LoadRequest
 from napari_brickpool.ui.scene import Scene
+from napari_brickpool.ui.units_control import UnitsControl
+from napari_brickpool.ui.verify_dialog import VerifyDialog
 from napari_brickpool.ui.worker import Worker
 
 
@@ -56,6 +61,14 @@ class LoadPanel:
             scene, problems, lambda: not self._loader.busy, self._on_memory_measured
         )
         self.region = RegionControl(scene, self._check)
+        self.widget: Container[Any] = tighten(Container(labels=False))
+        native = self.widget.native
+        self.units = UnitsControl(native, self._on_units_edited)
+        self.verifier = VerifyDialog(native)
+        self.units_button = PushButton(text="Units…", tooltip="Each constant, and its origin")
+        self.verify_button = PushButton(text="Verify", tooltip="Check every ticked field's bricks")
+        for button in (self.units_button, self.verify_button):
+            button.native.setFixedWidth(56)
         self.estimate = note()
         self.load_button = PushButton(text="Load")
         self.cancel_button = PushButton(text="Cancel")
@@ -64,21 +77,23 @@ class LoadPanel:
         rows = [
             row(self.path, self.browse, self.open_button),
             self.fields.widget,
+            row(self.units.summary, self.units_button, self.verify_button),
             self.device.widget,
             self.region.widget,
             self.estimate,
             row(self.load_button, self.cancel_button, self.unload_button),
             self.progress.widget,
         ]
-        self.widget: Container[Any] = tighten(Container(widgets=rows, labels=False))
+        self.widget.extend(rows)
 
-        native = self.widget.native
         self._opener = Worker(native, self._on_opened, self._on_open_failed)
         self._loader = Worker(native, self._on_loaded, self._on_load_failed, self._on_load_dropped)
 
         self.path.native.returnPressed.connect(self._on_open_clicked)
         self.open_button.clicked.connect(self._on_open_clicked)
         self.browse.clicked.connect(self._on_browse)
+        self.units_button.clicked.connect(lambda: self.units.dialog.show())
+        self.verify_button.clicked.connect(lambda: self.verifier.open(self.fields.chosen))
         self.load_button.clicked.connect(self.load)
         self.cancel_button.clicked.connect(self.cancel)
         self.unload_button.clicked.connect(scene.unload)
@@ -88,7 +103,8 @@ class LoadPanel:
     @property
     def busy(self) -> bool:
         is_waiting = self._opening is not None or self.device.is_stale
-        return is_waiting or self._opener.busy or self._loader.busy or self.region.busy
+        parts = (self._opener, self._loader, self.region, self.verifier.task)
+        return is_waiting or any(part.busy for part in parts)
 
     def open(self, paths: tuple[str, ...], roi: Roi, device: str | None, then_load: bool) -> None:
         self.cancel()
@@ -103,6 +119,8 @@ class LoadPanel:
         if device is not None:
             self.device.choose(device)
         self.fields.show(())
+        if not earlier:
+            self.units.reset()
         self.region.forget_frame()
         self.progress.start("Opening")
         self._opener.submit(partial(jobs.open_paths, paths, earlier, self.progress.report))
@@ -135,11 +153,16 @@ class LoadPanel:
     def _check(self) -> LoadRequest | None:
         """Bring the estimate and the buttons up to date. Gives the request, if it can be met."""
         request, problem, estimate = None, "", ""
+        cautions: list[str] = []
         try:
             if self.fields.found:
                 request = self._request()
                 estimate = f"Needs {format_size(total_bytes(request.placements, request.region))}"
                 request.check_has_data()
+                unpacked = map(
+                    why_unpacked, (f.sidecar for f in request.fields), request.own_regions
+                )
+                cautions = [*self.units.constants.problems, *filter(None, unpacked)]
             if request is not None and (budget := self.device.budget) is not None:
                 estimate += f" of {format_size(budget.nbytes)} ({budget.origin})"
                 arguments = request.placements, request.region, budget.nbytes, budget.origin
@@ -150,18 +173,37 @@ class LoadPanel:
             request = None
         self.estimate.value = estimate
         self._problems.report("request", "" if self._is_loading else problem)
+        self._problems.report("caution", "\n".join(cautions))
+        is_ticked = bool(self.fields.chosen) and not self._is_loading
+        self.units_button.enabled = self.verify_button.enabled = is_ticked
         self.load_button.enabled = request is not None
         self.cancel_button.enabled = self._is_loading
         self.unload_button.enabled = bool(self._scene.fields)
         self.region.widget.enabled = bool(self.fields.found) and not self._is_loading
+        self.units.dialog.setEnabled(not self._is_loading)
         self.fields.widget.enabled = self.device.widget.enabled = not self._is_loading
         return request
 
     def _request(self) -> LoadRequest:
         chosen = self.fields.chosen
         placements = place_fields(chosen, self.fields.found)
-        region = self.region.region_for(placements[0])
-        return LoadRequest(chosen, placements, region, self.device.choice.value)
+        self.units.show_for(chosen, placements)
+        try:
+            region = self.region.region_for(placements[0])
+        finally:
+            fit_scale = self.units.constants.known(Name.FIT_SCALE)
+            self.region.set_units(self.units.world, fit_scale.value if fit_scale else None)
+        device, world = self.device.choice.value, self.units.world
+        return LoadRequest(chosen, placements, region, device, world, dict(self.units.typed))
+
+    def _on_units_edited(self) -> None:
+        self._check()
+        loaded, found = self._scene.fields, self.fields.found
+        paths = {field.sidecar.path for field in found}
+        if loaded and all(each.placement.source.path in paths for each in loaded):
+            with suppress(BrickpoolError):  # no field is ticked
+                if loaded[0].placement.frame == place_fields(self.fields.chosen, found)[0].frame:
+                    self._scene.recalibrate(self.units.world, self.units.typed)
 
     def _on_open_clicked(self) -> None:
         self.open((self.path.value,), None, None, False)

@@ -1,6 +1,6 @@
 """A loaded field and the lazy layers that show it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,18 +10,25 @@ from napari_brickpool.analysis.picture import Contrast
 from napari_brickpool.analysis.rendering import slice_colormap, slice_pixels
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.field import Field
+from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.region import AXES, Region, Slices
 from napari_brickpool.sources.alignment import Placement
+from napari_brickpool.sources.calibration import AS_STORED
+from napari_brickpool.sources.constants import OF_VALUES, Constant, Constants, Name
 from napari_brickpool.sources.kinds import Kind
+from napari_brickpool.sources.world import World
 from napari_brickpool.ui.lazy_view import PixelSource, levels
 
 LayerData = tuple[Any, dict[str, Any], str]
 
 
+def calibrated(pool: BrickPool, kind: Kind, constants: Constants) -> Field:
+    calibration = (constants.calibration(kind) or AS_STORED) if kind in OF_VALUES else None
+    return Field(pool, kind=kind, calibration=calibration)
+
+
 @dataclass(eq=False)
 class LoadedField:
-    """World coordinates are the voxels of the placement's frame."""
-
     name: str
     field: Field
     placement: Placement
@@ -29,6 +36,9 @@ class LoadedField:
     """In the frame."""
     contrasts: list[Contrast]
     """One for each layer."""
+    constants: Constants
+    """The field's own, without those typed in."""
+    world: World
     colouring: Colouring = Colouring.DIRECTION
     slider_position: Callable[[PixelSource], Sequence[float]] | None = None
     """Where the viewer's sliders stand in one layer's data; empty if that is not known."""
@@ -39,11 +49,17 @@ class LoadedField:
 
     @property
     def scale(self) -> list[float]:
-        return [1 / ratio for ratio in self.placement.ratio]
+        return self.world.scale(self.placement.ratio)
 
     @property
     def translate(self) -> list[float]:
-        return [low * size for low, size in zip(self.own_region.start, self.scale, strict=True)]
+        return self.world.position(self.own_region.start, self.placement.ratio)
+
+    def recalibrate(self, typed: Mapping[Name, Constant]) -> float:
+        """Gives the factor by which its values have changed."""
+        old = self.field
+        self.field = calibrated(old.pool, old.kind, self.constants.edited(typed))
+        return self.field._decoding.scale / old._decoding.scale
 
     def layer_data(self) -> list[LayerData]:
         colormap = slice_colormap(self.field)
@@ -57,6 +73,7 @@ class LoadedField:
                 "contrast_limits": contrast.limits,
                 "scale": self.scale,
                 "translate": self.translate,
+                "units": (self.world.layer_unit,) * 3,
                 "axis_labels": tuple(AXES),
                 # Any other mode has napari copy a whole slab to the host.
                 "projection_mode": "none",

@@ -1,7 +1,7 @@
 """Previews as 2-D layers, updated in place."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from napari.components import ViewerModel
@@ -21,8 +21,8 @@ _SWAP_AXES = np.array([[0, 1, 0], [1, 0, 0], [0, 0, 1]])
 @dataclass
 class _Shown:
     layer: Image
-    subject: tuple[str, int] | None = None
-    """The picture's title and axis. While they stay, so do the user's own colours and contrast."""
+    subject: object = None
+    """Title, axis and unit. While they stay, so do the user's own colours and contrast."""
     fitted: Limits | None = None
 
 
@@ -61,7 +61,7 @@ class PreviewLayers:
             name = f"{picture.title}, {AXES[self._axis]} {low}:{high} | {key[0].name}"
             if key not in self._shown:
                 later = [self._shown[k].layer for k in list(wanted)[position:] if k in self._shown]
-                self._shown[key] = _Shown(self._add(picture, name, later))
+                self._shown[key] = _Shown(self._add(key[0], picture, name, later))
             self._update(self._shown[key], key[0], picture, name)
         self.orient()
         if (len(self._shown), self._axis) != before:
@@ -87,6 +87,11 @@ class PreviewLayers:
             axis = self._axis - 3
             dims.set_range(dims.ndim + axis, (*extent.world[:, axis], extent.step[axis]))
 
+    def place(self) -> None:
+        for (loaded, _), shown in self._shown.items():
+            self._place(shown.layer, loaded)
+        self.orient()
+
     def dismiss(self, layer: Layer) -> None:
         for key in [key for key, shown in self._shown.items() if shown.layer is layer]:
             del self._shown[key]
@@ -99,24 +104,39 @@ class PreviewLayers:
             self._viewer.layers.remove(layer)
         self._grid.arrange()
 
-    def _add(self, picture: Picture, name: str, later: list[Image]) -> Image:
+    def _add(self, loaded: "LoadedField", picture: Picture, name: str, later: list[Image]) -> Image:
         layers = self._viewer.layers
         is_rgba = picture.colormap is None
         layer = Image(
-            picture.pixels, name=name, rgb=is_rgba, contrast_limits=picture.contrast.limits
+            picture.pixels,
+            name=name,
+            rgb=is_rgba,
+            contrast_limits=picture.contrast.limits,
+            **self._placing(loaded),
         )
         layers.insert(min(map(layers.index, later), default=len(layers)), layer)
         self._grid.dress(layer, covers_another=bool(self._shown) and not later)
         return layer
 
+    def _placing(self, loaded: "LoadedField") -> dict[str, Any]:
+        axes = other_axes(self._axis)
+        return {
+            "scale": [loaded.scale[axis] for axis in axes],
+            "translate": [loaded.translate[axis] for axis in axes],
+            "units": (loaded.world.layer_unit,) * 2,
+        }
+
+    def _place(self, layer: Image, loaded: "LoadedField") -> None:
+        for name, value in self._placing(loaded).items():
+            setattr(layer, name, value)
+
     def _update(self, shown: _Shown, loaded: "LoadedField", picture: Picture, name: str) -> None:
-        layer, subject = shown.layer, (picture.title, self._axis)
+        layer, subject = shown.layer, (picture.title, self._axis, loaded.field._decoding)
         if layer.data is not picture.pixels:
             layer.data = picture.pixels
         layer.name = name
         if subject != shown.subject:
-            layer.scale = [loaded.scale[axis] for axis in other_axes(self._axis)]
-            layer.translate = [loaded.translate[axis] for axis in other_axes(self._axis)]
+            self._place(layer, loaded)
             layer.colormap = picture.colormap or "gray"
         if subject != shown.subject or tuple(layer.contrast_limits) == shown.fitted:
             layer.contrast_limits = picture.contrast.limits

@@ -26,6 +26,7 @@ class PreviewPanel:
         self._scene, self._problems = scene, problems
         self._fields: tuple[LoadedField, ...] = ()
         self._axis = 0
+        self._decodings: list[Any] = []
         self._devices: set[Any] = set()
 
         self.statistic = ComboBox(choices=[OFF, "max", "mean", "sum", "stdev", "count"])
@@ -53,8 +54,10 @@ class PreviewPanel:
             self.statistic.value = OFF  # the user removed the last one
         fields, axis = tuple(scene.fields), scene.axis
         is_new = not set(fields) <= set(self._fields)
-        if (fields, axis) == (self._fields, self._axis):
+        decodings = [loaded.field._decoding for loaded in fields]
+        if (fields, axis, decodings) == (self._fields, self._axis, self._decodings):
             return
+        self._decodings = decodings
         if fields and (is_new or axis != self._axis):
             self.range.reset(fields[0].region.start[axis], fields[0].region.stop[axis])
         self._fields, self._axis = fields, axis

@@ -40,4 +40,4 @@ class ProgressDisplay:
             done, total, detail = self._latest
             self.bar.native.setRange(0, total)
             self.bar.native.setValue(done)
-            self.status.value = f"{done:,} of {total:,} {self._noun}{detail}"
+            self.status.value = f"{done:,} of {total:,} {self._noun}" * (total > 0) + detail

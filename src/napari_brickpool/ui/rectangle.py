@@ -11,6 +11,7 @@ from qtpy.QtCore import QObject, QTimer
 from napari_brickpool.region import Region
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.occupancy import rows_in
+from napari_brickpool.sources.world import World
 from napari_brickpool.ui.scene import Scene
 
 Range = tuple[int, int]
@@ -38,11 +39,22 @@ class RegionRectangle:
         self.shapes: Shapes | None = None
         self._map: Image | None = None
         self._corners = np.zeros((4, 2))
+        self.world = World()
         self._redraw_soon = QTimer(owner, singleShot=True, timeout=self._redraw)
         self._hide_soon = QTimer(owner, singleShot=True, timeout=self.hide)
         scene.viewer.layers.events.removed.connect(self._on_layer_removed)
         scene.viewer.dims.events.order.connect(self._on_turned)
         scene.viewer.dims.events.ndisplay.connect(self._on_turned)
+
+    @property
+    def _placing(self) -> dict[str, Any]:
+        """The shapes' own coordinates are the frame's voxels."""
+        world = self.world
+        return {
+            "scale": world.scale()[1:],
+            "translate": world.position()[1:],
+            "units": (world.layer_unit,) * 2,
+        }
 
     def show(self, placement: Placement, region: Region) -> None:
         viewer = self._scene.viewer
@@ -50,12 +62,17 @@ class RegionRectangle:
         viewer.dims.ndisplay = 2
         self._scene.look_along(0)
         self._map = Image(
-            np.zeros((1, 1), np.float32), name="stored bricks along z", contrast_limits=(0, 1)
+            np.zeros((1, 1), np.float32),
+            name="stored bricks along z",
+            contrast_limits=(0, 1),
+            **self._placing,
         )
         viewer.layers.append(self._map)
         viewer.layers.move(len(viewer.layers) - 1)  # inserting below the others upsets Qt's list
         line_width = max(placement.frame[1:]) / 200
-        self.shapes = viewer.add_shapes(name="region", ndim=2, edge_width=line_width, **_STYLE)
+        self.shapes = viewer.add_shapes(
+            name="region", ndim=2, edge_width=line_width, **_STYLE, **self._placing
+        )
         self.shapes.events.data.connect(self._on_edited)
         self.update(placement, region)
         self.shapes.mode = "add_rectangle"
@@ -72,10 +89,10 @@ class RegionRectangle:
         if self._map is not None:
             band = Region.whole(placement.frame).along(0, region.start[0], region.stop[0])
             counts = np.count_nonzero(rows_in(placement.source, placement.own_region(band)), axis=0)
-            voxel = 1 / np.array(placement.ratio[1:])
+            voxel = np.array(self.world.scale(placement.ratio)[1:])
             self._map.data = np.where(counts, counts, np.nan).astype(np.float32)
             self._map.scale = voxel * placement.source.brick_shape[1:]
-            self._map.translate = (self._map.scale - voxel) / 2
+            self._map.translate = (self._map.scale - voxel) / 2 + self.world.position()[1:]
             self._map.contrast_limits = (0, 2 * max(counts.max(), 1))
 
     def hide(self) -> None:
@@ -100,6 +117,7 @@ class RegionRectangle:
         if self.shapes is None or not self.shapes.data or event.action not in ("added", "changed"):
             return
         corners = np.array([self.shapes.data_to_world(point) for point in self.shapes.data[-1]])
+        corners = ((corners - self.world.position()[1:]) / self.world.scale()[1:]).round(6)
         y, x = ((math.ceil(ends.min()), math.ceil(ends.max())) for ends in corners.T)
         # napari is still handling the mouse, so its shapes must not change under it yet.
         self._redraw_soon.start()

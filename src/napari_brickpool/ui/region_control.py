@@ -1,5 +1,6 @@
 """The z, y and x ranges, linked both ways to a rectangle in the viewer."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -9,6 +10,8 @@ from magicgui.widgets import Container, PushButton
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.region import AXES, Region, format_shape
 from napari_brickpool.sources.alignment import Placement
+from napari_brickpool.sources.constants import from_fit_z
+from napari_brickpool.sources.world import World
 from napari_brickpool.ui.controls import RangeControl, row, tighten
 from napari_brickpool.ui.rectangle import Range, RegionRectangle, compile_shapes
 from napari_brickpool.ui.scene import Scene
@@ -22,12 +25,17 @@ class RegionControl:
         self._on_change = on_change
         self._placement: Placement | None = None
         self.ranges = [RangeControl(name, self._on_edited) for name in AXES]
+        self.fit_z = RangeControl("fit z", self._on_fit_z_edited)
+        self.fit_z.widget.tooltip = "The same z range, in the voxels of the fitter and its files"
+        self.fit_z.widget.visible = False
+        self._fit_scale: float | None = None
         self.draw = PushButton(text=_DRAW, tooltip="Drag a rectangle over a map of the bricks")
         self.draw.native.setCheckable(True)
         self.draw.native.toggled.connect(self._on_draw_toggled)
         self.whole = PushButton(text="Whole volume")
         self.whole.clicked.connect(self._on_whole)
-        rows = [*(each.widget for each in self.ranges), row(self.draw, self.whole, caption="")]
+        controls = (self.fit_z, *self.ranges)
+        rows = [*(each.widget for each in controls), row(self.draw, self.whole, caption="")]
         self.widget: Container[Any] = tighten(Container(widgets=rows, labels=False))
         native = self.widget.native
         self.rectangle = RegionRectangle(native, scene, self._on_drawn, self.stop_drawing)
@@ -47,9 +55,18 @@ class RegionControl:
             self._move_rectangle()
         return self._region(placement)
 
+    def set_units(self, world: World, fit_scale: float | None) -> None:
+        if world != self.rectangle.world:
+            self.stop_drawing()
+            self.rectangle.world = world
+        self._fit_scale = fit_scale
+        self.fit_z.widget.visible = fit_scale is not None
+        self._follow_z()
+
     def set(self, region: Region) -> None:
         for control, low, high in zip(self.ranges, region.start, region.stop, strict=True):
             control.set(low, high)
+        self._follow_z()
         self._move_rectangle()
 
     def forget_frame(self) -> None:
@@ -68,6 +85,20 @@ class RegionControl:
         if self._placement is not None:
             with suppress(BrickpoolError):  # the panel reports it; the rectangle stays put
                 self.rectangle.update(self._placement, self._region(self._placement))
+
+    def _follow_z(self) -> None:
+        """What was typed in fit voxels stays for as long as it gives the z range."""
+        if (scale := self._fit_scale) is None:
+            return
+        z = self.ranges[0]
+        if (bounds := (0, math.floor(z.bounds[1] * scale))) != self.fit_z.bounds:
+            self.fit_z.reset(*bounds)
+        if from_fit_z(*self.fit_z.value, scale) != z.value:
+            self.fit_z.set(math.ceil(z.value[0] * scale), math.floor(z.value[1] * scale))
+
+    def _on_fit_z_edited(self) -> None:
+        self.ranges[0].set(*from_fit_z(*self.fit_z.value, self._fit_scale or 1))
+        self._on_edited()
 
     def _on_edited(self) -> None:
         self._move_rectangle()

@@ -1,6 +1,6 @@
 """What the widgets ask for, frozen, and the checks that need no device."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
@@ -8,9 +8,11 @@ from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.region import Region, Roi
 from napari_brickpool.sources.alignment import Placement
+from napari_brickpool.sources.constants import Constant, Name
 from napari_brickpool.sources.discovery import FoundField
 from napari_brickpool.sources.occupancy import why_empty
-from napari_brickpool.sources.selection import first_choice, place_fields
+from napari_brickpool.sources.selection import first_choice, frame_constants, place_fields
+from napari_brickpool.sources.world import World, worlds
 
 if TYPE_CHECKING:
     from napari_brickpool.ui.loaded_field import LoadedField
@@ -25,6 +27,9 @@ class LoadRequest:
     region: Region
     """In the placements' frame."""
     device: str
+    world: World
+    typed: Mapping[Name, Constant]
+    """Constants that stand in for the fields' own."""
 
     @classmethod
     def unprompted(cls, found: Sequence[FoundField], roi: Roi, device: str) -> Self:
@@ -32,9 +37,15 @@ class LoadRequest:
         chosen = tuple(first_choice(found))
         placements = place_fields(chosen, found)
         region = Region.whole(placements[0].frame).select(roi, str(placements[0].source.path))
-        request = cls(chosen, placements, region, device)
+        request = cls(
+            chosen, placements, region, device, worlds(frame_constants(chosen, placements))[0], {}
+        )
         request.check_has_data()
         return request
+
+    @property
+    def own_regions(self) -> list[Region]:
+        return [placement.own_region(self.region) for placement in self.placements]
 
     def check_has_data(self) -> None:
         for placement in self.placements:

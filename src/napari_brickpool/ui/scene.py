@@ -1,17 +1,20 @@
 """The loaded fields of one viewer. It outlives the dock, and frees a pool with its last layer."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
+import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image, Layer
 from qtpy.QtCore import QTimer
 
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.region import AXES, other_axes
+from napari_brickpool.sources.constants import Constant, Name
 from napari_brickpool.sources.occupancy import central_plane
+from napari_brickpool.sources.world import MICROMETRES, World
 from napari_brickpool.ui.gl_context import flush_in_own_context
 from napari_brickpool.ui.grid import Grid
 from napari_brickpool.ui.lazy_view import LazyView, PixelSource
@@ -36,7 +39,7 @@ class Scene:
         self.previews = PreviewLayers(viewer, self.grid)
         self.on_change: Callable[[], None] | None = None
         """The newest dock's: called when fields or previews come or go, or the view turns."""
-        self._is_editing = self._names_the_plane = False
+        self._is_editing = self._names_the_plane = self._shows_scale_bar = False
         self._last_axis = 0
         """Stands in while only 2-D layers are left."""
         flush_in_own_context(viewer)
@@ -79,6 +82,7 @@ class Scene:
                     layer.contrast_limits = contrast.limits
                     layers.append(layer)
             self._go_to_data(fields[0])
+            self._show_scale_bar(fields[0].world.unit == MICROMETRES)
             self._name_the_plane(any(fields[0].region.start))
             if is_alone:
                 viewer.dims.axis_labels = tuple(AXES)
@@ -87,6 +91,35 @@ class Scene:
                 viewer.fit_to_view()
             for layer in layers:
                 self.grid.dress(layer, covers_another=layer is not layers[0])
+
+    def recalibrate(self, world: World, typed: Mapping[Name, Constant]) -> None:
+        """The same voxels stay in view."""
+        viewer, old = self.viewer, self.fields[0].world
+        camera, shown = viewer.scene.camera, viewer.dims.displayed[-3:]
+        stretch = np.divide(world.scale(), old.scale())
+        shift = world.position() - stretch * old.position()
+        point = (
+            np.multiply(viewer.dims.point[-3:], stretch[-viewer.dims.ndim :])
+            + shift[-viewer.dims.ndim :]
+        )
+        axes = [axis - viewer.dims.ndim for axis in shown if axis >= viewer.dims.ndim - 3]
+        centre = np.multiply(camera.center[-len(axes) :], stretch[axes]) + shift[axes]
+        zoom = camera.zoom / stretch[axes[-1]]
+        with self.editing(), viewer.layers.batched_update():
+            for loaded in self.fields:
+                loaded.world, factor = world, loaded.recalibrate(typed)
+                for layer in (each for each in viewer.layers if _field_of(each) is loaded):
+                    if world != old:
+                        layer.scale, layer.translate = loaded.scale, loaded.translate
+                        layer.units = (world.layer_unit,) * 3
+                    if factor != 1:
+                        _stretch_contrast(layer, factor)
+            self.previews.place()
+        if world != old:
+            viewer.dims.set_point(range(viewer.dims.ndim)[-3:], point)
+            camera.center, camera.zoom = tuple(centre), zoom
+            self._show_scale_bar(world.unit == MICROMETRES)
+        self._announce()
 
     def recolour(self, colouring: Colouring) -> None:
         for loaded in self.fields:
@@ -127,7 +160,7 @@ class Scene:
     def _go_to_data(self, loaded: "LoadedField") -> None:
         for axis in range(3):
             plane = central_plane(loaded.placement.source, loaded.own_region, axis)
-            world = plane // loaded.placement.ratio[axis]
+            world = loaded.world.position((plane // loaded.placement.ratio[axis],) * 3)[axis]
             self.viewer.dims.set_point(self.viewer.dims.ndim - 3 + axis, world)
 
     def _name_the_plane(self, is_cropped: bool) -> None:
@@ -139,6 +172,15 @@ class Scene:
         elif self._names_the_plane and not is_cropped:
             overlay.visible = self._names_the_plane = False
 
+    def _show_scale_bar(self, is_wanted: bool) -> None:
+        """One that the user turned on is left alone."""
+        bar = self.viewer.canvas.overlays.scale_bar
+        if is_wanted and not bar.visible:
+            bar.update({"visible": True, "position": "bottom_left", "font_size": 8})
+            self._shows_scale_bar = True
+        elif self._shows_scale_bar and not is_wanted:
+            bar.visible = self._shows_scale_bar = False
+
     def _close_unused(self) -> None:
         in_use = [*map(_field_of, self.viewer.layers), *self.previews.fields]
         for loaded in [each for each in self.fields if each not in in_use]:
@@ -147,6 +189,7 @@ class Scene:
         if not self.fields:
             self.grid.hand_back()
             self._name_the_plane(False)
+            self._show_scale_bar(False)
 
     def _on_layer_removed(self, layer: Layer) -> None:
         if not self._is_editing:
@@ -167,6 +210,15 @@ class Scene:
         self._last_axis = self.axis
         if self.on_change is not None:
             self.on_change()
+
+
+def _stretch_contrast(layer: Image, factor: float) -> None:
+    limits, extremes = (
+        np.multiply(e, factor) for e in (layer.contrast_limits, layer.contrast_limits_range)
+    )
+    layer.contrast_limits = limits
+    layer.contrast_limits_range = extremes
+    layer.refresh()
 
 
 def _source_of(layer: Layer) -> PixelSource | None:

@@ -1,0 +1,54 @@
+"""Layers as sources of a pack, and napari's "Save layer" as a sidecar."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from napari_brickpool.convert.packing import run_jobs
+from napari_brickpool.convert.planning import PackRequest, plan
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.ome import MICROMETRES
+from napari_brickpool.progress import silent
+from napari_brickpool.sources.constants import Constant, Constants, Name
+from napari_brickpool.ui.lazy_view import LazyView
+
+_ORIGIN = "the layer"
+
+
+def write_layer(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
+    place, jobs = plan(with_layer(PackRequest(None, path), data, attributes), silent)
+    run_jobs(jobs, False, silent)
+    return [str(place)]
+
+
+def with_layer(request: PackRequest, data: Any, attributes: dict[str, Any]) -> PackRequest:
+    """A pool's layer gives the stored bytes of its loaded region, not its colours or values."""
+    levels = list(data) if isinstance(data, Sequence) else [data]
+    if isinstance(view := levels[0], LazyView) and (loaded := getattr(view.source, "loaded", None)):
+        roi = loaded.own_region.select(request.roi, "the loaded region").slices
+        return replace(request, sources=loaded.placement.source.path, roi=roi)
+    name = attributes.get("name", "")
+    if attributes.get("rgb"):
+        raise BrickpoolError(f"The layer {name} is in colour. Split it, and pack one channel.")
+    if (level := str(request.level or 0)) not in map(str, range(len(levels))):
+        raise BrickpoolError(f"The layer {name} has no level {level}. Give 0 to {len(levels) - 1}.")
+    array = levels[int(level)]
+    names = [name] if name and np.prod(array.shape[:-3]) == 1 else None
+    constants = _placing(attributes, np.divide(levels[0].shape, array.shape)[-3:].round())
+    return replace(request, sources=[array], level=None, names=names, constants=constants)
+
+
+def _placing(attributes: dict[str, Any], coarser: Any) -> Constants:
+    scale, shift = (np.array(attributes.get(key, ()), float)[-3:] for key in ("scale", "translate"))
+    if len(scale) < 3 or len(shift) < 3 or (scale <= 0).any():
+        return Constants()
+    scale *= coarser
+    found = {Name.OFFSET: Constant.of(shift / scale, _ORIGIN)} if shift.any() else {}
+    units = [MICROMETRES.get(str(unit), 0) for unit in attributes.get("units") or ()][-3:]
+    if units and all(units):
+        found[Name.VOXEL] = Constant.of(scale * units, _ORIGIN)
+    elif found or (scale != 1).any():
+        found[Name.BASE_SCALE] = Constant.of(scale, _ORIGIN)
+    return Constants(found)
