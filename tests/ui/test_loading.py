@@ -94,9 +94,10 @@ def test_turning_the_viewer_ends_the_drawing(user, dataset, turn):
 
 
 def test_a_cropped_load_names_the_true_plane(user, dataset):
-    overlay = user.viewer.canvas.overlays.current_slice
+    overlay = user.viewer.canvas.overlays.text
     user.load(dataset.root, (10, 30))
-    assert overlay.visible
+    user.viewer.dims.set_current_step(0, 3)
+    assert (overlay.visible, overlay.text) == (True, "z = 13")
     user.load(dataset.root)
     assert not overlay.visible
     overlay.visible = True

@@ -139,6 +139,8 @@ def test_each_constant_has_its_origin_and_z_can_be_typed_in_fit_voxels(user, tmp
     shapes.add_rectangles(np.array([(3.5, 1.5), (9.5, 20.5)]))
     assert user.ranges[1:] == [(4, 10), (2, 21)]
     user.click(user.loading.load_button)
+    user.viewer.dims.set_current_step(0, 1)
+    assert user.viewer.canvas.overlays.text.text == "z = 10 (384 µm)"
     assert_allclose(
         np.nan_to_num(user.viewer.layers[1].data[0]),
         data.gradient[0, 9:21, 4:10, 2:21] / 4000,

@@ -57,14 +57,16 @@ def check_source(sidecar: Sidecar, comparison: Comparison, progress: Progress) -
     except BrickpoolError as error:
         return finding(Verdict.FAULT, str(error))
     looked_at = bricks_text(sum(math.prod(block.shape) for block in blocks))
-    scope = f"all {looked_at}" if is_all else f"a sample of {looked_at}"
+    scope = "in full" if is_all else f"in a sample of {looked_at}"
     source = " and ".join(dict.fromkeys(channel.volume.label for channel in channels))
     caveat = ". The CT mask is out of reach, so voxels with no data were left out" * lacks_mask
     if len(differing := np.concatenate(parts)):
         return finding(
-            Verdict.FAULT, f"{len(differing):,} of {scope} differ from {source}{caveat}", differing
+            Verdict.FAULT,
+            f"compared {scope} with {source}, and differs in {bricks_text(len(differing))}{caveat}",
+            differing,
         )
-    return finding(Verdict.OK, f"{scope} equal {source}{caveat}")
+    return finding(Verdict.OK, f"equal {scope} to {source}{caveat}")
 
 
 def _channels(sidecar: Sidecar, given: tuple[str, ...]) -> list[Channel] | str:

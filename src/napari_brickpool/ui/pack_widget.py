@@ -38,7 +38,7 @@ class PackWidget(Container[Any]):
         self.roi = _box(
             "all, or Z0:Z1,Y0:Y1,X0:X1", "Only this part is packed. Coordinates stay as they are"
         )
-        self.mask = _box("none", "Voxels at which this CT volume is 0 are dropped")
+        self.mask = _box("a CT volume, or none", "Voxels at which this CT volume is 0 are dropped")
         self.window = _box("LO:HI, unless it is uint8", "LO becomes 1 and HI 255. 0 stays no data")
         self.naming = ComboBox(choices=_LAYOUTS, tooltip="What a dataset's sidecars are called")
         self.force = CheckBox(text="Replace existing sidecars")
@@ -56,7 +56,7 @@ class PackWidget(Container[Any]):
                 row(self.level, caption="Level"),
                 row(self.brick, caption="Brick"),
                 row(self.roi, caption="Region"),
-                row(self.mask, self._browser(self.mask), caption="CT mask"),
+                row(self.mask, self._browser(self.mask), caption="Mask"),
                 row(self.window, caption="Window"),
                 row(self.naming, caption="Layout"),
                 self.force,

@@ -14,7 +14,8 @@ from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.region import AXES, other_axes
 from napari_brickpool.sources.constants import Constant, Name
 from napari_brickpool.sources.occupancy import central_plane
-from napari_brickpool.sources.world import MICROMETRES, World
+from napari_brickpool.sources.world import World
+from napari_brickpool.ui.canvas_labels import CanvasLabels
 from napari_brickpool.ui.gl_context import flush_in_own_context
 from napari_brickpool.ui.grid import Grid
 from napari_brickpool.ui.lazy_view import LazyView, PixelSource
@@ -39,7 +40,8 @@ class Scene:
         self.previews = PreviewLayers(viewer, self.grid)
         self.on_change: Callable[[], None] | None = None
         """The newest dock's: called when fields or previews come or go, or the view turns."""
-        self._is_editing = self._names_the_plane = self._shows_scale_bar = False
+        self._labels = CanvasLabels(viewer)
+        self._is_editing = False
         self._last_axis = 0
         """Stands in while only 2-D layers are left."""
         flush_in_own_context(viewer)
@@ -82,8 +84,7 @@ class Scene:
                     layer.contrast_limits = contrast.limits
                     layers.append(layer)
             self._go_to_data(fields[0])
-            self._show_scale_bar(fields[0].world.unit == MICROMETRES)
-            self._name_the_plane(any(fields[0].region.start))
+            self._labels.show_for(fields[0])
             if is_alone:
                 viewer.dims.axis_labels = tuple(AXES)
                 self.grid.take_over()
@@ -118,7 +119,7 @@ class Scene:
         if world != old:
             viewer.dims.set_point(range(viewer.dims.ndim)[-3:], point)
             camera.center, camera.zoom = tuple(centre), zoom
-            self._show_scale_bar(world.unit == MICROMETRES)
+            self._labels.show_for(self.fields[0])
         self._announce()
 
     def recolour(self, colouring: Colouring) -> None:
@@ -163,24 +164,6 @@ class Scene:
             world = loaded.world.position((plane // loaded.placement.ratio[axis],) * 3)[axis]
             self.viewer.dims.set_point(self.viewer.dims.ndim - 3 + axis, world)
 
-    def _name_the_plane(self, is_cropped: bool) -> None:
-        """napari's slider counts from the region's start, so the canvas gives the true plane."""
-        overlay = self.viewer.canvas.overlays.current_slice
-        if is_cropped and not overlay.visible:
-            overlay.update({"visible": True, "position": "bottom_left"})
-            self._names_the_plane = True
-        elif self._names_the_plane and not is_cropped:
-            overlay.visible = self._names_the_plane = False
-
-    def _show_scale_bar(self, is_wanted: bool) -> None:
-        """One that the user turned on is left alone."""
-        bar = self.viewer.canvas.overlays.scale_bar
-        if is_wanted and not bar.visible:
-            bar.update({"visible": True, "position": "bottom_left", "font_size": 8})
-            self._shows_scale_bar = True
-        elif self._shows_scale_bar and not is_wanted:
-            bar.visible = self._shows_scale_bar = False
-
     def _close_unused(self) -> None:
         in_use = [*map(_field_of, self.viewer.layers), *self.previews.fields]
         for loaded in [each for each in self.fields if each not in in_use]:
@@ -188,8 +171,7 @@ class Scene:
             loaded.field.pool.close()
         if not self.fields:
             self.grid.hand_back()
-            self._name_the_plane(False)
-            self._show_scale_bar(False)
+            self._labels.show_for(None)
 
     def _on_layer_removed(self, layer: Layer) -> None:
         if not self._is_editing:

@@ -33,10 +33,13 @@ class UnitsControl:
         grid.setColumnStretch(2, 1)
         self.unit = QComboBox()
         self.unit.textActivated.connect(self._on_unit_chosen)
-        self._add_row(grid, QLabel("Positions in"), self.unit, QLabel("Match the CT beside it"))
-        self.boxes = {
-            name: QLineEdit(placeholderText="not known") for name in (*OF_POSITIONS, *Name)
-        }
+        self._add_row(
+            grid,
+            QLabel("Positions in"),
+            self.unit,
+            QLabel("Choose those of the CT layer, if there is one"),
+        )
+        self.boxes = {name: QLineEdit() for name in (*OF_POSITIONS, *Name)}
         self.origins = {name: note().native for name in self.boxes}
         self._labels = {name: QLabel(name.label) for name in self.boxes}
         for name, box in self.boxes.items():
@@ -78,9 +81,8 @@ class UnitsControl:
                 widget.setVisible(name in OF_POSITIONS or name in of_values)
             if name not in self._mistakes and not box.isModified():
                 box.setText(str(constant) if constant and not constant.is_guess else "")
-            box.setPlaceholderText(
-                f"usually {constant}" if constant and constant.is_guess else "not known"
-            )
+            blank = "0" if name is Name.OFFSET else "not known"
+            box.setPlaceholderText(f"usually {constant}" if constant else blank)
             self.origins[name].setText(
                 self._mistakes.get(name, constant.origin if constant else "")
             )
