@@ -1,5 +1,6 @@
 """Packing a Zarr store, against tensorstore merely reading it."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from functools import partial
@@ -37,13 +38,18 @@ def against_reading(bench: Bench, report: Report) -> None:
         check_equal("Packing", packed[slab], torch.from_numpy(store[slab].read().result()))
     remove()
     ms = median_ms(pack, remove, patience_ms=10_000)
+    work = f"Pack {nbytes / 2**20:,.0f} MiB from Zarr"
+    write_ms = median_ms(partial(_write, out, nbytes), out.unlink)
+    report.share(
+        work, ms, nbytes, ("writing and syncing as much", gb_per_s(nbytes, write_ms)), None
+    )
     for rival, boxes in (
         ("tensorstore reading all of it", _slabs(table)),
         ("tensorstore reading its chunks alone", _rows(table)),
     ):
         read_ms = median_ms(partial(_read, store, list(boxes)), patience_ms=10_000)
         ceiling = rival, gb_per_s(nbytes, read_ms)
-        report.share(f"Pack {nbytes / 2**20:,.0f} MiB from Zarr", ms, nbytes, ceiling, _TARGET)
+        report.share(work, ms, nbytes, ceiling, _TARGET)
 
 
 Box = tuple[slice, ...]
@@ -69,6 +75,14 @@ def _read(store: tensorstore.TensorStore, layers: list[list[Box]]) -> None:
     for boxes in layers:
         for read in [_voxels(store, box).read() for box in boxes]:
             read.result()
+
+
+def _write(path: Path, nbytes: int) -> None:
+    block = os.urandom(2**20)
+    with path.open("wb", buffering=0) as file:
+        for _ in range(0, nbytes, len(block)):
+            file.write(block)
+        os.fsync(file.fileno())
 
 
 def _store(path: Path, shape: tuple[int, ...], table: NDArray[np.bool_]) -> tensorstore.TensorStore:

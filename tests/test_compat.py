@@ -26,7 +26,6 @@ def device(target, monkeypatch):
         ((8, 16), (8, 16)),
         ((-5, 99), (0, 37)),
         ((9, 9), (0, 0)),
-        ((50, 60), (0, 0)),
     ],
 )
 def test_whole_bricks_are_resident_and_others_read_as_zero(sidecar, dense, device, z_roi, kept):
@@ -102,6 +101,15 @@ def test_errors_have_the_types_that_fitting_code_expects(sidecar, monkeypatch):
         ResidentBrickPool(sidecar, **options)
 
 
+def test_a_band_that_must_be_a_mistake_loads_with_a_warning(sidecar):
+    for z_roi in ((50, 60), (20, 10)):
+        with pytest.warns(UserWarning, match="none of the 37 planes"):
+            assert (
+                ResidentBrickPool(sidecar, z_roi=z_roi, device="cpu", label="a").resident_bricks
+                == 1
+            )
+
+
 def test_the_store(tmp_path, sidecar, dense, device):
     gradient = reference.write_sidecar(tmp_path / "gradient", dense[1:], (4, 4, 4))
     pools = [ResidentBrickPool(path, device=device, label="a") for path in (sidecar, gradient)]
@@ -112,6 +120,11 @@ def test_the_store(tmp_path, sidecar, dense, device):
     assert_array_equal(values, dense[1, *points[0].T.numpy()])
     names = ("gather_seconds", "resident_bricks", "resident_mib")
     assert set(store.last_timings) == {f"{a}_{b}" for a in ("normal", "grad") for b in names}
+
+    with pytest.raises(ValueError, match="swapped"):
+        SparseLasagnaStore(normal_cache=pools[1], grad_cache=pools[0]).gather_pair(
+            points, none, device
+        )
 
     empty = SparseLasagnaStore(normal_cache=None, grad_cache=None)
     assert [part.shape for part in empty.gather_pair(none, none, device)] == [(2, 0, 2), (2, 0)]

@@ -141,6 +141,8 @@ def _gather(
         return torch.empty((*zyx.shape[:-1], width), dtype=torch.uint8, device=device)
     if pool is None:
         raise _NoPool(f"There are indices to gather, but {name}_cache is not configured.")
+    if pool.channels < width:
+        raise _WrongSidecar(f"{name}_cache has {pool.channels} channel(s). Are the pools swapped?")
     return pool.gather(zyx).to(device)
 
 
@@ -165,6 +167,9 @@ def _load_band(
 ) -> BrickPool:
     sidecar, whole = found.sidecar, Region.whole(found.sidecar.shape)
     low, high = (0, sidecar.shape[0]) if z_roi is None else map(int, z_roi)
+    if low > high or low >= sidecar.shape[0]:
+        planes = f"the {sidecar.shape[0]} planes of {sidecar.path}"
+        warnings.warn(f"z_roi {z_roi} holds none of {planes}.", stacklevel=3)
     low, high = max(low, 0), min(high, sidecar.shape[0])
     if low < high:
         band = whole.along(0, low, high)

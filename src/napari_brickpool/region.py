@@ -128,6 +128,12 @@ class Region:
         low, high = triple(start), triple(stop)
         return Region(low, high) if all(map(operator.lt, low, high)) else None
 
+    def clip(self, other: "Region") -> "Region":
+        """As `meet`, for regions that are known to."""
+        shared = self.meet(other)
+        assert shared is not None
+        return shared
+
     def inside(self, outer: "Region") -> Slices:
         """Where this region lies in an array that holds `outer`."""
         start, stop = (map(operator.sub, end, outer.start) for end in (self.start, self.stop))

@@ -35,11 +35,34 @@ def test_a_dataset_gives_its_fields_their_usual_names(data, dropped):
 
 
 def test_a_region_counts_the_voxels_of_the_normals(data, tmp_path):
-    out = bp.pack(data.inputs, tmp_path / "band", roi="10:15", fields=["surf_sdt"])
+    with pytest.warns(UserWarning, match="fitter will read the rest as no data"):
+        out = bp.pack(data.inputs, tmp_path / "band", roi="10:15", fields=["surf_sdt"])
     expected = np.zeros_like(data.distance)
     expected[:, 20:30] = data.distance[:, 20:30]
     assert sidecars(out) == [data.paths[2].name]
     assert_array_equal(read_sidecar(out / data.paths[2].name), expected)
+
+
+def test_a_window_leaves_a_datasets_bytes_alone(data):
+    with pytest.raises(bp.BrickpoolError, match=r"are uint8\. Leave the window out"):
+        bp.pack(data.root, window="2:510")
+    wide = data.distance[0] * np.uint16(2)
+    stores.write_array(data.inputs / "las_surf_sdt.ome.zarr/1", wide, (32,) * 3, overwrite=True)
+    bp.pack(data.root, window="2:510")
+    assert_array_equal(read_sidecar(data.paths[0]), data.pairs)
+    assert_array_equal(read_sidecar(data.paths[2]), data.distance)
+
+
+def test_a_pack_that_stopped_says_how_to_go_on(data):
+    bp.pack(data.root, fields=["normals"])
+    with pytest.raises(bp.BrickpoolError, match="--field grad_mag --field surf_sdt"):
+        bp.pack(data.root)
+
+
+@pytest.mark.parametrize(("order", "message"), [("yx", "start with nx"), ("xx", "given twice")])
+def test_normals_in_the_wrong_order_are_refused(data, order, message):
+    with pytest.raises(bp.BrickpoolError, match=message):
+        bp.pack([data.inputs / f"las_n{c}.ome.zarr" for c in order], data.root / "normals")
 
 
 def test_another_level(data):
@@ -96,7 +119,11 @@ def test_a_chunk_in_only_one_store_of_the_normals_is_named(data, lacking):
     with pytest.raises(bp.BrickpoolError, match=rf"{chunk} is missing, where .* \(z 16:24, y 0:8"):
         bp.pack(data.root)
     assert not sidecars(data.inputs)
-    bp.pack(data.root, roi=":16")
+    halves = [zarr.open_array(data.inputs / f"las_{name}.ome.zarr/4") for name in ("nx", "ny")]
+    with pytest.raises(bp.BrickpoolError, match=f"{chunk} is missing"):
+        bp.pack(halves, data.root / "out")
+    with pytest.warns(UserWarning, match="only a region"):
+        bp.pack(data.root, roi=":16")
     assert_array_equal(read_sidecar(data.paths[0])[:, :16], data.pairs[:, :16])
 
 

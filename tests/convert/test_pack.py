@@ -1,5 +1,6 @@
 import json
 import threading
+from contextlib import nullcontext
 
 import dask.array
 import numpy as np
@@ -43,7 +44,8 @@ def test_any_chunks_bricks_region_and_mask(tmp_path, monkeypatch, seed):
     kept[roi] = np.pad(ct, (0, 1))[
         np.ix_(*(np.arange(s) // r for s, r in zip(shape, ratio, strict=True)))
     ][roi]
-    out = bp.pack(sources, tmp_path / "out", brick=brick, roi=roi, mask=mask)
+    with pytest.warns(UserWarning, match="stretched") if np.ptp(ratio) else nullcontext():
+        out = bp.pack(sources, tmp_path / "out", brick=brick, roi=roi, mask=mask)
     assert_array_equal(read_sidecar(out), dense * kept)
     assert json.loads((out / "meta.json").read_text())["ct_mask"]["ratio"] == ratio.tolist()
 
@@ -84,6 +86,8 @@ def test_a_region_that_was_left_out_is_never_silently_zero(tmp_path, dense):
         bp.load(path, roi=np.s_[15:20])
         with pytest.warns(UserWarning, match=f"packed over z {band}"):
             bp.load(path, roi=np.s_[15:21])
+    with pytest.raises(bp.BrickpoolError, match=r"out holds z 10:20.*Channel 2 holds z 0:37"):
+        bp.pack([out, dense[0]], tmp_path / "mixed")
 
 
 @pytest.mark.parametrize(
@@ -102,6 +106,11 @@ def test_a_region_that_was_left_out_is_never_silently_zero(tmp_path, dense):
         (lambda d: {"brick": "8,8"}, "no brick shape"),
         (lambda d: {"brick": 4096}, "the limit is"),
         (lambda d: {"names": ["nx"]}, "a list of 2"),
+        (lambda d: {"window": "0:9", "names": ["nx", "ny"]}, "would spoil the normals"),
+        (
+            lambda d: {"sources": dask.array.from_array(d).map_blocks(int, dtype="u1")},
+            "cannot be read at",
+        ),
         (lambda d: {"window": "5:5"}, "no window"),
         (lambda d: {"window": "0,5:1,5"}, "no window"),
         (lambda d: {"roi": "30:40"}, "z range 30:40 reaches outside"),

@@ -24,7 +24,7 @@ def verify(brickpool):
 
     def run(*arguments):
         status, output = brickpool("verify", *arguments, "--json")
-        findings = [each for each in json.loads(output)["findings"] if each["verdict"] != "ok"]
+        findings = [each for each in json.loads(output)["checks"] if each["verdict"] != "ok"]
         return status, {f"{each['verdict']} {each['check']}": each["bricks"] for each in findings}
 
     return run
@@ -48,17 +48,20 @@ def test_one_flipped_bit_is_found_and_its_brick_named(data, verify, brickpool):
     output = brickpool("verify", data.root)[1]
     assert "1 brick of channel_0.u8 changed" in output
     assert "brick (2, 0, 0): z 16:24, y 0:8, x 0:8" in output
+    for command in ("pack", "unpack"):
+        assert "brick (2, 0, 0) of" in brickpool(command, data.paths[1], "-o", "copy")[0]
 
 
 def test_a_flipped_bit_in_any_file_fails(tmp_path, dense, brickpool):
     sidecar, rng = bp.pack(dense, tmp_path / "a", brick=8), np.random.default_rng(0)
-    shape_digit = (sidecar / "meta.json").read_bytes().index(b"37") + 1
-    flips = [(sidecar / "meta.json", shape_digit, 0)]
+    text = (sidecar / "meta.json").read_bytes()
+    words = (b"37", b"crc32c", b"sources", b"napari_")
+    flips = [(sidecar / "meta.json", text.index(word) + 1, 0) for word in words]
     for path in [*sidecar.glob("*.npy"), *sidecar.glob("*.u8")] * 4:
         flips.append((path, rng.integers(128, path.stat().st_size), rng.integers(8)))
     for place in flips:
         flip(*place)
-        assert brickpool("verify", sidecar)[0] == 1, place
+        assert brickpool("verify", sidecar, "--strict")[0] == 1, place
         flip(*place)
     assert brickpool("verify", sidecar)[0] == 0
 
@@ -68,6 +71,17 @@ def test_a_source_that_changed_grew_or_lost_a_chunk(data, verify):
     array[0, 9, 17], array[9, 1, 1] = 5, 200
     (data.inputs / "las_grad_mag.ome.zarr/4/2/0/0").unlink()
     assert verify(data.paths[1]) == (1, {"fault source": [[0, 1, 2], [1, 0, 0], [2, 0, 0]]})
+
+
+def test_a_source_that_was_never_downloaded_is_no_fault(data, verify):
+    for z in "12":
+        shutil.rmtree(data.inputs / "las_grad_mag.ome.zarr/4" / z)
+    assert verify(data.paths[1]) == (0, {"skipped source": []})
+
+
+def test_a_given_store_is_compared_at_the_sidecars_level(data, verify):
+    store = data.inputs / "las_grad_mag.ome.zarr"
+    assert verify(bp.pack(store, "coarse", level=5), "--source", store) == (0, {})
 
 
 def test_a_sample_says_so_and_full_misses_nothing(data, verify, brickpool, monkeypatch):
@@ -92,6 +106,7 @@ def test_mask_window_and_region_are_followed(tmp_path, dense, verify, brickpool)
     (tmp_path / "a.npy").rename("c.npy")
     assert verify("out") == (0, {"skipped source": []})
     assert verify("out", "--source", "c.npy") == (0, {})
+    assert "typo does not exist" in brickpool("verify", "out", "--mask", "typo")[0]
     assert verify("out", "--source", "b.npy") == (1, {"fault source": []})
 
 
@@ -136,7 +151,9 @@ def test_saturation_and_patchy_coverage_warn_and_a_missing_band_fails(tmp_path, 
     assert verify("a", "--strict")[0] == 1
     bp.pack(gradient, "a/grad_mag", brick=4, roi=":16", force=True)
     assert verify("a")[0] == 1
-    assert "none at all in z 16:32" in brickpool("verify", "a")[1]
+    assert "none at all in z 16:32. It was packed over z 0:16" in brickpool("verify", "a")[1]
+    bp.pack(gradient, "a/grad_mag", brick=4, mask=np.indices((32, 16, 16))[0] < 16, force=True)
+    assert verify("a")[0] == 0
 
 
 def test_a_broken_sidecar_fails_and_the_others_are_still_checked(data, brickpool):

@@ -95,6 +95,7 @@ def test_a_kill_before_any_step_leaves_the_old_or_the_new(tmp_path, packer, mode
             for path in (out, tmp_path):
                 with pytest.raises(bp.BrickpoolError, match=r"whole, at .*\.out\.previous"):
                     bp.load(path)
+            out.mkdir()
             with pytest.raises(bp.BrickpoolError, match="already exists"):
                 bp.pack([np.ones((1, 1, 1), np.uint8)], out)
             assert value_in(out) == 1
@@ -141,7 +142,12 @@ def test_a_packer_waits_for_the_lock_and_can_be_cancelled_there(tmp_path, dense)
 
 def test_only_a_sidecar_is_replaced_and_only_by_force(tmp_path, sidecar, dense):
     store = stores.write_ome(tmp_path / "a.zarr", {"0": dense[0]})
-    for name, text in (("docs/a.txt", ""), ("mesh/meta.json", "{}"), ("poetry.lock", "pins")):
+    for name, text in (
+        ("docs/a.txt", ""),
+        ("mesh/meta.json", "{}"),
+        ("mesh/channel_0.u8", ""),
+        ("poetry.lock", "pins"),
+    ):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     (sidecar / "notes.txt").touch()

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -36,6 +37,9 @@ def test_both_rows_of_the_frames_table(tmp_path, frames):
     assert normals["pool_voxel_um"] / normals["base_voxels"] == frames["base_um"]
     assert (normals["lasagna_scale"], distance["lasagna_scale"]) == (4, 2)
     assert distance["pool_voxel_um"] == frames["voxel_um"] / 2
+    assert distance["base_voxels"] == normals["base_voxels"] / 2
+    stores.edit_json(tmp_path / "spiral-scroll.json", normal_zarr_group=None, lasagna_scale=None)
+    assert known(next(tmp_path.rglob("*sdt*"))) == distance
 
 
 def test_values_come_in_real_units_and_travel_with_the_sidecar(tmp_path):
@@ -62,11 +66,35 @@ def test_nothing_is_made_up(tmp_path):
     assert (field.unit, field.voxel_size_um) == ("stored value", None)
 
 
-def test_a_window_voids_the_calibration_of_values(tmp_path):
+def test_a_window_voids_the_calibration_of_values_in_copies_too(tmp_path):
     data = stores.write_dataset(tmp_path)
-    bp.pack(tmp_path, fields=["grad_mag"], window="20:90")
-    field = bp.Field(bp.load(data.paths[1], device="cpu"))
-    assert (field.unit, field.voxel_size_um) == ("stored value", (38.4,) * 3)
+    first = bp.pack(data.inputs / "las_grad_mag.ome.zarr", data.inputs / "a", window="20:90")
+    for path in (first, bp.pack(first, data.paths[1])):
+        field = bp.Field(bp.load(path, device="cpu"))
+        assert (field.unit, field.voxel_size_um) == ("stored value", (38.4,) * 3)
+
+
+def test_a_field_of_no_stated_group_goes_by_its_shape(tmp_path):
+    data = stores.write_dataset(tmp_path)
+    (data.inputs / "las.lasagna.json").unlink()
+    half = bp.pack(data.gradient[:, ::2, ::2, ::2], data.inputs / "half", names=["grad_mag"])
+    assert known(half)["pool_voxel_um"] == 76.8
+
+
+def test_half_a_calibration_and_a_scale_of_one_are_no_knowledge(tmp_path):
+    store = stores.write_ome(
+        tmp_path / "grad_mag.zarr", {"0": stores.fields().gradient[0]}, grad_mag_encode_scale=500
+    )
+    out = bp.pack(store, tmp_path / "out")
+    assert known(out) == {"grad_mag_encode_scale": 500}
+    assert bp.Field(bp.load(out, device="cpu")).unit == "stored value"
+
+
+def test_an_unpacked_band_keeps_its_offset_inside_the_dataset(tmp_path, brickpool):
+    data = stores.write_dataset(tmp_path)
+    bp.pack(tmp_path, fields=["surf_sdt"])
+    brickpool("unpack", data.paths[2], "-o", "band_sdt.zarr", "--roi", "20:40")
+    assert known(bp.pack("band_sdt.zarr", "band"))["offset_voxels"] == pytest.approx(20)
 
 
 @pytest.mark.parametrize(
@@ -103,13 +131,17 @@ def test_a_bad_file_is_named_and_not_used(tmp_path, file, changes, message, lost
         bp.Field(bp.load(data.paths[1], device="cpu"))
 
 
-def test_files_that_disagree_are_reported(tmp_path):
+def test_a_corrected_file_wins_and_files_that_disagree_are_reported(tmp_path):
     data = stores.write_dataset(tmp_path)
     bp.pack(tmp_path, fields=["grad_mag"])
     stores.edit_json(tmp_path / "spiral-scroll.json", lasagna_scale=16)
-    constants = find_one_field(data.paths[1]).constants
-    assert constants.known(Name.VOXEL).value == 153.6
-    assert "is 16 by spiral-scroll.json, but 4 by spiral-scroll.json, when" in constants.problems[0]
+    assert known(data.paths[1])["pool_voxel_um"] == 153.6
+    attributes = data.inputs / "las_grad_mag.ome.zarr/.zattrs"
+    attributes.write_text(attributes.read_text().replace("pixel", "micrometer"))
+    (problem,) = find_one_field(data.paths[1]).constants.problems
+    assert re.search(
+        r"taken as 153.6 \(.*spiral-scroll.json\), but is also given as 16 \(las_", problem
+    )
 
     shutil.copy(data.inputs / "las.lasagna.json", other := tmp_path / "old.lasagna.json")
     stores.edit_json(other, grad_mag_factor=1)

@@ -1,5 +1,7 @@
 """The Pack dock, saving a layer, and the Verify button."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from filelock import FileLock
@@ -7,6 +9,7 @@ from napari.plugins.io import save_layers
 from numpy.testing import assert_array_equal
 
 import napari_brickpool as bp
+from napari_brickpool.sources.constants import Name
 from napari_brickpool.ui.pack_widget import PackWidget
 
 import stores
@@ -77,7 +80,7 @@ def test_progress_shows_and_cancel_stops(user, packer, tmp_path, dense):
 def save(npe2pm, tmp_path):
     from npe2 import PluginManifest
 
-    npe2pm.register(PluginManifest.from_distribution("napari-brickpool"))
+    npe2pm.register(PluginManifest.from_file(Path(bp.__file__).with_name("napari.yaml")))
 
     def as_sidecar(layer, name):
         out = tmp_path / f"{name}.respool"
@@ -100,13 +103,17 @@ def test_a_layer_is_saved_with_its_voxel_size(user, dense, save):
         [user.viewer.layers[0].scale, user.viewer.layers[0].translate],
         [[500, 100, 100], [2000, 0, 0]],
     )
+    with pytest.warns(UserWarning, match="cannot keep a flip, rotation"):
+        save(user.viewer.add_image(dense[0], rotate=30), "turned")
     with pytest.raises(bp.BrickpoolError, match="is float64"):
         save(user.viewer.add_image(dense[0] / 2), "b")
 
 
 def test_a_pools_layer_is_saved_as_its_stored_bytes(user, dataset, save):
     user.load(dataset.root, (9, 30))
+    user.type_constant(Name.VOXEL, "50")
     out = save(user.viewer.layers[0], "band")
+    assert bp.Field(bp.load(out)).voxel_size_um == (50, 50, 50)
     dataset.pairs[:, :9] = dataset.pairs[:, 30:] = 0
     assert_array_equal(read_sidecar(out), dataset.pairs)
     assert bp.Field(bp.load(out)).kind == "normals"

@@ -147,7 +147,7 @@ def test_unload_frees_everything_and_spares_other_layers(user, dataset):
     scan = user.viewer.add_image(np.ones(SHAPE))
     user.load(dataset.root)
     assert not user.viewer.canvas.grid.enabled
-    assert [layer.opacity for layer in user.viewer.layers] == [1, 1, 0.5]
+    assert [layer.opacity for layer in user.viewer.layers] == [1, 0.5, 0.5]
     user.preview("max")
     pools = user.pools
     user.click(user.loading.unload_button)

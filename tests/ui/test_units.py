@@ -40,7 +40,6 @@ def load_all(user, root, *ranges):
     for control, ends in zip(user.loading.region.ranges, ranges, strict=False):
         user.type_range(control, *ends)
     user.click(user.loading.load_button)
-    assert not user.problem
 
 
 @pytest.mark.parametrize("frames", [stores.SCROLL_1, stores.PHERC_0191])
@@ -49,12 +48,14 @@ def test_a_ct_layer_and_the_pools_agree_on_a_landmark(user, tmp_path, frames, un
     ct = ct_around_landmark(user.viewer, frames, unit)
     load_all(user, scroll_with_landmark(tmp_path, frames).root, (9, 24), (3, 20), (5, 27))
     previews = user.preview("max")[2:]
+    assert ("may not line up" in user.problem) == (unit == "pixel")
     if unit == "pixel":
         user.loading.units.unit.textActivated.emit("base voxels")
         user.settle()
     for layer in (*user.viewer.layers[2:4], *previews):
         assert_allclose(brightest_point(layer), brightest_point(ct)[-layer.ndim :], rtol=1e-6)
-    assert user.viewer.layers.units == ct.units
+    assert (user.viewer.layers.units, user.problem) == (ct.units, "")
+    assert user.viewer.layers[1].opacity == 0.5
     assert user.viewer.canvas.overlays.scale_bar.visible == (unit == "um")
 
 
@@ -67,7 +68,7 @@ def test_the_landmark_is_drawn_at_one_place_under_a_scale_bar_in_micrometres(
     point, pool = brightest_point(ct), viewer.layers[1]
     viewer.dims.set_point(0, point[0])
     viewer.scene.camera.center, viewer.scene.camera.zoom = np.add(point, (0, 50, -90)), 1.5
-    pool.colormap, pool.contrast_limits = "gray", (0, 255 / 4000)
+    pool.colormap, pool.contrast_limits, pool.opacity = "gray", (0, 255 / 4000), 1
     for shown, hidden in ((ct, pool), (pool, ct)):
         shown.visible, hidden.visible = True, False
         pixels = draw(window)[:-80]  # without the scale bar
@@ -99,18 +100,21 @@ def test_with_nothing_known_it_says_voxels_and_typing_calibrates_what_is_shown(u
     user.type_constant(Name.FIT_VOXEL, "9,6")
     assert "decimal point" in units.origins[Name.FIT_VOXEL].text()
     user.type_constant(Name.FIT_VOXEL, "9.6")
+    assert units.summary.value == "Positions in voxels"
+    user.type_constant(Name.FIT_SCALE, "4")
     assert units.summary.value == "Positions in µm; a voxel is 38.4 µm"
-    assert units.origins[Name.VOXEL].text() == "9.6 µm x 4, from typed in and default, unconfirmed"
+    assert units.origins[Name.VOXEL].text() == "9.6 µm x 4, from typed in"
     assert_allclose([*gradient.scale, *preview.scale, gradient.translate[0] / 9], 38.4)
     assert user.viewer.dims.current_step == step
 
     user.type_constant(Name.FACTOR, "0.25")
+    user.type_constant(Name.ENCODE_SCALE, "1000")
     assert_allclose(np.nan_to_num(gradient.data[0]), dataset.gradient[0, 9:] / 4000, 1e-6)
     assert_allclose(gradient.contrast_limits, np.divide(limits, 4000))
     assert_allclose(preview.data, largest / 4000, 1e-6)
     assert preview.contrast_limits[1] < 0.1
 
-    for name in (Name.FIT_VOXEL, Name.FACTOR):
+    for name in (Name.FIT_SCALE, Name.FACTOR):
         user.type_constant(name, "")
     assert_allclose([*gradient.scale, *gradient.contrast_limits], [1, 1, 1, *limits])
     assert not user.viewer.canvas.overlays.scale_bar.visible
@@ -118,7 +122,8 @@ def test_with_nothing_known_it_says_voxels_and_typing_calibrates_what_is_shown(u
 
 def test_each_constant_has_its_origin_and_z_can_be_typed_in_fit_voxels(user, tmp_path):
     data = stores.write_dataset(tmp_path)
-    bp.pack(tmp_path, brick=8, roi=":22")
+    with pytest.warns(UserWarning, match="only a region"):
+        bp.pack(tmp_path, brick=8, roi=":22")
     user.open(tmp_path)
     units, region = user.loading.units, user.loading.region
     shown = {name: (units.boxes[name].text(), units.origins[name].text()) for name in Name}

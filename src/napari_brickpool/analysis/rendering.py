@@ -91,6 +91,8 @@ def _channel_pictures(prefix: str, channels: Tensor, field: Field) -> list[Pictu
 
 
 def _blanked(values: Tensor, no_data: Tensor) -> Tensor:
+    if values.is_cuda:  # one pass there, but slower on the CPU
+        return torch.where(no_data, math.nan, values).float()
     return values.to(torch.float32, copy=True).masked_fill_(no_data, math.nan)
 
 

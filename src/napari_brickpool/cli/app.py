@@ -135,10 +135,20 @@ def pack(
     from napari_brickpool.cli.converting import run_pack
     from napari_brickpool.convert.planning import PackRequest
 
-    names, fields = name or None, field or None
-    run_pack(
-        PackRequest(sources, out, brick, roi, mask, window, level, names, fields, layout, force)
+    request = PackRequest(
+        sources=sources,
+        out=out,
+        brick=brick,
+        roi=roi,
+        mask=mask,
+        window=window,
+        level=level,
+        names=name or None,
+        fields=field or None,
+        layout=layout,
+        force=force,
     )
+    run_pack(request)
 
 
 @app.command()

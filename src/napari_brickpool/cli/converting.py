@@ -4,10 +4,9 @@ import json
 import sys
 
 from napari_brickpool.cli.terminal import progress_bar, warn
-from napari_brickpool.convert.findings import Verdict
-from napari_brickpool.convert.packing import describe, run_jobs
+from napari_brickpool.convert.outcome import Verdict
+from napari_brickpool.convert.pack_jobs import describe, run_jobs
 from napari_brickpool.convert.planning import PackRequest, plan, problems_of
-from napari_brickpool.convert.unpack import unpack
 from napari_brickpool.convert.verify import verify
 from napari_brickpool.convert.verify_source import Comparison
 from napari_brickpool.formats.files import user_path
@@ -26,6 +25,8 @@ def run_pack(request: PackRequest) -> None:
 
 
 def run_unpack(path: str, out: str, roi: str | None, fit_z: str | None, levels: int | None) -> None:
+    from napari_brickpool.convert.unpack import unpack  # only this one needs numba
+
     field, target = find_one_field(path), user_path(out)
     region = region_of([field], [field], roi, fit_z)
     warn(why_unpacked(field.sidecar, region), *field.constants.problems)

@@ -68,6 +68,7 @@ def _describe(field: FoundField, region: Region | None) -> str:
     stored, cells, bands = facts["stored_bricks"], facts["grid_cells"], facts["z_ranges"]
     packed, window, scale = sidecar.meta.packed_region, facts["window"], known(Name.FIT_SCALE)
     size, calibration = known(Name.VOXEL), field.constants.calibration(field.kind)
+    mask = sidecar.meta.ct_mask
     lines = [
         ("path", facts["path"]),
         ("kind", f"{field.kind.label}, {facts['channels']} channel(s)"),
@@ -81,6 +82,7 @@ def _describe(field: FoundField, region: Region | None) -> str:
         ("in z", _ranges(bands, 1)),
         ("fit z", scale and _ranges(bands, scale.value)),
         ("packed", packed.shape != sidecar.shape and f"{packed} only"),
+        ("mask", mask and (f"{mask.path}/{mask.group}".rstrip("/") or "an array")),
         ("window", window and f"{window[0]:g} to {window[1]:g} as the bytes 1 to 255"),
         ("voxel", f"{size} µm ({size.origin})" if size else "size not known: positions are voxels"),
         ("values", calibration and f"{calibration.scale:g} {calibration.unit} to a step"),

@@ -1,71 +1,90 @@
 """Coarser levels. Sums and counts are halved, so each level is the mean of the finest's voxels."""
 
-from functools import cache
-from typing import Any
-
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 
 from napari_brickpool.kernels.eigen import leading_axis
 from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
 
-Sums = NDArray[Any]
-"""`(parts, z, y, x)`. The last part counts valid voxels."""
+Bytes = NDArray[np.uint8]
+"""`(channels, z, y, x)`."""
+Sums = NDArray[np.float64]
+"""`(z, y, x, parts)`: a count, then each channel's sum. For normals, a count, the sums of xx, yy,
+xy, xz and yz, and of x, y and z. float64 holds the whole numbers among them exactly."""
 
-_EIGEN_BATCH = 2**14
+_NORMAL_PARTS = 9
+_kernel = njit(nogil=True, cache=True, error_model="numpy")
+_leading_axis = njit(inline="always", error_model="numpy")(leading_axis)
 
 
-def sums_of(values: NDArray[np.uint8], is_normals: bool) -> Sums:
-    if not is_normals:
-        return np.concatenate((values, values.any(axis=0, keepdims=True)), dtype=np.uint16)
-    if len(values) == 2:
-        pairs = values[0] + (values[1].astype(np.intp) << 8)
-        return np.asarray(_pair_sums().take(pairs, axis=1))
-    vectors = values.astype(np.float32) - NORMAL_ZERO
-    return _products(vectors, values.max(axis=0) > 0, is_signed=True)
+def halve_bytes(values: Bytes, is_normals: bool) -> Sums:
+    parts = _NORMAL_PARTS if is_normals else 1 + len(values)
+    sums = np.zeros((*(side // 2 for side in values.shape[1:]), parts))
+    (_add_normals if is_normals else _add_bytes)(values, sums)
+    return sums
 
 
 def halve(sums: Sums) -> Sums:
+    sums = sums[::2] + sums[1::2]
     sums = sums[:, ::2] + sums[:, 1::2]
-    sums = sums[:, :, ::2] + sums[:, :, 1::2]
-    sums = sums[..., ::2] + sums[..., 1::2]
-    return sums if sums.dtype.kind == "f" else sums.astype(np.int64, copy=False)
+    return np.asarray(sums[:, :, ::2] + sums[:, :, 1::2])
 
 
-def average(sums: Sums, channels: int, is_normals: bool) -> NDArray[np.uint8]:
-    """`(channels, z, y, x)` bytes, 0 where nothing was valid."""
-    valid = sums[-1] > 0
-    out = np.zeros((channels, *valid.shape), np.uint8)
-    parts = sums[:, valid]
-    if is_normals:
-        batches = np.array_split(parts, parts.shape[1] // _EIGEN_BATCH + 1, axis=1)
-        out[:, valid] = np.hstack([_mean_axes(batch, channels) for batch in batches])
-    else:
-        totals, count = parts[:-1], parts[-1]
-        means = (2 * totals + count) // (2 * count)
-        vanished = np.flatnonzero(~means.any(axis=0))  # data must not round to no data
-        means[totals[:, vanished].argmax(axis=0), vanished] = 1
-        out[:, valid] = means
+def average(sums: Sums, channels: int, is_normals: bool) -> Bytes:
+    """0 where nothing was valid."""
+    out = np.zeros((channels, *sums.shape[:3]), np.uint8)
+    (_mean_axes if is_normals else _means)(
+        sums.reshape(-1, sums.shape[3]), out.reshape(channels, -1)
+    )
     return out
 
 
-def _mean_axes(parts: Sums, channels: int) -> NDArray[Any]:
-    z, y, x, _ = leading_axis(*(parts[:5] / parts[-1]))
-    axes = np.stack((x, y, z))
-    # A pair stores nz >= 0. Signed normals point as their plain sum does.
-    side = z if channels == 2 else (axes * parts[5:8]).sum(axis=0)
-    axes *= np.where(side < 0, -NORMAL_UNIT, NORMAL_UNIT) / np.linalg.norm(axes, axis=0)
-    return np.asarray(axes[:channels].round() + NORMAL_ZERO)
+@_kernel
+def _add_bytes(values: Bytes, sums: Sums) -> None:
+    for i, j, k in np.ndindex(values.shape[1:]):
+        seen = 0
+        for channel in range(len(values)):
+            seen |= values[channel, i, j, k]
+            sums[i >> 1, j >> 1, k >> 1, 1 + channel] += values[channel, i, j, k]
+        sums[i >> 1, j >> 1, k >> 1, 0] += seen != 0
 
 
-def _products(vectors: Sums, valid: NDArray[Any], *, is_signed: bool) -> Sums:
-    x, y, z = units = vectors * (valid / np.sqrt(np.square(vectors).sum(axis=0).clip(min=1)))
-    parts = x * x, y * y, x * y, x * z, y * z, *(units if is_signed else ()), valid
-    return np.stack(parts, dtype=np.float32)
+@_kernel
+def _add_normals(values: Bytes, sums: Sums) -> None:
+    is_signed = len(values) == 3
+    for i, j, k in np.ndindex(values.shape[1:]):
+        if values[0, i, j, k] | values[1, i, j, k] | values[-1, i, j, k]:
+            x, y = float(values[0, i, j, k]) - NORMAL_ZERO, float(values[1, i, j, k]) - NORMAL_ZERO
+            if is_signed:
+                z = float(values[2, i, j, k]) - NORMAL_ZERO
+            else:
+                z = np.sqrt(max(NORMAL_UNIT**2 - x * x - y * y, 0))
+            shrink = 1 / np.sqrt(max(x * x + y * y + z * z, 1))
+            x, y, z = x * shrink, y * shrink, z * shrink
+            parts = (1.0, x * x, y * y, x * y, x * z, y * z, x, y, z)
+            for part in range(_NORMAL_PARTS):
+                sums[i >> 1, j >> 1, k >> 1, part] += parts[part]
 
 
-@cache
-def _pair_sums() -> Sums:
-    y, x = np.indices((256, 256), np.float32).reshape(2, -1) - NORMAL_ZERO
-    z = np.sqrt((NORMAL_UNIT**2 - x * x - y * y).clip(min=0))
-    return _products(np.stack((x, y, z)), np.arange(2**16) > 0, is_signed=False)
+@_kernel
+def _means(sums: Sums, out: Bytes) -> None:
+    for n in np.flatnonzero(sums[:, 0]):
+        largest = 0
+        for channel in range(len(out)):
+            out[channel, n] = int(sums[n, 1 + channel] / sums[n, 0] + 0.5)
+            largest = channel if sums[n, 1 + channel] > sums[n, 1 + largest] else largest
+        out[largest, n] = max(out[largest, n], 1)  # data must not round to no data
+
+
+@_kernel
+def _mean_axes(sums: Sums, out: Bytes) -> None:
+    for n in np.flatnonzero(sums[:, 0]):
+        share = 1 / sums[n, 0]
+        xx, yy, xy = sums[n, 1] * share, sums[n, 2] * share, sums[n, 3] * share
+        z, y, x, _ = _leading_axis(xx, yy, xy, sums[n, 4] * share, sums[n, 5] * share)
+        # A pair stores nz >= 0. Signed normals point as their plain sum does.
+        side = z if len(out) == 2 else x * sums[n, 6] + y * sums[n, 7] + z * sums[n, 8]
+        scale = (-NORMAL_UNIT if side < 0 else NORMAL_UNIT) / np.sqrt(x * x + y * y + z * z)
+        for channel in range(len(out)):
+            out[channel, n] = round((x, y, z)[channel] * scale) + NORMAL_ZERO

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from napari_brickpool.convert.packing import run_jobs
+from napari_brickpool.convert.pack_jobs import run_jobs
 from napari_brickpool.convert.planning import PackRequest, plan, problems_of
 from napari_brickpool.formats.files import PathLike
 from napari_brickpool.progress import Progress, cancellable
@@ -51,7 +51,17 @@ def pack(
         The sidecar, or the folder that holds a dataset's sidecars.
     """
     request = PackRequest(
-        sources, out, brick, roi, mask, window, level, names, fields, layout, force
+        sources=sources,
+        out=out,
+        brick=brick,
+        roi=roi,
+        mask=mask,
+        window=window,
+        level=level,
+        names=names,
+        fields=fields,
+        layout=layout,
+        force=force,
     )
     place, jobs = plan(request, cancellable(None, cancel, "Packing"))  # there is no total yet
     for problem in problems_of(jobs):

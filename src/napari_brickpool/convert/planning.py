@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from napari_brickpool.convert.mask import Mask
-from napari_brickpool.convert.packing import PackJob
+from napari_brickpool.convert.pack_jobs import PackJob
 from napari_brickpool.convert.pairing import check_pairing
 from napari_brickpool.convert.recipe import Recipe
 from napari_brickpool.convert.window import Window
@@ -23,7 +23,7 @@ from napari_brickpool.formats.sidecar_volume import SidecarVolume
 from napari_brickpool.formats.volume import Channel, Volume
 from napari_brickpool.formats.zarr_volume import ZarrVolume
 from napari_brickpool.progress import Progress
-from napari_brickpool.region import Region, Roi, Shape, triple
+from napari_brickpool.region import Region, Roi, Shape, format_shape, triple
 from napari_brickpool.sources.alignment import own_region, whole_ratio
 from napari_brickpool.sources.constant_search import Subject, constants_of, search
 from napari_brickpool.sources.constants import Constants
@@ -37,7 +37,7 @@ FITTER_CACHE = "~/.cache/vc3d/spiral"
 LAYOUTS = ("usual", "cache")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PackRequest:
     """The arguments of `pack`, as given."""
 
@@ -77,7 +77,19 @@ def plan(request: PackRequest, progress: Progress) -> tuple[Path, list[PackJob]]
 
 
 def problems_of(jobs: list[PackJob]) -> list[str]:
-    return list(dict.fromkeys(problem for job in jobs for problem in job.constants.problems))
+    problems = [problem for job in jobs for problem in job.constants.problems]
+    for mask in (job.recipe.mask for job in jobs):
+        if mask and len(set(mask.ratio)) > 1:
+            problems.append(
+                f"{mask.volume.label} is stretched {format_shape(mask.ratio)} times to fit. If it "
+                "is a crop, and not coarser on some axes, it masks the wrong voxels."
+            )
+    if any(job.is_for_fitter and job.recipe.region.shape != job.recipe.shape for job in jobs):
+        problems.append(
+            "These sidecars have the names of whole fields, but hold only a region. The fitter "
+            "will read the rest as no data, and will not say so."
+        )
+    return list(dict.fromkeys(problems))
 
 
 def _single_job(
@@ -115,6 +127,14 @@ def _dataset_jobs(request: PackRequest, dataset: Dataset, progress: Progress) ->
         folder = (folder or user_path(FITTER_CACHE)) / CACHE_FOLDER / identity
 
     chosen, volumes = _chosen_fields(request, dataset), {}
+    names = (f"{f.name}_g{f.group}" if identity else dataset.sidecar_name(f) for f in chosen)
+    outs = [(folder or each.store.parent) / name for each, name in zip(chosen, names, strict=True)]
+    due = [f"--field {f.name}" for f, out in zip(chosen, outs, strict=True) if not out.exists()]
+    if due and len(due) < len(outs) and not request.force:
+        raise BrickpoolError(
+            f"{next(filter(Path.exists, outs))} already exists. Pack only what is missing "
+            f"({' '.join(due)}), or replace it (--force)."
+        )
     for array in dict.fromkeys(entry.array for each in chosen for entry in each.entries):
         progress(0, 0, f"listing the chunks of {array.parent.name}")
         volumes[array] = open_volume(array, str(array))
@@ -123,7 +143,7 @@ def _dataset_jobs(request: PackRequest, dataset: Dataset, progress: Progress) ->
         request.roi, f"the normals or coarsest field of {dataset.path}"
     )
     jobs = []
-    for each in chosen:
+    for each, out in zip(chosen, outs, strict=True):
         channels = _dataset_channels(each, volumes)
         shape = channels[0].volume.shape
         own = (
@@ -131,9 +151,12 @@ def _dataset_jobs(request: PackRequest, dataset: Dataset, progress: Progress) ->
             if request.roi is None
             else _scaled(region, frame, channels[0].volume)
         )
-        name = f"{each.name}_g{each.group}" if identity else dataset.sidecar_name(each)
-        job = _job(request, channels, own, (folder or each.store.parent) / name, progress)
-        jobs.append(replace(job, identity=identity))
+        is_bytes = channels[0].volume.dtype == np.uint8
+        own_request = replace(request, window=None) if is_bytes else request
+        job = _job(own_request, channels, own, out, progress)
+        jobs.append(replace(job, identity=identity, is_for_fitter=True))
+    if request.window is not None and not any(job.recipe.window for job in jobs):
+        raise BrickpoolError(f"The fields of {dataset.path} are uint8. Leave the window out.")
     return jobs
 
 
@@ -190,9 +213,8 @@ def _job(
     first = channels[0].volume
     window = None if request.window is None else Window.parse(request.window)
     mask = None if request.mask is None else Mask.open(request.mask, first.shape)
-    for volume in (channel.volume for channel in channels):
-        if isinstance(volume, SidecarVolume):  # what it never held stays unpacked
-            region = region.meet(volume.sidecar.meta.packed_region) or region
+    sidecars = [c.volume.sidecar for c in channels if isinstance(c.volume, SidecarVolume)]
+    region = _held_part(channels, region)
     recipe = Recipe(tuple(channels), _brick_shape(request.brick), region, mask, window)
     volumes = [*(channel.volume for channel in channels), *([mask.volume] if mask else ())]
     check_replaceable(out, request.force)
@@ -200,6 +222,19 @@ def _job(
 
     names = [channel.name for channel in channels]
     kind = named_kind(names, [out.name]) or Kind.SCALAR
+    if (
+        kind is Kind.NORMALS
+        and first.path
+        and len({(c.volume.path, c.index) for c in channels}) == 1
+    ):
+        raise BrickpoolError(f"{first.label} is given twice. Give nx, and then ny.")
+    if named_kind(names[::-1], []) is Kind.NORMALS and kind is not Kind.NORMALS:
+        raise BrickpoolError(f"The channels are {', '.join(names)}. Normals start with nx.")
+    if kind is Kind.NORMALS and window:
+        raise BrickpoolError(
+            f"A window would spoil the normals in {first.label}. Store each component c as the "
+            "byte round(127 c + 128), and leave the window out."
+        )
     if kind is Kind.NORMALS:
         check_pairing(recipe, progress)
     if isinstance(first, SidecarVolume):
@@ -207,7 +242,22 @@ def _job(
     else:
         array = first.path if isinstance(first, ZarrVolume) else None
         constants = search(Subject(first.shape, kind, (names[0], out.name), array, None))
-    return PackJob(recipe, out, request.constants.backed_by(constants))
+    is_rescaled = window is not None or any(each.meta.extras.is_rescaled for each in sidecars)
+    return PackJob(recipe, out, request.constants.backed_by(constants), is_rescaled)
+
+
+def _held_part(channels: list[Channel], region: Region) -> Region:
+    """What a sidecar never held stays marked as not packed."""
+    parts = {
+        volume.sidecar.meta.packed_region.meet(region)
+        if isinstance(volume, SidecarVolume)
+        else region: volume
+        for volume in (channel.volume for channel in channels)
+    }
+    if len(parts) == 1 and (part := next(iter(parts))) is not None:
+        return part
+    held = "; ".join(f"{volume.label} holds {part or 'none'}" for part, volume in parts.items())
+    raise BrickpoolError(f"Of {region}, {held}. Give a region that all sources were packed over.")
 
 
 def _brick_shape(brick: Any) -> Shape:

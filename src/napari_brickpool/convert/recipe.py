@@ -43,8 +43,9 @@ class Recipe:
                 )
             if volume.dtype != np.uint8 and self.window is None:
                 raise BrickpoolError(
-                    f"{volume.label} is {volume.dtype}, and a sidecar holds bytes. Give a window "
-                    "(--window LO:HI): LO becomes 1, HI becomes 255, and 0 stays no data."
+                    f"{volume.label} is {volume.dtype}, and a sidecar holds bytes. Give a window, "
+                    "as --window LO:HI or in the Pack dock: LO becomes 1, HI becomes 255, and 0 "
+                    "stays no data."
                 )
         check_limits(self.shape, self.brick, len(self.channels), self.channels[0].volume.label)
 
@@ -99,7 +100,7 @@ class Recipe:
             for left, right in runs(tiles[z, y]).tolist():
                 for x in range(left, right, at_once):
                     run = Region((z, y, x), (z + 1, y + 1, min(x + at_once, right)))
-                    blocks.append(run.in_voxels(per_tile).meet(grid) or grid)
+                    blocks.append(run.in_voxels(per_tile).clip(grid))
         return blocks
 
     def bricks(self, block: Region) -> NDArray[np.uint8]:

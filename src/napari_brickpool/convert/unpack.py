@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_brickpool.convert.averaging import Sums, average, halve, sums_of
+from napari_brickpool.convert.averaging import Sums, average, halve, halve_bytes
 from napari_brickpool.convert.parallel import in_order
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.destinations import check_outside_data
@@ -67,13 +67,13 @@ class _Octree:
         top = self.pyramid.levels - 1
         split = min(_THREADED_LEVEL, top)
         grid = Region.whole(self.region.shape).in_bricks((CHUNK << top,) * 3).shape
-        roots = [triple(cell) for cell in np.ndindex(grid) if self._box(top, triple(cell))]
+        roots = [triple(cell) for cell in np.ndindex(grid) if self._has_bricks(top, triple(cell))]
         tasks = [cell for root in roots for cell in self._descendants(top, root, split)]
 
         def subtree(cell: Shape) -> Sums:
             return self._build(split, cell, 0, self._finest)
 
-        with closing(in_order(subtree, tasks, 16 * MIB * max(self.volume.channels, 2))) as results:
+        with closing(in_order(subtree, tasks, 4 * MIB * max(self.volume.channels, 6))) as results:
             counted = enumerate(results, 1)
 
             def collect(cell: Shape) -> Sums:
@@ -92,18 +92,18 @@ class _Octree:
         for child in self._children(level, cell):
             part = self._build(level - 1, child, floor, make)
             if sums is None:
-                sums = np.zeros((len(part), CHUNK, CHUNK, CHUNK), part.dtype)
-            sums[:, *Region.cell(np.mod(child, 2)).in_voxels((CHUNK // 2,) * 3).slices] = part
+                sums = np.zeros((CHUNK, CHUNK, CHUNK, part.shape[3]))
+            sums[Region.cell(np.mod(child, 2)).in_voxels((CHUNK // 2,) * 3).slices] = part
         assert sums is not None  # a chunk with a brick has a child with that brick
         self.pyramid.write_chunk(level, cell, average(sums, self.volume.channels, self.is_normals))
         return halve(sums)
 
     def _finest(self, cell: Shape) -> Sums:
-        box = self._box(0, cell) or self.region
+        box = self._voxels(0, cell).clip(self.region)
         values = np.zeros((self.volume.channels, CHUNK, CHUNK, CHUNK), np.uint8)
         values[:, *box.inside(box)] = self.volume.read(box, slice(None))
         self.pyramid.write_chunk(0, cell, values)
-        return halve(sums_of(values, self.is_normals))
+        return halve_bytes(values, self.is_normals)
 
     def _descendants(self, level: int, cell: Shape, floor: int) -> Iterator[Shape]:
         if level == floor:
@@ -113,13 +113,15 @@ class _Octree:
 
     def _children(self, level: int, cell: Shape) -> list[Shape]:
         cells = (triple(np.multiply(cell, 2) + corner) for corner in np.ndindex(2, 2, 2))
-        return [child for child in cells if self._box(level - 1, child)]
+        return [child for child in cells if self._has_bricks(level - 1, child)]
 
-    def _box(self, level: int, cell: Shape) -> Region | None:
-        """The sidecar's voxels behind a chunk, if any brick is stored there."""
+    def _voxels(self, level: int, cell: Shape) -> Region:
         start = np.multiply(cell, CHUNK << level) + self.region.start
-        box = Region(triple(start), triple(start + (CHUNK << level))).meet(self.region)
-        return box if box and count_bricks(self.volume.sidecar, box) else None
+        return Region(triple(start), triple(start + (CHUNK << level)))
+
+    def _has_bricks(self, level: int, cell: Shape) -> bool:
+        box = self._voxels(level, cell).meet(self.region)
+        return box is not None and count_bricks(self.volume.sidecar, box) > 0
 
 
 def _describe(pyramid: Pyramid, field: FoundField, region: Region) -> None:

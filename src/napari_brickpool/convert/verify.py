@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from napari_brickpool.convert.findings import Finding, Verdict, bricks_text
+from napari_brickpool.convert.outcome import Outcome, Verdict, bricks_text
 from napari_brickpool.convert.verify_bricks import check_bricks
 from napari_brickpool.convert.verify_source import Comparison, check_source
 from napari_brickpool.errors import BrickpoolError, Cancelled
@@ -24,13 +24,13 @@ _TWINS = {Kind.NORMALS, Kind.GRADIENT_MAGNITUDE}
 
 @dataclass(frozen=True)
 class Report:
-    findings: list[Finding]
+    outcomes: list[Outcome]
     problems: Sequence[str]
     """Why other sidecars did not even open."""
 
     def count(self, verdict: Verdict) -> int:
         broken = len(self.problems) if verdict is Verdict.FAULT else 0
-        return broken + sum(finding.verdict is verdict for finding in self.findings)
+        return broken + sum(outcome.verdict is verdict for outcome in self.outcomes)
 
     @property
     def summary(self) -> str:
@@ -41,13 +41,13 @@ class Report:
 
     def text(self) -> str:
         parts = [f"FAULT   structure: {problem}" for problem in self.problems]
-        for sidecar, findings in groupby(self.findings, lambda finding: finding.sidecar):
-            lines = (line for finding in findings for line in finding.lines())
+        for sidecar, outcomes in groupby(self.outcomes, lambda outcome: outcome.sidecar):
+            lines = (line for outcome in outcomes for line in outcome.lines())
             parts.append("\n".join((str(sidecar.path), *lines)))
         return "\n\n".join((*parts, self.summary))
 
     def as_json(self) -> dict[str, Any]:
-        findings = [
+        outcomes = [
             {
                 "path": str(each.sidecar.path),
                 "check": each.check,
@@ -55,9 +55,9 @@ class Report:
                 "message": each.message,
                 "bricks": each.bricks.tolist(),
             }
-            for each in self.findings
+            for each in self.outcomes
         ]
-        return {"findings": findings, "problems": list(self.problems)}
+        return {"checks": outcomes, "problems": list(self.problems)}
 
 
 def verify(
@@ -70,28 +70,28 @@ def verify(
         raise BrickpoolError(
             f"Sources belong to one sidecar, and there are {len(fields)}. Give one."
         )
-    findings = []
+    outcomes = []
     for field in fields:
         sidecar = field.sidecar
-        findings.append(
-            Finding(sidecar, "structure", Verdict.OK, "sizes, table and coordinates agree")
+        outcomes.append(
+            Outcome(sidecar, "structure", Verdict.OK, "sizes, table and coordinates agree")
         )
         try:
-            findings.extend(check_bricks(field, progress))
+            outcomes.extend(check_bricks(field, progress))
         except Cancelled:
             raise
         except BrickpoolError as error:
-            findings.append(Finding(sidecar, "bricks", Verdict.FAULT, str(error)))
-        findings.append(check_source(sidecar, comparison, progress))
+            outcomes.append(Outcome(sidecar, "bricks", Verdict.FAULT, str(error)))
+        outcomes.append(check_source(sidecar, comparison, progress))
         for problem in field.constants.problems:
-            findings.append(Finding(sidecar, "calibration", Verdict.WARNING, problem))
+            outcomes.append(Outcome(sidecar, "calibration", Verdict.WARNING, problem))
         for other in fields:
             if other is not field and other.sidecar.path.parent == sidecar.path.parent:
-                findings.extend(_check_coverage(field, other))
-    return Report(findings, problems)
+                outcomes.extend(_check_coverage(field, other))
+    return Report(outcomes, problems)
 
 
-def _check_coverage(field: FoundField, other: FoundField) -> Iterator[Finding]:
+def _check_coverage(field: FoundField, other: FoundField) -> Iterator[Outcome]:
     """The bricks of `field` that meet no brick of `other`."""
     if field.kind is Kind.SIGNED_DISTANCE and other.kind is not field.kind:
         return  # it reaches far from the sheets
@@ -100,7 +100,7 @@ def _check_coverage(field: FoundField, other: FoundField) -> Iterator[Finding]:
         ours, theirs = place([sidecar, other.sidecar])
     except BrickpoolError as error:
         if are_twins:
-            yield Finding(sidecar, "coverage", Verdict.FAULT, str(error))
+            yield Outcome(sidecar, "coverage", Verdict.FAULT, str(error))
         return
     # Both bricks' sides, in a unit that divides the voxels of both.
     our_side = triple(np.multiply(sidecar.brick_shape, theirs.ratio))
@@ -110,7 +110,7 @@ def _check_coverage(field: FoundField, other: FoundField) -> Iterator[Finding]:
     if not len(
         lone := np.argwhere(stored & ~overlapping(their_stored, their_side, our_side, grid))
     ):
-        yield Finding(sidecar, "coverage", Verdict.OK, f"{other.name} has data wherever this has")
+        yield Outcome(sidecar, "coverage", Verdict.OK, f"{other.name} has data wherever this has")
         return
     their_layers = np.asarray(their_stored.any(axis=(1, 2), keepdims=True))
     reached = overlapping(their_layers, their_side, our_side, (grid[0], 1, 1)).ravel()
@@ -121,5 +121,9 @@ def _check_coverage(field: FoundField, other: FoundField) -> Iterator[Finding]:
             f"{low}:{min(high, sidecar.shape[0])}" for low, high in bands[:5].tolist()
         )
         message += f", and none at all in z {named}{', …' * (len(bands) > 5)}"
-    verdict = Verdict.FAULT if are_twins and len(bands) else Verdict.WARNING
-    yield Finding(sidecar, "coverage", verdict, message, lone)
+    if (packed := other.sidecar.meta.packed_region).shape != other.sidecar.shape:
+        message += f". It was packed over {packed} only"
+    if is_masked := bool(other.sidecar.meta.ct_mask and not sidecar.meta.ct_mask):
+        message += ". It is masked, and this is not"
+    verdict = Verdict.FAULT if are_twins and len(bands) and not is_masked else Verdict.WARNING
+    yield Outcome(sidecar, "coverage", verdict, message, lone)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.convert.findings import Finding, Verdict, bricks_text
+from napari_brickpool.convert.outcome import Outcome, Verdict, bricks_text
 from napari_brickpool.convert.parallel import in_order
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.checksums import brick_checksums, geometry_checksum
+from napari_brickpool.formats.checksums import brick_checksums, meta_checksum, read_checksums
 from napari_brickpool.formats.files import FETCH_AGAIN, read_integer_array
 from napari_brickpool.formats.sidecar import CHECKSUMS, COORDS, META, Sidecar
 from napari_brickpool.formats.sidecar_volume import clear_padding, read_bricks
@@ -31,12 +31,12 @@ Tally = dict[str, NDArray[Any]]
 _BATCH_BYTES = 2 * MIB
 
 
-def check_bricks(field: FoundField, progress: Progress) -> Iterator[Finding]:
+def check_bricks(field: FoundField, progress: Progress) -> Iterator[Outcome]:
     sidecar = field.sidecar
     cells = np.argwhere(sidecar.table)
     cells = cells[np.argsort(sidecar.table[*cells.T])]
     if not len(cells):
-        yield Finding(sidecar, "bricks", Verdict.FAULT, "none is stored. Check the source.")
+        yield Outcome(sidecar, "bricks", Verdict.FAULT, "none is stored. Check the source.")
         return
     brick_bytes = sidecar.channels * sidecar.brick_voxels
     size = max(_BATCH_BYTES // brick_bytes, 1)
@@ -48,12 +48,12 @@ def check_bricks(field: FoundField, progress: Progress) -> Iterator[Finding]:
             progress(min(index * size, len(cells)), len(cells), f"bricks of {field.name}")
     tally = {key: np.concatenate([each[key] for each in tallies], axis=-1) for key in tallies[0]}
 
-    def judge(check: str, counts: NDArray[Any], verdict: Verdict, bad: str, good: str) -> Finding:
+    def judge(check: str, counts: NDArray[Any], verdict: Verdict, bad: str, good: str) -> Outcome:
         if not counts.any():
-            return Finding(sidecar, check, Verdict.OK, good)
+            return Outcome(sidecar, check, Verdict.OK, good)
         where = cells[counts > 0]
         message = bad.format(voxels=f"{counts.sum():,}", bricks=bricks_text(len(where)))
-        return Finding(sidecar, check, verdict, message, where)
+        return Outcome(sidecar, check, verdict, message, where)
 
     yield _compare_checksums(sidecar, tally["checksums"], cells)
     yield judge(
@@ -105,25 +105,22 @@ def _squares() -> NDArray[np.uint16]:
 
 def _compare_checksums(
     sidecar: Sidecar, actual: NDArray[np.uint32], cells: NDArray[np.intp]
-) -> Finding:
-    finding = partial(Finding, sidecar, "checksums")
-    if (geometry := sidecar.meta.extras.geometry_crc32c) is None:
-        return finding(Verdict.SKIPPED, "the packer wrote none")
-    shape = sidecar.channels, len(cells) + 1
+) -> Outcome:
+    outcome = partial(Outcome, sidecar, "checksums")
     try:
-        noted = read_integer_array(sidecar.path / CHECKSUMS, shape[0] * shape[1])
-        coords = read_integer_array(sidecar.path / COORDS, 3 * shape[1])
+        if (noted := read_checksums(sidecar)) is None:
+            if (sidecar.path / CHECKSUMS).exists():
+                return outcome(Verdict.WARNING, f"{META} does not vouch for {CHECKSUMS}: not used")
+            return outcome(Verdict.SKIPPED, "the packer wrote none")
+        coords = read_integer_array(sidecar.path / COORDS, 3 * noted.shape[1])
     except BrickpoolError as error:
-        return finding(Verdict.FAULT, str(error))
-    if geometry != geometry_checksum(sidecar.shape, sidecar.brick_shape, coords):
-        return finding(Verdict.FAULT, f"{COORDS} or the shapes in {META} changed. {FETCH_AGAIN}")
-    empty = brick_checksums(np.zeros((1, 1, sidecar.brick_voxels), np.uint8))
-    if noted.shape != shape or (noted[:, :1] != empty).any():
-        return finding(Verdict.FAULT, f"{CHECKSUMS} does not belong to these bricks. {FETCH_AGAIN}")
+        return outcome(Verdict.FAULT, str(error))
+    if sidecar.meta.extras.crc32c != meta_checksum(sidecar.raw_meta, coords):
+        return outcome(Verdict.FAULT, f"{META} or {COORDS} changed. {FETCH_AGAIN}")
     if not (differs := noted[:, 1:] != actual).any():
-        return finding(Verdict.OK, f"{bricks_text(len(cells))} as packed")
+        return outcome(Verdict.OK, f"{bricks_text(len(cells))} as packed")
     files = " and ".join(sidecar.files[c].name for c in np.flatnonzero(differs.any(axis=1)))
     changed = cells[differs.any(axis=0)]
-    return finding(
+    return outcome(
         Verdict.FAULT, f"{bricks_text(len(changed))} of {files} changed. {FETCH_AGAIN}", changed
     )

@@ -1,7 +1,7 @@
 """Compare a sidecar with the arrays that it was packed from."""
 
 import math
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.convert.findings import Finding, Verdict, bricks_text
 from napari_brickpool.convert.mask import Mask
+from napari_brickpool.convert.outcome import Outcome, Verdict, bricks_text
 from napari_brickpool.convert.parallel import in_order
 from napari_brickpool.convert.recipe import Recipe
 from napari_brickpool.convert.window import Window
 from napari_brickpool.errors import BrickpoolError, Cancelled
+from napari_brickpool.formats import ome
 from napari_brickpool.formats.sidecar import Sidecar
 from napari_brickpool.formats.sidecar_volume import clear_padding, read_bricks
 from napari_brickpool.formats.volume import Channel, Volume
@@ -22,7 +23,7 @@ from napari_brickpool.progress import Progress
 from napari_brickpool.region import Region, format_shape, triple
 from napari_brickpool.sizes import MIB
 from napari_brickpool.sources.occupancy import overlapping
-from napari_brickpool.sources.opening import channels_of, open_volume
+from napari_brickpool.sources.opening import channels_of, open_volume, source_path
 from napari_brickpool.sources.provenance import locate, recorded_source
 
 SAMPLE_BYTES = 128 * MIB
@@ -37,14 +38,18 @@ class Comparison:
     mask: str | None = None
 
 
-def check_source(sidecar: Sidecar, comparison: Comparison, progress: Progress) -> Finding:
-    finding = partial(Finding, sidecar, "source")
+def check_source(sidecar: Sidecar, comparison: Comparison, progress: Progress) -> Outcome:
+    outcome = partial(Outcome, sidecar, "source")
     progress(0, 0, "listing the source's chunks")
+    # What was typed wrongly is no fault of the sidecar, so these raise.
+    given = _given_channels(sidecar, comparison.sources)
+    mask = Mask.open(comparison.mask, sidecar.shape) if comparison.mask else _recorded_mask(sidecar)
     try:
-        channels = _channels(sidecar, comparison.sources)
-        if isinstance(channels, str):
-            return finding(Verdict.SKIPPED, channels)
-        recipe = _recipe(sidecar, channels, comparison.mask)
+        channels = given or _recorded_channels(sidecar)
+    except BrickpoolError as error:
+        return outcome(Verdict.SKIPPED, str(error))
+    try:
+        recipe = _recipe(sidecar, channels, mask)
         lacks_mask = sidecar.meta.ct_mask is not None and recipe.mask is None
         blocks, is_all = _blocks(sidecar, recipe, comparison.full)
         work, parts = partial(_differing, sidecar, recipe, lacks_mask), [np.empty((0, 3), int)]
@@ -55,55 +60,69 @@ def check_source(sidecar: Sidecar, comparison: Comparison, progress: Progress) -
     except Cancelled:
         raise
     except BrickpoolError as error:
-        return finding(Verdict.FAULT, str(error))
+        return outcome(Verdict.FAULT, str(error))
     looked_at = bricks_text(sum(math.prod(block.shape) for block in blocks))
     scope = "in full" if is_all else f"in a sample of {looked_at}"
     source = " and ".join(dict.fromkeys(channel.volume.label for channel in channels))
-    caveat = ". The CT mask is out of reach, so voxels with no data were left out" * lacks_mask
+    caveat = ". The CT mask is out of reach, so empty voxels were left out" if lacks_mask else ""
     if len(differing := np.concatenate(parts)):
-        return finding(
+        return outcome(
             Verdict.FAULT,
             f"compared {scope} with {source}, and differs in {bricks_text(len(differing))}{caveat}",
             differing,
         )
-    return finding(Verdict.OK, f"equal {scope} to {source}{caveat}")
+    return outcome(Verdict.OK, f"equal {scope} to {source}{caveat}")
 
 
-def _channels(sidecar: Sidecar, given: tuple[str, ...]) -> list[Channel] | str:
-    """Or why they are out of reach."""
-    channels = [channel for path in given for channel in channels_of(open_volume(path, path))]
-    if len(channels) == sidecar.channels:
+def _given_channels(sidecar: Sidecar, paths: tuple[str, ...]) -> list[Channel]:
+    volumes = (open_volume(path, path, _level_like(path, sidecar)) for path in paths)
+    channels = [channel for volume in volumes for channel in channels_of(volume)]
+    if len(channels) in (0, sidecar.channels):
         return channels
-    recorded = [recorded_source(sidecar, index) for index in range(sidecar.channels)]
+    # One array of more channels, of which the sidecar knows its own.
+    recorded = (recorded_source(sidecar, index) for index in range(sidecar.channels))
     places = [source[1] if source else 0 for source in recorded]
-    if given and (len(given) > 1 or len(set(places)) < len(places) or max(places) >= len(channels)):
+    if len(paths) > 1 or len(set(places)) < len(places) or max(places) >= len(channels):
         raise BrickpoolError(f"{len(channels)} channel(s) were given. Give {sidecar.channels}.")
-    if given:
-        return [channels[place] for place in places]
+    return [channels[place] for place in places]
+
+
+def _level_like(path: str, sidecar: Sidecar) -> str | None:
+    store = source_path(path)
+    levels = ome.present_levels(store) if ome.is_node(store) and not ome.is_array(store) else []
+    return next((each for each in levels if ome.array_shape(store / each) == sidecar.shape), None)
+
+
+def _recorded_mask(sidecar: Sidecar) -> Mask | None:
+    recorded = sidecar.meta.ct_mask
+    if recorded and (path := locate(f"{recorded.path}/{recorded.group}".rstrip("/"), sidecar)):
+        with suppress(BrickpoolError):  # the report says that it was out of reach
+            return Mask.open(path, sidecar.shape)
+    return None
+
+
+def _recorded_channels(sidecar: Sidecar) -> list[Channel]:
+    channels: list[Channel] = []
     volumes: dict[Path, Volume] = {}
-    for source in recorded:
-        if source is None:
-            return "none is recorded. Give it with --source"
+    for index in range(sidecar.channels):
+        if (source := recorded_source(sidecar, index)) is None:
+            raise BrickpoolError("none is recorded. Give it with --source")
         if (path := locate(source[0], sidecar)) is None:
-            return f"{source[0]} is out of reach. Give its place with --source"
+            raise BrickpoolError(f"{source[0]} is out of reach. Give its place with --source")
         volume = volumes[path] = volumes.get(path) or open_volume(path, str(path))
         if source[1] >= volume.channels:
-            raise BrickpoolError(f"{path} has no channel {source[1]}. It is not what was packed.")
+            raise BrickpoolError(f"{path} has no channel {source[1]}, so it is not the source")
         channels.append(Channel(volume, source[1], ""))
     return channels
 
 
-def _recipe(sidecar: Sidecar, channels: list[Channel], given_mask: str | None) -> Recipe:
+def _recipe(sidecar: Sidecar, channels: list[Channel], mask: Mask | None) -> Recipe:
     meta = sidecar.meta
     if (first := channels[0].volume).shape != sidecar.shape:
         raise BrickpoolError(
             f"{first.label} is {format_shape(first.shape)}, and the sidecar is "
             f"{format_shape(sidecar.shape)}. It is another array, or another level."
         )
-    place: str | Path | None = given_mask
-    if place is None and meta.ct_mask and meta.ct_mask.path:
-        place = locate(f"{meta.ct_mask.path}/{meta.ct_mask.group}".rstrip("/"), sidecar)
-    mask = None if place is None else Mask.open(place, sidecar.shape)
     window = meta.extras.window and Window.parse(meta.extras.window)
     return Recipe(tuple(channels), sidecar.brick_shape, meta.packed_region, mask, window)
 

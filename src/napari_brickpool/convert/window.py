@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
 
+_PIECE = 2**17
+
 
 @dataclass(frozen=True)
 class Window:
@@ -32,9 +34,15 @@ class Window:
         return cls(low, high)
 
     def apply(self, values: NDArray[Any]) -> NDArray[np.uint8]:
-        if values.dtype.kind in "iu" and values.itemsize <= 2 and values.dtype.isnative:
-            return _table(self, values.dtype).take(values.view(f"u{values.itemsize}"))
-        return self._compute(values)
+        """A piece at a time, because the temporaries take many times the room of the values."""
+        is_short = values.dtype.kind in "iu" and values.itemsize <= 2 and values.dtype.isnative
+        flat, out = values.ravel(), np.empty(values.size, np.uint8)
+        for piece in (slice(first, first + _PIECE) for first in range(0, len(flat), _PIECE)):
+            if is_short:
+                out[piece] = _table(self, flat.dtype).take(flat[piece].view(f"u{flat.itemsize}"))
+            else:
+                out[piece] = self._compute(flat[piece])
+        return out.reshape(values.shape)
 
     def _compute(self, values: NDArray[Any]) -> NDArray[np.uint8]:
         steps = values.astype(np.float64).clip(self.low, self.high)

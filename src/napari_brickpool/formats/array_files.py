@@ -107,7 +107,7 @@ def _read_part(path: Path, page: Any, part: Region, out: NDArray[Any]) -> None:
             raise ValueError("it is truncated")
         pixels = page.decode(data, index, jpegtables=page.jpegtables)[0][..., 0]
         box = Region.cell(cell).in_voxels(segment)
-        shared = box.meet(part) or part
+        shared = box.clip(part)
         out[shared.inside(part)] = pixels[shared.inside(box)]
 
 

@@ -1,10 +1,20 @@
-"""CRC-32C of each brick, and of the numbers that say where bricks lie."""
+"""CRC-32C of each brick, and of what says where bricks lie and what they mean."""
+
+import json
+from typing import Any
 
 import numpy as np
 from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
-from napari_brickpool.region import Shape
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.files import FETCH_AGAIN, read_integer_array
+from napari_brickpool.formats.sidecar import CHECKSUMS, Sidecar
+from napari_brickpool.formats.sidecar_meta import EXTRAS
+
+META_CHECKSUM = "crc32c"
+
+_COVERED = ("array_shape", "brick_shape", "channel_names", "ct_mask")
 
 
 def brick_checksums(bricks: NDArray[np.uint8]) -> NDArray[np.uint32]:
@@ -12,5 +22,18 @@ def brick_checksums(bricks: NDArray[np.uint8]) -> NDArray[np.uint32]:
     return np.array([list(map(crc32c, channel)) for channel in bricks], np.uint32)
 
 
-def geometry_checksum(shape: Shape, brick: Shape, coords: NDArray[np.integer]) -> int:
-    return int(crc32c(np.vstack((shape, brick, coords)).astype("<i4").tobytes()))
+def meta_checksum(meta: dict[str, Any], coords: NDArray[np.integer]) -> int:
+    extras = {key: value for key, value in meta[EXTRAS].items() if key != META_CHECKSUM}
+    text = json.dumps([*map(meta.get, _COVERED), extras], sort_keys=True)
+    return int(crc32c(text.encode() + coords.astype("<i4").tobytes()))
+
+
+def read_checksums(sidecar: Sidecar) -> NDArray[np.integer] | None:
+    """`(channels, rows)`. None unless this project packed it: another packer leaves stale ones."""
+    if EXTRAS not in sidecar.raw_meta:
+        return None
+    shape, path = (sidecar.channels, int(sidecar.table.max()) + 1), sidecar.path / CHECKSUMS
+    noted = read_integer_array(path, shape[0] * shape[1])
+    if noted.shape != shape or (noted[:, 0] != crc32c(bytes(sidecar.brick_voxels))).any():
+        raise BrickpoolError(f"{path} does not belong to these bricks. {FETCH_AGAIN}")
+    return noted

@@ -173,8 +173,8 @@ def other_levels(store: Path) -> str:
 
 
 def _has_entries(array: Path) -> bool:
-    with reading(array), os.scandir(array) as entries:
-        return any(entry.name[0] != "." and entry.name != NODE_3 for entry in entries)
+    names = (name for _, _, files in os.walk(array, followlinks=True) for name in files)
+    return any(name[0] != "." and name != NODE_3 for name in names)
 
 
 def _composed(steps: list[_Transform]) -> tuple[tuple[float, ...] | None, tuple[float, ...]]:

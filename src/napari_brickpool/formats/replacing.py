@@ -31,7 +31,8 @@ def check_replaceable(target: Path, force: bool) -> None:
         raise BrickpoolError(f"{target} already exists, and is no sidecar. Choose another name.")
     if not force:
         raise BrickpoolError(
-            f"{target} already exists. Choose another name, or replace it (--force)."
+            f"{target} already exists. Choose another name, or replace it: --force, or in the "
+            "Pack dock its tick box."
         )
     if others := sorted(
         name for name in names if not is_sidecar_file(name) or (target / name).is_dir()
@@ -48,19 +49,23 @@ def replacing(target: Path, force: bool, on_wait: Callable[[], object]) -> Itera
     draft, previous = target.parent / f".{target.name}.partial", set_aside(target)
     with writing(target), _locked(target, on_wait):
         # Whatever a killed packer left.
-        if previous.exists() and not target.exists():
-            previous.rename(target)
+        if previous.exists():
+            with suppress(OSError):
+                target.rmdir()  # only if it is empty
+            if not target.exists():
+                previous.rename(target)
         for leftover in (draft, previous):
             shutil.rmtree(leftover, ignore_errors=True)
         check_replaceable(target, force)
         try:
             draft.mkdir()
             yield draft
-            for path in (*draft.iterdir(), draft):
-                _sync(path)
+            for path in draft.iterdir():
+                _sync_file(path)
+            _sync_folder(draft)
             check_replaceable(target, force)
             _move_in(draft, target, previous)
-            _sync(target.parent)
+            _sync_folder(target.parent)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
@@ -88,8 +93,8 @@ def _locked(target: Path, on_wait: Callable[[], object]) -> Iterator[None]:
 def _is_packed(folder: Path, names: set[str]) -> bool:
     """Finished or not."""
     with suppress(BrickpoolError):
-        if (stated := read_json_object(folder / META).get("format")) is not None:
-            return bool(stated == FORMAT)
+        meta = read_json_object(folder / META)
+        return "brick_shape" in meta and meta.get("format") in (None, FORMAT)
     return channel_file(0) in names
 
 
@@ -116,11 +121,15 @@ def _swap(first: Path, second: Path) -> bool:
     return hasattr(system, "renamex_np") and not system.renamex_np(a, b, _RENAME_EXCHANGE)
 
 
-def _sync(path: Path) -> None:
-    """After a power cut, unwritten blocks could read as zeros. Some systems cannot sync folders."""
-    is_folder = path.is_dir()
-    with suppress(*[OSError] * is_folder):
-        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+def _sync_file(path: Path) -> None:
+    """After a power cut, unwritten blocks could read as zeros."""
+    with path.open("ab") as file:
+        os.fsync(file.fileno())
+
+
+def _sync_folder(path: Path) -> None:
+    with suppress(OSError):  # Windows and some drives cannot
+        descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:

@@ -52,11 +52,12 @@ class StoredConstant(BaseModel):
 
 
 class Extras(BaseModel):
-    geometry_crc32c: int | None = None
-    """Its presence says that the bricks' checksums are there too."""
+    crc32c: int | None = None
     sources: list[SourceChannel | None] = []
     roi: tuple[tuple[int, int], tuple[int, int], tuple[int, int]] | None = None
     window: tuple[Finite, Finite] | None = None
+    is_rescaled: bool = False
+    """Whether the bytes went through a window, in this pack or an earlier one."""
     constants: dict[str, StoredConstant] = {}
 
 

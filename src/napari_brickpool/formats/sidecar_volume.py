@@ -5,6 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.checksums import brick_checksums, read_checksums
+from napari_brickpool.formats.files import FETCH_AGAIN
 from napari_brickpool.formats.sidecar import Sidecar
 from napari_brickpool.formats.volume import Volume
 from napari_brickpool.region import Region, Shape, triple
@@ -17,6 +20,7 @@ class SidecarVolume(Volume):
         shape = (sidecar.channels, *sidecar.shape)
         super().__init__(str(sidecar.path), sidecar.path, shape, np.uint8)
         self.sidecar, self.chunk = sidecar, sidecar.brick_shape
+        self._checksums = read_checksums(sidecar)
         self.names = [name or None for name in sidecar.channel_names]
 
     def stored(self, channel: int) -> NDArray[np.bool_]:
@@ -26,6 +30,13 @@ class SidecarVolume(Volume):
         cells = region.in_bricks(self.chunk)
         rows = self.sidecar.table[cells.slices]
         bricks = read_bricks(self.sidecar, rows[rows != 0], range(self.channels)[channels])
+        if self._checksums is not None:  # or a copy would hide the damage behind new ones
+            changed = self._checksums[channels][:, rows[rows != 0]] != brick_checksums(bricks)
+            if changed.any():
+                cell = triple(np.argwhere(rows)[changed.any(axis=0).argmax()] + cells.start)
+                raise BrickpoolError(
+                    f"The brick {cell} of {self.label} changed since it was packed. {FETCH_AGAIN}"
+                )
         voxels = cells.in_voxels(self.chunk)
         dense = np.zeros((len(bricks), *voxels.shape), np.uint8)
         as_bricks(dense, self.chunk)[:, rows != 0] = bricks.reshape(*bricks.shape[:2], *self.chunk)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.formats.checksums import brick_checksums, geometry_checksum
+from napari_brickpool.formats.checksums import META_CHECKSUM, brick_checksums, meta_checksum
 from napari_brickpool.formats.sidecar import CHECKSUMS, COORDS, META, TABLE, channel_file
 from napari_brickpool.formats.sidecar_meta import EXTRAS, FORMAT, VERSION, grid_shape
 from napari_brickpool.region import Shape
@@ -58,7 +58,7 @@ def write_sidecar(
     table[tuple(coords[1:].T)] = np.arange(1, len(coords))
     for name, array in ((TABLE, table), (COORDS, coords), (CHECKSUMS, np.hstack(checksums))):
         _save(folder / name, array)
-    meta = {
+    meta: dict[str, Any] = {
         "format": FORMAT,
         "version": VERSION,
         "array_shape": shape,
@@ -71,12 +71,10 @@ def write_sidecar(
         "dtype": "u1",
         "ct_mask": None,
         "created": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S%z"),
-        **more_meta,
-        EXTRAS: {
-            "geometry_crc32c": geometry_checksum(shape, brick, coords),
-            **more_meta.get(EXTRAS, {}),
-        },
+        EXTRAS: {},
     }
+    meta = json.loads(json.dumps(meta | more_meta))
+    meta[EXTRAS][META_CHECKSUM] = meta_checksum(meta, coords)
     (folder / META).write_text(json.dumps(meta, indent=2) + "\n", encoding="utf-8")
 
 

@@ -78,8 +78,15 @@ class ArrayVolume(Volume):
             self.chunk = triple(chunks[-3:])
 
     def read(self, region: Region, channels: slice) -> NDArray[Any]:
-        part = self._fetch()[(*self._front(channels), *region.slices)]
-        if hasattr(part, "detach"):
-            part = part.detach().cpu()
-        values = part.filled(0) if isinstance(part, np.ma.MaskedArray) else part
-        return np.asarray(values).reshape(-1, *region.shape)
+        try:
+            part = self._fetch()[(*self._front(channels), *region.slices)]
+            if hasattr(part, "detach"):
+                part = part.detach().cpu()
+            values = np.asarray(part.filled(0) if isinstance(part, np.ma.MaskedArray) else part)
+        except BrickpoolError:
+            raise
+        except Exception as error:  # a lazy array's reader raises its own
+            raise BrickpoolError(
+                f"{self.label} cannot be read at {region}: {error}. Check the data behind it."
+            ) from error
+        return values.reshape(-1, *region.shape)

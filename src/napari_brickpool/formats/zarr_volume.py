@@ -1,33 +1,25 @@
 """A Zarr 2 or 3 array, read through tensorstore. Only chunks that exist are asked for."""
 
 import math
-import re
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorstore as ts
 from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats import ome
-from napari_brickpool.formats.files import FETCH_AGAIN, read_json_object
+from napari_brickpool.formats.files import FETCH_AGAIN
 from napari_brickpool.formats.sidecar_meta import MAX_GRID_CELLS
 from napari_brickpool.formats.volume import Volume
-from napari_brickpool.formats.zarr_chunks import Keys, list_files
-from napari_brickpool.formats.zarr_codecs import chunk_decoder
+from napari_brickpool.formats.zarr_chunks import list_files
+from napari_brickpool.formats.zarr_header import Header, cause_of
 from napari_brickpool.region import AXES, Region, Shape, runs, triple
-from napari_brickpool.sizes import GIB, MIB, format_size
+from napari_brickpool.sizes import GIB, format_size
 
 MAX_CHUNK_BYTES = 2 * GIB
-
-_REQUIRED = (
-    ("shape", "chunks", "dtype", "compressor", "fill_value", "order"),
-    ("shape", "chunk_grid", "data_type", "codecs", "fill_value", "chunk_key_encoding"),
-)
-_SHARD_INDEX_CACHE = {"cache_pool": {"total_bytes_limit": 64 * MIB}}
-_ERRORS = (ValueError, TypeError, KeyError, AttributeError, IndexError, OSError, RuntimeError)
 
 
 class ZarrVolume(Volume):
@@ -35,23 +27,40 @@ class ZarrVolume(Volume):
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        is_third = (folder / ome.NODE_3).exists()
-        header = folder / (ome.NODE_3 if is_third else ome.ARRAY_2)
-        metadata = read_json_object(header)
-        # tensorstore would make up what is missing.
-        if lacking := [key for key in _REQUIRED[is_third] if key not in metadata]:
-            raise BrickpoolError(f"{header} lacks the key {lacking[0]}. {FETCH_AGAIN}")
-        try:
-            self._open(metadata, is_third)
-        except _ERRORS as error:
-            raise BrickpoolError(
-                f"{header} describes no array that can be read: {_cause(error)}. {FETCH_AGAIN}"
-            ) from None
+        header = Header.read(folder)
+        with _understanding(header):
+            stated = header.open(header.keys, fills_missing=True)
+        super().__init__(str(folder), folder, stated.shape, stated.dtype.numpy_dtype)
         level = ome.level_of(folder)
-        names = [axis.name for axis in level.axes] if level else metadata.get("dimension_names")
+        names = (
+            [axis.name for axis in level.axes] if level else header.content.get("dimension_names")
+        )
         self._check_axes([str(name).lower() for name in names or ()])
         if level and len(level.labels) == self.channels:
             self.names = level.labels
+
+        chunk, shard = stated.chunk_layout.read_chunk.shape, stated.chunk_layout.write_chunk.shape
+        self._check_limits(stated.shape, chunk)
+        self.chunk, self._chunks_per_file = triple(chunk[-3:]), _grid(shard, chunk)
+        self._channel_chunk = math.prod(
+            n for n, side in zip(chunk, self._leading, strict=False) if side != 1
+        )
+        self._fill = (
+            self.dtype.type(header.content["fill_value"] or 0)
+            if stated.fill_value is None
+            else stated.fill_value.item()
+        )
+        self._keys, files = list_files(folder, header.keys, _grid(stated.shape, shard))
+        is_listed = shard == chunk or header.has_plain_shards
+        present = self._chunks_in(files, header if shard != chunk and is_listed else None)
+        present = present[tuple(map(slice, _grid(stated.shape, chunk)))]
+        if not present.any():
+            remedy = ome.other_levels(folder.parent)
+            raise BrickpoolError(f"{folder} has a header but no chunks. {remedy}")
+        self._present = present.reshape(-1, *present.shape[-3:])
+        # A chunk that was listed and then cannot be found must fail, not read as the fill value.
+        store = header.open(self._keys, fills_missing=not is_listed)[self._front(slice(None))]
+        self._store = store if store.rank == 4 else store[None]
 
     def stored(self, channel: int) -> NDArray[np.bool_] | None:
         return None if self._fill else self._present[channel // self._channel_chunk]
@@ -80,7 +89,7 @@ class ZarrVolume(Volume):
                 low, high = max(top, first), min(top + step, end)
                 row = Region.cell(np.add(cells.start, (z, y, 0)))
                 for left, right in (runs(present[c, z, y]) + cells.start[2]).tolist():
-                    part = row.along(2, left, right).in_voxels(self.chunk).meet(region) or region
+                    part = row.along(2, left, right).in_voxels(self.chunk).clip(region)
                     target = values[low - first : high - first, *part.inside(region)]
                     reads.append((target, self._store[low:high, *part.slices].read()))
             for target, read in reads:
@@ -89,97 +98,19 @@ class ZarrVolume(Volume):
             raise self._name_the_chunk(cells, range(first, end), error) from None
         return values
 
-    def _open(self, metadata: dict[str, Any], is_third: bool) -> None:
-        files = {"driver": "file", "path": f"{self._folder}/"}
-        decode = None if is_third else chunk_decoder(metadata, self._folder)
-        if is_third:
-            encoding = metadata["chunk_key_encoding"]
-            prefix = ("c",) if encoding["name"] == "default" else ()
-            separator = encoding.get("configuration", {}).get("separator", "/" if prefix else ".")
-        else:
-            prefix, separator = (), metadata.get("dimension_separator") or "."
-
-        def opened(keys: Keys, **options: Any) -> Any:
-            if is_third:
-                keyed = {
-                    "chunk_key_encoding": encoding
-                    | {"configuration": {"separator": keys.separator}}
-                }
-                spec = {"driver": "zarr3", "metadata": metadata | keyed}
-            else:
-                # Each frame says how it was made, and tensorstore knows only some settings.
-                name = None if decode else (metadata.get("compressor") or {}).get("id")
-                plain = {"compressor": name and {"id": name}, "filters": None}
-                keyed = {"dimension_separator": keys.separator}
-                spec = {"driver": "zarr", "metadata": metadata | plain | keyed}
-            spec |= {"kvstore": files, **options}
-            return ts.open(spec, open=True, assume_metadata=True, read=True).result()
-
-        store = opened(Keys(prefix, separator))
-        super().__init__(str(self._folder), self._folder, store.shape, store.dtype.numpy_dtype)
-        chunk, shard = store.chunk_layout.read_chunk.shape, store.chunk_layout.write_chunk.shape
-        self._check_limits(store.shape, chunk)
-        self._fill = 0 if store.fill_value is None else store.fill_value.item()
-        self._chunks_per_file = tuple(np.floor_divide(shard, chunk).tolist())
-        self._keys, present = list_files(
-            self._folder, Keys(prefix, separator), _grid(store.shape, shard)
-        )
-        is_sharded, is_exact = shard != chunk, True
-        if is_sharded:
-            present, is_exact = self._inner_chunks(present, metadata["codecs"][0], files)
-            present = present[tuple(map(slice, _grid(store.shape, chunk)))]
-        if not present.any():
-            remedy = ome.other_levels(self._folder.parent)
-            raise BrickpoolError(f"{self._folder} has a header but no chunks. {remedy}")
-        # A chunk that was listed and then cannot be found must fail, not read as the fill value.
-        options: dict[str, Any] = {"fill_missing_data_reads": not is_exact}
-        if is_sharded:
-            options |= {"context": _SHARD_INDEX_CACHE, "recheck_cached_data": False}
-        store = self._decoded(store, decode) if decode else opened(self._keys, **options)
-        store = store[self._front(slice(None))]
-        self._store = store if store.rank == 4 else store[None][ts.d[0].translate_to[0]][:1]
-        self._present = present.reshape(-1, *present.shape[-3:])
-        self.chunk = triple(chunk[-3:])
-        leading = zip(chunk, self._leading, strict=False)
-        self._channel_chunk = math.prod(size for size, side in leading if side != 1)
-
-    def _inner_chunks(
-        self, shards: NDArray[np.bool_], codec: dict[str, Any], files: dict[str, str]
-    ) -> tuple[NDArray[np.bool_], bool]:
-        """From the shards' indices. Where codecs wrap or nest them, a whole shard counts."""
-        settings, per_file = codec.get("configuration", {}), self._chunks_per_file
-        inner_codecs = [each["name"] for each in settings.get("codecs", ())]
-        if codec["name"] != "sharding_indexed" or codec["name"] in inner_codecs:
-            return np.kron(shards, np.ones(per_file, bool)), False
-        index = {
-            key: settings[key] for key in ("index_codecs", "index_location") if key in settings
-        }
-        index |= {"driver": "zarr3_sharding_indexed", "grid_shape": per_file}
-        present = np.zeros(np.multiply(shards.shape, per_file), bool)
-        for cell in np.argwhere(shards):
-            file = self._folder / (name := self._keys.name(tuple(cell)))
+    def _chunks_in(self, files: NDArray[np.bool_], indexed: Header | None) -> NDArray[np.bool_]:
+        """Without the shards' indices, all that a file has room for count."""
+        per_file = self._chunks_per_file
+        if indexed is None:
+            return np.kron(files, np.ones(per_file, bool))
+        present = np.zeros(np.multiply(files.shape, per_file), bool)
+        for cell in np.argwhere(files):
+            key = self._keys.name(tuple(cell))
             try:
-                file.stat()  # a dead link would list nothing
-                base = files | {"path": files["path"] + name}
-                keys = ts.KvStore.open(index | {"base": base}).result().list().result()
-            except _ERRORS as error:
-                raise _corrupt(str(file), error) from None
-            inner = np.frombuffer(b"".join(keys), ">u4").reshape(-1, len(per_file))
-            present[*(cell * per_file + inner).T] = True
-        return present, True
-
-    def _decoded(self, like: Any, decode: Callable[[bytes], NDArray[Any]]) -> Any:
-        chunk = like.chunk_layout.read_chunk.shape
-        folder, keys = self._folder, self._keys  # not self: the collector cannot see into the store
-
-        def read_chunk(domain: Any, out: NDArray[Any], parameters: object) -> None:
-            file = folder / keys.name(tuple(np.floor_divide(domain.origin, chunk)))
-            out[...] = decode(file.read_bytes())[tuple(map(slice, out.shape))]
-
-        layout = ts.ChunkLayout(read_chunk_shape=chunk)
-        return ts.virtual_chunked(
-            read_chunk, dtype=like.dtype, shape=like.shape, chunk_layout=layout
-        )
+                present[*(cell * per_file + indexed.chunks_in_shard(key, per_file)).T] = True
+            except (OSError, ValueError) as error:
+                raise _corrupt(str(self._folder / key), error) from None
+        return present
 
     def _check_limits(self, shape: tuple[int, ...], chunk: tuple[int, ...]) -> None:
         if (nbytes := math.prod(chunk) * self.dtype.itemsize) > MAX_CHUNK_BYTES:
@@ -209,7 +140,7 @@ class ZarrVolume(Volume):
                     self._store[channel, *(cell * self.chunk)].read().result()
                 except Exception as own:
                     return _corrupt(self.chunk_name(channel, triple(cell)), own)
-        return BrickpoolError(f"Cannot read {self._folder}: {_cause(error)}. Try again.")
+        return BrickpoolError(f"Cannot read {self._folder}: {cause_of(error)}. Try again.")
 
 
 def _grid(shape: tuple[int, ...], chunk: tuple[int, ...]) -> tuple[int, ...]:
@@ -218,12 +149,15 @@ def _grid(shape: tuple[int, ...], chunk: tuple[int, ...]) -> tuple[int, ...]:
 
 def _corrupt(chunk: str, error: Exception) -> BrickpoolError:
     return BrickpoolError(
-        f"The chunk {chunk} is corrupt or unreadable: {_cause(error)}. {FETCH_AGAIN}"
+        f"The chunk {chunk} is corrupt or unreadable: {cause_of(error)}. {FETCH_AGAIN}"
     )
 
 
-def _cause(error: Exception) -> str:
-    """Without tensorstore's trail of source files and specifications."""
-    text = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-    text = re.sub(r'Error (reading|opening) (local file )?"[^"]*"( driver)?: |^[A-Z_]+: ', "", text)
-    return re.split(r" \[(?:source locations|tensorstore_spec|os_error_code)", text)[0][:300]
+@contextmanager
+def _understanding(header: Header) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise BrickpoolError(
+            f"{header.path} describes no array that can be read: {cause_of(error)}. {FETCH_AGAIN}"
+        ) from None

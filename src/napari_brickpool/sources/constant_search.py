@@ -23,6 +23,7 @@ from napari_brickpool.sources.provenance import source_array
 _USUAL = {Name.FACTOR: 1.0, Name.ENCODE_SCALE: 1000.0, Name.DISTANCE_UNIT: 1.0}
 _USUAL_FIT_SCALE = {Kind.NORMALS: 4.0, Kind.GRADIENT_MAGNITUDE: 4.0, Kind.SIGNED_DISTANCE: 2.0}
 _USUAL_GROUP = "4"
+_DEFAULT_OF = "the default of "
 _FITTED = (Kind.NORMALS, Kind.GRADIENT_MAGNITUDE)
 _GROUP = re.compile(r".*_g([0-9]+)(?:_pair)?|.*[\\/]([0-9]+)")
 
@@ -73,9 +74,13 @@ def constants_of(sidecar: Sidecar, kind: Kind) -> Constants:
         for name in Name
         if (each := sidecar.meta.extras.constants.get(name)) and name.admits(each.values)
     }
-    constants = search(subject).backed_by(Constants(noted))
+    constants = search(subject)
+    for name, now in constants.found.items():
+        if name in noted and now.origin.removeprefix(_DEFAULT_OF) in noted[name].origin:
+            del noted[name]  # the same file says it now, perhaps corrected
+    constants = constants.backed_by(Constants(noted))
     # Bytes that went through a window no longer mean what the source's did.
-    return constants.of_frame((1, 1, 1)) if sidecar.meta.extras.window else constants
+    return constants.of_frame((1, 1, 1)) if sidecar.meta.extras.is_rescaled else constants
 
 
 def search(subject: Subject) -> Constants:
@@ -88,16 +93,18 @@ def search(subject: Subject) -> Constants:
                 raise BrickpoolError(
                     f"{found[odd[0]].origin} gives an impossible {odd[0]}. Correct it."
                 )
-            if constants.found:
+            if constants.found.keys() & {Name.FIT_SCALE, Name.BASE_SCALE}:
                 found.pop(Name.OFFSET, None)  # a scroll's frames have no shift between them
             constants = constants.backed_by(Constants(found))
         except BrickpoolError as error:
             constants = constants.backed_by(Constants({}, (str(error),)))
+    if subject.kind is Kind.SIGNED_DISTANCE:
+        constants = _with_frames_of_neighbours(constants, subject)
     usual = {name: _USUAL[name] for name in OF_VALUES.get(subject.kind, ())}
     if subject.kind in _USUAL_FIT_SCALE:
         usual[Name.FIT_SCALE] = _USUAL_FIT_SCALE[subject.kind]
     guesses = {
-        name: Constant((value,), "default, unconfirmed", True) for name, value in usual.items()
+        name: Constant((value,), "the usual value, not used", True) for name, value in usual.items()
     }
     return constants.backed_by(Constants(guesses))
 
@@ -113,43 +120,57 @@ def _from_scroll_file(subject: Subject) -> Found:
             listed = _manifest_entry(subject)
         fitted = listed and (listed[0].entries.get("nx") or listed[0].entries.get("grad_mag"))
         group = fitted.array.name if fitted else _USUAL_GROUP
-    found = {}
-    if (ratio := _fitted_voxels_per_voxel(subject, str(group))) is not None:
-        origin = SCROLL_FILE if scroll.lasagna_scale else f"the default of {SCROLL_FILE}"
-        found[Name.FIT_SCALE] = Constant(((scroll.lasagna_scale or 4) * ratio,), origin)
-    elif subject.kind in _FITTED:
+    shapes = [each.shape for each in _neighbours(subject) if each.group == str(group)]
+    ratio = next(filter(None, (_coarser(subject.shape, shape) for shape in shapes)), None)
+    if subject.kind in _FITTED and (subject.group == str(group) or not (subject.group or shapes)):
+        ratio = 1
+    elif subject.kind in _FITTED and not shapes:
         raise BrickpoolError(
             f"{SCROLL_FILE} is about group {group}, but {subject.names[-1]} is group "
-            f"{subject.group}, and nothing relates the two. Correct normal_zarr_group there."
+            f"{subject.group}, and nothing here is of the first. Check normal_zarr_group there."
         )
+    found = {}
+    if ratio is not None:
+        origin = SCROLL_FILE if scroll.lasagna_scale else _DEFAULT_OF + SCROLL_FILE
+        found[Name.FIT_SCALE] = Constant(((scroll.lasagna_scale or 4) * ratio,), origin)
     if scroll.voxel_size_um and (found or subject.kind is Kind.SIGNED_DISTANCE):
         found[Name.FIT_VOXEL] = Constant((scroll.voxel_size_um,), SCROLL_FILE)
     return found
 
 
-def _fitted_voxels_per_voxel(subject: Subject, group: str) -> float | None:
-    """How much coarser the field is than the normals that the fitter reads."""
-    if subject.kind in _FITTED and subject.group in (None, group):
-        return 1
-    for shape in _fitted_shapes(subject, group):
-        for fine, coarse, power in ((subject.shape, shape, -1), (shape, subject.shape, 1)):
-            if (ratio := whole_ratio(fine, coarse)) and len(set(ratio)) == 1:
-                return float(ratio[0] ** power)
+def _with_frames_of_neighbours(constants: Constants, subject: Subject) -> Constants:
+    """No manifest lists a signed distance, but its shape ties it to the normals."""
+    for other in _neighbours(subject):
+        if ratio := _coarser(subject.shape, other.shape):
+            theirs = search(other).of_frame((ratio,) * 3).found
+            known = {name: each for name, each in theirs.items() if not each.is_guess}
+            return Constants({**known, **constants.found}, constants.problems)
+    return constants
+
+
+def _coarser(shape: Shape, other: Shape) -> float | None:
+    """How many times as large the voxels of `shape` are, if both span the same volume."""
+    for fine, coarse, power in ((shape, other, -1), (other, shape, 1)):
+        if (ratio := whole_ratio(fine, coarse)) and len(set(ratio)) == 1:
+            return float(ratio[0] ** power)
     return None
 
 
-def _fitted_shapes(subject: Subject, group: str) -> Iterator[Shape]:
-    """Of the normals and gradient at `group` that lie beside the field, packed or not."""
+def _neighbours(subject: Subject) -> Iterator[Subject]:
+    """The normals and gradients that lie beside the field: sidecars, and each level of a store."""
     for home in subject.homes:
         for name in folder_names(home):
-            is_fitted = any(named_kind([name] * n, [name]) in _FITTED for n in (1, 2))
-            match = _GROUP.fullmatch(name)
-            with suppress(BrickpoolError, KeyError, TypeError, ValueError):
-                if is_fitted and match and match[1] == group:
-                    meta = home / name / META
-                    yield parse_meta(read_json_object(meta), meta).array_shape
-                elif is_fitted and not match:
-                    yield ome.array_shape(home / name / group)
+            kind, path = named_kind([name], [name]) or named_kind(["", ""], [name]), home / name
+            if kind is None or kind not in _FITTED:
+                continue
+            with suppress(BrickpoolError):
+                if _GROUP.fullmatch(name):
+                    meta = parse_meta(read_json_object(path / META), path / META)
+                    yield Subject(meta.array_shape, kind, ("", name), None, home)
+                elif ome.is_node(path):
+                    for array in (path / level for level in folder_names(path)):
+                        if array.name.isdecimal() and ome.is_array(array):
+                            yield Subject(ome.array_shape(array), kind, ("", name), array, home)
 
 
 def _from_manifest(subject: Subject) -> Found:
@@ -164,7 +185,7 @@ def _from_manifest(subject: Subject) -> Found:
         for name in OF_VALUES[subject.kind]:
             stated = getattr(manifest.content, name)
             found[name] = Constant(
-                (stated or _USUAL[name],), origin if stated else f"the default of {origin}"
+                (stated or _USUAL[name],), origin if stated else _DEFAULT_OF + origin
             )
     return found
 
@@ -209,7 +230,7 @@ def _from_store(subject: Subject) -> Found:
             found[Name.VOXEL] = Constant.of(level.micrometres, origin)
         elif "scale_vs_working" in attributes:  # a distance's scales count fit voxels
             found[Name.FIT_SCALE] = Constant(level.scale[:1], origin)
-        elif subject.kind is not Kind.SIGNED_DISTANCE:
+        elif subject.kind is not Kind.SIGNED_DISTANCE and level.scale != (1, 1, 1):
             found[Name.BASE_SCALE] = Constant.of(level.scale, origin)
         if any(level.translation):
             shifts = zip(level.translation, level.scale, strict=True)

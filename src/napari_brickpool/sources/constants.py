@@ -2,13 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Self
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.region import Shape
 from napari_brickpool.sources.calibration import Calibration
 from napari_brickpool.sources.kinds import Kind
 
@@ -64,7 +63,7 @@ class Constant:
     """One number, or z, y and x."""
     origin: str
     is_guess: bool = False
-    """A usual value that nothing confirms. No unit rests on guesses alone."""
+    """A usual value that nothing confirms. It is shown as a hint, and never used."""
 
     @classmethod
     def of(cls, values: Iterable[float], origin: str) -> Self:
@@ -116,7 +115,7 @@ class Constants:
 
     def get(self, name: Name) -> Constant | None:
         own = self.found.get(name)
-        if name is Name.VOXEL and not (own and own.origin == TYPED):
+        if name is Name.VOXEL and not (own and own.origin.startswith(TYPED)):
             return self._voxel_from_fit_frame() or own
         return own
 
@@ -139,12 +138,12 @@ class Constants:
             for theirs in filter(None, (self.known(name), other.known(name))):
                 if ours and not ours.agrees_with(theirs):
                     problems.append(
-                        f"{name.label} is {ours} by {ours.origin}, but {theirs} by "
-                        f"{theirs.origin}. The first is used: check which is right."
+                        f"{name.label} is taken as {ours} ({ours.origin}), but is also given as "
+                        f"{theirs} ({theirs.origin}). Correct the wrong one, or pack again."
                     )
         return Constants(found, tuple(dict.fromkeys(problems)))
 
-    def of_frame(self, ratio: Shape) -> "Constants":
+    def of_frame(self, ratio: Sequence[float]) -> "Constants":
         """The positions' constants, for voxels that are `ratio` times as large."""
         found = {name: self.found[name] for name in OF_POSITIONS if name in self.found}
         for name in found.keys() - {Name.FIT_VOXEL}:
@@ -155,9 +154,9 @@ class Constants:
         return Constants(found, self.problems)
 
     def calibration(self, kind: Kind) -> Calibration | None:
-        """Of a field's values, unless that would rest on guesses alone."""
+        """Of a field's values, unless that would rest on a guess."""
         parts = [self.found[name] for name in OF_VALUES.get(kind, ()) if name in self.found]
-        if all(part.is_guess for part in parts):
+        if not parts or any(part.is_guess for part in parts):
             return None
         if kind is Kind.SIGNED_DISTANCE:
             return Calibration(scale=parts[0].value, unit="working voxels")
@@ -165,7 +164,7 @@ class Constants:
 
     def _voxel_from_fit_frame(self) -> Constant | None:
         size, scale = self.found.get(Name.FIT_VOXEL), self.found.get(Name.FIT_SCALE)
-        if size is None or scale is None or (scale.is_guess and size.origin != TYPED):
+        if size is None or scale is None or scale.is_guess:
             return None
         origins = " and ".join(dict.fromkeys((size.origin, scale.origin)))
         return Constant((size.value * scale.value,), f"{size} µm x {scale}, from {origins}")

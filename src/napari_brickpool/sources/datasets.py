@@ -82,7 +82,9 @@ def find_dataset(path: Path, level: str | None) -> Dataset | None:
         return None
     pair = tuple(entries.pop(name) for name in ("nx", "ny") if name in entries)
     fields = [ZarrField(name, (entry,)) for name, entry in entries.items()]
-    return Dataset(path, (*[ZarrField(NORMALS, pair)] * bool(pair), *fields), manifest)
+    if pair:
+        fields.insert(0, ZarrField(NORMALS, pair))
+    return Dataset(path, tuple(fields), manifest)
 
 
 def _at_level(entry: Entry, level: str) -> Entry:

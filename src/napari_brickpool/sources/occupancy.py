@@ -70,7 +70,7 @@ def why_unpacked(sidecar: Sidecar, region: Region) -> str | None:
 
 def why_empty(source: BrickSource, region: Region) -> str | None:
     """Say where the data is, if none of it is in `region`."""
-    if count_bricks(source, region):
+    if any(layer.any() for layer in rows_in(source, region)):  # seldom past the first
         return None
     if (bounds := data_bounds(source)) is None:
         return f"{source.path} holds no stored brick at all. Check what it was packed from."

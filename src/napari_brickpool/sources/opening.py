@@ -28,6 +28,7 @@ def source_path(source: Any) -> Path:
 
 def open_volume(source: Any, label: str, level: str | None = None) -> Volume:
     """`label` is what messages call a source that has no path."""
+    source = _folder_of_zarr_array(source) or source
     if not is_path(source):
         if not (hasattr(source, "shape") and hasattr(source, "dtype")):
             raise BrickpoolError(f"{label} is a {type(source).__name__}. Give an array or a path.")
@@ -54,6 +55,15 @@ def open_volume(source: Any, label: str, level: str | None = None) -> Volume:
         f"{path} is nothing that can be packed. Give a Zarr array or store, a .npy file, a TIFF "
         "stack or a folder of TIFF planes, a dataset folder or a *.lasagna.json."
     )
+
+
+def _folder_of_zarr_array(source: Any) -> Path | None:
+    """By its path, its chunks can be listed and named."""
+    if type(source).__module__.startswith("zarr.") and hasattr(source, "shape"):
+        root = getattr(source.store, "root", None)
+        if isinstance(root, Path) and ome.is_array(root / source.path):
+            return Path(root / source.path)
+    return None
 
 
 def channels_of(volume: Volume, first: int = 0) -> list[Channel]:

@@ -30,7 +30,7 @@ def locate(recorded: str, sidecar: Sidecar) -> Path | None:
     beside = [sidecar.path.parent.joinpath(*tail)] if tail and ":" not in "".join(tail) else []
     # A network share that a file names is never contacted.
     is_local = Path(recorded).is_absolute() and not re.match(r"[\\/]{2}", recorded)
-    for path in (*[Path(recorded)] * is_local, *beside):
+    for path in [Path(recorded), *beside] if is_local else beside:
         if os.path.exists(path) and path != sidecar.path:  # noqa: PTH110 (Path's own can raise)
             return path
     return None

@@ -36,9 +36,17 @@ class World:
         offset = np.round(np.multiply(self.offset, ratio) * 256) / 256
         return list(map(float, (offset + index) * self.scale(ratio)))
 
+    def moved(self, position: float, axis: int, old: "World") -> float:
+        """Where a position of the `old` world lies in this one."""
+        index = (position - old.position()[axis]) / old.scale()[axis]
+        return self.position()[axis] + index * self.scale()[axis]
+
 
 def worlds(constants: Constants) -> list[World]:
     """Those that the constants allow, the most physical first."""
     offset = shift.zyx if (shift := constants.known(Name.OFFSET)) else (0, 0, 0)
     sizes = {unit: constants.known(name) for unit, name in _UNITS.items()}
-    return [*(World(unit, size.zyx, offset) for unit, size in sizes.items() if size), World()]
+    return [
+        *(World(unit, size.zyx, offset) for unit, size in sizes.items() if size),
+        World(offset=offset),
+    ]

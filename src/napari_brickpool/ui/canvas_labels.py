@@ -47,6 +47,10 @@ class CanvasLabels:
         dims, world, names = self._viewer.dims, self._world, []
         for axis in (each - dims.ndim for each in dims.not_displayed if each >= dims.ndim - 3):
             index = (dims.point[axis] - world.position()[axis]) / world.scale()[axis]
-            place = "" if world == World() else f" ({round(dims.point[axis], 3):g} {world.unit})"
+            place = (
+                ""
+                if world.unit == World.unit
+                else f" ({round(dims.point[axis], 3):g} {world.unit})"
+            )
             names.append(f"{AXES[axis]} = {round(index, 2):.9g}{place}")
         self._viewer.canvas.overlays.text.text = "\n".join(names)

@@ -63,11 +63,11 @@ class PackResult:
 
 def pack_source(source: Any, options: dict[str, Any], progress: Progress) -> PackResult:
     """`source` is a path, or a layer's data and attributes."""
-    from napari_brickpool.convert.packing import describe, run_jobs
+    from napari_brickpool.convert.pack_jobs import describe, run_jobs
     from napari_brickpool.convert.planning import PackRequest, plan, problems_of
     from napari_brickpool.ui.writer import with_layer
 
-    request = PackRequest(source, **options)
+    request = PackRequest(sources=source, **options)
     place, jobs = plan(
         request if isinstance(source, str) else with_layer(request, *source), progress
     )
@@ -161,7 +161,14 @@ def load_fields(request: LoadRequest, progress: Progress, cancel: threading.Even
             z, y, x = field.pool.roi
             slice_pixels(field, 0, Colouring.DIRECTION, (slice(z.start, z.start + 1), y, x))
             contrasts = slice_contrasts(field)
-            parts = placement, request.region, contrasts, found.constants, request.world
+            parts = (
+                placement,
+                request.region,
+                contrasts,
+                found.constants,
+                request.typed,
+                request.world,
+            )
             loaded.append(LoadedField(found.name, field, *parts))
         Image(np.zeros((2, 2)))  # napari's first layer spends half a second setting up units
         if cancel.is_set():

@@ -173,6 +173,11 @@ class LoadPanel:
             request = None
         self.estimate.value = estimate
         self._problems.report("request", "" if self._is_loading else problem)
+        if self._scene.fields and self._scene.other_layers and not self._scene.viewer.layers.units:
+            cautions.append(
+                "Some layers have units and others none, so they may not line up. Under Units…, "
+                "choose the positions that the others are in."
+            )
         self._problems.report("caution", "\n".join(cautions))
         is_ticked = bool(self.fields.chosen) and not self._is_loading
         self.units_button.enabled = self.verify_button.enabled = is_ticked

@@ -38,6 +38,8 @@ class LoadedField:
     """One for each layer."""
     constants: Constants
     """The field's own, without those typed in."""
+    typed: Mapping[Name, Constant]
+    """In the frame's voxels."""
     world: World
     colouring: Colouring = Colouring.DIRECTION
     slider_position: Callable[[PixelSource], Sequence[float]] | None = None
@@ -57,7 +59,7 @@ class LoadedField:
 
     def recalibrate(self, typed: Mapping[Name, Constant]) -> float:
         """Gives the factor by which its values have changed."""
-        old = self.field
+        old, self.typed = self.field, dict(typed)
         self.field = calibrated(old.pool, old.kind, self.constants.edited(typed))
         return self.field._decoding.scale / old._decoding.scale
 

@@ -56,6 +56,12 @@ class Scene:
         ours = [axis - (dims.ndim - 3) for axis in dims.order if axis >= dims.ndim - 3]
         return int(ours[0]) if len(ours) == 3 else self._last_axis
 
+    @property
+    def other_layers(self) -> list[Layer]:
+        """The user's own."""
+        ours = self.previews.layers
+        return [each for each in self.viewer.layers if not _field_of(each) and each not in ours]
+
     def look_along(self, axis: int) -> None:
         if (extra := self.viewer.dims.ndim - 3) < 0:
             self._last_axis = axis
@@ -91,21 +97,13 @@ class Scene:
                 self.grid.arrange()
                 viewer.fit_to_view()
             for layer in layers:
-                self.grid.dress(layer, covers_another=layer is not layers[0])
+                self.grid.dress(layer, covers_another=layer is not layers[0] or not is_alone)
 
     def recalibrate(self, world: World, typed: Mapping[Name, Constant]) -> None:
-        """The same voxels stay in view."""
+        """The sliders stay on their planes."""
         viewer, old = self.viewer, self.fields[0].world
-        camera, shown = viewer.scene.camera, viewer.dims.displayed[-3:]
-        stretch = np.divide(world.scale(), old.scale())
-        shift = world.position() - stretch * old.position()
-        point = (
-            np.multiply(viewer.dims.point[-3:], stretch[-viewer.dims.ndim :])
-            + shift[-viewer.dims.ndim :]
-        )
-        axes = [axis - viewer.dims.ndim for axis in shown if axis >= viewer.dims.ndim - 3]
-        centre = np.multiply(camera.center[-len(axes) :], stretch[axes]) + shift[axes]
-        zoom = camera.zoom / stretch[axes[-1]]
+        camera, dims = viewer.scene.camera, viewer.dims
+        point, centre, zoom = dims.point[-3:], camera.center, camera.zoom
         with self.editing(), viewer.layers.batched_update():
             for loaded in self.fields:
                 loaded.world, factor = world, loaded.recalibrate(typed)
@@ -117,8 +115,20 @@ class Scene:
                         _stretch_contrast(layer, factor)
             self.previews.place()
         if world != old:
-            viewer.dims.set_point(range(viewer.dims.ndim)[-3:], point)
-            camera.center, camera.zoom = tuple(centre), zoom
+            ours = range(dims.ndim)[-3:]
+            dims.set_point(
+                ours,
+                [world.moved(at, a - dims.ndim, old) for at, a in zip(point, ours, strict=True)],
+            )
+            if self.other_layers or not set(dims.displayed) <= set(ours):
+                viewer.fit_to_view()
+            else:
+                axes = [axis - dims.ndim for axis in dims.displayed]
+                camera.center = [
+                    world.moved(at, a, old)
+                    for at, a in zip(centre[-len(axes) :], axes, strict=True)
+                ]
+                camera.zoom = zoom * old.size[axes[-1]] / world.size[axes[-1]]
             self._labels.show_for(self.fields[0])
         self._announce()
 

@@ -15,7 +15,10 @@ from napari_brickpool.sources.selection import frame_constants
 from napari_brickpool.sources.world import World, worlds
 from napari_brickpool.ui.controls import note
 
-_HINT = "A voxel is one of those that the ranges count. Clear a box to undo what you typed."
+_HINT = (
+    "A voxel is one of those that the ranges count. Usual values, in grey, count only once you "
+    "type them. Clear a box to undo what you typed."
+)
 
 
 class UnitsControl:
@@ -84,7 +87,9 @@ class UnitsControl:
             blank = "0" if name is Name.OFFSET else "not known"
             box.setPlaceholderText(f"usually {constant}" if constant else blank)
             self.origins[name].setText(
-                self._mistakes.get(name, constant.origin if constant else "")
+                self._mistakes.get(
+                    name, constant.origin if constant and not constant.is_guess else ""
+                )
             )
         kinds = dict.fromkeys(field.kind for field in fields if field.kind in OF_VALUES)
         values = (

@@ -1,25 +1,28 @@
 """Layers as sources of a pack, and napari's "Save layer" as a sidecar."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from napari_brickpool.convert.packing import run_jobs
-from napari_brickpool.convert.planning import PackRequest, plan
+from napari_brickpool.convert.pack_jobs import run_jobs
+from napari_brickpool.convert.planning import PackRequest, plan, problems_of
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.ome import MICROMETRES
 from napari_brickpool.progress import silent
-from napari_brickpool.sources.constants import Constant, Constants, Name
+from napari_brickpool.sources.constants import OF_VALUES, Constant, Constants, Name
 from napari_brickpool.ui.lazy_view import LazyView
 
 _ORIGIN = "the layer"
 
 
 def write_layer(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
-    place, jobs = plan(with_layer(PackRequest(None, path), data, attributes), silent)
+    place, jobs = plan(with_layer(PackRequest(sources=None, out=path), data, attributes), silent)
     run_jobs(jobs, False, silent)
+    for problem in problems_of(jobs):
+        warnings.warn(problem, stacklevel=1)
     return [str(place)]
 
 
@@ -28,7 +31,14 @@ def with_layer(request: PackRequest, data: Any, attributes: dict[str, Any]) -> P
     levels = list(data) if isinstance(data, Sequence) else [data]
     if isinstance(view := levels[0], LazyView) and (loaded := getattr(view.source, "loaded", None)):
         roi = loaded.own_region.select(request.roi, "the loaded region").slices
-        return replace(request, sources=loaded.placement.source.path, roi=roi)
+        positions = Constants(loaded.typed).of_frame(1 / np.array(loaded.placement.ratio))
+        own = {
+            name: loaded.typed[name]
+            for name in OF_VALUES.get(loaded.field.kind, ())
+            if name in loaded.typed
+        }
+        path = loaded.placement.source.path
+        return replace(request, sources=path, roi=roi, constants=positions.edited(own))
     name = attributes.get("name", "")
     if attributes.get("rgb"):
         raise BrickpoolError(f"The layer {name} is in colour. Split it, and pack one channel.")
@@ -42,13 +52,18 @@ def with_layer(request: PackRequest, data: Any, attributes: dict[str, Any]) -> P
 
 def _placing(attributes: dict[str, Any], coarser: Any) -> Constants:
     scale, shift = (np.array(attributes.get(key, ()), float)[-3:] for key in ("scale", "translate"))
-    if len(scale) < 3 or len(shift) < 3 or (scale <= 0).any():
+    if len(scale) < 3 or len(shift) < 3:
         return Constants()
+    turns = (np.asarray(attributes.get(key, [[1]])) for key in ("rotate", "affine"))
+    is_turned = any(not np.allclose(turn, np.eye(len(turn))) for turn in turns)
+    if is_turned or np.any(attributes.get("shear", 0)) or (scale <= 0).any():
+        problem = "A sidecar cannot keep a flip, rotation or affine. The layer's place is left out."
+        return Constants({}, (problem,))
     scale *= coarser
     found = {Name.OFFSET: Constant.of(shift / scale, _ORIGIN)} if shift.any() else {}
     units = [MICROMETRES.get(str(unit), 0) for unit in attributes.get("units") or ()][-3:]
     if units and all(units):
         found[Name.VOXEL] = Constant.of(scale * units, _ORIGIN)
-    elif found or (scale != 1).any():
+    elif (scale != 1).any():
         found[Name.BASE_SCALE] = Constant.of(scale, _ORIGIN)
     return Constants(found)

@@ -30,7 +30,9 @@ class PackJob:
     recipe: Recipe
     out: Path
     constants: Constants
+    is_rescaled: bool
     identity: str | None = None
+    is_for_fitter: bool = False
 
 
 def run_jobs(jobs: list[PackJob], force: bool, progress: Progress) -> None:
@@ -83,6 +85,10 @@ def describe(job: PackJob, *, briefly: bool = False) -> str:
         f"{f' of {size} µm' if size else ''}, {count_bricks(sidecar, whole):,} bricks, "
         f"{format_size(pool_bytes(sidecar, whole))}"
     )
+    if mask := job.recipe.mask:
+        facts += f", masked by {mask.volume.label} at the ratio {format_shape(mask.ratio)}"
+    if job.recipe.region != whole:
+        facts += f", {job.recipe.region} only"
     return (
         f"Wrote {facts}." if briefly else f"Wrote {job.out}: {facts}, from {' and '.join(sources)}"
     )
@@ -112,6 +118,8 @@ def _meta(job: PackJob) -> dict[str, Any]:
     }
     if region != Region.whole(recipe.shape):
         extras["roi"] = region.ends
+    if job.is_rescaled:
+        extras["is_rescaled"] = True
     if recipe.window:
         extras["window"] = recipe.window.low, recipe.window.high
     return {

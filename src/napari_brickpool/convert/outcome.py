@@ -21,7 +21,7 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Finding:
+class Outcome:
     sidecar: Sidecar
     check: str
     verdict: Verdict
@@ -34,9 +34,10 @@ class Finding:
         for cell in self.bricks[:_NAMED]:
             voxels = Region.cell(cell).in_voxels(self.sidecar.brick_shape).meet(whole)
             named.append(f"    brick {triple(cell)}: {voxels}")
-        more = [f"    and {len(self.bricks) - _NAMED:,} more"] * (len(self.bricks) > _NAMED)
+        if len(self.bricks) > _NAMED:
+            named.append(f"    and {len(self.bricks) - _NAMED:,} more")
         verdict = self.verdict.upper() if self.verdict is Verdict.FAULT else self.verdict
-        return [f"  {verdict:<8}{self.check}: {self.message}", *named, *more]
+        return [f"  {verdict:<8}{self.check}: {self.message}", *named]
 
 
 def bricks_text(count: int) -> str:

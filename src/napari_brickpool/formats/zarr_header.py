@@ -1,0 +1,108 @@
+"""A Zarr 2 or 3 array's header, and the tensorstore that it describes."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import tensorstore as ts
+from numpy.typing import NDArray
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats import ome
+from napari_brickpool.formats.files import FETCH_AGAIN, read_json_object
+from napari_brickpool.formats.zarr_chunks import Keys
+from napari_brickpool.formats.zarr_codecs import chunk_decoder
+from napari_brickpool.sizes import MIB
+
+_REQUIRED = {
+    ome.ARRAY_2: ("shape", "chunks", "dtype", "compressor", "fill_value", "order"),
+    ome.NODE_3: ("shape", "chunk_grid", "data_type", "codecs", "fill_value", "chunk_key_encoding"),
+}
+_SHARDING = "sharding_indexed"
+_INDEX_CACHE = {
+    "context": {"cache_pool": {"total_bytes_limit": 64 * MIB}},
+    "recheck_cached_data": False,
+}
+
+
+@dataclass(frozen=True)
+class Header:
+    path: Path
+    content: dict[str, Any]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / (ome.NODE_3 if (folder / ome.NODE_3).exists() else ome.ARRAY_2)
+        content = read_json_object(path)
+        # tensorstore would make up what is missing.
+        if lacking := [key for key in _REQUIRED[path.name] if key not in content]:
+            raise BrickpoolError(f"{path} lacks the key {lacking[0]}. {FETCH_AGAIN}")
+        return cls(path, content)
+
+    @property
+    def keys(self) -> Keys:
+        if self.path.name == ome.ARRAY_2:
+            return Keys((), self.content.get("dimension_separator") or ".")
+        encoding = self.content["chunk_key_encoding"]
+        prefix, usual = (("c",), "/") if encoding["name"] == "default" else ((), ".")
+        return Keys(prefix, encoding.get("configuration", {}).get("separator", usual))
+
+    def open(self, keys: Keys, *, fills_missing: bool) -> Any:
+        spec = {"kvstore": self._files(""), "fill_missing_data_reads": fills_missing}
+        decode, metadata = None, dict(self.content)
+        if self.path.name == ome.NODE_3:
+            separator = {"configuration": {"separator": keys.separator}}
+            metadata["chunk_key_encoding"] = metadata["chunk_key_encoding"] | separator
+            is_sharded = any(codec["name"] == _SHARDING for codec in metadata["codecs"])
+            spec |= {"driver": "zarr3", **(_INDEX_CACHE if is_sharded else {})}
+        else:
+            decode = chunk_decoder(metadata, self.path.parent)
+            # Each frame says how it was made, and tensorstore knows only some settings.
+            name = None if decode else (metadata["compressor"] or {}).get("id")
+            metadata |= {"compressor": name and {"id": name}, "filters": None}
+            metadata["dimension_separator"], spec["driver"] = keys.separator, "zarr"
+        spec["metadata"] = metadata
+        store = ts.open(spec, open=True, assume_metadata=True, read=True).result()
+        return _decoded(store, self.path.parent, keys, decode) if decode else store
+
+    @property
+    def has_plain_shards(self) -> bool:
+        """Neither wrapped in other codecs nor nested, so that one index lists a file's chunks."""
+        codec = self.content["codecs"][0]
+        inner = codec.get("configuration", {}).get("codecs", ())
+        return codec["name"] == _SHARDING and all(each["name"] != _SHARDING for each in inner)
+
+    def chunks_in_shard(self, key: str, grid: tuple[int, ...]) -> NDArray[np.uint32]:
+        """`(n, axes)`, from its index."""
+        settings = self.content["codecs"][0]["configuration"]
+        spec = {
+            name: settings[name] for name in ("index_codecs", "index_location") if name in settings
+        }
+        spec |= {"driver": f"zarr3_{_SHARDING}", "grid_shape": grid, "base": self._files(key)}
+        (self.path.parent / key).stat()  # a dead link would list nothing
+        entries = ts.KvStore.open(spec).result().list().result()
+        return np.frombuffer(b"".join(entries), ">u4").reshape(-1, len(grid))
+
+    def _files(self, key: str) -> dict[str, str]:
+        return {"driver": "file", "path": f"{self.path.parent}/{key}"}
+
+
+def cause_of(error: Exception) -> str:
+    """Without tensorstore's trail of source files and specifications."""
+    text = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+    text = re.sub(r'Error (reading|opening) (local file )?"[^"]*"( driver)?: |^[A-Z_]+: ', "", text)
+    return re.split(r" \[(?:source locations|tensorstore_spec|os_error_code)", text)[0][:300]
+
+
+def _decoded(like: Any, folder: Path, keys: Keys, decode: Callable[[bytes], NDArray[Any]]) -> Any:
+    chunk = like.chunk_layout.read_chunk.shape
+
+    def read_chunk(domain: Any, out: NDArray[Any], parameters: object) -> None:
+        file = folder / keys.name(tuple(np.floor_divide(domain.origin, chunk)))
+        out[...] = decode(file.read_bytes())[tuple(map(slice, out.shape))]
+
+    layout = ts.ChunkLayout(chunk_shape=chunk)
+    return ts.virtual_chunked(read_chunk, dtype=like.dtype, shape=like.shape, chunk_layout=layout)
