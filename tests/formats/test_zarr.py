@@ -153,6 +153,7 @@ REFUSED = {
     "lacks the chunk 1/1/1, but holds 1/1/1.part": lambda s: (s / "1/1/1").rename(s / "1/1/1.part"),
     "named in two ways": lambda store: (store / "0.0.0").touch(),
     "the codec 'pickle'": header(compressor={"id": "pickle"}),
+    "the codec None": header(compressor={"level": 1}),
     "Install the package vc-delta3d": header(compressor={"id": "vc-delta3d"}),
     "codec vcz1. Install": header(compressor={"id": "vcz1"}),
     r"\.zarray lacks the key chunks": header(chunks=None),

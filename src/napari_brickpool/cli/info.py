@@ -84,7 +84,7 @@ def _describe(field: FoundField, region: Region | None) -> str:
         ("packed", packed.shape != sidecar.shape and f"{packed} only"),
         ("mask", mask and (f"{mask.path}/{mask.group}".rstrip("/") or "an array")),
         ("window", window and f"{window[0]:g} to {window[1]:g} as the bytes 1 to 255"),
-        ("voxel", f"{size} µm ({size.origin})" if size else "size not known: positions are voxels"),
+        ("voxel", f"{size} µm ({size.origin})" if size else "size not known"),
         ("values", calibration and f"{calibration.scale:g} {calibration.unit} to a step"),
         ("memory", format_size(facts["nbytes"])),
         ("region", region and f"{region} needs {format_size(facts['roi_nbytes'])}"),

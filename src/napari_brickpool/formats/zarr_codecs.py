@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
 
-_BUILT_IN = (None, "blosc", "zlib", "gzip", "bz2", "zstd")
+_BUILT_IN = ("blosc", "zlib", "gzip", "bz2", "zstd")
 _DELTA3D = ("vc-delta3d", "vcz1")
 # Only these: numcodecs would also unpickle whatever a store asks it to.
 _ALLOWED = (
@@ -22,7 +22,7 @@ _ALLOWED = (
 def chunk_decoder(metadata: dict[str, Any], array: Path) -> Callable[[bytes], NDArray[Any]] | None:
     """From a file's bytes to its chunk. None where tensorstore can do it."""
     compressor, filters = metadata.get("compressor"), metadata.get("filters") or []
-    if not filters and (compressor or {}).get("id") in _BUILT_IN:
+    if not filters and (not compressor or compressor.get("id") in _BUILT_IN):
         return None
     dtype, shape = np.dtype(metadata["dtype"]), metadata["chunks"]
     nbytes = int(np.prod(shape)) * dtype.itemsize
