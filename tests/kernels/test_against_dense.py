@@ -22,6 +22,7 @@ LAYOUTS = [
     pytest.param(1, (23, 31, 17), (5, 3, 7), id="odd"),
     pytest.param(2, (50, 23, 70), (20, 6, 36), id="whole-words"),
     pytest.param(3, (19, 9, 85), (4, 1, 40), id="three-channels"),
+    pytest.param(1, (5, 300, 130), (2, 160, 64), id="long-and-wide"),
     pytest.param(5, (3, 50, 6), (16, 48, 1), id="brick-larger-than-array"),
 ]
 

@@ -1,24 +1,119 @@
-"""Two things that LLVM does not find in plain loops, written in its portable vector operations.
+"""What LLVM does not find in plain loops, written in its portable vector operations.
 
-They take flat uint8 arrays and offsets, and check no bounds.
+They take contiguous arrays and flat offsets, and check no bounds.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.core.cgutils import get_or_insert_function
+from numba.extending import intrinsic, models, register_model
 
 LANES = 16
 """Bytes in a vector, on every 64-bit processor."""
+STRIP = 32
+"""Integers in a strip: one value, which LLVM keeps in as many registers as it takes."""
+CACHE_LINE = 64
 
 _VECTOR = ir.VectorType(ir.IntType(8), LANES)
 _INT = ir.IntType(32)
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
+class _Strip(types.Type):  # type: ignore[misc]
+    def __init__(self, element: Any) -> None:
+        self.vector = ir.VectorType(ir.IntType(element.bitwidth), STRIP)
+        super().__init__(f"Strip({element})")
+
+
+@register_model(_Strip)
+class _StripModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, strip: _Strip) -> None:
+        super().__init__(manager, strip, strip.vector)
+
+
+def _address(
+    context: Any, builder: Any, array_type: Any, array: Any, offset: Any, vector: Any = _VECTOR
+) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [offset]), _VECTOR.as_pointer())
+    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+
+
+@intrinsic
+def zeros(typing: Any, dtype: Any) -> Any:
+    strip = _Strip(dtype.instance_type)
+    return strip(dtype), lambda *_: strip.vector(None)
+
+
+@intrinsic
+def load(typing: Any, source: Any, start: Any) -> Any:
+    strip = _Strip(source.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, source, values[0], values[1], strip.vector)
+        return builder.load(address, align=1)
+
+    return strip(source, types.int64), generate
+
+
+@intrinsic
+def store(typing: Any, target: Any, at: Any, value: Any) -> Any:
+    strip = _Strip(target.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, target, values[0], values[1], strip.vector)
+        builder.store(values[2], address, align=1)
+
+    return types.void(target, types.int64, strip), generate
+
+
+def _of_two_strips(operation: Callable[..., Any]) -> Any:
+    """The second is unsigned, and is widened to the type of the first and of the result."""
+
+    @intrinsic
+    def apply(typing: Any, first: Any, second: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return operation(builder, values[0], builder.zext(values[1], first.vector))
+
+        return first(first, second), generate
+
+    return apply
+
+
+@_of_two_strips
+def add(builder: Any, total: Any, strip: Any) -> Any:
+    return builder.add(total, strip)
+
+
+@_of_two_strips
+def add_squares(builder: Any, total: Any, strip: Any) -> Any:
+    return builder.add(total, builder.mul(strip, strip))
+
+
+@_of_two_strips
+def count_nonzero(builder: Any, count: Any, strip: Any) -> Any:
+    is_set = builder.icmp_unsigned("!=", strip, strip.type(None))
+    return builder.add(count, builder.zext(is_set, count.type))
+
+
+@_of_two_strips
+def larger(builder: Any, first: Any, second: Any) -> Any:
+    return builder.select(builder.icmp_unsigned(">", first, second), first, second)
+
+
+@intrinsic
+def prefetch(typing: Any, source: Any, start: Any) -> Any:
+    """Start a cache line on its way from memory. It is a hint, and safe at any offset."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, source, *values)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        hint = get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        to_read, into_level_2, as_data = _INT(0), _INT(2), _INT(1)
+        builder.call(hint, [address, to_read, into_level_2, as_data])
+
+    return types.void(source, types.int64), generate
 
 
 @intrinsic
