@@ -27,6 +27,12 @@ def write_sidecar(folder, dense, brick, *, seed=0, names=None, **extra):
     return folder
 
 
+def blank_last_bricks(folder, count, channels):
+    voxels = math.prod(json.loads((folder / "meta.json").read_text())["brick_shape"])
+    for path in (folder / f"channel_{channel}.u8" for channel in channels):
+        path.write_bytes(path.read_bytes()[: -count * voxels] + bytes(count * voxels))
+
+
 def write_real_shape(folder, cells, names, shape=REAL_SHAPE):
     """A sidecar of a real scroll's shape in which only `cells` are stored. Returns their bricks."""
     rng = np.random.default_rng(1)

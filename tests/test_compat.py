@@ -102,12 +102,19 @@ def test_errors_have_the_types_that_fitting_code_expects(sidecar, monkeypatch):
 
 
 def test_a_band_that_must_be_a_mistake_loads_with_a_warning(sidecar):
-    for z_roi in ((50, 60), (20, 10)):
+    for z_roi in ((50, 60), (20, 10), (-30, -5)):
         with pytest.warns(UserWarning, match="none of the 37 planes"):
             assert (
                 ResidentBrickPool(sidecar, z_roi=z_roi, device="cpu", label="a").resident_bricks
                 == 1
             )
+
+
+def test_a_band_with_no_brick_says_where_the_data_is(tmp_path, dense):
+    dense[:, 16:] = 0
+    path = reference.write_sidecar(tmp_path / "low", dense, (8, 8, 8))
+    with pytest.warns(UserWarning, match="no stored brick in z 20:30"):
+        ResidentBrickPool(path, z_roi=(20, 30), device="cpu", label="a")
 
 
 def test_the_store(tmp_path, sidecar, dense, device):

@@ -23,7 +23,7 @@ from napari_brickpool.progress import Progress, silent
 from napari_brickpool.region import Region, triple
 from napari_brickpool.sizes import MIB
 from napari_brickpool.sources.discovery import FoundField, find_one_field
-from napari_brickpool.sources.occupancy import why_unpacked
+from napari_brickpool.sources.occupancy import why_empty, why_unpacked
 
 __all__ = ["ResidentBrickPool", "SparseLasagnaStore"]
 
@@ -167,13 +167,13 @@ def _load_band(
 ) -> BrickPool:
     sidecar, whole = found.sidecar, Region.whole(found.sidecar.shape)
     low, high = (0, sidecar.shape[0]) if z_roi is None else map(int, z_roi)
-    if low > high or low >= sidecar.shape[0]:
+    if low > high or low >= sidecar.shape[0] or low < high <= 0:
         planes = f"the {sidecar.shape[0]} planes of {sidecar.path}"
         warnings.warn(f"z_roi {z_roi} holds none of {planes}.", stacklevel=3)
     low, high = max(low, 0), min(high, sidecar.shape[0])
     if low < high:
         band = whole.along(0, low, high)
-        if caution := why_unpacked(sidecar, band):
+        if caution := why_unpacked(sidecar, band) or why_empty(sidecar, band):
             warnings.warn(caution, stacklevel=3)
     else:
         nothing = replace(sidecar, table=np.zeros_like(sidecar.table))
@@ -185,6 +185,9 @@ def _load_band(
         channel = max(-(-copied // resident), 1)
         progress(copied, channels * resident, f"channel {channel}/{channels}")
 
-    bricks = load_region(found, band, device, _ALL_FREE_MEMORY, report)._open_bricks()
+    pool = load_region(found, band, device, _ALL_FREE_MEMORY, report)
+    if pool._damage:
+        warnings.warn(pool._damage, stacklevel=3)
+    bricks = pool._open_bricks()
     bricks.table.clamp_(min=ABSENT)
     return BrickPool(found, replace(bricks, region=whole), "auto")

@@ -152,3 +152,18 @@ def test_reads_are_small_and_few_run_ahead_of_the_writer(tmp_path, monkeypatch):
     bp.pack(Huge(), tmp_path / "out", progress=lambda done, *_: ahead.append(len(sizes) - done / 8))
     assert (max(sizes), sum(sizes)) == (8 * 32**3, 256 * 512 * 1024)
     assert max(ahead) <= 32
+
+
+def test_a_mask_that_may_drop_the_wrong_voxels(tmp_path):
+    field = np.ones((100, 100, 100), np.uint8)
+    with pytest.warns(UserWarning, match="14 x 14 x 14 times .* If it is 16 times"):
+        bp.pack([field], tmp_path / "tiny", mask=field[::16, ::16, ::16])
+    part = bp.pack([field[::2, ::2, ::2]], tmp_path / "part", roi="0:10")
+    with pytest.raises(bp.BrickpoolError, match=r"packed over z 0:10.* needed over z 0:11"):
+        bp.pack([field], tmp_path / "out", mask=part, roi="0:21")
+    assert read_sidecar(bp.pack([field], tmp_path / "out", mask=part, roi="0:20")).sum() == 200_000
+
+
+@pytest.mark.parametrize("typo", ["scrol", "scrol/las.lasagna.json"])
+def test_a_mistyped_dataset_is_named(brickpool, typo):
+    assert f"{typo} does not exist. Check the path" in brickpool("pack", typo)[0]

@@ -41,6 +41,21 @@ def test_a_sound_dataset_passes_even_when_moved(data, tmp_path, verify):
     assert verify(shutil.move(data.root, tmp_path / "moved"), "--full") == (0, {})
 
 
+def test_a_mask_in_the_root_moves_with_the_dataset(data, tmp_path, verify):
+    mask = np.ones(stores.SHAPE, np.uint8)
+    mask[16:] = 0
+    np.save(data.root / "ct.npy", mask)
+    bp.pack(data.root, fields=["grad_mag"], mask=data.root / "ct.npy", brick=8, force=True)
+    np.save(data.root / "ct.npy", mask | 1)
+    moved = shutil.move(data.root, tmp_path / "moved")
+    assert [2, 0, 0] in verify(moved / data.paths[1].relative_to(data.root))[1]["fault source"]
+
+
+def test_an_edited_shape_is_not_copied(data, brickpool):
+    stores.edit_json(data.paths[1] / "meta.json", array_shape=[23, 20, 28])
+    assert "or brick_coords.npy changed" in brickpool("pack", data.paths[1], "-o", "copy")[0]
+
+
 def test_one_flipped_bit_is_found_and_its_brick_named(data, verify, brickpool):
     row = np.load(data.paths[1] / "table.npy")[2, 0, 0]
     flip(data.paths[1] / "channel_0.u8", row * 512 + 1, 0)
@@ -99,13 +114,13 @@ def test_mask_window_and_region_are_followed(tmp_path, dense, verify, brickpool)
     bp.pack("a.npy", "out", brick=8, mask=ct, window="0:30000", roi="3:30")
     assert verify("out") == (0, {})
     ct.rename("elsewhere.zarr")
-    assert "CT mask is out of reach" in brickpool("verify", "out", "--strict")[1]
-    assert verify("out", "--mask", "elsewhere.zarr") == verify("out") == (0, {})
+    assert verify("out") == (0, {"warning source": []})
+    assert verify("out", "--mask", "elsewhere.zarr") == (0, {})
     np.save(tmp_path / "b.npy", dense[1, ::2, ::2, ::2] | 1)
     assert verify("out", "--mask", "b.npy")[0] == 1
     (tmp_path / "a.npy").rename("c.npy")
     assert verify("out") == (0, {"skipped source": []})
-    assert verify("out", "--source", "c.npy") == (0, {})
+    assert verify("out", "--source", "c.npy", "--mask", "elsewhere.zarr") == (0, {})
     assert "typo does not exist" in brickpool("verify", "out", "--mask", "typo")[0]
     assert verify("out", "--source", "b.npy") == (1, {"fault source": []})
 

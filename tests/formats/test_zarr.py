@@ -6,8 +6,10 @@ from types import SimpleNamespace
 import numcodecs
 import numpy as np
 import pytest
+import zarr
 import zarr.codecs
 from numpy.testing import assert_array_equal
+from zarr.codecs.numcodecs import LZ4
 
 import napari_brickpool as bp
 from napari_brickpool.formats.zarr_volume import ZarrVolume
@@ -151,6 +153,9 @@ def without_chunks(store):
 REFUSED = {
     r"a\.zarr has a header but no chunks": without_chunks,
     "lacks the chunk 1/1/1, but holds 1/1/1.part": lambda s: (s / "1/1/1").rename(s / "1/1/1.part"),
+    r"lacks the chunk 1/1/1, but holds 1/1/\.1": lambda s: (s / "1/1/1").rename(
+        s / "1/1/.1.Ab3xYz"
+    ),
     "named in two ways": lambda store: (store / "0.0.0").touch(),
     "the codec 'pickle'": header(compressor={"id": "pickle"}),
     "the codec None": header(compressor={"level": 1}),
@@ -171,6 +176,14 @@ def test_a_store_that_cannot_be_trusted_is_refused(tmp_path, monkeypatch, messag
     REFUSED[message](store)
     with pytest.raises(bp.BrickpoolError, match=message):
         packed(store, tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:Numcodecs codecs")
+def test_a_codec_that_only_zarr_knows(tmp_path, dense):
+    store = write_array(tmp_path / "a.zarr", dense[0], version=3, compressors=LZ4())
+    with pytest.raises(bp.BrickpoolError, match=r"uses the codec 'numcodecs\.lz4'"):
+        packed(store, tmp_path)
+    assert_array_equal(packed(zarr.open_array(store), tmp_path), dense[:1])
 
 
 @pytest.mark.parametrize("axes", ["cxyz", "zyxc", "tzyx"])

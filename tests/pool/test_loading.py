@@ -30,7 +30,7 @@ def slots(monkeypatch):
 
     def spy(source, rows, target, progress):
         seen.append(weakref.ref(target._base))
-        upload.upload(source, rows, target, progress)
+        return upload.upload(source, rows, target, progress)
 
     monkeypatch.setattr(loading, "upload", spy)
     return seen

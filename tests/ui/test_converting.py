@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
 from filelock import FileLock
 from napari.plugins.io import save_layers
 from numpy.testing import assert_array_equal
@@ -107,6 +108,12 @@ def test_a_layer_is_saved_with_its_voxel_size(user, dense, save):
         save(user.viewer.add_image(dense[0], rotate=30), "turned")
     with pytest.raises(bp.BrickpoolError, match="is float64"):
         save(user.viewer.add_image(dense[0] / 2), "b")
+
+
+def test_a_layers_scale_beats_its_stores(user, dense, save, tmp_path):
+    store = stores.write_ome(tmp_path / "a.zarr", {"0": dense[0]}, unit="micrometer", size=38.4)
+    layer = user.viewer.add_image(zarr.open_array(store / "0"), scale=(5, 5, 5), units="um")
+    assert bp.Field(bp.load(save(layer, "own"))).voxel_size_um == (5, 5, 5)
 
 
 def test_a_pools_layer_is_saved_as_its_stored_bytes(user, dataset, save):

@@ -324,3 +324,11 @@ def test_opening_something_else_puts_the_rectangle_away(user, dataset):
     user.click(user.loading.region.draw)
     user.open(dataset.root / "nowhere")
     assert not user.viewer.layers
+
+
+def test_an_unfinished_download_loads_with_a_caution(user, dataset):
+    reference.blank_last_bricks(dataset.paths[1], 4, channels=[0])
+    user.open(dataset.root)
+    user.click(user.loading.load_button)
+    assert len(user.pools) == 2
+    assert user.problem.startswith("4 of the")

@@ -54,6 +54,7 @@ def write_preview(
 
         check_statistic(statistic)
         pool = load_region(found, region, device, memory, progress)
+    warn(pool._damage)
     with pool, progress_bar(f"Computing the {statistic}"):
         with warnings.catch_warnings(action="ignore"):  # they were printed above
             field = Field(pool)

@@ -9,9 +9,13 @@ from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats import ome
+from napari_brickpool.formats.sidecar_meta import grid_shape
+from napari_brickpool.formats.sidecar_volume import SidecarVolume
 from napari_brickpool.formats.volume import Volume
 from napari_brickpool.region import Region, Shape, format_shape, triple
 from napari_brickpool.sources.opening import is_path, open_volume, source_path
+
+_MISPLACED = "it masks the wrong voxels."
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,32 @@ class Mask:
     def chunk(self) -> Shape | None:
         """In the field's voxels."""
         return self.volume.chunk and triple(np.multiply(self.volume.chunk, self.ratio))
+
+    def check_holds(self, region: Region) -> None:
+        """What was left out of a sidecar is not background."""
+        if isinstance(self.volume, SidecarVolume):
+            held = self.volume.sidecar.meta.packed_region
+            needed = region.in_bricks(self.ratio).meet(Region.whole(self.volume.shape))
+            if needed is not None and not held.covers(needed):
+                raise BrickpoolError(
+                    f"The mask {self.volume.label} was packed over {held} only, and is needed over "
+                    f"{needed}. Give a whole mask, or a smaller region."
+                )
+
+    def doubt(self, shape: Shape) -> str | None:
+        """The format takes the ratio from the shapes, which a crop or a tiny mask can mislead."""
+        stretch = f"{self.volume.label} is stretched {format_shape(self.ratio)} times to fit."
+        if len(set(self.ratio)) > 1:
+            return f"{stretch} If it is a crop, and not coarser on some axes, {_MISPLACED}"
+        level = 2 ** math.ceil(math.log2(self.ratio[0]))
+        is_exact = np.array_equal(np.multiply(self.volume.shape, self.ratio), shape)
+        if (
+            level != self.ratio[0]
+            and not is_exact
+            and grid_shape(shape, (level,) * 3) == self.volume.shape
+        ):
+            return f"{stretch} If it is {level} times as coarse, {_MISPLACED} Give a finer one."
+        return None
 
     def keeps(self, region: Region) -> NDArray[np.bool_] | None:
         """None where it keeps nothing."""

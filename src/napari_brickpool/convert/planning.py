@@ -19,11 +19,12 @@ from napari_brickpool.formats import ome
 from napari_brickpool.formats.destinations import check_outside_data
 from napari_brickpool.formats.files import PathLike, user_path
 from napari_brickpool.formats.replacing import check_replaceable
+from napari_brickpool.formats.sidecar import META
 from napari_brickpool.formats.sidecar_volume import SidecarVolume
 from napari_brickpool.formats.volume import Channel, Volume
 from napari_brickpool.formats.zarr_volume import ZarrVolume
 from napari_brickpool.progress import Progress
-from napari_brickpool.region import Region, Roi, Shape, format_shape, triple
+from napari_brickpool.region import Region, Roi, Shape, triple
 from napari_brickpool.sources.alignment import own_region, whole_ratio
 from napari_brickpool.sources.constant_search import Subject, constants_of, search
 from napari_brickpool.sources.constants import Constants
@@ -78,12 +79,9 @@ def plan(request: PackRequest, progress: Progress) -> tuple[Path, list[PackJob]]
 
 def problems_of(jobs: list[PackJob]) -> list[str]:
     problems = [problem for job in jobs for problem in job.constants.problems]
-    for mask in (job.recipe.mask for job in jobs):
-        if mask and len(set(mask.ratio)) > 1:
-            problems.append(
-                f"{mask.volume.label} is stretched {format_shape(mask.ratio)} times to fit. If it "
-                "is a crop, and not coarser on some axes, it masks the wrong voxels."
-            )
+    for recipe in (job.recipe for job in jobs):
+        if recipe.mask and (doubt := recipe.mask.doubt(recipe.shape)):
+            problems.append(doubt)
     if any(job.is_for_fitter and job.recipe.region.shape != job.recipe.shape for job in jobs):
         problems.append(
             "These sidecars have the names of whole fields, but hold only a region. The fitter "
@@ -97,13 +95,13 @@ def _single_job(
 ) -> PackJob:
     if request.fields is not None or request.layout != "usual":
         raise BrickpoolError("Fields and layouts are for a dataset folder or a manifest. Give one.")
-    if request.out is None:
-        raise BrickpoolError("Give a name for the sidecar (-o OUT). Only a dataset has usual ones.")
     channels: list[Channel] = []
     for source in sources:
         channels += channels_of(
             open_volume(source, f"Channel {len(channels)}", level), len(channels)
         )
+    if request.out is None:
+        raise BrickpoolError("Give a name for the sidecar (-o OUT). Only a dataset has usual ones.")
     if (names := request.names) is not None:
         if isinstance(names, str) or len(names) != len(channels):
             raise BrickpoolError(f"names={names!r} does not suit. Give a list of {len(channels)}.")
@@ -129,10 +127,11 @@ def _dataset_jobs(request: PackRequest, dataset: Dataset, progress: Progress) ->
     chosen, volumes = _chosen_fields(request, dataset), {}
     names = (f"{f.name}_g{f.group}" if identity else dataset.sidecar_name(f) for f in chosen)
     outs = [(folder or each.store.parent) / name for each, name in zip(chosen, names, strict=True)]
-    due = [f"--field {f.name}" for f, out in zip(chosen, outs, strict=True) if not out.exists()]
-    if due and len(due) < len(outs) and not request.force:
+    done = [out for out in outs if (out / META).exists()]
+    due = [f"--field {f.name}" for f, out in zip(chosen, outs, strict=True) if out not in done]
+    if due and done and not request.force:
         raise BrickpoolError(
-            f"{next(filter(Path.exists, outs))} already exists. Pack only what is missing "
+            f"{done[0]} already exists. Pack only what is missing "
             f"({' '.join(due)}), or replace it (--force)."
         )
     for array in dict.fromkeys(entry.array for each in chosen for entry in each.entries):
@@ -215,6 +214,8 @@ def _job(
     mask = None if request.mask is None else Mask.open(request.mask, first.shape)
     sidecars = [c.volume.sidecar for c in channels if isinstance(c.volume, SidecarVolume)]
     region = _held_part(channels, region)
+    if mask:
+        mask.check_holds(region)
     recipe = Recipe(tuple(channels), _brick_shape(request.brick), region, mask, window)
     volumes = [*(channel.volume for channel in channels), *([mask.volume] if mask else ())]
     check_replaceable(out, request.force)

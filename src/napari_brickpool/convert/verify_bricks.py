@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from napari_brickpool.convert.outcome import Outcome, Verdict, bricks_text
 from napari_brickpool.convert.parallel import in_order
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.checksums import brick_checksums, meta_checksum, read_checksums
-from napari_brickpool.formats.files import FETCH_AGAIN, read_integer_array
-from napari_brickpool.formats.sidecar import CHECKSUMS, COORDS, META, Sidecar
+from napari_brickpool.formats.checksums import brick_checksums, read_checksums
+from napari_brickpool.formats.files import FETCH_AGAIN
+from napari_brickpool.formats.sidecar import CHECKSUMS, META, Sidecar
 from napari_brickpool.formats.sidecar_volume import clear_padding, read_bricks
 from napari_brickpool.progress import Progress
 from napari_brickpool.sizes import MIB
@@ -112,11 +112,8 @@ def _compare_checksums(
             if (sidecar.path / CHECKSUMS).exists():
                 return outcome(Verdict.WARNING, f"{META} does not vouch for {CHECKSUMS}: not used")
             return outcome(Verdict.SKIPPED, "the packer wrote none")
-        coords = read_integer_array(sidecar.path / COORDS, 3 * noted.shape[1])
     except BrickpoolError as error:
         return outcome(Verdict.FAULT, str(error))
-    if sidecar.meta.extras.crc32c != meta_checksum(sidecar.raw_meta, coords):
-        return outcome(Verdict.FAULT, f"{META} or {COORDS} changed. {FETCH_AGAIN}")
     if not (differs := noted[:, 1:] != actual).any():
         return outcome(Verdict.OK, f"{bricks_text(len(cells))} as packed")
     files = " and ".join(sidecar.files[c].name for c in np.flatnonzero(differs.any(axis=1)))

@@ -28,6 +28,7 @@ from napari_brickpool.sources.provenance import locate, recorded_source
 
 SAMPLE_BYTES = 128 * MIB
 """Of stored places. As much again goes to places where only one of the two has anything."""
+_LACKS_MASK = ". The CT mask is out of reach, so lost data cannot show. Give it with --mask"
 
 
 @dataclass(frozen=True)
@@ -64,14 +65,16 @@ def check_source(sidecar: Sidecar, comparison: Comparison, progress: Progress) -
     looked_at = bricks_text(sum(math.prod(block.shape) for block in blocks))
     scope = "in full" if is_all else f"in a sample of {looked_at}"
     source = " and ".join(dict.fromkeys(channel.volume.label for channel in channels))
-    caveat = ". The CT mask is out of reach, so empty voxels were left out" if lacks_mask else ""
+    caveat = _LACKS_MASK if lacks_mask else ""
     if len(differing := np.concatenate(parts)):
         return outcome(
             Verdict.FAULT,
             f"compared {scope} with {source}, and differs in {bricks_text(len(differing))}{caveat}",
             differing,
         )
-    return outcome(Verdict.OK, f"equal {scope} to {source}{caveat}")
+    return outcome(
+        Verdict.WARNING if lacks_mask else Verdict.OK, f"equal {scope} to {source}{caveat}"
+    )
 
 
 def _given_channels(sidecar: Sidecar, paths: tuple[str, ...]) -> list[Channel]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.files import FETCH_AGAIN, read_integer_array
-from napari_brickpool.formats.sidecar import CHECKSUMS, Sidecar
+from napari_brickpool.formats.sidecar import CHECKSUMS, COORDS, META, Sidecar
 from napari_brickpool.formats.sidecar_meta import EXTRAS
 
 META_CHECKSUM = "crc32c"
@@ -36,4 +36,7 @@ def read_checksums(sidecar: Sidecar) -> NDArray[np.integer] | None:
     noted = read_integer_array(path, shape[0] * shape[1])
     if noted.shape != shape or (noted[:, 0] != crc32c(bytes(sidecar.brick_voxels))).any():
         raise BrickpoolError(f"{path} does not belong to these bricks. {FETCH_AGAIN}")
+    coords = read_integer_array(sidecar.path / COORDS, 3 * shape[1])
+    if sidecar.meta.extras.crc32c != meta_checksum(sidecar.raw_meta, coords):
+        raise BrickpoolError(f"{sidecar.path / META} or {COORDS} changed. {FETCH_AGAIN}")
     return noted

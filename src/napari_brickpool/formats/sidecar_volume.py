@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.blank_bricks import are_blank
 from napari_brickpool.formats.checksums import brick_checksums, read_checksums
 from napari_brickpool.formats.files import FETCH_AGAIN
 from napari_brickpool.formats.sidecar import Sidecar
@@ -30,17 +31,27 @@ class SidecarVolume(Volume):
         cells = region.in_bricks(self.chunk)
         rows = self.sidecar.table[cells.slices]
         bricks = read_bricks(self.sidecar, rows[rows != 0], range(self.channels)[channels])
-        if self._checksums is not None:  # or a copy would hide the damage behind new ones
-            changed = self._checksums[channels][:, rows[rows != 0]] != brick_checksums(bricks)
-            if changed.any():
-                cell = triple(np.argwhere(rows)[changed.any(axis=0).argmax()] + cells.start)
-                raise BrickpoolError(
-                    f"The brick {cell} of {self.label} changed since it was packed. {FETCH_AGAIN}"
-                )
+        if (damaged := self._damaged(rows[rows != 0], channels, bricks)).any():
+            cell = triple(np.argwhere(rows)[damaged.argmax()] + cells.start)
+            how = "is all zeros" if self._checksums is None else "changed since it was packed"
+            raise BrickpoolError(f"The stored brick {cell} of {self.label} {how}. {FETCH_AGAIN}")
         voxels = cells.in_voxels(self.chunk)
         dense = np.zeros((len(bricks), *voxels.shape), np.uint8)
         as_bricks(dense, self.chunk)[:, rows != 0] = bricks.reshape(*bricks.shape[:2], *self.chunk)
         return dense[:, *region.inside(voxels)]
+
+    def _damaged(
+        self, rows: NDArray[np.int32], channels: slice, bricks: NDArray[np.uint8]
+    ) -> NDArray[np.bool_]:
+        """A copy would hide these, behind new checksums."""
+        if self._checksums is not None:
+            return np.asarray(
+                (self._checksums[channels][:, rows] != brick_checksums(bricks)).any(0)
+            )
+        blank = np.asarray(np.all([are_blank(channel) for channel in bricks], axis=0))
+        if len(bricks) < self.channels and blank.any():
+            blank[blank] = ~read_bricks(self.sidecar, rows[blank], range(self.channels)).any((0, 2))
+        return blank
 
 
 def read_bricks(sidecar: Sidecar, rows: NDArray[np.int32], channels: range) -> NDArray[np.uint8]:

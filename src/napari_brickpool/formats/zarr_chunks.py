@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,13 +49,22 @@ def list_files(folder: Path, keys: Keys, grid: tuple[int, ...]) -> tuple[Keys, N
     cells = np.array(numbers.split(), np.int64).reshape(-1, len(grid))
     present = np.zeros(grid, bool)
     present[*cells[(cells < grid).all(axis=1)].T] = True  # others are left from a larger shape
-    for key, rest in re.findall(f"(?m)^({keys.pattern(len(grid))})([^0-9\n].*)", names):
+    for key, trace in _traces(names, keys.pattern(len(grid))):
         if not os.path.lexists(folder / key):
             raise BrickpoolError(
-                f"{folder} lacks the chunk {key}, but holds {key}{rest}: a download or copy looks "
+                f"{folder} lacks the chunk {key}, but holds {trace}: a download or copy looks "
                 "unfinished. Finish it, or remove that file."
             )
     return keys, present
+
+
+def _traces(names: str, key: str) -> Iterator[tuple[str, str]]:
+    """Chunks, and the temporary files for them: with a suffix, or hidden as rsync's are."""
+    for match in re.finditer(f"(?m)^({key})[^0-9\n].*", names):
+        yield match[1], match[0]
+    for match in re.finditer(r"(?m)^(.*/)?\.([c0-9.]+)\.\w{6}$", names):
+        if re.fullmatch(key, chunk := (match[1] or "") + match[2]):
+            yield chunk, match[0]
 
 
 def _names_under(folder: Path, depth: int, prefix: str = "") -> list[str]:

@@ -19,6 +19,14 @@ _ALLOWED = (
 )
 
 
+class UnknownCodec(BrickpoolError):
+    @classmethod
+    def of(cls, array: Path, name: object) -> "UnknownCodec":
+        return cls(
+            f"{array} uses the codec {name!r:.80}, which cannot be read. Convert it to Blosc first."
+        )
+
+
 def chunk_decoder(metadata: dict[str, Any], array: Path) -> Callable[[bytes], NDArray[Any]] | None:
     """From a file's bytes to its chunk. None where tensorstore can do it."""
     compressor, filters = metadata.get("compressor"), metadata.get("filters") or []
@@ -38,9 +46,7 @@ def chunk_decoder(metadata: dict[str, Any], array: Path) -> Callable[[bytes], ND
 
 def _step(config: dict[str, Any], nbytes: int, array: Path) -> Callable[[Any], Any]:
     if (name := config.get("id")) not in _ALLOWED:
-        raise BrickpoolError(
-            f"{array} uses the codec {name!r:.80}, which cannot be read. Convert it to Blosc first."
-        )
+        raise UnknownCodec.of(array, name)
     if name in _DELTA3D:
         try:
             delta3d = import_module("vc_delta3d")

@@ -1,6 +1,7 @@
 """A Zarr 2 or 3 array, read through tensorstore. Only chunks that exist are asked for."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from napari_brickpool.formats.files import FETCH_AGAIN
 from napari_brickpool.formats.sidecar_meta import MAX_GRID_CELLS
 from napari_brickpool.formats.volume import Volume
 from napari_brickpool.formats.zarr_chunks import list_files
+from napari_brickpool.formats.zarr_codecs import UnknownCodec
 from napari_brickpool.formats.zarr_header import Header, cause_of
 from napari_brickpool.region import AXES, Region, Shape, runs, triple
 from napari_brickpool.sizes import GIB, format_size
@@ -158,6 +160,8 @@ def _understanding(header: Header) -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, LookupError, AttributeError) as error:
+        if codec := re.search(r'"([^"]*)" is not registered', cause_of(error)):
+            raise UnknownCodec.of(header.path.parent, codec[1]) from None
         raise BrickpoolError(
             f"{header.path} describes no array that can be read: {cause_of(error)}. {FETCH_AGAIN}"
         ) from None

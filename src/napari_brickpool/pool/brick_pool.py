@@ -43,8 +43,10 @@ class BrickPool:
     Methods may be called from several threads; a call under way survives `close`.
     """
 
-    def __init__(self, found: FoundField, bricks: Bricks, backend: str) -> None:
+    def __init__(self, found: FoundField, bricks: Bricks, backend: str, damage: str = "") -> None:
         self._found = found
+        self._damage = damage
+        """What loading found amiss. Whoever loads shows it."""
         self._bricks: Bricks | None = bricks
         self._region = bricks.region
         self._device = bricks.slots.device

@@ -7,6 +7,7 @@ import warnings
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from napari_brickpool.errors import DoesNotFit
 from napari_brickpool.formats.files import PathLike
@@ -22,6 +23,7 @@ from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.discovery import FoundField, find_one_field
 from napari_brickpool.sources.footprint import pool_bytes, why_too_large
+from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.sources.occupancy import rows_in, why_empty, why_unpacked
 
 _MOST_WORKING_BYTES = 256 * MIB
@@ -58,7 +60,10 @@ def load(
     if caution := why_empty(source, region) or unpacked:
         warnings.warn(caution, stacklevel=2)
     report = cancellable(progress, cancel, f"Loading {source.path}")
-    return load_region(found, region, device, memory, report, backend)
+    pool = load_region(found, region, device, memory, report, backend)
+    if pool._damage:
+        warnings.warn(pool._damage, stacklevel=2)
+    return pool
 
 
 def load_region(
@@ -78,7 +83,7 @@ def load_region(
     working_bytes = min(budget.nbytes - need, _MOST_WORKING_BYTES)
     callers_error = sys.exception()
     try:
-        bricks = _fill(source, region, target, working_bytes, report)
+        bricks, blank = _fill(source, region, target, working_bytes, report)
     except BaseException as error:
         _drop_locals(error, callers_error)
         release_cached(target)
@@ -88,12 +93,22 @@ def load_region(
                 "memory meanwhile. Close other programs that use it, or load fewer z planes."
             ) from None
         raise
-    return BrickPool(found, bricks, backend)
+    return BrickPool(found, bricks, backend, _why_damaged(found, blank))
+
+
+def _why_damaged(found: FoundField, blank: NDArray[np.bool_]) -> str:
+    """Not an error: a hand-made sidecar may store empty bricks. A normal has no byte 0."""
+    if not (count := (blank.any(0) if found.kind is Kind.NORMALS else blank.all(0)).sum()):
+        return ""
+    return (
+        f"{count:,} of the {blank.shape[1]:,} bricks loaded from {found.sidecar.path} are stored "
+        "as zeros, as an unfinished download leaves them. Run `brickpool verify` on it."
+    )
 
 
 def _fill(
     source: BrickSource, region: Region, device: torch.device, working_bytes: int, report: Progress
-) -> Bricks:
+) -> tuple[Bricks, NDArray[np.bool_]]:
     rows = rows_in(source, region)
     # Slots follow the order of the file, which makes the longest sequential reads.
     wanted = np.sort(rows[rows != ABSENT])
@@ -108,8 +123,8 @@ def _fill(
         slots = allocate(shape, torch.uint8, device)
         slots[:, ABSENT] = 0
         page_table = torch.from_numpy(table).to(device)
-        upload(source, wanted, slots[:, 1:], report)
-    return Bricks(slots, page_table, source.brick_shape, region, working_bytes)
+        blank = upload(source, wanted, slots[:, 1:], report)
+    return Bricks(slots, page_table, source.brick_shape, region, working_bytes), blank
 
 
 def _drop_locals(error: BaseException | None, until: BaseException | None) -> None:

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from napari_brickpool.formats.blank_bricks import are_blank
 from napari_brickpool.progress import Pace, Progress
 from napari_brickpool.sizes import MIB
 from napari_brickpool.sources.brick_source import BrickSource
@@ -25,14 +26,20 @@ class _Chunk(NamedTuple):
     buffer: Tensor
     """On the CPU, the target itself."""
     reads: list[Future[None]]
+    blank: NDArray[np.bool_]
 
 
-def upload(source: BrickSource, rows: NDArray[np.int32], slots: Tensor, progress: Progress) -> None:
-    """Copy `rows` into `(channels, len(rows), brick voxels)` slots. `progress` may raise."""
-    pace = Pace(slots.numel())
+def upload(
+    source: BrickSource, rows: NDArray[np.int32], slots: Tensor, progress: Progress
+) -> NDArray[np.bool_]:
+    """Copy `rows` into `(channels, len(rows), brick voxels)` slots, and say which held only zeros.
+
+    `progress` may raise.
+    """
+    pace, blank = Pace(slots.numel()), np.zeros(slots.shape[:2], bool)
     progress(0, len(rows), pace.describe(0))
     if not len(rows):
-        return
+        return blank
     size = min(max(CHUNK_BYTES // source.brick_voxels, 1), len(rows))
     per_read = -(-size // _READS_PER_CHUNK)
     unread = deque((first, c) for c in range(len(slots)) for first in range(0, len(rows), size))
@@ -56,13 +63,14 @@ def upload(source: BrickSource, rows: NDArray[np.int32], slots: Tensor, progress
                     for at in range(0, len(wanted), per_read):
                         part = slice(at, at + per_read)
                         reads.append(executor.submit(read_rows, channel, wanted[part], out[part]))
-                    ring.append(_Chunk(target, buffer, reads))
+                    ring.append(_Chunk(target, buffer, reads, blank[channel, first : first + size]))
 
                 copied += _finish(ring[0])
                 spare = ring.popleft().buffer
                 progress(copied // len(slots), len(rows), pace.describe(copied * slots.shape[2]))
         finally:
             executor.shutdown(cancel_futures=True)
+    return blank
 
 
 def _staging(spare: Tensor | None, bricks: int, slots: Tensor) -> Tensor:
@@ -76,6 +84,7 @@ def _finish(chunk: _Chunk) -> int:
     """While this one crosses the link, the readers fill the others."""
     for read in chunk.reads:
         read.result()
+    chunk.blank[:] = are_blank(chunk.buffer.numpy()[: len(chunk.target)])
     if not chunk.target.is_cpu:
         chunk.target.copy_(chunk.buffer[: len(chunk.target)])
     return len(chunk.target)

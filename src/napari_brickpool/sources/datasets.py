@@ -60,7 +60,7 @@ class Dataset:
 
 def find_dataset(path: Path, level: str | None) -> Dataset | None:
     """None unless `path` is a manifest, a schema 3 store, or a folder of those or of stores."""
-    if is_manifest(path):
+    if is_manifest(path) and path.exists():
         paths, folders = [path], [path.parent]
     elif path.is_dir() and not ome.is_node(path):
         folders = [folder for folder in (path, path / INPUTS) if folder.is_dir()]

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from napari_brickpool.formats.files import reading, user_path
 from napari_brickpool.formats.sidecar import open_sidecar
 from napari_brickpool.formats.sidecar_volume import SidecarVolume
 from napari_brickpool.formats.volume import ArrayVolume, Channel, Volume
+from napari_brickpool.formats.zarr_codecs import UnknownCodec
 from napari_brickpool.formats.zarr_volume import ZarrVolume
 from napari_brickpool.sources.discovery import is_sidecar
 
@@ -28,7 +30,11 @@ def source_path(source: Any) -> Path:
 
 def open_volume(source: Any, label: str, level: str | None = None) -> Volume:
     """`label` is what messages call a source that has no path."""
-    source = _folder_of_zarr_array(source) or source
+    if isinstance(source, Volume):
+        return source
+    if folder := _folder_of_zarr_array(source):
+        with suppress(UnknownCodec):  # zarr itself knows more of them
+            return open_volume(folder, label, level)
     if not is_path(source):
         if not (hasattr(source, "shape") and hasattr(source, "dtype")):
             raise BrickpoolError(f"{label} is a {type(source).__name__}. Give an array or a path.")

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from napari_brickpool.formats.manifest import dataset_folders
 from napari_brickpool.formats.sidecar import Sidecar
 
 
@@ -23,11 +24,12 @@ def source_array(sidecar: Sidecar, channel: int) -> Path | None:
 
 
 def locate(recorded: str, sidecar: Sidecar) -> Path | None:
-    """Where it was; else beside the sidecar, as when a whole dataset is copied."""
+    """Where it was; else beside the sidecar or in the root, as when a dataset was moved."""
     parts = [part for part in re.split(r"[\\/]", recorded) if part not in ("", ".", "..")]
     stores = [index for index, part in enumerate(parts) if part.endswith(".zarr")]
     tail = parts[stores[-1] :] if stores else parts[-2 if recorded[-1:].isdigit() else -1 :]
-    beside = [sidecar.path.parent.joinpath(*tail)] if tail and ":" not in "".join(tail) else []
+    homes = dataset_folders(sidecar.path.parent) if tail and ":" not in "".join(tail) else []
+    beside = [home.joinpath(*tail) for home in homes]
     # A network share that a file names is never contacted.
     is_local = Path(recorded).is_absolute() and not re.match(r"[\\/]{2}", recorded)
     for path in [Path(recorded), *beside] if is_local else beside:

@@ -43,6 +43,7 @@ class Survey:
 class LoadResult:
     fields: list["LoadedField"]
     summary: str
+    damage: str
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,8 @@ def load_fields(request: LoadRequest, progress: Progress, cancel: threading.Even
             raise Cancelled("Loading was cancelled.")
         pools.pop_all()
     size = format_size(sum(field.pool.nbytes for field in fields))
-    return LoadResult(loaded, f"{size} on {pool.device} in {seconds:.2f} s; {pool._choice}")
+    damage = "\n".join(filter(None, (field.pool._damage for field in fields)))
+    return LoadResult(loaded, f"{size} on {pool.device} in {seconds:.2f} s; {pool._choice}", damage)
 
 
 def compute_previews(request: PreviewRequest) -> PreviewResult:

@@ -258,6 +258,7 @@ class LoadPanel:
 
     def _on_loaded(self, result: jobs.LoadResult) -> None:
         self._end_load(f"Loaded {result.summary}")
+        self._problems.report("load", result.damage)
         self._scene.show(result.fields)
 
     def _on_load_failed(self, problem: str) -> None:

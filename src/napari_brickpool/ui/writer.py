@@ -11,6 +11,7 @@ from napari_brickpool.convert.pack_jobs import run_jobs
 from napari_brickpool.convert.planning import PackRequest, plan, problems_of
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.ome import MICROMETRES
+from napari_brickpool.formats.volume import ArrayVolume
 from napari_brickpool.progress import silent
 from napari_brickpool.sources.constants import OF_VALUES, Constant, Constants, Name
 from napari_brickpool.ui.lazy_view import LazyView
@@ -47,7 +48,9 @@ def with_layer(request: PackRequest, data: Any, attributes: dict[str, Any]) -> P
     array = levels[int(level)]
     names = [name] if name and np.prod(array.shape[:-3]) == 1 else None
     constants = _placing(attributes, np.divide(levels[0].shape, array.shape)[-3:].round())
-    return replace(request, sources=[array], level=None, names=names, constants=constants)
+    # Not by its store's path, whose scale would then overrule the layer's.
+    volume = ArrayVolume(f"The layer {name}", None, lambda: array)
+    return replace(request, sources=[volume], level=None, names=names, constants=constants)
 
 
 def _placing(attributes: dict[str, Any], coarser: Any) -> Constants:
