@@ -30,5 +30,20 @@ def test_heavy_packages_load_only_when_needed(sidecar, code, allowed):
     assert HEAVY & set(modules) <= allowed
 
 
+def test_a_packs_threads_import_nothing(tmp_path):
+    """NumPy imports some parts on first use, and two threads doing so can recurse without end."""
+    script = """
+import sys, threading, numpy, napari_brickpool
+
+def watch(event, arguments):
+    if event == "import" and threading.current_thread() is not threading.main_thread():
+        print(arguments[0])
+
+sys.addaudithook(watch)
+napari_brickpool.pack([numpy.ones((9, 9, 9), "u1")], sys.argv[1])
+"""
+    assert not subprocess.check_output([sys.executable, "-c", script, tmp_path / "a"], text=True)
+
+
 def test_every_public_name_resolves():
     assert [getattr(bp, name).__name__ for name in bp.__all__] == bp.__all__

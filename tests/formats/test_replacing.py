@@ -21,6 +21,7 @@ posix = pytest.mark.skipif(os.name != "posix", reason="forks, and limits the siz
 # A server that forks a packer for each line, so that the imports are paid for once.
 PACKER = """
 import os, resource, signal, sys
+from contextlib import suppress
 import numpy as np
 from napari_brickpool import BrickpoolError, pack
 from napari_brickpool.formats import replacing
@@ -43,7 +44,9 @@ for line in sys.stdin:
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
     try:
         pack([np.full((20, 40, 8 + value), value, np.uint8)], out, brick=4, force=mode != "new")
-    except BrickpoolError:
+    except BrickpoolError as error:
+        with suppress(OSError):  # the limit holds for a captured stderr too
+            print(error, file=sys.stderr)
         os._exit(3)
     os._exit(0)
 """

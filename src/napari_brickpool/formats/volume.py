@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.ma import MaskedArray  # now: NumPy's import on first use fails between threads
 from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
@@ -82,7 +83,7 @@ class ArrayVolume(Volume):
             part = self._fetch()[(*self._front(channels), *region.slices)]
             if hasattr(part, "detach"):
                 part = part.detach().cpu()
-            values = np.asarray(part.filled(0) if isinstance(part, np.ma.MaskedArray) else part)
+            values = np.asarray(part.filled(0) if isinstance(part, MaskedArray) else part)
         except BrickpoolError:
             raise
         except Exception as error:  # a lazy array's reader raises its own
