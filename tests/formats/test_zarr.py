@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 import zlib
 from types import SimpleNamespace
@@ -176,6 +177,20 @@ def test_a_store_that_cannot_be_trusted_is_refused(tmp_path, monkeypatch, messag
     REFUSED[message](store)
     with pytest.raises(bp.BrickpoolError, match=message):
         packed(store, tmp_path)
+
+
+def test_a_mask_level_that_cannot_be_listed_is_not_passed_over(tmp_path, dense, monkeypatch):
+    store = write_ome(tmp_path / "ct.zarr", {"0": dense[0], "1": dense[0, ::2, ::2, ::2]})
+    scandir = os.scandir
+
+    def refuse(path):
+        if str(path) == str(store / "0"):
+            raise PermissionError(13, "Permission denied")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refuse)
+    with pytest.raises(bp.BrickpoolError, match=r"Cannot read .*0: Permission denied"):
+        bp.pack(dense, tmp_path / "out", mask=store)
 
 
 @pytest.mark.filterwarnings("ignore:Numcodecs codecs")

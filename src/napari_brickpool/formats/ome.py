@@ -173,8 +173,9 @@ def other_levels(store: Path) -> str:
 
 
 def _has_entries(array: Path) -> bool:
-    names = (name for _, _, files in os.walk(array, followlinks=True) for name in files)
-    return any(name[0] != "." and name != NODE_3 for name in names)
+    with reading(array), os.scandir(array) as entries:
+        named = (entry for entry in entries if entry.name[0] != "." and entry.name != NODE_3)
+        return any(not entry.is_dir() or _has_entries(Path(entry)) for entry in named)
 
 
 def _composed(steps: list[_Transform]) -> tuple[tuple[float, ...] | None, tuple[float, ...]]:
