@@ -26,6 +26,7 @@ def device(target, monkeypatch):
         ((8, 16), (8, 16)),
         ((-5, 99), (0, 37)),
         ((9, 9), (0, 0)),
+        pytest.param((50, 60), (0, 0), marks=pytest.mark.filterwarnings("ignore:z_roi")),
     ],
 )
 def test_whole_bricks_are_resident_and_others_read_as_zero(sidecar, dense, device, z_roi, kept):

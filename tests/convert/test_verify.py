@@ -70,15 +70,17 @@ def test_one_flipped_bit_is_found_and_its_brick_named(data, verify, brickpool):
 def test_a_flipped_bit_in_any_file_fails(tmp_path, dense, brickpool):
     sidecar, rng = bp.pack(dense, tmp_path / "a", brick=8), np.random.default_rng(0)
     text = (sidecar / "meta.json").read_bytes()
-    words = (b"37", b"crc32c", b"sources", b"napari_")
+    words = (b"37", b"crc32c", b"sources")
     flips = [(sidecar / "meta.json", text.index(word) + 1, 0) for word in words]
     for path in [*sidecar.glob("*.npy"), *sidecar.glob("*.u8")] * 4:
         flips.append((path, rng.integers(128, path.stat().st_size), rng.integers(8)))
     for place in flips:
         flip(*place)
-        assert brickpool("verify", sidecar, "--strict")[0] == 1, place
+        assert brickpool("verify", sidecar)[0] == 1, place
         flip(*place)
     assert brickpool("verify", sidecar)[0] == 0
+    flip(sidecar / "meta.json", text.index(b"napari_") + 1, 0)  # now like another packer's
+    assert brickpool("verify", sidecar, "--strict")[0] == 1
 
 
 def test_a_source_that_changed_grew_or_lost_a_chunk(data, verify):
@@ -114,6 +116,7 @@ def test_mask_window_and_region_are_followed(tmp_path, dense, verify, brickpool)
     bp.pack("a.npy", "out", brick=8, mask=ct, window="0:30000", roi="3:30")
     assert verify("out") == (0, {})
     ct.rename("elsewhere.zarr")
+    assert "CT mask is out of reach" in brickpool("verify", "out", "--strict")[1]
     assert verify("out") == (0, {"warning source": []})
     assert verify("out", "--mask", "elsewhere.zarr") == (0, {})
     np.save(tmp_path / "b.npy", dense[1, ::2, ::2, ::2] | 1)

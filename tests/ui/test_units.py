@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -34,19 +36,22 @@ def brightest_point(layer):
     return layer.data_to_world(np.unravel_index(values.argmax(), values.shape))
 
 
-def load_all(user, root, *ranges):
+def load_all(user, root, *ranges, problem=""):
     user.open(root)
     user.loading.fields.ticks[2].value = True
     for control, ends in zip(user.loading.region.ranges, ranges, strict=False):
         user.type_range(control, *ends)
     user.click(user.loading.load_button)
+    assert re.fullmatch(problem, user.problem)
 
 
 @pytest.mark.parametrize("frames", [stores.SCROLL_1, stores.PHERC_0191])
 @pytest.mark.parametrize("unit", ["um", "pixel"])
 def test_a_ct_layer_and_the_pools_agree_on_a_landmark(user, tmp_path, frames, unit):
     ct = ct_around_landmark(user.viewer, frames, unit)
-    load_all(user, scroll_with_landmark(tmp_path, frames).root, (9, 24), (3, 20), (5, 27))
+    root = scroll_with_landmark(tmp_path, frames).root
+    caution = "Some layers have units and others none.*" if unit == "pixel" else ""
+    load_all(user, root, (9, 24), (3, 20), (5, 27), problem=caution)
     previews = user.preview("max")[2:]
     assert ("may not line up" in user.problem) == (unit == "pixel")
     if unit == "pixel":
