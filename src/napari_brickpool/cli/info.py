@@ -82,7 +82,7 @@ def _describe(field: FoundField, region: Region | None) -> str:
         ("in z", _ranges(bands, 1)),
         ("fit z", scale and _ranges(bands, scale.value)),
         ("packed", packed.shape != sidecar.shape and f"{packed} only"),
-        ("mask", mask and (f"{mask.path}/{mask.group}".rstrip("/") or "an array")),
+        ("mask", mask and (mask.place or "an array")),
         ("window", window and f"{window[0]:g} to {window[1]:g} as the bytes 1 to 255"),
         ("voxel", f"{size} µm ({size.origin})" if size else "size not known"),
         ("values", calibration and f"{calibration.scale:g} {calibration.unit} to a step"),

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from napari_brickpool.convert.outcome import Outcome, Verdict, bricks_text
 from napari_brickpool.convert.parallel import in_order
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.blank_bricks import are_wholly_blank
 from napari_brickpool.formats.checksums import brick_checksums, read_checksums
 from napari_brickpool.formats.files import FETCH_AGAIN
 from napari_brickpool.formats.sidecar import CHECKSUMS, META, Sidecar
@@ -78,7 +79,7 @@ def check_bricks(field: FoundField, progress: Progress) -> Iterator[Outcome]:
 def _tally(field: FoundField, cells: NDArray[np.intp]) -> Tally:
     sidecar = field.sidecar
     bricks = read_bricks(sidecar, sidecar.table[*cells.T], range(sidecar.channels))
-    tally: Tally = {"checksums": brick_checksums(bricks), "blank": ~bricks.max(axis=2).any(axis=0)}
+    tally: Tally = {"checksums": brick_checksums(bricks), "blank": are_wholly_blank(bricks)}
     clear_padding(sidecar, bricks, cells)
     if field.kind is Kind.NORMALS:
         is_whole = bricks.min(axis=0) != 0

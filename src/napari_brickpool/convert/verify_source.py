@@ -98,7 +98,7 @@ def _level_like(path: str, sidecar: Sidecar) -> str | None:
 
 def _recorded_mask(sidecar: Sidecar) -> Mask | None:
     recorded = sidecar.meta.ct_mask
-    if recorded and (path := locate(f"{recorded.path}/{recorded.group}".rstrip("/"), sidecar)):
+    if recorded and (path := locate(recorded.place, sidecar)):
         with suppress(BrickpoolError):  # the report says that it was out of reach
             return Mask.open(path, sidecar.shape)
     return None

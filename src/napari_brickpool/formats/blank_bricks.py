@@ -14,3 +14,8 @@ def are_blank(bricks: NDArray[np.uint8]) -> NDArray[np.bool_]:
     blank[blank] = ~bricks[np.ix_(blank, probes)].any(axis=1)
     blank[blank] = [not np.count_nonzero(bricks[index]) for index in np.flatnonzero(blank)]
     return blank
+
+
+def are_wholly_blank(bricks: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """In every channel of `(channels, n, brick voxels)`."""
+    return np.asarray(np.all([are_blank(channel) for channel in bricks], axis=0))

@@ -40,6 +40,11 @@ class CtMask(BaseModel):
     path: str
     group: str | int = ""
 
+    @property
+    def place(self) -> str:
+        """Empty if the mask was an array in memory."""
+        return f"{self.path}/{self.group}".rstrip("/")
+
 
 class SourceChannel(BaseModel):
     path: str

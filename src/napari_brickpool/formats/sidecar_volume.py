@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.blank_bricks import are_blank
+from napari_brickpool.formats.blank_bricks import are_wholly_blank
 from napari_brickpool.formats.checksums import brick_checksums, read_checksums
 from napari_brickpool.formats.files import FETCH_AGAIN
 from napari_brickpool.formats.sidecar import Sidecar
@@ -48,9 +48,10 @@ class SidecarVolume(Volume):
             return np.asarray(
                 (self._checksums[channels][:, rows] != brick_checksums(bricks)).any(0)
             )
-        blank = np.asarray(np.all([are_blank(channel) for channel in bricks], axis=0))
+        blank = are_wholly_blank(bricks)
         if len(bricks) < self.channels and blank.any():
-            blank[blank] = ~read_bricks(self.sidecar, rows[blank], range(self.channels)).any((0, 2))
+            whole = read_bricks(self.sidecar, rows[blank], range(self.channels))
+            blank[blank] = are_wholly_blank(whole)
         return blank
 
 

@@ -162,15 +162,18 @@ def load_fields(request: LoadRequest, progress: Progress, cancel: threading.Even
             z, y, x = field.pool.roi
             slice_pixels(field, 0, Colouring.DIRECTION, (slice(z.start, z.start + 1), y, x))
             contrasts = slice_contrasts(field)
-            parts = (
-                placement,
-                request.region,
-                contrasts,
-                found.constants,
-                request.typed,
-                request.world,
+            loaded.append(
+                LoadedField(
+                    found.name,
+                    field,
+                    placement,
+                    request.region,
+                    contrasts,
+                    found.constants,
+                    request.typed,
+                    request.world,
+                )
             )
-            loaded.append(LoadedField(found.name, field, *parts))
         Image(np.zeros((2, 2)))  # napari's first layer spends half a second setting up units
         if cancel.is_set():
             raise Cancelled("Loading was cancelled.")
