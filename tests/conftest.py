@@ -6,8 +6,10 @@ import pytest
 import torch
 
 from napari_brickpool.cli.app import main
+from napari_brickpool.remote import disk_cache, web
 
 import reference
+import serving
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
 
@@ -29,6 +31,20 @@ def target(request):
 def _own_cache(tmp_path_factory):
     """Keep the sample out of the real cache folder."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def server(tmp_path, tmp_path_factory, monkeypatch):
+    """Serves the test's folder. It has an empty cache, and retries come quickly."""
+    server = serving.Server(tmp_path)
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", server.url)
+    monkeypatch.setenv("BRICKPOOL_CACHE_DIR", str(tmp_path_factory.mktemp("remote")))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(web, "FIRST_PAUSE_SECONDS", 0.001)
+    web._server.cache_clear()
+    yield server
+    server.stop()
+    disk_cache._disconnect(disk_cache.location())
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
+import numcodecs
 import numpy as np
 import zarr
 
@@ -16,6 +17,29 @@ SHAPE = (24, 20, 28)
 
 SCROLL_1 = {"base_um": 2.4, "fit_um": 9.6, "group": 4, "voxel_um": 38.4}
 PHERC_0191 = {"base_um": 9.362, "fit_um": 9.362, "group": 2, "voxel_um": 37.448}
+
+THIRD = {"version": 3}
+SHARDED = THIRD | {"chunks": (4, 8, 8), "shards": (16, 16, 16)}
+NESTED = zarr.codecs.ShardingCodec(chunk_shape=(4, 4, 4))
+LAYOUTS = {
+    "zstd": {},
+    "blosc, dots": {"compressors": numcodecs.Blosc("lz4"), "separator": "."},
+    "raw, F order, odd chunks": {"compressors": None, "order": "F", "chunks": (5, 21, 7)},
+    "gzip, one chunk": {"compressors": numcodecs.GZip(), "chunks": (64, 64, 64)},
+    "lz4, delta, F": {
+        "compressors": numcodecs.LZ4(),
+        "filters": numcodecs.Delta("u1"),
+        "order": "F",
+    },
+    "no fill": {"fill_value": None},
+    "3": THIRD,
+    "3, dots": THIRD | {"separator": "."},
+    "3, old keys": THIRD | {"chunk_key_encoding": {"name": "v2"}},
+    "3, transposed": THIRD | {"filters": zarr.codecs.TransposeCodec(order=(2, 0, 1))},
+    "sharded": SHARDED,
+    "sharded, index first": SHARDED | {"shards": {"shape": (8, 24, 16), "index_location": "start"}},
+    "sharded twice": THIRD | {"shards": (16, 16, 16), "serializer": NESTED, "compressors": None},
+}
 
 
 def write_array(folder, values, chunks=(8, 8, 8), version=2, separator="/", **options):

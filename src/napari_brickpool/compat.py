@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from napari_brickpool.errors import BrickpoolError, DoesNotFit
-from napari_brickpool.formats.files import PathLike
+from napari_brickpool.formats.places import PathLike
 from napari_brickpool.kernels.interface import ABSENT
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.loading import load_region
@@ -151,6 +151,7 @@ def _open(
 ) -> FoundField:
     try:
         found = find_one_field(path)
+        _ = found.sidecar
     except BrickpoolError as error:
         raise _WrongSidecar(f"{label}: {error}") from None
     for what, actual, expected in (
@@ -177,7 +178,7 @@ def _load_band(
             warnings.warn(caution, stacklevel=3)
     else:
         nothing = replace(sidecar, table=np.zeros_like(sidecar.table))
-        band, found = whole, replace(found, sidecar=nothing)
+        band, found = whole, replace(found, source=nothing)
 
     def report(done: int, stored: int, detail: str) -> None:
         resident, channels = stored + 1, sidecar.channels  # with row 0

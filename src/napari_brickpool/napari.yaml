@@ -4,7 +4,7 @@ categories: ["IO", "Visualization"]
 contributions:
   commands:
     - id: napari-brickpool.get_reader
-      title: Open sidecars in a brick pool
+      title: Open sidecars or Zarr stores in a brick pool
       python_name: napari_brickpool.ui.reader:get_reader
     - id: napari-brickpool.dock
       title: Brick pool
@@ -23,7 +23,13 @@ contributions:
   readers:
     - command: napari-brickpool.get_reader
       accepts_directories: true
-      filename_patterns: ["meta.json", "*/meta.json", "brickpool://synthetic-scroll"]
+      filename_patterns:
+        - "meta.json"
+        - "*/meta.json"
+        - "http://*"
+        - "https://*"
+        - "s3://*"
+        - "brickpool://synthetic-scroll"
   widgets:
     - command: napari-brickpool.dock
       display_name: Brick pool

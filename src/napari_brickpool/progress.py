@@ -4,9 +4,13 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from napari_brickpool.errors import Cancelled
-from napari_brickpool.sizes import GIB
+from napari_brickpool.interruption import until
+from napari_brickpool.sizes import GIB, MIB
+
+Result = TypeVar("Result")
 
 Progress = Callable[[int, int, str], object]
 """Called with bricks done, bricks in all, and a line of detail."""
@@ -27,6 +31,13 @@ def cancellable(progress: Progress | None, cancel: threading.Event | None, work:
     return report
 
 
+def interruptible(
+    cancel: threading.Event | None, work: Callable[..., Result], *arguments: Any
+) -> Result:
+    """For work that reports no progress while it waits for a server."""
+    return work(*arguments) if cancel is None else until(cancel, work, *arguments)
+
+
 @dataclass(frozen=True)
 class Pace:
     """Rate and time left of a transfer that starts now."""
@@ -39,4 +50,5 @@ class Pace:
         if done_bytes <= 0 or elapsed <= 0:
             return "starting"
         rate = done_bytes / elapsed
-        return f"{rate / GIB:.2f} GiB/s, {(self.total_bytes - done_bytes) / rate:.0f} s left"
+        speed = f"{rate / GIB:.2f} GiB/s" if rate >= 100 * MIB else f"{rate / MIB:.1f} MiB/s"
+        return f"{speed}, {(self.total_bytes - done_bytes) / rate:.0f} s left"

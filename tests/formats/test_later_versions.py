@@ -42,7 +42,7 @@ def test_version_4_keeps_the_sign_and_averages_axes(tmp_path, signed, target, ax
 def test_version_4_in_pictures(tmp_path, signed):
     field = bp.Field(bp.load(reference.write_typed(tmp_path / "a", signed, BRICK, NAMES, 4)))
     raw, coloured = (
-        slice_pixels(field, 0, each, field.pool.roi)
+        slice_pixels(field, 0, each, field.pool.read())
         for each in (Colouring.RAW, Colouring.COMPONENTS)
     )
     assert_array_equal(raw, np.stack((*signed, 255 * signed.any(0)), -1))

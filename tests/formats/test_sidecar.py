@@ -192,7 +192,12 @@ def test_a_link_to_a_read_only_folder_opens_and_is_left_untouched(tmp_path, side
 
 @pytest.mark.parametrize(
     ("path", "message"),
-    [("", "not a path"), ("nowhere", "does not exist"), ("https://a.test/b", "remote"), (3, "int")],
+    [
+        ("", "not a path"),
+        ("nowhere", "does not exist"),
+        ("ftp://a.test/b", "ftp:// addresses"),
+        (3, "int"),
+    ],
 )
 def test_bad_paths(path, message):
     with pytest.raises(bp.BrickpoolError, match=message):

@@ -17,30 +17,7 @@ from napari_brickpool.formats.zarr_volume import ZarrVolume
 from napari_brickpool.region import Region
 
 from reference import read_sidecar
-from stores import edit_json, write_array, write_ome
-
-THIRD = {"version": 3}
-SHARDED = THIRD | {"chunks": (4, 8, 8), "shards": (16, 16, 16)}
-NESTED = zarr.codecs.ShardingCodec(chunk_shape=(4, 4, 4))
-LAYOUTS = {
-    "zstd": {},
-    "blosc, dots": {"compressors": numcodecs.Blosc("lz4"), "separator": "."},
-    "raw, F order, odd chunks": {"compressors": None, "order": "F", "chunks": (5, 21, 7)},
-    "gzip, one chunk": {"compressors": numcodecs.GZip(), "chunks": (64, 64, 64)},
-    "lz4, delta, F": {
-        "compressors": numcodecs.LZ4(),
-        "filters": numcodecs.Delta("u1"),
-        "order": "F",
-    },
-    "no fill": {"fill_value": None},
-    "3": THIRD,
-    "3, dots": THIRD | {"separator": "."},
-    "3, old keys": THIRD | {"chunk_key_encoding": {"name": "v2"}},
-    "3, transposed": THIRD | {"filters": zarr.codecs.TransposeCodec(order=(2, 0, 1))},
-    "sharded": SHARDED,
-    "sharded, index first": SHARDED | {"shards": {"shape": (8, 24, 16), "index_location": "start"}},
-    "sharded twice": THIRD | {"shards": (16, 16, 16), "serializer": NESTED, "compressors": None},
-}
+from stores import LAYOUTS, SHARDED, THIRD, edit_json, write_array, write_ome
 
 
 def packed(source, tmp_path, **options):

@@ -10,7 +10,7 @@ import torch
 import napari_brickpool as bp
 from napari_brickpool.formats import sidecar as sidecar_format
 from napari_brickpool.kernels import choice
-from napari_brickpool.pool import devices, loading, upload
+from napari_brickpool.pool import devices, pager, upload
 from napari_brickpool.sizes import format_size, parse_size
 
 from reference import write_sidecar
@@ -21,6 +21,7 @@ BRICK_BYTES = 2 * 8**3
 @pytest.fixture(autouse=True)
 def _many_chunks(monkeypatch):
     monkeypatch.setattr(upload, "CHUNK_BYTES", 8**3)
+    monkeypatch.setattr(upload, "LEAST_READ_BYTES", 1)
 
 
 @pytest.fixture
@@ -28,11 +29,11 @@ def slots(monkeypatch):
     """Weak references to the slots of each load."""
     seen = []
 
-    def spy(source, rows, target, progress):
-        seen.append(weakref.ref(target._base))
-        return upload.upload(source, rows, target, progress)
+    def spy(source, rows, target, *more):
+        seen.append(weakref.ref(target))
+        return upload.upload(source, rows, target, *more)
 
-    monkeypatch.setattr(loading, "upload", spy)
+    monkeypatch.setattr(pager, "upload", spy)
     return seen
 
 
@@ -61,7 +62,7 @@ def test_only_bricks_that_meet_the_region_are_read(sidecar, dense, target, monke
     assert [report[:2] for report in reports] == [
         (n // 2, len(rows)) for n in range(2 * len(rows) + 1)
     ]
-    assert re.fullmatch(r"[\d.]+ GiB/s, 0 s left", reports[-1][2])
+    assert re.fullmatch(r"[\d.]+ [GM]iB/s, 0 s left", reports[-1][2])
 
 
 @pytest.mark.parametrize("bricks", [3, 19, 1000])
@@ -126,7 +127,7 @@ def test_the_default_budget_is_a_share_of_free_memory(sidecar, monkeypatch):
 
 def test_mps_tensors_stay_under_two_to_the_31(monkeypatch):
     monkeypatch.setattr(devices, "free_memory", lambda device: 2**36)
-    assert devices.memory_budget(torch.device("mps"), None).nbytes == 2**31 - 1
+    assert devices.memory_budget(torch.device("mps"), None).for_one == 2**31 - 1
 
 
 def test_an_empty_region_says_where_the_data_is(tmp_path):

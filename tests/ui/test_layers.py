@@ -32,7 +32,7 @@ def test_a_whole_scroll_is_never_copied(tmp_path):
     reference.write_real_shape(tmp_path / "ct", [(70, 30, 30)], ["ct"])
     ((levels, settings, _),) = get_reader(tmp_path / "ct")(tmp_path / "ct")
     assert [level.shape for level in levels] == [reference.REAL_SHAPE, (474, 205, 205)]
-    assert 100 < settings["contrast_limits"][0] < settings["contrast_limits"][1] < 160
+    assert settings["contrast_limits"] == (60, 195)
     with pytest.raises(bp.BrickpoolError, match="at most 512"):
         np.asarray(levels[0])
 

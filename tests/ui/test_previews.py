@@ -21,10 +21,10 @@ def gate(monkeypatch):
     gate, compute = threading.Event(), jobs.compute_previews
     gate.computed = []
 
-    def held_back(request):
+    def held_back(request, progress):
         assert gate.wait(60)
         gate.computed.append((request.statistic, request.region.stop[0]))
-        return compute(request)
+        return compute(request, progress)
 
     monkeypatch.setattr(jobs, "compute_previews", held_back)
     return gate

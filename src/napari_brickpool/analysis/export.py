@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from napari_brickpool.analysis.picture import Picture
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.destinations import check_outside_data
-from napari_brickpool.formats.files import reading
+from napari_brickpool.formats.places import reading
 from napari_brickpool.formats.publishing import published
 
 ARRAY_SUFFIXES, PICTURE_SUFFIXES = (".npy", ".tif", ".tiff"), (".png",)

@@ -4,6 +4,7 @@ import math
 from functools import reduce
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -11,10 +12,13 @@ from torch import Tensor
 from napari_brickpool.analysis.contrast import ContrastProbe
 from napari_brickpool.analysis.picture import RGBA_CONTRAST, Contrast, Picture
 from napari_brickpool.fields.colouring import Colouring
-from napari_brickpool.fields.colours import colour_vectors, read_colours
+from napari_brickpool.fields.colours import colour_bytes, colour_vectors
 from napari_brickpool.fields.field import Field
+from napari_brickpool.kernels.interface import Want
 from napari_brickpool.pool.devices import Download, to_host
-from napari_brickpool.region import Roi, Slices
+from napari_brickpool.pool.statistics import NEEDS
+from napari_brickpool.progress import Progress, silent
+from napari_brickpool.region import Roi
 from napari_brickpool.sources.kinds import Kind
 
 _COLORMAPS = {
@@ -23,14 +27,14 @@ _COLORMAPS = {
     Kind.SCALAR: "gray",
 }
 _AMOUNT_COLORMAP = "viridis"
-_CONTRAST_VOXELS = 2**21
+_CONTRAST_VOXELS, _CONTRAST_BRICKS = 2**21, (8, 256)
 
 
-def slice_pixels(field: Field, channel: int, colouring: Colouring, roi: Slices) -> NDArray[Any]:
+def slice_pixels(field: Field, channel: int, colouring: Colouring, stored: Tensor) -> NDArray[Any]:
     """RGBA `(dz, dy, dx, 4)` for normals; else one channel's float32 values."""
     if field.kind is Kind.NORMALS:
-        return to_host(read_colours(field.pool, roi, colouring))
-    values = field.read(roi)
+        return to_host(colour_bytes(field.pool, stored, colouring))
+    values = field._decoded(stored)
     return to_host(values if values.ndim == 3 else values[channel].contiguous())
 
 
@@ -39,25 +43,32 @@ def slice_colormap(field: Field) -> str | None:
 
 
 def slice_contrasts(field: Field) -> list[Contrast]:
-    """One for each layer that shows the field, from an even sample of the loaded region."""
+    """One for each layer that shows the field, from bricks all over the loaded region."""
     if field.kind is Kind.NORMALS:
         return [RGBA_CONTRAST]
-    roi = field.pool.roi
-    voxels = math.prod(side.stop - side.start for side in roi)
-    step = math.ceil(math.cbrt(voxels / _CONTRAST_VOXELS))
-    sample = field.read([slice(side.start, side.stop, step) for side in roi])
-    if (~sample.isnan()).sum() < 1000 and step > 1:
-        sample = field.preview("mean")  # too sparse for a stride to find
-    centred = field.kind is Kind.SIGNED_DISTANCE
-    channels = sample.reshape(field.pool.channels, -1)
-    return [ContrastProbe(channel).contrast(centred=centred) for channel in channels]
+    pool, source = field.pool, field.pool._found.source
+    count = int(np.clip(_CONTRAST_VOXELS // source.brick_voxels, *_CONTRAST_BRICKS))
+    sample = field._decoded(pool._sample(count))
+    centred, (zero, scale) = field.kind is Kind.SIGNED_DISTANCE, field._decoding
+    possible = scale * (int(pool.channels == 1) - zero), scale * (255 - zero)
+    contrasts = []
+    for values in sample.reshape(pool.channels, -1):
+        is_empty = bool(values.isnan().all())
+        low, high = possible if is_empty else ContrastProbe(values).contrast(centred=centred).limits
+        contrasts.append(Contrast((low, high), (min(low, *possible), max(high, *possible))))
+    return contrasts
 
 
 def preview_pictures(
-    field: Field, statistic: str, axis: int, roi: Roi, colouring: Colouring
+    field: Field,
+    statistic: str,
+    axis: int,
+    roi: Roi,
+    colouring: Colouring,
+    progress: Progress = silent,
 ) -> list[Picture]:
     """A decoded preview as one picture, or one for each channel that it keeps."""
-    result = field.preview(statistic, axis=axis, roi=roi)
+    result = field.preview(statistic, axis=axis, roi=roi, progress=progress)
     if statistic == "count":
         return _pictures({"count": _blanked(result, result == 0)}, _AMOUNT_COLORMAP)
     if field.kind is Kind.NORMALS:
@@ -77,9 +88,12 @@ def preview_pictures(
     return _channel_pictures(f"{statistic} of", result, field)
 
 
-def raw_pictures(field: Field, statistic: str, axis: int, roi: Roi) -> list[Picture]:
+def raw_pictures(
+    field: Field, statistic: str, axis: int, roi: Roi, progress: Progress
+) -> list[Picture]:
     """A preview of the stored bytes, one picture for each channel."""
-    result, count = (field.pool.preview(name, axis=axis, roi=roi) for name in (statistic, "count"))
+    totals = field.pool._totals(NEEDS[statistic] | Want.COUNT, axis, roi, True, None, progress)
+    result, count = (field.pool._statistic(name, totals) for name in (statistic, "count"))
     return _channel_pictures(f"{statistic} of stored", _blanked(result, count == 0), field)
 
 

@@ -19,7 +19,10 @@ app = typer.Typer(
 
 Folder = Annotated[
     str,
-    typer.Argument(help="A sidecar, a lasagna_inputs folder, a dataset root or a cache folder."),
+    typer.Argument(
+        help="A sidecar, a Zarr store, a lasagna_inputs folder, a dataset root or a cache folder: "
+        "a path, or an http(s):// or s3:// address."
+    ),
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Region = Annotated[
@@ -30,6 +33,13 @@ FitZ = Annotated[
     str | None, typer.Option(metavar="LO:HI", help="The z range in fit-frame voxels instead.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Memory = Annotated[
+    str | None, typer.Option(help="A cap, such as 6GiB. What does not fit in it is paged.")
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, whose workers do the work.")
+]
+Force = Annotated[bool, typer.Option("--force", help="Replace existing sidecars.")]
 Mask = Annotated[
     str | None, typer.Option(metavar="CT", help="A volume whose zeros mask the field out.")
 ]
@@ -49,11 +59,18 @@ def demo(
 
 
 @app.command()
-def view(path: Folder, roi: Region = None, fit_z: FitZ = None, device: Device = "auto") -> None:
+def view(
+    path: Folder,
+    roi: Region = None,
+    fit_z: FitZ = None,
+    device: Device = "auto",
+    memory: Memory = None,
+    ct: Annotated[str | None, typer.Option(help="A CT scan to lay under the fields.")] = None,
+) -> None:
     """Open napari on the fields in a folder."""
     from napari_brickpool.cli import viewing
 
-    viewing.view(path, roi=roi, fit_z=fit_z, device=device)
+    viewing.view(path, roi=roi, fit_z=fit_z, device=device, memory=memory, ct=ct)
 
 
 @app.command()
@@ -66,7 +83,7 @@ def info(path: Folder, roi: Region = None, fit_z: FitZ = None, as_json: Json = F
 
 @app.command()
 def preview(
-    sidecar: Annotated[str, typer.Argument(help="One sidecar.")],
+    path: Folder,
     stat: Annotated[str, typer.Option(help="max, mean, sum, stdev or count.")],
     out: Annotated[str, typer.Option("--out", "-o", help="A .npy, .tif or .png file to write.")],
     axis: Annotated[str, typer.Option(help="z, y or x.")] = "z",
@@ -80,13 +97,17 @@ def preview(
         ),
     ] = None,
     device: Device = "auto",
-    memory: Annotated[str | None, typer.Option(help="A cap on the pool, such as 512MiB.")] = None,
+    memory: Memory = None,
+    field: Annotated[
+        str | None, typer.Option(help="Which of a folder's fields: normals, grad_mag, surf_sdt.")
+    ] = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Write a statistic along one axis to a file."""
     from napari_brickpool.cli.preview import write_preview
 
     write_preview(
-        sidecar,
+        path,
         out,
         statistic=stat.strip().lower(),
         axis=axis.strip(),
@@ -96,6 +117,8 @@ def preview(
         kind=kind,
         device=device,
         memory=memory,
+        name=field,
+        scheduler=scheduler,
     )
 
 
@@ -129,7 +152,8 @@ def pack(
         list[str] | None, typer.Option(help="Only this field of a dataset, such as normals.")
     ] = None,
     layout: Annotated[str, typer.Option(help="usual, or cache for the fitter's cache.")] = "usual",
-    force: Annotated[bool, typer.Option("--force", help="Replace existing sidecars.")] = False,
+    force: Force = False,
+    scheduler: Scheduler = None,
 ) -> None:
     """Pack volumes into sidecars."""
     from napari_brickpool.cli.converting import run_pack
@@ -148,7 +172,37 @@ def pack(
         layout=layout,
         force=force,
     )
-    run_pack(request)
+    run_pack(request, scheduler)
+
+
+@app.command()
+def fetch(
+    address: Annotated[
+        str, typer.Argument(help="An http(s):// or s3:// address of a sidecar, store or dataset.")
+    ],
+    out: Annotated[str, typer.Option("--out", "-o", help="The sidecar. For a dataset a folder.")],
+    roi: Region = None,
+    fit_z: FitZ = None,
+    field: Annotated[
+        list[str] | None, typer.Option(help="Only this field. By default all but surf_sdt.")
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Download a region as local sidecars. Run it again to resume."""
+    from napari_brickpool.cli.converting import run_fetch
+
+    run_fetch(address, out, roi=roi, fit_z=fit_z, names=field or [], force=force)
+
+
+@app.command()
+def cache(
+    clear: Annotated[bool, typer.Option("--clear", help="Remove all of it.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List what the disk cache keeps of remote data."""
+    from napari_brickpool.cli.cache import run_cache
+
+    run_cache(clear=clear, as_json=as_json)
 
 
 @app.command()

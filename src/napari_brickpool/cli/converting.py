@@ -1,27 +1,59 @@
-"""`brickpool pack`, `unpack` and `verify`."""
+"""`brickpool pack`, `fetch`, `unpack` and `verify`."""
 
 import json
 import sys
 
 from napari_brickpool.cli.terminal import progress_bar, warn
+from napari_brickpool.convert.fetch import plan_fetch
 from napari_brickpool.convert.outcome import Verdict
 from napari_brickpool.convert.pack_jobs import describe, run_jobs
 from napari_brickpool.convert.planning import PackRequest, plan, problems_of
 from napari_brickpool.convert.verify import verify
 from napari_brickpool.convert.verify_source import Comparison
-from napari_brickpool.formats.files import user_path
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.places import user_path
 from napari_brickpool.region import format_shape
-from napari_brickpool.sources.discovery import find_one_field, search_fields
+from napari_brickpool.sources.discovery import (
+    fields_called,
+    find_fields,
+    find_one_field,
+    search_fields,
+)
 from napari_brickpool.sources.occupancy import why_unpacked
-from napari_brickpool.sources.selection import region_of
+from napari_brickpool.sources.selection import first_choice, place_fields, region_of
 
 
-def run_pack(request: PackRequest) -> None:
+def run_pack(request: PackRequest, scheduler: str | None) -> None:
     with progress_bar("Packing") as progress:
         _, jobs = plan(request, progress)
         warn(*problems_of(jobs))
-        run_jobs(jobs, request.force, progress)
+        run_jobs(jobs, request.force, progress, scheduler)
     print(*map(describe, jobs), sep="\n")
+
+
+def run_fetch(
+    address: str, out: str, *, roi: str | None, fit_z: str | None, names: list[str], force: bool
+) -> None:
+    target = user_path(out)
+    with progress_bar("Fetching") as progress:
+        findings = find_fields(address)
+        named = {id(f): f for name in names for f in fields_called(findings, name)}
+        if findings.problems and not names:
+            remedy = "Name the fields to fetch (--field)."
+            raise BrickpoolError("\n".join((*findings.problems, remedy)))
+        chosen = list(named.values()) or first_choice(findings.fields)
+        region = region_of(chosen, findings.fields, roi, fit_z)
+        placements = place_fields(chosen, findings.fields)
+        jobs, finished = plan_fetch(chosen, placements, region, target, force, progress)
+        warn(*problems_of(jobs))
+        try:
+            run_jobs(jobs, force, progress)
+        except (BrickpoolError, KeyboardInterrupt):
+            warn("The fetch is unfinished. The same command goes on from where it stopped.")
+            raise
+    print(*(f"{path} is already fetched" for path in finished), *map(describe, jobs), sep="\n")
+    if left_out := [f.name for f in findings.fields if f not in chosen and not names]:
+        print(f"Left out, unless named with --field: {', '.join(left_out)}")
 
 
 def run_unpack(path: str, out: str, roi: str | None, fit_z: str | None, levels: int | None) -> None:

@@ -4,8 +4,11 @@ import json
 from typing import Any
 
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.sidecar import Sidecar
+from napari_brickpool.formats.sidecar_meta import SidecarMeta
 from napari_brickpool.region import Region, format_shape
 from napari_brickpool.sizes import format_size
+from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.constants import Name
 from napari_brickpool.sources.discovery import FoundField, find_fields
 from napari_brickpool.sources.footprint import pool_bytes
@@ -36,25 +39,31 @@ def print_info(path: str, *, roi: str | None, fit_z: str | None, as_json: bool) 
         raise BrickpoolError("\n".join(problems))
 
 
+def _meta(source: BrickSource) -> SidecarMeta | None:
+    return source.meta if isinstance(source, Sidecar) else None
+
+
 def _facts(field: FoundField, region: Region | None) -> dict[str, Any]:
-    sidecar = field.sidecar
-    whole, bounds = Region.whole(sidecar.shape), data_bounds(sidecar)
+    source = field.source
+    meta = _meta(source)
+    whole, bounds = Region.whole(source.shape), data_bounds(source)
     return {
         "name": field.name,
-        "path": str(sidecar.path),
+        "path": str(source.path),
+        "format": "sidecar" if meta else "zarr",
         "kind": field.kind.value,
-        "shape": sidecar.shape,
-        "brick_shape": sidecar.brick_shape,
-        "channels": sidecar.channels,
-        "stored_bricks": count_bricks(sidecar, whole),
-        "grid_cells": sidecar.table.size,
+        "shape": source.shape,
+        "brick_shape": source.brick_shape,
+        "channels": source.channels,
+        "stored_bricks": count_bricks(source, whole),
+        "grid_cells": source.table.size,
         "data_bounds": bounds and bounds.ends,
-        "z_ranges": z_ranges(sidecar),
-        "packed_roi": sidecar.meta.packed_region.ends,
-        "window": sidecar.meta.extras.window,
-        "nbytes": pool_bytes(sidecar, whole),
+        "z_ranges": z_ranges(source),
+        "packed_roi": source.packed_region.ends,
+        "window": meta and meta.extras.window,
+        "nbytes": pool_bytes(source, whole),
         "roi": (region or whole).ends,
-        "roi_nbytes": pool_bytes(sidecar, region or whole),
+        "roi_nbytes": pool_bytes(source, region or whole),
         "constants": {
             name: {"values": each.values, "origin": each.origin}
             for name in Name
@@ -64,13 +73,14 @@ def _facts(field: FoundField, region: Region | None) -> dict[str, Any]:
 
 
 def _describe(field: FoundField, region: Region | None) -> str:
-    sidecar, facts, known = field.sidecar, _facts(field, region), field.constants.known
+    source, facts, known = field.source, _facts(field, region), field.constants.known
     stored, cells, bands = facts["stored_bricks"], facts["grid_cells"], facts["z_ranges"]
-    packed, window, scale = sidecar.meta.packed_region, facts["window"], known(Name.FIT_SCALE)
+    packed, window, scale = source.packed_region, facts["window"], known(Name.FIT_SCALE)
     size, calibration = known(Name.VOXEL), field.constants.calibration(field.kind)
-    mask = sidecar.meta.ct_mask
+    mask = (meta := _meta(source)) and meta.ct_mask
     lines = [
         ("path", facts["path"]),
+        ("zarr", not meta and ", ".join(source.channel_names)),
         ("kind", f"{field.kind.label}, {facts['channels']} channel(s)"),
         ("shape", f"{format_shape(facts['shape'])} (z, y, x)"),
         (
@@ -78,10 +88,10 @@ def _describe(field: FoundField, region: Region | None) -> str:
             f"{stored:,} of {cells:,} stored ({stored / cells:.1%}), "
             f"{format_shape(facts['brick_shape'])} each",
         ),
-        ("data", data_bounds(sidecar) or "none"),
+        ("data", data_bounds(source) or "none"),
         ("in z", _ranges(bands, 1)),
         ("fit z", scale and _ranges(bands, scale.value)),
-        ("packed", packed.shape != sidecar.shape and f"{packed} only"),
+        ("packed", packed.shape != source.shape and f"{packed} only"),
         ("mask", mask and (mask.place or "an array")),
         ("window", window and f"{window[0]:g} to {window[1]:g} as the bytes 1 to 255"),
         ("voxel", f"{size} µm ({size.origin})" if size else "size not known"),

@@ -10,8 +10,10 @@ from napari_brickpool.analysis.export import PICTURE_SUFFIXES, check_destination
 from napari_brickpool.cli.terminal import progress_bar, warn
 from napari_brickpool.convert.synthetic_scroll import sample_folder
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.files import user_path
+from napari_brickpool.formats.places import user_path, user_place
 from napari_brickpool.region import Roi
+from napari_brickpool.sizes import parse_size
+from napari_brickpool.sources.ct import find_ct
 from napari_brickpool.sources.discovery import find_fields
 from napari_brickpool.sources.selection import first_choice, region_of
 from napari_brickpool.ui.requests import SAMPLE_ADDRESS, LoadRequest
@@ -19,18 +21,26 @@ from napari_brickpool.ui.requests import SAMPLE_ADDRESS, LoadRequest
 DEFAULT_SCREENSHOT = "brickpool-demo.png"
 
 
-def view(path: str, *, roi: Roi, fit_z: str | None, device: str) -> None:
+def view(
+    path: str, *, roi: Roi, fit_z: str | None, device: str, memory: str | None, ct: str | None
+) -> None:
+    if memory is not None:
+        parse_size(memory)
     findings = find_fields(path)
     warn(*findings.problems)
     if fit_z is not None:
         roi = region_of(first_choice(findings.fields), findings.fields, roi, fit_z).slices
-    LoadRequest.unprompted(findings.fields, roi, device)  # mistakes end here, before any window
+    request = LoadRequest.unprompted(findings.fields, roi, device)  # mistakes end before any window
+    if ct is not None:
+        find_ct(ct, request.placements[0].frame)
     if not _has_display():
         raise BrickpoolError(
             "There is no display to open a window on. Run this on a desktop or over `ssh -X`, "
             "or write an image with `brickpool preview`."
         )
-    _open_window(str(user_path(path)), roi, device, None, None)
+    place = user_place(path)
+    shown = str(place) if isinstance(place, Path) else path.strip()  # with any login
+    _open_window(shown, device, None, None, roi=roi, memory=memory, ct=ct)
 
 
 def demo(*, screenshot: str | None, device: str) -> None:
@@ -44,13 +54,13 @@ def demo(*, screenshot: str | None, device: str) -> None:
         sample_folder(progress)
     if not _has_display():
         sys.exit(_under_xvfb("demo", f"--screenshot={picture}", f"--device={device}"))
-    _open_window(SAMPLE_ADDRESS, None, device, "stdev", picture)
+    _open_window(SAMPLE_ADDRESS, device, "stdev", picture)
     if picture is not None:
         print(f"Saved a picture of the viewer to {picture}")
 
 
 def _open_window(
-    path: str, roi: Roi, device: str, statistic: str | None, screenshot: Path | None
+    path: str, device: str, statistic: str | None, screenshot: Path | None, **options: object
 ) -> None:
     with progress_bar("Starting napari"):
         # torch first: on Windows it can fail to load once Qt has.
@@ -59,7 +69,7 @@ def _open_window(
         chosen_device = str(resolve_device(device))
         from napari_brickpool.ui.launch import launch
 
-    launch(path, roi=roi, device=chosen_device, statistic=statistic, screenshot=screenshot)
+    launch(path, {"device": chosen_device, **options}, statistic=statistic, screenshot=screenshot)
 
 
 def _has_display() -> bool:

@@ -82,6 +82,7 @@ class Mask:
         if (covered := cells.meet(Region.whole(self.volume.shape))) is not None:
             values = self.volume.read(covered, slice(0, 1))[0]
             kept[covered.inside(cells)] = np.abs(values) > 0 if values.dtype.kind == "f" else values
+            self.volume.confirm()
         if not kept.any():
             return None
         for axis in (2, 1, 0):

@@ -8,8 +8,8 @@ from typing import Any
 
 from napari_brickpool.convert.pack_jobs import run_jobs
 from napari_brickpool.convert.planning import PackRequest, plan, problems_of
-from napari_brickpool.formats.files import PathLike
-from napari_brickpool.progress import Progress, cancellable
+from napari_brickpool.formats.places import PathLike
+from napari_brickpool.progress import Progress, cancellable, interruptible
 from napari_brickpool.region import Roi
 
 
@@ -26,6 +26,7 @@ def pack(
     fields: Sequence[str] | None = None,
     layout: str = "usual",
     force: bool = False,
+    scheduler: str | None = None,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> Path:
@@ -44,6 +45,7 @@ def pack(
         fields: Those of a dataset to pack, such as "normals" and "grad_mag". None is all.
         layout: "cache" names a dataset's sidecars as the fitter's cache at `out` does.
         force: Replace existing sidecars.
+        scheduler: The address of a Dask scheduler, whose workers then read the sources.
         progress: Called with bricks looked at, bricks in all and a line of detail.
         cancel: Set it from any thread to end the pack with `Cancelled`.
 
@@ -63,8 +65,10 @@ def pack(
         layout=layout,
         force=force,
     )
-    place, jobs = plan(request, cancellable(None, cancel, "Packing"))  # there is no total yet
+    place, jobs = interruptible(cancel, plan, request, cancellable(None, cancel, "Packing"))
     for problem in problems_of(jobs):
         warnings.warn(problem, stacklevel=2)
-    run_jobs(jobs, force, cancellable(progress, cancel, "Packing"))
+    interruptible(
+        cancel, run_jobs, jobs, force, cancellable(progress, cancel, "Packing"), scheduler
+    )
     return place

@@ -1,21 +1,24 @@
 """Follow a recipe into a sidecar."""
 
 import math
-from collections.abc import Generator
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Generator, Mapping
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from google_crc32c import value as crc32c
 
+from napari_brickpool.cluster import Cluster, connected
 from napari_brickpool.convert.parallel import in_order
 from napari_brickpool.convert.recipe import Recipe
+from napari_brickpool.convert.spreading import slab_packer, slabs_of
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.replacing import replacing
-from napari_brickpool.formats.sidecar_meta import EXTRAS
-from napari_brickpool.formats.sidecar_writer import Batch, write_sidecar
+from napari_brickpool.formats.sidecar_meta import EXTRAS, FETCHED
+from napari_brickpool.formats.sidecar_writer import Batch, open_journal, write_sidecar
 from napari_brickpool.progress import Pace, Progress
 from napari_brickpool.region import Region, format_shape
 from napari_brickpool.sizes import format_size
@@ -33,55 +36,99 @@ class PackJob:
     is_rescaled: bool
     identity: str | None = None
     is_for_fitter: bool = False
+    fetched: str | None = None
+    """What a fetch copies. A job that has it can be resumed."""
+    more_meta: Mapping[str, Any] = field(default_factory=dict)
 
 
-def run_jobs(jobs: list[PackJob], force: bool, progress: Progress) -> None:
+def run_jobs(
+    jobs: list[PackJob], force: bool, progress: Progress, scheduler: str | None = None
+) -> None:
     """One after another. Progress counts the bricks looked at, over all of them."""
     plans = [job.recipe.blocks(job.recipe.tiles_with_chunks()) for job in jobs]
-    counts = [sum(math.prod(block.shape) for block in blocks) for blocks in plans]
-    sizes = [len(job.recipe.channels) * math.prod(job.recipe.brick) for job in jobs]
-    pace, total = Pace(int(np.dot(counts, sizes))), sum(counts)
-    done = done_bytes = 0
+    with connected(scheduler) if scheduler is not None else nullcontext() as cluster:
+        tally = _Tally(jobs, plans, progress)
+        for job, blocks in zip(jobs, plans, strict=True):
+            _run_job(job, blocks, force, tally, cluster)
 
-    def batches(
-        job: PackJob, blocks: list[Region], brick_bytes: int
-    ) -> Generator[Batch, None, None]:
-        nonlocal done, done_bytes
-        recipe, stored = job.recipe, 0
-        work = partial(_stored_bricks, recipe)
-        with closing(in_order(work, blocks, recipe.block_bytes)) as results:
-            for block, batch in zip(blocks, results, strict=True):
-                yield batch
-                stored += len(batch[0])
-                done += math.prod(block.shape)
-                done_bytes += math.prod(block.shape) * brick_bytes
-                progress(done, total, pace.describe(done_bytes))
-        if not stored and (recipe.mask or recipe.region != Region.whole(recipe.shape)):
-            raise BrickpoolError(
-                f"{recipe.channels[0].volume.label} has no data in {recipe.region}"
-                f"{' under that mask' if recipe.mask else ''}. Check the region and its frame."
-            )
-        progress(done, total, f"finishing {job.out.name}")
 
-    for job, blocks, size in zip(jobs, plans, sizes, strict=True):
-        recipe, names = job.recipe, [channel.name for channel in job.recipe.channels]
-        progress(done, total, "starting")
-        waiting = partial(progress, done, total, f"waiting for another packer of {job.out.name}")
-        with (
-            replacing(job.out, force, waiting) as draft,
-            closing(batches(job, blocks, size)) as stream,
-        ):
-            write_sidecar(draft, recipe.shape, recipe.brick, names, stream, _meta(job))
+class _Tally:
+    def __init__(self, jobs: list[PackJob], plans: list[list[Region]], progress: Progress) -> None:
+        self._progress, self._done, self._done_bytes = progress, 0, 0
+        self._total = sum(map(_count, plans))
+        self._pace = Pace(sum(map(_bytes, jobs, plans)))
+
+    def say(self, detail: str) -> None:
+        self._progress(self._done, self._total, detail or self._pace.describe(self._done_bytes))
+
+    def add(self, job: PackJob, blocks: list[Region]) -> None:
+        self._done += _count(blocks)
+        self._done_bytes += _bytes(job, blocks)
+        self.say("")
+
+    def skip(self, job: PackJob, blocks: list[Region]) -> None:
+        self._done += _count(blocks)
+        self._pace = replace(self._pace, total_bytes=self._pace.total_bytes - _bytes(job, blocks))
+
+
+def _count(blocks: list[Region]) -> int:
+    return sum(math.prod(block.shape) for block in blocks)
+
+
+def _bytes(job: PackJob, blocks: list[Region]) -> int:
+    return _count(blocks) * len(job.recipe.channels) * math.prod(job.recipe.brick)
+
+
+def _run_job(
+    job: PackJob, blocks: list[Region], force: bool, tally: _Tally, cluster: Cluster | None
+) -> None:
+    recipe, names = job.recipe, [channel.name for channel in job.recipe.channels]
+    tally.say("starting")
+    waiting = partial(tally.say, f"waiting for another packer of {job.out.name}")
+    with replacing(job.out, force, waiting, resumes=job.fetched is not None) as draft:
+        journal, stored = None, 0
+        if job.fetched is not None:
+            tally.say("checking what an earlier run left")
+            layout = crc32c(repr(blocks).encode())
+            journal = open_journal(draft, len(names), recipe.brick, f"{job.fetched} {layout}")
+            kept = journal.entries[1:]
+            tally.skip(job, blocks[: len(kept)])
+            blocks, stored = blocks[len(kept) :], sum(len(cells) for cells, _ in kept)
+        with closing(_batches(job, blocks, stored, tally, cluster)) as batches:
+            write_sidecar(draft, recipe.shape, recipe.brick, names, batches, _meta(job), journal)
+
+
+def _batches(
+    job: PackJob, blocks: list[Region], stored: int, tally: _Tally, cluster: Cluster | None
+) -> Generator[Batch, None, None]:
+    recipe = job.recipe
+    if cluster is None:
+        steps, is_remote = [[block] for block in blocks], recipe.is_remote
+        results = in_order(recipe.stored_bricks, blocks, recipe.block_bytes, is_remote=is_remote)
+    else:
+        steps = slabs_of(recipe, blocks)
+        results = cluster.in_order(slab_packer(recipe), steps, tally.say)
+    with closing(results):
+        for step, batch in zip(steps, results, strict=True):
+            yield batch
+            stored += len(batch[0])
+            tally.add(job, step)
+    if not stored and (recipe.mask or recipe.is_remote or recipe.region.shape != recipe.shape):
+        raise BrickpoolError(
+            f"{recipe.channels[0].volume.label} has no data in {recipe.region}"
+            f"{' under that mask' if recipe.mask else ''}. Check the region and its frame."
+        )
+    tally.say(f"finishing {job.out.name}")
 
 
 def describe(job: PackJob, *, briefly: bool = False) -> str:
     """Of a finished job. It is opened, so that what is said is what a reader gets."""
-    field = find_one_field(job.out)
-    sidecar, size = field.sidecar, field.constants.known(Name.VOXEL)
+    found = find_one_field(job.out)
+    sidecar, size = found.sidecar, found.constants.known(Name.VOXEL)
     whole = Region.whole(sidecar.shape)
     sources = dict.fromkeys(channel.volume.label for channel in job.recipe.channels)
     facts = (
-        f"{field.kind.label}, {format_shape(sidecar.shape)} voxels"
+        f"{found.kind.label}, {format_shape(sidecar.shape)} voxels"
         f"{f' of {size} µm' if size else ''}, {count_bricks(sidecar, whole):,} bricks, "
         f"{format_size(pool_bytes(sidecar, whole))}"
     )
@@ -92,13 +139,6 @@ def describe(job: PackJob, *, briefly: bool = False) -> str:
     return (
         f"Wrote {facts}." if briefly else f"Wrote {job.out}: {facts}, from {' and '.join(sources)}"
     )
-
-
-def _stored_bricks(recipe: Recipe, block: Region) -> Batch:
-    bricks = recipe.bricks(block)
-    is_stored = bricks.max(axis=2).any(axis=0)
-    cells = np.argwhere(is_stored.reshape(block.shape)) + block.start
-    return cells, bricks if is_stored.all() else bricks.compress(is_stored, axis=1)
 
 
 def _meta(job: PackJob) -> dict[str, Any]:
@@ -120,6 +160,8 @@ def _meta(job: PackJob) -> dict[str, Any]:
         extras["roi"] = region.ends
     if job.is_rescaled:
         extras["is_rescaled"] = True
+    if job.fetched:
+        extras[FETCHED] = job.fetched
     if recipe.window:
         extras["window"] = recipe.window.low, recipe.window.high
     return {
@@ -128,5 +170,6 @@ def _meta(job: PackJob) -> dict[str, Any]:
         "channels": [str(c.volume.path or c.name) for c in recipe.channels],
         "ct_mask": recipe.mask and recipe.mask.describe(),
         **({"lasagna_identity": job.identity} if job.identity else {}),
+        **job.more_meta,
         EXTRAS: extras,
     }

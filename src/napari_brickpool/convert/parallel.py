@@ -1,6 +1,7 @@
 """Work on several threads, with results in order and few of them waiting."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,6 +9,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from napari_brickpool.interruption import check_stop, results_of, until
+from napari_brickpool.remote.disk_cache import without_keeping
 from napari_brickpool.sizes import MIB
 
 Item = TypeVar("Item")
@@ -20,20 +23,26 @@ _HEAP_BYTES = 30 * MIB
 
 
 def in_order(
-    work: Callable[[Item], Result], items: Iterable[Item], bytes_each: int
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    bytes_each: int,
+    *,
+    is_remote: bool = False,
 ) -> Generator[Result, None, None]:
     """Close the generator to stop its threads."""
     threads = min((os.cpu_count() or 1) + 2, _MOST_THREADS)  # they often wait for a file
+    threads, stop = _MOST_THREADS if is_remote else threads, threading.Event()
     at_once = min(max(_BYTES_AT_ONCE // bytes_each, 1), 2 * threads)
     np.empty(_HEAP_BYTES, np.uint8)
     executor = ThreadPoolExecutor(threads, "brickpool-converter")
     under_way: deque[Future[Result]] = deque()
     try:
         for item in items:
-            under_way.append(executor.submit(work, item))
+            under_way.append(executor.submit(until, stop, without_keeping, work, item))
             if len(under_way) == at_once:
-                yield under_way.popleft().result()
+                yield from results_of([under_way.popleft()], check_stop)
         while under_way:
-            yield under_way.popleft().result()
+            yield from results_of([under_way.popleft()], check_stop)
     finally:
+        stop.set()
         executor.shutdown(cancel_futures=True)

@@ -17,7 +17,7 @@ from napari_brickpool.convert.window import Window
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats import ome
 from napari_brickpool.formats.destinations import check_outside_data
-from napari_brickpool.formats.files import PathLike, user_path
+from napari_brickpool.formats.places import PathLike, user_path
 from napari_brickpool.formats.replacing import check_replaceable
 from napari_brickpool.formats.sidecar import META
 from napari_brickpool.formats.sidecar_volume import SidecarVolume
@@ -26,12 +26,13 @@ from napari_brickpool.formats.zarr_volume import ZarrVolume
 from napari_brickpool.progress import Progress
 from napari_brickpool.region import Region, Roi, Shape, triple
 from napari_brickpool.sources.alignment import own_region, whole_ratio
+from napari_brickpool.sources.channels import channels_of, dataset_channels
 from napari_brickpool.sources.constant_search import Subject, constants_of, search
 from napari_brickpool.sources.constants import Constants
 from napari_brickpool.sources.datasets import NORMALS, Dataset, ZarrField, find_dataset
 from napari_brickpool.sources.discovery import CACHE_FOLDER
 from napari_brickpool.sources.kinds import Kind, named_kind
-from napari_brickpool.sources.opening import channels_of, is_path, open_volume, source_path
+from napari_brickpool.sources.opening import is_path, open_volume, source_path
 
 DEFAULT_BRICK = (32, 32, 32)
 FITTER_CACHE = "~/.cache/vc3d/spiral"
@@ -97,9 +98,11 @@ def _single_job(
         raise BrickpoolError("Fields and layouts are for a dataset folder or a manifest. Give one.")
     channels: list[Channel] = []
     for source in sources:
-        channels += channels_of(
-            open_volume(source, f"Channel {len(channels)}", level), len(channels)
-        )
+        if isinstance(source, Channel):
+            channels.append(source)
+        else:
+            volume = open_volume(source, f"Channel {len(channels)}", level)
+            channels += channels_of(volume, len(channels))
     if request.out is None:
         raise BrickpoolError("Give a name for the sidecar (-o OUT). Only a dataset has usual ones.")
     if (names := request.names) is not None:
@@ -108,7 +111,7 @@ def _single_job(
         channels = [replace(c, name=str(name)) for c, name in zip(channels, names, strict=True)]
     first = channels[0].volume
     region = Region.whole(first.shape).select(request.roi, first.label)
-    return _job(request, channels, region, user_path(request.out), progress)
+    return job_for(request, channels, region, user_path(request.out), progress)
 
 
 def _dataset_jobs(request: PackRequest, dataset: Dataset, progress: Progress) -> list[PackJob]:
@@ -126,7 +129,7 @@ def _dataset_jobs(request: PackRequest, dataset: Dataset, progress: Progress) ->
 
     chosen, volumes = _chosen_fields(request, dataset), {}
     names = (f"{f.name}_g{f.group}" if identity else dataset.sidecar_name(f) for f in chosen)
-    outs = [(folder or each.store.parent) / name for each, name in zip(chosen, names, strict=True)]
+    outs = [(folder or _home(each)) / name for each, name in zip(chosen, names, strict=True)]
     done = [out for out in outs if (out / META).exists()]
     due = [f"--field {f.name}" for f, out in zip(chosen, outs, strict=True) if out not in done]
     if due and done and not request.force:
@@ -143,7 +146,7 @@ def _dataset_jobs(request: PackRequest, dataset: Dataset, progress: Progress) ->
     )
     jobs = []
     for each, out in zip(chosen, outs, strict=True):
-        channels = _dataset_channels(each, volumes)
+        channels = dataset_channels(each, volumes)
         shape = channels[0].volume.shape
         own = (
             Region.whole(shape)
@@ -152,11 +155,17 @@ def _dataset_jobs(request: PackRequest, dataset: Dataset, progress: Progress) ->
         )
         is_bytes = channels[0].volume.dtype == np.uint8
         own_request = replace(request, window=None) if is_bytes else request
-        job = _job(own_request, channels, own, out, progress)
+        job = job_for(own_request, channels, own, out, progress)
         jobs.append(replace(job, identity=identity, is_for_fitter=True))
     if request.window is not None and not any(job.recipe.window for job in jobs):
         raise BrickpoolError(f"The fields of {dataset.path} are uint8. Leave the window out.")
     return jobs
+
+
+def _home(zarr_field: ZarrField) -> Path:
+    if isinstance(store := zarr_field.store, Path):
+        return store.parent
+    raise BrickpoolError(f"{store} is remote. Give a folder for the sidecars (-o OUT).")
 
 
 def _chosen_fields(request: PackRequest, dataset: Dataset) -> list[ZarrField]:
@@ -172,21 +181,6 @@ def _chosen_fields(request: PackRequest, dataset: Dataset) -> list[ZarrField]:
             "or name the fields to pack (--field)."
         )
     return [each for each in dataset.fields if each.name in asked]
-
-
-def _dataset_channels(zarr_field: ZarrField, volumes: dict[Path, Volume]) -> list[Channel]:
-    channels = []
-    for entry in zarr_field.entries:
-        volume = volumes[entry.array]
-        if volume.channels != entry.siblings:
-            raise BrickpoolError(
-                f"{entry.array} has {volume.channels} channel(s), but should have "
-                f"{entry.siblings}. Check the manifest against it."
-            )
-        own = channels_of(volume)[entry.index]
-        says_what_it_is = re.search(rf"(?<![a-z]){re.escape(entry.name)}(?![a-z])", own.name)
-        channels.append(own if says_what_it_is else replace(own, name=entry.name))
-    return channels
 
 
 def _frame(dataset: Dataset, shapes: list[Shape]) -> Shape:
@@ -206,7 +200,7 @@ def _scaled(region: Region, frame: Shape, volume: Volume) -> Region:
     return own_region(region, frame, ratio, volume.shape)
 
 
-def _job(
+def job_for(
     request: PackRequest, channels: list[Channel], region: Region, out: Path, progress: Progress
 ) -> PackJob:
     first = channels[0].volume
@@ -216,13 +210,14 @@ def _job(
     region = _held_part(channels, region)
     if mask:
         mask.check_holds(region)
-    recipe = Recipe(tuple(channels), _brick_shape(request.brick), region, mask, window)
+    names = [channel.name for channel in channels]
+    kind = named_kind(names, [out.name]) or Kind.SCALAR
+    brick = _brick_shape(request.brick)
+    recipe = Recipe(tuple(channels), brick, region, mask, window, kind is Kind.NORMALS)
     volumes = [*(channel.volume for channel in channels), *([mask.volume] if mask else ())]
     check_replaceable(out, request.force)
     check_outside_data(out, [volume.path for volume in volumes if volume.path])
 
-    names = [channel.name for channel in channels]
-    kind = named_kind(names, [out.name]) or Kind.SCALAR
     if (
         kind is Kind.NORMALS
         and first.path

@@ -13,9 +13,11 @@ from napari_brickpool.convert.mask import Mask
 from napari_brickpool.convert.window import Window
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.sidecar_meta import check_limits, grid_shape
-from napari_brickpool.formats.sidecar_volume import as_bricks
+from napari_brickpool.formats.sidecar_volume import cut_into_bricks
+from napari_brickpool.formats.sidecar_writer import Batch
 from napari_brickpool.formats.volume import Channel, Volume
 from napari_brickpool.region import Region, Shape, format_shape, runs, triple
+from napari_brickpool.remote.address import Address
 from napari_brickpool.sizes import MIB
 from napari_brickpool.sources.occupancy import overlapping
 
@@ -32,6 +34,7 @@ class Recipe:
     region: Region
     mask: Mask | None
     window: Window | None
+    is_normals: bool = False
 
     def __post_init__(self) -> None:
         for volume in (channel.volume for channel in self.channels):
@@ -119,9 +122,36 @@ class Recipe:
             if part != voxels:
                 dense, values = np.zeros((len(dense), *voxels.shape), np.uint8), dense
                 dense[:, *part.inside(voxels)] = values
-            _cut(dense, self.brick, out[done : done + len(dense)])
+            cut_into_bricks(dense, self.brick, out[done : done + len(dense)])
             done += len(dense)
+        for volume, _ in self._reads:
+            volume.confirm()
         return out
+
+    def stored_bricks(self, block: Region) -> Batch:
+        """Those of `block` that hold data."""
+        bricks = self.bricks(block)
+        is_stored = bricks.max(axis=2).any(axis=0)
+        cells = np.argwhere(is_stored.reshape(block.shape)) + block.start
+        bricks = bricks if is_stored.all() else bricks.compress(is_stored, axis=1)
+        if self.is_normals and self.is_remote:
+            self._check_components(cells, bricks)
+        return cells, bricks
+
+    @cached_property
+    def is_remote(self) -> bool:
+        return any(isinstance(channel.volume.path, Address) for channel in self.channels)
+
+    def _check_components(self, cells: NDArray[np.intp], bricks: NDArray[np.uint8]) -> None:
+        """Where chunks cannot be listed, only the bytes show that one store lacks one."""
+        for channel, own in zip(self.channels, bricks, strict=True):
+            is_listed = channel.volume.stored(channel.index) is not None
+            if not is_listed and (lacks := ((own == 0) & bricks.any(axis=0)).any(axis=1)).any():
+                box = Region.cell(cells[lacks.argmax()]).in_voxels(self.brick).clip(self.region)
+                raise BrickpoolError(
+                    f"{channel.volume.label} has nothing in part of {box}, where the normals' "
+                    "other components have data: a chunk is missing. Pack a region without it."
+                )
 
     @cached_property
     def _reads(self) -> list[tuple[Volume, slice]]:
@@ -137,10 +167,3 @@ class Recipe:
     def _bytes(self, bricks: Any) -> int:
         per_voxel = sum(channel.volume.dtype.itemsize for channel in self.channels)
         return int(math.prod(bricks) * math.prod(self.brick) * per_voxel)
-
-
-def _cut(dense: NDArray[np.uint8], brick: Shape, out: NDArray[np.uint8]) -> None:
-    """A brick's row is moved as one element, which is much quicker than byte by byte."""
-    row = f"V{brick[2]}"
-    rows = as_bricks(np.ascontiguousarray(dense).view(row), (*brick[:2], 1))
-    out.view(row).reshape(rows.shape)[...] = rows

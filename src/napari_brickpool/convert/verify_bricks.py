@@ -13,7 +13,7 @@ from napari_brickpool.convert.parallel import in_order
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.blank_bricks import are_wholly_blank
 from napari_brickpool.formats.checksums import brick_checksums, read_checksums
-from napari_brickpool.formats.files import FETCH_AGAIN
+from napari_brickpool.formats.places import FETCH_AGAIN
 from napari_brickpool.formats.sidecar import CHECKSUMS, META, Sidecar
 from napari_brickpool.formats.sidecar_volume import clear_padding, read_bricks
 from napari_brickpool.progress import Progress

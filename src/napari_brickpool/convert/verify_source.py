@@ -4,7 +4,6 @@ import math
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,14 +15,16 @@ from napari_brickpool.convert.recipe import Recipe
 from napari_brickpool.convert.window import Window
 from napari_brickpool.errors import BrickpoolError, Cancelled
 from napari_brickpool.formats import ome
+from napari_brickpool.formats.places import Place
 from napari_brickpool.formats.sidecar import Sidecar
 from napari_brickpool.formats.sidecar_volume import clear_padding, read_bricks
 from napari_brickpool.formats.volume import Channel, Volume
 from napari_brickpool.progress import Progress
 from napari_brickpool.region import Region, format_shape, triple
 from napari_brickpool.sizes import MIB
+from napari_brickpool.sources.channels import channels_of
 from napari_brickpool.sources.occupancy import overlapping
-from napari_brickpool.sources.opening import channels_of, open_volume, source_path
+from napari_brickpool.sources.opening import open_volume, source_path
 from napari_brickpool.sources.provenance import locate, recorded_source
 
 SAMPLE_BYTES = 128 * MIB
@@ -106,7 +107,7 @@ def _recorded_mask(sidecar: Sidecar) -> Mask | None:
 
 def _recorded_channels(sidecar: Sidecar) -> list[Channel]:
     channels: list[Channel] = []
-    volumes: dict[Path, Volume] = {}
+    volumes: dict[Place, Volume] = {}
     for index in range(sidecar.channels):
         if (source := recorded_source(sidecar, index)) is None:
             raise BrickpoolError("none is recorded. Give it with --source")

@@ -9,7 +9,6 @@ from torch import Tensor
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.normals import decode_normals, unit_vectors
 from napari_brickpool.pool.brick_pool import BrickPool
-from napari_brickpool.region import Roi
 from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 _CPU_BATCH = 2**17
@@ -37,9 +36,8 @@ def colour_vectors(vectors: Tensor, colouring: Colouring) -> Tensor:
     return torch.stack(tuple(planes), dim=-1)
 
 
-def read_colours(pool: BrickPool, roi: Roi, colouring: Colouring) -> Tensor:
-    """`(dz, dy, dx, 4)` uint8. A pair takes one table look-up."""
-    stored = pool.read(roi)
+def colour_bytes(pool: BrickPool, stored: Tensor, colouring: Colouring) -> Tensor:
+    """What `pool` has read, as `(dz, dy, dx, 4)` uint8. A pair takes one table look-up."""
     if len(stored) == 3 and colouring is Colouring.RAW:
         return torch.stack((*stored, (stored.amax(0) != 0).byte() * 255), dim=-1)
     if len(stored) == 3:

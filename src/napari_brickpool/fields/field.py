@@ -1,6 +1,7 @@
 """`Field`: what a pool's bytes mean."""
 
 import math
+import threading
 import warnings
 from functools import cached_property
 
@@ -9,10 +10,11 @@ from torch import Tensor
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.fields.normals import decode_normals
-from napari_brickpool.kernels.interface import Decoding, Want
+from napari_brickpool.kernels.interface import Decoding, Totals, Want
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.statistics import NEEDS, check_statistic
+from napari_brickpool.progress import Progress, cancellable
 from napari_brickpool.region import Roi
 from napari_brickpool.sources.calibration import Calibration
 from napari_brickpool.sources.constants import OF_VALUES, Constants, Name, Triple
@@ -81,14 +83,7 @@ class Field:
 
     def read(self, roi: Roi = None) -> Tensor:
         """float32 `(dz, dy, dx)`, or `(3, dz, dy, dx)` z, y, x for normals."""
-        stored = self._pool.read(roi)
-        check_result_fits(stored.numel() * 8, stored.device, "Decoding that read")
-        if self._kind is Kind.NORMALS:
-            return decode_normals(stored)
-        zero, scale = self._decoding
-        if len(stored) == 1:
-            return self._pool._choice.kernels.look_up(stored, self._byte_values)
-        return stored.float().sub_(zero).mul_(scale).masked_fill_(stored.amax(0) == 0, math.nan)
+        return self._decoded(self._pool.read(roi))
 
     def preview(
         self,
@@ -98,6 +93,8 @@ class Field:
         roi: Roi = None,
         skip_no_data: bool = True,
         where: "BrickPool | Field | None" = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
     ) -> Tensor:
         """A decoded statistic along `axis`: float32 `(H, W)`, or int32 for "count".
 
@@ -106,13 +103,26 @@ class Field:
         """
         check_statistic(statistic)
         mask = where.pool if isinstance(where, Field) else where
-        if statistic == "count":
-            return self._pool._totals(Want.COUNT, axis, roi, skip_no_data, mask).count[0]
-        if self._kind is Kind.NORMALS:
-            return self._preview_normals(statistic, axis, roi, skip_no_data, mask)
+        pool, report = self._pool, cancellable(progress, cancel, "The preview")
 
-        totals = self._pool._totals(NEEDS[statistic] | Want.COUNT, axis, roi, skip_no_data, mask)
-        return self._pool._choice.kernels.decode(statistic, totals, self._decoding).squeeze(0)
+        def totals(want: Want) -> Totals:
+            return pool._totals(want, axis, roi, skip_no_data, mask, report)
+
+        if statistic == "count":
+            return totals(Want.COUNT).count[0]
+        if self._kind is not Kind.NORMALS:
+            sums = totals(NEEDS[statistic] | Want.COUNT)
+            return pool._choice.kernels.decode(statistic, sums, self._decoding).squeeze(0)
+        if statistic in ("max", "sum"):
+            return pool._statistic(statistic, totals(NEEDS[statistic]))
+        if not skip_no_data:
+            raise BrickpoolError(
+                f"No data has no direction, so the {statistic} of normals always skips it. "
+                "Leave skip_no_data out, or preview the pool's bytes."
+            )
+        sums = totals(Want.PRODUCTS | Want.COUNT)
+        axes = pool._choice.kernels.principal_axes(sums.products, sums.count)
+        return axes[:3] if statistic == "mean" else axes[3].clone()
 
     def __repr__(self) -> str:
         return f"<Field of {self._kind.label} ({self.unit}) over {self._pool!r}>"
@@ -129,16 +139,11 @@ class Field:
         values = [math.nan, *(scale * (byte - zero) for byte in range(1, 256))]
         return torch.tensor(values, dtype=torch.float32, device=self._pool.device)
 
-    def _preview_normals(
-        self, statistic: str, axis: int | str, roi: Roi, skip_no_data: bool, mask: BrickPool | None
-    ) -> Tensor:
-        if statistic in ("max", "sum"):
-            return self._pool.preview(statistic, axis=axis, roi=roi, where=mask)
-        if not skip_no_data:
-            raise BrickpoolError(
-                f"No data has no direction, so the {statistic} of normals always skips it. "
-                "Leave skip_no_data out, or preview the pool's bytes."
-            )
-        totals = self._pool._totals(Want.PRODUCTS | Want.COUNT, axis, roi, True, mask)
-        axes = self._pool._choice.kernels.principal_axes(totals.products, totals.count)
-        return axes[:3] if statistic == "mean" else axes[3].clone()
+    def _decoded(self, stored: Tensor) -> Tensor:
+        check_result_fits(stored.numel() * 8, stored.device, "Decoding that read")
+        if self._kind is Kind.NORMALS:
+            return decode_normals(stored)
+        zero, scale = self._decoding
+        if len(stored) == 1:
+            return self._pool._choice.kernels.look_up(stored, self._byte_values)
+        return stored.float().sub_(zero).mul_(scale).masked_fill_(stored.amax(0) == 0, math.nan)

@@ -15,7 +15,7 @@ import tifffile
 from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.files import FETCH_AGAIN, file_status, reading
+from napari_brickpool.formats.places import FETCH_AGAIN, file_stamp, reading
 from napari_brickpool.formats.volume import ArrayVolume, Volume
 from napari_brickpool.region import Region, format_shape, triple
 
@@ -174,7 +174,7 @@ def _tiff(path: Path) -> Iterator[Any]:
 
 @contextmanager
 def _decoding(path: Path, what: str) -> Iterator[None]:
-    file_status(path)
+    file_stamp(path)
     try:
         with reading(path):
             yield

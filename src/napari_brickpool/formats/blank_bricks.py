@@ -7,12 +7,15 @@ _SCATTERED = np.arange(1, 18) * 0.618034 % 1
 """Places all over a brick of any shape, as shares of its voxels."""
 
 
-def are_blank(bricks: NDArray[np.uint8]) -> NDArray[np.bool_]:
+def are_blank(
+    bricks: NDArray[np.uint8], chosen: NDArray[np.integer] | None = None
+) -> NDArray[np.bool_]:
     """Of `(n, brick voxels)`. One byte clears most bricks, so this costs a load next to nothing."""
     probes = (_SCATTERED * bricks.shape[1]).astype(np.intp)
-    blank = np.asarray(bricks[:, probes[0]] == 0)
-    blank[blank] = ~bricks[np.ix_(blank, probes)].any(axis=1)
-    blank[blank] = [not np.count_nonzero(bricks[index]) for index in np.flatnonzero(blank)]
+    chosen = np.arange(len(bricks)) if chosen is None else chosen
+    blank = np.asarray(bricks[chosen, probes[0]] == 0)
+    blank[blank] = ~bricks[np.ix_(chosen[blank], probes)].any(axis=1)
+    blank[blank] = [not np.count_nonzero(bricks[index]) for index in chosen[blank]]
     return blank
 
 

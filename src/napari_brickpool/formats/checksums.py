@@ -8,7 +8,8 @@ from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.files import FETCH_AGAIN, read_integer_array
+from napari_brickpool.formats.files import read_integer_array
+from napari_brickpool.formats.places import FETCH_AGAIN
 from napari_brickpool.formats.sidecar import CHECKSUMS, COORDS, META, Sidecar
 from napari_brickpool.formats.sidecar_meta import EXTRAS
 

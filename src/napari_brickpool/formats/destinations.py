@@ -6,13 +6,14 @@ from pathlib import Path
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats import ome
+from napari_brickpool.formats.places import Place
 from napari_brickpool.formats.sidecar import COORDS
 
 
-def check_outside_data(target: Path, sources: Iterable[Path] = ()) -> None:
+def check_outside_data(target: Path, sources: Iterable[Place] = ()) -> None:
     real = Path(os.path.realpath(target))
     for source in sources:
-        if real.is_relative_to(os.path.realpath(source)):
+        if isinstance(source, Path) and real.is_relative_to(os.path.realpath(source)):
             raise BrickpoolError(
                 f"{target} is, or is inside, the source {source}, which is never written to. "
                 "Choose another place."

@@ -1,34 +1,29 @@
-"""Paths as users give them, and reads that end in a clear error."""
+"""Reads that end in a clear error."""
 
 import json
 import math
 import os
-import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
-from io import FileIO
-from itertools import islice
+from io import BytesIO, FileIO
 from pathlib import Path
 from tokenize import TokenError
 from typing import Annotated, Any, TypeVar
-from urllib.parse import urlparse
-from urllib.request import url2pathname
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.places import FETCH_AGAIN, Place, file_stamp, reading
+from napari_brickpool.remote.address import Address
+from napari_brickpool.remote.ranges import RemoteFile
+from napari_brickpool.remote.web import Stamp
 from napari_brickpool.sizes import MIB, format_size
-
-PathLike = str | os.PathLike[str]
 
 Model = TypeVar("Model", bound=BaseModel)
 
 MAX_JSON_BYTES = 16 * MIB
-MAX_ENTRIES = 10_000
-"""How much of one folder's listing is searched."""
-FETCH_AGAIN = "Copy or download it again, or make it anew."
+
+_LONGEST_NPY_HEADER = 2**16
 
 
 def _not_boolean(value: Any) -> Any:
@@ -43,52 +38,6 @@ Finite = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=Fal
 Positive = Annotated[Finite, Field(gt=0)]
 
 
-def user_path(path: PathLike) -> Path:
-    """An absolute path from typed or pasted text, which may carry quotes, spaces or `~`."""
-    try:
-        text = os.fsdecode(path)
-    except TypeError:
-        raise BrickpoolError(f"Expected a path, and got a {type(path).__name__}.") from None
-    if not os.path.lexists(text):
-        text = text.strip()
-        if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-            text = text[1:-1]
-        if text.startswith("file://"):
-            text = url2pathname(urlparse(text).path)
-    if not text or "\0" in text:
-        raise BrickpoolError(f"{text!r} is not a path. Give a file or a folder.")
-    if "://" in text:
-        raise BrickpoolError(f"{text} is a remote address. Download it and open the copy.")
-    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's own can raise)
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn the system's errors about `path` into ours."""
-    try:
-        yield
-    except FileNotFoundError:
-        raise BrickpoolError(f"{path} is missing. {FETCH_AGAIN}") from None
-    except OSError as error:
-        raise BrickpoolError(
-            f"Cannot read {path}: {error.strerror or error}. Check the drive and the permissions."
-        ) from None
-
-
-def folder_names(folder: Path) -> list[str]:
-    with reading(folder), os.scandir(folder) as entries:
-        return sorted(entry.name for entry in islice(entries, MAX_ENTRIES))
-
-
-def file_status(path: Path) -> os.stat_result:
-    """The status of an ordinary file. Opening anything else, such as a pipe, could hang."""
-    with reading(path):
-        status = path.stat()
-    if not stat.S_ISREG(status.st_mode):
-        raise BrickpoolError(f"{path} is not an ordinary file. {FETCH_AGAIN}")
-    return status
-
-
 def read_at(file: FileIO, offset: int, out: memoryview) -> int:
     """Safe from several threads. Not mmap: a file rewritten in place would kill the reader."""
     if hasattr(os, "preadv"):
@@ -98,16 +47,29 @@ def read_at(file: FileIO, offset: int, out: memoryview) -> int:
         return own.readinto(out)
 
 
-def read_json_object(path: Path) -> dict[str, Any]:
-    """A JSON object in UTF-8, -16 or -32, with or without a byte-order mark."""
-    size = file_status(path).st_size
-    if size > MAX_JSON_BYTES:
-        raise BrickpoolError(
-            f"{path} is {format_size(size)}, and the limit is {format_size(MAX_JSON_BYTES)}. "
-            f"It cannot be the right file. {FETCH_AGAIN}"
-        )
+def read_start(path: Place, stamp: Stamp, most_bytes: int) -> bytes:
+    size = min(stamp.size, most_bytes)
+    if isinstance(path, Address):
+        return RemoteFile(path, stamp, path.parent).read(range(size))
+    with reading(path), path.open("rb") as file:
+        return file.read(size)
+
+
+def read_small_file(path: Place) -> bytes:
     with reading(path):
-        raw = path.read_bytes()
+        if isinstance(path, Address):
+            return path.read_small(MAX_JSON_BYTES)
+        if (size := file_stamp(path).size) > MAX_JSON_BYTES:
+            raise BrickpoolError(
+                f"{path} is {format_size(size)}, and the limit is {format_size(MAX_JSON_BYTES)}. "
+                f"It cannot be the right file. {FETCH_AGAIN}"
+            )
+        return path.read_bytes()
+
+
+def read_json_object(path: Place) -> dict[str, Any]:
+    """A JSON object in UTF-8, -16 or -32, with or without a byte-order mark."""
+    raw = read_small_file(path)
     try:
         text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError:
@@ -161,11 +123,11 @@ def validated(model: type[Model], content: object, subject: object, remedy: str)
     raise BrickpoolError(f"{subject} {cause}. {remedy}")
 
 
-def read_integer_array(path: Path, max_elements: int) -> NDArray[np.integer]:
+def read_integer_array(path: Place, max_elements: int) -> NDArray[np.integer]:
     """A `.npy` file of integers. The header is checked first, and nothing is ever unpickled."""
-    size = file_status(path).st_size
     npy = np.lib.format
-    with reading(path), path.open("rb") as file:
+    content = read_start(path, file_stamp(path), 8 * max_elements + _LONGEST_NPY_HEADER)
+    with BytesIO(content) as file:
         try:
             is_first_version = npy.read_magic(file) == (1, 0)
             header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
@@ -180,7 +142,7 @@ def read_integer_array(path: Path, max_elements: int) -> NDArray[np.integer]:
                 f"{FETCH_AGAIN}"
             )
         expected = file.tell() + math.prod(shape) * dtype.itemsize
-        if size < expected:
+        if (size := len(content)) < expected:
             raise BrickpoolError(
                 f"{path} is truncated: {size:,} bytes of {expected:,}. {FETCH_AGAIN}"
             )

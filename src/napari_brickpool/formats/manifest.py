@@ -2,10 +2,9 @@
 
 import hashlib
 import math
-import os
 import re
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from pydantic import BaseModel, Field
 
@@ -14,11 +13,11 @@ from napari_brickpool.formats import ome
 from napari_brickpool.formats.files import (
     Positive,
     Sides,
-    folder_names,
     read_json_object,
-    reading,
+    read_small_file,
     validated,
 )
+from napari_brickpool.formats.places import Place, folder_names, has_entry, tidied
 from napari_brickpool.region import Shape, format_shape
 
 INPUTS, SCROLL_FILE, MANIFEST_SUFFIX = "lasagna_inputs", "spiral-scroll.json", ".lasagna.json"
@@ -55,7 +54,7 @@ class Entry:
     """One channel of a manifest."""
 
     name: str
-    array: Path
+    array: Place
     index: int
     siblings: int
     """Channels in the array, this one included."""
@@ -64,12 +63,12 @@ class Entry:
 
 @dataclass(frozen=True)
 class Manifest:
-    path: Path
+    path: Place
     """The file, or for schema 3 the store."""
     content: _Content
 
     @property
-    def folder(self) -> Path:
+    def folder(self) -> Place:
         return self.path if self.path.is_dir() else self.path.parent
 
     @property
@@ -83,8 +82,7 @@ class Manifest:
                     raise BrickpoolError(
                         f"{self.path} has a bad or repeated channel {name!r:.80}. {_REMEDY}"
                     )
-                tidy = Path(os.path.normpath(array))
-                entries[name] = Entry(name, tidy, index, len(names), group.scaledown)
+                entries[name] = Entry(name, tidied(array), index, len(names), group.scaledown)
         return entries
 
     def spacing(self, entry: Entry, level: str | None, shape: Shape) -> float:
@@ -116,34 +114,33 @@ class Manifest:
             is_ours = record.get("manifest") in (None, file.name)
             if is_ours and isinstance(run, str) and _IDENTITY.fullmatch(run):
                 return run
-        with reading(file):
-            return f"sha256-{hashlib.sha256(file.read_bytes()).hexdigest()}"
+        return f"sha256-{hashlib.sha256(read_small_file(file)).hexdigest()}"
 
 
-def is_manifest(path: Path) -> bool:
+def is_manifest(path: Place) -> bool:
     return path.name.lower().endswith(MANIFEST_SUFFIX) or _EMBEDDED in ome.attributes(path)
 
 
-def read_manifest(path: Path) -> Manifest:
+def read_manifest(path: Place) -> Manifest:
     content = ome.attributes(path)[_EMBEDDED] if path.is_dir() else read_json_object(path)
     return Manifest(path, validated(_Content, content, path, _REMEDY))
 
 
-def dataset_folders(folder: Path) -> list[Path]:
+def dataset_folders(folder: Place) -> list[Place]:
     """`folder`, and the dataset's root if that is above it."""
     return [folder, folder.parent] if folder.name == INPUTS else [folder]
 
 
-def manifests_in(folder: Path) -> list[Path]:
+def manifests_in(folder: Place) -> list[Place]:
     paths = (folder / name for name in folder_names(folder) if name[0] != ".")
     return [
         p for p in paths if p.name.lower().endswith((MANIFEST_SUFFIX, ".zarr")) and is_manifest(p)
     ]
 
 
-def read_scroll_file(folder: Path) -> ScrollFile | None:
+def read_scroll_file(folder: Place) -> ScrollFile | None:
     """The one that describes the sidecars or stores in `folder`."""
     for path in (each / SCROLL_FILE for each in dataset_folders(folder)):
-        if os.path.lexists(path):
+        if has_entry(path):
             return validated(ScrollFile, read_json_object(path), path, _REMEDY)
     return None

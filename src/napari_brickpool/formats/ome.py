@@ -10,15 +10,16 @@ from typing import Any
 from pydantic import BaseModel, Field, model_validator
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.files import (
+from napari_brickpool.formats.files import Count, Finite, read_json_object, validated
+from napari_brickpool.formats.places import (
     FETCH_AGAIN,
-    Count,
-    Finite,
-    read_json_object,
+    Place,
+    folder_names,
+    has_entry,
     reading,
-    validated,
 )
 from napari_brickpool.region import Shape, triple
+from napari_brickpool.remote.address import Address
 
 ARRAY_2, NODE_3 = ".zarray", "zarr.json"
 METADATA_FILES = (ARRAY_2, ".zgroup", ".zattrs", NODE_3)
@@ -76,7 +77,7 @@ class _Image(BaseModel):
 
 @dataclass(frozen=True)
 class Level:
-    store: Path
+    store: Place
     path: str
     axes: list[Axis]
     labels: list[str | None]
@@ -93,30 +94,30 @@ class Level:
         return tuple(size * unit for size, unit in zip(self.scale, units, strict=True))
 
 
-def is_node(folder: Path) -> bool:
-    return any(os.path.lexists(folder / name) for name in METADATA_FILES)
+def is_node(folder: Place) -> bool:
+    return any(has_entry(folder / name) for name in METADATA_FILES)
 
 
-def is_array(folder: Path) -> bool:
-    if os.path.lexists(folder / NODE_3):
+def is_array(folder: Place) -> bool:
+    if has_entry(folder / NODE_3):
         return read_json_object(folder / NODE_3).get("node_type") == "array"
-    return os.path.lexists(folder / ARRAY_2)
+    return has_entry(folder / ARRAY_2)
 
 
-def array_shape(array: Path) -> Shape:
+def array_shape(array: Place) -> Shape:
     """Of its last three axes."""
-    header = array / (NODE_3 if os.path.lexists(array / NODE_3) else ARRAY_2)
+    header = array / (NODE_3 if has_entry(array / NODE_3) else ARRAY_2)
     return triple(validated(_Array, read_json_object(header), header, FETCH_AGAIN).shape[-3:])
 
 
-def attributes(folder: Path) -> dict[str, Any]:
-    if os.path.lexists(folder / NODE_3):
+def attributes(folder: Place) -> dict[str, Any]:
+    if has_entry(folder / NODE_3):
         content = read_json_object(folder / NODE_3).get("attributes")
         return content if isinstance(content, dict) else {}
-    return read_json_object(folder / ".zattrs") if os.path.lexists(folder / ".zattrs") else {}
+    return read_json_object(folder / ".zattrs") if has_entry(folder / ".zattrs") else {}
 
 
-def listed_levels(store: Path) -> list[Level]:
+def listed_levels(store: Place) -> list[Level]:
     """Finest first, by scale: the list's own order and length mean nothing."""
     content = attributes(store)
     image = validated(_Image, content.get("ome", content), store, "Correct its attributes.")
@@ -130,7 +131,7 @@ def listed_levels(store: Path) -> list[Level]:
     return sorted(levels, key=lambda level: math.prod(level.scale or ()))
 
 
-def level_of(array: Path) -> Level | None:
+def level_of(array: Place) -> Level | None:
     """What the store above `array` says about it."""
     for store in array.parents[:2]:
         for level in listed_levels(store):
@@ -139,15 +140,14 @@ def level_of(array: Path) -> Level | None:
     return None
 
 
-def present_levels(store: Path) -> list[str]:
+def present_levels(store: Place) -> list[str]:
     """Those that are arrays with something beside their header, whether listed or not."""
-    with reading(store):
-        names = sorted(child.name for child in store.iterdir() if child.name[0] != ".")
+    names = [name for name in folder_names(store) if name[0] != "."]
     paths = dict.fromkeys([*(level.path for level in listed_levels(store)), *names])
-    return [path for path in paths if is_array(store / path) and _has_entries(store / path)]
+    return [path for path in paths if is_array(store / path) and has_chunks(store / path)]
 
 
-def find_array(path: Path, level: str | None) -> Path:
+def find_array(path: Place, level: str | None) -> Place:
     """The array at `path`, or a level of the store there. Without `level`, the finest."""
     if is_array(path):
         if level not in (None, path.name):
@@ -165,17 +165,25 @@ def find_array(path: Path, level: str | None) -> Path:
     raise BrickpoolError(f"{store} {cause}. {other_levels(store)}")
 
 
-def other_levels(store: Path) -> str:
+def other_levels(store: Place) -> str:
     """A remedy."""
     if not (present := present_levels(store) if is_node(store) or store.suffix == ".zarr" else []):
         return "No level there holds chunks: check the path, or download them."
     return f"Levels that hold chunks: {', '.join(present)}. Give one, as in {store / present[0]}"
 
 
-def _has_entries(array: Path) -> bool:
+def has_chunks(array: Place) -> bool:
+    """True also where a server does not say."""
+    if isinstance(array, Address):
+        names = array.listing()
+        return names is None or not names.is_complete or any(map(_may_be_chunk, names.is_folder))
     with reading(array), os.scandir(array) as entries:
-        named = (entry for entry in entries if entry.name[0] != "." and entry.name != NODE_3)
-        return any(not entry.is_dir() or _has_entries(Path(entry)) for entry in named)
+        named = (entry for entry in entries if _may_be_chunk(entry.name))
+        return any(not entry.is_dir() or has_chunks(Path(entry)) for entry in named)
+
+
+def _may_be_chunk(name: str) -> bool:
+    return name[0] != "." and name != NODE_3
 
 
 def _composed(steps: list[_Transform]) -> tuple[tuple[float, ...] | None, tuple[float, ...]]:

@@ -43,8 +43,13 @@ def check_replaceable(target: Path, force: bool) -> None:
 
 
 @contextmanager
-def replacing(target: Path, force: bool, on_wait: Callable[[], object]) -> Iterator[Path]:
-    """Yield an empty folder to fill. `on_wait` is called while another packer holds the lock."""
+def replacing(
+    target: Path, force: bool, on_wait: Callable[[], object], *, resumes: bool = False
+) -> Iterator[Path]:
+    """Yield a folder to fill. `on_wait` is called while another packer holds the lock.
+
+    The folder is empty, unless it `resumes`: then it outlives a failure, and is yielded again.
+    """
     target = target.resolve()
     draft, previous = target.parent / f".{target.name}.partial", set_aside(target)
     with writing(target), _locked(target, on_wait):
@@ -54,11 +59,11 @@ def replacing(target: Path, force: bool, on_wait: Callable[[], object]) -> Itera
                 target.rmdir()  # only if it is empty
             if not target.exists():
                 previous.rename(target)
-        for leftover in (draft, previous):
+        for leftover in (previous,) if resumes else (draft, previous):
             shutil.rmtree(leftover, ignore_errors=True)
         check_replaceable(target, force)
         try:
-            draft.mkdir()
+            draft.mkdir(exist_ok=resumes)
             yield draft
             for path in draft.iterdir():
                 _sync_file(path)
@@ -66,8 +71,10 @@ def replacing(target: Path, force: bool, on_wait: Callable[[], object]) -> Itera
             check_replaceable(target, force)
             _move_in(draft, target, previous)
             _sync_folder(target.parent)
+            resumes = False
         finally:
-            shutil.rmtree(draft, ignore_errors=True)
+            if not resumes:
+                shutil.rmtree(draft, ignore_errors=True)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from io import FileIO
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +16,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.files import (
+from napari_brickpool.formats.files import read_at, read_integer_array, read_json_object, read_start
+from napari_brickpool.formats.places import (
     FETCH_AGAIN,
-    PathLike,
-    file_status,
-    read_at,
-    read_integer_array,
-    read_json_object,
+    Place,
+    PlaceLike,
+    afresh,
+    file_stamp,
+    folder_names,
+    no_such_place,
     reading,
-    user_path,
+    stamp_of,
+    user_place,
 )
 from napari_brickpool.formats.publishing import set_aside
-from napari_brickpool.formats.sidecar_meta import SidecarMeta, check_limits, grid_shape, parse_meta
-from napari_brickpool.region import Shape, triple
+from napari_brickpool.formats.sidecar_meta import (
+    MAX_CHANNELS,
+    SidecarMeta,
+    check_limits,
+    grid_shape,
+    parse_meta,
+)
+from napari_brickpool.region import Region, Shape, triple
+from napari_brickpool.remote.address import Address
+from napari_brickpool.remote.ranges import RemoteFile
+from napari_brickpool.remote.web import Stamp
 
 META, TABLE, COORDS, CHECKSUMS = "meta.json", "table.npy", "brick_coords.npy", "checksums.npy"
 
@@ -47,7 +60,7 @@ def channel_file(index: int) -> str:
 class Sidecar:
     """A validated sidecar. It holds no open file, and any thread may read from it."""
 
-    path: Path
+    path: Place
     shape: Shape
     brick_shape: Shape
     channel_names: tuple[str, ...]
@@ -56,8 +69,8 @@ class Sidecar:
     """The row of each brick, 0 where absent."""
     meta: SidecarMeta = field(repr=False)
     raw_meta: dict[str, Any] = field(repr=False)
-    files: tuple[Path, ...] = field(repr=False)
-    _stamps: tuple[tuple[int, int], ...] = field(repr=False)
+    files: tuple[Place, ...] = field(repr=False)
+    stamps: tuple[Stamp, ...] = field(repr=False)
 
     @property
     def channels(self) -> int:
@@ -70,21 +83,34 @@ class Sidecar:
     @property
     def modified(self) -> int:
         """When a channel was last written, in nanoseconds since the epoch."""
-        return max(time for _, time in self._stamps)
+        return max(stamp.modified for stamp in self.stamps)
+
+    @property
+    def packed_region(self) -> Region:
+        return self.meta.packed_region
+
+    def reopened(self) -> "Sidecar":
+        """As it is now."""
+        return open_sidecar(afresh(self.path))
 
     @contextmanager
     def opened(self) -> Iterator[ReadRows]:
         """Hold the files open, so that a run of rows costs one system call and one GIL release."""
-        paths = list(self.files)
+        if isinstance(self.path, Address):
+            names = zip((file.name for file in self.files), self.stamps, strict=True)
+            remote = [RemoteFile(self.path / name, stamp, self.path) for name, stamp in names]
+            yield lambda channel, rows, out: remote[channel].read_rows(rows, out)
+            return
+        paths = [self.path / file.name for file in self.files]
         with ExitStack() as stack:
             files = []
             for path in paths:
                 with reading(path):
                     files.append(stack.enter_context(path.open("rb", buffering=0)))
             yield partial(_read_rows, paths, files)
-            for path, file, stamp in zip(paths, files, self._stamps, strict=True):
+            for path, file, stamp in zip(paths, files, self.stamps, strict=True):
                 with reading(path):
-                    if _stamp(os.fstat(file.fileno())) != stamp:
+                    if stamp_of(os.fstat(file.fileno())) != stamp:
                         raise _changed(path)
 
 
@@ -105,19 +131,23 @@ def _read_rows(
                 offset, unfilled = offset + count, unfilled[count:]
 
 
-def sidecar_folder(path: PathLike) -> Path:
+def sidecar_folder(path: PlaceLike) -> Place:
     """The folder that `path` means: itself, or the one around a sidecar's own file."""
-    given = user_path(path)
+    given = user_place(path)
     with reading(given):
         if given.is_dir():
             return given
-        if (previous := set_aside(given)).exists() and not given.exists():
+        if (
+            isinstance(given, Path)
+            and (previous := set_aside(given)).exists()
+            and not given.exists()
+        ):
             raise BrickpoolError(
                 f"{given} is being replaced, or its packer was stopped while doing so. The old "
                 f"sidecar is whole, at {previous}: rename it back, or pack again."
             )
         if not given.exists():
-            raise BrickpoolError(f"{given} does not exist. Check the path.")
+            raise no_such_place(given)
     if is_sidecar_file(given.name):
         return given.parent
     raise BrickpoolError(f"{given} is a file. Give a sidecar's folder, or its {META}.")
@@ -127,7 +157,7 @@ def is_sidecar_file(name: str) -> bool:
     return name in (META, TABLE, COORDS, CHECKSUMS) or _CHANNEL_FILE.fullmatch(name) is not None
 
 
-def open_sidecar(path: PathLike) -> Sidecar:
+def open_sidecar(path: PlaceLike) -> Sidecar:
     folder = sidecar_folder(path)
     with reading(folder):
         if not (folder / META).exists():
@@ -135,7 +165,7 @@ def open_sidecar(path: PathLike) -> Sidecar:
                 f"{folder} has no {META}, which is written last: it is unfinished, or no sidecar. "
                 "Wait for the packer or the download to end, or run it again."
             )
-    before = file_status(folder / META)
+    before = file_stamp(folder / META)
     content = read_json_object(folder / META)
     meta = parse_meta(content, folder / META)
     layout = meta.channel_layout if meta.version > 2 else []
@@ -145,13 +175,13 @@ def open_sidecar(path: PathLike) -> Sidecar:
     table, rows = _read_table(folder, meta)
     files = tuple(folder / name for name in file_names)
     stamps = tuple(_check_channel(file, rows, math.prod(meta.brick_shape)) for file in files)
-    if _stamp(file_status(folder / META)) != _stamp(before):  # one's table, another's bricks
+    if file_stamp(folder / META) != before:  # one's table, another's bricks
         raise _changed(folder / META)
     shapes = meta.array_shape, meta.brick_shape
     return Sidecar(folder, *shapes, names, table, meta, content, files, stamps)
 
 
-def _channel_names(folder: Path, meta: SidecarMeta) -> tuple[str, ...]:
+def _channel_names(folder: Place, meta: SidecarMeta) -> tuple[str, ...]:
     if meta.channels and meta.channel_names and len(meta.channels) != len(meta.channel_names):
         raise BrickpoolError(
             f"{folder / META} lists {len(meta.channels)} channels but "
@@ -164,8 +194,7 @@ def _channel_names(folder: Path, meta: SidecarMeta) -> tuple[str, ...]:
                 "ny. Correct the list, or rename the folder."
             )
         return tuple(names)
-    with reading(folder):
-        matches = [_CHANNEL_FILE.fullmatch(file.name) for file in folder.iterdir()]
+    matches = map(_CHANNEL_FILE.fullmatch, folder_names(folder) or _channels_that_answer(folder))
     # Count up to the highest file, and expect two in a pair, so that a lost one is missed.
     least = 2 if _PAIR_FOLDER.fullmatch(folder.name) else 1
     count = max([least, *(int(match[1]) + 1 for match in matches if match)])
@@ -173,7 +202,13 @@ def _channel_names(folder: Path, meta: SidecarMeta) -> tuple[str, ...]:
     return ("",) * count
 
 
-def _read_table(folder: Path, meta: SidecarMeta) -> tuple[NDArray[np.int32], int]:
+def _channels_that_answer(folder: Place) -> Iterator[str]:
+    """On a server that lists no folders."""
+    names = map(channel_file, range(MAX_CHANNELS + 1))
+    return takewhile(lambda name: (folder / name).exists(), names)
+
+
+def _read_table(folder: Place, meta: SidecarMeta) -> tuple[NDArray[np.int32], int]:
     """The table, checked both ways against the brick coordinates, and the number of rows."""
     grid = grid_shape(meta.array_shape, meta.brick_shape)
     table_path, coords_path = folder / TABLE, folder / COORDS
@@ -219,28 +254,23 @@ def _disagreement(table: NDArray[np.integer], coords: NDArray[np.integer]) -> st
     return None
 
 
-def _check_channel(path: Path, rows: int, brick_voxels: int) -> tuple[int, int]:
-    status = file_status(path)
+def _check_channel(path: Place, rows: int, brick_voxels: int) -> Stamp:
+    stamp = file_stamp(path)
     expected = rows * brick_voxels
-    if status.st_size != expected:
+    if stamp.size != expected:
         raise BrickpoolError(
-            f"{path} is {'truncated' if status.st_size < expected else 'too long'}: it has "
-            f"{status.st_size:,} bytes, and {rows:,} rows take {expected:,}. {FETCH_AGAIN}"
+            f"{path} is {'truncated' if stamp.size < expected else 'too long'}: it has "
+            f"{stamp.size:,} bytes, and {rows:,} rows take {expected:,}. {FETCH_AGAIN}"
         )
-    with reading(path):
-        if np.fromfile(path, np.uint8, count=brick_voxels).any():
-            raise BrickpoolError(
-                f"{path} has data in row 0, which stands for absent bricks and must be all zeros. "
-                f"{FETCH_AGAIN}"
-            )
-    return _stamp(status)
+    if read_start(path, stamp, brick_voxels).strip(b"\0"):
+        raise BrickpoolError(
+            f"{path} has data in row 0, which stands for absent bricks and must be all zeros. "
+            f"{FETCH_AGAIN}"
+        )
+    return stamp
 
 
-def _stamp(status: os.stat_result) -> tuple[int, int]:
-    return status.st_size, status.st_mtime_ns
-
-
-def _changed(path: Path) -> BrickpoolError:
+def _changed(path: Place) -> BrickpoolError:
     return BrickpoolError(
         f"{path} changed while it was being read. Wait for whatever writes it, then load again."
     )

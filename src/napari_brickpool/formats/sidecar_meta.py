@@ -2,13 +2,13 @@
 
 import math
 import re
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.files import Count, Finite, Sides, validated
+from napari_brickpool.formats.places import Place
 from napari_brickpool.region import Region, Shape, format_shape
 
 FORMAT = "respool"
@@ -21,6 +21,9 @@ MAX_CHANNELS = 64
 
 EXTRAS = "napari_brickpool"
 """The key of all that this project adds. Other readers ignore it."""
+
+FETCHED = "fetched"
+"""In the extras: tells a fetch that this sidecar is its own, finished work."""
 
 _UINT8_NAMES = ("u1", "|u1", "<u1", ">u1", "uint8")
 _REMEDY = "Correct it, or pack the sidecar anew."
@@ -107,7 +110,7 @@ def check_limits(shape: Shape, brick: Shape, channels: int, subject: object) -> 
             )
 
 
-def parse_meta(content: dict[str, Any], path: Path) -> SidecarMeta:
+def parse_meta(content: dict[str, Any], path: Place) -> SidecarMeta:
     if (look_alike := _look_alike(content)) is not None:
         raise BrickpoolError(
             f"{path} describes {look_alike}. Only plain uint8 {FORMAT} sidecars of version 2, 3 "

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.blank_bricks import are_wholly_blank
 from napari_brickpool.formats.checksums import brick_checksums, read_checksums
-from napari_brickpool.formats.files import FETCH_AGAIN
+from napari_brickpool.formats.places import FETCH_AGAIN
 from napari_brickpool.formats.sidecar import Sidecar
 from napari_brickpool.formats.volume import Volume
 from napari_brickpool.region import Region, Shape, triple
@@ -22,10 +22,11 @@ class SidecarVolume(Volume):
         super().__init__(str(sidecar.path), sidecar.path, shape, np.uint8)
         self.sidecar, self.chunk = sidecar, sidecar.brick_shape
         self._checksums = read_checksums(sidecar)
+        self._stored: NDArray[np.bool_] = sidecar.table != 0
         self.names = [name or None for name in sidecar.channel_names]
 
     def stored(self, channel: int) -> NDArray[np.bool_]:
-        return np.asarray(self.sidecar.table != 0)
+        return self._stored
 
     def read(self, region: Region, channels: slice) -> NDArray[Any]:
         cells = region.in_bricks(self.chunk)
@@ -77,3 +78,10 @@ def clear_padding(sidecar: Sidecar, bricks: NDArray[np.uint8], cells: NDArray[np
     cubes = bricks.reshape(*bricks.shape[:2], *sidecar.brick_shape)
     for axis, (side, size) in enumerate(zip(sidecar.shape, sidecar.brick_shape, strict=True)):
         cubes[:, cells[:, axis] == side // size, *[slice(None)] * axis, side % size :] = 0
+
+
+def cut_into_bricks(dense: NDArray[np.uint8], brick: Shape, out: NDArray[np.uint8]) -> None:
+    """A brick's row is moved as one element, which is much quicker than byte by byte."""
+    row = f"V{brick[2]}"
+    rows = as_bricks(np.ascontiguousarray(dense).view(row), (*brick[:2], 1))
+    out.view(row).reshape(rows.shape)[...] = rows

@@ -16,7 +16,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.formats.checksums import META_CHECKSUM, brick_checksums, meta_checksum
-from napari_brickpool.formats.sidecar import CHECKSUMS, COORDS, META, TABLE, channel_file
+from napari_brickpool.formats.journal import Journal
+from napari_brickpool.formats.sidecar import (
+    CHECKSUMS,
+    COORDS,
+    META,
+    TABLE,
+    channel_file,
+    is_sidecar_file,
+)
 from napari_brickpool.formats.sidecar_meta import EXTRAS, FORMAT, VERSION, grid_shape
 from napari_brickpool.region import Shape
 from napari_brickpool.sizes import MIB
@@ -34,25 +42,28 @@ def write_sidecar(
     names: Sequence[str],
     batches: Iterable[Batch],
     more_meta: dict[str, Any],
+    journal: Journal | None = None,
 ) -> None:
-    """Into an empty folder, which the caller publishes."""
+    """Into a folder that the caller publishes. `batches` follow any that the `journal` has."""
     empty: Batch = np.full((1, 3), -1), np.zeros((len(names), 1, math.prod(brick)), np.uint8)
-    cells, checksums = [], []
+    entries = list(journal.entries) if journal else []
     with ExitStack() as stack:
         paths = [folder / channel_file(channel) for channel in range(len(names))]
-        files = [stack.enter_context(path.open("wb")) for path in paths]
+        files = [stack.enter_context(path.open("ab" if entries else "wb")) for path in paths]
         flusher = stack.enter_context(ThreadPoolExecutor(1, "brickpool-flusher"))
         flush, unflushed = flusher.submit(lambda: None), 0
-        for batch_cells, bricks in chain([empty], batches):
-            cells.append(batch_cells.astype(np.int32))
-            checksums.append(brick_checksums(bricks))
+        for batch_cells, bricks in chain([] if entries else [empty], batches):
+            entries.append((batch_cells.astype(np.int32), brick_checksums(bricks)))
             for file, channel_bricks in zip(files, bricks, strict=True):
                 file.write(np.ascontiguousarray(channel_bricks).data)
+            if journal:
+                journal.add(entries[-1])
             if (unflushed := unflushed + bricks.nbytes) >= _FLUSH_BYTES and flush.done():
                 flush.result()
                 flush, unflushed = flusher.submit(_flush, files), 0
         flush.result()
 
+    cells, checksums = zip(*entries, strict=True)
     coords = np.concatenate(cells)
     table = np.zeros(grid_shape(shape, brick), np.int32)
     table[tuple(coords[1:].T)] = np.arange(1, len(coords))
@@ -76,6 +87,18 @@ def write_sidecar(
     meta = json.loads(json.dumps(meta | more_meta))
     meta[EXTRAS][META_CHECKSUM] = meta_checksum(meta, coords)
     (folder / META).write_text(json.dumps(meta, indent=2) + "\n", encoding="utf-8")
+    if journal:
+        journal.remove()
+
+
+def open_journal(folder: Path, channels: int, brick: Shape, identity: str) -> Journal:
+    """Its first entry is the empty row's. Whatever else lies in `folder` is removed."""
+    files = [folder / channel_file(channel) for channel in range(channels)]
+    journal = Journal(files, math.prod(brick), identity)
+    for path in folder.iterdir():
+        if is_sidecar_file(path.name) and path not in files:
+            path.unlink()
+    return journal
 
 
 def _flush(files: list[io.BufferedWriter]) -> None:

@@ -4,7 +4,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.ma import MaskedArray  # now: NumPy's import on first use fails betwe
 from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.places import Place
 from napari_brickpool.formats.sidecar_meta import MAX_CHANNELS
 from napari_brickpool.region import Region, Shape, triple
 
@@ -22,7 +22,7 @@ class Volume(ABC):
     chunk: Shape | None = None
     """The boxes in which it is cheapest to read."""
 
-    def __init__(self, label: str, path: Path | None, shape: Sequence[int], dtype: Any) -> None:
+    def __init__(self, label: str, path: Place | None, shape: Sequence[int], dtype: Any) -> None:
         """`shape` may have leading axes, of which one may be longer than 1: the channels."""
         self.label, self.path = label, path
         leading = [side for side in shape[:-3] if side != 1]
@@ -50,6 +50,9 @@ class Volume(ABC):
         """The chunks outside of which all is 0. None if that is not known."""
         return None
 
+    def confirm(self) -> None:  # noqa: B027 (most volumes have nothing to confirm)
+        """What was read may be trusted only once this has passed."""
+
     def chunk_name(self, channel: int, cell: Shape) -> str:
         return f"{self.label}, chunk {cell}"
 
@@ -68,7 +71,7 @@ class Channel:
 class ArrayVolume(Volume):
     """Anything that slices as NumPy does. `fetch` gives it anew for each read."""
 
-    def __init__(self, label: str, path: Path | None, fetch: Callable[[], Any]) -> None:
+    def __init__(self, label: str, path: Place | None, fetch: Callable[[], Any]) -> None:
         array = fetch()
         dtype = getattr(array.dtype, "numpy_dtype", array.dtype)  # tensorstore's own type
         is_torch = str(dtype).startswith("torch.")

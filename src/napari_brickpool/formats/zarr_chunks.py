@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.files import reading
+from napari_brickpool.formats.places import Place, has_entry, reading
 
 _NUMBER = "(?:0|[1-9][0-9]{0,17})"
 _FOLDER = re.compile(f"c|{_NUMBER}")
@@ -26,6 +26,10 @@ class Keys:
     def name(self, cell: tuple[int, ...]) -> str:
         return self.separator.join([*self.prefix, *map(str, cell)])
 
+    @property
+    def other(self) -> "Keys":
+        return Keys(self.prefix, "." if self.separator == "/" else "/")
+
     def pattern(self, axes: int) -> str:
         return re.escape(self.separator).join([*self.prefix, *[_NUMBER] * axes])
 
@@ -35,9 +39,15 @@ def list_files(folder: Path, keys: Keys, grid: tuple[int, ...]) -> tuple[Keys, N
 
     A dead link counts as a file, so that reading it fails instead of giving the fill value.
     """
-    # One search through all names, because there can be millions.
     names = "\n".join(_names_under(folder, len(keys.prefix) + len(grid) - 1))
-    other = Keys(keys.prefix, "." if keys.separator == "/" else "/")
+    return cells_named(names, folder, keys, grid)
+
+
+def cells_named(
+    names: str, folder: Place, keys: Keys, grid: tuple[int, ...]
+) -> tuple[Keys, NDArray[np.bool_]]:
+    """As `list_files`, from one name to a line: a single search is quick even for millions."""
+    other = keys.other
     own, foreign = (re.findall(f"(?m)^{each.pattern(len(grid))}$", names) for each in (keys, other))
     if own and foreign:
         raise BrickpoolError(
@@ -50,7 +60,7 @@ def list_files(folder: Path, keys: Keys, grid: tuple[int, ...]) -> tuple[Keys, N
     present = np.zeros(grid, bool)
     present[*cells[(cells < grid).all(axis=1)].T] = True  # others are left from a larger shape
     for key, trace in _traces(names, keys.pattern(len(grid))):
-        if not os.path.lexists(folder / key):
+        if not has_entry(folder / key):
             raise BrickpoolError(
                 f"{folder} lacks the chunk {key}, but holds {trace}: a download or copy looks "
                 "unfinished. Finish it, or remove that file."

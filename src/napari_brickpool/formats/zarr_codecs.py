@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.places import Place
 
 _BUILT_IN = ("blosc", "zlib", "gzip", "bz2", "zstd")
 _DELTA3D = ("vc-delta3d", "vcz1")
@@ -21,13 +21,13 @@ _ALLOWED = (
 
 class UnknownCodec(BrickpoolError):
     @classmethod
-    def of(cls, array: Path, name: object) -> "UnknownCodec":
+    def of(cls, array: Place, name: object) -> "UnknownCodec":
         return cls(
             f"{array} uses the codec {name!r:.80}, which cannot be read. Convert it to Blosc first."
         )
 
 
-def chunk_decoder(metadata: dict[str, Any], array: Path) -> Callable[[bytes], NDArray[Any]] | None:
+def chunk_decoder(metadata: dict[str, Any], array: Place) -> Callable[[bytes], NDArray[Any]] | None:
     """From a file's bytes to its chunk. None where tensorstore can do it."""
     compressor, filters = metadata.get("compressor"), metadata.get("filters") or []
     if not filters and (not compressor or compressor.get("id") in _BUILT_IN):
@@ -44,7 +44,7 @@ def chunk_decoder(metadata: dict[str, Any], array: Path) -> Callable[[bytes], ND
     return decode
 
 
-def _step(config: dict[str, Any], nbytes: int, array: Path) -> Callable[[Any], Any]:
+def _step(config: dict[str, Any], nbytes: int, array: Place) -> Callable[[Any], Any]:
     if (name := config.get("id")) not in _ALLOWED:
         raise UnknownCodec.of(array, name)
     if name in _DELTA3D:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats import ome
-from napari_brickpool.formats.files import FETCH_AGAIN
+from napari_brickpool.formats.places import FETCH_AGAIN, Place
 from napari_brickpool.formats.sidecar_meta import MAX_GRID_CELLS
 from napari_brickpool.formats.volume import Volume
 from napari_brickpool.formats.zarr_chunks import list_files
@@ -27,7 +27,7 @@ MAX_CHUNK_BYTES = 2 * GIB
 class ZarrVolume(Volume):
     chunk: Shape
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Place) -> None:
         self._folder = folder
         header = Header.read(folder)
         with _understanding(header):
@@ -52,17 +52,12 @@ class ZarrVolume(Volume):
             if stated.fill_value is None
             else stated.fill_value.item()
         )
-        self._keys, files = list_files(folder, header.keys, _grid(stated.shape, shard))
-        is_listed = shard == chunk or header.has_plain_shards
-        present = self._chunks_in(files, header if shard != chunk and is_listed else None)
+        present = self._find_chunks(header, _grid(stated.shape, shard))
         present = present[tuple(map(slice, _grid(stated.shape, chunk)))]
         if not present.any():
             remedy = ome.other_levels(folder.parent)
             raise BrickpoolError(f"{folder} has a header but no chunks. {remedy}")
         self._present = present.reshape(-1, *present.shape[-3:])
-        # A chunk that was listed and then cannot be found must fail, not read as the fill value.
-        store = header.open(self._keys, fills_missing=not is_listed)[self._front(slice(None))]
-        self._store = store if store.rank == 4 else store[None]
 
     def stored(self, channel: int) -> NDArray[np.bool_] | None:
         return None if self._fill else self._present[channel // self._channel_chunk]
@@ -100,6 +95,17 @@ class ZarrVolume(Volume):
             raise self._name_the_chunk(cells, range(first, end), error) from None
         return values
 
+    def _find_chunks(self, header: Header, file_grid: tuple[int, ...]) -> NDArray[np.bool_]:
+        """Those that may exist. Prepares to read them."""
+        assert isinstance(self._folder, Path)
+        self._keys, files = list_files(self._folder, header.keys, file_grid)
+        is_sharded = max(self._chunks_per_file) > 1
+        is_listed = not is_sharded or header.has_plain_shards
+        # A chunk that was listed and then cannot be found must fail, not read as the fill value.
+        store = header.open(self._keys, fills_missing=not is_listed)[self._front(slice(None))]
+        self._store = store if store.rank == 4 else store[None]
+        return self._chunks_in(files, header if is_sharded and is_listed else None)
+
     def _chunks_in(self, files: NDArray[np.bool_], indexed: Header | None) -> NDArray[np.bool_]:
         """Without the shards' indices, all that a file has room for count."""
         per_file = self._chunks_per_file
@@ -111,7 +117,7 @@ class ZarrVolume(Volume):
             try:
                 present[*(cell * per_file + indexed.chunks_in_shard(key, per_file)).T] = True
             except (OSError, ValueError) as error:
-                raise _corrupt(str(self._folder / key), error) from None
+                raise corrupt(str(self._folder / key), error) from None
         return present
 
     def _check_limits(self, shape: tuple[int, ...], chunk: tuple[int, ...]) -> None:
@@ -141,7 +147,7 @@ class ZarrVolume(Volume):
                 try:
                     self._store[channel, *(cell * self.chunk)].read().result()
                 except Exception as own:
-                    return _corrupt(self.chunk_name(channel, triple(cell)), own)
+                    return corrupt(self.chunk_name(channel, triple(cell)), own)
         return BrickpoolError(f"Cannot read {self._folder}: {cause_of(error)}. Try again.")
 
 
@@ -149,7 +155,7 @@ def _grid(shape: tuple[int, ...], chunk: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(-(-side // size) for side, size in zip(shape, chunk, strict=True))
 
 
-def _corrupt(chunk: str, error: Exception) -> BrickpoolError:
+def corrupt(chunk: str, error: Exception) -> BrickpoolError:
     return BrickpoolError(
         f"The chunk {chunk} is corrupt or unreadable: {cause_of(error)}. {FETCH_AGAIN}"
     )

@@ -33,6 +33,8 @@ class Bricks:
     """What is loaded."""
     working_bytes: int
     """Room for temporaries."""
+    is_whole: bool = True
+    """False while some stored bricks of the region are not loaded."""
 
     @property
     def channels(self) -> int:

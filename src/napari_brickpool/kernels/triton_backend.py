@@ -73,7 +73,7 @@ def reduce(bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks 
         return _reduce(bricks, whole, axis, want, None, tiling)
 
     subject = "reduce", bricks.brick, bricks.channels, axis, want.value
-    trial = reduce_all if bricks.slots.nbytes >= POOL_WORTH_TUNING else None
+    trial = reduce_all if bricks.is_whole and bricks.slots.nbytes >= POOL_WORTH_TUNING else None
     with _on_card(bricks.slots):
         options = candidates(bricks.brick, axis, want)
         tiling = choose(bricks.slots.device, subject, options, trial, wait=True)

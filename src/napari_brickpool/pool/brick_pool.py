@@ -1,19 +1,22 @@
-"""`BrickPool`: a region of a sparse byte array, resident on a device."""
+"""`BrickPool`: a region of a sparse byte array, on a device."""
 
 import math
+import threading
+import warnings
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.interruption import POLL_SECONDS, pause
 from napari_brickpool.kernels.choice import Choice, choose_backend
 from napari_brickpool.kernels.interface import (
-    MAX_DEPTH,
     Bricks,
     Decoding,
     Totals,
@@ -21,33 +24,48 @@ from napari_brickpool.kernels.interface import (
     allocate,
     preview_size,
 )
+from napari_brickpool.pool import paged
 from napari_brickpool.pool.devices import check_result_fits, release_cached
+from napari_brickpool.pool.pager import Pager, PoolClosed
+from napari_brickpool.pool.points import as_points, check_inside
+from napari_brickpool.pool.read_ahead import ReadAhead
+from napari_brickpool.pool.reduction import Operand, Reduction
 from napari_brickpool.pool.statistics import NEEDS, check_statistic
-from napari_brickpool.region import Region, Roi, Shape, Slices, axis_index, format_shape, triple
+from napari_brickpool.progress import Pace, Progress, cancellable, silent
+from napari_brickpool.region import Region, Roi, Shape, Slices, axis_index, format_shape
 from napari_brickpool.sizes import format_size
 from napari_brickpool.sources.discovery import FoundField
+from napari_brickpool.sources.occupancy import scattered_bricks
+from napari_brickpool.sources.pieces import View
 
 _LOADED = "the loaded region"
+_SAMPLED_VOXELS = 2**18
+"""Of one brick."""
 _PREVIEW_BYTES = 32
 """Accumulators, temporaries and result, per pixel and channel, at most."""
-
-
-class OutsideRegion(BrickpoolError, IndexError):
-    """A checked gather was given a point that is not loaded."""
 
 
 class BrickPool:
     """Stored bytes on a device. Make one with `load`.
 
     Coordinates are z, y, x voxels of the whole array. Results are new tensors on `device`.
-    Methods may be called from several threads; a call under way survives `close`.
+    Methods may be called from several threads. A call under way survives `close` if the pool is
+    resident, and may raise if it is paged.
     """
 
-    def __init__(self, found: FoundField, bricks: Bricks, backend: str, damage: str = "") -> None:
+    def __init__(
+        self, found: FoundField, bricks: Bricks, backend: str, pager: Pager | None = None
+    ) -> None:
         self._found = found
-        self._damage = damage
-        """What loading found amiss. Whoever loads shows it."""
         self._bricks: Bricks | None = bricks
+        self._pager = pager
+        self._read_ahead = None if pager is None else ReadAhead(pager, bricks.region)
+        self._warns = False
+        """Whether damage is still to be told of in a warning. Else whoever loads shows it."""
+        self._spread: (
+            Callable[[Region, int, Want, Progress], Iterable[tuple[Region, Totals]]] | None
+        ) = None
+        """Makes the totals of a preview elsewhere."""
         self._region = bricks.region
         self._device = bricks.slots.device
         self._backend = backend
@@ -55,7 +73,7 @@ class BrickPool:
     @property
     def shape(self) -> Shape:
         """The whole array's z, y, x."""
-        return self._found.sidecar.shape
+        return self._found.source.shape
 
     @property
     def roi(self) -> Slices:
@@ -64,7 +82,7 @@ class BrickPool:
 
     @property
     def channels(self) -> int:
-        return self._found.sidecar.channels
+        return self._found.source.channels
 
     @property
     def device(self) -> torch.device:
@@ -82,6 +100,11 @@ class BrickPool:
         return 0 if bricks is None else bricks.slots.nbytes + bricks.table.nbytes
 
     @property
+    def resident(self) -> bool:
+        """Whether all bricks of the region are on the device. If not, they load when needed."""
+        return self._pager is None or self._pager.is_complete
+
+    @property
     def closed(self) -> bool:
         return self._bricks is None
 
@@ -89,17 +112,18 @@ class BrickPool:
         """`(..., 3)` integers to `(..., C)` uint8.
 
         A point outside the loaded region raises. With `check=False` it gives zeros instead,
-        and the call never waits for the device.
+        and a resident pool then never waits for the device.
         """
         return self._gather(zyx, (0, 0, 0), check)
 
     def read(self, roi: Roi = None) -> Tensor:
         """`(C, dz, dy, dx)` uint8. Slices may have steps; an open end is the loaded region's."""
-        bricks = self._open_bricks()
-        region, step = self._region.select_strided(roi, _LOADED)
-        shape = triple(-(-side // each) for side, each in zip(region.shape, step, strict=True))
-        check_result_fits(math.prod(shape) * bricks.channels, self._device, f"Reading {region}")
-        return self._choice.kernels.read(bricks, region.start, step, shape)
+        bricks, view = self._open_bricks(), self._view(roi)
+        if (pager := self._paging) is None:
+            return self._choice.kernels.read(bricks, view.region.start, view.step, view.shape)
+        stored = paged.read(pager, self._choice.kernels, view, self._device)
+        self._warn_of_damage(stacklevel=3)
+        return stored
 
     def preview(
         self,
@@ -109,26 +133,26 @@ class BrickPool:
         roi: Roi = None,
         skip_no_data: bool = True,
         where: "BrickPool | None" = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
     ) -> Tensor:
         """A statistic of the stored bytes along `axis`, as `(C, H, W)`.
 
         "max" is uint8, "sum" int64, "count" int32; "mean" and "stdev" are float32, and NaN with
         no valid voxel. Voxels at which the pool `where` has no data are always skipped.
+        `progress` and `cancel` are as for `load`, and count only while bricks are streamed.
         """
         check_statistic(statistic)
-        totals = self._totals(NEEDS[statistic], axis, roi, skip_no_data, where)
-        if statistic == "max":
-            return totals.maximum
-        if statistic == "sum":
-            return totals.total
-        if statistic == "count":
-            return totals.count.repeat(self.channels, 1, 1)
-        return self._choice.kernels.decode(statistic, totals, Decoding())
+        report = cancellable(progress, cancel, "The preview")
+        totals = self._totals(NEEDS[statistic], axis, roi, skip_no_data, where, report)
+        return self._statistic(statistic, totals)
 
     def close(self) -> None:
         """Give the memory back. Earlier results stay valid."""
         if self._bricks is not None:
             self._bricks = None
+            if self._pager is not None:
+                self._pager.close()
             release_cached(self._device)
 
     def __enter__(self) -> Self:
@@ -139,8 +163,9 @@ class BrickPool:
 
     def __repr__(self) -> str:
         state = "closed" if self.closed else f"{format_size(self.nbytes)} on {self._device}"
+        state += "" if self.closed or self.resident else ", paged"
         return (
-            f"<BrickPool {self._found.sidecar.path.name}: {self._region} of "
+            f"<BrickPool {self._found.source.path.name}: {self._region} of "
             f"{format_shape(self.shape)}, {self.channels} channel(s), {state}>"
         )
 
@@ -150,53 +175,140 @@ class BrickPool:
 
     def _open_bricks(self) -> Bricks:
         if (bricks := self._bricks) is None:
-            raise BrickpoolError(
-                f"The pool of {self._found.sidecar.path} is closed. Load it again."
-            )
+            raise PoolClosed.of(self._found.source)
         return bricks
+
+    @property
+    def _paging(self) -> Pager | None:
+        pager = self._pager
+        return None if pager is None or pager.is_complete else pager
+
+    @property
+    def _damage(self) -> str:
+        return self._pager.damage if self._pager else ""
+
+    def _warn_of_damage(self, stacklevel: int) -> None:
+        if self._warns and (damage := self._damage):
+            self._warns = False
+            warnings.warn(damage, stacklevel=stacklevel)
+
+    def _fill(self, progress: Progress, *, at_once: bool = False) -> None:
+        """Make it resident. Unless `at_once`, what a viewer asks for meanwhile goes first."""
+        assert self._pager is not None
+        pager, brick_bytes = self._pager, self.channels * self._found.source.brick_voxels
+        pace = Pace(pager.needed * brick_bytes)
+
+        def advance(done: int) -> None:
+            progress(done, pager.needed, pace.describe(done * brick_bytes))
+
+        def give_way() -> None:
+            while not at_once and self._read_ahead and self._read_ahead.busy:
+                pause(POLL_SECONDS / 10)
+                advance(pager.loaded)
+
+        advance(pager.loaded)
+        pager.fill(advance, pager.needed if at_once else pager.batch_bricks // 2 + 1, give_way)
+
+    def _glance(self, roi: Roi, viewer: int | None) -> tuple[Tensor, NDArray[np.bool_] | None]:
+        """As `read`, but it waits for no source. Also gives the voxels that are not loaded, if any.
+
+        Those are queued if a `viewer` asks. Their bytes mean nothing.
+        """
+        if (pager := self._paging) is None or self._read_ahead is None:
+            return self.read(roi), None
+        view = self._view(roi)
+        cells = view.stored_cells(pager.source)
+        with pager.glancing(cells, is_use=viewer is not None) as (bricks, lacking):
+            stored = self._choice.kernels.read(bricks, view.region.start, view.step, view.shape)
+        if viewer is not None:
+            self._read_ahead.look_at(viewer, view)
+        return stored, view.in_cells(pager.source, lacking) if len(lacking) else None
+
+    def _sample(self, count: int) -> Tensor:
+        """`(C, n)`: the voxels of up to `count` stored bricks, spread over the region."""
+        source, parts = self._found.source, [self._open_bricks().slots[:, 0, :1]]
+        cells = scattered_bricks(source, self._region, count)
+        if (pager := self._paging) is not None:  # together, which a server does far sooner
+            with pager.holding(cells[: pager.piece_bricks], lambda done: None):
+                pass
+        step = math.ceil(math.cbrt(source.brick_voxels / _SAMPLED_VOXELS))
+        for cell in np.transpose(np.unravel_index(cells, source.table.shape)):
+            box = Region.cell(cell).in_voxels(source.brick_shape).clip(self._region)
+            parts.append(self.read([slice(*ends, step) for ends in box.ends]).flatten(1))
+        return torch.cat(parts, 1)
+
+    def _view(self, roi: Roi) -> View:
+        view = View(*self._region.select_strided(roi, _LOADED))
+        nbytes = math.prod(view.shape) * self.channels
+        check_result_fits(nbytes, self._device, f"Reading {view.region}")
+        return view
+
+    def _statistic(self, name: str, totals: Totals) -> Tensor:
+        if name == "max":
+            return totals.maximum
+        if name == "sum":
+            return totals.total
+        if name == "count":
+            return totals.count.repeat(self.channels, 1, 1)
+        return self._choice.kernels.decode(name, totals, Decoding())
+
+    def _operand(self) -> Operand:
+        bricks, pager = self._open_bricks(), self._paging
+        return Operand(bricks if pager is None else replace(bricks, is_whole=False), pager)
 
     def _gather(self, zyx: ArrayLike | Tensor, origin: Shape, check: bool) -> Tensor:
         bricks = self._open_bricks()
-        points = _as_points(zyx, self._device)
+        points = as_points(zyx, self._device)
         if not points.numel():
             return bricks.slots.new_empty((*points.shape[:-1], bricks.channels))
         # A small gather takes microseconds, so even a needless view counts.
         flat = points if points.ndim == 2 else points.reshape(-1, 3)
         if check:
-            self._check_inside(flat + flat.new_tensor(origin) if any(origin) else flat)
-        values = self._choice.kernels.gather(bricks, flat, origin)
+            check_inside(flat + flat.new_tensor(origin) if any(origin) else flat, self._region)
+        if (pager := self._paging) is None:
+            values = self._choice.kernels.gather(bricks, flat, origin)
+        else:
+            values = paged.gather(pager, self._choice.kernels, flat, origin, self._region)
+            self._warn_of_damage(stacklevel=4)
         return values if flat is points else values.view(*points.shape[:-1], bricks.channels)
 
     def _totals(
-        self, want: Want, axis: int | str, roi: Roi, skip_no_data: bool, where: "BrickPool | None"
+        self,
+        want: Want,
+        axis: int | str,
+        roi: Roi,
+        skip_no_data: bool,
+        where: "BrickPool | None",
+        progress: Progress = silent,
     ) -> Totals:
-        bricks = self._open_bricks()
+        data = self._operand()
         along = axis_index(axis)
         region = self._region.select(roi, _LOADED)
-        mask = None if where is None else self._mask_bricks(where, region)
+        mask = None if where is None else self._mask(where, region)
         size = preview_size(region, along)
-        nbytes = math.prod(size) * bricks.channels * _PREVIEW_BYTES
+        nbytes = math.prod(size) * self.channels * _PREVIEW_BYTES
         check_result_fits(nbytes, self._device, f"A preview of {region}")
 
-        kernels = self._choice.kernels
-        low, high = region.start[along], region.stop[along]
         # Zeros add nothing to a maximum or a sum, so taking them in changes the count alone.
         summed = want if skip_no_data else want & ~Want.COUNT
-        slabs = (
-            region.along(along, top, min(top + MAX_DEPTH, high))
-            for top in range(low, high, MAX_DEPTH)
-        )
-        parts = (kernels.reduce(bricks, slab, along, summed, mask) for slab in slabs)
-        totals = reduce(Totals.merged, parts) if summed else Totals.blank(bricks, size, summed)
+        reduction = Reduction(self._choice.kernels, data, mask, along, summed)
+        if not summed:
+            totals = Totals.blank(data.bricks, size, summed)
+        elif self._spread is not None and where is None:
+            totals = reduction.assembled(region, self._spread(region, along, summed, progress))
+        else:
+            totals = reduction.over(region, progress)
+        for pool in filter(None, (self, where)):
+            pool._warn_of_damage(stacklevel=4)
         if skip_no_data or Want.COUNT not in want:
             return totals
         if where is None:
-            count = allocate((1, *size), torch.int32, self._device, fill=high - low)
+            count = allocate((1, *size), torch.int32, self._device, fill=region.shape[along])
         else:
-            count = where._totals(Want.COUNT, along, region.slices, True, None).count
+            count = where._totals(Want.COUNT, along, region.slices, True, None, progress).count
         return replace(totals, count=count)
 
-    def _mask_bricks(self, where: "BrickPool", region: Region) -> Bricks:
+    def _mask(self, where: "BrickPool", region: Region) -> Operand:
         if not isinstance(where, BrickPool):
             raise BrickpoolError(f"`where` is a {type(where).__name__}. Give a pool from `load`.")
         if where.shape != self.shape:
@@ -208,42 +320,4 @@ class BrickPool:
             raise BrickpoolError(f"`where` is on {where.device}. Load it on {self._device}.")
         if not where._region.covers(region):
             raise BrickpoolError(f"`where` holds only {where._region}. Load it over {region}.")
-        return where._open_bricks()
-
-    def _check_inside(self, points: Tensor) -> None:
-        start, stop = torch.tensor((self._region.start, self._region.stop), device=self._device)
-        outside = (points < start) | (points >= stop)
-        if outside.any():
-            strays = points[outside.any(dim=1)]
-            raise OutsideRegion(
-                f"{len(strays):,} of {len(points):,} points lie outside {_LOADED} "
-                f"({self._region}); the first is z, y, x = {triple(strays[0].tolist())}. "
-                "Check their order and scale, or load a larger region."
-            )
-
-
-def _as_points(zyx: ArrayLike | Tensor, device: torch.device) -> Tensor:
-    if isinstance(zyx, Tensor):
-        points = zyx
-        is_integer = not (zyx.is_floating_point() or zyx.is_complex() or zyx.dtype == torch.bool)
-    else:
-        try:
-            array = np.asarray(zyx)
-        except ValueError:
-            raise BrickpoolError("The points are ragged. Give z, y and x for each.") from None
-        is_integer = array.dtype.kind in "iu" or not array.size
-        dtype = np.int32 if array.dtype == np.int32 else np.int64
-        native = np.require(array, dtype, ["C", "W"]) if is_integer else np.empty(0)
-        points = torch.from_numpy(native)
-    if not is_integer:
-        raise BrickpoolError("Points must be integers. Round them to voxel indices first.")
-    if points.shape[-1:] != (3,):
-        raise BrickpoolError(
-            f"Points have the shape {tuple(points.shape)}. Give (..., 3): z, y, x."
-        )
-    if points.dtype not in (torch.int32, torch.int64):
-        points = points.long()
-    if points.device == device:
-        return points
-    # Pageable memory is staged before the copy returns, so the caller may reuse it at once.
-    return points.to(device, non_blocking=device.type == "cuda" and not points.is_pinned())
+        return where._operand()

@@ -1,6 +1,7 @@
 """Which devices there are, and how much of their memory may be used."""
 
-from dataclasses import dataclass
+import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +12,19 @@ from torch import Tensor
 
 from napari_brickpool.errors import BrickpoolError, DoesNotFit
 from napari_brickpool.sizes import MIB, format_size, parse_size
+from napari_brickpool.sources.budgets import Budget
 
 DEFAULT_SHARE = 0.8
 """Of free memory. The rest is left for results."""
 
-_MPS_TENSOR_LIMIT = 2**31 - 1
+LARGEST_TENSOR = {"mps": 2**31 - 1}
 """Past this many elements, indexing on MPS silently gives zeros."""
 _SURELY_FITS = 256 * MIB
 _LARGEST_PINNED_RESULT = 256 * MIB
 _CGROUP = Path("/sys/fs/cgroup")
 
 
-@dataclass(frozen=True)
-class Budget:
-    nbytes: int
-    origin: str
-    """How the figure came about, for messages."""
+_promises: list[weakref.WeakMethod[Callable[[], int]]] = []
 
 
 def available_devices() -> list[str]:
@@ -63,7 +61,14 @@ def free_memory(device: torch.device) -> int:
     host = min(psutil.virtual_memory().available, _container_headroom())
     if device.type == "mps":
         return min(host, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
-    return host
+    untouched = (promised() for promised in filter(None, [each() for each in _promises]))
+    return max(host - sum(untouched), 0)
+
+
+def promise(device: torch.device, untouched_bytes: Callable[[], int]) -> None:
+    """The system counts a host pool's slots as free until they are written."""
+    if device.type == "cpu":
+        _promises.append(weakref.WeakMethod(untouched_bytes, _promises.remove))
 
 
 def memory_budget(device: torch.device, memory: float | str | None, reclaimed: int = 0) -> Budget:
@@ -76,15 +81,16 @@ def memory_budget(device: torch.device, memory: float | str | None, reclaimed: i
         budget = Budget(limit, f"the limit that was set, with {origin}")
     else:
         budget = Budget(free, origin)
-    if device.type == "mps" and budget.nbytes > _MPS_TENSOR_LIMIT:
-        return Budget(_MPS_TENSOR_LIMIT, f"the largest safe tensor on MPS, with {origin}")
+    if budget.nbytes > (largest := LARGEST_TENSOR.get(device.type, budget.nbytes)):
+        limit_each = f"{format_size(largest)} for each pool, the largest safe tensor on {device}"
+        return Budget(budget.nbytes, f"{budget.origin}; {limit_each}", largest)
     return budget
 
 
 def check_result_fits(nbytes: int, device: torch.device, what: str) -> None:
-    if nbytes > _SURELY_FITS and nbytes > (room := memory_budget(device, 2**62)).nbytes:
+    if nbytes > _SURELY_FITS and nbytes > (room := memory_budget(device, 2**62)).for_one:
         raise DoesNotFit(
-            f"{what} needs {format_size(nbytes)}, but only {format_size(room.nbytes)} may be "
+            f"{what} needs {format_size(nbytes)}, but only {format_size(room.for_one)} may be "
             f"used ({room.origin}). Ask for a smaller region."
         )
 
@@ -95,6 +101,14 @@ def release_cached(device: torch.device) -> None:
         torch.cuda.empty_cache()
     elif device.type == "mps":
         torch.mps.empty_cache()
+
+
+def finish_work(device: torch.device) -> None:
+    """Wait for what this thread has queued."""
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+    elif device.type == "mps":
+        torch.mps.synchronize()
 
 
 def to_host(tensor: Tensor) -> NDArray[Any]:

@@ -1,8 +1,12 @@
 """Fill slots from a brick source, with parallel reads and bounded host memory."""
 
 import os
+import threading
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,40 +15,61 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_brickpool.formats.blank_bricks import are_blank
-from napari_brickpool.progress import Pace, Progress
-from napari_brickpool.sizes import MIB
+from napari_brickpool.formats.sidecar import ReadRows
+from napari_brickpool.interruption import results_of, until
+from napari_brickpool.pool.devices import finish_work
+from napari_brickpool.sizes import KIB, MIB
 from napari_brickpool.sources.brick_source import BrickSource
 
 CHUNK_BYTES = 64 * MIB
 """One buffer of the ring. Each copy hands the GIL around, so they are few and large."""
 _RING, _READS_PER_CHUNK = 6, 8
 _LEAST_READERS, _MOST_READERS = 4, 14
+LEAST_READ_BYTES = 512 * KIB
+
+Slots = NDArray[np.int32]
 
 
 class _Chunk(NamedTuple):
-    target: Tensor
-    buffer: Tensor
-    """On the CPU, the target itself."""
+    channel: int
+    part: slice
+    buffer: Tensor | None
+    """None on the CPU, where the readers write to the slots."""
     reads: list[Future[None]]
-    blank: NDArray[np.bool_]
 
 
 def upload(
-    source: BrickSource, rows: NDArray[np.int32], slots: Tensor, progress: Progress
+    source: BrickSource,
+    rows: NDArray[np.int32],
+    slots: Tensor,
+    targets: Slots,
+    advance: Callable[[int], object],
 ) -> NDArray[np.bool_]:
-    """Copy `rows` into `(channels, len(rows), brick voxels)` slots, and say which held only zeros.
+    """Copy `rows` to the `targets` among all `slots`. For each channel, says which were zeros.
 
-    `progress` may raise.
+    `advance` is told the bricks done so far, also while nothing arrives, and may raise.
     """
-    pace, blank = Pace(slots.numel()), np.zeros(slots.shape[:2], bool)
-    progress(0, len(rows), pace.describe(0))
-    if not len(rows):
-        return blank
+    blank = np.zeros((len(slots), len(rows)), bool)
     size = min(max(CHUNK_BYTES // source.brick_voxels, 1), len(rows))
-    per_read = -(-size // _READS_PER_CHUNK)
+    per_read = max(-(-size // _READS_PER_CHUNK), LEAST_READ_BYTES // source.brick_voxels)
     unread = deque((first, c) for c in range(len(slots)) for first in range(0, len(rows), size))
     ring: deque[_Chunk] = deque()
-    spare, copied = None, 0
+    spare, copied, stop = None, 0, threading.Event()
+
+    # Neither closes over `slots`, which a traceback would then keep alive.
+    def start(first: int, channel: int, buffer: Tensor | None, slots: Tensor) -> _Chunk:
+        part, reads = slice(first, min(first + size, len(rows))), []
+        wanted = rows[part]
+        memory = (slots[channel] if buffer is None else buffer).numpy()
+        places = targets[part] if buffer is None else range(len(wanted))
+        for at in range(0, len(wanted), per_read):
+            share = slice(at, at + per_read)
+            work = partial(_read, read_rows, channel, wanted[share], memory, places[share])
+            reads.append(executor.submit(until, stop, work))
+        return _Chunk(channel, part, buffer, reads)
+
+    def report() -> None:
+        advance(copied // source.channels)
 
     # Two cores are left for the copies and the window.
     executor = ThreadPoolExecutor(
@@ -54,21 +79,16 @@ def upload(
         try:
             while unread or ring:
                 while unread and len(ring) < _RING:
-                    first, channel = unread.popleft()
-                    wanted = rows[first : first + size]
-                    target = slots[channel, first : first + size]
-                    buffer = target if target.is_cpu else _staging(spare, size, slots)
-                    out, spare = buffer.numpy()[: len(wanted)], None
-                    reads = []
-                    for at in range(0, len(wanted), per_read):
-                        part = slice(at, at + per_read)
-                        reads.append(executor.submit(read_rows, channel, wanted[part], out[part]))
-                    ring.append(_Chunk(target, buffer, reads, blank[channel, first : first + size]))
-
-                copied += _finish(ring[0])
-                spare = ring.popleft().buffer
-                progress(copied // len(slots), len(rows), pace.describe(copied * slots.shape[2]))
+                    buffer = None if slots.is_cpu else _staging(spare, size, slots)
+                    ring.append(start(*unread.popleft(), buffer, slots))
+                    spare = None
+                channel, part, spare, reads = ring.popleft()
+                results_of(reads, report)
+                blank[channel, part] = _finish(spare, slots[channel], targets[part])
+                copied += part.stop - part.start
+                report()
         finally:
+            stop.set()
             executor.shutdown(cancel_futures=True)
     return blank
 
@@ -80,11 +100,28 @@ def _staging(spare: Tensor | None, bricks: int, slots: Tensor) -> Tensor:
     return torch.empty((bricks, slots.shape[2]), dtype=torch.uint8, pin_memory=slots.is_cuda)
 
 
-def _finish(chunk: _Chunk) -> int:
-    """While this one crosses the link, the readers fill the others."""
-    for read in chunk.reads:
-        read.result()
-    chunk.blank[:] = are_blank(chunk.buffer.numpy()[: len(chunk.target)])
-    if not chunk.target.is_cpu:
-        chunk.target.copy_(chunk.buffer[: len(chunk.target)])
-    return len(chunk.target)
+def _read(
+    read_rows: ReadRows, channel: int, rows: Slots, memory: NDArray[np.uint8], places: Slots | range
+) -> None:
+    if isinstance(places, range) or len(_runs(places)) == 1:
+        read_rows(channel, rows, memory[places[0] : places[-1] + 1])
+    else:
+        bricks = np.empty((len(rows), memory.shape[1]), np.uint8)
+        read_rows(channel, rows, bricks)
+        memory[places] = bricks
+
+
+def _finish(buffer: Tensor | None, slots: Tensor, targets: Slots) -> NDArray[np.bool_]:
+    """While this chunk crosses the link, the readers fill the others."""
+    if buffer is None:
+        return are_blank(slots.numpy(), targets)
+    for first, end in _runs(targets):
+        run = slots[targets[first] : targets[end - 1] + 1]
+        run.copy_(buffer[first:end], non_blocking=slots.is_cuda)
+    blank = are_blank(buffer.numpy()[: len(targets)])
+    finish_work(slots.device)
+    return blank
+
+
+def _runs(targets: Slots) -> list[tuple[int, int]]:
+    return list(pairwise([0, *(np.flatnonzero(np.diff(targets) != 1) + 1).tolist(), len(targets)]))

@@ -6,16 +6,17 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_brickpool.formats.places import Place
 from napari_brickpool.formats.sidecar import ReadRows
-from napari_brickpool.region import Shape
+from napari_brickpool.region import Region, Shape
 
 
 class BrickSource(Protocol):
-    """A sparse array whose stored bricks are numbered rows. A local `Sidecar` is one."""
+    """A sparse array whose stored bricks are numbered rows. A `Sidecar` or a `ZarrSource`."""
 
     @property
-    def path(self) -> object:
-        """What messages call this source."""
+    def path(self) -> Place:
+        """The sidecar or store."""
 
     @property
     def shape(self) -> Shape: ...
@@ -32,6 +33,18 @@ class BrickSource(Protocol):
     @property
     def table(self) -> NDArray[np.int32]:
         """The row of each brick, 0 where absent."""
+
+    @property
+    def channel_names(self) -> tuple[str, ...]: ...
+
+    @property
+    def packed_region(self) -> Region:
+        """Outside it there is no data, only because that was left out."""
+
+    @property
+    def modified(self) -> int: ...
+
+    def reopened(self) -> "BrickSource": ...
 
     def opened(self) -> AbstractContextManager[ReadRows]:
         """What was read may be trusted only once the context has ended without an error."""

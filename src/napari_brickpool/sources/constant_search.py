@@ -5,20 +5,25 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats import manifest as manifests
 from napari_brickpool.formats import ome
-from napari_brickpool.formats.files import folder_names, read_json_object
+from napari_brickpool.formats.files import read_json_object
 from napari_brickpool.formats.manifest import SCROLL_FILE, Entry, Manifest
+from napari_brickpool.formats.places import Place, folder_names
 from napari_brickpool.formats.sidecar import META, Sidecar
 from napari_brickpool.formats.sidecar_meta import parse_meta
 from napari_brickpool.region import Shape
 from napari_brickpool.sources.alignment import whole_ratio
+from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.constants import OF_VALUES, Constant, Constants, Name
 from napari_brickpool.sources.kinds import CHANNEL_NAMES, Kind, named_kind
 from napari_brickpool.sources.provenance import source_array
+
+if TYPE_CHECKING:
+    from napari_brickpool.sources.zarr_source import ZarrSource
 
 _USUAL = {Name.FACTOR: 1.0, Name.ENCODE_SCALE: 1000.0, Name.DISTANCE_UNIT: 1.0}
 _USUAL_FIT_SCALE = {Kind.NORMALS: 4.0, Kind.GRADIENT_MAGNITUDE: 4.0, Kind.SIGNED_DISTANCE: 2.0}
@@ -38,9 +43,9 @@ class Subject:
     kind: Kind
     names: Sequence[str]
     """Of its first channel, and of its sidecar."""
-    array: Path | None
+    array: Place | None
     """The Zarr array that holds it, where that can be reached."""
-    home: Path | None
+    home: Place | None
     """The folder that its sidecar lies in."""
 
     @cached_property
@@ -50,12 +55,21 @@ class Subject:
         return next((match[1] or match[2] for match in matches), None)
 
     @cached_property
-    def homes(self) -> list[Path]:
+    def homes(self) -> list[Place]:
         stores = [
             path for path in (self.array.parents[:2] if self.array else ()) if ome.is_node(path)
         ]
         beside_store = (stores[-1] if stores else self.array).parent if self.array else None
         return list(dict.fromkeys(filter(None, (self.home, beside_store))))
+
+
+def constants_of_source(source: BrickSource, kind: Kind) -> Constants:
+    if isinstance(source, Sidecar):
+        return constants_of(source, kind)
+    array = cast("ZarrSource", source).array
+    return search(
+        Subject(source.shape, kind, (source.channel_names[0], source.path.name), array, None)
+    )
 
 
 def constants_of(sidecar: Sidecar, kind: Kind) -> Constants:

@@ -2,11 +2,9 @@
 
 import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats import ome
-from napari_brickpool.formats.files import folder_names
 from napari_brickpool.formats.manifest import (
     INPUTS,
     Entry,
@@ -16,6 +14,7 @@ from napari_brickpool.formats.manifest import (
     read_manifest,
     read_scroll_file,
 )
+from napari_brickpool.formats.places import Place, folder_names
 
 NORMALS, DISTANCE = "normals", "surf_sdt"
 
@@ -34,7 +33,7 @@ class ZarrField:
         return name if name.isdecimal() else str(self.entries[0].scaledown)
 
     @property
-    def store(self) -> Path:
+    def store(self) -> Place:
         array = self.entries[0].array
         stores = [path for path in (array, *array.parents[:2]) if path.suffix == ".zarr"]
         return stores[0] if stores else array.parent if array.name.isdecimal() else array
@@ -48,7 +47,7 @@ class ZarrField:
 
 @dataclass(frozen=True)
 class Dataset:
-    path: Path
+    path: Place
     fields: tuple[ZarrField, ...]
     manifest: Manifest | None
 
@@ -58,7 +57,7 @@ class Dataset:
         return field.usual_name(is_shared and field.name != NORMALS)
 
 
-def find_dataset(path: Path, level: str | None) -> Dataset | None:
+def find_dataset(path: Place, level: str | None) -> Dataset | None:
     """None unless `path` is a manifest, a schema 3 store, or a folder of those or of stores."""
     if is_manifest(path) and path.exists():
         paths, folders = [path], [path.parent]
@@ -92,8 +91,8 @@ def _at_level(entry: Entry, level: str) -> Entry:
     return replace(entry, array=store / level)
 
 
-def _by_store_names(folders: list[Path], wanted: set[str], level: str | None) -> dict[str, Entry]:
-    stores: dict[str, Path] = {}
+def _by_store_names(folders: list[Place], wanted: set[str], level: str | None) -> dict[str, Entry]:
+    stores: dict[str, Place] = {}
     for store in (folder / name for folder in folders for name in folder_names(folder)):
         match = _STORE.fullmatch(store.name)
         if match and match[1] in wanted and (other := stores.setdefault(match[1], store)) != store:

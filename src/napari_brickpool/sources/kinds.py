@@ -44,16 +44,19 @@ _WORDS = {
 }
 
 
+def kind_called(name: str) -> Kind | None:
+    return next((k for k in _WORDS if re.fullmatch(_WORDS[k], str(name), re.IGNORECASE)), None)
+
+
 def parse_kind(name: str, channels: int) -> Kind:
-    for kind, words in _WORDS.items():
-        if re.fullmatch(words, str(name), re.IGNORECASE):
-            if kind.suits(channels):
-                return kind
-            raise BrickpoolError(
-                f"A sidecar of {channels} channel(s) cannot be {kind.label}. "
-                f"Use {' or '.join(other for other in Kind if other.suits(channels))}."
-            )
-    raise BrickpoolError(f"There is no kind of field {name!r}. Use one of: {', '.join(Kind)}.")
+    if (kind := kind_called(name)) is None:
+        raise BrickpoolError(f"There is no kind of field {name!r}. Use one of: {', '.join(Kind)}.")
+    if not kind.suits(channels):
+        raise BrickpoolError(
+            f"A sidecar of {channels} channel(s) cannot be {kind.label}. "
+            f"Use {' or '.join(other for other in Kind if other.suits(channels))}."
+        )
+    return kind
 
 
 def guess_kind(sidecar: Sidecar) -> Kind:

@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.formats.sidecar import Sidecar
 from napari_brickpool.region import Region, Shape, other_axes, runs, triple
 from napari_brickpool.sources.brick_source import BrickSource
 
@@ -20,6 +19,15 @@ def count_bricks(source: BrickSource, region: Region) -> int:
 def bricks_per_layer(source: BrickSource, region: Region, axis: int) -> NDArray[np.intp]:
     """Stored bricks in each layer of the grid that `region` meets along `axis`."""
     return np.asarray(np.count_nonzero(rows_in(source, region), axis=other_axes(axis)))
+
+
+def scattered_bricks(source: BrickSource, region: Region, count: int) -> NDArray[np.intp]:
+    """Flat cells of up to `count` stored bricks that meet `region`; always the same ones."""
+    part = region.in_bricks(source.brick_shape)
+    stored = np.flatnonzero(source.table[part.slices])
+    picks = np.random.default_rng(0).choice(stored, min(count, len(stored)), replace=False)
+    cells = np.transpose(np.unravel_index(picks, part.shape)) + part.start
+    return np.asarray(np.ravel_multi_index(tuple(cells.T), source.table.shape))
 
 
 def data_bounds(source: BrickSource) -> Region | None:
@@ -61,11 +69,11 @@ def central_plane(source: BrickSource, region: Region, axis: int) -> int:
     return (max(low, region.start[axis]) + min(low + side, region.stop[axis])) // 2
 
 
-def why_unpacked(sidecar: Sidecar, region: Region) -> str | None:
+def why_unpacked(source: BrickSource, region: Region) -> str | None:
     """Say so, if part of `region` has no data only because it was left out."""
-    if (packed := sidecar.meta.packed_region).covers(region):
+    if (packed := source.packed_region).covers(region):
         return None
-    return f"{sidecar.path} was packed over {packed} only. The rest reads as no data."
+    return f"{source.path} was packed over {packed} only. The rest reads as no data."
 
 
 def why_empty(source: BrickSource, region: Region) -> str | None:

@@ -14,15 +14,15 @@ from napari_brickpool.sources.kinds import Kind
 
 def first_choice(fields: Sequence[FoundField]) -> list[FoundField]:
     """Those asked for by name. Of the rest, no signed distance and only a cache's newest run."""
-    cached = [field for field in fields if field.sidecar.path.parent.parent.name == CACHE_FOLDER]
-    newest = max(cached, key=lambda field: field.sidecar.modified, default=None)
+    cached = [field for field in fields if field.source.path.parent.parent.name == CACHE_FOLDER]
+    newest = max(cached, key=lambda field: field.source.modified, default=None)
     current = [
         field
         for field in fields
         if newest is None
         or field.is_named
         or field not in cached
-        or field.sidecar.path.parent == newest.sidecar.path.parent
+        or field.source.path.parent == newest.source.path.parent
     ]
     return [f for f in current if f.is_named or f.kind is not Kind.SIGNED_DISTANCE] or current
 
@@ -33,20 +33,21 @@ def place_fields(
     """Ranges stay in the voxels of the normals or gradient beside `chosen`, ticked or not."""
     if not chosen:
         raise BrickpoolError("No field is ticked. Tick one to load it.")
-    folders = {field.sidecar.path.parent for field in chosen}
+    folders = {field.source.path.parent for field in chosen}
     lenders = [
-        field.sidecar
+        field.source
         for field in among
         if field.kind in (Kind.NORMALS, Kind.GRADIENT_MAGNITUDE)
-        and field.sidecar.path.parent in folders
+        and field.source.path.parent in folders
     ]
-    return tuple(place([field.sidecar for field in chosen], lenders))
+    return tuple(place([field.source for field in chosen], lenders))
 
 
 def frame_constants(chosen: Sequence[FoundField], placements: Sequence[Placement]) -> Constants:
     """What the fields know about their common frame."""
-    own = (f.constants.of_frame(p.ratio) for f, p in zip(chosen, placements, strict=True))
-    return reduce(Constants.backed_by, own)
+    pairs = list(zip(chosen, placements, strict=True))
+    fields = [pair for pair in pairs if not pair[0].is_ct] or pairs  # a CT follows the fields
+    return reduce(Constants.backed_by, (f.constants.of_frame(p.ratio) for f, p in fields))
 
 
 def region_of(

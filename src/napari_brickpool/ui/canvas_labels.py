@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from napari_brickpool.ui.loaded_field import LoadedField
 
 _STYLE = {"position": "bottom_left", "font_size": 8}
+_PARTIAL = "Not all is loaded: only bricks in memory show"
 
 
 class CanvasLabels:
@@ -18,6 +19,7 @@ class CanvasLabels:
         self._viewer = viewer
         self._world = World()
         self._ours: set[str] = set()
+        self._is_cropped = self._is_partial = False
         for event in (
             viewer.dims.events.point,
             viewer.dims.events.order,
@@ -29,8 +31,14 @@ class CanvasLabels:
         """napari's slider counts from the region's start, so a cropped load names its plane."""
         self._world = loaded.world if loaded else World()
         self._switch("scale_bar", self._world.unit == MICROMETRES)
-        self._switch("text", loaded is not None and any(loaded.region.start))
+        self._is_cropped = loaded is not None and any(loaded.region.start)
         self._name_the_plane()
+
+    def note_partial(self, is_partial: bool) -> None:
+        """3-D has no hatching, so it says in words that bricks are lacking."""
+        if is_partial != self._is_partial:
+            self._is_partial = is_partial
+            self._name_the_plane()
 
     def _switch(self, name: str, is_wanted: bool) -> None:
         overlay = self._viewer.canvas.overlays[name]
@@ -42,9 +50,11 @@ class CanvasLabels:
             self._ours.remove(name)
 
     def _name_the_plane(self, event: Any = None) -> None:
+        dims, world = self._viewer.dims, self._world
+        names = [_PARTIAL] if self._is_partial and dims.ndisplay == 3 else []
+        self._switch("text", self._is_cropped or bool(names))
         if "text" not in self._ours:
             return
-        dims, world, names = self._viewer.dims, self._world, []
         for axis in (each - dims.ndim for each in dims.not_displayed if each >= dims.ndim - 3):
             index = (dims.point[axis] - world.position()[axis]) / world.scale()[axis]
             place = (

@@ -2,18 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
-from magicgui.widgets import ComboBox
+from magicgui.widgets import ComboBox, LineEdit
 from qtpy.QtCore import QTimer
 
-from napari_brickpool.ui import jobs
+from napari_brickpool.sources.budgets import Budget
+from napari_brickpool.ui import load_jobs
 from napari_brickpool.ui.controls import ProblemBox, row
 from napari_brickpool.ui.scene import Scene
 from napari_brickpool.ui.worker import Worker
-
-if TYPE_CHECKING:
-    from napari_brickpool.pool.devices import Budget
 
 _REFRESH_MS = 2000
 _AUTO = "auto"
@@ -36,9 +33,19 @@ class DeviceControl:
         self._names = [_AUTO]
         self.choice = ComboBox(choices=lambda _: self._names)
         self.choice.changed.connect(self.measure_anew)
-        self.widget = row(self.choice, caption="Device")
+        self.limit = LineEdit(tooltip="The most memory for all fields together, such as 6GiB")
+        self.limit.native.setPlaceholderText("Memory: auto")
+        self.limit.native.setFixedWidth(116)
+        self.limit.native.editingFinished.connect(self._on_limit_typed)
+        self._measured_limit: str | None = None
+        self.widget = row(self.choice, self.limit, caption="Device")
         self._worker = Worker(self.widget.native, self._on_surveyed, self._on_failed)
         self._timer = QTimer(self.widget.native, interval=_REFRESH_MS, timeout=self.measure)
+
+    @property
+    def memory(self) -> str | None:
+        text = self.limit.value.strip()
+        return None if text.lower() in ("", _AUTO) else text
 
     def choose(self, name: str) -> None:
         self._offer([name])
@@ -46,7 +53,7 @@ class DeviceControl:
             self.choice.value = name
 
     def measure_anew(self) -> None:
-        self.budget, self.is_stale = None, True
+        self.budget, self.is_stale, self._measured_limit = None, True, self.memory
         self._worker.drop()
         self._timer.start()
         self.measure()
@@ -54,8 +61,14 @@ class DeviceControl:
 
     def measure(self) -> None:
         if self._is_settled() and (self.is_stale or self.widget.native.isVisible()):
-            job = partial(jobs.survey, self.choice.value, self._scene.held_bytes())
+            job = partial(
+                load_jobs.survey, self.choice.value, self._measured_limit, self._scene.held_bytes()
+            )
             self._worker.submit(job, keep_running=True)
+
+    def _on_limit_typed(self) -> None:
+        if self.memory != self._measured_limit:
+            self.measure_anew()
 
     def _offer(self, names: list[str]) -> None:
         if new := [name for name in names if name not in self._names]:
@@ -63,7 +76,7 @@ class DeviceControl:
             with self.choice.changed.blocked():
                 self.choice.reset_choices()
 
-    def _on_surveyed(self, survey: jobs.Survey) -> None:
+    def _on_surveyed(self, survey: load_jobs.Survey) -> None:
         self._offer(survey.devices)
         self.budget, self.is_stale = survey.budget, False
         self._problems.report("device", survey.problem)
@@ -71,4 +84,4 @@ class DeviceControl:
 
     def _on_failed(self, problem: str) -> None:
         self._timer.stop()
-        self._on_surveyed(jobs.Survey(["cpu"], None, problem))
+        self._on_surveyed(load_jobs.Survey(["cpu"], None, problem))

@@ -7,7 +7,7 @@ from magicgui.widgets import Container
 from napari.components import ViewerModel
 from qtpy.QtWidgets import QDockWidget
 
-from napari_brickpool.formats.files import PathLike
+from napari_brickpool.formats.places import PathLike
 from napari_brickpool.region import Roi
 from napari_brickpool.ui.controls import ProblemBox
 from napari_brickpool.ui.drops import DropCatcher
@@ -43,14 +43,26 @@ class BrickPoolDock(Container[Any]):
     @property
     def busy(self) -> bool:
         """Whether any work is under way or waiting."""
-        return self.loading.busy or self.previewing.busy
+        return self.loading.busy or self.previewing.busy or self.scene.redrawing.busy
 
-    def open(self, *paths: PathLike, roi: Roi = None, device: str | None = None) -> None:
-        """Load the fields at `paths` in the background, or offer a z range that fits."""
+    def open(
+        self,
+        *paths: PathLike,
+        roi: Roi = None,
+        device: str | None = None,
+        memory: str | None = None,
+        ct: PathLike | None = None,
+    ) -> None:
+        """Load the fields at `paths` in the background, over the scan at `ct` if there is one."""
         if isinstance(frame := self.native.parent(), QDockWidget):
             frame.show()
             frame.raise_()
-        self.loading.open(tuple(os.fspath(path) for path in paths), roi, device, True)
+        if device is not None:
+            self.loading.device.choose(device)
+        if memory is not None:
+            self.loading.device.limit.value = str(memory)
+        scan = None if ct is None else os.fspath(ct)
+        self.loading.open(tuple(os.fspath(path) for path in paths), roi, scan, then_load=True)
 
     def _on_scene_changed(self) -> None:
         self.loading.on_scene_changed()

@@ -37,23 +37,32 @@ class FieldList:
         rows = zip(self.found, self.ticks, self.kinds, strict=True)
         return tuple(field.of_kind(kind.value) for field, tick, kind in rows if tick.value)
 
-    def show(self, fields: Sequence[FoundField]) -> None:
+    def set_ct(self, ct: FoundField) -> None:
+        """In place of any other. Ticks and kinds stay."""
+        rows = zip(self.found, self.kinds, self.ticks, strict=True)
+        kept = [(f.of_kind(kind.value), tick.value) for f, kind, tick in rows if not f.is_ct]
+        self.show([*(field for field, _ in kept), ct], [*(f for f, is_on in kept if is_on), ct])
+
+    def show(
+        self, fields: Sequence[FoundField], ticked: Sequence[FoundField] | None = None
+    ) -> None:
         self.found, self.ticks, self.kinds = fields, [], []
         for old in list(self._rows):
             self._rows.remove(old)
             old.native.deleteLater()
-        ticked = first_choice(fields)
-        names = Counter(field.sidecar.path.name for field in fields)
+        ticked = first_choice(fields) if ticked is None else ticked
+        names = Counter(field.source.path.name for field in fields if not field.is_ct)
         # Names differ at their ends, which a narrow dock cuts off.
         start = os.path.commonprefix(list(names))  # noqa: RUF071 (letters are meant)
         shared = start.rpartition("_")[0] if len(names) > 1 else ""
         for field in fields:
-            path, channels = field.sidecar.path, field.sidecar.channels
+            path, channels = field.source.path, field.source.channels
             name = f"…{path.name[len(shared) + 1 :]}" if shared else path.name
             text = name if names[path.name] == 1 else f"{path.parent.name[:12]}/{name}"
+            text = f"CT: {path.name}" if field.is_ct else text
             tick = CheckBox(value=field in ticked)
             tick.native.setText(text.replace("&", "&&"))  # magicgui would drop the underscores
-            tick.tooltip = f"<p>{html.escape(str(path))}<br>{format_shape(field.sidecar.shape)}</p>"
+            tick.tooltip = f"<p>{html.escape(str(path))}<br>{format_shape(field.source.shape)}</p>"
             stretchy(tick)
             choices = [(kind.label, kind) for kind in Kind if kind.suits(channels)]
             kind = ComboBox(value=field.kind, choices=choices)
@@ -61,6 +70,7 @@ class FieldList:
                 "What the bytes mean. This is a guess: change it if it is wrong, and load."
             )
             kind.native.setFixedWidth(168)
+            kind.enabled = not field.is_ct
             for control in (tick, kind):
                 control.changed.connect(self._announce)
             self.ticks.append(tick)

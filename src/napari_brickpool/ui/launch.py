@@ -1,19 +1,22 @@
 """Start napari with the dock open on a path."""
 
 from pathlib import Path
+from typing import Any
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.publishing import published
-from napari_brickpool.region import Roi
 from napari_brickpool.ui.reader import DOCK, PLUGIN
 
 _ROOMY = (1280, 800)
 
 
 def launch(
-    path: str, *, roi: Roi, device: str, statistic: str | None, screenshot: Path | None
+    path: str, options: dict[str, Any], *, statistic: str | None, screenshot: Path | None
 ) -> None:
-    """Run until the window is closed or, given `screenshot`, until that is saved."""
+    """Run until the window is closed or, given `screenshot`, until that is saved.
+
+    `options` are those of the dock's `open`.
+    """
     try:
         from qtpy.QtCore import QSize
         from qtpy.QtTest import QTest
@@ -25,11 +28,11 @@ def launch(
     import napari
     from PIL import Image
 
-    viewer = napari.Viewer(title=f"napari: {Path(path).name}")
+    viewer = napari.Viewer(title=f"napari: {Path(path.partition('?')[0]).name}")
     _, dock = viewer.window.add_plugin_dock_widget(PLUGIN, DOCK)
     if statistic is not None:
         dock.previewing.statistic.value = statistic
-    dock.open(path, roi=roi, device=device)
+    dock.open(path, **options)
     if screenshot is None:
         wanted = QSize(*viewer.window.geometry()[2:]).expandedTo(QSize(*_ROOMY))
         size = wanted.boundedTo(dock.native.screen().availableSize())

@@ -3,6 +3,7 @@
 import math
 import operator
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -20,11 +21,22 @@ _OVERVIEW_SHAPE = (512, 208, 208)
 _OVERVIEW_LEAST_SIDE = 16
 
 
+class Purpose(Enum):
+    """What a read does about bricks that are not loaded. None of them waits."""
+
+    PLANE = auto()
+    """They are hatched, and queued."""
+    OVERVIEW = auto()
+    """They are marked, and not queued: a strided read touches every brick."""
+    VALUES = auto()
+    """They are an error: napari would compute a projection from the marks."""
+
+
 class PixelSource(Protocol):
     @property
     def is_rgba(self) -> bool: ...
 
-    def pixels(self, roi: Slices) -> NDArray[Any]:
+    def pixels(self, roi: Slices, purpose: Purpose) -> NDArray[Any]:
         """`(dz, dy, dx)` float32, or `(dz, dy, dx, 4)` uint8."""
 
     def plane_on_screen(self, axis: int) -> float | None:
@@ -39,6 +51,8 @@ class LazyView:
     picks: tuple[range | int, ...]
     """What is taken on each axis of the whole array, and of RGBA if there is such an axis."""
     overview_of: Region | None = None
+    is_on_screen: bool = False
+    """Whether this part of an overview is the plane at which the slider stands."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -70,11 +84,17 @@ class LazyView:
         keys = one_key_per_axis(list(key) if isinstance(key, tuple) else [key], self.ndim)
         if len(keys) > self.ndim:
             raise IndexError(f"too many indices for a view of {self.ndim} dimensions")
-        picks = tuple(
-            self._narrow(axis, pick, keys.pop(0)) if isinstance(pick, range) else pick
-            for axis, pick in enumerate(self.picks)
-        )
-        return replace(self, picks=picks)
+        picks, is_on_screen = list(self.picks), self.is_on_screen
+        for axis, span in enumerate(self.picks):
+            if not isinstance(span, range):
+                continue
+            if isinstance(own := keys.pop(0), slice):
+                picks[axis] = span[own]
+                continue
+            picks[axis] = plane = span[operator.index(own)]
+            if (exact := self._sliders_plane(axis, span, plane)) is not None:
+                picks[axis], is_on_screen = exact, True
+        return replace(self, picks=tuple(picks), is_on_screen=is_on_screen)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         spans = [range(pick, pick + 1) if isinstance(pick, int) else pick for pick in self.picks]
@@ -88,26 +108,27 @@ class LazyView:
             return np.empty(self.shape, dtype or self.dtype)
         z, y, x = (slice(min(s[0], s[-1]), max(s[0], s[-1]) + 1, abs(s.step)) for s in spans[:3])
         flips = tuple(slice(None, None, 1 if span.step > 0 else -1) for span in spans[:3])
-        pixels = self.source.pixels((z, y, x))[flips]
+        if self.overview_of is not None and not self.is_on_screen:
+            purpose = Purpose.OVERVIEW
+        else:
+            purpose = Purpose.PLANE if 1 in map(len, spans[:3]) else Purpose.VALUES
+        pixels = self.source.pixels((z, y, x), purpose)[flips]
         if self.source.is_rgba and spans[3] != range(4):
             pixels = pixels[..., list(spans[3])]
         return np.asarray(pixels.reshape(self.shape), dtype)
 
-    def _narrow(self, axis: int, span: range, key: Any) -> range | int:
-        if isinstance(key, slice):
-            return span[key]
-        plane = span[operator.index(key)]
+    def _sliders_plane(self, axis: int, span: range, plane: int) -> int | None:
         if self.overview_of is None or axis == 3:
-            return plane
+            return None
         # In a small window napari draws the overview, whose nearest plane is not the slider's.
         # When it asks for that one, give it the slider's own.
         if (exact := self.source.plane_on_screen(axis)) is None:
-            return plane
+            return None
         start, side = self.overview_of.start[axis], self.overview_of.shape[axis]
         samples = len(range(0, side, abs(span.step)))
         nearest = round(min(max(exact / (side / samples), 0), samples - 1))
         is_asked_for = plane == start + nearest * abs(span.step) and 0 <= round(exact) < side
-        return start + round(exact) if is_asked_for else plane
+        return start + round(exact) if is_asked_for else None
 
 
 def levels(source: PixelSource, region: Region) -> list[LazyView]:

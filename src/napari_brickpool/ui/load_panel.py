@@ -1,6 +1,5 @@
 """The upper dock: from a path to a load."""
 
-import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -11,17 +10,22 @@ from magicgui.widgets import Container, LineEdit, PushButton
 from qtpy.QtWidgets import QFileDialog
 
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.places import Place
+from napari_brickpool.formats.sidecar import Sidecar
 from napari_brickpool.region import Roi
 from napari_brickpool.sizes import format_size
+from napari_brickpool.sources.budgets import plan_pools
 from napari_brickpool.sources.constants import Name
-from napari_brickpool.sources.discovery import Findings, is_sidecar
-from napari_brickpool.sources.footprint import fitting_band, total_bytes, why_too_large
+from napari_brickpool.sources.discovery import Findings, FoundField, is_sidecar
+from napari_brickpool.sources.footprint import total_bytes
 from napari_brickpool.sources.occupancy import why_unpacked
 from napari_brickpool.sources.selection import place_fields
-from napari_brickpool.ui import jobs
+from napari_brickpool.ui import load_jobs
 from napari_brickpool.ui.controls import ProblemBox, note, row, stretchy, tighten
+from napari_brickpool.ui.ct_dialog import CtDialog
 from napari_brickpool.ui.device_control import DeviceControl
 from napari_brickpool.ui.field_list import FieldList
+from napari_brickpool.ui.load_run import LoadRun
 from napari_brickpool.ui.progress_display import ProgressDisplay
 from napari_brickpool.ui.region_control import RegionControl
 from napari_brickpool.ui.requests import LoadRequest
@@ -42,15 +46,15 @@ class _Opening:
 class LoadPanel:
     def __init__(self, scene: Scene, problems: ProblemBox) -> None:
         self._scene, self._problems = scene, problems
-        self._named: list[Path] = []
+        self._named: list[Place] = []
         self._opening: _Opening | None = None
-        self._cancel = threading.Event()
-        self._is_loading = False
+        self._is_load_due = False
+        """Load was pressed while a new memory limit was being measured."""
 
         self.path = LineEdit(
-            tooltip="A sidecar, a lasagna_inputs folder, a dataset root or a cache"
+            tooltip="A sidecar, a Zarr store, a dataset or a cache: its path, or its address"
         )
-        self.path.native.setPlaceholderText("Folder of sidecars")
+        self.path.native.setPlaceholderText("Folder, https://… or s3://…")
         stretchy(self.path)
         self.browse = PushButton(text="…", tooltip="Choose a folder")
         self.open_button = PushButton(text="Open")
@@ -58,7 +62,7 @@ class LoadPanel:
         self.open_button.native.setFixedWidth(56)
         self.fields = FieldList(self._check)
         self.device = DeviceControl(
-            scene, problems, lambda: not self._loader.busy, self._on_memory_measured
+            scene, problems, lambda: not self._run.busy, self._on_memory_measured
         )
         self.region = RegionControl(scene, self._check)
         self.widget: Container[Any] = tighten(Container(labels=False))
@@ -67,7 +71,9 @@ class LoadPanel:
         self.verifier = VerifyDialog(native)
         self.units_button = PushButton(text="Units…", tooltip="Each constant, and its origin")
         self.verify_button = PushButton(text="Verify", tooltip="Check every ticked field's bricks")
-        for button in (self.units_button, self.verify_button):
+        self.ct_button = PushButton(text="Add CT", tooltip="Lay the scan under the fields")
+        self.ct_dialog = CtDialog(native, self.add_ct)
+        for button in (self.ct_button, self.units_button, self.verify_button):
             button.native.setFixedWidth(56)
         self.estimate = note()
         self.load_button = PushButton(text="Load")
@@ -77,7 +83,7 @@ class LoadPanel:
         rows = [
             row(self.path, self.browse, self.open_button),
             self.fields.widget,
-            row(self.units.summary, self.units_button, self.verify_button),
+            row(self.units.summary, self.ct_button, self.units_button, self.verify_button),
             self.device.widget,
             self.region.widget,
             self.estimate,
@@ -87,28 +93,38 @@ class LoadPanel:
         self.widget.extend(rows)
 
         self._opener = Worker(native, self._on_opened, self._on_open_failed)
-        self._loader = Worker(native, self._on_loaded, self._on_load_failed, self._on_load_dropped)
+        self._ct_opener = Worker(native, self._on_ct_opened, self._on_open_failed)
+        # If it fails, so does Load, which says why.
+        self._warmer: Worker[bool] = Worker(native, lambda done: None, lambda problem: None)
+        self._run = LoadRun(scene, self.progress, problems, self._on_run_changed)
 
         self.path.native.returnPressed.connect(self._on_open_clicked)
         self.open_button.clicked.connect(self._on_open_clicked)
         self.browse.clicked.connect(self._on_browse)
         self.units_button.clicked.connect(lambda: self.units.dialog.show())
-        self.verify_button.clicked.connect(lambda: self.verifier.open(self.fields.chosen))
+        self.verify_button.clicked.connect(lambda: self.verifier.open(self._ticked_sidecars))
+        self.ct_button.clicked.connect(lambda: self.ct_dialog.dialog.show())
         self.load_button.clicked.connect(self.load)
         self.cancel_button.clicked.connect(self.cancel)
         self.unload_button.clicked.connect(scene.unload)
-        native.destroyed.connect(lambda: self._cancel.set())
         self._check()
 
     @property
     def busy(self) -> bool:
         is_waiting = self._opening is not None or self.device.is_stale
-        parts = (self._opener, self._loader, self.region, self.verifier.task)
+        parts = (
+            self._opener,
+            self._ct_opener,
+            self._warmer,
+            self._run,
+            self.region,
+            self.verifier.task,
+        )
         return is_waiting or any(part.busy for part in parts)
 
-    def open(self, paths: tuple[str, ...], roi: Roi, device: str | None, then_load: bool) -> None:
+    def open(self, paths: tuple[str, ...], roi: Roi, ct: str | None, *, then_load: bool) -> None:
+        is_current = self._scene.fields or self._opening or self._run.busy
         self.cancel()
-        is_current = self._scene.fields or self._opening or self._loader.busy
         earlier = self._named if then_load and is_current else []
         # Kept now, because the next drop may come before these are open.
         self._named = [*earlier, *(Path(path) for path in paths if is_sidecar(Path(path)))]
@@ -116,39 +132,56 @@ class LoadPanel:
         self._opening = _Opening(roi, then_load)
         for origin in ("open", "load"):
             self._problems.report(origin, "")
-        if device is not None:
-            self.device.choose(device)
         self.fields.show(())
         if not earlier:
             self.units.reset()
         self.region.forget_frame()
         self.progress.start("Opening")
-        self._opener.submit(partial(jobs.open_paths, paths, earlier, self.progress.report))
+        self._opener.submit(partial(load_jobs.open_paths, paths, earlier, ct, self.progress.report))
         self._check()
 
-    def load(self) -> None:
+    def add_ct(self, path: str) -> None:
+        """What is loaded is loaded again with it, because all share one budget."""
+        try:
+            fields = [each for each in self.fields.chosen if not each.is_ct]
+            frame = place_fields(fields, self.fields.found)[0].frame
+        except BrickpoolError as error:
+            self._problems.report("open", str(error))
+            return
+        self._problems.report("open", "")
+        self.progress.start("Opening the CT")
+        self._ct_opener.submit(partial(load_jobs.open_ct, path, frame))
+        self._check()
+
+    def load(self, *, keep_view: bool = False) -> None:
         if (typing_in := self.widget.native.focusWidget()) is not None:
             typing_in.clearFocus()  # commits its text; on macOS a click on a button does not
-        if (request := self._check()) is None:
-            return
-        self._problems.report("load", "")
-        self.region.stop_drawing()
-        self._scene.unload()
-        self._cancel, self._is_loading = threading.Event(), True
-        self.progress.start("Loading", "bricks, ")
-        self._loader.submit(partial(jobs.load_fields, request, self.progress.report, self._cancel))
-        self._check()
+        self._is_load_due = self.device.is_stale
+        if (request := self._check()) is not None:
+            self.region.stop_drawing()
+            self._run.start(request, keep_view=keep_view)
 
     def cancel(self) -> None:
-        if self._is_loading:
-            self._cancel.set()
-            self._loader.drop()
-            self._end_load("Cancelled.")
+        if self._opener.busy or self._ct_opener.busy:
+            self._opener.drop()
+            self._ct_opener.drop()
+            self._opening = None
+            self.progress.end("Cancelled.")
+        self._is_load_due = False
+        self._run.cancel()
+        self._check()
 
     def on_scene_changed(self) -> None:
-        if not self._scene.fields and self.progress.status.value.startswith("Loaded"):
-            self.progress.status.value = "Unloaded."
+        self._run.on_scene_changed()
         self._check()
+
+    @property
+    def _is_loading(self) -> bool:
+        return self._run.is_active
+
+    @property
+    def _ticked_sidecars(self) -> list[FoundField]:
+        return [field for field in self.fields.chosen if isinstance(field.source, Sidecar)]
 
     def _check(self) -> LoadRequest | None:
         """Bring the estimate and the buttons up to date. Gives the request, if it can be met."""
@@ -160,16 +193,18 @@ class LoadPanel:
                 estimate = f"Needs {format_size(total_bytes(request.placements, request.region))}"
                 request.check_has_data()
                 unpacked = map(
-                    why_unpacked, (f.sidecar for f in request.fields), request.own_regions
+                    why_unpacked, (f.source for f in request.fields), request.own_regions
                 )
                 cautions = [*self.units.constants.problems, *filter(None, unpacked)]
             if request is not None and (budget := self.device.budget) is not None:
                 estimate += f" of {format_size(budget.nbytes)} ({budget.origin})"
-                arguments = request.placements, request.region, budget.nbytes, budget.origin
-                problem = why_too_large(*arguments) or ""
+                sources = [field.source for field in request.fields]
+                if any(plan.is_paged for plan in plan_pools(sources, request.own_regions, budget)):
+                    estimate += ", so it is paged"
         except BrickpoolError as error:
             problem = str(error)
-        if problem or self.device.budget is None or self._is_loading:
+        is_sound = request is not None and not problem and not self._is_loading
+        if not is_sound or self.device.budget is None:
             request = None
         self.estimate.value = estimate
         self._problems.report("request", "" if self._is_loading else problem)
@@ -180,9 +215,12 @@ class LoadPanel:
             )
         self._problems.report("caution", "\n".join(cautions))
         is_ticked = bool(self.fields.chosen) and not self._is_loading
-        self.units_button.enabled = self.verify_button.enabled = is_ticked
-        self.load_button.enabled = request is not None
-        self.cancel_button.enabled = self._is_loading
+        self.units_button.enabled = self.ct_button.enabled = is_ticked
+        self.verify_button.enabled = is_ticked and bool(self._ticked_sidecars)
+        # A click that leaves the memory box starts a measurement, and must still count.
+        self.load_button.enabled = request is not None or (is_sound and self.device.is_stale)
+        is_opening = self._opener.is_wanted or self._ct_opener.is_wanted
+        self.cancel_button.enabled = self._is_loading or is_opening
         self.unload_button.enabled = bool(self._scene.fields)
         self.region.widget.enabled = bool(self.fields.found) and not self._is_loading
         self.units.dialog.setEnabled(not self._is_loading)
@@ -199,27 +237,30 @@ class LoadPanel:
             fit_scale = self.units.constants.known(Name.FIT_SCALE)
             self.region.set_units(self.units.world, fit_scale.value if fit_scale else None)
         device, world = self.device.choice.value, self.units.world
-        return LoadRequest(chosen, placements, region, device, world, dict(self.units.typed))
+        return LoadRequest(
+            chosen, placements, region, device, world, dict(self.units.typed), self.device.memory
+        )
 
     def _on_units_edited(self) -> None:
         self._check()
         loaded, found = self._scene.fields, self.fields.found
-        paths = {field.sidecar.path for field in found}
+        paths = {field.source.path for field in found}
         if loaded and all(each.placement.source.path in paths for each in loaded):
             with suppress(BrickpoolError):  # no field is ticked
                 if loaded[0].placement.frame == place_fields(self.fields.chosen, found)[0].frame:
                     self._scene.recalibrate(self.units.world, self.units.typed)
 
     def _on_open_clicked(self) -> None:
-        self.open((self.path.value,), None, None, False)
+        self.open((self.path.value,), None, None, then_load=False)
 
     def _on_browse(self) -> None:
         start = self.path.value
         if folder := QFileDialog.getExistingDirectory(self.widget.native, "Open sidecars", start):
-            self.open((folder,), None, None, False)
+            self.open((folder,), None, None, then_load=False)
 
     def _on_opened(self, findings: Findings) -> None:
-        self._named = [field.sidecar.path for field in findings.fields if field.is_named]
+        named = (field.source for field in findings.fields if field.is_named and not field.is_ct)
+        self._named = [source.path for source in named if isinstance(source, Sidecar)]
         self._problems.report("open", "\n".join(findings.problems))
         self.fields.show(findings.fields)
         self.progress.start("Measuring free memory")
@@ -229,16 +270,19 @@ class LoadPanel:
         self._opening = None
         self.progress.end("")
         self._problems.report("open", problem)
+        self._check()
 
     def _on_memory_measured(self) -> None:
         if self._opening is not None and self.fields.found and not self.device.is_stale:
             opening, self._opening = self._opening, None
             self.progress.end("")
             if self.device.budget is not None:
-                self._finish_opening(opening, self.device.budget.nbytes)
+                self._finish_opening(opening)
+        if self._is_load_due and not self.device.is_stale:
+            self.load()
         self._check()
 
-    def _finish_opening(self, opening: _Opening, budget: int) -> None:
+    def _finish_opening(self, opening: _Opening) -> None:
         try:
             request = self._request()
             region = request.region.select(opening.roi, "the volume")
@@ -246,31 +290,17 @@ class LoadPanel:
             self._problems.report("load", str(error) if opening.roi is not None else "")
             return
         self.region.set(region)
-        if (need := total_bytes(request.placements, region)) <= budget:
-            if opening.then_load:
-                self.load()
-        elif band := fitting_band(request.placements, region, budget):
-            self.region.set(band)
-            self.progress.status.value = (
-                f"All of it needs {format_size(need)}, which does not fit. "
-                "The z range is set to a part that does: move it if you like, and press Load."
-            )
+        if opening.then_load:
+            self.load()
+        else:
+            self._warmer.submit(partial(load_jobs.warm_up, request.fields, request.device))
 
-    def _on_loaded(self, result: jobs.LoadResult) -> None:
-        self._end_load(f"Loaded {result.summary}")
-        self._problems.report("load", result.damage)
-        self._scene.show(result.fields)
+    def _on_ct_opened(self, ct: FoundField) -> None:
+        self.progress.end("")
+        self.fields.set_ct(ct)
+        if self._check() is not None and self._scene.fields:
+            self.load(keep_view=True)
 
-    def _on_load_failed(self, problem: str) -> None:
-        self._end_load("")
-        self._problems.report("load", problem)
-
-    def _on_load_dropped(self, result: jobs.LoadResult | None) -> None:
-        for loaded in result.fields if result else ():
-            loaded.field.pool.close()
+    def _on_run_changed(self) -> None:
         self.device.measure()
-
-    def _end_load(self, status: str) -> None:
-        self._is_loading = False
-        self.progress.end(status)
         self._check()

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from dataclasses import field as own
 from typing import Any
 
 from numpy.typing import NDArray
 
+from napari_brickpool.analysis.hatching import hatch
 from napari_brickpool.analysis.picture import Contrast
 from napari_brickpool.analysis.rendering import slice_colormap, slice_pixels
+from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.field import Field
 from napari_brickpool.pool.brick_pool import BrickPool
@@ -16,8 +19,9 @@ from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.calibration import AS_STORED
 from napari_brickpool.sources.constants import OF_VALUES, Constant, Constants, Name
 from napari_brickpool.sources.kinds import Kind
+from napari_brickpool.sources.pieces import View
 from napari_brickpool.sources.world import World
-from napari_brickpool.ui.lazy_view import PixelSource, levels
+from napari_brickpool.ui.lazy_view import PixelSource, Purpose, levels
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -41,9 +45,33 @@ class LoadedField:
     typed: Mapping[Name, Constant]
     """In the frame's voxels."""
     world: World
+    is_ct: bool = False
     colouring: Colouring = Colouring.DIRECTION
     slider_position: Callable[[PixelSource], Sequence[float]] | None = None
-    """Where the viewer's sliders stand in one layer's data; empty if that is not known."""
+    """Where the viewer's sliders stand in one layer's data; empty if that is not known.
+
+    None if no scene shows it. Nothing would draw it again then, so its reads wait for bricks.
+    """
+
+    @property
+    def is_paged(self) -> bool:
+        pager = self.field.pool._pager
+        return pager is not None and not pager.has_room_for_all
+
+    @property
+    def is_reading_ahead(self) -> bool:
+        read_ahead = self.field.pool._read_ahead
+        return read_ahead is not None and read_ahead.busy
+
+    @property
+    def arrivals(self) -> int:
+        return 0 if (pager := self.field.pool._pager) is None else pager.arrivals
+
+    @property
+    def problems(self) -> list[str]:
+        pool = self.field.pool
+        failure = "" if pool.resident or pool._read_ahead is None else pool._read_ahead.problem
+        return list(filter(None, (failure, pool._damage)))
 
     @property
     def own_region(self) -> Region:
@@ -56,6 +84,11 @@ class LoadedField:
     @property
     def translate(self) -> list[float]:
         return self.world.position(self.own_region.start, self.placement.ratio)
+
+    def ask_for(self, plane: Region) -> None:
+        """Queue a plane of the frame, before there is a layer to ask for it."""
+        if (read_ahead := self.field.pool._read_ahead) is not None:
+            read_ahead.look_at(id(self), View(self.placement.own_region(plane)))
 
     def recalibrate(self, typed: Mapping[Name, Constant]) -> float:
         """Gives the factor by which its values have changed."""
@@ -91,6 +124,8 @@ class FieldPixels:
 
     loaded: LoadedField
     channel: int
+    awaited: dict[Purpose, int] = own(default_factory=dict)
+    """For the last reads that lacked bricks, the pool's arrivals at the time."""
 
     def __deepcopy__(self, memo: object) -> "FieldPixels":
         """A duplicate shares the pool, but may be moved on its own."""
@@ -100,8 +135,28 @@ class FieldPixels:
     def is_rgba(self) -> bool:
         return self.loaded.field.kind is Kind.NORMALS
 
-    def pixels(self, roi: Slices) -> NDArray[Any]:
-        return slice_pixels(self.loaded.field, self.channel, self.loaded.colouring, roi)
+    def pixels(self, roi: Slices, purpose: Purpose) -> NDArray[Any]:
+        loaded, pool, arrivals = self.loaded, self.loaded.field.pool, self.loaded.arrivals
+        if loaded.slider_position is None:
+            stored, lacking = pool.read(roi), None
+        else:
+            stored, lacking = pool._glance(roi, id(self) if purpose is Purpose.PLANE else None)
+        if lacking is not None and purpose is Purpose.VALUES:
+            raise BrickpoolError(
+                f"Not all of these planes of {loaded.name} are loaded, and a layer does not wait "
+                "for them. Leave its resolution on auto and its projection mode on none, and use "
+                "the Brick pool dock for projections."
+            )
+        pixels = slice_pixels(loaded.field, self.channel, loaded.colouring, stored)
+        self.awaited.pop(purpose, None)
+        if lacking is not None:
+            self.awaited[purpose] = arrivals
+            hatch(pixels, lacking)
+        return pixels
+
+    def is_outdated(self, purpose: Purpose) -> bool:
+        """Whether bricks have arrived since a read that lacked some."""
+        return self.awaited.get(purpose, arrivals := self.loaded.arrivals) != arrivals
 
     def plane_on_screen(self, axis: int) -> float | None:
         position = self.loaded.slider_position(self) if self.loaded.slider_position else ()

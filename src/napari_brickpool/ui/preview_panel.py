@@ -1,16 +1,18 @@
 """The lower dock: previews and colours of what is loaded."""
 
+import time
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from magicgui.widgets import ComboBox, Container
+from magicgui.widgets import ComboBox, Container, PushButton
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.region import AXES
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui import jobs
-from napari_brickpool.ui.controls import ProblemBox, RangeControl, note, row, tighten
+from napari_brickpool.ui.controls import ProblemBox, RangeControl, row, tighten
 from napari_brickpool.ui.legend import Legend
+from napari_brickpool.ui.progress_display import ProgressDisplay
 from napari_brickpool.ui.requests import PreviewRequest
 from napari_brickpool.ui.scene import Scene
 from napari_brickpool.ui.worker import Worker
@@ -19,6 +21,9 @@ if TYPE_CHECKING:
     from napari_brickpool.ui.loaded_field import LoadedField
 
 OFF = "none"
+
+_WORTH_WAITING_SECONDS = 0.3
+"""During a drag, a streamed preview that has run longer gives way to the next."""
 
 
 class PreviewPanel:
@@ -33,26 +38,36 @@ class PreviewPanel:
         self.axis = ComboBox(choices=[(f"along {name}", axis) for axis, name in enumerate(AXES)])
         self.axis.tooltip = "Turns the viewer too, so that slices and previews line up"
         self.range = RangeControl("Range", partial(self._refresh, is_drag=True))
-        self.status = note()
+        self.progress = ProgressDisplay()
+        self.status = self.progress.status
+        self.cancel_button = PushButton(text="Cancel", visible=False)
+        self.cancel_button.native.setFixedWidth(56)
+        self._started = 0.0
         self.legend = Legend(self._on_recoloured)
-        choice = row(self.statistic, self.axis, caption="Preview")
-        rows = [choice, self.range.widget, self.status, self.legend.widget]
+        choice = row(self.statistic, self.axis, self.cancel_button, caption="Preview")
+        rows = [choice, self.range.widget, self.progress.widget, self.legend.widget]
         self.widget: Container[Any] = tighten(Container(widgets=rows, labels=False))
         self.widget.enabled = False
 
         self._worker = Worker(self.widget.native, self._on_answer, self._on_failure, self._on_late)
         self.statistic.changed.connect(self._on_statistic_chosen)
         self.axis.changed.connect(scene.look_along)
+        self.cancel_button.clicked.connect(self.cancel)
 
     @property
     def busy(self) -> bool:
         return self._worker.busy
 
+    def cancel(self) -> None:
+        self._stop()
+        self._end("Cancelled.")
+
     def on_scene_changed(self) -> None:
         scene = self._scene
         if scene.previews.dismissed and not scene.previews.layers:
             self.statistic.value = OFF  # the user removed the last one
-        fields, axis = tuple(scene.fields), scene.axis
+        fields = tuple(each for each in scene.fields if not each.is_ct) or tuple(scene.fields)
+        axis = scene.axis
         is_new = not set(fields) <= set(self._fields)
         decodings = [loaded.field._decoding for loaded in fields]
         if (fields, axis, decodings) == (self._fields, self._axis, self._decodings):
@@ -73,21 +88,40 @@ class PreviewPanel:
     def _refresh(self, *, is_drag: bool = False) -> None:
         """During a drag the answer under way still shows, or nothing would until the hand stops."""
         if not self._fields or self.statistic.value == OFF:
-            self._worker.drop()
+            self._stop()
             self._on_failure("")
             return
         roi = [slice(None)] * self._axis + [slice(*self.range.value)]
         try:
             region = self._fields[0].region.select(roi, "the loaded region")
         except BrickpoolError as error:
-            self._worker.drop()
+            self._stop()
             self._on_failure(f"Preview: {error}")
             return
         colouring = self.legend.colouring.value
         request = PreviewRequest(self._fields, self.statistic.value, self._axis, region, colouring)
-        if not is_drag:
+        is_streamed = not all(loaded.field.pool.resident for loaded in self._fields)
+        if not is_drag or (
+            is_streamed and time.monotonic() - self._started > _WORTH_WAITING_SECONDS
+        ):
+            self._stop()
+        if is_streamed:
+            self.progress.start("Streaming", "bricks, ")
+            self.cancel_button.visible = True
+        elif not is_drag:
             self.status.value = "Computing… (a first run compiles its kernel)"
-        self._worker.submit(partial(jobs.compute_previews, request), keep_running=is_drag)
+        job = partial(jobs.compute_previews, request, self.progress.report)
+        self._worker.submit(job, keep_running=is_drag)
+
+    def _stop(self) -> None:
+        self._worker.drop()
+        self._started = time.monotonic()
+
+    def _end(self, status: str) -> None:
+        if not self._worker.has_next:
+            self.progress.end(status)
+            self.cancel_button.visible = False
+        self.status.value, self._started = status, time.monotonic()
 
     def _on_statistic_chosen(self) -> None:
         self._scene.previews.dismissed.clear()
@@ -104,11 +138,11 @@ class PreviewPanel:
     def _on_answer(self, result: jobs.PreviewResult) -> None:
         with self._scene.editing():
             self._scene.previews.show(result)
-        self.status.value = f"Computed in {result.seconds * 1000:,.0f} ms"
+        self._end(f"Computed in {result.seconds * 1000:,.0f} ms")
         self._problems.report("preview", result.emptiness)
 
     def _on_failure(self, problem: str) -> None:
-        self.status.value = ""
+        self._end("")
         self._problems.report("preview", problem)
 
     def _on_late(self, result: jobs.PreviewResult | None) -> None:

@@ -1,14 +1,15 @@
 """napari's way in. Deciding whether a path is ours imports neither torch nor Qt."""
 
 import os
-import threading
 from collections.abc import Callable, Sequence
+from pathlib import PurePosixPath
 from typing import Any
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.files import PathLike
+from napari_brickpool.formats.places import PathLike
 from napari_brickpool.progress import silent
-from napari_brickpool.sources.discovery import holds_sidecars
+from napari_brickpool.remote.address import is_address
+from napari_brickpool.sources.discovery import holds_sidecars, holds_zarr
 from napari_brickpool.ui.requests import SAMPLE_ADDRESS, LoadRequest
 
 PLUGIN, DOCK = "napari-brickpool", "Brick pool"
@@ -20,8 +21,15 @@ _NO_LAYERS_YET = [(None,)]
 
 def get_reader(path: Paths) -> Callable[[Paths], Sequence[Any]] | None:
     paths = _listed(path)
-    is_ours = paths and all(each == SAMPLE_ADDRESS or holds_sidecars(each) for each in paths)
-    return _read if is_ours else None
+    return _read if paths and all(map(_may_be_ours, paths)) else None
+
+
+def _may_be_ours(path: str) -> bool:
+    """An address is judged by its looks, because this runs on the main thread."""
+    if is_address(path):
+        suffix = PurePosixPath(path.partition("://")[2].partition("?")[0].partition("/")[2]).suffix
+        return suffix in ("", ".zarr", ".json") or suffix.startswith(".respool")
+    return path == SAMPLE_ADDRESS or holds_sidecars(path) or holds_zarr(path)
 
 
 def _read(path: Paths) -> Sequence[Any]:
@@ -36,14 +44,15 @@ def _read(path: Paths) -> Sequence[Any]:
 
 def _read_now(paths: tuple[str, ...]) -> Sequence[Any]:
     """With no window there is nothing to keep alive and nowhere to show progress."""
-    from napari_brickpool.ui import jobs
+    from napari_brickpool.ui import load_jobs
 
-    findings = jobs.open_paths(paths, (), silent)
+    findings = load_jobs.open_paths(paths, (), None, silent)
     if findings.problems:
         raise BrickpoolError("\n".join(findings.problems))
     request = LoadRequest.unprompted(findings.fields, None, "auto")
-    result = jobs.load_fields(request, silent, threading.Event())
-    return [layer for loaded in result.fields for layer in loaded.layer_data()]
+    fields = load_jobs.start_fields(request)
+    load_jobs.fill_fields(fields, silent)
+    return [layer for loaded in fields for layer in loaded.layer_data()]
 
 
 def _listed(path: Paths) -> tuple[str, ...]:

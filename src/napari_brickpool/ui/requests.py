@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Self
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.fields.colouring import Colouring
-from napari_brickpool.region import Region, Roi
+from napari_brickpool.region import Region, Roi, Shape, triple
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.constants import Constant, Name
 from napari_brickpool.sources.discovery import FoundField
-from napari_brickpool.sources.occupancy import why_empty
+from napari_brickpool.sources.occupancy import central_plane, why_empty
 from napari_brickpool.sources.selection import first_choice, frame_constants, place_fields
 from napari_brickpool.sources.world import World, worlds
 
@@ -30,6 +30,11 @@ class LoadRequest:
     world: World
     typed: Mapping[Name, Constant]
     """Constants that stand in for the fields' own."""
+    memory: str | None = None
+    axis: int = 0
+    """The one that the viewer looks along."""
+    position: Shape | None = None
+    """Where the sliders are to stand, in the frame. None is amid the data."""
 
     @classmethod
     def unprompted(cls, found: Sequence[FoundField], roi: Roi, device: str) -> Self:
@@ -46,6 +51,16 @@ class LoadRequest:
     @property
     def own_regions(self) -> list[Region]:
         return [placement.own_region(self.region) for placement in self.placements]
+
+    @property
+    def first_position(self) -> Shape:
+        if self.position is not None and self.region.covers(Region.cell(self.position)):
+            return self.position
+        first, region = self.placements[0], self.own_regions[0]
+        planes = (central_plane(first.source, region, n) // first.ratio[n] for n in range(3))
+        return triple(
+            min(plane, end - 1) for plane, end in zip(planes, self.region.stop, strict=True)
+        )
 
     def check_has_data(self) -> None:
         for placement in self.placements:

@@ -11,18 +11,18 @@ from napari.layers import Image, Layer
 from qtpy.QtCore import QTimer
 
 from napari_brickpool.fields.colouring import Colouring
-from napari_brickpool.region import AXES, other_axes
+from napari_brickpool.region import AXES, Shape, other_axes, triple
 from napari_brickpool.sources.constants import Constant, Name
-from napari_brickpool.sources.occupancy import central_plane
 from napari_brickpool.sources.world import World
 from napari_brickpool.ui.canvas_labels import CanvasLabels
 from napari_brickpool.ui.gl_context import flush_in_own_context
 from napari_brickpool.ui.grid import Grid
-from napari_brickpool.ui.lazy_view import LazyView, PixelSource
+from napari_brickpool.ui.lazy_view import LazyView, PixelSource, Purpose
 from napari_brickpool.ui.preview_layers import PreviewLayers
+from napari_brickpool.ui.redrawing import Redrawing
 
 if TYPE_CHECKING:
-    from napari_brickpool.ui.loaded_field import LoadedField
+    from napari_brickpool.ui.loaded_field import FieldPixels, LoadedField
 
 _SCENES: "WeakValueDictionary[int, Scene]" = WeakValueDictionary()
 
@@ -39,7 +39,10 @@ class Scene:
         self.grid = Grid(viewer)
         self.previews = PreviewLayers(viewer, self.grid)
         self.on_change: Callable[[], None] | None = None
-        """The newest dock's: called when fields or previews come or go, or the view turns."""
+        """The newest dock's: called when fields, previews or problems change, or the view turns."""
+        self.problems = ""
+        """What went wrong while bricks were loading."""
+        self.redrawing = Redrawing(self._open_layers, self._note_problems)
         self._labels = CanvasLabels(viewer)
         self._is_editing = False
         self._last_axis = 0
@@ -62,6 +65,15 @@ class Scene:
         ours = self.previews.layers
         return [each for each in self.viewer.layers if not _field_of(each) and each not in ours]
 
+    @property
+    def position(self) -> Shape | None:
+        """Where the sliders stand, in the voxels of the fields' frame."""
+        if not self.fields or self.viewer.dims.ndim < 3:
+            return None
+        world = self.fields[0].world
+        offsets = np.subtract(self.viewer.dims.point[-3:], world.position())
+        return triple(np.round(offsets / world.scale()))
+
     def look_along(self, axis: int) -> None:
         if (extra := self.viewer.dims.ndim - 3) < 0:
             self._last_axis = axis
@@ -74,13 +86,14 @@ class Scene:
         pools = [loaded.field.pool for loaded in self.fields]
         return {str(pools[0].device): sum(pool.nbytes for pool in pools)} if pools else {}
 
-    def show(self, fields: list["LoadedField"]) -> None:
+    def show(self, fields: list["LoadedField"], position: Shape) -> None:
+        """A CT goes under the others, which are then overlaid."""
         viewer = self.viewer
         is_alone = not viewer.layers
         with self.editing():
             self.fields += fields
             layers = []
-            for loaded in fields:
+            for loaded in sorted(fields, key=lambda each: not each.is_ct):
                 loaded.slider_position = self._slider_position
                 for (data, settings, _), contrast in zip(
                     loaded.layer_data(), loaded.contrasts, strict=True
@@ -89,15 +102,21 @@ class Scene:
                     layer.contrast_limits_range = contrast.extremes
                     layer.contrast_limits = contrast.limits
                     layers.append(layer)
-            self._go_to_data(fields[0])
+            viewer.dims.set_point(range(viewer.dims.ndim)[-3:], fields[0].world.position(position))
             self._labels.show_for(fields[0])
             if is_alone:
                 viewer.dims.axis_labels = tuple(AXES)
-                self.grid.take_over()
-                self.grid.arrange()
+                if not any(loaded.is_ct for loaded in fields):
+                    self.grid.take_over()
+                    self.grid.arrange()
                 viewer.fit_to_view()
             for layer in layers:
                 self.grid.dress(layer, covers_another=layer is not layers[0] or not is_alone)
+        for layer, pixels in self._open_layers():
+            # A layer's first read comes before it is in the viewer, and so queues nothing.
+            if layer.data_level and pixels.awaited.pop(Purpose.OVERVIEW, None) is not None:
+                layer.refresh()
+        self.redrawing.start()
 
     def recalibrate(self, world: World, typed: Mapping[Name, Constant]) -> None:
         """The sliders stay on their planes."""
@@ -168,17 +187,23 @@ class Scene:
                 return tuple(layer.world_to_data(self.viewer.dims.point))
         return ()
 
-    def _go_to_data(self, loaded: "LoadedField") -> None:
-        for axis in range(3):
-            plane = central_plane(loaded.placement.source, loaded.own_region, axis)
-            world = loaded.world.position((plane // loaded.placement.ratio[axis],) * 3)[axis]
-            self.viewer.dims.set_point(self.viewer.dims.ndim - 3 + axis, world)
+    def _open_layers(self) -> list[tuple[Image, "FieldPixels"]]:
+        pairs: Any = ((layer, _source_of(layer)) for layer in self.viewer.layers)
+        return [(layer, s) for layer, s in pairs if _field_of(layer) in self.fields]
+
+    def _note_problems(self) -> None:
+        self._labels.note_partial(not all(each.field.pool.resident for each in self.fields))
+        problems = "\n".join(problem for loaded in self.fields for problem in loaded.problems)
+        if problems != self.problems:
+            self.problems = problems
+            self._announce()
 
     def _close_unused(self) -> None:
         in_use = [*map(_field_of, self.viewer.layers), *self.previews.fields]
         for loaded in [each for each in self.fields if each not in in_use]:
             self.fields.remove(loaded)
             loaded.field.pool.close()
+        self._note_problems()
         if not self.fields:
             self.grid.hand_back()
             self._labels.show_for(None)

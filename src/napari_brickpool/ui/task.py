@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from magicgui.widgets import Container, PushButton
 
+from napari_brickpool.interruption import until
 from napari_brickpool.progress import Progress, cancellable
 from napari_brickpool.ui.controls import row, tighten
 from napari_brickpool.ui.progress_display import ProgressDisplay
@@ -42,7 +43,7 @@ class Task(Generic[Answer]):
             self.start_button.enabled, self.cancel_button.enabled = False, True
             self.progress.start(activity, noun)
             report = cancellable(self.progress.report, self._cancel, activity)
-            self._worker.submit(partial(job, report))
+            self._worker.submit(partial(until, self._cancel, job, report))
 
     def cancel(self) -> None:
         self._cancel.set()

@@ -3,12 +3,13 @@
 import logging
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from qtpy.QtCore import QObject, QTimer
 
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.interruption import until
 
 Answer = TypeVar("Answer")
 
@@ -20,13 +21,13 @@ class _Run(Generic[Answer]):
     job: Callable[[], Answer] | None
     answer: Answer | None = None
     failure: str | None = None
-    is_wanted: bool = True
+    unwanted: threading.Event = field(default_factory=threading.Event)
 
     def execute(self) -> None:
         # Only text leaves here on failure: an exception's frames would pin device memory.
         job, self.job = self.job, None
         try:
-            self.answer = job() if job else None
+            self.answer = until(self.unwanted, job) if job else None
         except BrickpoolError as error:
             self.failure = str(error)
         except Exception as error:
@@ -53,10 +54,20 @@ class Worker(Generic[Answer]):
         self._running: tuple[_Run[Answer], threading.Thread] | None = None
         self._timer = QTimer(owner, interval=_POLL_MS)
         self._timer.timeout.connect(self._collect)
+        owner.destroyed.connect(lambda: self.drop())
 
     @property
     def busy(self) -> bool:
         return self._running is not None or self._waiting is not None
+
+    @property
+    def has_next(self) -> bool:
+        return self._waiting is not None
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether an answer is still to come."""
+        return self.has_next or bool(self._running and not self._running[0].unwanted.is_set())
 
     def submit(self, job: Callable[[], Answer], *, keep_running: bool = False) -> None:
         """Queue `job`. The answer of the one under way is dropped, unless `keep_running`."""
@@ -66,9 +77,10 @@ class Worker(Generic[Answer]):
         self._start_next()
 
     def drop(self) -> None:
+        """The job under way ends at its next wait for a source."""
         self._waiting = None
         if self._running is not None:
-            self._running[0].is_wanted = False
+            self._running[0].unwanted.set()
 
     def _start_next(self) -> None:
         if self._running is None and self._waiting is not None:
@@ -83,7 +95,7 @@ class Worker(Generic[Answer]):
         (run, _), self._running = self._running, None
         self._timer.stop()
         try:
-            if not run.is_wanted:
+            if run.unwanted.is_set():
                 self._on_late(run.answer)
             elif run.answer is not None:
                 self._on_answer(run.answer)

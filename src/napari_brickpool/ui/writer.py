@@ -14,13 +14,20 @@ from napari_brickpool.formats.ome import MICROMETRES
 from napari_brickpool.formats.volume import ArrayVolume
 from napari_brickpool.progress import silent
 from napari_brickpool.sources.constants import OF_VALUES, Constant, Constants, Name
+from napari_brickpool.sources.opening import is_remote, stored_channels
 from napari_brickpool.ui.lazy_view import LazyView
 
 _ORIGIN = "the layer"
 
 
 def write_layer(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
-    place, jobs = plan(with_layer(PackRequest(sources=None, out=path), data, attributes), silent)
+    request = with_layer(PackRequest(sources=None, out=path), data, attributes)
+    if any(is_remote(source) for source in request.sources):
+        raise BrickpoolError(
+            "This layer's bricks are on a server, and the window would freeze while they come. "
+            "Choose the layer in the Pack dock, or use `brickpool fetch`."
+        )
+    place, jobs = plan(request, silent)
     run_jobs(jobs, False, silent)
     for problem in problems_of(jobs):
         warnings.warn(problem, stacklevel=1)
@@ -38,8 +45,8 @@ def with_layer(request: PackRequest, data: Any, attributes: dict[str, Any]) -> P
             for name in OF_VALUES.get(loaded.field.kind, ())
             if name in loaded.typed
         }
-        path = loaded.placement.source.path
-        return replace(request, sources=path, roi=roi, constants=positions.edited(own))
+        sources = stored_channels(loaded.placement.source)
+        return replace(request, sources=sources, roi=roi, constants=positions.edited(own))
     name = attributes.get("name", "")
     if attributes.get("rgb"):
         raise BrickpoolError(f"The layer {name} is in colour. Split it, and pack one channel.")

@@ -1,0 +1,27 @@
+"""How "not loaded yet" looks: unlike no data, and unlike any value."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_VALUES = np.array([-np.inf, np.inf], np.float32)
+"""The two ends of any colormap. They also spoil whatever is computed from them."""
+_COLOURS = np.array([(70, 70, 70, 200), (150, 150, 150, 200)], np.uint8)
+"""Data is opaque, and no data transparent."""
+_LINES_ACROSS, _LEAST_PERIOD, _LINE_SHARE = 24, 6, 6
+
+
+def hatch(pixels: NDArray[Any], lacking: NDArray[np.bool_]) -> None:
+    """Draw diagonal lines over a plane where it is `lacking`. A volume gets their ground only."""
+    marks = _COLOURS.view(np.uint32)[:, 0] if pixels.ndim == 4 else _VALUES
+    target = pixels.view(np.uint32)[..., 0] if pixels.ndim == 4 else pixels
+    if min(lacking.shape) > 1:  # lines would hide all that lies behind them
+        target[lacking] = marks[0]
+        return
+    rows, columns = lacking.shape[1:] if lacking.shape[0] == 1 else (lacking.shape[0], -1)
+    lacking, target = lacking.reshape(rows, columns), target.reshape(rows, columns)
+    period = max(max(lacking.shape) // _LINES_ACROSS, _LEAST_PERIOD)
+    is_line = np.arange(sum(lacking.shape) - 1) % period < period // _LINE_SHARE
+    diagonals = np.lib.stride_tricks.sliding_window_view(marks[is_line * 1], lacking.shape[1])
+    np.copyto(target, diagonals, where=lacking)

@@ -1,0 +1,69 @@
+"""Waits that end when their work is given up, however deep in a call they lie."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeVar
+
+from napari_brickpool.errors import Cancelled
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+POLL_SECONDS = 0.1
+_WAITING_THREADS = 8
+
+_STOPS: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
+_IS_ABANDONABLE = ContextVar("is_abandonable", default=False)
+
+
+def until(stop: threading.Event, work: Callable[..., Result], *arguments: Any) -> Result:
+    """Call `work`. Once `stop` is set, its waits raise `Cancelled`."""
+    token = _STOPS.set((*_STOPS.get(), stop))
+    try:
+        return work(*arguments)
+    finally:
+        _STOPS.reset(token)
+
+
+def check_stop() -> None:
+    if any(stop.is_set() for stop in _STOPS.get()):
+        raise Cancelled("The work was cancelled.")
+
+
+def pause(seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        check_stop()
+        time.sleep(min(left, POLL_SECONDS))
+
+
+def results_of(futures: Sequence[Future[Result]], on_wait: Callable[[], object]) -> list[Result]:
+    """Raises the first failure at once. `on_wait` is called regularly, and may raise."""
+    while True:
+        done, waiting = wait(futures, POLL_SECONDS, FIRST_EXCEPTION)
+        if not waiting:
+            return [future.result() for future in futures]
+        for future in done:
+            future.result()
+        on_wait()
+
+
+def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """For work that waits on a network. It may be abandoned, so it must write to no buffer."""
+    if len(items) == 1 and _IS_ABANDONABLE.get():
+        return [work(items[0])]
+
+    def attempt(item: Item) -> Result:
+        _IS_ABANDONABLE.set(True)
+        return until(stop, work, item)
+
+    stop, executor = threading.Event(), ThreadPoolExecutor(_WAITING_THREADS, "brickpool-network")
+    try:
+        futures = [executor.submit(copy_context().run, attempt, item) for item in items]
+        return results_of(futures, check_stop)
+    finally:
+        stop.set()
+        executor.shutdown(wait=False, cancel_futures=True)

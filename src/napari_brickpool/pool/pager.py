@@ -1,0 +1,245 @@
+"""`Pager`: which brick is in which slot, for a pool that does not hold all of them."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.interruption import POLL_SECONDS, check_stop
+from napari_brickpool.kernels.interface import ABSENT, NOT_LOADED, Bricks
+from napari_brickpool.pool.damage import why_suspect
+from napari_brickpool.pool.devices import finish_work, promise
+from napari_brickpool.pool.upload import Slots, upload
+from napari_brickpool.remote.address import Address
+from napari_brickpool.sizes import GIB, MIB
+from napari_brickpool.sources.brick_source import BrickSource
+from napari_brickpool.sources.occupancy import count_bricks
+from napari_brickpool.sources.pieces import Cells, View
+
+LOCAL_BATCH_BYTES, REMOTE_BATCH_BYTES = 2 * GIB, 64 * MIB
+"""Bricks become visible a batch at a time, and others who need one of them wait for its batch."""
+
+_EMPTY, _LOADING, _READY = range(3)
+_NEVER_USED = -(2**34)
+
+Advance = Callable[[int], object]
+"""Is told how many of the bricks asked for are there. It may raise."""
+
+
+class PoolClosed(BrickpoolError):
+    @classmethod
+    def of(cls, source: BrickSource) -> "PoolClosed":
+        return cls(f"The pool of {source.path} is closed. Load it again.")
+
+
+class Pager:
+    """Work pins the slots that it reads, and only unpinned slots are given to other bricks.
+
+    A slot is assigned first and loaded later, by whichever thread needs it first. A failed load
+    leaves it empty. Any thread may call any method.
+    """
+
+    def __init__(self, source: BrickSource, bricks: Bricks, *, is_normals: bool) -> None:
+        self.source, self._is_normals = source, is_normals
+        self.capacity = bricks.slots.shape[1] - 1
+        self.needed = count_bricks(source, bricks.region)
+        self.has_room_for_all = self.capacity >= self.needed
+        self.piece_bricks = self.capacity if self.has_room_for_all else max(self.capacity // 4, 1)
+        """The most that one step of some work holds, so that others have room meanwhile."""
+        nbytes = REMOTE_BATCH_BYTES if isinstance(source.path, Address) else LOCAL_BATCH_BYTES
+        self._brick_bytes = source.channels * source.brick_voxels
+        self.batch_bricks = max(nbytes // self._brick_bytes, 1)
+        self.is_complete = not self.needed
+        self.arrivals = 0
+        """Bricks loaded so far, again and again if they were evicted."""
+
+        self._was_loaded = np.zeros(source.table.size, bool)
+        self.seen = self.blank = 0
+        """Different bricks loaded so far, and those of them that were zeros."""
+        self._bricks: Bricks | None = bricks
+        self._changed = threading.Condition()
+        self._slot_of = np.zeros(source.table.size, np.int32)
+        self._cell_of = np.zeros(self.capacity + 1, np.intp)
+        self._state = np.full(self.capacity + 1, _EMPTY, np.uint8)
+        self._pins = np.zeros(self.capacity + 1, np.int32)
+        self._last_use = np.full(self.capacity + 1, _NEVER_USED, np.int64)
+        self._clock = 0
+        self._pins[ABSENT] = 1
+        if self.has_room_for_all:  # slots follow the file, which makes the longest reads
+            cells = self._in_file_order(View(bricks.region).stored_cells(source))
+            self._assign(cells, np.arange(1, len(cells) + 1, dtype=np.int32))
+        promise(bricks.slots.device, self._untouched_bytes)
+
+    @property
+    def loaded(self) -> int:
+        return int(np.count_nonzero(self._state == _READY))
+
+    @property
+    def damage(self) -> str:
+        return why_suspect(self.source, self.blank, self.seen)
+
+    def is_scan(self, count: int) -> bool:
+        """Whether work on so many bricks would push out most of the others."""
+        return not self.has_room_for_all and count > self.capacity // 2
+
+    @contextmanager
+    def holding(self, cells: Cells, advance: Advance, *, is_scan: bool = False) -> Iterator[Bricks]:
+        """Loads stored `cells`, and keeps them meanwhile. A scan's bricks are the first to go."""
+        slots = self._reserve(self._in_file_order(cells), advance, is_scan)
+        with self._releasing(slots) as bricks:
+            self._load(slots, advance, self.batch_bricks)
+            yield bricks
+
+    @contextmanager
+    def glancing(self, cells: Cells, *, is_use: bool) -> Iterator[tuple[Bricks, Cells]]:
+        """Keeps those of `cells` that are there, and gives the others. It waits for no source."""
+        with self._changed:
+            slots = self._slot_of[cells]
+            is_ready = self._state[slots] == _READY
+            self._pins[slots := slots[is_ready]] += 1
+            if is_use:
+                self._note_use(slots)
+        with self._releasing(slots) as bricks:
+            yield bricks, cells[~is_ready]
+
+    def lacking(self, cells: Cells) -> Cells:
+        """Those that are not there, in the order of the file. The others count as used."""
+        with self._changed:
+            slots = self._slot_of[cells]
+            is_ready = self._state[slots] == _READY
+            self._note_use(slots[is_ready])
+        return self._in_file_order(cells[~is_ready])
+
+    def fill(self, advance: Advance, batch_bricks: int, between: Callable[[], object]) -> None:
+        """Load all bricks of a pool that has room for them, calling `between` before each batch."""
+        self._load(np.arange(1, self.needed + 1, dtype=np.int32), advance, batch_bricks, between)
+
+    def close(self) -> None:
+        with self._changed:
+            self._bricks = None
+            self._changed.notify_all()
+
+    def _open_bricks(self) -> Bricks:
+        if (bricks := self._bricks) is None:
+            raise PoolClosed.of(self.source)
+        return bricks
+
+    def _in_file_order(self, cells: Cells) -> Cells:
+        return cells[np.argsort(self.source.table.take(cells), kind="stable")]
+
+    def _untouched_bytes(self) -> int:
+        return max(self.capacity - self.arrivals, 0) * self._brick_bytes if self._bricks else 0
+
+    def _reserve(self, cells: Cells, advance: Advance, is_scan: bool) -> Slots:
+        """All at once or none, so that no two threads each wait for the other's slots."""
+        assert len(cells) <= self.capacity
+        while True:
+            with self._changed:
+                self._open_bricks()
+                slots = self._slot_of[cells]
+                is_new = slots == ABSENT
+                if (victims := self._victims(int(is_new.sum()), slots)) is not None:
+                    self._evict(victims)
+                    self._assign(cells[is_new], victims)
+                    slots[is_new] = victims
+                    self._pins[slots] += 1
+                    self._note_use(victims if is_scan else slots, is_scan)
+                    return slots
+                self._changed.wait(POLL_SECONDS)
+            check_stop()
+            advance(0)
+
+    def _victims(self, count: int, spared: Slots) -> Slots | None:
+        if not count:
+            return spared[:0]
+        is_free = self._pins == 0
+        is_free[spared] = False
+        if len(free := np.flatnonzero(is_free)) < count:
+            return None
+        # Ties go by the slot, so that neighbours leave together and copies stay long.
+        ranks = self._last_use[free] * len(is_free) + free
+        return np.asarray(free[ranks <= np.partition(ranks, count - 1)[count - 1]], np.int32)
+
+    def _evict(self, slots: Slots) -> None:
+        self._enter(self._cell_of[slots[self._state[slots] == _READY]], None)
+        self._slot_of[self._cell_of[slots[self._last_use[slots] != _NEVER_USED]]] = ABSENT
+        self._state[slots] = _EMPTY
+
+    def _assign(self, cells: Cells, slots: Slots) -> None:
+        self._slot_of[cells], self._cell_of[slots] = slots, cells
+
+    def _note_use(self, slots: Slots, is_scan: bool = False) -> None:
+        """A scan replaces its own newest bricks, so a second scan finds most of the first's."""
+        self._clock += 1
+        self._last_use[slots] = -self._clock if is_scan else self._clock
+
+    @contextmanager
+    def _releasing(self, slots: Slots) -> Iterator[Bricks]:
+        try:
+            bricks = self._open_bricks()
+            try:
+                yield bricks
+            finally:
+                finish_work(bricks.slots.device)  # another stream may refill the slots at once
+        finally:
+            with self._changed:
+                self._pins[slots] -= 1
+                self._changed.notify_all()
+
+    def _load(
+        self, slots: Slots, advance: Advance, most: int, between: Callable[[], object] = check_stop
+    ) -> None:
+        while True:
+            between()
+            with self._changed:
+                self._open_bricks()
+                states = self._state[slots]
+                if (done := int(np.count_nonzero(states == _READY))) == len(slots):
+                    return
+                self._state[batch := slots[states == _EMPTY][:most]] = _LOADING
+                if not len(batch):
+                    self._changed.wait(POLL_SECONDS)
+            if len(batch):
+                self._load_batch(batch, advance, done)
+            else:
+                advance(done)
+
+    def _load_batch(self, slots: Slots, advance: Advance, done: int) -> None:
+        def report(more: int) -> None:
+            self._open_bricks()
+            check_stop()
+            advance(done + more)
+
+        try:
+            cells = self._cell_of[slots]
+            rows = self.source.table.take(cells)
+            blank = upload(self.source, rows, self._open_bricks().slots, slots, report)
+            with self._changed:
+                self._enter(cells, slots)
+                self._state[slots] = _READY
+                self.is_complete = self.has_room_for_all and self.loaded == self.needed
+                self.arrivals += len(slots)
+                is_blank = blank.any(0) if self._is_normals else blank.all(0)  # a normal has no 0
+                is_new, self._was_loaded[cells] = ~self._was_loaded[cells], True
+                self.seen += int(is_new.sum())
+                self.blank += int((is_blank & is_new).sum())
+        finally:
+            with self._changed:
+                self._state[slots[self._state[slots] == _LOADING]] = _EMPTY
+                self._changed.notify_all()
+
+    def _enter(self, cells: Cells, slots: NDArray[np.int32] | None) -> None:
+        """Into the device's page table. None is for bricks that leave."""
+        if not len(cells):
+            return
+        table = self._open_bricks().table.view(-1)
+        if table.is_cpu:
+            table.numpy()[cells] = NOT_LOADED if slots is None else slots
+            return
+        entries = NOT_LOADED if slots is None else torch.from_numpy(slots).to(table.device)
+        table[torch.from_numpy(cells).to(table.device)] = entries
+        finish_work(table.device)

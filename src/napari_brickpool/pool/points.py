@@ -1,0 +1,52 @@
+"""Points as callers give them."""
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.region import Region, triple
+
+
+class OutsideRegion(BrickpoolError, IndexError):
+    """A checked gather was given a point that is not loaded."""
+
+
+def check_inside(points: Tensor, region: Region) -> None:
+    start, stop = torch.tensor((region.start, region.stop), device=points.device)
+    outside = (points < start) | (points >= stop)
+    if outside.any():
+        strays = points[outside.any(dim=1)]
+        raise OutsideRegion(
+            f"{len(strays):,} of {len(points):,} points lie outside the loaded region "
+            f"({region}); the first is z, y, x = {triple(strays[0].tolist())}. "
+            "Check their order and scale, or load a larger region."
+        )
+
+
+def as_points(zyx: ArrayLike | Tensor, device: torch.device) -> Tensor:
+    if isinstance(zyx, Tensor):
+        points = zyx
+        is_integer = not (zyx.is_floating_point() or zyx.is_complex() or zyx.dtype == torch.bool)
+    else:
+        try:
+            array = np.asarray(zyx)
+        except ValueError:
+            raise BrickpoolError("The points are ragged. Give z, y and x for each.") from None
+        is_integer = array.dtype.kind in "iu" or not array.size
+        dtype = np.int32 if array.dtype == np.int32 else np.int64
+        native = np.require(array, dtype, ["C", "W"]) if is_integer else np.empty(0)
+        points = torch.from_numpy(native)
+    if not is_integer:
+        raise BrickpoolError("Points must be integers. Round them to voxel indices first.")
+    if points.shape[-1:] != (3,):
+        raise BrickpoolError(
+            f"Points have the shape {tuple(points.shape)}. Give (..., 3): z, y, x."
+        )
+    if points.dtype not in (torch.int32, torch.int64):
+        points = points.long()
+    if points.device == device:
+        return points
+    # Pageable memory is staged before the copy returns, so the caller may reuse it at once.
+    return points.to(device, non_blocking=device.type == "cuda" and not points.is_pinned())

@@ -1,0 +1,126 @@
+"""Totals over a region: at once where all bricks are there, and else piece by piece."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import chain
+
+import torch
+
+from napari_brickpool.kernels.interface import (
+    MAX_DEPTH,
+    Backend,
+    Bricks,
+    Totals,
+    Want,
+    preview_size,
+)
+from napari_brickpool.pool.pager import Pager
+from napari_brickpool.progress import Pace, Progress
+from napari_brickpool.region import Region, other_axes
+from napari_brickpool.sizes import MIB
+from napari_brickpool.sources.occupancy import count_bricks
+from napari_brickpool.sources.pieces import View, pieces, preview_axes
+
+_CPU_PIECE_BYTES = 128 * MIB
+"""A scan then reuses few slots, which the system has already backed with memory."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A pool as some work found it."""
+
+    bricks: Bricks
+    pager: Pager | None
+    """None if it is resident."""
+
+
+@dataclass(frozen=True)
+class Reduction:
+    kernels: Backend
+    data: Operand
+    where: Operand | None
+    axis: int
+    want: Want
+
+    def over(self, region: Region, progress: Progress) -> Totals:
+        both = (each.pager for each in (self.data, self.where) if each and each.pager)
+        # Always in one order, or two previews that mask each other could wait for ever.
+        if not (pagers := sorted(set(both), key=id)):
+            return self._of_held(region)
+        return self.assembled(region, self._streamed(region, pagers, progress))
+
+    def assembled(self, region: Region, parts: Iterable[tuple[Region, Totals]]) -> Totals:
+        """From pieces that fill `region`. In each column the first must come first."""
+        totals = None
+        for piece, part in parts:
+            if piece == region:
+                totals = part
+                continue
+            totals = totals or Totals.blank(
+                self.data.bricks, preview_size(region, self.axis), self.want
+            )
+            place = (slice(None), *(piece.inside(region)[each] for each in other_axes(self.axis)))
+            target = Totals(*(whole[place] for whole in totals.parts))
+            is_first = piece.start[self.axis] == region.start[self.axis]
+            merged = part if is_first else target.merged(part)
+            for into, values in zip(target.parts, merged.parts, strict=True):
+                _copy(into, values)
+        assert totals is not None
+        return totals
+
+    def _streamed(
+        self, region: Region, pagers: list[Pager], progress: Progress
+    ) -> Iterator[tuple[Region, Totals]]:
+        parts = [region]
+        for pager in pagers:
+            cut = partial(pieces, pager.source, most=self._piece_bricks(pager))
+            parts = list(
+                chain.from_iterable(cut(part, axes=preview_axes(self.axis)) for part in parts)
+            )
+        counts = [[count_bricks(pager.source, part) for part in parts] for pager in pagers]
+        total, done = sum(map(sum, counts)), 0
+        brick_bytes = pagers[0].source.channels * pagers[0].source.brick_voxels
+        pace = Pace(total * brick_bytes)
+
+        def advance(more: int) -> None:
+            progress(done + more, total, pace.describe((done + more) * brick_bytes))
+
+        advance(0)
+        for part in parts:
+            with ExitStack() as held:
+                for pager, own in zip(pagers, counts, strict=True):
+                    cells = View(part).stored_cells(pager.source)
+                    held.enter_context(
+                        pager.holding(cells, advance, is_scan=pager.is_scan(sum(own)))
+                    )
+                    done += len(cells)
+                totals = self._of_held(part)
+            advance(0)
+            yield part, totals
+
+    def _piece_bricks(self, pager: Pager) -> int:
+        if pager.has_room_for_all or not self.data.bricks.slots.is_cpu:
+            return max(pager.piece_bricks, 1)
+        brick_bytes = pager.source.channels * pager.source.brick_voxels
+        return min(pager.piece_bricks, max(_CPU_PIECE_BYTES // brick_bytes, 1))
+
+    def _of_held(self, region: Region) -> Totals:
+        low, high = region.start[self.axis], region.stop[self.axis]
+        slabs = (
+            region.along(self.axis, top, min(top + MAX_DEPTH, high))
+            for top in range(low, high, MAX_DEPTH)
+        )
+        mask = self.where.bricks if self.where else None
+        parts = (
+            self.kernels.reduce(self.data.bricks, s, self.axis, self.want, mask) for s in slabs
+        )
+        return reduce(Totals.merged, parts)
+
+
+def _copy(target: torch.Tensor, values: torch.Tensor) -> None:
+    if target.is_cpu:  # torch's threads would spin on afterwards, and slow the readers
+        target.numpy()[...] = values.numpy()
+    else:
+        target.copy_(values)

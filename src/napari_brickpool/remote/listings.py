@@ -1,0 +1,62 @@
+"""What a folder holds, from an S3 bucket's answer or a web server's index page."""
+
+import re
+from dataclasses import dataclass
+from html.parser import HTMLParser
+from urllib.parse import unquote, unquote_plus, urljoin, urlsplit
+from xml.etree import ElementTree
+
+_GENERATED = re.compile(r"<(title|h1)>\s*(index of|directory listing)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Listing:
+    is_folder: dict[str, bool]
+    """For each name."""
+    is_complete: bool
+    shows_hidden: bool
+
+    def settles(self, name: str) -> bool:
+        """Whether it says for sure if there is such an entry."""
+        is_shown = self.shows_hidden or not name.startswith(".")
+        return name in self.is_folder or (self.is_complete and is_shown)
+
+
+def of_index_page(page: bytes, url: str) -> Listing:
+    """The links that lead one step down from `url`, which ends in a slash."""
+    text, links = page.decode(errors="replace"), _Links()
+    links.feed(text)
+    own, entries = urlsplit(url), {}
+    for link in links.found:
+        try:
+            target = urlsplit(urljoin(url, link))
+        except ValueError:
+            continue
+        path, folder = unquote(target.path), unquote(own.path)
+        if target.netloc == own.netloc and re.fullmatch(re.escape(folder) + "[^/]+/?", path):
+            entries[path[len(folder) :].rstrip("/")] = path.endswith("/")
+    return Listing(entries, _GENERATED.search(text) is not None, False)
+
+
+def of_bucket_page(page: bytes) -> tuple[list[str], str | None] | None:
+    """Keys and prefixes, and the token of the next page. None if it is no such page."""
+    try:
+        root = ElementTree.fromstring(page)
+    except ElementTree.ParseError:
+        return None
+    is_cut, token = root.findtext("{*}IsTruncated"), root.findtext("{*}NextContinuationToken")
+    if not root.tag.endswith("ListBucketResult") or (is_cut != "false" and not token):
+        return None
+    entries = (*root.iterfind("{*}Contents/{*}Key"), *root.iterfind("{*}CommonPrefixes/{*}Prefix"))
+    decode = unquote_plus if root.findtext("{*}EncodingType") == "url" else str
+    return [decode(entry.text or "") for entry in entries], None if is_cut == "false" else token
+
+
+class _Links(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: list[str] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a" and (link := dict(attrs).get("href")):
+            self.found.append(link)

@@ -1,0 +1,119 @@
+"""Zarr arrays as a brick source, with no packing: each chunk is a brick."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.blank_bricks import are_blank
+from napari_brickpool.formats.places import Place
+from napari_brickpool.formats.sidecar import ReadRows
+from napari_brickpool.formats.sidecar_meta import check_limits, grid_shape
+from napari_brickpool.formats.sidecar_volume import cut_into_bricks
+from napari_brickpool.formats.volume import Channel
+from napari_brickpool.interruption import side_by_side
+from napari_brickpool.region import Region, format_shape, triple
+from napari_brickpool.remote.address import Address
+from napari_brickpool.sources.kinds import Kind, named_kind
+from napari_brickpool.sources.occupancy import overlapping
+
+
+class ZarrSource:
+    """Where chunks cannot be listed, all count as stored, and missing ones read as no data."""
+
+    modified = 0
+
+    def __init__(self, store: Place, members: Sequence[Channel]) -> None:
+        self.path, self.members = store, tuple(members)
+        first = members[0].volume
+        self.array = first.path or store
+        for volume in (member.volume for member in members):
+            if volume.dtype != np.uint8:
+                raise BrickpoolError(
+                    f"{volume.label} is {volume.dtype}, and only uint8 opens directly. Pack it "
+                    "through a window first (brickpool pack --window LO:HI)."
+                )
+            if volume.shape != first.shape:
+                raise BrickpoolError(
+                    f"{volume.label} is {format_shape(volume.shape)}, and {first.label} is "
+                    f"{format_shape(first.shape)}. Give stores of one shape."
+                )
+        self.shape, self.channels = first.shape, len(members)
+        self.brick_shape = triple(map(min, first.chunk or first.shape, first.shape))
+        self.brick_voxels = math.prod(self.brick_shape)
+        check_limits(self.shape, self.brick_shape, self.channels, first.label)
+        self.channel_names = tuple(member.name for member in members)
+        self.packed_region = Region.whole(self.shape)
+        self.kind = named_kind(self.channel_names, [store.name]) or Kind.SCALAR
+
+        stored = np.zeros(grid_shape(self.shape, self.brick_shape), bool)
+        for member in members:
+            own, chunk = member.volume.stored(member.index), member.volume.chunk
+            if own is None or chunk is None:
+                stored[...] = True
+            else:
+                stored |= overlapping(own, chunk, self.brick_shape, triple(stored.shape))
+        self.table: NDArray[np.int32] = stored.cumsum(dtype=np.int32).reshape(stored.shape)
+        self.table *= stored
+
+    def reopened(self) -> Self:
+        """Listing again would take long, and a listed chunk that has gone fails when it is read."""
+        return self
+
+    @contextmanager
+    def opened(self) -> Iterator[ReadRows]:
+        yield self._read_rows
+        for member in self.members:
+            member.volume.confirm()
+
+    @cached_property
+    def _cell_of_row(self) -> NDArray[np.int32]:
+        return np.insert(np.flatnonzero(self.table).astype(np.int32), 0, -1)
+
+    def _read_rows(self, channel: int, rows: NDArray[np.int32], out: NDArray[np.uint8]) -> None:
+        cells = self._cell_of_row[rows]
+        self._read_cells(channel, cells, out)
+        if self.kind is Kind.NORMALS and (blank := are_blank(out)).any():
+            self._check_pairing(channel, cells[blank])
+
+    def _read_cells(self, channel: int, cells: NDArray[np.int32], out: NDArray[np.uint8]) -> None:
+        is_remote, width = isinstance(self.path, Address), self.table.shape[2]
+        starts_run = (np.diff(cells, prepend=-2) != 1) | (cells % width == 0) | is_remote
+        firsts = np.flatnonzero(starts_run).tolist()
+        runs = list(map(slice, firsts, [*firsts[1:], len(cells)]))
+        read, parts = partial(self._read_run, self.members[channel]), [cells[run] for run in runs]
+        results = side_by_side(read, parts) if is_remote else map(read, parts)
+        for run, dense in zip(runs, results, strict=True):
+            cut_into_bricks(dense, self.brick_shape, out[None, run])
+
+    def _read_run(self, member: Channel, cells: NDArray[np.int32]) -> NDArray[np.uint8]:
+        """Neighbours along x, with zeros for padding."""
+        first = self._box(cells[0])
+        voxels = first.along(2, first.start[2], self._box(cells[-1]).stop[2])
+        part = voxels.clip(self.packed_region)
+        values = member.volume.read(part, slice(member.index, member.index + 1))
+        if part == voxels:
+            return values
+        dense = np.zeros((1, *voxels.shape), np.uint8)
+        dense[:, *part.inside(voxels)] = values
+        return dense
+
+    def _check_pairing(self, channel: int, cells: NDArray[np.int32]) -> None:
+        """No component of a normal is stored as 0, so a chunk is blank in all stores or none."""
+        other = (channel + 1) % self.channels
+        bricks = np.empty((len(cells), self.brick_voxels), np.uint8)
+        self._read_cells(other, cells, bricks)
+        if len(lone := cells[~are_blank(bricks)]):
+            raise BrickpoolError(
+                f"{self.members[channel].volume.label} has nothing at "
+                f"{self._box(lone[0]).clip(self.packed_region)}, where {self.channel_names[other]} "
+                "has data: a chunk is missing. Download or copy it, or load a region without it."
+            )
+
+    def _box(self, cell: int) -> Region:
+        return Region.cell(np.unravel_index(cell, self.table.shape)).in_voxels(self.brick_shape)

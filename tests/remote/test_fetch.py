@@ -1,0 +1,124 @@
+"""`brickpool fetch`: a valid sidecar of a band, also after any interruption."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import napari_brickpool as bp
+from napari_brickpool.remote import disk_cache
+
+import reference
+import stores
+from reference import read_sidecar
+
+
+@pytest.fixture
+def tall(tmp_path):
+    """Sixty blocks, each one request."""
+    dense = np.random.default_rng(0).integers(1, 256, (1, 960, 16, 32), np.uint8)
+    bp.pack(dense, tmp_path / "tall", brick=16)
+    return dense
+
+
+def interrupt(server, brickpool, *arguments):
+    server.fail("u8", None, times=44)
+    server.fail("u8", 403)
+    assert "403" in brickpool("fetch", f"{server.url}/tall", "-o", "band", *arguments)[0]
+    server.faults.clear()
+    server.requests.clear()
+
+
+def test_a_band_is_a_valid_sidecar(server, sidecar, dense, brickpool, tmp_path):
+    reference.edit_meta(sidecar, ct_mask={"path": "ct.zarr", "group": "4", "ratio": [1, 1, 1]})
+    code, said = brickpool("fetch", f"{server.url}/volume", "--roi", "9:30,:,3:", "-o", "band")
+    expected = np.zeros_like(dense)
+    expected[:, 9:30, :, 3:] = dense[:, 9:30, :, 3:]
+    assert (code, "z 9:30, y 0:21, x 3:30 only" in said) == (0, True)
+    assert_array_equal(read_sidecar(tmp_path / "band"), expected)
+    bricks = np.count_nonzero(np.load(sidecar / "table.npy")[1:4])
+    assert sum(server.sent("u8")) <= 1.1 * (bricks + 1) * 1024
+    assert brickpool("verify", "band")[0] == 0
+    assert json.loads((tmp_path / "band/meta.json").read_text())["ct_mask"]["path"] == "ct.zarr"
+    assert not [path for path in tmp_path.iterdir() if path.name.startswith(".band")]
+    assert disk_cache.holdings()[0][1] < bricks * 1024 / 2
+    with pytest.warns(UserWarning, match="packed over z 9:30"):
+        bp.load(tmp_path / "band", roi=np.s_[:20])
+
+
+@pytest.mark.parametrize("is_packed", [True, False])
+def test_a_dataset_keeps_its_names_kinds_and_units(server, tmp_path, brickpool, is_packed):
+    data = stores.write_dataset(tmp_path / "scroll")
+    if is_packed:
+        bp.pack(data.root, brick=8)
+    command = "fetch", f"{server.url}/scroll", "--fit-z", "40:80", "-o", "band"
+    assert "Left out, unless named with --field: signed distance" in brickpool(*command)[1]
+    assert brickpool(*command)[1].count("already fetched") == 2
+    assert brickpool(*command, "--field", "surf_sdt")[0] == 0
+    arrays, bands = (data.pairs, data.gradient, data.distance), [(10, 20), (10, 20), (20, 40)]
+    for path, values, (low, high) in zip(data.paths, arrays, bands, strict=True):
+        copy = read_sidecar(tmp_path / "band" / path.name)
+        assert_array_equal(copy[:, low:high], values[:, low:high])
+        assert not copy[:, :low].any()
+    ours, theirs = (bp.Field(bp.load(at, field="grad_mag")) for at in ("band", data.root))
+    assert (ours.unit, ours.voxel_size_um) == (theirs.unit, theirs.voxel_size_um)
+    assert "stored" not in ours.unit
+    assert "already exists" in brickpool(*command[:2], "-o", "band")[0]
+
+
+@pytest.mark.parametrize(
+    "loss", [None, "bricks cut short", "bricks zeroed", "journal cut short", "journal zeroed"]
+)
+def test_a_fetch_resumes(server, tall, brickpool, tmp_path, loss):
+    interrupt(server, brickpool)
+    assert not (tmp_path / "band").exists()
+    if loss:
+        file = tmp_path / ".band.partial" / ("channel_0.u8" if "bricks" in loss else "journal")
+        size = file.stat().st_size
+        os.truncate(file, size - size // 3 + 1)
+        os.truncate(file, size if "zeroed" in loss else file.stat().st_size)
+    assert brickpool("fetch", f"{server.url}/tall", "-o", "band")[0] == 0
+    assert_array_equal(read_sidecar(tmp_path / "band"), tall)
+    assert sum(server.sent("u8")) < 0.9 * tall.nbytes
+    assert brickpool("verify", "band")[0] == 0
+
+
+def test_a_killed_fetch_resumes(server, tall, brickpool, tmp_path):
+    server.fail("u8", None, times=44)
+    server.fail("u8", "stall")
+    arguments = "fetch", f"{server.url}/tall", "-o", tmp_path / "band"
+    bricks = tmp_path / ".band.partial/channel_0.u8"
+    with subprocess.Popen([sys.executable, "-m", "napari_brickpool", *arguments]) as process:
+        while process.poll() is None and not (bricks.exists() and bricks.stat().st_size > 9e4):
+            time.sleep(0.01)
+        process.kill()
+    server.faults.clear()
+    server.requests.clear()
+    assert brickpool(*arguments)[0] == 0
+    assert_array_equal(read_sidecar(tmp_path / "band"), tall)
+    assert sum(server.sent("u8")) < 0.9 * tall.nbytes
+
+
+@pytest.mark.parametrize("change", ["source", "region"])
+def test_another_fetch_starts_afresh(server, tall, brickpool, tmp_path, change):
+    interrupt(server, brickpool, "--roi", ":,:," + ("3:" if change == "region" else ":"))
+    if change == "source":
+        bp.pack(tall := tall[:, ::-1], tmp_path / "tall", brick=16, force=True)
+    assert brickpool("fetch", f"{server.url}/tall", "-o", "band")[0] == 0
+    assert_array_equal(read_sidecar(tmp_path / "band"), tall)
+
+
+def test_a_damaged_source_is_not_copied(server, tall, brickpool, tmp_path):
+    reference.blank_last_bricks(tmp_path / "tall", 1, channels=[0])
+    assert "changed since it was packed" in brickpool("fetch", f"{server.url}/tall", "-o", "a")[0]
+    assert not (tmp_path / "a").exists()
+
+
+def test_nothing_is_written_to_a_server(server, sidecar, brickpool):
+    assert "cannot be written" in brickpool("fetch", sidecar, "-o", f"{server.url}/a")[0]
+    assert not server.requests

@@ -1,0 +1,205 @@
+"""Zarr opened directly, from a folder, a web server and a bucket."""
+
+import shutil
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import napari_brickpool as bp
+from napari_brickpool.formats import remote_zarr
+from napari_brickpool.sources.ct import find_ct
+from napari_brickpool.sources.discovery import find_fields
+
+import reference
+import stores
+from stores import LAYOUTS, SHARDED, THIRD, write_array, write_ome
+
+CHUNK = r"\.zarr/(\d/)?(c[/.])?\d[/.]\d[/.]\d$"
+
+
+@pytest.fixture(params=["folder", "url", "s3"])
+def root(request, tmp_path):
+    if request.param == "folder":
+        return str(tmp_path)
+    return getattr(request.getfixturevalue("server"), request.param)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_opens(root, tmp_path, dense, layout):
+    write_array(tmp_path / "a.zarr", dense[0], **LAYOUTS[layout])
+    if layout == "sharded twice" and "://" in root:
+        with pytest.raises(bp.BrickpoolError, match="nested or wrapped shards"):
+            bp.load(f"{root}/a.zarr")
+    else:
+        assert_array_equal(bp.load(f"{root}/a.zarr").read().cpu(), dense[:1])
+
+
+@pytest.mark.parametrize(
+    ("chunks", "options"),
+    [
+        ((1, 2), {"fill_value": 7}),
+        ((1, 1), THIRD),
+        ((1, 1), THIRD | {"shards": (1, 2, 16, 16, 16)}),
+    ],
+)
+def test_channels_and_fill_values(root, tmp_path, dense, chunks, options):
+    dense[:, :16] = options.get("fill_value", 0)
+    write_array(tmp_path / "a.zarr", dense[None], (*chunks, 8, 8, 8), **options)
+    assert_array_equal(bp.load(f"{root}/a.zarr").read().cpu(), dense)
+
+
+@pytest.mark.parametrize("chunks", [(16, 16, 16), (1, 21, 30)])
+def test_a_paged_store_on_every_back_end(tmp_path, dense, target, chunks):
+    store = write_array(tmp_path / "a.zarr", dense[0], chunks)
+    pool = bp.load(store, memory=14_000, paged=True, **target)
+    assert not pool.resident
+    for axis in range(3):
+        expected = reference.statistic("stdev", dense[:1], axis)
+        assert_allclose(pool.preview("stdev", axis=axis).cpu(), expected, rtol=1e-6)
+
+
+def test_a_dataset_of_stores_has_the_fields_that_packing_gives(root, tmp_path, brickpool):
+    data = stores.write_dataset(tmp_path / "scroll")
+    direct = find_fields(f"{root}/scroll").fields
+    for name, values in (("normals", data.pairs), ("surf_sdt", data.distance)):
+        assert_array_equal(bp.load(f"{root}/scroll", field=name).read().cpu(), values)
+    with pytest.raises(bp.BrickpoolError, match=r"(?s)several fields.*normals \(las\)"):
+        bp.load(f"{root}/scroll")
+    with pytest.raises(bp.BrickpoolError, match=r"no field 'ink', only: normals"):
+        bp.load(f"{root}/scroll", field="ink")
+    assert "las_nx.ome.zarr/4, las_ny.ome.zarr/4" in brickpool("info", f"{root}/scroll")[1]
+    assert "needs a sidecar" in brickpool("verify", f"{root}/scroll")[0]
+    bp.pack(f"{root}/scroll", data.inputs)
+    assert_array_equal(reference.read_sidecar(data.paths[0]), data.pairs)
+    for ours, packed in zip(direct, find_fields(data.root).fields, strict=True):
+        assert (ours.name, ours.kind, ours.constants) == (
+            packed.name,
+            packed.kind,
+            packed.constants,
+        )
+
+
+def test_a_store_opens_at_its_finest_level_or_the_one_given(root, tmp_path, dense):
+    write_ome(tmp_path / "a.ome.zarr", {"2": dense[0], "3": dense[0, ::2, ::2, ::2]}, unit="um")
+    for ending, step in (("", 1), ("/.zattrs", 1), ("/3", 2)):
+        field = bp.Field(bp.load(f"{root}/a.ome.zarr{ending}"))
+        assert_array_equal(field.pool.read()[0].cpu(), dense[0, ::step, ::step, ::step])
+        assert field.voxel_size_um == (4 * step,) * 3
+
+
+def test_half_a_normal_is_an_error(root, tmp_path):
+    data = stores.write_dataset(tmp_path / "scroll")
+    (data.inputs / "las_ny.ome.zarr/4/1/0/0").unlink()
+    with pytest.raises(bp.BrickpoolError, match=r"las_ny.ome.zarr/4 has nothing at z 8:16, y 0:8"):
+        bp.load(f"{root}/scroll", field="normals")
+    with pytest.raises(bp.BrickpoolError, match=r"las_ny.ome.zarr/4.* is missing"):
+        bp.pack(f"{root}/scroll", tmp_path / "out")
+    assert bp.load(f"{root}/scroll", field="normals", roi=np.s_[16:]).read().any()
+
+
+@pytest.mark.parametrize("options", [{}, SHARDED])
+def test_a_corrupt_chunk_is_named(root, tmp_path, dense, options):
+    store = write_array(tmp_path / "a.zarr", dense[0] | 1, **options)
+    chunk = store / ("c/0/1/1" if options else "0/1/1")
+    chunk.write_bytes(chunk.read_bytes()[:-9])
+    with pytest.raises(bp.BrickpoolError, match=r"0/1/1 is corrupt"):
+        bp.load(f"{root}/a.zarr")
+
+
+def test_a_store_that_goes_while_open_is_an_error(root, tmp_path, dense):
+    store = write_array(tmp_path / "a.zarr", dense[0])
+    pool = bp.load(f"{root}/a.zarr", memory=5000, paged=True)
+    shutil.rmtree(store)
+    for _ in range(2):
+        with pytest.raises(bp.BrickpoolError, match=r"vanished|unreadable"):
+            pool.preview("max")
+
+
+def test_stores_that_cannot_be_shown(root, tmp_path):
+    write_array(tmp_path / "deep.zarr", np.ones((8, 8, 8), np.uint16))
+    write_array(tmp_path / "bare.zarr", np.zeros((8, 8, 8), np.uint8))
+    for name, message in (("deep", "uint16.*--window"), ("bare", "header but no chunks")):
+        with pytest.raises(bp.BrickpoolError, match=message):
+            bp.load(f"{root}/{name}.zarr")
+
+
+@pytest.mark.parametrize("stated", ["/", None])
+def test_a_server_that_lists_nothing(server, tmp_path, dense, stated):
+    server.lists = False
+    store = write_ome(tmp_path / "a.zarr", {"0": dense[0], "1": np.zeros((19, 11, 15), np.uint8)})
+    stores.edit_json(store / "0/.zarray", dimension_separator=stated)
+    assert_array_equal(bp.load(f"{server.url}/a.zarr").read().cpu(), dense[:1])
+    with pytest.warns(UserWarning, match="missing or all zeros"):
+        bp.load(f"{server.url}/a.zarr/1")
+    with pytest.raises(bp.BrickpoolError, match="403"):  # absent or forbidden: there is no telling
+        bp.load(f"{server.s3}/a.zarr")
+
+
+def test_a_bucket_is_asked_only_for_listed_chunks_unless_it_is_huge(
+    server, tmp_path, dense, monkeypatch
+):
+    store = write_array(tmp_path / "a.zarr", dense[0])
+    bp.load(f"{server.s3}/a.zarr")
+    assert len(server.sent(CHUNK)) == len(list(store.glob("*/*/*")))
+    monkeypatch.setattr(remote_zarr, "MOST_LISTED_FILES", 10)
+    assert_array_equal(bp.load(f"{server.s3}/a.zarr").read().cpu(), dense[:1])
+    assert 0 in server.sent(CHUNK)
+
+
+@pytest.mark.parametrize("options", [{}, SHARDED])
+def test_chunks_are_cached_until_they_change(server, tmp_path, dense, options):
+    store, url = write_array(tmp_path / "a.zarr", dense[0] | 1, **options), f"{server.url}/a.zarr"
+    bp.load(url)
+    server.requests.clear()
+    pool = bp.load(url, memory=3000, paged=True)
+    assert_array_equal(pool.read().cpu(), dense[:1] | 1)
+    assert set(server.sent(CHUNK)) == {1}
+    write_array(store, dense[1] | 1, overwrite=True, **options)
+    assert_array_equal(pool.read().cpu(), dense[:1] | 1)  # all of one version, from the cache
+    assert_array_equal(bp.load(url).read().cpu(), dense[1:] | 1)
+
+
+def test_a_chunk_that_changes_between_reads_is_an_error(server, tmp_path, dense, monkeypatch):
+    monkeypatch.setenv("BRICKPOOL_CACHE_SIZE", "0")
+    store = write_array(tmp_path / "a.zarr", dense[0] | 1)
+    pool = bp.load(f"{server.url}/a.zarr", memory=3000, paged=True)
+    pool.read()
+    write_array(store, dense[1] | 1, overwrite=True)
+    with pytest.raises(bp.BrickpoolError, match="changed on the server"):
+        pool.read()
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (503, "503"),
+        (403, "403"),
+        ("drop", "dropped"),
+        ("short body", "corrupt"),
+        ("login page", "corrupt"),
+    ],
+)
+def test_a_chunk_that_fails_is_never_absent(server, tmp_path, dense, fault, message):
+    write_array(tmp_path / "a.zarr", dense[0] | 1, compressors=None)
+    pool = bp.load(f"{server.url}/a.zarr", memory=9000, paged=True)
+    server.fail("1/1/1", fault)
+    with pytest.raises(bp.BrickpoolError, match=message):
+        pool.read()
+    server.faults.clear()
+    assert_array_equal(bp.load(f"{server.url}/a.zarr").read().cpu(), dense[:1] | 1)
+
+
+@pytest.mark.parametrize(
+    ("frame", "level"),
+    [((16, 10, 12), "1"), ((4, 3, 3), "2"), ((64, 40, 48), "0"), ((32, 30, 9), None)],
+)
+def test_the_ct_level_nearest_to_the_fields_is_taken(tmp_path, frame, level):
+    scan = np.ones((32, 20, 24), np.uint8)
+    levels = {str(n): scan[:: 2**n, :: 2**n, :: 2**n] for n in range(3)}
+    store = write_ome(tmp_path / "ct.zarr", levels)
+    if level is None:
+        with pytest.raises(bp.BrickpoolError, match=r"cannot be aligned: level 0 is 32 x 20 x 24"):
+            find_ct(store, frame)
+    else:
+        assert find_ct(store, frame).source.shape == levels[level].shape
