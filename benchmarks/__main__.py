@@ -13,7 +13,19 @@ import torch
 from qtpy.QtWidgets import QApplication
 
 import napari_brickpool as bp
-from benchmarks import in_napari, indexing, loading, packing, peer, previews, scaling, startup
+from benchmarks import (
+    first_picture,
+    in_napari,
+    indexing,
+    loading,
+    packing,
+    paging,
+    peer,
+    previews,
+    remote,
+    scaling,
+    startup,
+)
 from benchmarks.bench import Bench
 from benchmarks.plain import PlainPool
 from benchmarks.report import Report
@@ -43,8 +55,11 @@ def run(bench: Bench) -> Report:
         del plain.slots  # a library's look at the stack can keep `plain` itself alive
         in_napari.whole_previews(bench, dock, report)
         in_napari.memory_growth(bench, dock, report)
+    first_picture.in_new_process(bench, report)
+    remote.over_http(bench, report)
     scaling.other_sizes(bench, report)
     packing.against_reading(bench, report)
+    paging.under_a_budget(bench, report)
     if bench.device.type == "cpu":
         peer.against_tensorstore(bench, report)
         startup.without_torch(bench, report)

@@ -57,7 +57,7 @@ class Cluster:
         import distributed
 
         while True:
-            with self._explaining():
+            with self._explaining(), self._client.as_current():
                 try:
                     distributed.wait(future, _POLL_SECONDS)
                     if future.done():

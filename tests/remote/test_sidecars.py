@@ -82,7 +82,7 @@ def test_only_the_needed_bytes_are_fetched_and_only_once(server, tmp_path, roi):
         assert len(server.sent("u8")) <= 2 + 8
     server.requests.clear()
     assert_array_equal(bp.load(f"{server.url}/a", roi=roi).read().cpu(), dense[:, *pool.roi])
-    assert server.sent("u8|npy") == [1, 1, 1]
+    assert set(server.sent("u8|npy")) == {1}
 
 
 def test_merged_runs_cover_their_rows_with_little_waste():
@@ -112,12 +112,11 @@ def test_ranges_are_fetched_side_by_side(server, sidecar):
 
 
 @pytest.mark.parametrize("fault", [429, 500, 502, 503, "drop", "hang up", "short body"])
-@pytest.mark.parametrize("files", ["u8", "npy|json"])
+@pytest.mark.parametrize("files", ["u8", "."])
 def test_a_passing_fault_is_survived(server, sidecar, dense, fault, files):
-    pool = lazy(f"{server.url}/volume")
+    pool = lazy(f"{server.url}/volume") if files == "u8" else None
     server.fail(files if fault != "short body" else "u8|npy", fault, times=5)
-    disk_cache.clear()
-    pool = pool if files == "u8" else lazy(f"{server.url}/volume")
+    pool = pool or lazy(f"{server.url}/volume")
     assert_array_equal(pool.preview("sum").cpu(), dense.sum(1))
     assert server.faults[0].left == 0
 

@@ -7,6 +7,7 @@ import napari_brickpool as bp
 from napari_brickpool.ui.reader import get_reader
 
 import reference
+import stores
 from driving import as_values
 
 
@@ -42,5 +43,7 @@ def test_the_reader_declines_foreign_paths(tmp_path, dataset):
     (tmp_path / "patch" / "meta.json").write_text('{"format": "tifxyz"}')
     for path in (tmp_path / "patch", tmp_path / "patch" / "meta.json", tmp_path / "nowhere"):
         assert get_reader(str(path)) is None
-    for path in (dataset.root, dataset.paths[0] / "meta.json"):
+    assert get_reader("https://127.0.0.1:1/picture.png") is None
+    store = stores.write_array(tmp_path / "a.zarr", dataset.gradient[0])
+    for path in (dataset.root, dataset.paths[0] / "meta.json", store, "s3://a.b/c.respool_g4"):
         assert get_reader(str(path)) is not None

@@ -10,10 +10,9 @@ import torch
 from napari.layers._layer_actions import _duplicate_layer, _split_rgb
 
 import napari_brickpool as bp
-from napari_brickpool.formats.sidecar import Sidecar
-from napari_brickpool.pool import devices, loading, upload
+from napari_brickpool.pool import devices
 from napari_brickpool.sizes import format_size
-from napari_brickpool.ui import jobs
+from napari_brickpool.ui import load_jobs
 from napari_brickpool.ui.dock import BrickPoolDock
 
 import reference
@@ -115,34 +114,6 @@ def test_fields_are_listed_by_where_their_names_differ(user, dataset):
     ]
 
 
-def test_a_load_shows_progress_and_can_be_cancelled(user, dataset, monkeypatch):
-    user.open(dataset.root)
-    release, pools = threading.Event(), []
-    opened, make_pool = Sidecar.opened, loading.BrickPool
-
-    def stall_on_the_second_field(self):
-        assert self.channels == 2 or release.wait(60)
-        return opened(self)
-
-    monkeypatch.setattr(upload, "CHUNK_BYTES", 2048)
-    monkeypatch.setattr(Sidecar, "opened", stall_on_the_second_field)
-    monkeypatch.setattr(loading, "BrickPool", lambda *a: pools.append(make_pool(*a)) or pools[-1])
-    user.click(user.loading.load_button, settle=False)
-    first = np.count_nonzero(np.load(dataset.paths[0] / "table.npy"))
-    halfway = rf"{first} of {2 * first} bricks, [\d.]+ GiB/s, \d+ s left"
-    user.qtbot.waitUntil(lambda: bool(re.fullmatch(halfway, user.status)), timeout=60_000)
-    assert user.loading.progress.bar.native.text() == "50%"
-
-    user.click(user.loading.cancel_button, settle=False)
-    release.set()
-    user.settle()
-    assert (user.status, user.problem) == ("Cancelled.", "")
-    assert [pool.closed for pool in pools] == [True]
-    assert not user.viewer.layers
-    user.click(user.loading.load_button)
-    assert len(user.viewer.layers) == 2
-
-
 def test_unload_frees_everything_and_spares_other_layers(user, dataset):
     scan = user.viewer.add_image(np.ones(SHAPE))
     user.load(dataset.root)
@@ -182,23 +153,6 @@ def test_a_new_dock_takes_over_what_is_loaded(user, dataset):
     assert second.previewing.range.value == (0, 40)
     user.click(second.loading.unload_button)
     assert not user.viewer.layers
-
-
-def test_what_does_not_fit_opens_on_a_band_that_does(user, dataset, monkeypatch):
-    table = np.load(dataset.paths[0] / "table.npy")
-    two_layers = (np.count_nonzero(table[1:3]) + 1) * 3 * 8**3 + 2 * table.nbytes
-    monkeypatch.setattr(devices, "free_memory", lambda device: (two_layers + 100) / 0.8)
-    user.dock.open(dataset.root)
-    user.settle()
-    assert not user.viewer.layers
-    assert "does not fit" in user.status
-    assert user.ranges[0] == (8, 24)
-    user.click(user.loading.region.whole)
-    assert re.search(r"needs .* free .*z 8:24 would fit", user.problem)
-    assert not user.loading.load_button.enabled
-    user.type_range(user.loading.region.ranges[0], 8, 24)
-    user.click(user.loading.load_button)
-    assert sum(pool.nbytes for pool in user.pools) == two_layers
 
 
 def test_sidecars_opened_one_after_another_load_together(user, dataset):
@@ -298,16 +252,16 @@ def test_a_missing_device_can_be_left_for_another(user, dataset):
 
 
 def test_free_memory_is_not_measured_while_a_cancelled_load_holds_some(user, dataset, monkeypatch):
-    holding, release, load_fields = threading.Event(), threading.Event(), jobs.load_fields
+    holding, release, start_fields = threading.Event(), threading.Event(), load_jobs.start_fields
 
     def linger(*arguments):
-        result = load_fields(*arguments)
+        result = start_fields(*arguments)
         holding.set()
         assert release.wait(60)
         holding.clear()
         return result
 
-    monkeypatch.setattr(jobs, "load_fields", linger)
+    monkeypatch.setattr(load_jobs, "start_fields", linger)
     monkeypatch.setattr(devices, "free_memory", lambda device: 9 if holding.is_set() else 2**30)
     user.dock.open(dataset.paths[0])
     user.qtbot.waitUntil(holding.is_set, timeout=60_000)

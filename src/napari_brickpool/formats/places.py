@@ -10,15 +10,13 @@ from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.remote.address import Address, is_address
+from napari_brickpool.remote.address import MAX_ENTRIES, Address, is_address
 from napari_brickpool.remote.web import Stamp
 
 PathLike = str | os.PathLike[str]
 Place = Path | Address
 PlaceLike = PathLike | Address
 
-MAX_ENTRIES = 10_000
-"""How much of one folder's listing is searched."""
 FETCH_AGAIN = "Copy or download it again, or make it anew."
 
 

@@ -15,6 +15,8 @@ from napari_brickpool.remote.listings import Listing, of_bucket_page, of_index_p
 from napari_brickpool.sizes import MIB
 
 AWS = "https://s3.{region}.amazonaws.com"
+MAX_ENTRIES = 10_000
+"""How much of one folder's listing is searched."""
 
 _ADDRESS = re.compile(r"(https?|s3)://", re.IGNORECASE)
 _BUCKET_HOST = re.compile(r"https://.+\.s3([.-][a-z0-9-]+)*\.amazonaws\.com")
@@ -125,7 +127,7 @@ class Address:
         return self.listing() is not None or any((self / name).exists() for name in _MARKERS)
 
     def listing(self) -> Listing | None:
-        """None if the server gives none. Of a large folder in a bucket, only the first page."""
+        """None if the server gives none. Of a huge folder in a bucket, only the start."""
         if self.path not in self._visit.listings:
             listed = self._list_bucket() if self.is_in_bucket else self._read_index()
             self._visit.listings[self.path] = listed
@@ -136,9 +138,8 @@ class Address:
         keys: list[str] = []
         token: str | None = ""
         while token is not None:
-            if (page := self._bucket_page(start, token, "")) is None:
-                raise BrickpoolError(f"The listing of {self} broke off. Try again.")
-            keys, token = keys + page[0], page[1]
+            more, token = self._next_page(start, token, "")
+            keys += more
         return keys
 
     def get(self, *, span: range | None = None, limit: int = 0) -> web.Reply | None:
@@ -177,10 +178,19 @@ class Address:
         return of_index_page(reply.body, self.root + folder) if is_page else None
 
     def _list_bucket(self) -> Listing | None:
-        if (page := self._bucket_page("", "", "/")) is None or not page[0]:
+        if (page := self._bucket_page("", "", "/")) is None:
             return None
-        entries = {key.rstrip("/"): key.endswith("/") for key in page[0] if key.strip("/")}
-        return Listing(entries, page[1] is None, True)
+        keys, token = page
+        while token is not None and len(keys) < MAX_ENTRIES and ".zarray" not in keys:
+            more, token = self._next_page("", token, "/")
+            keys += more
+        entries = {key.rstrip("/"): key.endswith("/") for key in keys if key.strip("/")}
+        return Listing(entries, token is None, True) if keys else None
+
+    def _next_page(self, start: str, token: str, delimiter: str) -> tuple[list[str], str | None]:
+        if (page := self._bucket_page(start, token, delimiter)) is None:
+            raise BrickpoolError(f"The listing of {self} broke off. Try again.")
+        return page
 
     def _bucket_page(
         self, start: str, token: str, delimiter: str

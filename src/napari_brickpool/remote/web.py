@@ -69,7 +69,7 @@ class _Passing(Exception):
 class _Server:
     def __init__(self, scheme: str, host: str) -> None:
         self.turns = threading.Semaphore(CONNECTIONS)
-        self.has_answered = False
+        self.was_reached = False
         authorities = os.environ.get("SSL_CERT_FILE") or certifi.where()
         proxy = None if proxy_bypass(host) else getproxies().get(scheme)
         if proxy is None:
@@ -95,7 +95,7 @@ def get(url: str, name: object, login: str, *, span: range | None = None, limit:
             return side_by_side(request, [server])[0]
         except _Passing as failure:
             cause = str(failure)
-            if not server.has_answered:  # more likely a mistyped address than a passing fault
+            if not server.was_reached:  # more likely a mistyped address than a passing fault
                 raise BrickpoolError(
                     f"Cannot reach {name}: {cause}. Check the address and the network."
                 ) from None
@@ -133,7 +133,7 @@ def _attempt(
             timeout=TIMEOUT_SECONDS,
         )
         try:
-            server.has_answered = True
+            server.was_reached = True
             return _reply(response, name, span, limit)
         finally:
             if (unread := response.length_remaining) is None or unread > _PIECE_BYTES:
@@ -142,6 +142,7 @@ def _attempt(
                 response.drain_conn()
             response.release_conn()
     except (exceptions.HTTPError, OSError) as error:
+        server.was_reached |= isinstance(error, exceptions.ProtocolError)
         raise _Passing(_cause_of(error)) from None
     finally:
         server.turns.release()

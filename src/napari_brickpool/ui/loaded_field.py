@@ -52,6 +52,8 @@ class LoadedField:
 
     None if no scene shows it. Nothing would draw it again then, so its reads wait for bricks.
     """
+    is_in_place: bool = False
+    """Until its sliders are set, napari asks for planes that no one will see."""
 
     @property
     def is_paged(self) -> bool:
@@ -140,7 +142,8 @@ class FieldPixels:
         if loaded.slider_position is None:
             stored, lacking = pool.read(roi), None
         else:
-            stored, lacking = pool._glance(roi, id(self) if purpose is Purpose.PLANE else None)
+            is_wanted = purpose is Purpose.PLANE and loaded.is_in_place
+            stored, lacking = pool._glance(roi, id(self) if is_wanted else None)
         if lacking is not None and purpose is Purpose.VALUES:
             raise BrickpoolError(
                 f"Not all of these planes of {loaded.name} are loaded, and a layer does not wait "

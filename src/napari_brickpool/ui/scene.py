@@ -17,7 +17,7 @@ from napari_brickpool.sources.world import World
 from napari_brickpool.ui.canvas_labels import CanvasLabels
 from napari_brickpool.ui.gl_context import flush_in_own_context
 from napari_brickpool.ui.grid import Grid
-from napari_brickpool.ui.lazy_view import LazyView, PixelSource, Purpose
+from napari_brickpool.ui.lazy_view import LazyView, PixelSource
 from napari_brickpool.ui.preview_layers import PreviewLayers
 from napari_brickpool.ui.redrawing import Redrawing
 
@@ -113,8 +113,9 @@ class Scene:
             for layer in layers:
                 self.grid.dress(layer, covers_another=layer is not layers[0] or not is_alone)
         for layer, pixels in self._open_layers():
-            # A layer's first read comes before it is in the viewer, and so queues nothing.
-            if layer.data_level and pixels.awaited.pop(Purpose.OVERVIEW, None) is not None:
+            pixels.loaded.is_in_place = True
+            if pixels.awaited:
+                pixels.awaited.clear()
                 layer.refresh()
         self.redrawing.start()
 
