@@ -19,12 +19,8 @@ from napari_brickpool.kernels.interface import (
 from napari_brickpool.pool.pager import Pager
 from napari_brickpool.progress import Pace, Progress
 from napari_brickpool.region import Region, other_axes
-from napari_brickpool.sizes import MIB
 from napari_brickpool.sources.occupancy import count_bricks
 from napari_brickpool.sources.pieces import View, pieces, preview_axes
-
-_CPU_PIECE_BYTES = 128 * MIB
-"""A scan then reuses few slots, which the system has already backed with memory."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +71,7 @@ class Reduction:
     ) -> Iterator[tuple[Region, Totals]]:
         parts = [region]
         for pager in pagers:
-            cut = partial(pieces, pager.source, most=self._piece_bricks(pager))
+            cut = partial(pieces, pager.source, most=pager.piece_bricks)
             parts = list(
                 chain.from_iterable(cut(part, axes=preview_axes(self.axis)) for part in parts)
             )
@@ -99,12 +95,6 @@ class Reduction:
                 totals = self._of_held(part)
             advance(0)
             yield part, totals
-
-    def _piece_bricks(self, pager: Pager) -> int:
-        if pager.has_room_for_all or not self.data.bricks.slots.is_cpu:
-            return max(pager.piece_bricks, 1)
-        brick_bytes = pager.source.channels * pager.source.brick_voxels
-        return min(pager.piece_bricks, max(_CPU_PIECE_BYTES // brick_bytes, 1))
 
     def _of_held(self, region: Region) -> Totals:
         low, high = region.start[self.axis], region.stop[self.axis]
