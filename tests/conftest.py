@@ -44,7 +44,7 @@ def server(tmp_path, tmp_path_factory, monkeypatch):
     web._server.cache_clear()
     yield server
     server.stop()
-    disk_cache._disconnect(disk_cache.location())
+    disk_cache.disconnect()
 
 
 @pytest.fixture

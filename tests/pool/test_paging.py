@@ -88,6 +88,14 @@ def test_paged_normals(tmp_path, dense, target, slots):
     assert_allclose(spread, reference.mean_axis(pairs, 0)[1], atol=0.1)
 
 
+def test_slabs_along_the_previews_own_axis_merge(tmp_path, target):
+    """A card takes this way for a small picture of a deep region."""
+    dense = reference.sparse_bytes(np.random.default_rng(0), 2, (3000, 7, 9), (16, 4, 4))
+    pool = paged(write_sidecar(tmp_path / "a", dense, (16, 4, 4)), 160, **target)
+    for name in STATISTICS:
+        assert_allclose(pool.preview(name).cpu(), reference.statistic(name, dense, 0), rtol=1e-6)
+
+
 def test_what_fits_is_resident_even_if_it_may_be_paged(sidecar):
     pool = bp.load(sidecar, paged=True)
     (sidecar / "channel_0.u8").unlink()

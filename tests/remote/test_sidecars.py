@@ -291,8 +291,8 @@ def test_the_cache_is_bounded_listed_and_cleared(server, tmp_path, brickpool, mo
 @pytest.mark.parametrize("damage", ["zeroed bricks", "cut short", "garbage", "no folder", "off"])
 def test_a_broken_cache_costs_only_time(server, sidecar, dense, monkeypatch, damage):
     bp.load(f"{server.url}/volume")
-    disk_cache._disconnect(path := disk_cache.location())
-    content = path.read_bytes()
+    disk_cache.disconnect()
+    content = (path := disk_cache.location()).read_bytes()
     if damage == "zeroed bricks":
         for row in np.fromfile(sidecar / "channel_0.u8", np.uint8).reshape(-1, 512)[1:]:
             content = content.replace(row.tobytes(), bytes(512))

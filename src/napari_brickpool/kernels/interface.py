@@ -85,14 +85,12 @@ class Totals:
     def parts(self) -> tuple[Tensor, ...]:
         return tuple(getattr(self, part.name) for part in fields(self))
 
-    def merged(self, other: "Totals") -> "Totals":
-        return Totals(
-            torch.maximum(self.maximum, other.maximum),
-            self.total + other.total,
-            self.squares + other.squares,
-            self.count + other.count,
-            self.products + other.products,
-        )
+    def absorb(self, other: "Totals") -> Self:
+        """Merge `other` into this one, in place."""
+        torch.maximum(self.maximum, other.maximum, out=self.maximum)
+        for own, more in zip(self.parts[1:], other.parts[1:], strict=True):
+            own.add_(more)
+        return self
 
 
 class Decoding(NamedTuple):

@@ -1,12 +1,11 @@
 """Totals over a region: at once where all bricks are there, and else piece by piece."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+import math
+from collections.abc import Generator, Iterable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import chain
-
-import torch
 
 from napari_brickpool.kernels.interface import (
     MAX_DEPTH,
@@ -18,9 +17,12 @@ from napari_brickpool.kernels.interface import (
 )
 from napari_brickpool.pool.pager import Pager
 from napari_brickpool.progress import Pace, Progress
-from napari_brickpool.region import Region, other_axes
+from napari_brickpool.region import Region, Shape, other_axes
 from napari_brickpool.sources.occupancy import count_bricks
 from napari_brickpool.sources.pieces import View, pieces, preview_axes
+
+_TOTALS_BYTES = 20
+"""Per pixel and channel."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class Reduction:
         # Always in one order, or two previews that mask each other could wait for ever.
         if not (pagers := sorted(set(both), key=id)):
             return self._of_held(region)
-        return self.assembled(region, self._streamed(region, pagers, progress))
+        with closing(self._streamed(region, pagers, progress)) as parts:
+            return self.assembled(region, parts)
 
     def assembled(self, region: Region, parts: Iterable[tuple[Region, Totals]]) -> Totals:
         """From pieces that fill `region`. In each column the first must come first."""
@@ -59,21 +62,24 @@ class Reduction:
             )
             place = (slice(None), *(piece.inside(region)[each] for each in other_axes(self.axis)))
             target = Totals(*(whole[place] for whole in totals.parts))
-            is_first = piece.start[self.axis] == region.start[self.axis]
-            merged = part if is_first else target.merged(part)
-            for into, values in zip(target.parts, merged.parts, strict=True):
-                _copy(into, values)
+            if piece.start[self.axis] > region.start[self.axis]:
+                target.absorb(part)
+            else:
+                _copy(target, part)
+            del part  # before the next one is made
         assert totals is not None
         return totals
 
     def _streamed(
         self, region: Region, pagers: list[Pager], progress: Progress
-    ) -> Iterator[tuple[Region, Totals]]:
+    ) -> Generator[tuple[Region, Totals], None, None]:
         parts = [region]
         for pager in pagers:
             cut = partial(pieces, pager.source, most=pager.piece_bricks)
             parts = list(
-                chain.from_iterable(cut(part, axes=preview_axes(self.axis)) for part in parts)
+                chain.from_iterable(
+                    cut(part, axes=self._axes_to_cut(region, pager)) for part in parts
+                )
             )
         counts = [[count_bricks(pager.source, part) for part in parts] for pager in pagers]
         total, done = sum(map(sum, counts)), 0
@@ -92,9 +98,16 @@ class Reduction:
                         pager.holding(cells, advance, is_scan=pager.is_scan(sum(own)))
                     )
                     done += len(cells)
-                totals = self._of_held(part)
+                yield part, self._of_held(part)
             advance(0)
-            yield part, totals
+
+    def _axes_to_cut(self, region: Region, pager: Pager) -> Shape:
+        """Slabs of z are the longest reads, and worth it where merging their totals is cheap."""
+        source = pager.source
+        merged = math.prod(preview_size(region, self.axis)) * source.channels * _TOTALS_BYTES
+        piece = pager.piece_bricks * source.channels * source.brick_voxels
+        is_cheap = not self.data.bricks.slots.is_cpu and merged <= piece // 4
+        return (0, 1, 2) if is_cheap else preview_axes(self.axis)
 
     def _of_held(self, region: Region) -> Totals:
         low, high = region.start[self.axis], region.stop[self.axis]
@@ -106,11 +119,12 @@ class Reduction:
         parts = (
             self.kernels.reduce(self.data.bricks, s, self.axis, self.want, mask) for s in slabs
         )
-        return reduce(Totals.merged, parts)
+        return reduce(Totals.absorb, parts)
 
 
-def _copy(target: torch.Tensor, values: torch.Tensor) -> None:
-    if target.is_cpu:  # torch's threads would spin on afterwards, and slow the readers
-        target.numpy()[...] = values.numpy()
-    else:
-        target.copy_(values)
+def _copy(target: Totals, source: Totals) -> None:
+    for into, values in zip(target.parts, source.parts, strict=True):
+        if into.is_cpu:  # torch's threads would spin on afterwards, and slow the readers
+            into.numpy()[...] = values.numpy()
+        else:
+            into.copy_(values)

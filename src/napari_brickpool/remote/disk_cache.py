@@ -119,6 +119,12 @@ def holdings() -> list[tuple[str, int]]:
         ) from None
 
 
+def disconnect() -> None:
+    """The next use connects again."""
+    with _lock:
+        _disconnect(location())
+
+
 def clear() -> None:
     """Other processes that have it open start a new one."""
     with _lock:
