@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 from napari.components import ViewerModel
-from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
 from benchmarks.bench import Bench, check_equal
@@ -47,7 +46,8 @@ def _press_load(dock: BrickPoolDock, path: str, device: str, paint: Any) -> floa
     started = time.perf_counter()
     dock.loading.load()
     while not is_drawn(dock):
-        QTest.qWait(1)
+        QApplication.processEvents()
+        time.sleep(0.001)
         if dock.problems.text:
             raise RuntimeError(dock.problems.text)
     paint()
@@ -73,7 +73,7 @@ def main() -> None:
 
     def paint() -> None:
         if arguments.window:
-            viewer.screenshot(flash=False)
+            viewer.window._qt_viewer.canvas.native.repaint()
 
     started = _press_load(dock, arguments.path, arguments.device, paint)
     times = {"first": (time.perf_counter() - started) * 1000}

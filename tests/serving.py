@@ -112,7 +112,7 @@ class Handler(BaseHTTPRequestHandler):
             end -= self.fault == "narrower range"
             first += self.fault == "later range"
             headers["Content-Range"] = f"bytes {first}-{end - 1}/{len(data)}"
-            code, body = 206, data[first:end]
+            code, body = 200 if self.fault == "parts with 200" else 206, data[first:end]
         self.close_connection = self.fault == "drop"
         part = body[: len(body) // 2] if self.fault in ("drop", "short body") else body
         return self.reply(code, part, headers, len(body) if self.fault == "drop" else None)

@@ -111,7 +111,9 @@ def test_ranges_are_fetched_side_by_side(server, sidecar):
     assert held >= 3
 
 
-@pytest.mark.parametrize("fault", [429, 500, 502, 503, "drop", "hang up", "short body"])
+@pytest.mark.parametrize(
+    "fault", [429, 500, 502, 503, "drop", "hang up", "short body", "parts with 200"]
+)
 @pytest.mark.parametrize("files", ["u8", "."])
 def test_a_passing_fault_is_survived(server, sidecar, dense, fault, files):
     pool = lazy(f"{server.url}/volume") if files == "u8" else None

@@ -192,8 +192,8 @@ class BrickPool:
             self._warns = False
             warnings.warn(damage, stacklevel=stacklevel)
 
-    def _fill(self, progress: Progress, *, at_once: bool = False) -> None:
-        """Make it resident. Unless `at_once`, what a viewer asks for meanwhile goes first."""
+    def _fill(self, progress: Progress, must_yield: Callable[[], bool] | None = None) -> None:
+        """Make it resident: in one go, or in batches that wait for as long as it `must_yield`."""
         assert self._pager is not None
         pager, brick_bytes = self._pager, self.channels * self._found.source.brick_voxels
         pace = Pace(pager.needed * brick_bytes)
@@ -202,12 +202,12 @@ class BrickPool:
             progress(done, pager.needed, pace.describe(done * brick_bytes))
 
         def give_way() -> None:
-            while not at_once and self._read_ahead and self._read_ahead.busy:
+            while must_yield is not None and must_yield():
                 pause(POLL_SECONDS / 10)
                 advance(pager.loaded)
 
         advance(pager.loaded)
-        pager.fill(advance, pager.needed if at_once else pager.batch_bricks // 2 + 1, give_way)
+        pager.fill(advance, pager.batch_bricks // 2 + 1 if must_yield else pager.needed, give_way)
 
     def _glance(self, roi: Roi, viewer: int | None) -> tuple[Tensor, NDArray[np.bool_] | None]:
         """As `read`, but it waits for no source. Also gives the voxels that are not loaded, if any.

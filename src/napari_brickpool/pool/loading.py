@@ -90,7 +90,7 @@ def load_region(
     if not plan.is_paged:
         with _freeing_on_failure(found, region, target, plan):
             try:
-                pool._fill(report, at_once=True)
+                pool._fill(report)
             except BaseException:
                 pool.close()
                 raise

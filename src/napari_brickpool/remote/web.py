@@ -155,12 +155,13 @@ def _reply(response: BaseHTTPResponse, name: object, span: range | None, limit: 
         with suppress(exceptions.InvalidHeader):
             asked = _REDIRECTS_ONLY.get_retry_after(response) or 0
         raise _Passing(f"the server answered {status} {response.reason or ''}".strip(), asked)
-    part = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", "")) if status == 206 else None
+    # Not by the status: rclone sends its parts with 200.
+    part = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", ""))
     size = int(part[3]) if part else (response.length_remaining or 0) * (status == 200)
     if status not in (200, 206) or not (span or limit):
         return Reply(status, headers, b"", _stamp(size, headers))
     if span is None:
-        if status == 206:
+        if status == 206 or (part and int(part[2]) + 1 - int(part[1]) != size):
             raise BrickpoolError(f"The server sent only a part of {name}. Use another server.")
         body = _body(response, name, limit)
         return Reply(status, headers, body, _stamp(len(body), headers))

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from napari_brickpool.ui.loaded_field import LoadedField
 
 _STYLE = {"position": "bottom_left", "font_size": 8}
-_PARTIAL = "Not all is loaded: only bricks in memory show"
+_PARTIAL = "Not all is loaded: the flat colour marks the rest"
 
 
 class CanvasLabels:

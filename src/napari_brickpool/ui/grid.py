@@ -36,9 +36,12 @@ class Grid:
 
     def dress(self, layer: Image, *, covers_another: bool) -> None:
         """In a cell a layer gets its name and colour bar. Overlaid, it lets the other through."""
-        if not self._viewer.canvas.grid.enabled:
+        if self._viewer.canvas.grid.enabled:
+            self.label(layer)
+        else:
             layer.opacity = 0.5 if covers_another else 1
-            return
+
+    def label(self, layer: Image) -> None:
         layer.name_overlay.update({"font_size": _FONT_SIZE, "visible": True})
         if not layer.rgb:
             layer.colorbar.update({**_COLORBAR, "font_size": _FONT_SIZE, "visible": True})

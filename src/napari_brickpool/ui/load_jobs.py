@@ -161,7 +161,7 @@ def fill_fields(fields: Sequence["LoadedField"], progress: Progress) -> float:
             progress(sum(done), sum(counts), pace.describe(int(np.dot(done, sizes))))
 
         with suppress(PoolClosed):  # its layers were removed meanwhile
-            pool._fill(report)
+            pool._fill(report, lambda: any(loaded.is_reading_ahead for loaded in fields))
         done[index] = counts[index]
     return time.perf_counter() - pace.started
 
@@ -172,9 +172,9 @@ def describe_mode(fields: Sequence["LoadedField"], seconds: float) -> str:
     if resident := [pool.nbytes for pool in pools if pool.resident]:
         size = format_size(sum(resident))
         parts.append(f"Loaded {size} on {pools[0].device} in {seconds:.2f} s, resident")
-    for loaded, pool in zip(fields, pools, strict=True):
-        if not pool.resident:
-            whole = format_size(pool_bytes(loaded.placement.source, loaded.own_region))
-            room = f"{format_size(pool.nbytes)} on {pool.device}"
-            parts.append(f"Paged: {whole} of {loaded.name} through {room}")
+    if paged := [loaded for loaded in fields if not loaded.field.pool.resident]:
+        whole = format_size(sum(pool_bytes(f.placement.source, f.own_region) for f in paged))
+        room = format_size(sum(loaded.field.pool.nbytes for loaded in paged))
+        names = " of " + ", ".join(f.name.partition(" (")[0] for f in paged) if resident else ""
+        parts.append(f"Paged: {whole}{names} through {room} on {pools[0].device}")
     return f"{'. '.join(parts)}; {pools[0]._choice}"

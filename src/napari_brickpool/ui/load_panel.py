@@ -148,6 +148,7 @@ class LoadPanel:
         except BrickpoolError as error:
             self._problems.report("open", str(error))
             return
+        self._run.cancel()
         self._problems.report("open", "")
         self.progress.start("Opening the CT")
         self._ct_opener.submit(partial(load_jobs.open_ct, path, frame))
@@ -214,7 +215,8 @@ class LoadPanel:
                 "choose the positions that the others are in."
             )
         self._problems.report("caution", "\n".join(cautions))
-        is_ticked = bool(self.fields.chosen) and not self._is_loading
+        is_starting = self._is_loading and not self._scene.fields
+        is_ticked = bool(self.fields.chosen) and not is_starting
         self.units_button.enabled = self.ct_button.enabled = is_ticked
         self.verify_button.enabled = is_ticked and bool(self._ticked_sidecars)
         # A click that leaves the memory box starts a measurement, and must still count.
@@ -223,7 +225,7 @@ class LoadPanel:
         self.cancel_button.enabled = self._is_loading or is_opening
         self.unload_button.enabled = bool(self._scene.fields)
         self.region.widget.enabled = bool(self.fields.found) and not self._is_loading
-        self.units.dialog.setEnabled(not self._is_loading)
+        self.units.dialog.setEnabled(not is_starting)
         self.fields.widget.enabled = self.device.widget.enabled = not self._is_loading
         return request
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from qtpy.QtCore import QTimer
+
 from napari_brickpool.ui import load_jobs
 from napari_brickpool.ui.controls import ProblemBox
 from napari_brickpool.ui.progress_display import ProgressDisplay
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from napari_brickpool.ui.loaded_field import LoadedField
 
 _ON_DEMAND = "The rest loads as you look at it."
+_PAINT_MS = 40
+"""A paint begun by then ends before the readers take every core."""
 
 
 class LoadRun:
@@ -35,11 +39,12 @@ class LoadRun:
         owner = progress.widget.native
         self._starter = Worker(owner, self._on_started, self._on_failed, self._on_start_dropped)
         self._filler = Worker(owner, self._on_filled, self._on_failed, self._on_fill_dropped)
+        self._first_paint = QTimer(owner, singleShot=True, interval=_PAINT_MS, timeout=self._fill)
 
     @property
     def busy(self) -> bool:
         """Also while a cancelled load still holds memory."""
-        return self._starter.busy or self._filler.busy
+        return self._starter.busy or self._first_paint.isActive() or self._filler.busy
 
     @property
     def is_active(self) -> bool:
@@ -84,7 +89,13 @@ class LoadRun:
         if self._camera is not None:
             camera = self._scene.viewer.scene.camera
             camera.center, camera.zoom = self._camera
-        self._filler.submit(partial(load_jobs.fill_fields, fields, self._progress.report))
+        self._first_paint.start()
+
+    def _fill(self) -> None:
+        if self._scene.label_layers():
+            self._first_paint.start()
+        else:
+            self._filler.submit(partial(load_jobs.fill_fields, self._shown, self._progress.report))
 
     def _on_filled(self, seconds: float) -> None:
         fields = [loaded for loaded in self._shown if not loaded.field.pool.closed]
@@ -104,5 +115,7 @@ class LoadRun:
 
     def _end(self, status: str) -> None:
         self._request = None
+        self._first_paint.stop()
+        self._scene.label_layers()
         self._progress.end(status)
         self._on_change()

@@ -44,6 +44,7 @@ class Scene:
         """What went wrong while bricks were loading."""
         self.redrawing = Redrawing(self._open_layers, self._note_problems)
         self._labels = CanvasLabels(viewer)
+        self._unlabelled: list[Image] = []
         self._is_editing = False
         self._last_axis = 0
         """Stands in while only 2-D layers are left."""
@@ -110,14 +111,25 @@ class Scene:
                     self.grid.take_over()
                     self.grid.arrange()
                 viewer.fit_to_view()
-            for layer in layers:
-                self.grid.dress(layer, covers_another=layer is not layers[0] or not is_alone)
+            if viewer.canvas.grid.enabled:
+                self._unlabelled = layers
+            else:
+                for layer in layers:
+                    self.grid.dress(layer, covers_another=layer is not layers[0] or not is_alone)
         for layer, pixels in self._open_layers():
             pixels.loaded.is_in_place = True
             if pixels.awaited:
                 pixels.awaited.clear()
                 layer.refresh()
         self.redrawing.start()
+
+    def label_layers(self) -> bool:
+        """After the first picture, because making glyphs takes as long. Says if there were any."""
+        layers, self._unlabelled = self._unlabelled, []
+        for layer in layers:
+            if layer in self.viewer.layers:
+                self.grid.label(layer)
+        return bool(layers)
 
     def recalibrate(self, world: World, typed: Mapping[Name, Constant]) -> None:
         """The sliders stay on their planes."""
