@@ -11,7 +11,7 @@ demo: setup
 	$(BIN)/brickpool demo
 
 test: setup
-	$(XVFB) $(BIN)/pytest
+	$(XVFB) $(BIN)/pytest --numprocesses=2 --dist=loadgroup
 
 lint: setup
 	$(BIN)/ruff check .

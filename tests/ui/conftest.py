@@ -9,6 +9,14 @@ from napari_brickpool.ui.dock import BrickPoolDock
 from driving import Driver, write_dataset
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Windows of two processes would take the focus from each other."""
+    for item in items:
+        if "qapp" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("qt"))
+
+
 @pytest.fixture
 def dataset(tmp_path):
     return write_dataset(tmp_path / "scroll")

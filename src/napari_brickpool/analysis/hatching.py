@@ -7,19 +7,20 @@ from numpy.typing import NDArray
 
 _VALUES = np.array([-np.inf, np.inf], np.float32)
 """The two ends of any colormap. They also spoil whatever is computed from them."""
-_VOLUME_GROUND = -99_000
-"""3-D rendering drops all that is below -99,999."""
 _COLOURS = np.array([(70, 70, 70, 200), (150, 150, 150, 200)], np.uint8)
 """Data is opaque, and no data transparent."""
+_DOTS_ACROSS = 24
 _LINES_ACROSS, _LEAST_PERIOD, _LINE_SHARE = 24, 6, 6
 
 
 def hatch(pixels: NDArray[Any], lacking: NDArray[np.bool_]) -> None:
-    """Draw diagonal lines over a plane where it is `lacking`. A volume gets their ground only."""
+    """Draw diagonal lines over a plane where it is `lacking`. A volume gets a lattice of dots."""
     marks = _COLOURS.view(np.uint32)[:, 0] if pixels.ndim == 4 else _VALUES
     target = pixels.view(np.uint32)[..., 0] if pixels.ndim == 4 else pixels
     if min(lacking.shape) > 1:  # lines would hide all that lies behind them
-        target[lacking] = marks[0] if pixels.ndim == 4 else _VOLUME_GROUND
+        target[lacking] = marks[0]
+        dots = (slice(None, None, max(max(lacking.shape) // _DOTS_ACROSS, 2)),) * 3
+        target[dots][lacking[dots]] = marks[1]
         return
     rows, columns = lacking.shape[1:] if lacking.shape[0] == 1 else (lacking.shape[0], -1)
     lacking, target = lacking.reshape(rows, columns), target.reshape(rows, columns)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from napari_brickpool.ui.loaded_field import LoadedField
 
 _STYLE = {"position": "bottom_left", "font_size": 8}
-_PARTIAL = "Not all is loaded: the flat colour marks the rest"
+_PARTIAL = "Not all is loaded: dots mark the rest"
 
 
 class CanvasLabels:
@@ -35,7 +35,7 @@ class CanvasLabels:
         self._name_the_plane()
 
     def note_partial(self, is_partial: bool) -> None:
-        """3-D has no hatching, so it says in words that bricks are lacking."""
+        """3-D also says in words that bricks are lacking, since dots can be missed."""
         if is_partial != self._is_partial:
             self._is_partial = is_partial
             self._name_the_plane()
