@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,9 @@ def under_a_budget(bench: Bench, report: Report) -> None:
     depth, side = 2 * bench.depth - 1, 2 * bench.side - 1
     path = volumes.volume(bench.folder, depth, side, occupancy=OCCUPANCY, names=["surf_sdt"])
     stored = volumes.stored_bytes(path)
-    budget = 6 * GIB if stored > 30 * GIB else int(stored * BUDGET_SHARE)
+    is_stored = np.load(path / "table.npy") > 0
+    plane = max(is_stored.sum(axes).max() for axes in combinations(range(3), 2)) * volumes.BRICK**3
+    budget = 6 * GIB if stored > 30 * GIB else int(max(stored * BUDGET_SHARE, 2 * plane))
     report.setting += (
         f" Paged: {depth} x {side} x {side} voxels, {format_size(stored)} stored, through "
         f"{format_size(budget)}."
@@ -79,6 +82,8 @@ def _browse(
         viewer.dims.set_point(axis, index)
         while not is_drawn(dock):
             QTest.qWait(1)
+            if dock.problems.text:
+                raise RuntimeError(dock.problems.text)
 
     rng = np.random.default_rng(0)
     for axis in (2, 1, 0):
