@@ -30,7 +30,6 @@ def rank_on_host() -> int:
 class Cluster:
     def __init__(self, client: Any, address: str) -> None:
         self._client, self._address = client, address
-        self._last_had_workers = time.monotonic()
 
     def threads(self) -> int:
         with self._explaining():
@@ -56,6 +55,7 @@ class Cluster:
     def _result(self, future: Any, on_wait: Callable[[str], object]) -> Any:
         import distributed
 
+        had_workers_at = time.monotonic()
         while True:
             with self._explaining(), self._client.as_current():
                 try:
@@ -63,11 +63,12 @@ class Cluster:
                     if future.done():
                         return future.result(PATIENCE_SECONDS)
                 except TimeoutError:
-                    pass
+                    if future.status == "error":  # the task's own
+                        future.result()
                 has_workers = bool(self._client.nthreads())
             if has_workers:
-                self._last_had_workers = time.monotonic()
-            elif time.monotonic() - self._last_had_workers > PATIENCE_SECONDS:
+                had_workers_at = time.monotonic()
+            elif time.monotonic() - had_workers_at > PATIENCE_SECONDS:
                 raise BrickpoolError(
                     f"The cluster at {self._address} has had no worker for {PATIENCE_SECONDS} s. "
                     f"Start one: dask worker {self._address}"

@@ -16,7 +16,6 @@ POLL_SECONDS = 0.1
 _WAITING_THREADS = 8
 
 _STOPS: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
-_IS_ABANDONABLE = ContextVar("is_abandonable", default=False)
 
 
 def until(stop: threading.Event, work: Callable[..., Result], *arguments: Any) -> Result:
@@ -51,18 +50,31 @@ def results_of(futures: Sequence[Future[Result]], on_wait: Callable[[], object])
         on_wait()
 
 
+def abandonable(work: Callable[[], Result]) -> Result:
+    """For a call that can hang. Neither a stop nor the program's end waits for it."""
+    future: Future[Result] = Future()
+    stop = threading.Event()
+
+    def run() -> None:
+        try:
+            future.set_result(until(stop, work))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(None, copy_context().run, "brickpool-request", (run,), daemon=True).start()
+    try:
+        return results_of([future], check_stop)[0]
+    finally:
+        stop.set()
+
+
 def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """For work that waits on a network. It may be abandoned, so it must write to no buffer."""
-    if len(items) == 1 and _IS_ABANDONABLE.get():
+    """For work that waits on a network. A failure leaves the others behind: write to no buffer."""
+    if len(items) == 1:
         return [work(items[0])]
-
-    def attempt(item: Item) -> Result:
-        _IS_ABANDONABLE.set(True)
-        return until(stop, work, item)
-
     stop, executor = threading.Event(), ThreadPoolExecutor(_WAITING_THREADS, "brickpool-network")
     try:
-        futures = [executor.submit(copy_context().run, attempt, item) for item in items]
+        futures = [executor.submit(copy_context().run, until, stop, work, item) for item in items]
         return results_of(futures, check_stop)
     finally:
         stop.set()

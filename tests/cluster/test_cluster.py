@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from contextlib import contextmanager, suppress
 
 import numpy as np
@@ -133,6 +134,61 @@ def test_a_worker_with_other_data_is_refused(scheduler, tmp_path, dense, brickpo
     for command in (("pack", "-o", "out"), ("preview", "--stat", "max", "-o", "out.npy")):
         code, _ = brickpool(command[0], store, *command[1:], "--scheduler", scheduler)
         assert "than where the command runs" in code
+
+
+@pytest.mark.parametrize("form", ["sidecar", "Zarr"])
+@pytest.mark.parametrize("command", ["pack -o out", "preview --stat max -o out.npy"])
+def test_a_source_replaced_by_one_of_the_same_bricks_is_refused(
+    scheduler, tmp_path, dense, brickpool, monkeypatch, form, command
+):
+    connected, source = clusters.connected, tmp_path / "a.zarr"
+
+    def publish(values):
+        if form == "Zarr":
+            stores.write_array(source, values, overwrite=True)
+        else:
+            bp.pack([values], source, brick=8, force=True)
+
+    def replace_it_first(address):
+        publish(dense[1] | 1)
+        return connected(address)
+
+    publish(dense[0] | 1)
+    for module in ("convert.pack_jobs", "cli.preview"):
+        monkeypatch.setattr(f"napari_brickpool.{module}.connected", replace_it_first)
+    code, _ = brickpool(*command.split(), source, "--scheduler", scheduler)
+    assert "changed while it was being read" in code
+    assert not [path for path in tmp_path.glob("*out*") if path.suffix != ".lock"]
+
+
+def test_a_workers_stale_copy_is_refused(scheduler, tmp_path, dense, brickpool, monkeypatch):
+    ours, stale = (bp.pack([c | 1], tmp_path / f"{n}", brick=8) for n, c in enumerate(dense))
+    for module in (spreading, pack_spreading):
+        monkeypatch.setattr(module, "afresh", lambda place: stale)
+    for command in (("pack", "-o", "out"), ("preview", "--stat", "max", "-o", "out.npy")):
+        code, _ = brickpool(*command, ours, "--scheduler", scheduler)
+        assert "than where the command runs" in code
+
+
+def test_a_task_that_times_out_is_reported(scheduler):
+    def work(_):
+        raise TimeoutError("its own")
+
+    with clusters.connected(scheduler) as cluster, pytest.raises(bp.BrickpoolError, match="own"):
+        list(cluster.in_order(work, [0], lambda _: None))
+
+
+def test_patience_counts_from_the_start_of_a_wait(monkeypatch):
+    monkeypatch.setattr(clusters, "PATIENCE_SECONDS", 1)
+    waits = []
+    with (
+        distributed.LocalCluster(n_workers=0, **LOOPBACK) as idle,
+        clusters.connected(idle.scheduler_address) as cluster,
+    ):
+        time.sleep(1)
+        with pytest.raises(bp.BrickpoolError, match="no worker"):
+            list(cluster.in_order(abs, [0], waits.append))
+    assert waits
 
 
 def test_an_array_in_memory_is_refused(scheduler, tmp_path, dense):

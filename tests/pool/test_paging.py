@@ -11,10 +11,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
 from napari_brickpool.pool import devices, pager
+from napari_brickpool.pool.read_ahead import FORERUNNER
 from napari_brickpool.region import Region
 from napari_brickpool.sources.budgets import Budget, plan_pools, planned_bytes
 from napari_brickpool.sources.discovery import find_one_field
 from napari_brickpool.sources.footprint import pool_bytes
+from napari_brickpool.sources.pieces import View
 
 import reference
 from reference import STATISTICS, random_roi, whole, write_sidecar
@@ -176,6 +178,31 @@ def test_read_ahead_follows_the_direction_of_scrolling(tmp_path, second, layers)
         pool._glance(np.s_[z : z + 1], 1)
         settle(pool)
     assert layers_on_device(pool) == layers
+
+
+def test_the_first_plane_gives_way_to_a_layers_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(pager, "LOCAL_BATCH_BYTES", 1)
+    pool = paged(write_sidecar(tmp_path / "a", np.ones((1, 96, 16, 16), np.uint8), (8, 8, 8)), 30)
+    upload = pager.upload
+
+    def scroll_meanwhile(*arguments):
+        monkeypatch.setattr(pager, "upload", upload)
+        pool._glance(np.s_[80:81], 1)
+        return upload(*arguments)
+
+    monkeypatch.setattr(pager, "upload", scroll_meanwhile)
+    pool._read_ahead.look_at(FORERUNNER, View(Region((0, 0, 0), (1, 16, 16))))
+    settle(pool)
+    assert (pool._bricks.table > 0).sum((1, 2))[[0, 10]].tolist() == [1, 4]
+
+
+def test_pools_of_one_slot_can_mask_each_other(tmp_path):
+    ones = np.ones((1, 8, 8, 400), np.uint8)
+    first, second = (paged(write_sidecar(tmp_path / name, ones, (8, 8, 8)), 1) for name in "ab")
+    with ThreadPoolExecutor(2) as threads, first, second:  # closing would end a deadlock
+        pairs = (first, second), (second, first)
+        results = [threads.submit(pool.preview, "sum", where=mask) for pool, mask in pairs]
+        assert all((result.result(120) == 8).all() for result in results)
 
 
 def test_a_view_larger_than_the_pool_settles_and_says_so(sidecar):

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -26,9 +28,9 @@ def tall(tmp_path):
     return dense
 
 
-def interrupt(server, brickpool, *arguments):
-    server.fail("u8", None, times=44)
-    server.fail("u8", 403)
+def interrupt(server, brickpool, *arguments, files="u8"):
+    server.fail(files, None, times=44)
+    server.fail(files, 403)
     assert "403" in brickpool("fetch", f"{server.url}/tall", "-o", "band", *arguments)[0]
     server.faults.clear()
     server.requests.clear()
@@ -88,15 +90,22 @@ def test_a_fetch_resumes(server, tall, brickpool, tmp_path, loss):
     assert brickpool("verify", "band")[0] == 0
 
 
-def test_a_killed_fetch_resumes(server, tall, brickpool, tmp_path):
+@pytest.mark.parametrize("end", ["SIGKILL", "SIGINT"])
+def test_a_killed_fetch_resumes(server, tall, brickpool, tmp_path, end):
     server.fail("u8", None, times=44)
     server.fail("u8", "stall")
     arguments = "fetch", f"{server.url}/tall", "-o", tmp_path / "band"
     bricks = tmp_path / ".band.partial/channel_0.u8"
-    with subprocess.Popen([sys.executable, "-m", "napari_brickpool", *arguments]) as process:
+    program = (  # only the signal can end it
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+        "from napari_brickpool.remote import web; web.TIMEOUT_SECONDS = 999; "
+        "from napari_brickpool.cli.app import main; main()"
+    )
+    with subprocess.Popen([sys.executable, "-c", program, *arguments]) as process:
         while process.poll() is None and not (bricks.exists() and bricks.stat().st_size > 9e4):
             time.sleep(0.01)
-        process.kill()
+        process.send_signal(getattr(signal, end))
+        assert process.wait(60)
     server.faults.clear()
     server.requests.clear()
     assert brickpool(*arguments)[0] == 0
@@ -111,6 +120,45 @@ def test_another_fetch_starts_afresh(server, tall, brickpool, tmp_path, change):
         bp.pack(tall := tall[:, ::-1], tmp_path / "tall", brick=16, force=True)
     assert brickpool("fetch", f"{server.url}/tall", "-o", "band")[0] == 0
     assert_array_equal(read_sidecar(tmp_path / "band"), tall)
+
+
+@pytest.mark.parametrize("has_stamps", [True, False])
+@pytest.mark.parametrize("form", ["our sidecar", "another's sidecar", "Zarr"])
+def test_a_replaced_source_is_never_resumed(server, tall, brickpool, tmp_path, form, has_stamps):
+    def publish(dense):
+        shutil.rmtree(source := tmp_path / "tall")
+        if form == "our sidecar":
+            bp.pack(dense, source, brick=16)
+        elif form == "Zarr":
+            stores.write_array(source, dense[0], (16, 16, 16))
+        else:
+            reference.write_sidecar(source, dense, (16, 16, 32))
+
+    server.stamps = has_stamps
+    publish(tall)
+    interrupt(server, brickpool, files=r"u8|\d/\d$")
+    publish(newer := tall[:, ::-1])
+    assert brickpool("fetch", f"{server.url}/tall", "-o", "band")[0] == 0
+    assert_array_equal(read_sidecar(tmp_path / "band"), newer)
+    publish(tall)
+    assert "already exists" in brickpool("fetch", f"{server.url}/tall", "-o", "band")[0]
+
+
+def test_fetch_and_verify_see_the_server_and_not_the_cache(server, tall, brickpool, tmp_path):
+    url, file = f"{server.url}/tall", tmp_path / "tall/channel_0.u8"
+    sound, status = file.read_bytes(), file.stat()
+
+    def serve(content):
+        file.write_bytes(content)
+        os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    for cached, served in ((sound, sound[:-1] + b"\0"), (sound[:-1] + b"\0", sound)):
+        disk_cache.clear()
+        serve(cached)
+        bp.load(url)
+        serve(served)
+        assert (brickpool("verify", url)[0] == 0) == (served == sound)
+        assert (brickpool("fetch", url, "-o", "band")[0] == 0) == (served == sound)
 
 
 def test_a_damaged_source_is_not_copied(server, tall, brickpool, tmp_path):

@@ -1,6 +1,8 @@
 """Zarr opened directly, from a folder, a web server and a bucket."""
 
+import os
 import shutil
+import time
 
 import numpy as np
 import pytest
@@ -107,13 +109,43 @@ def test_a_corrupt_chunk_is_named(root, tmp_path, dense, options):
         bp.load(f"{root}/a.zarr")
 
 
-def test_a_store_that_goes_while_open_is_an_error(root, tmp_path, dense):
+def test_a_store_that_goes_while_open_is_an_error_until_it_is_back(root, tmp_path, dense):
     store = write_array(tmp_path / "a.zarr", dense[0])
     pool = bp.load(f"{root}/a.zarr", memory=5000, paged=True)
-    shutil.rmtree(store)
-    for _ in range(2):
+    store.rename(tmp_path / "away")
+    for roi in (None, None, np.s_[8:16], np.s_[24:]):
         with pytest.raises(bp.BrickpoolError, match=r"vanished|unreadable"):
-            pool.preview("max")
+            pool.preview("max", roi=roi)
+    (tmp_path / "away").rename(store)
+    assert_array_equal(pool.read().cpu(), dense[:1])
+
+
+def test_a_store_that_is_replaced_while_open_is_an_error(root, tmp_path, dense):
+    store = write_array(tmp_path / "a.zarr", dense[0] | 1)
+    pool = bp.load(f"{root}/a.zarr", memory=5000, paged=True)
+    shutil.rmtree(store)
+    write_array(store, dense[1] | 1)
+    with pytest.raises(bp.BrickpoolError, match="changed"):
+        pool.read(np.s_[:8])
+
+
+def test_a_chunk_written_since_the_opening_is_an_error(root, tmp_path, dense):
+    store = write_array(tmp_path / "a.zarr", dense[0] | 1)
+    pool = bp.load(f"{root}/a.zarr", memory=5000, paged=True)
+    os.utime(store / "0/0/0", (0, time.time() + 1e6))  # as from a machine whose clock is wrong
+    time.sleep(1.02 if "://" in root else 0.02)  # the grain of those times
+    os.utime(store / "1/1/1")
+    assert_array_equal(pool.read(np.s_[:8]).cpu(), dense[:1, :8] | 1)
+    with pytest.raises(bp.BrickpoolError, match=r"1/1/1 changed"):
+        pool.read(np.s_[8:16])
+
+
+def test_a_nested_shard_that_goes_is_an_error(tmp_path, dense):
+    store = write_array(tmp_path / "a.zarr", dense[0] | 1, **LAYOUTS["sharded twice"])
+    pool = bp.load(store, memory=5000, paged=True)
+    (store / "c/0/0/0").unlink()
+    with pytest.raises(bp.BrickpoolError, match=r"c/0/0/0 is missing"):
+        pool.read()
 
 
 def test_stores_that_cannot_be_shown(root, tmp_path):
@@ -156,7 +188,6 @@ def test_chunks_are_cached_until_they_change(server, tmp_path, dense, options):
     assert_array_equal(pool.read().cpu(), dense[:1] | 1)
     assert set(server.sent(CHUNK)) == {1}
     write_array(store, dense[1] | 1, overwrite=True, **options)
-    assert_array_equal(pool.read().cpu(), dense[:1] | 1)  # all of one version, from the cache
     assert_array_equal(bp.load(url).read().cpu(), dense[1:] | 1)
 
 

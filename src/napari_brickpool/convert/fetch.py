@@ -1,6 +1,7 @@
 """`fetch`: local sidecars of a region of remote fields. It is a pack that can be resumed."""
 
 import hashlib
+import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +19,7 @@ from napari_brickpool.progress import Progress
 from napari_brickpool.region import Region
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.discovery import FoundField
+from napari_brickpool.sources.editions import version_of
 from napari_brickpool.sources.kinds import CHANNEL_NAMES, Kind, named_kind
 from napari_brickpool.sources.occupancy import why_empty
 from napari_brickpool.sources.zarr_source import ZarrSource
@@ -87,11 +89,10 @@ def _usual_name(field: FoundField, among: Sequence[FoundField]) -> str:
 
 
 def _identity(field: FoundField, region: Region) -> str:
-    """It changes with the source's version, as far as that shows before its bricks are read."""
+    """A source whose versions cannot be told apart gets a new one each time."""
     source = field.source
-    stamps = list(map(tuple, source.stamps)) if isinstance(source, Sidecar) else []
-    facts = str(source.path), source.channel_names, source.shape, region.ends, stamps
-    return hashlib.sha256(repr(facts).encode() + source.table.tobytes()).hexdigest()
+    facts = str(source.path), source.channel_names, region.ends, version_of(source) or uuid.uuid4()
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
 def _was_fetched(target: Path, identity: str) -> bool:

@@ -113,6 +113,8 @@ def _batches(
             yield batch
             stored += len(batch[0])
             tally.add(job, step)
+    for volume in recipe.volumes:  # a worker that came late may have opened its successor
+        volume.confirm()
     if not stored and (recipe.mask or recipe.is_remote or recipe.region.shape != recipe.shape):
         raise BrickpoolError(
             f"{recipe.channels[0].volume.label} has no data in {recipe.region}"

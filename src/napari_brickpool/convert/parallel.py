@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from napari_brickpool.interruption import check_stop, results_of, until
-from napari_brickpool.remote.disk_cache import without_keeping
+from napari_brickpool.remote.disk_cache import bypassed
 from napari_brickpool.sizes import MIB
 
 Item = TypeVar("Item")
@@ -38,7 +38,7 @@ def in_order(
     under_way: deque[Future[Result]] = deque()
     try:
         for item in items:
-            under_way.append(executor.submit(until, stop, without_keeping, work, item))
+            under_way.append(executor.submit(until, stop, bypassed, work, item))
             if len(under_way) == at_once:
                 yield from results_of([under_way.popleft()], check_stop)
         while under_way:

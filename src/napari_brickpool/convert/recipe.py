@@ -57,6 +57,10 @@ class Recipe:
         return self.channels[0].volume.shape
 
     @cached_property
+    def volumes(self) -> set[Volume]:
+        return {each.volume for each in (*self.channels, self.mask) if each}
+
+    @cached_property
     def tile(self) -> Shape:
         """Whole bricks, and where that is cheap whole chunks too, so that none is decoded twice."""
         chunks = [channel.volume.chunk for channel in self.channels]
@@ -124,7 +128,7 @@ class Recipe:
                 dense[:, *part.inside(voxels)] = values
             cut_into_bricks(dense, self.brick, out[done : done + len(dense)])
             done += len(dense)
-        for volume, _ in self._reads:
+        for volume in self.volumes:
             volume.confirm()
         return out
 

@@ -82,13 +82,13 @@ def _fingerprint(volume: Volume) -> object:
     """A worker whose copy lacks chunks would pack zeros for them."""
     maps = (volume.stored(channel) for channel in range(volume.channels))
     sums = tuple(None if each is None else crc32c(each.tobytes()) for each in maps)
-    return volume.shape, volume.dtype.str, volume.chunk, sums
+    return volume.shape, volume.dtype.str, volume.chunk, sums, repr(volume.edition())
 
 
 def _pack_slab(order: _Order, blocks: list[Region]) -> Batch:
     with _opening:
         recipe = _recipe(order)
-    work = partial(disk_cache.without_keeping, recipe.stored_bricks)
+    work = partial(disk_cache.bypassed, recipe.stored_bricks)
     cells, bricks = zip(*map(work, blocks), strict=True)
     return np.concatenate(cells), np.concatenate(bricks, axis=1)
 

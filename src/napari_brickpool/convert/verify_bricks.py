@@ -39,11 +39,12 @@ def check_bricks(field: FoundField, progress: Progress) -> Iterator[Outcome]:
     if not len(cells):
         yield Outcome(sidecar, "bricks", Verdict.FAULT, "none is stored. Check the source.")
         return
-    brick_bytes = sidecar.channels * sidecar.brick_voxels
-    size = max(_BATCH_BYTES // brick_bytes, 1)
+    size = max(_BATCH_BYTES // sidecar.brick_bytes, 1)
     batches = [cells[first : first + size] for first in range(0, len(cells), size)]
     tallies = []
-    with closing(in_order(partial(_tally, field), batches, 4 * size * brick_bytes)) as results:
+    with closing(
+        in_order(partial(_tally, field), batches, 4 * size * sidecar.brick_bytes)
+    ) as results:
         for index, part in enumerate(results, 1):
             tallies.append(part)
             progress(min(index * size, len(cells)), len(cells), f"bricks of {field.name}")

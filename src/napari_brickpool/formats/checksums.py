@@ -12,6 +12,7 @@ from napari_brickpool.formats.files import read_integer_array
 from napari_brickpool.formats.places import FETCH_AGAIN
 from napari_brickpool.formats.sidecar import CHECKSUMS, COORDS, META, Sidecar
 from napari_brickpool.formats.sidecar_meta import EXTRAS
+from napari_brickpool.remote.address import Address
 
 META_CHECKSUM = "crc32c"
 
@@ -27,6 +28,14 @@ def meta_checksum(meta: dict[str, Any], coords: NDArray[np.integer]) -> int:
     extras = {key: value for key, value in meta[EXTRAS].items() if key != META_CHECKSUM}
     text = json.dumps([*map(meta.get, _COVERED), extras], sort_keys=True)
     return int(crc32c(text.encode() + coords.astype("<i4").tobytes()))
+
+
+def sidecar_edition(sidecar: Sidecar) -> tuple[object, ...]:
+    """As `Volume.edition`. Times of files count only on a server: copies have their own."""
+    described = crc32c(json.dumps(sidecar.raw_meta, sort_keys=True).encode())
+    stamps = list(map(tuple, sidecar.stamps)) if isinstance(sidecar.path, Address) else None
+    noted = read_checksums(sidecar)
+    return described, stamps, None if noted is None else crc32c(noted.astype("<u4").tobytes())
 
 
 def read_checksums(sidecar: Sidecar) -> NDArray[np.integer] | None:

@@ -78,6 +78,12 @@ def no_such_place(place: Place) -> BrickpoolError:
     )
 
 
+def changed(place: Place) -> BrickpoolError:
+    return BrickpoolError(
+        f"{place} changed while it was being read. Wait for whatever writes it, then open it again."
+    )
+
+
 @contextmanager
 def reading(place: Place) -> Iterator[None]:
     """Turn the system's errors about `place` into ours."""

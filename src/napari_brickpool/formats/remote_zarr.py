@@ -2,6 +2,8 @@
 
 import math
 import re
+import threading
+import time
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,6 @@ from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
 from napari_brickpool.formats import ome
-from napari_brickpool.formats.places import file_stamp
 from napari_brickpool.formats.zarr_chunks import Keys, cells_named
 from napari_brickpool.formats.zarr_header import Header
 from napari_brickpool.formats.zarr_volume import ZarrVolume, corrupt
@@ -34,6 +35,8 @@ class RemoteZarrVolume(ZarrVolume):
     """Only a bucket's listing is trusted. Elsewhere a chunk is absent if the server says 404."""
 
     path: Address
+    _header: Address
+    _confirmed_at: float
 
     def stored(self, channel: int) -> NDArray[np.bool_] | None:
         return super().stored(channel) if self._is_listed else None
@@ -57,23 +60,29 @@ class RemoteZarrVolume(ZarrVolume):
         return values
 
     def confirm(self) -> None:
-        """A server that has lost the whole store answers 404 for every chunk too."""
-        if doubted := self._doubted.copy():
-            reply = self._header.get()
-            if reply is None or reply.stamp != self._header_stamp:
-                raise changed_on_server(self._header, is_gone=reply is None)
-            self._missing |= doubted
-            self._doubted -= doubted
+        """Threads that ask at the same time share one request."""
+        asked = time.perf_counter()
+        with self._confirming:
+            if self._confirmed_at < asked:
+                started, reply = time.perf_counter(), self._header.get()
+                if reply is None or reply.stamp != self.header_stamp:
+                    raise changed_on_server(self._header, is_gone=reply is None)
+                self._confirmed_at = started
+
+    def confirm_chunks(self, region: Region, channel: int) -> None:
+        """Each was judged as it arrived."""
+
+    def edition(self) -> object:
+        return tuple(self.header_stamp)
 
     def _find_chunks(self, header: Header, file_grid: Cell) -> NDArray[np.bool_]:
-        self._header = self.path / header.path.name
-        self._header_stamp = file_stamp(self._header)
+        self._confirming, self._confirmed_at = threading.Lock(), 0.0
+        self._opened_at = reply.sent if (reply := self._header.get()) else 0
         self._decode = header.chunk_decoder()
         self._index_layout = header.index_layout
         self._stamps: dict[Cell, Stamp] = {}
         self._indices: dict[Cell, NDArray[np.uint64]] = {}
         self._missing: set[Cell] = set()
-        self._doubted: set[Cell] = set()
 
         self._keys, listing = header.keys, self.path.listing()
         top = "\n".join(listing.is_folder) if listing else ""
@@ -153,10 +162,12 @@ class RemoteZarrVolume(ZarrVolume):
             address = self.path / keys.name(file)
             if (reply := address.get(limit=limit)) is not None:
                 self._keys, self._spellings = keys, [keys]
-                if self._stamps.setdefault(file, reply.stamp) != reply.stamp:
+                is_newer = 0 < self._opened_at < reply.stamp.modified <= reply.sent
+                if is_newer or self._stamps.setdefault(file, reply.stamp) != reply.stamp:
                     raise changed_on_server(address)
                 return reply.body
         if self._is_listed or file in self._stamps:
             raise changed_on_server(self.path / self._keys.name(file), is_gone=True)
-        self._doubted.add(file)
+        self.confirm()  # a server that has lost the whole store answers 404 for every chunk too
+        self._missing.add(file)
         return None

@@ -22,6 +22,7 @@ from napari_brickpool.formats.places import (
     Place,
     PlaceLike,
     afresh,
+    changed,
     file_stamp,
     folder_names,
     no_such_place,
@@ -81,6 +82,10 @@ class Sidecar:
         return math.prod(self.brick_shape)
 
     @property
+    def brick_bytes(self) -> int:
+        return self.channels * self.brick_voxels
+
+    @property
     def modified(self) -> int:
         """When a channel was last written, in nanoseconds since the epoch."""
         return max(stamp.modified for stamp in self.stamps)
@@ -92,6 +97,11 @@ class Sidecar:
     def reopened(self) -> "Sidecar":
         """As it is now."""
         return open_sidecar(afresh(self.path))
+
+    def confirm(self) -> None:
+        for file, stamp in zip(self.files, self.stamps, strict=True):
+            if file_stamp(file) != stamp:
+                raise changed(file)
 
     @contextmanager
     def opened(self) -> Iterator[ReadRows]:
@@ -111,7 +121,7 @@ class Sidecar:
             for path, file, stamp in zip(paths, files, self.stamps, strict=True):
                 with reading(path):
                     if stamp_of(os.fstat(file.fileno())) != stamp:
-                        raise _changed(path)
+                        raise changed(path)
 
 
 def _read_rows(
@@ -127,7 +137,7 @@ def _read_rows(
             offset, unfilled = int(rows[first]) * out.shape[1], out[first:end].data.cast("B")
             while unfilled:
                 if not (count := read_at(files[channel], offset, unfilled)):
-                    raise _changed(paths[channel])
+                    raise changed(paths[channel])
                 offset, unfilled = offset + count, unfilled[count:]
 
 
@@ -176,7 +186,7 @@ def open_sidecar(path: PlaceLike) -> Sidecar:
     files = tuple(folder / name for name in file_names)
     stamps = tuple(_check_channel(file, rows, math.prod(meta.brick_shape)) for file in files)
     if file_stamp(folder / META) != before:  # one's table, another's bricks
-        raise _changed(folder / META)
+        raise changed(folder / META)
     shapes = meta.array_shape, meta.brick_shape
     return Sidecar(folder, *shapes, names, table, meta, content, files, stamps)
 
@@ -268,9 +278,3 @@ def _check_channel(path: Place, rows: int, brick_voxels: int) -> Stamp:
             f"{FETCH_AGAIN}"
         )
     return stamp
-
-
-def _changed(path: Place) -> BrickpoolError:
-    return BrickpoolError(
-        f"{path} changed while it was being read. Wait for whatever writes it, then load again."
-    )

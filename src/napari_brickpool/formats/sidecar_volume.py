@@ -1,5 +1,6 @@
 """A sidecar read on the host, with no pool."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.blank_bricks import are_wholly_blank
-from napari_brickpool.formats.checksums import brick_checksums, read_checksums
+from napari_brickpool.formats.checksums import brick_checksums, read_checksums, sidecar_edition
 from napari_brickpool.formats.places import FETCH_AGAIN
 from napari_brickpool.formats.sidecar import Sidecar
 from napari_brickpool.formats.volume import Volume
@@ -27,6 +28,13 @@ class SidecarVolume(Volume):
 
     def stored(self, channel: int) -> NDArray[np.bool_]:
         return self._stored
+
+    def confirm(self) -> None:
+        if isinstance(self.path, Path):  # a server's replies are each checked
+            self.sidecar.confirm()
+
+    def edition(self) -> object:
+        return sidecar_edition(self.sidecar)
 
     def read(self, region: Region, channels: slice) -> NDArray[Any]:
         cells = region.in_bricks(self.chunk)

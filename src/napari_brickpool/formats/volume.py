@@ -53,6 +53,10 @@ class Volume(ABC):
     def confirm(self) -> None:  # noqa: B027 (most volumes have nothing to confirm)
         """What was read may be trusted only once this has passed."""
 
+    def edition(self) -> object:
+        """What tells this content from another of its shape, and is the same in every copy."""
+        return None
+
     def chunk_name(self, channel: int, cell: Shape) -> str:
         return f"{self.label}, chunk {cell}"
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats import ome
-from napari_brickpool.formats.places import FETCH_AGAIN, Place
+from napari_brickpool.formats.places import FETCH_AGAIN, Place, changed, file_stamp
 from napari_brickpool.formats.sidecar_meta import MAX_GRID_CELLS
 from napari_brickpool.formats.volume import Volume
 from napari_brickpool.formats.zarr_chunks import list_files
@@ -28,8 +29,9 @@ class ZarrVolume(Volume):
     chunk: Shape
 
     def __init__(self, folder: Place) -> None:
-        self._folder = folder
+        self._folder, self._opened_at = folder, time.time_ns()
         header = Header.read(folder)
+        self._header, self.header_stamp = header.path, file_stamp(header.path)
         with _understanding(header):
             stated = header.open(header.keys, fills_missing=True)
         super().__init__(str(folder), folder, stated.shape, stated.dtype.numpy_dtype)
@@ -62,17 +64,36 @@ class ZarrVolume(Volume):
     def stored(self, channel: int) -> NDArray[np.bool_] | None:
         return None if self._fill else self._present[channel // self._channel_chunk]
 
+    def confirm(self) -> None:
+        if file_stamp(self._header) != self.header_stamp:
+            raise changed(self._header)
+
+    def confirm_chunks(self, region: Region, channel: int) -> None:
+        """Chunks can be rewritten under a header that stays. It costs a look at each file."""
+        cells = region.in_bricks(self.chunk)
+        present = np.argwhere(self._present[channel // self._channel_chunk, *cells.slices])
+        for file in {self._locate(channel, triple(cell))[0] for cell in present + cells.start}:
+            # A time that is still to come says only that some clock is wrong.
+            if self._opened_at < file_stamp(file).modified <= time.time_ns():
+                raise changed(file)
+
     def chunk_name(self, channel: int, cell: Shape) -> str:
-        front = [0 if side == 1 else channel // self._channel_chunk for side in self._leading]
-        shard, inner = np.divmod((*front, *cell), self._chunks_per_file)
-        file = self._folder / self._keys.name(tuple(shard))
-        return (
-            f"{file} (inner chunk {triple(inner[-3:])})"
-            if max(self._chunks_per_file) > 1
-            else str(file)
-        )
+        file, inner = self._locate(channel, cell)
+        return f"{file} (inner chunk {inner})" if max(self._chunks_per_file) > 1 else str(file)
 
     def read(self, region: Region, channels: slice) -> NDArray[Any]:
+        values = self._read(region, channels)
+        for channel in range(self.channels)[channels] if self._fills_missing else ():
+            self.confirm_chunks(region, channel)
+        return values
+
+    def _locate(self, channel: int, cell: Shape) -> tuple[Place, Shape]:
+        """A chunk's file, and its place in that."""
+        front = [0 if side == 1 else channel // self._channel_chunk for side in self._leading]
+        shard, inner = np.divmod((*front, *cell), self._chunks_per_file)
+        return self._folder / self._keys.name(tuple(shard)), triple(inner[-3:])
+
+    def _read(self, region: Region, channels: slice) -> NDArray[Any]:
         first, end, _ = channels.indices(self.channels)
         cells, step = region.in_bricks(self.chunk), self._channel_chunk
         present = self._present[first // step : -(-end // step), *cells.slices]
@@ -102,6 +123,7 @@ class ZarrVolume(Volume):
         is_sharded = max(self._chunks_per_file) > 1
         is_listed = not is_sharded or header.has_plain_shards
         # A chunk that was listed and then cannot be found must fail, not read as the fill value.
+        self._fills_missing = not is_listed
         store = header.open(self._keys, fills_missing=not is_listed)[self._front(slice(None))]
         self._store = store if store.rank == 4 else store[None]
         return self._chunks_in(files, header if is_sharded and is_listed else None)

@@ -195,7 +195,7 @@ class BrickPool:
     def _fill(self, progress: Progress, must_yield: Callable[[], bool] | None = None) -> None:
         """Make it resident: in one go, or in batches that wait for as long as it `must_yield`."""
         assert self._pager is not None
-        pager, brick_bytes = self._pager, self.channels * self._found.source.brick_voxels
+        pager, brick_bytes = self._pager, self._found.source.brick_bytes
         pace = Pace(pager.needed * brick_bytes)
 
         def advance(done: int) -> None:

@@ -51,8 +51,7 @@ class Pager:
         self.piece_bricks = self.capacity if self.has_room_for_all else max(self.capacity // 4, 1)
         """The most that one step of some work holds, so that others have room meanwhile."""
         nbytes = REMOTE_BATCH_BYTES if isinstance(source.path, Address) else LOCAL_BATCH_BYTES
-        self._brick_bytes = source.channels * source.brick_voxels
-        self.batch_bricks = max(nbytes // self._brick_bytes, 1)
+        self.batch_bricks = max(nbytes // source.brick_bytes, 1)
         self.is_complete = not self.needed
         self.arrivals = 0
         """Bricks loaded so far, again and again if they were evicted."""
@@ -132,7 +131,8 @@ class Pager:
         return cells[np.argsort(self.source.table.take(cells), kind="stable")]
 
     def _untouched_bytes(self) -> int:
-        return max(self.capacity - self.arrivals, 0) * self._brick_bytes if self._bricks else 0
+        untouched = max(self.capacity - self.arrivals, 0) if self._bricks else 0
+        return untouched * self.source.brick_bytes
 
     def _reserve(self, cells: Cells, advance: Advance, is_scan: bool) -> Slots:
         """All at once or none, so that no two threads each wait for the other's slots."""
@@ -221,8 +221,8 @@ class Pager:
             with self._changed:
                 self._enter(cells, slots)
                 self._state[slots] = _READY
-                self.is_complete = self.has_room_for_all and self.loaded == self.needed
                 self.arrivals += len(slots)
+                self.is_complete = self.has_room_for_all and self.loaded == self.needed
                 is_blank = blank.any(0) if self._is_normals else blank.all(0)  # a normal has no 0
                 is_new, self._was_loaded[cells] = ~self._was_loaded[cells], True
                 self.seen += int(is_new.sum())

@@ -13,6 +13,8 @@ from napari_brickpool.region import Region
 from napari_brickpool.sources.pieces import Cells, View
 
 LAYERS_AHEAD = 2
+FORERUNNER = 0
+"""A viewer that stands in for those to come, and gives way to any of them."""
 _SHARE_OF_A_BATCH = 8
 """Smaller batches show sooner, and are soon over when the slider has moved on."""
 
@@ -73,7 +75,7 @@ class ReadAhead:
         cells = wish.view.stored_cells(pager.source)
         for batch in self._batches(self._central(cells, room)):
             self._load(batch)
-            if viewer in self._waiting:
+            if viewer in self._waiting or (viewer == FORERUNNER and self._waiting):
                 return
         self.problem = "" if len(cells) <= room else self._too_large(len(cells), room)
         for view in self._ahead(wish):

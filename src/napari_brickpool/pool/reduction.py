@@ -83,7 +83,7 @@ class Reduction:
             )
         counts = [[count_bricks(pager.source, part) for part in parts] for pager in pagers]
         total, done = sum(map(sum, counts)), 0
-        brick_bytes = pagers[0].source.channels * pagers[0].source.brick_voxels
+        brick_bytes = pagers[0].source.brick_bytes
         pace = Pace(total * brick_bytes)
 
         def advance(more: int) -> None:
@@ -105,7 +105,7 @@ class Reduction:
         """Slabs of z are the longest reads, and worth it where merging their totals is cheap."""
         source = pager.source
         merged = math.prod(preview_size(region, self.axis)) * source.channels * _TOTALS_BYTES
-        piece = pager.piece_bricks * source.channels * source.brick_voxels
+        piece = pager.piece_bricks * source.brick_bytes
         is_cheap = not self.data.bricks.slots.is_cpu and merged <= piece // 4
         return (0, 1, 2) if is_cheap else preview_axes(self.axis)
 

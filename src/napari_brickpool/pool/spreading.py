@@ -10,7 +10,6 @@ from functools import lru_cache, partial
 from typing import Any
 
 import torch
-from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
 from napari_brickpool.cluster import Cluster, rank_on_host
@@ -24,9 +23,9 @@ from napari_brickpool.pool.loading import empty_pool, load_region
 from napari_brickpool.progress import Pace, Progress, silent
 from napari_brickpool.region import Region
 from napari_brickpool.sizes import GIB
-from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.budgets import Plan
 from napari_brickpool.sources.discovery import FoundField, find_one_field
+from napari_brickpool.sources.editions import fingerprint
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.sources.occupancy import count_bricks
 from napari_brickpool.sources.pieces import pieces, preview_axes
@@ -46,7 +45,7 @@ class _Order:
     place: Place
     name: str | None
     kind: Kind
-    fingerprint: object
+    fingerprint: str
     device: str
     memory: str | None
 
@@ -65,7 +64,7 @@ class Spread:
     ) -> None:
         self._cluster, self._source = cluster, found.source
         place, name = opened_as
-        facts = found.kind, _fingerprint(found.source), device, memory
+        facts = found.kind, repr(fingerprint(found.source)), device, memory
         self._order = _Order(uuid.uuid4(), afresh(place), name, *facts)
         self._blank = self._seen = 0
         self.devices: set[str] = set()
@@ -82,7 +81,7 @@ class Spread:
         self, region: Region, axis: int, want: Want, progress: Progress
     ) -> Iterator[tuple[Region, Totals]]:
         source, done = self._source, 0
-        total, brick_bytes = count_bricks(source, region), source.channels * source.brick_voxels
+        total, brick_bytes = count_bricks(source, region), source.brick_bytes
         share = math.ceil(total / (_SLABS_PER_THREAD * self._cluster.threads()))
         most = max(min(share, SLAB_BYTES // brick_bytes), 1)
         slabs, pace = (
@@ -101,6 +100,7 @@ class Spread:
                 yield slab, Totals(*(torch.tensor(p, device=self.pool.device) for p in parts))
                 done += count_bricks(source, slab)
                 report()
+        source.confirm()  # a worker that came late may have opened its successor
 
 
 def worker_device(asked: str, rank: int) -> str:
@@ -127,13 +127,9 @@ def _slab_totals(
 @lru_cache(maxsize=1)
 def _opened(order: _Order) -> FoundField:
     found = find_one_field(order.place, order.name).of_kind(order.kind)
-    if _fingerprint(found.source) != order.fingerprint:
+    if repr(fingerprint(found.source)) != order.fingerprint:
         raise BrickpoolError(
             f"{found.source.path} holds other bricks here than where the command runs. Give all "
             "machines the same data at that path, or use an address."
         )
     return found
-
-
-def _fingerprint(source: BrickSource) -> object:
-    return source.shape, source.brick_shape, source.channels, crc32c(source.table.tobytes())

@@ -42,7 +42,7 @@ _SETUP = f"""
 _USED_PAGES = "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
 _DROPPED_AT_ONCE = 16
 
-_KEEPS = ContextVar("keeps", default=True)
+_IS_BYPASSED = ContextVar("is_bypassed", default=False)
 _lock = threading.Lock()
 _connections: dict[tuple[Path, int], sqlite3.Connection] = {}
 
@@ -63,7 +63,7 @@ def limit() -> int:
 def recall(owner: object, keys: Sequence[str]) -> dict[str, bytes]:
     """Those of `keys` that are kept. `owner` is the sidecar or array that they belong to."""
     found: dict[str, bytes] = {}
-    if not limit() or not keys:
+    if not limit() or not keys or _IS_BYPASSED.get():
         return found
     query = "SELECT id, crc, data FROM entries JOIN contents USING (id) WHERE owner=? AND key=?"
     with _transaction() as cache:
@@ -78,7 +78,7 @@ def recall(owner: object, keys: Sequence[str]) -> dict[str, bytes]:
 
 
 def keep(owner: object, contents: Mapping[str, bytes]) -> None:
-    if not (room := limit()) or not contents or not _KEEPS.get():
+    if not (room := limit()) or not contents or _IS_BYPASSED.get():
         return
     with _transaction() as cache:
         if cache is None:
@@ -96,13 +96,13 @@ def keep(owner: object, contents: Mapping[str, bytes]) -> None:
                 break
 
 
-def without_keeping(work: Callable[..., Result], *arguments: Any) -> Result:
-    """For work that reads each byte once, and would only push out what is worth keeping."""
-    token = _KEEPS.set(False)
+def bypassed(work: Callable[..., Result], *arguments: Any) -> Result:
+    """For work that reads each byte once, and must see what the server holds now."""
+    token = _IS_BYPASSED.set(True)
     try:
         return work(*arguments)
     finally:
-        _KEEPS.reset(token)
+        _IS_BYPASSED.reset(token)
 
 
 def holdings() -> list[tuple[str, int]]:

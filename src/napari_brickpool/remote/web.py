@@ -18,7 +18,7 @@ import urllib3
 from urllib3 import BaseHTTPResponse, exceptions
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.interruption import POLL_SECONDS, check_stop, pause, side_by_side
+from napari_brickpool.interruption import POLL_SECONDS, abandonable, check_stop, pause
 from napari_brickpool.sizes import KIB, format_size
 
 ATTEMPTS = 7
@@ -57,6 +57,11 @@ class Reply:
     stamp: Stamp
     """Of the whole file."""
 
+    @property
+    def sent(self) -> int:
+        """By the server's clock, as `Stamp.modified`."""
+        return _time_in(self.headers, "Date")
+
 
 class _Passing(Exception):
     """A failure that a later attempt may not meet."""
@@ -89,10 +94,10 @@ def get(url: str, name: object, login: str, *, span: range | None = None, limit:
     Messages say `name`, which holds no secret. A refusal, such as 404, is for the caller to judge.
     """
     server = _server(*urlsplit(url)[:2], os.getpid())
-    request = partial(_attempt, url=url, name=name, login=login, span=span, limit=limit)
+    request = partial(_attempt, server, url, name, login, span, limit)
     for attempt in range(ATTEMPTS):
         try:
-            return side_by_side(request, [server])[0]
+            return abandonable(request)
         except _Passing as failure:
             cause = str(failure)
             if not server.was_reached:  # more likely a mistyped address than a passing fault
@@ -197,10 +202,14 @@ def _body(response: BaseHTTPResponse, name: object, limit: int) -> bytes:
 
 
 def _stamp(size: int, headers: Mapping[str, str]) -> Stamp:
-    modified = 0
+    tag = headers.get("ETag", "").removeprefix("W/")
+    return Stamp(size, _time_in(headers, "Last-Modified"), tag)
+
+
+def _time_in(headers: Mapping[str, str], name: str) -> int:
     with suppress(KeyError, ValueError, OverflowError):
-        modified = round(parsedate_to_datetime(headers["Last-Modified"]).timestamp()) * 10**9
-    return Stamp(size, modified, headers.get("ETag", "").removeprefix("W/"))
+        return round(parsedate_to_datetime(headers[name]).timestamp()) * 10**9
+    return 0
 
 
 def _cause_of(error: BaseException) -> str:

@@ -31,6 +31,10 @@ class BrickSource(Protocol):
     def channels(self) -> int: ...
 
     @property
+    def brick_bytes(self) -> int:
+        """Over all channels."""
+
+    @property
     def table(self) -> NDArray[np.int32]:
         """The row of each brick, 0 where absent."""
 
@@ -45,6 +49,9 @@ class BrickSource(Protocol):
     def modified(self) -> int: ...
 
     def reopened(self) -> "BrickSource": ...
+
+    def confirm(self) -> None:
+        """Raises if it shows that the source has changed since it was opened."""
 
     def opened(self) -> AbstractContextManager[ReadRows]:
         """What was read may be trusted only once the context has ended without an error."""

@@ -62,17 +62,13 @@ def plan_pools(
         else:
             room = share - _least_bytes(source)
             working = min(room // _WORKING_SHARE, _MOST_WORKING_BYTES)
-            plans.append(Plan(1 + (room - working) // _brick_bytes(source), working, True))
+            plans.append(Plan(1 + (room - working) // source.brick_bytes, working, True))
     return plans
 
 
 def planned_bytes(source: BrickSource, plan: Plan) -> int:
-    return (plan.slots + 1) * _brick_bytes(source) + source.table.nbytes
+    return (plan.slots + 1) * source.brick_bytes + source.table.nbytes
 
 
 def _least_bytes(source: BrickSource) -> int:
     return planned_bytes(source, Plan(1, 0, True))
-
-
-def _brick_bytes(source: BrickSource) -> int:
-    return source.channels * source.brick_voxels

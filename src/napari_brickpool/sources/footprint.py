@@ -13,7 +13,7 @@ from napari_brickpool.sources.occupancy import count_bricks
 def pool_bytes(source: BrickSource, region: Region) -> int:
     """Slots for the stored bricks that meet `region`, the empty slot, and the page table."""
     slots = count_bricks(source, region) + 1
-    return slots * source.channels * source.brick_voxels + source.table.nbytes
+    return slots * source.brick_bytes + source.table.nbytes
 
 
 def total_bytes(placements: Sequence[Placement], region: Region) -> int:

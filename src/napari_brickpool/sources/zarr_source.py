@@ -16,6 +16,7 @@ from napari_brickpool.formats.sidecar import ReadRows
 from napari_brickpool.formats.sidecar_meta import check_limits, grid_shape
 from napari_brickpool.formats.sidecar_volume import cut_into_bricks
 from napari_brickpool.formats.volume import Channel
+from napari_brickpool.formats.zarr_volume import ZarrVolume
 from napari_brickpool.interruption import side_by_side
 from napari_brickpool.region import Region, format_shape, triple
 from napari_brickpool.remote.address import Address
@@ -46,6 +47,7 @@ class ZarrSource:
         self.shape, self.channels = first.shape, len(members)
         self.brick_shape = triple(map(min, first.chunk or first.shape, first.shape))
         self.brick_voxels = math.prod(self.brick_shape)
+        self.brick_bytes = self.channels * self.brick_voxels
         check_limits(self.shape, self.brick_shape, self.channels, first.label)
         self.channel_names = tuple(member.name for member in members)
         self.packed_region = Region.whole(self.shape)
@@ -68,6 +70,9 @@ class ZarrSource:
     @contextmanager
     def opened(self) -> Iterator[ReadRows]:
         yield self._read_rows
+        self.confirm()
+
+    def confirm(self) -> None:
         for member in self.members:
             member.volume.confirm()
 
@@ -97,6 +102,8 @@ class ZarrSource:
         voxels = first.along(2, first.start[2], self._box(cells[-1]).stop[2])
         part = voxels.clip(self.packed_region)
         values = member.volume.read(part, slice(member.index, member.index + 1))
+        if isinstance(member.volume, ZarrVolume):
+            member.volume.confirm_chunks(part, member.index)
         if part == voxels:
             return values
         dense = np.zeros((1, *voxels.shape), np.uint8)

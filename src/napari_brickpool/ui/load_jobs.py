@@ -152,7 +152,7 @@ def fill_fields(fields: Sequence["LoadedField"], progress: Progress) -> float:
     pools = [loaded.field.pool for loaded in fields if not loaded.is_paged]
     sources = [pool._found.source for pool in pools]
     counts = [count_bricks(pool._found.source, pool._region) for pool in pools]
-    sizes, done = [source.channels * source.brick_voxels for source in sources], [0] * len(pools)
+    sizes, done = [source.brick_bytes for source in sources], [0] * len(pools)
     pace = Pace(int(np.dot(counts, sizes)))
     for index, pool in enumerate(pools):
 

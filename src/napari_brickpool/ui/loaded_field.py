@@ -14,6 +14,7 @@ from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.field import Field
 from napari_brickpool.pool.brick_pool import BrickPool
+from napari_brickpool.pool.read_ahead import FORERUNNER
 from napari_brickpool.region import AXES, Region, Slices
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.calibration import AS_STORED
@@ -90,7 +91,7 @@ class LoadedField:
     def ask_for(self, plane: Region) -> None:
         """Queue a plane of the frame, before there is a layer to ask for it."""
         if (read_ahead := self.field.pool._read_ahead) is not None:
-            read_ahead.look_at(id(self), View(self.placement.own_region(plane)))
+            read_ahead.look_at(FORERUNNER, View(self.placement.own_region(plane)))
 
     def recalibrate(self, typed: Mapping[Name, Constant]) -> float:
         """Gives the factor by which its values have changed."""

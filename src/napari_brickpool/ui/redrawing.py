@@ -12,7 +12,8 @@ from napari_brickpool.ui.lazy_view import Purpose
 if TYPE_CHECKING:
     from napari_brickpool.ui.loaded_field import FieldPixels
 
-_POLL_MS = 30
+_POLL_MS, _IDLE_POLL_MS = 30, 500
+"""The second is for a read on another thread that ends after the last brick has come."""
 _OVERVIEW_SECONDS = 2
 """While bricks keep coming, thumbnails and the 3-D view follow no more often."""
 
@@ -24,7 +25,7 @@ class Redrawing:
         self, layers: Callable[[], list[tuple[Image, "FieldPixels"]]], on_tick: Callable[[], None]
     ) -> None:
         self._layers, self._on_tick = layers, on_tick
-        self._timer = QTimer(interval=_POLL_MS, timeout=self._tick)
+        self._timer = QTimer(timeout=self._tick)
         self._overviews_drawn = 0.0
 
     @property
@@ -36,7 +37,7 @@ class Redrawing:
         )
 
     def start(self) -> None:
-        self._timer.start()
+        self._timer.start(_POLL_MS)
 
     def _tick(self) -> None:
         layers = self._layers()
@@ -49,6 +50,8 @@ class Redrawing:
                 pixels.awaited.clear()
                 layer.refresh()
                 self._overviews_drawn = time.monotonic()
-        if is_over:
+        if not layers:
             self._timer.stop()
+        elif is_over:
+            self._timer.setInterval(_IDLE_POLL_MS)
         self._on_tick()
