@@ -1,5 +1,7 @@
 """Work on a Dask cluster, with results in order. Dask repeats whatever a lost worker had."""
 
+import logging
+import re
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -19,6 +21,7 @@ PATIENCE_SECONDS = 120
 _POLL_SECONDS = 0.25
 _TASKS_PER_THREAD, _MOST_TASKS = 2, 512
 
+_ADDRESS = re.compile(r"\s*((?:(?:tcp|tls|ucxx?|wss?)://)?[\w.:\[\]-]+:\d{1,5})/*\s*", re.ASCII)
 _RANK = ContextVar("rank", default=0)
 
 
@@ -84,6 +87,7 @@ class Cluster:
     @contextmanager
     def _explaining(self) -> Iterator[None]:
         from distributed import KilledWorker
+        from distributed.comm import CommClosedError
 
         try:
             yield
@@ -95,6 +99,11 @@ class Cluster:
                 "out of memory: give them more, or fewer threads."
             ) from None
         except Exception as error:  # Dask raises many kinds, and passes on the workers' own
+            if self._client.status != "running" or isinstance(error, CommClosedError):
+                raise BrickpoolError(
+                    f"The connection to the scheduler at {self._address} was lost. Start it and "
+                    "its workers again."
+                ) from None
             raise BrickpoolError(
                 f"The cluster at {self._address} failed: {type(error).__name__}: {error}. Check "
                 "that its scheduler runs, and that it and its workers have napari-brickpool."
@@ -110,8 +119,9 @@ def connected(address: str) -> Iterator[Cluster]:
             "A scheduler needs Dask distributed. Install the extra [cluster], or: "
             "pip install distributed"
         ) from None
-    if not isinstance(address, str) or ":" not in (address := address.strip()):
+    if not isinstance(address, str) or not (match := _ADDRESS.fullmatch(address)):
         raise BrickpoolError(f"{address!r} is no scheduler's address. Give tcp://HOST:PORT.")
+    address = match[1]
     try:
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, RuntimeError, TypeError) as error:
@@ -119,10 +129,17 @@ def connected(address: str) -> Iterator[Cluster]:
             f"No Dask scheduler answers at {address}: {error}. Give the address that "
             "`dask scheduler` prints, such as tcp://HOST:8786."
         ) from None
+    log = logging.getLogger("distributed.client")
+    log.addFilter(_is_no_traceback)  # the loss of a scheduler is reported in our own words
     try:
         yield Cluster(client, address)
     finally:
         client.close()
+        log.removeFilter(_is_no_traceback)
+
+
+def _is_no_traceback(record: logging.LogRecord) -> bool:
+    return record.exc_info is None
 
 
 def _run(wanted: str, ranks: dict[str, int], work: Callable[[Item], Result], item: Item) -> Result:

@@ -15,6 +15,11 @@ Result = TypeVar("Result")
 POLL_SECONDS = 0.1
 _WAITING_THREADS = 8
 
+EXITING = threading.Event()
+"""For work in the background, which must not hold up the program's end."""
+# `atexit` would come only after all threads have been waited for.
+threading._register_atexit(EXITING.set)  # type: ignore[attr-defined]
+
 _STOPS: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
 
 

@@ -233,7 +233,9 @@ def test_a_cluster_that_cannot_work_is_reported(sidecar, tmp_path, monkeypatch, 
 
     with (
         distributed.LocalCluster(n_workers=0, **LOOPBACK) as idle,
-        pytest.raises(bp.BrickpoolError, match="no worker" if trouble == "no worker" else "failed"),
+        pytest.raises(
+            bp.BrickpoolError, match="no worker" if trouble == "no worker" else "was lost"
+        ),
     ):
         bp.pack(sidecar, tmp_path / "out", scheduler=idle.scheduler_address, progress=watch)
     assert not (tmp_path / "out").exists()
@@ -244,5 +246,6 @@ def test_a_wrong_address(sidecar, brickpool, monkeypatch):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         silent = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
-        for address, message in ((silent, "No Dask scheduler answers"), ("", "no scheduler's")):
+        malformed = ((each, "no scheduler's") for each in ("", "http://a:1", "a:b", "tcp://a"))
+        for address, message in ((f" {silent}/", f"answers at {silent}:"), *malformed):
             assert message in brickpool("pack", sidecar, "-o", "a", "--scheduler", address)[0]

@@ -78,7 +78,7 @@ def test_a_dataset_keeps_its_names_kinds_and_units(server, tmp_path, brickpool, 
 )
 def test_a_fetch_resumes(server, tall, brickpool, tmp_path, loss):
     interrupt(server, brickpool)
-    assert not (tmp_path / "band").exists()
+    assert "is unfinished" in brickpool("info", "band")[0]
     if loss:
         file = tmp_path / ".band.partial" / ("channel_0.u8" if "bricks" in loss else "journal")
         size = file.stat().st_size
@@ -159,6 +159,14 @@ def test_fetch_and_verify_see_the_server_and_not_the_cache(server, tall, brickpo
         serve(served)
         assert (brickpool("verify", url)[0] == 0) == (served == sound)
         assert (brickpool("fetch", url, "-o", "band")[0] == 0) == (served == sound)
+
+
+def test_verify_contacts_a_recorded_address_only_if_asked(server, sidecar, brickpool):
+    brickpool("fetch", url := f"{server.url}/volume", "-o", "far/band")
+    server.requests.clear()
+    assert "contacted only if you give it" in brickpool("verify", "far/band")[1]
+    assert not server.requests
+    assert "equal in full" in brickpool("verify", "far/band", "--source", url)[1]
 
 
 def test_a_damaged_source_is_not_copied(server, tall, brickpool, tmp_path):

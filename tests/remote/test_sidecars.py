@@ -3,6 +3,8 @@
 import json
 import os
 import socket
+import subprocess
+import sys
 import threading
 import time
 
@@ -209,6 +211,8 @@ def test_a_login_is_used_and_never_shown(server, sidecar, dense, brickpool):
     server.login = "reader:p@ss"
     with pytest.raises(bp.BrickpoolError, match=r"401.*USER:PASSWORD"):
         bp.load(f"{server.url}/volume")
+    with pytest.raises(bp.BrickpoolError, match="does not accept that login"):
+        bp.load(server.url.replace("//", "//reader:wrong@") + "/volume")
     url = server.url.replace("//", "//reader:p%40ss@") + "/volume?signature=p%40ss"
     assert_array_equal((pool := bp.load(url)).read().cpu(), dense)
     shown = [repr(pool), repr(user_place(url)), brickpool("info", url)[1], brickpool("cache")[1]]
@@ -235,6 +239,42 @@ def test_mistakes_in_opening(server, sidecar, ending, fault, message):
     server.fail("", fault)
     with pytest.raises(bp.BrickpoolError, match=message):
         bp.load(server.url + ending)
+
+
+def test_mistaken_schemes_are_named(server, sidecar, monkeypatch):
+    bare = server.url.removeprefix("http://") + "/volume"
+    for text in (bare, f"http:/{bare}"):
+        with pytest.raises(bp.BrickpoolError, match="An address begins with"):
+            bp.load(text)
+    with pytest.raises(bp.BrickpoolError, match="does not speak TLS"):
+        bp.load(f"https://{bare}")
+    web._server.cache_clear()
+    monkeypatch.setenv("SSL_CERT_FILE", "lost.pem")
+    with pytest.raises(bp.BrickpoolError, match=r"SSL_CERT_FILE names lost\.pem"):
+        bp.load(f"https://{bare}")
+
+
+def test_a_cache_that_cannot_be_written_is_told_of_once(
+    server, sidecar, dense, monkeypatch, caplog
+):
+    monkeypatch.setenv("BRICKPOOL_CACHE_DIR", str(sidecar / "meta.json"))
+    assert_array_equal(bp.load(f"{server.url}/volume").read().cpu(), dense)
+    assert caplog.text.count("Nothing is cached") == 1
+
+
+def test_a_program_ends_quietly_while_it_reads_ahead_from_a_silent_server(server, sidecar):
+    server.fail("u8", None, times=4)
+    server.fail("u8", "stall")
+    program = (
+        "import sys, napari_brickpool as bp; from napari_brickpool.remote import web; "
+        "web.TIMEOUT_SECONDS = 999; "
+        "bp.load(sys.argv[1], memory=9000, paged=True, backend='torch')._glance(9, 1); input()"
+    )
+    command = [sys.executable, "-c", program, f"{server.url}/volume"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        while process.poll() is None and not server.held:
+            server.gate.wait(0.01)
+        assert (process.communicate(b"\n", 60)[1], process.returncode) == (b"", 0)
 
 
 def test_a_server_that_is_not_there_is_not_waited_for(monkeypatch):

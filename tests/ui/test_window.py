@@ -16,6 +16,21 @@ import reference
 from driving import as_values, direction_colours, draw, on_screen
 
 
+def test_no_frame_is_drawn_magnified(window, dataset, monkeypatch):
+    canvas, zooms = window.viewer.window._qt_viewer.canvas, []
+    draw_visual = canvas._scene_canvas.draw_visual
+
+    def note_zoom(*arguments):
+        draw_visual(*arguments)
+        zooms.extend(each.zoom / window.viewer.scene.camera.zoom for each in canvas.grid_cameras)
+
+    monkeypatch.setattr(canvas._scene_canvas, "draw_visual", note_zoom)
+    window.load(dataset.root)
+    window.preview("max")
+    draw(window)
+    assert zooms == pytest.approx([1] * max(len(zooms), 1), rel=0.05)
+
+
 def test_the_first_screen_shows_both_fields_in_their_colours(window, dataset):
     window.viewer.canvas.background_color_override = (0, 0.25, 0)
     window.viewer.open(dataset.root, plugin="napari-brickpool")

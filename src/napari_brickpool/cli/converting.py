@@ -1,6 +1,7 @@
 """`brickpool pack`, `fetch`, `unpack` and `verify`."""
 
 import json
+import os
 import sys
 
 from napari_brickpool.cli.terminal import progress_bar, warn
@@ -12,6 +13,7 @@ from napari_brickpool.convert.verify import verify
 from napari_brickpool.convert.verify_source import Comparison
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.places import user_path
+from napari_brickpool.formats.publishing import unfinished
 from napari_brickpool.region import format_shape
 from napari_brickpool.sources.discovery import (
     fields_called,
@@ -49,7 +51,8 @@ def run_fetch(
         try:
             run_jobs(jobs, force, progress)
         except (BrickpoolError, KeyboardInterrupt):
-            warn("The fetch is unfinished. The same command goes on from where it stopped.")
+            if any(os.path.lexists(unfinished(job.out)) for job in jobs):
+                warn("The fetch is unfinished. The same command goes on from where it stopped.")
             raise
     print(*(f"{path} is already fetched" for path in finished), *map(describe, jobs), sep="\n")
     if left_out := [f.name for f in findings.fields if f not in chosen and not names]:

@@ -21,6 +21,7 @@ from napari_brickpool.formats.sidecar_volume import clear_padding, read_bricks
 from napari_brickpool.formats.volume import Channel, Volume
 from napari_brickpool.progress import Progress
 from napari_brickpool.region import Region, format_shape, triple
+from napari_brickpool.remote.address import is_address
 from napari_brickpool.sizes import MIB
 from napari_brickpool.sources.channels import channels_of
 from napari_brickpool.sources.occupancy import overlapping
@@ -111,7 +112,9 @@ def _recorded_channels(sidecar: Sidecar) -> list[Channel]:
     for index in range(sidecar.channels):
         if (source := recorded_source(sidecar, index)) is None:
             raise BrickpoolError("none is recorded. Give it with --source")
-        if (path := locate(source[0], sidecar)) is None:
+        if (path := locate(source[0], sidecar)) is None and is_address(source[0]):
+            raise BrickpoolError(f"{source[0]} is contacted only if you give it with --source")
+        if path is None:
             raise BrickpoolError(f"{source[0]} is out of reach. Give its place with --source")
         volume = volumes[path] = volumes.get(path) or open_volume(path, str(path))
         if source[1] >= volume.channels:

@@ -1,6 +1,7 @@
 """Paths and addresses as users give them, and what can be asked of both."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.publishing import unfinished
 from napari_brickpool.remote.address import MAX_ENTRIES, Address, is_address
 from napari_brickpool.remote.web import Stamp
 
@@ -18,6 +20,8 @@ Place = Path | Address
 PlaceLike = PathLike | Address
 
 FETCH_AGAIN = "Copy or download it again, or make it anew."
+
+_LIKE_AN_ADDRESS = re.compile(r"/((https?|s3):|[\w.-]+:\d+|www\.[\w.-]+)/", re.IGNORECASE)
 
 
 def user_place(place: PlaceLike) -> Place:
@@ -70,7 +74,12 @@ def has_entry(place: Place) -> bool:
 
 def no_such_place(place: Place) -> BrickpoolError:
     if isinstance(place, Path):
-        return BrickpoolError(f"{place} does not exist. Check the path.")
+        remedy = "Check the path."
+        if _LIKE_AN_ADDRESS.search(place.as_posix()):
+            remedy = "An address begins with http://, https:// or s3://."
+        elif os.path.lexists(unfinished(place)):
+            remedy = "A fetch or pack of it is unfinished. Run that command again."
+        return BrickpoolError(f"{place} does not exist. {remedy}")
     locked = ", or the server does not let us see it (403)" if place.was_forbidden else ""
     return BrickpoolError(
         f"{place} does not exist{locked}. Check the address. If the server lists no folders, "

@@ -14,6 +14,11 @@ def set_aside(target: Path) -> Path:
     return target.parent / f".{target.name}.previous"
 
 
+def unfinished(target: Path) -> Path:
+    """Where a sidecar is written."""
+    return target.parent / f".{target.name}.partial"
+
+
 @contextmanager
 def writing(target: Path) -> Iterator[None]:
     """Turn the system's errors about `target` into ours."""

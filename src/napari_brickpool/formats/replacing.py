@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.files import read_json_object
-from napari_brickpool.formats.publishing import set_aside, writing
+from napari_brickpool.formats.publishing import set_aside, unfinished, writing
 from napari_brickpool.formats.sidecar import META, channel_file, is_sidecar_file
 from napari_brickpool.formats.sidecar_meta import FORMAT
 
@@ -31,8 +31,8 @@ def check_replaceable(target: Path, force: bool) -> None:
         raise BrickpoolError(f"{target} already exists, and is no sidecar. Choose another name.")
     if not force:
         raise BrickpoolError(
-            f"{target} already exists. Choose another name, or replace it: --force, or in the "
-            "Pack dock its tick box."
+            f"{target} already exists. Choose another name, or replace it with --force (in the "
+            "window, a tick box)."
         )
     if others := sorted(
         name for name in names if not is_sidecar_file(name) or (target / name).is_dir()
@@ -51,7 +51,7 @@ def replacing(
     The folder is empty, unless it `resumes`: then it outlives a failure, and is yielded again.
     """
     target = target.resolve()
-    draft, previous = target.parent / f".{target.name}.partial", set_aside(target)
+    draft, previous = unfinished(target), set_aside(target)
     with writing(target), _locked(target, on_wait):
         # Whatever a killed packer left.
         if previous.exists():

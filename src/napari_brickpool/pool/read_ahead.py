@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.interruption import EXITING, until
 from napari_brickpool.pool.pager import Pager, PoolClosed
 from napari_brickpool.region import Region
 from napari_brickpool.sources.pieces import Cells, View
@@ -48,7 +49,7 @@ class ReadAhead:
                 stride = view.region.start[axis] - last.view.region.start[axis] or last.stride
             self._last[viewer] = self._waiting[viewer] = _Wish(view, axis, stride)
             if not self.busy:
-                threading.Thread(target=self._work, name="brickpool-read-ahead").start()
+                threading.Thread(None, until, "brickpool-read-ahead", (EXITING, self._work)).start()
                 self.busy = True
 
     def _work(self) -> None:
@@ -65,7 +66,7 @@ class ReadAhead:
             except BrickpoolError as error:
                 self.problem = str(error)
             except Exception as error:
-                if threading.main_thread().is_alive():  # else no thread may be started any more
+                if not EXITING.is_set():  # else no thread may be started any more
                     logging.getLogger(__name__).exception("Reading ahead failed")
                 self.problem = f"Unexpected {type(error).__name__}: {error}"
 

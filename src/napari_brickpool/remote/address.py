@@ -62,7 +62,9 @@ class Address:
             parts = urlsplit("")
         if not parts.hostname or re.search(r"\s", parts.netloc):
             shown = re.sub(r"(?<=//)[^/]*@|\?.*", "", text)
-            raise BrickpoolError(f"{shown!r:.200} names no host or bucket. Check the address.")
+            raise BrickpoolError(
+                f"{shown!r:.200} names no host or bucket, or a bad port. Check the address."
+            )
         login, _, host = parts.netloc.rpartition("@")
         if parts.scheme == "s3":  # a key is taken as it is written
             path, query = text.partition("://")[2].partition("/")[2], ""
@@ -219,7 +221,9 @@ class Address:
 
     def _refused(self, status: int) -> BrickpoolError:
         remedy = "Check the address."
-        if status in (401, _FORBIDDEN):
+        if status == 401 and self._visit.login:
+            remedy = "It does not accept that login. Check the name and the password."
+        elif status in (401, _FORBIDDEN):
             remedy = (
                 "Only public buckets can be read."
                 if self.is_in_bucket

@@ -44,6 +44,7 @@ _DROPPED_AT_ONCE = 16
 
 _IS_BYPASSED = ContextVar("is_bypassed", default=False)
 _lock = threading.Lock()
+_unusable: set[Path] = set()
 _connections: dict[tuple[Path, int], sqlite3.Connection] = {}
 
 
@@ -182,7 +183,16 @@ def _disconnect(path: Path) -> None:
 
 def _recover(path: Path, error: Exception) -> None:
     logging.getLogger(__name__).info("The cache %s failed: %s", path, error)
+    code = getattr(error, "sqlite_errorname", "")
+    is_lasting = isinstance(error, OSError) or code.startswith(
+        ("SQLITE_CANTOPEN", "SQLITE_READONLY")
+    )
+    if is_lasting and path not in _unusable:
+        _unusable.add(path)
+        logging.getLogger(__name__).warning(
+            "Nothing is cached: %s cannot be written. Set %s to a folder.", path, FOLDER_VARIABLE
+        )
     _disconnect(path)
-    if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+    if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
         with suppress(OSError):
             path.unlink()

@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import ssl
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
@@ -74,8 +75,12 @@ class _Passing(Exception):
 class _Server:
     def __init__(self, scheme: str, host: str) -> None:
         self.turns = threading.Semaphore(CONNECTIONS)
-        self.was_reached = False
+        self.was_reached = self.has_answered = False
         authorities = os.environ.get("SSL_CERT_FILE") or certifi.where()
+        if scheme == "https" and not os.path.isfile(authorities):  # noqa: PTH113 (Path's can raise)
+            raise BrickpoolError(
+                f"SSL_CERT_FILE names {authorities}, which is no file. Correct it."
+            )
         proxy = None if proxy_bypass(host) else getproxies().get(scheme)
         if proxy is None:
             self.pool = urllib3.PoolManager(maxsize=CONNECTIONS, ca_certs=authorities)
@@ -107,8 +112,9 @@ def get(url: str, name: object, login: str, *, span: range | None = None, limit:
             if attempt + 1 < ATTEMPTS:
                 own_pause = FIRST_PAUSE_SECONDS * 2**attempt * random.uniform(0.75, 1.25)
                 pause(min(max(own_pause, failure.asked_pause), _LONGEST_PAUSE_SECONDS))
+    hint = ", or with https://" if url.startswith("http:") and not server.has_answered else ""
     raise BrickpoolError(
-        f"Cannot read {name}: {cause}, in the last of {ATTEMPTS} attempts. Try again later."
+        f"Cannot read {name}: {cause}, in the last of {ATTEMPTS} attempts. Try again later{hint}."
     )
 
 
@@ -138,7 +144,7 @@ def _attempt(
             timeout=TIMEOUT_SECONDS,
         )
         try:
-            server.was_reached = True
+            server.was_reached = server.has_answered = True
             return _reply(response, name, span, limit)
         finally:
             if (unread := response.length_remaining) is None or unread > _PIECE_BYTES:
@@ -223,6 +229,14 @@ def _cause_of(error: BaseException) -> str:
         return f"the server was silent for {TIMEOUT_SECONDS:g} s"
     if isinstance(cause, exceptions.ProtocolError):
         return "the connection was dropped"
+    if isinstance(cause, exceptions.SSLError):
+        if isinstance(inner := cause.args[0], ssl.SSLCertVerificationError):
+            return (
+                f"its certificate is not trusted ({inner.verify_message}; SSL_CERT_FILE can name "
+                "an authority of your own)"
+            )
+        if "WRONG_VERSION_NUMBER" in str(inner):
+            return "it does not speak TLS (try http://)"
     if isinstance(cause, exceptions.ProxyError):
         return "the proxy cannot be used"
     return str(cause)[:200]

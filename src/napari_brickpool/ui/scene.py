@@ -14,8 +14,8 @@ from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.region import AXES, Shape, other_axes, triple
 from napari_brickpool.sources.constants import Constant, Name
 from napari_brickpool.sources.world import World
+from napari_brickpool.ui.canvas_guards import flush_in_own_context, lay_out_before_drawing
 from napari_brickpool.ui.canvas_labels import CanvasLabels
-from napari_brickpool.ui.gl_context import flush_in_own_context
 from napari_brickpool.ui.grid import Grid
 from napari_brickpool.ui.lazy_view import LazyView, PixelSource
 from napari_brickpool.ui.preview_layers import PreviewLayers
@@ -49,6 +49,7 @@ class Scene:
         self._last_axis = 0
         """Stands in while only 2-D layers are left."""
         flush_in_own_context(viewer)
+        lay_out_before_drawing(viewer)
         # napari holds bound methods weakly. These closures make the viewer keep its scene.
         viewer.layers.events.removed.connect(lambda event: self._on_layer_removed(event.value))
         viewer.dims.events.order.connect(lambda event: self._on_turned())

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from qtpy.QtCore import QObject, QTimer
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.interruption import until
+from napari_brickpool.interruption import EXITING, until
 
 Answer = TypeVar("Answer")
 
@@ -27,11 +27,12 @@ class _Run(Generic[Answer]):
         # Only text leaves here on failure: an exception's frames would pin device memory.
         job, self.job = self.job, None
         try:
-            self.answer = until(self.unwanted, job) if job else None
+            self.answer = until(EXITING, until, self.unwanted, job) if job else None
         except BrickpoolError as error:
             self.failure = str(error)
         except Exception as error:
-            logging.getLogger(__name__).exception("A background job failed")
+            if not EXITING.is_set():
+                logging.getLogger(__name__).exception("A background job failed")
             self.failure = f"Unexpected {type(error).__name__}: {error}"
 
 

@@ -1,0 +1,34 @@
+"""Guards against faults of napari's canvas, which the dock's changes of layers would provoke."""
+
+from contextlib import suppress
+
+from napari.components import ViewerModel
+
+
+def flush_in_own_context(viewer: ViewerModel) -> None:
+    """After removing a layer napari 0.9 runs its queued OpenGL commands in whichever context Qt
+    used last. A later draw then reads a freed buffer. No plugin's callback can come earlier.
+    """
+    with suppress(AttributeError):  # no window, or a napari that is built differently
+        canvas = viewer.window._qt_viewer.canvas._scene_canvas
+        finish = canvas.context.finish
+
+        def finish_in_own_context() -> None:
+            canvas.set_current()
+            finish()
+
+        canvas.context.finish = finish_in_own_context
+
+
+def lay_out_before_drawing(viewer: ViewerModel) -> None:
+    """napari sizes new grid cells only while it draws them, so that frame is hugely magnified."""
+    with suppress(AttributeError):
+        canvas = viewer.window._qt_viewer.canvas
+
+        def lay_out(event: object) -> None:
+            with suppress(AttributeError):
+                if canvas.viewer.canvas.grid.enabled and canvas.grid._need_solver_recreate:
+                    canvas.grid._update_child_widget_dim()
+                    canvas.on_draw()
+
+        canvas._scene_canvas.events.draw.connect(lay_out, position="first")
