@@ -136,7 +136,24 @@ def statistic(name, dense, axis, *, skip_no_data=True, where=None):
     if name == "count":
         return values.count(axis + 1)
     result = getattr(values, "std" if name == "stdev" else name)(axis + 1)
-    return result.filled(0 if name in ("max", "sum") else np.nan)
+    return result.filled(0 if name in ("max", "min", "sum") else np.nan)
+
+
+def of_values(name, values, axis, mu=None):
+    """Of float `(C, z, y, x)` with NaN for no data: `(C, H, W)`, and NaN where none is valid."""
+    if name == "brightest":
+        return values.take(brightest(values, axis), axis + 1)
+    if name == "radiograph":
+        return np.exp(-mu * of_values("sum", values, axis))
+    masked = np.ma.masked_invalid(values)
+    if name == "count":
+        return masked.count(axis + 1)[:1]
+    return getattr(masked, "std" if name == "stdev" else name)(axis + 1).filled(np.nan)
+
+
+def brightest(values, axis):
+    slices = np.moveaxis(values, axis + 1, 0)
+    return int(np.argmax([np.nansum(s) if np.isfinite(s).any() else -np.inf for s in slices]))
 
 
 def unit_normals(pairs):

@@ -14,9 +14,10 @@ from napari_brickpool.analysis.picture import RGBA_CONTRAST, Contrast, Picture
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.colours import colour_bytes, colour_vectors
 from napari_brickpool.fields.field import Field
-from napari_brickpool.kernels.interface import Want
+from napari_brickpool.kernels.interface import Decoding, Want
 from napari_brickpool.pool.devices import Download, to_host
-from napari_brickpool.pool.statistics import NEEDS
+from napari_brickpool.pool.previews import Previews, needs
+from napari_brickpool.pool.statistics import Options
 from napari_brickpool.progress import Progress, silent
 from napari_brickpool.region import Roi
 from napari_brickpool.sources.kinds import Kind
@@ -92,8 +93,10 @@ def raw_pictures(
     field: Field, statistic: str, axis: int, roi: Roi, progress: Progress
 ) -> list[Picture]:
     """A preview of the stored bytes, one picture for each channel."""
-    totals = field.pool._totals(NEEDS[statistic] | Want.COUNT, axis, roi, True, None, progress)
-    result, count = (field.pool._statistic(name, totals) for name in (statistic, "count"))
+    with field._sweeping(roi, None, progress) as sweep:
+        want = needs([statistic]) | Want.COUNT
+        previews = Previews(sweep, Options((statistic,), axis), want, Decoding())
+    result, count = previews.stored(statistic), previews.totals.count
     return _channel_pictures(f"{statistic} of stored", _blanked(result, count == 0), field)
 
 

@@ -64,9 +64,9 @@ def write_preview(
             # Imported late, so that most mistakes are reported without waiting for torch.
             from napari_brickpool.pool.loading import load_region
             from napari_brickpool.pool.spreading import Spread
-            from napari_brickpool.pool.statistics import check_statistic
+            from napari_brickpool.pool.statistics import check_statistics
 
-            check_statistic(statistic)
+            check_statistics([statistic])
             spread = cluster and Spread(cluster, (place, name), found, region, device, memory)
             pool = stack.enter_context(
                 spread.pool

@@ -3,6 +3,8 @@
 import math
 import threading
 import warnings
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from functools import cached_property
 
 import torch
@@ -10,15 +12,19 @@ from torch import Tensor
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.fields.normals import decode_normals
-from napari_brickpool.kernels.interface import Decoding, Totals, Want
+from napari_brickpool.kernels.interface import Decoding, Want
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.devices import check_result_fits
-from napari_brickpool.pool.statistics import NEEDS, check_statistic
+from napari_brickpool.pool.offsets import Cells, Map
+from napari_brickpool.pool.previews import Previews, needs
+from napari_brickpool.pool.statistics import OF_AXES, Options, check_statistics, check_suits_normals
+from napari_brickpool.pool.sweep import Sweep
 from napari_brickpool.progress import Progress, cancellable
-from napari_brickpool.region import Roi
+from napari_brickpool.region import Roi, axis_index
 from napari_brickpool.sources.calibration import Calibration
 from napari_brickpool.sources.constants import OF_VALUES, Constants, Name, Triple
 from napari_brickpool.sources.kinds import Kind, parse_kind
+from napari_brickpool.sources.picks import Picked
 
 STORED_UNIT = "stored value"
 _ON_THE_SHEET = 128
@@ -93,39 +99,97 @@ class Field:
         roi: Roi = None,
         skip_no_data: bool = True,
         where: "BrickPool | Field | None" = None,
+        slices: Picked | None = None,
+        offset: Map | None = None,
+        cells: Cells | None = None,
+        mu: float | None = None,
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
     ) -> Tensor:
         """A decoded statistic along `axis`: float32 `(H, W)`, or int32 for "count".
 
+        The options are those of `BrickPool.preview`, with `offset` and `mu` in the field's unit.
         For normals, "mean" is the `(3, H, W)` mean axis, "stdev" the spread about it in degrees,
-        and "max" and "sum" are those of the stored components, as the pool gives them.
+        and "max", "min" and "sum" are those of the stored components, as the pool gives them.
         """
-        check_statistic(statistic)
-        mask = where.pool if isinstance(where, Field) else where
-        pool, report = self._pool, cancellable(progress, cancel, "The preview")
+        names = check_statistics([statistic])
+        options = Options(names, axis_index(axis), skip_no_data, slices, offset, cells, mu)
+        previews = self._previews(options, roi, where, cancellable(progress, cancel, "The preview"))
+        return self._finished(previews, statistic, is_corrected=offset is not None)
 
-        def totals(want: Want) -> Totals:
-            return pool._totals(want, axis, roi, skip_no_data, mask, report)
+    def previews(
+        self,
+        statistics: Iterable[str],
+        *,
+        axis: int | str = 0,
+        roi: Roi = None,
+        skip_no_data: bool = True,
+        where: "BrickPool | Field | None" = None,
+        slices: Picked | None = None,
+        offset: Map | None = None,
+        cells: Cells | None = None,
+        mu: float | None = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> dict[str, Tensor]:
+        """As `preview` for each, from one pass over the bricks. "brightest" takes one more."""
+        names = check_statistics(statistics)
+        options = Options(names, axis_index(axis), skip_no_data, slices, offset, cells, mu)
+        previews = self._previews(options, roi, where, cancellable(progress, cancel, "The preview"))
+        return {n: self._finished(previews, n, is_corrected=offset is not None) for n in names}
 
-        if statistic == "count":
-            return totals(Want.COUNT).count[0]
-        if self._kind is not Kind.NORMALS:
-            sums = totals(NEEDS[statistic] | Want.COUNT)
-            return pool._choice.kernels.decode(statistic, sums, self._decoding).squeeze(0)
-        if statistic in ("max", "sum"):
-            return pool._statistic(statistic, totals(NEEDS[statistic]))
-        if not skip_no_data:
-            raise BrickpoolError(
-                f"No data has no direction, so the {statistic} of normals always skips it. "
-                "Leave skip_no_data out, or preview the pool's bytes."
-            )
-        sums = totals(Want.PRODUCTS | Want.COUNT)
-        axes = pool._choice.kernels.principal_axes(sums.products, sums.count)
-        return axes[:3] if statistic == "mean" else axes[3].clone()
+    def brightest_index(
+        self,
+        *,
+        axis: int | str = 0,
+        roi: Roi = None,
+        skip_no_data: bool = True,
+        where: "BrickPool | Field | None" = None,
+        slices: Picked | None = None,
+        offset: Map | None = None,
+        cells: Cells | None = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> int:
+        """Which slice `preview("brightest")` shows, in voxels of the whole array."""
+        options = Options(("brightest",), axis_index(axis), skip_no_data, slices, offset, cells)
+        report = cancellable(progress, cancel, "The preview")
+        index = self._previews(options, roi, where, report).index
+        assert index is not None
+        return index
 
     def __repr__(self) -> str:
         return f"<Field of {self._kind.label} ({self.unit}) over {self._pool!r}>"
+
+    def _sweeping(
+        self, roi: Roi, where: "BrickPool | Field | None", progress: Progress
+    ) -> AbstractContextManager[Sweep]:
+        return self._pool._sweeping(
+            roi, where.pool if isinstance(where, Field) else where, progress
+        )
+
+    def _previews(
+        self, options: Options, roi: Roi, where: "BrickPool | Field | None", progress: Progress
+    ) -> Previews:
+        names = options.statistics
+        if self._kind is not Kind.NORMALS:
+            want = needs(names) and needs(names) | Want.COUNT
+        else:
+            check_suits_normals(options)
+            want = needs(name for name in names if name not in OF_AXES)
+            if set(names) & set(OF_AXES):
+                want |= Want.PRODUCTS | Want.COUNT
+        with self._sweeping(roi, where, progress) as sweep:
+            return Previews(sweep, options, want, self._decoding)
+
+    def _finished(self, previews: Previews, name: str, *, is_corrected: bool) -> Tensor:
+        if name == "count":
+            return (previews.corrected(name) if is_corrected else previews.totals.count)[0]
+        if self._kind is not Kind.NORMALS:
+            return (previews.corrected if is_corrected else previews.decoded)(name).squeeze(0)
+        if name not in OF_AXES:
+            return previews.stored(name)
+        return previews.axes[:3] if name == "mean" else previews.axes[3].clone()
 
     @cached_property
     def _constants(self) -> Constants:

@@ -6,15 +6,21 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_brickpool.region import Region, Shape, other_axes
+
+Flags = NDArray[np.bool_]
 
 ABSENT, NOT_LOADED = 0, -1
 """Page table entries other than slots. Slot 0 is all zeros, so ABSENT needs no special case."""
 
 MAX_DEPTH = 2**15
 """The deepest single reduction: int32 holds the squares of 33,025 full-scale bytes."""
+
+NO_WEIGHT = -(2**63)
+"""Marks a pixel that `weigh` leaves out."""
 
 PRODUCT_SCALE = 2**24
 """Sums of n nᵀ are fixed-point, so they neither drift on long axes nor need float64."""
@@ -49,6 +55,7 @@ class Want(Flag):
     SQUARES = auto()
     COUNT = auto()
     PRODUCTS = auto()
+    SHORTFALL = auto()
 
 
 @dataclass(frozen=True)
@@ -65,13 +72,17 @@ class Totals:
     """int32 `(1, H, W)`."""
     products: Tensor
     """int64 `(5, H, W)`: sums of xx, yy, xy, xz and yz of unit normals, times PRODUCT_SCALE."""
+    shortfall: Tensor
+    """As `maximum`, of 255 less each byte: a minimum to which no data adds nothing."""
 
     @classmethod
-    def blank(cls, bricks: Bricks, size: tuple[int, ...], want: Want) -> Self:
-        """Uninitialised: the kernel writes every pixel."""
+    def blank(
+        cls, bricks: Bricks, size: tuple[int, ...], want: Want, fill: int | None = None
+    ) -> Self:
+        """A kernel needs no `fill`: it writes every pixel."""
 
         def part(flag: Want, rows: int, dtype: torch.dtype) -> Tensor:
-            return allocate((rows if flag in want else 0, *size), dtype, bricks.slots.device)
+            return allocate((rows if flag in want else 0, *size), dtype, bricks.slots.device, fill)
 
         return cls(
             part(Want.MAXIMUM, bricks.channels, torch.uint8),
@@ -79,17 +90,26 @@ class Totals:
             part(Want.SQUARES, bricks.channels, torch.int64),
             part(Want.COUNT, 1, torch.int32),
             part(Want.PRODUCTS, 5, torch.int64),
+            part(Want.SHORTFALL, bricks.channels, torch.uint8),
         )
 
     @property
     def parts(self) -> tuple[Tensor, ...]:
         return tuple(getattr(self, part.name) for part in fields(self))
 
+    @property
+    def minimum(self) -> Tensor:
+        """uint8, and 0 with no valid voxel."""
+        return (255 - self.shortfall).mul_(self.count > 0)
+
+    def at(self, place: tuple[slice, ...]) -> "Totals":
+        """A view of part of the picture."""
+        return Totals(*(part[place] for part in self.parts))
+
     def absorb(self, other: "Totals") -> Self:
         """Merge `other` into this one, in place."""
-        torch.maximum(self.maximum, other.maximum, out=self.maximum)
-        for own, more in zip(self.parts[1:], other.parts[1:], strict=True):
-            own.add_(more)
+        for own, more in zip(self.parts, other.parts, strict=True):
+            (torch.maximum if own.dtype == torch.uint8 else torch.add)(own, more, out=own)
         return self
 
 
@@ -110,9 +130,37 @@ class Backend(Protocol):
         """uint8 `(C, *shape)`."""
 
     def reduce(
-        self, bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks | None
+        self,
+        bricks: Bricks,
+        region: Region,
+        axis: int,
+        want: Want,
+        where: Bricks | None,
+        picks: Flags | None,
     ) -> Totals:
-        """Totals along at most MAX_DEPTH voxels, skipping those at which `where` has no data."""
+        """Totals along at most MAX_DEPTH voxels, skipping those at which `where` has no data.
+
+        `picks` says for each of the region's slices whether it counts.
+        """
+
+    def histogram(
+        self, bricks: Bricks, region: Region, where: Bricks | None, channel: int
+    ) -> Tensor:
+        """int64 counts of valid voxels, at the byte of `channel` + 256 x that of any next one."""
+
+    def weigh(
+        self,
+        bricks: Bricks,
+        region: Region,
+        axis: int,
+        where: Bricks | None,
+        weights: Tensor,
+        unit: int,
+    ) -> Tensor:
+        """int64 `(2, slices)`: each one's sum of `unit` x byte less weight, and its valid voxels.
+
+        `weights` is contiguous int64 `(H, W)`. Integers add up the same in any order.
+        """
 
     def decode(self, statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
         """float32 `(C, H, W)`: "max", "sum", "mean" or "stdev" of values; NaN where count is 0.
@@ -143,6 +191,10 @@ def allocate(
 def preview_size(region: Region, axis: int) -> tuple[int, int]:
     rows, columns = other_axes(axis)
     return region.shape[rows], region.shape[columns]
+
+
+def histogram_bins(bricks: Bricks, channel: int) -> int:
+    return 2**16 if channel + 1 < bricks.channels else 2**8
 
 
 def depth_first(values: tuple[int, ...], axis: int) -> Shape:

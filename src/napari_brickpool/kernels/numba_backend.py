@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -11,16 +11,19 @@ from itertools import pairwise
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.kernels import numba_kernels, numba_reduce
+from napari_brickpool.kernels import numba_kernels, numba_reduce, numba_tally
 from napari_brickpool.kernels.interface import (
     Bricks,
     Decoding,
+    Flags,
     Totals,
     Want,
     allocate,
     depth_first,
+    histogram_bins,
     preview_size,
     voxel_strides,
 )
@@ -48,7 +51,9 @@ def read(bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
     return torch.from_numpy(out)
 
 
-def reduce(bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks | None) -> Totals:
+def reduce(
+    bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks | None, picks: Flags | None
+) -> Totals:
     totals = Totals.blank(bricks, preview_size(region, axis), want)
     layers, rows, columns = depth_first(region.in_bricks(bricks.brick).shape, axis)
     _share(
@@ -58,11 +63,23 @@ def reduce(bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks 
         _layout(bricks, axis),
         _layout(where or bricks, axis),
         where is not None,
+        np.empty(0, bool) if picks is None else picks,
         depth_first(region.start, axis),
         depth_first(region.stop, axis),
         *(part.numpy() for part in totals.parts),
     )
     return totals
+
+
+def histogram(bricks: Bricks, region: Region, where: Bricks | None, channel: int) -> Tensor:
+    no_weights = torch.empty(0, dtype=torch.int64)
+    return _tally(bricks, region, 0, where, no_weights, channel, histogram_bins(bricks, channel))
+
+
+def weigh(
+    bricks: Bricks, region: Region, axis: int, where: Bricks | None, weights: Tensor, unit: int
+) -> Tensor:
+    return _tally(bricks, region, axis, where, weights, unit, 2 * region.shape[axis]).view(2, -1)
 
 
 def decode(statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
@@ -86,6 +103,27 @@ def principal_axes(products: Tensor, count: Tensor) -> Tensor:
     arrays = products.flatten(1).numpy(), count.flatten().numpy(), out.flatten(1).numpy()
     _share(numba_kernels.principal_axes, count.numel(), 64, *arrays)
     return out
+
+
+def _tally(
+    bricks: Bricks,
+    region: Region,
+    axis: int,
+    where: Bricks | None,
+    weights: Tensor,
+    setting: int,
+    size: int,
+) -> Tensor:
+    pools = _layout(bricks, axis), _layout(where or bricks, axis), where is not None
+    ends = depth_first(region.start, axis), depth_first(region.stop, axis)
+    by_thread: defaultdict[int, NDArray[np.int64]] = defaultdict(lambda: np.zeros(size, np.int64))
+
+    def add(first: int, last: int) -> None:
+        own = by_thread[threading.get_ident()]
+        numba_tally.tally(first, last, *pools, *ends, weights.numpy().ravel(), setting, own)
+
+    _share(add, math.prod(region.in_bricks(bricks.brick).shape), math.prod(bricks.brick))
+    return torch.from_numpy(np.sum(list(by_thread.values()), axis=0))
 
 
 def _layout(bricks: Bricks, axis: int = 0) -> numba_kernels.Layout:

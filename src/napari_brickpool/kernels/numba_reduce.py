@@ -4,90 +4,23 @@ import numpy as np
 from numpy import float32, int32, uint8, uint64
 from numpy.typing import NDArray
 
+from napari_brickpool.kernels.interface import Flags
 from napari_brickpool.kernels.numba_kernels import (
     Bytes,
     Int32s,
     Int64s,
     Layout,
     allocating_kernel,
-    copy_run,
     inlined,
     kernel,
-    locate,
 )
 from napari_brickpool.kernels.numba_sums import add_brick, add_products
+from napari_brickpool.kernels.numba_turning import mask, room_to_turn, turn
 from napari_brickpool.kernels.numba_vectors import (
-    CACHE_LINE,
     LANES,
     STRIP,
-    prefetch,
-    transpose_block,
 )
 from napari_brickpool.region import Shape
-
-
-@inlined
-def _room_to_turn(pool: Layout) -> Layout:
-    """For one brick, with planes padded so that they fall into different sets of the cache."""
-    depth, height, width = pool.brick
-    per_plane = height * width + CACHE_LINE
-    voxels, strides = np.zeros(pool.channels * depth * per_plane, uint8), (per_plane, width, 1)
-    return Layout(
-        voxels,
-        pool.channels,
-        depth * per_plane,
-        pool.table,
-        pool.table_strides,
-        pool.brick,
-        strides,
-    )
-
-
-@kernel
-def _turn(pool: Layout, brick: int, near: int, far: int, turned: Layout, ahead: int) -> None:
-    """Copy planes `near` to `far` of the brick that starts at `brick`, depth first."""
-    depth, height, width = pool.brick
-    per_plane, per_row, per_column = pool.voxel_strides
-    pixels, voxels, pitch = height * width, pool.voxels, turned.voxel_strides[0]
-    for channel in range(pool.channels):
-        start, at = channel * pool.per_channel + brick, channel * turned.per_channel
-        if per_plane == 1 and per_column == depth and depth % LANES == pixels % LANES == 0:
-            for pixel in range(0, pixels, LANES):
-                for plane in range(near - near % LANES, far, LANES):
-                    source, target = start + pixel * depth + plane, at + plane * pitch + pixel
-                    coming = start - brick + ahead + pixel * depth + plane * LANES
-                    for line in range(coming, coming + LANES * LANES, CACHE_LINE):
-                        prefetch(voxels, line)
-                    transpose_block(voxels, source, depth, turned.voxels, target, pitch)
-            continue
-        for row in range(height):
-            for plane in range(near, far):
-                source, target = (
-                    start + plane * per_plane + row * per_row,
-                    at + plane * pitch + row * width,
-                )
-                copy_run(voxels, source, per_column, turned.voxels, target, width)
-
-
-@kernel
-def _mask(where: Layout, turned: Layout, corner: Shape, low: Shape, high: Shape) -> None:
-    """Clear the turned voxels, between `low` and `high`, at which `where` has no data."""
-    per_plane, per_row, _ = turned.voxel_strides
-    for plane in range(low[0], high[0]):
-        for row in range(low[1], high[1]):
-            column = low[2]
-            while column < high[2]:
-                position = corner[2] + column
-                voxel = locate(where, corner[0] + plane, corner[1] + row, position)
-                run = min(where.brick[2] - position % where.brick[2], high[2] - column)
-                target = plane * per_plane + row * per_row + column
-                for n in range(run):
-                    seen, source = 0, voxel + n * where.voxel_strides[2]
-                    for channel in range(where.channels):
-                        seen |= where.voxels[channel * where.per_channel + source]
-                    for channel in range(0 if seen else turned.channels):
-                        turned.voxels[channel * turned.per_channel + target + n] = 0
-                column += run
 
 
 @inlined
@@ -97,6 +30,16 @@ def _column(pool: Layout, start: Shape, stop: Shape, index: int) -> tuple[int, i
     across = (stop[2] - 1) // width - start[2] // width + 1
     row, column = start[1] // height + index // across, start[2] // width + index % across
     return row, column, row * pool.table_strides[1] + column * pool.table_strides[2]
+
+
+@kernel
+def _next_with(picks: Flags, flag: bool, front: int, plane: int, far: int) -> int:
+    """The first plane from `plane` on whose pick is `flag`, or `far`."""
+    if not len(picks):
+        return plane if flag else far
+    while plane < far and picks[front + plane] != flag:
+        plane += 1
+    return plane
 
 
 @kernel
@@ -126,6 +69,7 @@ def reduce(
     pool: Layout,
     where: Layout,
     masked: bool,
+    picks: Flags,
     start: Shape,
     stop: Shape,
     maximum: Bytes,
@@ -133,8 +77,12 @@ def reduce(
     squares: Int64s,
     count: Int32s,
     products: Int64s,
+    shortfall: Bytes,
 ) -> None:
-    """Reduce brick columns `first` to `last`. Each sums into a tile that stays in the cache."""
+    """Reduce brick columns `first` to `last`. Each sums into a tile that stays in the cache.
+
+    With no `picks` all slices count.
+    """
     depth, height, width = pool.brick
     pixels, size = height * width, depth * height * width
     if pool.voxel_strides == (pixels, width, 1):
@@ -142,14 +90,16 @@ def reduce(
     else:
         is_in_strips = pool.voxel_strides[2] == 1 and width % STRIP == 0 and not len(products)
     in_place = is_in_strips and not masked
-    view = pool if in_place else _room_to_turn(pool)
+    view = pool if in_place else room_to_turn(pool)
+    spare = room_to_turn(where) if masked and where.brick == pool.brick else where
     float_sums = np.zeros((len(products), pixels + LANES), float32)
     tile_maximum = np.zeros((len(maximum), pixels + STRIP), uint8)
     tile_total = np.zeros((len(total), pixels + STRIP), int32)
     tile_squares = np.zeros((len(squares), pixels + STRIP), int32)
     tile_count = np.zeros((len(count), pixels + STRIP), int32)
     tile_products = np.zeros((len(products), pixels), np.int64)
-    tiles = tile_maximum, tile_total, tile_squares, tile_count
+    tile_shortfall = np.zeros((len(shortfall), pixels + STRIP), uint8)
+    tiles = tile_maximum, tile_total, tile_squares, tile_count, tile_shortfall
     nearest, farthest, per_layer = start[0] // depth, (stop[0] - 1) // depth, pool.table_strides[0]
 
     for index in range(first, last):
@@ -165,18 +115,25 @@ def reduce(
             following = cell + (layer + 1) * per_layer if layer < farthest else next_column
             ahead, front = pool.table[following] * size, layer * depth
             near, far = max(start[0] - front, 0), min(stop[0] - front, depth)
+            near = _next_with(picks, True, front - start[0], near, far)
+            if near == far:
+                continue
             if not in_place:
-                _turn(pool, brick, near, far, view, ahead)
+                turn(pool, brick, near, far, view, ahead)
                 brick = 0
             if masked:
                 inside = (near, low[1], low[2]), (far, high[1], high[2])
-                _mask(where, view, (front, top, left), inside[0], inside[1])
-            add_brick(view, brick, near, far, tiles, pool, ahead)
-            if len(products):
-                add_products(view, brick, near, far, float_sums, tile_products)
+                mask(where, spare, view, (front, top, left), inside[0], inside[1])
+            while near < far:
+                end = _next_with(picks, False, front - start[0], near, far)
+                add_brick(view, brick, near, end, tiles, pool, ahead)
+                if len(products):
+                    add_products(view, brick, near, end, float_sums, tile_products)
+                near = _next_with(picks, True, front - start[0], end, far)
         top, left = top - start[1], left - start[2]
         _paste(tile_maximum, width, low, high, top, left, maximum)
         _paste(tile_total, width, low, high, top, left, total)
         _paste(tile_squares, width, low, high, top, left, squares)
         _paste(tile_count, width, low, high, top, left, count)
         _paste(tile_products, width, low, high, top, left, products)
+        _paste(tile_shortfall, width, low, high, top, left, shortfall)

@@ -1,5 +1,7 @@
 """Adding one brick to a column's sums on the CPU. Its layout is depth first, with unbroken rows."""
 
+from typing import Any
+
 import numpy as np
 from numpy import float32, int32, uint8, uint16, uint64
 
@@ -19,6 +21,7 @@ from napari_brickpool.kernels.numba_vectors import (
     add,
     add_squares,
     count_nonzero,
+    inverted_where,
     larger,
     load,
     prefetch,
@@ -27,8 +30,8 @@ from napari_brickpool.kernels.numba_vectors import (
 )
 from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
 
-Tiles = tuple[Bytes, Int32s, Int32s, Int32s]
-"""Maximum, total, squares and count as `(rows, pixels + STRIP)`. One not wanted has no rows."""
+Tiles = tuple[Bytes, Int32s, Int32s, Int32s, Bytes]
+"""Maximum, total, squares, count and shortfall: `(rows, pixels + STRIP)`, or no rows."""
 
 _NARROW_RUN = 128
 """Over this many planes a sum fits 16 bits, and a count 8."""
@@ -72,7 +75,7 @@ def _add_strips(
 ) -> None:
     """The last strip may overshoot, into the padding of the voxels and of the tiles."""
     (start, step, depth), (first, length) = planes, pixels
-    maximum, total, squares, count = tiles
+    maximum, total, squares, count, shortfall = tiles
     for n in range(0, length, STRIP):
         for channel in range(view.channels):
             for line in range(0, STRIP * depth, CACHE_LINE):
@@ -93,15 +96,27 @@ def _add_strips(
                     wide = add_squares(wide, load(view.voxels, source + plane * step))
                 store(squares, at, add(load(squares, at), wide))
         if len(count):
-            valid, last = zeros(uint8), (view.channels - 1) * view.per_channel
+            valid = zeros(uint8)
             for plane in range(depth):
-                source = start + n + plane * step
-                # The usual one or two channels then need no loop.
-                seen = larger(load(view.voxels, source), load(view.voxels, source + last))
-                for channel in range(1, view.channels - 1):
-                    seen = larger(seen, load(view.voxels, source + channel * view.per_channel))
-                valid = count_nonzero(valid, seen)
+                valid = count_nonzero(valid, any_channel(view, start + n + plane * step))
             store(count, first + n, add(load(count, first + n), valid))
+        for channel in range(len(shortfall)):
+            at = channel * total.shape[1] + first + n
+            high = load(shortfall, at)
+            for source in range(start + n, start + n + depth * step, step):
+                own = load(view.voxels, channel * view.per_channel + source)
+                high = larger(high, inverted_where(own, any_channel(view, source)))
+            store(shortfall, at, high)
+
+
+@inlined
+def any_channel(view: Layout, source: int) -> Any:
+    """A strip that is 0 where there is no data. The usual one or two channels need no loop."""
+    last = (view.channels - 1) * view.per_channel
+    seen = larger(load(view.voxels, source), load(view.voxels, source + last))
+    for channel in range(1, view.channels - 1):
+        seen = larger(seen, load(view.voxels, source + channel * view.per_channel))
+    return seen
 
 
 @inlined

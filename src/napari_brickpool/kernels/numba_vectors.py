@@ -102,6 +102,17 @@ def larger(builder: Any, first: Any, second: Any) -> Any:
     return builder.select(builder.icmp_unsigned(">", first, second), first, second)
 
 
+@_of_two_strips
+def only_where(builder: Any, strip: Any, seen: Any) -> Any:
+    return builder.select(builder.icmp_unsigned("!=", seen, seen.type(None)), strip, seen)
+
+
+@_of_two_strips
+def inverted_where(builder: Any, strip: Any, seen: Any) -> Any:
+    is_set = builder.icmp_unsigned("!=", seen, seen.type(None))
+    return builder.select(is_set, builder.not_(strip), seen)
+
+
 @intrinsic
 def prefetch(typing: Any, source: Any, start: Any) -> Any:
     """Start a cache line on its way from memory. It is a hint, and safe at any offset."""

@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from napari_brickpool.kernels.eigen import leading_axis
 from napari_brickpool.kernels.interface import (
+    NO_WEIGHT,
     PRODUCT_SCALE,
     Bricks,
     Decoding,
+    Flags,
     Totals,
     Want,
     depth_first,
+    histogram_bins,
+    preview_size,
 )
 from napari_brickpool.region import Region, Shape, other_axes
 from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
@@ -41,36 +46,16 @@ def read(bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
     return out.view(bricks.channels, *shape)
 
 
-def reduce(bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks | None) -> Totals:
-    cells = region.in_bricks(bricks.brick)
-    order = (axis, *other_axes(axis))
-    table = bricks.table[cells.slices].permute(order)
-    depth, height, width = depth_first(bricks.brick, axis)
-    first_layer, first_row, first_column = depth_first(cells.start, axis)
-    slots = bricks.slots.view(bricks.channels, -1, *bricks.brick)
-    slots = slots.permute(0, 1, *(2 + index for index in order))
-
-    tiles = Totals.blank(bricks, (table.shape[1], table.shape[2], height, width), want)
-    for part in tiles.parts:
-        part.zero_()
+def reduce(
+    bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks | None, picks: Flags | None
+) -> Totals:
+    _, height, width = depth_first(bricks.brick, axis)
+    tiles = Totals.blank(
+        bricks, (*preview_size(region.in_bricks(bricks.brick), axis), height, width), want, 0
+    )
     # Bricks of one layer never share a tile, so plain indexed updates need no atomics.
-    for layer in table.flatten(1).any(1).nonzero().flatten().tolist():
-        top = (first_layer + layer) * depth
-        planes = slice(max(region.start[axis] - top, 0), min(region.stop[axis] - top, depth))
-        stored = table[layer].nonzero()
-        for batch in _batches(len(stored), _voxels_at_once(bricks) // math.prod(bricks.brick)):
-            row, column = stored[batch].unbind(1)
-            voxels = slots[:, :, planes][:, table[layer, row, column]]
-            if where is not None:
-                local = torch.arange(max(bricks.brick), device=voxels.device)
-                position = {
-                    order[0]: top + local[planes, None, None],
-                    order[1]: (first_row + row).view(-1, 1, 1, 1) * height + local[:height, None],
-                    order[2]: (first_column + column).view(-1, 1, 1, 1) * width + local[:width],
-                }
-                mask = _voxels_at(where, [position[index] for index in range(3)])
-                voxels = voxels * (mask.amax(0) != 0)
-            _add_to_tiles(tiles, row, column, voxels, want)
+    for batch in _stored_voxels(bricks, region, axis, where, picks):
+        _add_to_tiles(tiles, batch.row, batch.column, batch.voxels, want)
 
     _, top, left = depth_first(region.start, axis)
     _, rows, columns = depth_first(region.shape, axis)
@@ -79,6 +64,35 @@ def reduce(bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks 
         image.narrow(1, top % height, rows).narrow(2, left % width, columns) for image in images
     )
     return Totals(*(image.contiguous() for image in crop))
+
+
+def histogram(bricks: Bricks, region: Region, where: Bricks | None, channel: int) -> Tensor:
+    bins = histogram_bins(bricks, channel)
+    counts = bricks.slots.new_zeros(bins, dtype=torch.int64)
+    for batch in _stored_voxels(bricks, region, 0, where, None):
+        is_valid = (batch.voxels.amax(0) != 0) & _in_region(batch.position, region)
+        codes = _codes(batch.voxels[channel : channel + 2])
+        counts += torch.bincount(codes[is_valid], minlength=bins)
+    return counts
+
+
+def weigh(
+    bricks: Bricks, region: Region, axis: int, where: Bricks | None, weights: Tensor, unit: int
+) -> Tensor:
+    sums = weights.new_zeros((2, region.shape[axis]))
+    for batch in _stored_voxels(bricks, region, axis, where, None):
+        plane, row, column = (
+            (batch.position[each] - region.start[each]).clamp(0, region.shape[each] - 1)
+            for each in (axis, *other_axes(axis))
+        )
+        weight = weights[row, column]
+        is_valid = (batch.voxels.amax(0) != 0) & _in_region(batch.position, region)
+        is_valid &= weight != NO_WEIGHT
+        values = (batch.voxels.sum(0) * unit - bricks.channels * weight) * is_valid
+        sums[:, plane.flatten()] += torch.stack(
+            [each.sum((0, 2, 3)) for each in (values, is_valid)]
+        )
+    return sums
 
 
 def decode(statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
@@ -98,9 +112,7 @@ def decode(statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
 
 
 def look_up(stored: Tensor, palette: Tensor) -> Tensor:
-    index = stored[-1].int()
-    if len(stored) == 2:
-        index = torch.add(stored[0], index, alpha=256)
+    index = _codes(stored)
     return palette.index_select(-1, index.view(-1)).view(*palette.shape[:-1], *index.shape)
 
 
@@ -114,6 +126,63 @@ def principal_axes(products: Tensor, count: Tensor) -> Tensor:
     return out.view(4, *products.shape[1:])
 
 
+def _codes(stored: Tensor) -> Tensor:
+    last = stored[-1].int()
+    return last if len(stored) == 1 else torch.add(stored[0], last, alpha=256)
+
+
+class _Batch(NamedTuple):
+    """Bricks of one layer, cut to the region's depth but not to its rows and columns."""
+
+    row: Tensor
+    column: Tensor
+    """Both count bricks from the region's first."""
+    voxels: Tensor
+    """`(C, bricks, depth, height, width)`, and 0 where they are masked."""
+    position: list[Tensor]
+    """z, y and x, which broadcast to one channel's voxels."""
+
+
+def _stored_voxels(
+    bricks: Bricks, region: Region, axis: int, where: Bricks | None, picks: Flags | None
+) -> Iterator[_Batch]:
+    cells = region.in_bricks(bricks.brick)
+    order = (axis, *other_axes(axis))
+    table = bricks.table[cells.slices].permute(order)
+    depth, height, width = depth_first(bricks.brick, axis)
+    first_layer, first_row, first_column = depth_first(cells.start, axis)
+    slots = bricks.slots.view(bricks.channels, -1, *bricks.brick)
+    slots = slots.permute(0, 1, *(2 + index for index in order))
+    local = torch.arange(max(bricks.brick), device=slots.device)
+
+    for layer in table.flatten(1).any(1).nonzero().flatten().tolist():
+        top = (first_layer + layer) * depth
+        planes = slice(max(region.start[axis] - top, 0), min(region.stop[axis] - top, depth))
+        picked: slice | list[int] = slice(None)
+        if picks is not None:
+            own = picks[top + planes.start - region.start[axis] :][: planes.stop - planes.start]
+            if not (picked := own.nonzero()[0].tolist()):
+                continue
+        stored = table[layer].nonzero()
+        for batch in _batches(len(stored), _voxels_at_once(bricks) // math.prod(bricks.brick)):
+            row, column = stored[batch].unbind(1)
+            voxels = slots[:, :, planes][:, table[layer, row, column]][:, :, picked]
+            along = {
+                order[0]: top + local[planes][picked, None, None],
+                order[1]: (first_row + row).view(-1, 1, 1, 1) * height + local[:height, None],
+                order[2]: (first_column + column).view(-1, 1, 1, 1) * width + local[:width],
+            }
+            position = [along[index] for index in range(3)]
+            if where is not None:
+                voxels = voxels * (_voxels_at(where, position).amax(0) != 0)
+            yield _Batch(row, column, voxels, position)
+
+
+def _in_region(zyx: Sequence[Tensor], region: Region) -> Tensor:
+    z, y, x = ((at >= low) & (at < high) for at, (low, high) in zip(zyx, region.ends, strict=True))
+    return z & y & x
+
+
 def _add_to_tiles(tiles: Totals, row: Tensor, column: Tensor, voxels: Tensor, want: Want) -> None:
     """`voxels` is `(C, bricks, depth, height, width)`."""
     at = (slice(None), row, column)
@@ -123,8 +192,10 @@ def _add_to_tiles(tiles: Totals, row: Tensor, column: Tensor, voxels: Tensor, wa
         tiles.total[at] += voxels.sum(2, dtype=torch.int32)
     if Want.SQUARES in want:
         tiles.squares[at] += voxels.int().square_().sum(2, dtype=torch.int32)
-    if want & (Want.COUNT | Want.PRODUCTS):
+    if want & (Want.COUNT | Want.PRODUCTS | Want.SHORTFALL):
         valid = voxels.amax(0, keepdim=True) != 0
+        if Want.SHORTFALL in want:
+            tiles.shortfall[at] = torch.maximum(tiles.shortfall[at], (~voxels * valid).amax(2))
         if Want.COUNT in want:
             tiles.count[at] += valid.sum(2, dtype=torch.int32)
         if Want.PRODUCTS in want:

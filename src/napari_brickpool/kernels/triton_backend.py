@@ -7,14 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from napari_brickpool.kernels import torch_backend, triton_kernels, triton_reduce
+from napari_brickpool.kernels import torch_backend, triton_kernels, triton_reduce, triton_tally
 from napari_brickpool.kernels.interface import (
     MAX_DEPTH,
     Bricks,
     Decoding,
+    Flags,
     Totals,
     Want,
     depth_first,
+    histogram_bins,
     preview_size,
     voxel_strides,
 )
@@ -39,6 +41,8 @@ BLOCKS = {
 """Elements for a program of 128 threads."""
 
 _LONGEST_TRIAL = 2**24
+_HISTOGRAM_COPIES = {2**8: 1024, 2**16: 16}
+"""All of them fit the card's cache."""
 _compiled: dict[object, dict[int, Any]] = {}
 
 look_up = torch_backend.look_up
@@ -65,19 +69,36 @@ def read(bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
     return out
 
 
-def reduce(bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks | None) -> Totals:
+def reduce(
+    bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks | None, picks: Flags | None
+) -> Totals:
     def reduce_all(tiling: Tiling) -> Totals:
         """The whole pool, so that the choice never depends on a region."""
         low, high = bricks.region.start[axis], bricks.region.stop[axis]
         whole = bricks.region.along(axis, low, min(high, low + MAX_DEPTH))
-        return _reduce(bricks, whole, axis, want, None, tiling)
+        return _reduce(bricks, whole, axis, want, None, None, tiling)
 
     subject = "reduce", bricks.brick, bricks.channels, axis, want.value
     trial = reduce_all if bricks.is_whole and bricks.slots.nbytes >= POOL_WORTH_TUNING else None
     with _on_card(bricks.slots):
         options = candidates(bricks.brick, axis, want)
         tiling = choose(bricks.slots.device, subject, options, trial, wait=True)
-        return _reduce(bricks, region, axis, want, where, tiling)
+        return _reduce(bricks, region, axis, want, where, picks, tiling)
+
+
+def histogram(bricks: Bricks, region: Region, where: Bricks | None, channel: int) -> Tensor:
+    bins = histogram_bins(bricks, channel)
+    out = bricks.slots.new_zeros((_HISTOGRAM_COPIES[bins], bins), dtype=torch.int64)
+    _tally(bricks, region, 0, where, (out, 0, out), CHANNEL=channel, BINS=bins, COPIES=len(out))
+    return out.sum(0)
+
+
+def weigh(
+    bricks: Bricks, region: Region, axis: int, where: Bricks | None, weights: Tensor, unit: int
+) -> Tensor:
+    out = weights.new_zeros((2, region.shape[axis]))
+    _tally(bricks, region, axis, where, (weights, unit, out), CHANNEL=0, BINS=0, COPIES=1)
+    return out
 
 
 def decode(statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
@@ -96,14 +117,21 @@ def principal_axes(products: Tensor, count: Tensor) -> Tensor:
 
 
 def _reduce(
-    bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks | None, tiling: Tiling
+    bricks: Bricks,
+    region: Region,
+    axis: int,
+    want: Want,
+    where: Bricks | None,
+    picks: Flags | None,
+    tiling: Tiling,
 ) -> Totals:
     totals = Totals.blank(bricks, preview_size(region, axis), want)
     _, height, width = depth_first(bricks.brick, axis)
     _, rows, columns = depth_first(region.in_bricks(bricks.brick).shape, axis)
     where_brick, where_strides, where_channels = _geometry(where or bricks, axis)
     is_aligned = (where or bricks).brick == bricks.brick
-    channels = bricks.channels if want & (Want.MAXIMUM | Want.TOTAL | Want.SQUARES) else 1
+    channels = bricks.channels if want & ~(Want.COUNT | Want.PRODUCTS) else 1
+    flags = bricks.slots if picks is None else bricks.slots.new_tensor(picks)
     for first_channel in range(0, channels, 2):
         triton_reduce.reduce[(rows * columns * -(-height * width // tiling.pixels),)](
             *_memory(bricks, axis),
@@ -111,6 +139,7 @@ def _reduce(
             *depth_first(region.start, axis),
             *depth_first(region.stop, axis),
             *totals.parts,
+            flags,
             *_geometry(bricks, axis),
             WHERE_BRICK=where_brick,
             WHERE_STRIDES=where_strides,
@@ -122,6 +151,8 @@ def _reduce(
             SQUARES=Want.SQUARES in want,
             COUNT=Want.COUNT in want and first_channel == 0,
             PRODUCTS=Want.PRODUCTS in want and first_channel == 0,
+            SHORTFALL=Want.SHORTFALL in want,
+            PICKS=picks is not None,
             WORDS=is_aligned and bricks.brick[2] % 4 == 0,
             RUN=tiling.run,
             PIXELS=tiling.pixels,
@@ -129,6 +160,31 @@ def _reduce(
             num_warps=tiling.warps,
         )
     return totals
+
+
+def _tally(
+    bricks: Bricks,
+    region: Region,
+    axis: int,
+    where: Bricks | None,
+    arguments: tuple[Any, ...],
+    **settings: int,
+) -> None:
+    where_brick, where_strides, where_channels = _geometry(where or bricks, axis)
+    with _on_card(bricks.slots):
+        triton_tally.tally[(math.prod(region.in_bricks(bricks.brick).shape),)](
+            *_memory(bricks, axis),
+            *_memory(where or bricks, axis),
+            *depth_first(region.start, axis),
+            *depth_first(region.stop, axis),
+            *arguments,
+            *_geometry(bricks, axis),
+            WHERE_BRICK=where_brick,
+            WHERE_STRIDES=where_strides,
+            WHERE_CHANNELS=where_channels if where else 0,
+            PIXELS=1024,
+            **settings,
+        )
 
 
 def _for_each(size: int, name: str, variant: object, arguments: tuple[Any, ...]) -> None:

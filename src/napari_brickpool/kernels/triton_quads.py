@@ -113,6 +113,21 @@ def load(
 
 
 @triton.jit
+def picked(
+    picks: tl.tensor, first: tl.tensor, count: tl.tensor, RUN: tl.constexpr, AS_STORED: tl.constexpr
+) -> tl.tensor:
+    """255 in the bytes of a tile, from the slice `first` on, that are among `count` `picks`."""
+    run = tl.arange(0, RUN)[:, None]
+    flags = tl.zeros((RUN, 1), tl.uint32)
+    for byte in tl.static_range(4):
+        at = first + (4 * run + byte if AS_STORED else byte * RUN + run)
+        flags |= (
+            tl.load(picks + at, mask=(at >= 0) & (at < count), other=0).to(tl.uint32) << 8 * byte
+        )
+    return flags * 255
+
+
+@triton.jit
 def before(depth: tl.tensor, RUN: tl.constexpr, AS_STORED: tl.constexpr) -> tl.tensor:
     """255 in the bytes of a tile that lie less than `depth` deep in it."""
     run = tl.arange(0, RUN)[:, None]

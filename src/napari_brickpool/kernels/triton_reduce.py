@@ -37,6 +37,8 @@ def reduce(
     squares: tl.tensor,
     count: tl.tensor,
     products: tl.tensor,
+    shortfall: tl.tensor,
+    picks: tl.tensor,
     BRICK: tl.constexpr,
     STRIDES: tl.constexpr,
     CHANNELS: tl.constexpr,
@@ -50,6 +52,8 @@ def reduce(
     SQUARES: tl.constexpr,
     COUNT: tl.constexpr,
     PRODUCTS: tl.constexpr,
+    SHORTFALL: tl.constexpr,
+    PICKS: tl.constexpr,
     WORDS: tl.constexpr,
     RUN: tl.constexpr,
     PIXELS: tl.constexpr,
@@ -82,6 +86,7 @@ def reduce(
 
     # The compiler drops the sums that are never stored.
     max_a, max_b, sum_a, sum_b, squares_a, squares_b, valid = (tl.zeros(TILE, tl.uint32),) * 7
+    short_a, short_b = (tl.zeros(TILE, tl.uint32),) * 2
     sums = (tl.zeros([PIXELS], tl.int64),) * 5
 
     layers = _stored_layers(table + column, table_k, k0 // BRICK[0], (k1 - 1) // BRICK[0] + 1)
@@ -102,12 +107,17 @@ def reduce(
                     if PAIR:
                         b = quads.load(brick + per_channel, corner, BRICK, STRIDES, TILE, WORDS)
                     seen = a | b
-                    for channel in tl.static_range(2, CHANNELS if COUNT else 0):
-                        others = brick + channel * per_channel
-                        seen |= quads.load(others, corner, BRICK, STRIDES, TILE, WORDS)
+                    for channel in tl.static_range(CHANNELS if COUNT or SHORTFALL else 0):
+                        if channel // 2 != FIRST_CHANNEL // 2:
+                            others = brick + (channel - FIRST_CHANNEL) * per_channel
+                            seen |= quads.load(others, corner, BRICK, STRIDES, TILE, WORDS)
 
                     kept = quads.before(far - first, RUN, AS_STORED)
                     kept ^= quads.before(near - first, RUN, AS_STORED)
+                    if PICKS:
+                        kept &= quads.picked(
+                            picks, layer * BRICK[0] + first - k0, k1 - k0, RUN, AS_STORED
+                        )
                     if WHERE_CHANNELS > 0:
                         mask = tl.zeros(TILE, tl.uint32)
                         for channel in tl.static_range(WHERE_CHANNELS):
@@ -130,6 +140,10 @@ def reduce(
                     max_a, max_b = quads.largest(a, max_a), quads.largest(b, max_b)
                     sum_a, sum_b = quads.dot(a, quads.ONES, sum_a), quads.dot(b, quads.ONES, sum_b)
                     squares_a, squares_b = quads.dot(a, a, squares_a), quads.dot(b, b, squares_b)
+                    if SHORTFALL:
+                        full = quads.has_data(seen) * 255
+                        short_a = quads.largest(full ^ a, short_a)
+                        short_b = quads.largest(full ^ b, short_b)
                     if PRODUCTS and CHANNELS == 3:
                         nz = brick + 2 * per_channel
                         c = quads.load(nz, corner, BRICK, STRIDES, TILE, WORDS) & kept
@@ -145,6 +159,9 @@ def reduce(
     if MAXIMUM:
         images = (tl.max(max_a, 0) >> 24, tl.max(max_b, 0) >> 24)
         store_images(maximum + at_channel, size, in_region, images, 1 + PAIR)
+    if SHORTFALL:
+        images = (tl.max(short_a, 0) >> 24, tl.max(short_b, 0) >> 24)
+        store_images(shortfall + at_channel, size, in_region, images, 1 + PAIR)
     if TOTAL:
         images = (tl.sum(sum_a, 0), tl.sum(sum_b, 0))
         store_images(total + at_channel, size, in_region, images, 1 + PAIR)

@@ -2,8 +2,8 @@
 
 import math
 import threading
-import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Self
@@ -19,30 +19,28 @@ from napari_brickpool.kernels.choice import Choice, choose_backend
 from napari_brickpool.kernels.interface import (
     Bricks,
     Decoding,
-    Totals,
-    Want,
-    allocate,
-    preview_size,
 )
 from napari_brickpool.pool import paged
+from napari_brickpool.pool.damage import warn_the_caller
 from napari_brickpool.pool.devices import check_result_fits, release_cached
+from napari_brickpool.pool.offsets import Cells, Map
 from napari_brickpool.pool.pager import Pager, PoolClosed
 from napari_brickpool.pool.points import as_points, check_inside
+from napari_brickpool.pool.previews import Previews, needs
 from napari_brickpool.pool.read_ahead import ReadAhead
-from napari_brickpool.pool.reduction import Operand, Reduction
-from napari_brickpool.pool.statistics import NEEDS, check_statistic
-from napari_brickpool.progress import Pace, Progress, cancellable, silent
+from napari_brickpool.pool.statistics import Options, check_statistics
+from napari_brickpool.pool.sweep import Elsewhere, Operand, Sweep
+from napari_brickpool.progress import Pace, Progress, cancellable
 from napari_brickpool.region import Region, Roi, Shape, Slices, axis_index, format_shape
 from napari_brickpool.sizes import format_size
 from napari_brickpool.sources.discovery import FoundField
 from napari_brickpool.sources.occupancy import scattered_bricks
+from napari_brickpool.sources.picks import Picked
 from napari_brickpool.sources.pieces import View
 
 _LOADED = "the loaded region"
 _SAMPLED_VOXELS = 2**18
 """Of one brick."""
-_PREVIEW_BYTES = 32
-"""Accumulators, temporaries and result, per pixel and channel, at most."""
 
 
 class BrickPool:
@@ -62,9 +60,7 @@ class BrickPool:
         self._read_ahead = None if pager is None else ReadAhead(pager, bricks.region)
         self._warns = False
         """Whether damage is still to be told of in a warning. Else whoever loads shows it."""
-        self._spread: (
-            Callable[[Region, int, Want, Progress], Iterable[tuple[Region, Totals]]] | None
-        ) = None
+        self._spread: Elsewhere | None = None
         """Makes the totals of a preview elsewhere."""
         self._region = bricks.region
         self._device = bricks.slots.device
@@ -122,7 +118,7 @@ class BrickPool:
         if (pager := self._paging) is None:
             return self._choice.kernels.read(bricks, view.region.start, view.step, view.shape)
         stored = paged.read(pager, self._choice.kernels, view, self._device)
-        self._warn_of_damage(stacklevel=3)
+        self._warn_of_damage()
         return stored
 
     def preview(
@@ -133,19 +129,32 @@ class BrickPool:
         roi: Roi = None,
         skip_no_data: bool = True,
         where: "BrickPool | None" = None,
+        slices: Picked | None = None,
+        offset: Map | None = None,
+        cells: Cells | None = None,
+        mu: float | None = None,
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
     ) -> Tensor:
         """A statistic of the stored bytes along `axis`, as `(C, H, W)`.
 
-        "max" is uint8, "sum" int64, "count" int32; "mean" and "stdev" are float32, and NaN with
-        no valid voxel. Voxels at which the pool `where` has no data are always skipped.
-        `progress` and `cancel` are as for `load`, and count only while bricks are streamed.
+        "max", "min" and "brightest" are uint8, "sum" is int64 and "count" int32. "radiograph",
+        "mean" and "stdev" are float32, and the last two NaN with no valid voxel.
+
+        Args:
+            where: Voxels at which this pool has no data are always skipped.
+            slices: Only these indices along the axis, such as "0:500:4" or "3, 7, 20-40".
+            offset: An `(H, W)` or `(K, H, W)` map, or its file, to take from valid voxels first.
+                The result is then float32, and NaN where nothing is valid.
+            cells: For each slice, which of the K maps is its own.
+            mu: A radiograph is exp(-mu x sum). None takes 1 / the mean size of the sums.
+            progress, cancel: As for `load`. They count only while bricks are streamed.
         """
-        check_statistic(statistic)
-        report = cancellable(progress, cancel, "The preview")
-        totals = self._totals(NEEDS[statistic], axis, roi, skip_no_data, where, report)
-        return self._statistic(statistic, totals)
+        names = check_statistics([statistic])
+        options = Options(names, axis_index(axis), skip_no_data, slices, offset, cells, mu)
+        with self._sweeping(roi, where, cancellable(progress, cancel, "The preview")) as sweep:
+            previews = Previews(sweep, options, needs(names), Decoding())
+        return previews.stored(statistic) if offset is None else previews.corrected(statistic)
 
     def close(self) -> None:
         """Give the memory back. Earlier results stay valid."""
@@ -187,10 +196,10 @@ class BrickPool:
     def _damage(self) -> str:
         return self._pager.damage if self._pager else ""
 
-    def _warn_of_damage(self, stacklevel: int) -> None:
+    def _warn_of_damage(self) -> None:
         if self._warns and (damage := self._damage):
             self._warns = False
-            warnings.warn(damage, stacklevel=stacklevel)
+            warn_the_caller(damage)
 
     def _fill(self, progress: Progress, must_yield: Callable[[], bool] | None = None) -> None:
         """Make it resident: in one go, or in batches that wait for as long as it `must_yield`."""
@@ -243,18 +252,11 @@ class BrickPool:
         check_result_fits(nbytes, self._device, f"Reading {view.region}")
         return view
 
-    def _statistic(self, name: str, totals: Totals) -> Tensor:
-        if name == "max":
-            return totals.maximum
-        if name == "sum":
-            return totals.total
-        if name == "count":
-            return totals.count.repeat(self.channels, 1, 1)
-        return self._choice.kernels.decode(name, totals, Decoding())
-
     def _operand(self) -> Operand:
         bricks, pager = self._open_bricks(), self._paging
-        return Operand(bricks if pager is None else replace(bricks, is_whole=False), pager)
+        return Operand(
+            bricks if pager is None else replace(bricks, is_whole=False), pager, self.shape
+        )
 
     def _gather(self, zyx: ArrayLike | Tensor, origin: Shape, check: bool) -> Tensor:
         bricks = self._open_bricks()
@@ -269,44 +271,17 @@ class BrickPool:
             values = self._choice.kernels.gather(bricks, flat, origin)
         else:
             values = paged.gather(pager, self._choice.kernels, flat, origin, self._region)
-            self._warn_of_damage(stacklevel=4)
+            self._warn_of_damage()
         return values if flat is points else values.view(*points.shape[:-1], bricks.channels)
 
-    def _totals(
-        self,
-        want: Want,
-        axis: int | str,
-        roi: Roi,
-        skip_no_data: bool,
-        where: "BrickPool | None",
-        progress: Progress = silent,
-    ) -> Totals:
-        data = self._operand()
-        along = axis_index(axis)
-        region = self._region.select(roi, _LOADED)
+    @contextmanager
+    def _sweeping(self, roi: Roi, where: "BrickPool | None", progress: Progress) -> Iterator[Sweep]:
+        data, region = self._operand(), self._region.select(roi, _LOADED)
         mask = None if where is None else self._mask(where, region)
-        size = preview_size(region, along)
-        nbytes = math.prod(size) * self.channels * _PREVIEW_BYTES
-        check_result_fits(nbytes, self._device, f"A preview of {region}")
-
-        # Zeros add nothing to a maximum or a sum, so taking them in changes the count alone.
-        summed = want if skip_no_data else want & ~Want.COUNT
-        reduction = Reduction(self._choice.kernels, data, mask, along, summed)
-        if not summed:
-            totals = Totals.blank(data.bricks, size, summed)
-        elif self._spread is not None and where is None:
-            totals = reduction.assembled(region, self._spread(region, along, summed, progress))
-        else:
-            totals = reduction.over(region, progress)
+        elsewhere = self._spread if where is None else None
+        yield Sweep(self._choice.kernels, data, mask, region, progress, elsewhere)
         for pool in filter(None, (self, where)):
-            pool._warn_of_damage(stacklevel=4)
-        if skip_no_data or Want.COUNT not in want:
-            return totals
-        if where is None:
-            count = allocate((1, *size), torch.int32, self._device, fill=region.shape[along])
-        else:
-            count = where._totals(Want.COUNT, along, region.slices, True, None, progress).count
-        return replace(totals, count=count)
+            pool._warn_of_damage()
 
     def _mask(self, where: "BrickPool", region: Region) -> Operand:
         if not isinstance(where, BrickPool):

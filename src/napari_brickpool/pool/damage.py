@@ -1,5 +1,8 @@
 """What bricks of zeros say about a source."""
 
+import inspect
+import warnings
+
 from napari_brickpool.formats.sidecar import Sidecar
 from napari_brickpool.sources.brick_source import BrickSource
 
@@ -19,3 +22,13 @@ def why_suspect(source: BrickSource, blank: int, loaded: int) -> str:
         f"Each of the {loaded:,} chunks read from {source.path} so far is missing or all zeros. "
         "Check the region, and that this level's chunks are there."
     )
+
+
+def warn_the_caller(message: str) -> None:
+    """At the line that called this package, however deep the damage was found."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(
+        ("napari_brickpool", "contextlib")
+    ):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -65,7 +65,7 @@ def load(
     report = cancellable(progress, cancel, f"Loading {source.path}")
     pool = load_region(found, region, device, memory, report, backend, paged=paged)
     pool._warns = True
-    pool._warn_of_damage(stacklevel=3)
+    pool._warn_of_damage()
     return pool
 
 

@@ -1,125 +1,140 @@
-"""Totals over a region: at once where all bricks are there, and else piece by piece."""
+"""Totals along an axis, over all slices of a region or over groups of them."""
 
 import math
-from collections.abc import Generator, Iterable
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from functools import partial, reduce
-from itertools import chain
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import reduce
 
-from napari_brickpool.kernels.interface import (
-    MAX_DEPTH,
-    Backend,
-    Bricks,
-    Totals,
-    Want,
-    preview_size,
-)
+import numpy as np
+import torch
+
+from napari_brickpool.kernels.interface import MAX_DEPTH, Totals, Want, allocate, preview_size
+from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.pager import Pager
-from napari_brickpool.progress import Pace, Progress
-from napari_brickpool.region import Region, Shape, other_axes
-from napari_brickpool.sources.occupancy import count_bricks
-from napari_brickpool.sources.pieces import View, pieces, preview_axes
+from napari_brickpool.pool.sweep import Sweep
+from napari_brickpool.region import Region, Shape, other_axes, runs
+from napari_brickpool.sources.picks import Indices, around, flags_in
+from napari_brickpool.sources.pieces import preview_axes
 
-_TOTALS_BYTES = 20
-"""Per pixel and channel."""
+_TOTALS_BYTES, _PREVIEW_BYTES = 20, 32
+"""Per pixel and channel. The second counts temporaries and the result too."""
 
 
 @dataclass(frozen=True)
-class Operand:
-    """A pool as some work found it."""
-
-    bricks: Bricks
-    pager: Pager | None
-    """None if it is resident."""
+class Part:
+    group: int
+    place: tuple[slice, ...]
+    """In the picture, after a slice for the channels."""
+    totals: Totals
+    is_in_front: bool
+    """Those that are come before all that lie behind them."""
 
 
 @dataclass(frozen=True)
 class Reduction:
-    kernels: Backend
-    data: Operand
-    where: Operand | None
+    sweep: Sweep
     axis: int
     want: Want
 
-    def over(self, region: Region, progress: Progress) -> Totals:
-        both = (each.pager for each in (self.data, self.where) if each and each.pager)
-        # Always in one order, or two previews that mask each other could wait for ever.
-        if not (pagers := sorted(set(both), key=id)):
-            return self._of_held(region)
-        with closing(self._streamed(region, pagers, progress)) as parts:
-            return self.assembled(region, parts)
+    @property
+    def size(self) -> tuple[int, int]:
+        return preview_size(self.sweep.region, self.axis)
 
-    def assembled(self, region: Region, parts: Iterable[tuple[Region, Totals]]) -> Totals:
-        """From pieces that fill `region`. In each column the first must come first."""
-        totals = None
-        for piece, part in parts:
-            if piece == region:
-                totals = part
-                continue
-            totals = totals or Totals.blank(
-                self.data.bricks, preview_size(region, self.axis), self.want
-            )
-            place = (slice(None), *(piece.inside(region)[each] for each in other_axes(self.axis)))
-            target = Totals(*(whole[place] for whole in totals.parts))
-            if piece.start[self.axis] > region.start[self.axis]:
-                target.absorb(part)
-            else:
-                _copy(target, part)
-            del part  # before the next one is made
-        assert totals is not None
-        return totals
-
-    def _streamed(
-        self, region: Region, pagers: list[Pager], progress: Progress
-    ) -> Generator[tuple[Region, Totals], None, None]:
-        parts = [region]
-        for pager in pagers:
-            cut = partial(pieces, pager.source, most=pager.piece_bricks)
-            parts = list(
-                chain.from_iterable(
-                    cut(part, axes=self._axes_to_cut(region, pager)) for part in parts
-                )
-            )
-        counts = [[count_bricks(pager.source, part) for part in parts] for pager in pagers]
-        total, done = sum(map(sum, counts)), 0
-        brick_bytes = pagers[0].source.brick_bytes
-        pace = Pace(total * brick_bytes)
-
-        def advance(more: int) -> None:
-            progress(done + more, total, pace.describe((done + more) * brick_bytes))
-
-        advance(0)
-        for part in parts:
-            with ExitStack() as held:
-                for pager, own in zip(pagers, counts, strict=True):
-                    cells = View(part).stored_cells(pager.source)
-                    held.enter_context(
-                        pager.holding(cells, advance, is_scan=pager.is_scan(sum(own)))
+    def totals(self, picks: Indices | None = None, *, skip_no_data: bool = True) -> Totals:
+        if not skip_no_data:
+            return self._with_no_data(picks)
+        whole, fill = None, None if picks is None else 0
+        with closing(self.parts([picks])) as parts:
+            for part in parts:
+                if whole is None and part.totals.count.shape[1:] == self.size:
+                    whole = part.totals
+                else:
+                    whole = whole or Totals.blank(
+                        self.sweep.data.bricks, self.size, self.want, fill
                     )
-                    done += len(cells)
-                yield part, self._of_held(part)
-            advance(0)
+                    is_first = part.is_in_front and picks is None
+                    (_copy if is_first else Totals.absorb)(whole.at(part.place), part.totals)
+                del part  # before the next one is made
+        assert whole is not None
+        return whole
 
-    def _axes_to_cut(self, region: Region, pager: Pager) -> Shape:
+    def parts(self, groups: Sequence[Indices | None]) -> Generator[Part, None, None]:
+        """Each brick is loaded once, however the groups of slices interleave."""
+        sweep, axis = self.sweep, self.axis
+        nbytes = math.prod(self.size) * sweep.data.bricks.channels * _PREVIEW_BYTES
+        check_result_fits(nbytes, sweep.data.bricks.slots.device, f"A preview of {sweep.region}")
+        if sweep.elsewhere is not None:
+            for group, picks in enumerate(groups):
+                for piece, totals in sweep.elsewhere(
+                    sweep.region, axis, self.want, picks, sweep.progress
+                ):
+                    yield self._part(group, piece, totals)
+            return
+        with closing(sweep.held(self._layers_with(groups), self._axes_to_cut)) as held:
+            for piece in held:
+                for group, picks in enumerate(groups):
+                    if (span := around(picks, piece, axis)) is not None:
+                        yield self._part(group, span, self._of_held(span, picks))
+
+    def _part(self, group: int, piece: Region, totals: Totals) -> Part:
+        region, axis = self.sweep.region, self.axis
+        is_in_front = piece.start[axis] == region.start[axis]
+        return Part(group, place_of(piece, region, axis), totals, is_in_front)
+
+    def _with_no_data(self, picks: Indices | None) -> Totals:
+        """Zeros add nothing to a maximum or a sum, so they change the count and minimum alone."""
+        sweep, bricks = self.sweep, self.sweep.data.bricks
+        summed = self.want if Want.SHORTFALL in self.want else self.want & ~Want.COUNT
+        if summed:
+            totals = replace(self, want=summed).totals(picks)
+        else:
+            totals = Totals.blank(bricks, self.size, summed)
+        if Want.COUNT not in self.want:
+            return totals
+        if sweep.where is None:
+            depth = sweep.region.shape[self.axis] if picks is None else len(picks)
+            count = allocate((1, *self.size), torch.int32, bricks.slots.device, fill=depth)
+        else:
+            masks = replace(sweep, data=sweep.where, where=None)
+            count = Reduction(masks, self.axis, Want.COUNT).totals(picks).count
+        if Want.SHORTFALL in self.want:
+            totals.shortfall.masked_fill_(totals.count < count, 255)
+        return replace(totals, count=count)
+
+    def _layers_with(self, groups: Sequence[Indices | None]) -> list[Region]:
+        """Layers of bricks that hold no picked slice need not be loaded."""
+        region, axis = self.sweep.region, self.axis
+        picked = [picks for picks in groups if picks is not None]
+        if not picked or not self.sweep.pagers:
+            return [region]
+        side = self.sweep.data.bricks.brick[axis]
+        layers = runs(np.bincount(np.concatenate(picked) // side) > 0) * side
+        return [region.along(axis, low, high).clip(region) for low, high in layers.tolist()]
+
+    def _axes_to_cut(self, pager: Pager) -> Shape:
         """Slabs of z are the longest reads, and worth it where merging their totals is cheap."""
-        source = pager.source
-        merged = math.prod(preview_size(region, self.axis)) * source.channels * _TOTALS_BYTES
-        piece = pager.piece_bricks * source.brick_bytes
-        is_cheap = not self.data.bricks.slots.is_cpu and merged <= piece // 4
+        merged = math.prod(self.size) * pager.source.channels * _TOTALS_BYTES
+        piece = pager.piece_bricks * pager.source.brick_bytes
+        is_cheap = not self.sweep.data.bricks.slots.is_cpu and merged <= piece // 4
         return (0, 1, 2) if is_cheap else preview_axes(self.axis)
 
-    def _of_held(self, region: Region) -> Totals:
-        low, high = region.start[self.axis], region.stop[self.axis]
+    def _of_held(self, region: Region, picks: Indices | None) -> Totals:
+        sweep, axis, (low, high) = self.sweep, self.axis, region.ends[self.axis]
         slabs = (
-            region.along(self.axis, top, min(top + MAX_DEPTH, high))
+            region.along(axis, top, min(top + MAX_DEPTH, high))
             for top in range(low, high, MAX_DEPTH)
         )
-        mask = self.where.bricks if self.where else None
+        bricks, want = sweep.data.bricks, self.want
         parts = (
-            self.kernels.reduce(self.data.bricks, s, self.axis, self.want, mask) for s in slabs
+            sweep.kernels.reduce(bricks, slab, axis, want, sweep.mask, flags_in(picks, slab, axis))
+            for slab in slabs
         )
         return reduce(Totals.absorb, parts)
+
+
+def place_of(piece: Region, region: Region, axis: int) -> tuple[slice, ...]:
+    return slice(None), *(piece.inside(region)[each] for each in other_axes(axis))
 
 
 def _copy(target: Totals, source: Totals) -> None:

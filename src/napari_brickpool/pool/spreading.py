@@ -20,6 +20,7 @@ from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.damage import why_suspect
 from napari_brickpool.pool.devices import available_devices, resolve_device
 from napari_brickpool.pool.loading import empty_pool, load_region
+from napari_brickpool.pool.reduction import Reduction
 from napari_brickpool.progress import Pace, Progress, silent
 from napari_brickpool.region import Region
 from napari_brickpool.sizes import GIB
@@ -28,6 +29,7 @@ from napari_brickpool.sources.discovery import FoundField, find_one_field
 from napari_brickpool.sources.editions import fingerprint
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.sources.occupancy import count_bricks
+from napari_brickpool.sources.picks import Indices, around, within
 from napari_brickpool.sources.pieces import pieces, preview_axes
 
 SLAB_BYTES = GIB
@@ -78,21 +80,20 @@ class Spread:
         return why_suspect(self._source, self._blank, self._seen)
 
     def _totals(
-        self, region: Region, axis: int, want: Want, progress: Progress
+        self, region: Region, axis: int, want: Want, picks: Indices | None, progress: Progress
     ) -> Iterator[tuple[Region, Totals]]:
         source, done = self._source, 0
         total, brick_bytes = count_bricks(source, region), source.brick_bytes
         share = math.ceil(total / (_SLABS_PER_THREAD * self._cluster.threads()))
         most = max(min(share, SLAB_BYTES // brick_bytes), 1)
-        slabs, pace = (
-            list(pieces(source, region, most, preview_axes(axis))),
-            Pace(total * brick_bytes),
-        )
+        cut = pieces(source, region, most, preview_axes(axis))
+        slabs = list(filter(None, (around(picks, each, axis) for each in cut)))
+        pace = Pace(total * brick_bytes)
 
         def report(reason: str = "") -> None:
             progress(done, total, reason or pace.describe(done * brick_bytes))
 
-        work = partial(_slab_totals, self._order, axis, want)
+        work = partial(_slab_totals, self._order, axis, want, picks)
         with closing(self._cluster.in_order(work, slabs, report)) as results:
             for slab, (parts, device, blank, seen) in zip(slabs, results, strict=True):
                 self.devices.add(device)
@@ -112,14 +113,16 @@ def worker_device(asked: str, rank: int) -> str:
 
 
 def _slab_totals(
-    order: _Order, axis: int, want: Want, slab: Region
+    order: _Order, axis: int, want: Want, picks: Indices | None, slab: Region
 ) -> tuple[list[NDArray[Any]], str, int, int]:
     device = worker_device(order.device, rank_on_host())
     with (
         _device_turn,
         load_region(_opened(order), slab, device, order.memory, silent, paged=True) as pool,
     ):
-        parts = [part.cpu().numpy() for part in pool._totals(want, axis, None, True, None).parts]
+        with pool._sweeping(None, None, silent) as sweep:
+            totals = Reduction(sweep, axis, want).totals(within(picks, slab, axis))
+        parts = [part.cpu().numpy() for part in totals.parts]
         assert pool._pager is not None
         return parts, str(pool.device), pool._pager.blank, pool._pager.seen
 

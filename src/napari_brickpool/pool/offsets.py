@@ -1,0 +1,148 @@
+"""Offset maps: checked against a preview, and taken from the exact totals of their slices."""
+
+import math
+import os
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.maps import read_map
+from napari_brickpool.formats.places import PathLike
+from napari_brickpool.kernels.interface import Decoding, Totals, Want, preview_size
+from napari_brickpool.pool.devices import check_result_fits
+from napari_brickpool.pool.sweep import Sweep
+from napari_brickpool.region import AXES, format_shape
+from napari_brickpool.sources.cells import read_cells
+from napari_brickpool.sources.picks import Indices
+
+Map = ArrayLike | Tensor | PathLike
+Cells = ArrayLike | Tensor | PathLike
+
+
+@dataclass(frozen=True)
+class Offset:
+    maps: Tensor
+    """float32 `(K, H, W)`. NaN leaves a voxel out."""
+    groups: list[tuple[int, Indices | None]]
+    """Each cell in use, with its slices. None is all."""
+
+    @classmethod
+    def checked(
+        cls, offset: Map, cells: Cells | None, sweep: Sweep, axis: int, picks: Indices | None
+    ) -> Self:
+        size, bricks = preview_size(sweep.region, axis), sweep.data.bricks
+        maps = _as_maps(offset, bricks.slots.device)
+        if maps.ndim not in (2, 3) or maps.shape[-2:] != size or not len(maps):
+            raise BrickpoolError(
+                f"The offset is {format_shape(maps.shape) or 'one number'}, and this preview along "
+                f"{AXES[axis]} is {format_shape(size)}. Give one or more maps of that shape."
+            )
+        if bool(maps.isinf().any()):
+            raise BrickpoolError("The offset holds infinite values. Use NaN where it is not known.")
+        if cells is None:
+            if maps.ndim == 3 and len(maps) > 1:
+                raise BrickpoolError(
+                    f"The offset has {len(maps)} maps. Give cells too: the map of each slice."
+                )
+            return cls(maps.reshape(1, *size), [(0, picks)])
+        if maps.ndim == 2:
+            raise BrickpoolError("The offset is one map. Leave the cells out, or give a stack.")
+        used = np.arange(*sweep.region.ends[axis]) if picks is None else picks
+        own = _cells_of(used, read_cells(cells), sweep, axis)
+        if len(wrong := np.flatnonzero((own < 0) | (own >= len(maps)))):
+            raise BrickpoolError(
+                f"The slice {used[wrong[0]]} has the cell {own[wrong[0]]}, and the offset's maps "
+                f"are 0 to {len(maps) - 1}. Correct the cells."
+            )
+        return cls(maps, [(cell, used[own == cell]) for cell in np.unique(own).tolist()])
+
+    def map_of(self, index: int) -> Tensor:
+        return next(self.maps[c] for c, picks in self.groups if picks is None or index in picks)
+
+
+class Corrected:
+    """Decoded values less their offsets. Each map comes off whole totals, never voxel by voxel."""
+
+    def __init__(self, sweep: Sweep, size: tuple[int, ...], want: Want, decoding: Decoding) -> None:
+        bricks, self._want, self._decoding = sweep.data.bricks, want, decoding
+        self._dtype = torch.float32 if bricks.slots.is_mps else torch.float64
+        nbytes = math.prod(size) * bricks.channels * 100
+        check_result_fits(nbytes, bricks.slots.device, f"A corrected preview of {sweep.region}")
+
+        def part(flag: Want, fill: float) -> Tensor:
+            shape = bricks.channels if flag in want else 0, *size
+            return bricks.slots.new_full(shape, fill, dtype=self._dtype)
+
+        self.count = bricks.slots.new_zeros((1, *size), dtype=torch.int32)
+        self._highest, self._lowest = part(Want.MAXIMUM, -math.inf), part(Want.SHORTFALL, math.inf)
+        self._total, self._scatter = part(Want.TOTAL, 0), part(Want.SQUARES, 0)
+
+    def add(self, place: tuple[slice, ...], totals: Totals, offset: Tensor) -> None:
+        """`offset` is the whole map."""
+        zero, scale = self._decoding
+        shift = offset[place[1:]].to(self._dtype)
+        count = totals.count * ~shift.isnan()
+        is_empty = count == 0
+
+        def values(stored: Tensor, voxels: Tensor | int, blank: float) -> Tensor:
+            exact = (stored.long() - zero * voxels).to(self._dtype)
+            return exact.mul_(scale).sub_(shift * voxels).masked_fill_(is_empty, blank)
+
+        if Want.MAXIMUM in self._want:
+            self._highest[place].clamp_(min=values(totals.maximum, 1, -math.inf))
+        if Want.SHORTFALL in self._want:
+            self._lowest[place].clamp_(max=values(totals.minimum, 1, math.inf))
+        if Want.TOTAL in self._want:
+            total, before = values(totals.total, count.long(), 0), self.count[place].to(self._dtype)
+            if Want.SQUARES in self._want:  # each part's own scatter, and that between their means
+                own = (totals.squares * count - totals.total.square()).to(self._dtype)
+                gap = total / count - self._total[place] / before.clamp(min=1)
+                both = own * scale**2 / count + gap.square_() * before * count / (before + count)
+                self._scatter[place] += both.masked_fill_(is_empty, 0)
+            self._total[place] += total
+        self.count[place] += count
+
+    def statistic(self, name: str) -> Tensor:
+        if name == "stdev":
+            values = (self._scatter / self.count).sqrt_()
+        elif name == "mean":
+            values = self._total / self.count
+        else:
+            values = {"max": self._highest, "min": self._lowest, "sum": self._total}[name]
+        return values.float().masked_fill(self.count == 0, math.nan)
+
+
+def _as_maps(offset: Any, device: torch.device) -> Tensor:
+    if isinstance(offset, str | os.PathLike):
+        offset = read_map(offset)
+    if isinstance(offset, Tensor) and not offset.is_complex():
+        return offset.detach().to(torch.float32).to(device)
+    try:
+        array = np.ma.asarray(offset)
+    except (ValueError, TypeError):  # ragged
+        array = np.ma.asarray(None)
+    if array.dtype.kind not in "fiu":
+        raise BrickpoolError(
+            f"The offset holds {array.dtype} values. Give an array of real numbers."
+        )
+    check_result_fits(4 * array.size, device, "The offset")
+    with np.errstate(over="ignore"):
+        return torch.from_numpy(np.ma.filled(array.astype(np.float32, order="C"), np.nan)).to(
+            device
+        )
+
+
+def _cells_of(used: Indices, cells: Indices, sweep: Sweep, axis: int) -> Indices:
+    (low, high), whole = sweep.region.ends[axis], sweep.data.shape[axis]
+    if len(cells) == len(used):
+        return cells
+    if len(cells) in (high - low, whole):
+        return cells[used - (low if len(cells) == high - low else 0)]
+    counts = {whole: "of the array", high - low: "of the region", len(used): "used"}
+    wanted = " or ".join(f"{what} ({count:,})" for count, what in sorted(counts.items()))
+    raise BrickpoolError(f"There are {len(cells):,} cells. Give one for each slice {wanted}.")

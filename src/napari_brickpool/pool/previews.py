@@ -1,0 +1,151 @@
+"""`Previews`: one pass over the bricks, and the statistics that are finished from it."""
+
+import operator
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property, reduce
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_brickpool.kernels.interface import Decoding, Totals, Want
+from napari_brickpool.pool.devices import to_host
+from napari_brickpool.pool.offsets import Corrected, Offset
+from napari_brickpool.pool.reduction import Reduction
+from napari_brickpool.pool.statistics import Options
+from napari_brickpool.pool.sweep import Sweep
+from napari_brickpool.pool.tallies import corrected_slice_sums, slice_totals
+from napari_brickpool.sources.picks import Indices, around, pick_slices
+
+_NEEDS = {
+    "max": Want.MAXIMUM,
+    "min": Want.SHORTFALL | Want.COUNT,
+    "mean": Want.TOTAL | Want.COUNT,
+    "sum": Want.TOTAL,
+    "stdev": Want.TOTAL | Want.SQUARES | Want.COUNT,
+    "count": Want.COUNT,
+    "radiograph": Want.TOTAL | Want.COUNT,
+    "brightest": Want(0),
+}
+_WHOLE_PICTURE = (slice(None),) * 3
+
+
+def needs(statistics: Iterable[str]) -> Want:
+    return reduce(operator.or_, map(_NEEDS.__getitem__, statistics), Want(0))
+
+
+class Previews:
+    """Results are `(C, H, W)`. Once it is made it needs no brick, and keeps none alive."""
+
+    def __init__(self, sweep: Sweep, options: Options, want: Want, decoding: Decoding) -> None:
+        self._kernels, self._options, self._decoding = sweep.kernels, options, decoding
+        self._channels, axis = sweep.data.bricks.channels, options.axis
+        self.region = sweep.region
+        self.picks = (
+            None if options.slices is None else pick_slices(options.slices, sweep.region, axis)
+        )
+        offset = None
+        if options.offset is not None:
+            offset = Offset.checked(options.offset, options.cells, sweep, axis, self.picks)
+        if want and offset:
+            self.totals, self._corrected = self._correct(sweep, want | Want.COUNT, offset)
+        elif want:
+            self.totals = self._reduce(sweep, want, self.picks)
+
+        self.index: int | None = None
+        """Of the brightest slice."""
+        if "brightest" in options.statistics:
+            self.index = index = self._find_brightest(sweep, offset)
+            plane = replace(sweep, region=sweep.region.along(axis, index, index + 1))
+            self._slice = self._reduce(plane, Want.MAXIMUM | Want.COUNT, None)
+            if offset:
+                size = self._slice.count.shape[1:]
+                self._corrected_slice = Corrected(plane, size, Want.MAXIMUM, decoding)
+                self._corrected_slice.add(_WHOLE_PICTURE, self._slice, offset.map_of(index))
+
+    @cached_property
+    def mu(self) -> float:
+        if self._options.mu is not None:
+            return float(self._options.mu)
+        typical = float(self.decoded("sum").abs().nanmean())
+        return float(f"{1 / typical:.3g}") if typical > 0 else 1.0  # short enough to type again
+
+    @cached_property
+    def axes(self) -> Tensor:
+        """Of normals: their mean's z, y and x, and their spread."""
+        return self._kernels.principal_axes(self.totals.products, self.totals.count)
+
+    def stored(self, name: str) -> Tensor:
+        """Of the bytes, each in its own type."""
+        if name == "brightest":
+            return self._slice.maximum
+        if name == "count":
+            return self.totals.count.repeat(self._channels, 1, 1)
+        if name == "radiograph":
+            return self._transmitted(self.totals.total.float())
+        if name in ("mean", "stdev"):
+            return self._kernels.decode(name, self.totals, Decoding())
+        if name == "min":
+            return self.totals.minimum
+        return self.totals.maximum if name == "max" else self.totals.total
+
+    def decoded(self, name: str) -> Tensor:
+        """float32, and NaN with no valid voxel."""
+        if name == "radiograph":
+            return self._transmitted(self.decoded("sum"))
+        if name == "brightest":
+            return self._kernels.decode("max", self._slice, self._decoding)
+        if name == "min":
+            lowest = replace(self.totals, maximum=self.totals.minimum)
+            return self._kernels.decode("max", lowest, self._decoding)
+        return self._kernels.decode(name, self.totals, self._decoding)
+
+    def corrected(self, name: str) -> Tensor:
+        """As `decoded`, less the offset. "count" is of the voxels whose offset is known."""
+        if name == "radiograph":
+            return self._transmitted(self.corrected("sum"))
+        if name == "brightest":
+            return self._corrected_slice.statistic("max")
+        if name == "count":
+            return self._corrected.count.repeat(self._channels, 1, 1)
+        return self._corrected.statistic(name)
+
+    def _transmitted(self, sums: Tensor) -> Tensor:
+        return sums.mul(-self.mu).exp_()
+
+    def _reduce(self, sweep: Sweep, want: Want, picks: Indices | None) -> Totals:
+        reduction = Reduction(sweep, self._options.axis, want)
+        return reduction.totals(picks, skip_no_data=self._options.skip_no_data)
+
+    def _correct(self, sweep: Sweep, want: Want, offset: Offset) -> tuple[Totals, Corrected]:
+        reduction = Reduction(sweep, self._options.axis, want)
+        corrected = Corrected(sweep, reduction.size, want, self._decoding)
+        cells, groups = zip(*offset.groups, strict=True)
+        if len(groups) == 1:  # all at once, so that a constant column's stdev stays exactly 0
+            totals = reduction.totals(groups[0])
+            corrected.add(_WHOLE_PICTURE, totals, offset.maps[cells[0]])
+            return totals, corrected
+        totals = Totals.blank(sweep.data.bricks, reduction.size, want, 0)
+        with closing(reduction.parts(groups)) as parts:
+            for part in parts:
+                totals.at(part.place).absorb(part.totals)
+                corrected.add(part.place, part.totals, offset.maps[cells[part.group]])
+        return totals, corrected
+
+    def _find_brightest(self, sweep: Sweep, offset: Offset | None) -> int:
+        """A slice with no valid voxel has no sum, and wins only if all are so."""
+        axis, skips = self._options.axis, self._options.skip_no_data
+        sweep = replace(sweep, region=around(self.picks, sweep.region, axis) or sweep.region)
+        if offset:
+            both = corrected_slice_sums(sweep, axis, offset, self._decoding)
+        else:
+            totals = slice_totals(sweep, axis, Want.TOTAL | Want.COUNT, skip_no_data=skips)
+            both = torch.stack(
+                ((totals.total - self._decoding.zero * totals.count).sum(0), totals.count[0])
+            )
+        low, high = sweep.region.ends[axis]
+        indices = np.arange(low, high) if self.picks is None else np.sort(self.picks)
+        sums, counts = to_host(both)[:, indices - low]
+        return int(indices[np.where(counts > 0, sums, np.iinfo(np.int64).min).argmax()])

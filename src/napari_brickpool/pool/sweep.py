@@ -1,0 +1,78 @@
+"""`Sweep`: one walk over a region, at once where all bricks are there and else piece by piece."""
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import chain
+
+from napari_brickpool.kernels.interface import Backend, Bricks, Totals, Want
+from napari_brickpool.pool.pager import Pager
+from napari_brickpool.progress import Pace, Progress
+from napari_brickpool.region import Region, Shape
+from napari_brickpool.sources.occupancy import count_bricks
+from napari_brickpool.sources.picks import Indices
+from napari_brickpool.sources.pieces import View, pieces
+
+Elsewhere = Callable[[Region, int, Want, Indices | None, Progress], Iterable[tuple[Region, Totals]]]
+"""Gives the totals of pieces that fill a region, along an axis and over some picked slices."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A pool as some work found it."""
+
+    bricks: Bricks
+    pager: Pager | None
+    """None if it is resident."""
+    shape: Shape
+    """Of the whole array."""
+
+
+@dataclass(frozen=True)
+class Sweep:
+    kernels: Backend
+    data: Operand
+    where: Operand | None
+    region: Region
+    progress: Progress
+    elsewhere: Elsewhere | None = None
+
+    @property
+    def mask(self) -> Bricks | None:
+        return self.where.bricks if self.where else None
+
+    @property
+    def pagers(self) -> list[Pager]:
+        """Always in one order, or two previews that mask each other could wait for ever."""
+        both = (each.pager for each in (self.data, self.where) if each and each.pager)
+        return sorted(set(both), key=id)
+
+    def held(
+        self,
+        parts: Sequence[Region] = (),
+        axes_to_cut: Callable[[Pager], Shape] = lambda pager: (0, 1, 2),
+    ) -> Generator[Region, None, None]:
+        """Pieces of `parts`, or of the region. Each one's bricks are there until the next."""
+        parts = parts or [self.region]
+        if not (pagers := self.pagers):
+            yield from parts
+            return
+        for pager in pagers:
+            most, axes = pager.piece_bricks, axes_to_cut(pager)
+            parts = list(chain(*(pieces(pager.source, part, most, axes) for part in parts)))
+        counts = [sum(count_bricks(pager.source, part) for part in parts) for pager in pagers]
+        total, done, brick_bytes = sum(counts), 0, pagers[0].source.brick_bytes
+        pace = Pace(total * brick_bytes)
+
+        def advance(more: int) -> None:
+            self.progress(done + more, total, pace.describe((done + more) * brick_bytes))
+
+        advance(0)
+        for part in parts:
+            with ExitStack() as held:
+                for pager, count in zip(pagers, counts, strict=True):
+                    cells = View(part).stored_cells(pager.source)
+                    held.enter_context(pager.holding(cells, advance, is_scan=pager.is_scan(count)))
+                    done += len(cells)
+                yield part
+            advance(0)

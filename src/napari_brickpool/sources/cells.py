@@ -1,0 +1,35 @@
+"""Which map of an offset each slice takes: a list, typed text, or a file of either."""
+
+import json
+import os
+import re
+from typing import Any
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.files import read_small_file
+from napari_brickpool.formats.maps import local_file, read_map
+from napari_brickpool.sources.picks import Indices, typed_numbers, whole_numbers
+
+
+def is_typed(cells: str) -> bool:
+    return re.fullmatch(r"[-\d\s,;.\[\]()]+", cells) is not None and not os.path.lexists(cells)
+
+
+def read_cells(cells: Any) -> Indices:
+    if isinstance(cells, str) and is_typed(cells):
+        return typed_numbers(cells, "the cells")
+    if not isinstance(cells, str | os.PathLike):
+        return whole_numbers(cells, "cells")
+    path = local_file(cells)
+    if (raw := read_small_file(path)).startswith((b"\x93N", b"PK")):
+        return whole_numbers(read_map(path).squeeze(), f"the cells in {path}")
+    text = raw.decode(json.detect_encoding(raw), errors="replace").replace('"', " ")
+    lines = [line for line in text.splitlines() if line.strip("\ufeff\x1a \t,;")[:1] not in "#"]
+    return typed_numbers(_as_one_list(lines, path), str(path))
+
+
+def _as_one_list(lines: list[str], path: object) -> str:
+    """A table's columns would run together."""
+    if len(lines) > 1 and any(re.search(r"\d[\s,;]+\d", line) for line in lines):
+        raise BrickpoolError(f"{path} has several rows and columns. Give one row or one column.")
+    return "\n".join(lines)
