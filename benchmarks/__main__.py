@@ -32,12 +32,14 @@ from benchmarks.report import Report
 from benchmarks.volumes import BRICK
 from napari_brickpool.pool.devices import resolve_device
 from napari_brickpool.sizes import format_size
+from napari_brickpool.ui.settings import FILE_VARIABLE
 
 FULL_DEPTH, SHALLOW_DEPTH = 4737, 512
 
 
 def run(bench: Bench) -> Report:
     """Needs a Qt application."""
+    os.environ[FILE_VARIABLE] = str(bench.folder / "settings.json")  # not the user's own
     torch.zeros(1, device=bench.device)  # starts CUDA
     report = Report(bench.device.type, _setting(bench))
     loading.warm(bench, report)
@@ -54,6 +56,7 @@ def run(bench: Bench) -> Report:
         in_napari.coloured_planes(bench, dock, plain, report)
         del plain.slots  # a library's look at the stack can keep `plain` itself alive
         in_napari.whole_previews(bench, dock, report)
+        in_napari.live_slabs(bench, dock, report)
         in_napari.memory_growth(bench, dock, report)
     first_picture.in_new_process(bench, report)
     remote.over_http(bench, report)

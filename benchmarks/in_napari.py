@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -27,9 +28,10 @@ from napari_brickpool.pool.devices import release_cached
 from napari_brickpool.sizes import MIB
 from napari_brickpool.ui.dock import BrickPoolDock
 from napari_brickpool.ui.jobs import compute_previews
-from napari_brickpool.ui.requests import PreviewRequest
+from napari_brickpool.ui.loaded_field import LoadedField
+from napari_brickpool.ui.preview_choice import PreviewChoice, PreviewRequest
 
-SLAB = 64
+SLAB, LIVE_SLAB = 64, 256
 _FLAT_MIB = 64
 """Four planes. A leak would keep a thousand."""
 
@@ -68,14 +70,14 @@ def coloured_planes(bench: Bench, dock: BrickPoolDock, plain: PlainPool, report:
         return np.asarray(dock.scene.viewer.layers[0].data[0][*[slice(None)] * axis, index])
 
     # Any colouring is one look-up, and this one can be checked byte for byte.
-    dock.previewing.legend.colouring.value = Colouring.RAW
+    dock.legend.colouring.value = Colouring.RAW
     for axis, across in enumerate("zyx"):
         side, work = plain.shape[axis], f"A coloured plane across {across}, on the host"
         index = side // 2 if axis else side - 1  # the last bricks lie furthest past 2^32
         stored = plain.plane(plain.plane_points(axis), axis, index).movedim(0, -1)
         check_equal(work, torch.from_numpy(on_host(axis, index))[..., :2], stored)
         report.at_most(work, plane_ms(partial(on_host, axis), side), "ms", bench.target(cuda=2))
-    dock.previewing.legend.colouring.value = Colouring.DIRECTION
+    dock.legend.colouring.value = Colouring.DIRECTION
 
 
 def whole_previews(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
@@ -84,7 +86,7 @@ def whole_previews(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
     for axis, along in enumerate("zyx"):
         times = []
         for name in STATISTICS:
-            request = PreviewRequest((loaded,), name, axis, loaded.region, Colouring.DIRECTION)
+            request = _request(loaded, name, axis, loaded.region.ends[axis])
             _check_pictures(request)
             kernel = median_ms(partial(loaded.field.preview, name, axis=axis))
             times.append((median_ms(partial(compute_previews, request)) - kernel, kernel, name))
@@ -94,18 +96,42 @@ def whole_previews(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
         report.at_most(work, extra, "ms", bench.target(cuda=3), worst)
 
 
+def live_slabs(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
+    """From the slider's new range to NumPy arrays with their colours and contrast."""
+    (loaded,) = dock.scene.fields
+    for axis, along in enumerate("zyx"):
+        side, times = loaded.region.shape[axis], []
+        depth = min(LIVE_SLAB, side // 2)
+        for name in STATISTICS:
+            # Through the middle, where the most bricks are stored.
+            lows = (low % (side - depth) for low in count((side - depth) // 2))
+            requests = (_request(loaded, name, axis, (low, low + depth)) for low in lows)
+            _check_pictures(next(requests))
+            times.append((median_ms(lambda own=requests: compute_previews(next(own))), name))
+        ms, name = max(times)
+        work = f"A step of a {depth}-deep live slab along {along}"
+        report.at_most(work, ms, "ms", bench.target(cuda=5), f"the worst of four: {name}")
+
+
+def _request(loaded: LoadedField, name: str, axis: int, span: tuple[int, int]) -> PreviewRequest:
+    request = PreviewChoice((name,), span).request([loaded], axis)
+    assert request is not None
+    return request
+
+
 def _check_pictures(request: PreviewRequest) -> None:
     """Against the field's own previews, which `previews` has checked."""
     (pictures,) = compute_previews(replace(request, colouring=Colouring.COMPONENTS)).pictures
-    preview = partial(request.fields[0].field.preview, axis=request.axis)
-    values, has_data = preview(request.statistic).float(), preview("count") > 0
+    preview = partial(request.fields[0].field.preview, axis=request.axis, roi=request.region.slices)
+    (statistic,) = request.queries[0].options.statistics
+    values, has_data = preview(statistic).float(), preview("count") > 0
     shown = torch.from_numpy(np.stack([picture.pixels for picture in pictures]))
-    if request.statistic == "mean":
+    if statistic == "mean":
         answer = 255 * torch.stack((*values.flip(0).abs().nan_to_num(), has_data.float()), -1)
         check_equal("The mean axis's picture", shown[0].float(), answer, atol=0.51)
     else:
         answer = values.where(has_data, torch.nan).view(shown.shape)
-        check_equal(f"The picture of the {request.statistic}", shown, answer)
+        check_equal(f"The picture of the {statistic}", shown, answer)
 
 
 def memory_growth(bench: Bench, dock: BrickPoolDock, report: Report) -> None:

@@ -33,6 +33,13 @@ def _own_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def settings_file(tmp_path_factory, monkeypatch):
+    path = tmp_path_factory.mktemp("settings") / "settings.json"
+    monkeypatch.setenv("BRICKPOOL_SETTINGS", str(path))
+    return path
+
+
 @pytest.fixture
 def server(tmp_path, tmp_path_factory, monkeypatch):
     """Serves the test's folder. It has an empty cache, and retries come quickly."""

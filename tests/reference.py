@@ -4,6 +4,7 @@ import json
 import math
 
 import numpy as np
+from PIL import Image
 
 STATISTICS = ("max", "mean", "sum", "stdev", "count")
 REAL_SHAPE = (4737, 2044, 2044)
@@ -188,3 +189,10 @@ def degrees_between(first, second):
     first, second = np.asarray(first, np.float64), np.asarray(second, np.float64)
     sine = np.linalg.norm(np.cross(first, second, axis=0), axis=0)
     return np.degrees(np.arctan2(sine, np.abs((first * second).sum(0))))
+
+
+def png_panels(path, size):
+    """The pictures in an exported PNG, as RGBA."""
+    with Image.open(path) as figure:
+        corners = [panel["corner"] for panel in json.loads(figure.text["brickpool"])["panels"]]
+        return [np.asarray(figure)[y : y + size[0], x : x + size[1]] for y, x in corners]

@@ -10,6 +10,11 @@ from typing import TYPE_CHECKING, Any
 from napari_brickpool.errors import BrickpoolError, Cancelled, DoesNotFit
 
 if TYPE_CHECKING:
+    from napari_brickpool.analysis.export import export
+    from napari_brickpool.analysis.glyphs import glyphs
+    from napari_brickpool.analysis.measuring import histogram, profile, rose, summary
+    from napari_brickpool.analysis.probing import probe
+    from napari_brickpool.analysis.sparse import from_csr, to_csr
     from napari_brickpool.convert.pack import pack
     from napari_brickpool.fields.field import Field
     from napari_brickpool.pool.brick_pool import BrickPool
@@ -23,16 +28,34 @@ __all__ = [
     "Cancelled",
     "DoesNotFit",
     "Field",
+    "export",
+    "from_csr",
+    "glyphs",
+    "histogram",
     "load",
     "pack",
+    "probe",
+    "profile",
+    "rose",
+    "summary",
+    "to_csr",
 ]
 
 _HOMES = {
     "BrickPool": "pool.brick_pool",
     "Calibration": "sources.calibration",
     "Field": "fields.field",
+    "export": "analysis.export",
+    "from_csr": "analysis.sparse",
+    "glyphs": "analysis.glyphs",
+    "histogram": "analysis.measuring",
     "load": "pool.loading",
     "pack": "convert.pack",
+    "probe": "analysis.probing",
+    "profile": "analysis.measuring",
+    "rose": "analysis.measuring",
+    "summary": "analysis.measuring",
+    "to_csr": "analysis.sparse",
 }
 
 

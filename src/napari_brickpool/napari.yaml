@@ -9,6 +9,9 @@ contributions:
     - id: napari-brickpool.dock
       title: Brick pool
       python_name: napari_brickpool.ui.dock:BrickPoolDock
+    - id: napari-brickpool.inspect
+      title: Inspect
+      python_name: napari_brickpool.ui.inspecting.dock:InspectDock
     - id: napari-brickpool.pack
       title: Pack
       python_name: napari_brickpool.ui.pack_widget:PackWidget
@@ -33,6 +36,8 @@ contributions:
   widgets:
     - command: napari-brickpool.dock
       display_name: Brick pool
+    - command: napari-brickpool.inspect
+      display_name: Inspect
     - command: napari-brickpool.pack
       display_name: Pack
   sample_data:

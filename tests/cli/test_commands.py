@@ -7,7 +7,6 @@ import sys
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
 
 import reference
 import stores
@@ -53,8 +52,9 @@ def test_decoded_previews_of_normals(brickpool, sidecar, dense):
 def test_no_data_is_transparent_in_a_png(brickpool, sidecar, dense, stat, copies):
     options = ["--kind", "normals", "--stat", stat, "--roi", "0:3"]
     assert brickpool("preview", sidecar, *options, "-o", "a.png")[0] == 0
-    alpha = np.asarray(Image.open("a.png"))[..., 3]
-    np.testing.assert_array_equal(alpha, np.tile(255 * dense[:, :3].any(axis=(0, 1)), copies))
+    panels = reference.png_panels("a.png", dense.shape[2:])
+    expected = [255 * dense[:, :3].any(axis=(0, 1))] * copies
+    np.testing.assert_array_equal([panel[..., 3] for panel in panels], expected)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_no_data_is_transparent_in_a_png(brickpool, sidecar, dense, stat, copies
         ("--memory 1KiB", "even paged"),
         ("--field ink", "no field 'ink', only: late"),
         ("--device tpu", "no device 'tpu'"),
-        ("-o a.jpg", ".npy, .tif or .png"),
+        ("-o a.jpg", ".tif or .npy or .png or .npz"),
         ("-o late/table.npy", "inside the sidecar"),
         ("-o late/meta.json/a.npy", "inside the sidecar"),
     ],

@@ -32,5 +32,5 @@ def test_the_sample_decodes_to_its_formula():
     errors = degrees_between(normals, scroll.gradient)[stored]
     assert np.median(errors) < 3  # bytes hold nz coarsely where a sheet stands upright
     assert errors.max() < 7
-    true_density = np.linalg.norm(scroll.gradient, axis=0) * DENSITY_SCALE
-    np.testing.assert_allclose(density[stored], true_density[stored], atol=0.51)
+    true_density = np.linalg.norm(scroll.gradient, axis=0) / 4  # per base voxel
+    np.testing.assert_allclose(density[stored], true_density[stored], atol=0.51 / 4 / DENSITY_SCALE)

@@ -23,7 +23,7 @@ def gate(monkeypatch):
 
     def held_back(request, progress):
         assert gate.wait(60)
-        gate.computed.append((request.statistic, request.region.stop[0]))
+        gate.computed.append((request.queries[0].options.statistics[0], request.region.stop[0]))
         return compute(request, progress)
 
     monkeypatch.setattr(jobs, "compute_previews", held_back)
@@ -138,7 +138,7 @@ def test_bad_and_empty_ranges_are_explained(user, dataset):
 
 
 def test_colourings_change_the_layer_and_the_legend(user, dataset):
-    legend, layer = user.previewing.legend, user.viewer.layers[0]
+    legend, layer = user.dock.legend, user.viewer.layers[0]
     pairs = dataset.pairs[:, 9:39, 5:, 17:]
     assert legend.widget.visible
     before = legend.disc.native.pixmap().toImage()

@@ -1,53 +1,157 @@
-"""Write a preview to a file, whole or not at all."""
+"""`export`: a slice, previews or a table of a field, computed and written."""
 
-from collections.abc import Sequence
+import os
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from torch import Tensor
 
+from napari_brickpool.analysis import saving
+from napari_brickpool.analysis.answer import Answer
+from napari_brickpool.analysis.measuring import Measurement
 from napari_brickpool.analysis.picture import Picture
+from napari_brickpool.analysis.planes import masked_bytes
+from napari_brickpool.analysis.query import Query, Record
+from napari_brickpool.analysis.rendering import plane_pictures, preview_pictures
+from napari_brickpool.analysis.sparse import to_csr
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.fields.colouring import Colouring
+from napari_brickpool.fields.field import Field, Mask, check_field, pool_of
 from napari_brickpool.formats.destinations import check_outside_data
-from napari_brickpool.formats.places import reading
-from napari_brickpool.formats.publishing import published
+from napari_brickpool.formats.places import PathLike, user_path
+from napari_brickpool.pool.devices import to_host
+from napari_brickpool.pool.offsets import Cells, Map
+from napari_brickpool.pool.statistics import Options, check_statistics
+from napari_brickpool.progress import Progress, cancellable
+from napari_brickpool.region import AXES, Roi, axis_index, format_shape
+from napari_brickpool.sources.picks import Picked
 
-ARRAY_SUFFIXES, PICTURE_SUFFIXES = (".npy", ".tif", ".tiff"), (".png",)
-
-
-def check_destination(path: Path) -> None:
-    """Refuse, before any work is done, what could not or must not be written."""
-    if path.suffix.lower() not in ARRAY_SUFFIXES + PICTURE_SUFFIXES:
-        raise BrickpoolError(f"Cannot tell the format of {path}. End it in .npy, .tif or .png.")
-    with reading(path):
-        if path.is_dir():
-            raise BrickpoolError(f"{path} is a folder. Give a file name.")
-    check_outside_data(path)
+SLICE, TABLES = "slice", ("histogram", "summary", "rose", "profile")
 
 
-def save_array(path: Path, values: NDArray[Any]) -> None:
-    """Exact values, as `.npy` or as a TIFF with one page for each channel."""
-    import tifffile
-
-    with published(path) as draft, draft.open("wb") as file:
-        if path.suffix.lower() == ".npy":
-            np.save(file, values)
-        else:
-            tifffile.imwrite(file, values, photometric="minisblack")
+@dataclass(frozen=True)
+class Written:
+    path: Path
+    statistic: str
+    content: str
 
 
-def save_png(path: Path, pictures: Sequence[Picture]) -> None:
-    """The pictures side by side. Values are grey, and no data is transparent."""
-    from PIL import Image
+def export(
+    field: Field,
+    path: PathLike,
+    statistic: str | Iterable[str],
+    *,
+    axis: int | str = 0,
+    roi: Roi = None,
+    skip_no_data: bool = True,
+    where: Mask | None = None,
+    slices: Picked | None = None,
+    offset: Map | None = None,
+    cells: Cells | None = None,
+    mu: float | None = None,
+    progress: Progress | None = None,
+    cancel: threading.Event | None = None,
+) -> list[Path]:
+    """Write a result with a record of its source, region and statistic. Gives the files.
 
-    with published(path) as draft:
-        Image.fromarray(np.hstack([_rgba(picture) for picture in pictures])).save(draft, "PNG")
+    Args:
+        path: `.npy`, `.tif`, `.png` or CSR `.npz`; for a table `.csv`.
+        statistic: One or more of `Field.preview`, whose options apply. Or "slice", the one plane
+            along `axis` that `roi` holds. Or the table "histogram", "summary", "rose" or "profile".
+    """
+    is_plain = isinstance(statistic, str) and statistic in (SLICE, *TABLES)
+    names = (str(statistic),) if is_plain else check_statistics(statistic)
+    if is_plain and (not skip_no_data or any(o is not None for o in (slices, offset, cells, mu))):
+        raise BrickpoolError(f"A {statistic} takes only axis, roi and where. Leave the rest out.")
+    options = Options(names, axis_index(axis), skip_no_data, slices, offset, cells, mu)
+    region, mask = check_field(field).pool._select(roi), pool_of(where)
+    if mask is not None:
+        field.pool._mask(mask, region)
+    query, report = Query(field, region, options, mask), cancellable(progress, cancel, "The export")
+    return [each.path for each in write(query, user_path(path), report)]
 
 
-def _rgba(picture: Picture) -> NDArray[np.uint8]:
-    if picture.colormap is None:
-        return picture.pixels
-    grey = np.interp(picture.pixels, picture.contrast.limits, (0, 255)).round()
-    alpha = np.where(np.isnan(grey), 0, 255)
-    return np.asarray(np.nan_to_num(np.stack((grey, grey, grey, alpha), axis=-1)), np.uint8)
+def write(
+    query: Query,
+    path: Path,
+    progress: Progress,
+    colouring: Colouring = Colouring.DIRECTION,
+    restyle: Callable[[Picture], Picture] = lambda picture: picture,
+) -> list[Written]:
+    """A PNG holds all statistics. In other formats each of several gets a file of its own."""
+    names, is_png = query.options.statistics, path.suffix.lower() == saving.PNG
+    paths = [path]
+    if len(names) > 1 and not is_png:
+        paths = [path.with_name(f"{path.stem}_{name}{path.suffix}") for name in names]
+    inputs = _inputs(query.record())
+    for each in paths:
+        saving.check_destination(
+            each, [saving.CSV] if names[0] in TABLES else saving.IMAGE_SUFFIXES
+        )
+        check_outside_data(each, inputs)
+    if names[0] in TABLES:
+        return [_write_table(query, path, progress)]
+    if names[0] == SLICE:
+        values, record = _plane(query), query.record(unit=query.field.unit)
+        if not is_png:
+            return [_write_values(path, values, record)]
+        pictures = [
+            replace(p, record=record) for p in plane_pictures(query.field, values, colouring)
+        ]
+    else:
+        answer = Answer(query, progress)
+        if not is_png:
+            side = {"is_corrected": answer.has_offset}
+            return [
+                _write_values(each, answer.values(name, **side), answer.record_of(name, **side))
+                for each, name in zip(paths, names, strict=True)
+            ]
+        pictures, record = preview_pictures(answer, colouring), answer.record
+    saving.save_png(path, list(map(restyle, pictures)), record)
+    return [_written(path, record, ", ".join(picture.title for picture in pictures))]
+
+
+def _written(path: Path, record: Record, content: str) -> Written:
+    if "brightest_index" in record:
+        content += f"; the brightest is {record['axis']} = {record['brightest_index']}"
+    if "mu" in record:
+        content += f"; mu = {record['mu']:g}"
+    return Written(path, record["statistic"], content)
+
+
+def _inputs(record: Record) -> list[Path]:
+    named = record.get("offset", {}).get("file"), record.get("cells")
+    return [Path(name) for name in named if name and os.path.lexists(name)]
+
+
+def _plane(query: Query) -> Tensor:
+    region, axis = query.region, query.options.axis
+    if region.shape[axis] != 1:
+        raise BrickpoolError(
+            f"A slice is one plane, and the region has {region.shape[axis]} along {AXES[axis]}. "
+            "Give a region such as np.s_[100:101], or another axis."
+        )
+    stored = masked_bytes(query.field, region.slices, query.where)
+    return query.field._decoded(stored).squeeze(axis - 3)
+
+
+def _write_values(path: Path, values: Tensor, record: Record) -> Written:
+    record = record | {"shape": list(values.shape)}
+    if path.suffix.lower() == saving.CSR:
+        saving.save_csr(path, to_csr(values), record)
+    else:
+        saving.save_array(path, to_host(values), record)
+    dtype = str(values.dtype).removeprefix("torch.")
+    return _written(path, record, f"{format_shape(values.shape)} {dtype}, {record['unit']}")
+
+
+def _write_table(query: Query, path: Path, progress: Progress) -> Written:
+    (name,), field = query.options.statistics, query.field
+    measured = Measurement(
+        field, query.region.slices, query.where, progress, None, query.options.axis
+    )
+    unit = None if name == "rose" else field.unit
+    saving.save_table(path, getattr(measured, name)(), query.record(unit=unit))
+    return Written(path, name, "a table")

@@ -1,6 +1,6 @@
 """A finished image on the host. No torch, so that widgets can import it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.typing import NDArray
@@ -14,6 +14,10 @@ class Contrast:
     """Where nearly all values lie."""
     extremes: Limits
 
+    def stretched(self, factor: float) -> "Contrast":
+        ends = ((low * factor, high * factor) for low, high in (self.limits, self.extremes))
+        return Contrast(*ends)
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -24,6 +28,10 @@ class Picture:
     colormap: str | None
     """None for RGBA."""
     contrast: Contrast
+    record: dict[str, Any] = field(default_factory=dict)
+    """How it was made."""
+    colours: NDArray[Any] | None = None
+    """uint8 `(256, 4)`, in place of the colormap's."""
 
 
 RGBA_CONTRAST = Contrast((0, 255), (0, 255))

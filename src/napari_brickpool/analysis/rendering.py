@@ -1,6 +1,7 @@
 """Slices and previews of a field, finished on the device and handed over as NumPy."""
 
 import math
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -9,17 +10,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from napari_brickpool.analysis.answer import Answer
 from napari_brickpool.analysis.contrast import ContrastProbe
 from napari_brickpool.analysis.picture import RGBA_CONTRAST, Contrast, Picture
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.colours import colour_bytes, colour_vectors
 from napari_brickpool.fields.field import Field
-from napari_brickpool.kernels.interface import Decoding, Want
 from napari_brickpool.pool.devices import Download, to_host
-from napari_brickpool.pool.previews import Previews, needs
-from napari_brickpool.pool.statistics import Options
-from napari_brickpool.progress import Progress, silent
-from napari_brickpool.region import Roi
 from napari_brickpool.sources.kinds import Kind
 
 _COLORMAPS = {
@@ -27,7 +24,7 @@ _COLORMAPS = {
     Kind.SIGNED_DISTANCE: "PiYG",
     Kind.SCALAR: "gray",
 }
-_AMOUNT_COLORMAP = "viridis"
+_AMOUNT_COLORMAP, _DIFFERENCE_COLORMAP = "viridis", "PiYG"
 _CONTRAST_VOXELS, _CONTRAST_BRICKS = 2**21, (8, 256)
 
 
@@ -60,51 +57,66 @@ def slice_contrasts(field: Field) -> list[Contrast]:
     return contrasts
 
 
-def preview_pictures(
-    field: Field,
-    statistic: str,
-    axis: int,
-    roi: Roi,
-    colouring: Colouring,
-    progress: Progress = silent,
-) -> list[Picture]:
-    """A decoded preview as one picture, or one for each channel that it keeps."""
-    result = field.preview(statistic, axis=axis, roi=roi, progress=progress)
-    if statistic == "count":
-        return _pictures({"count": _blanked(result, result == 0)}, _AMOUNT_COLORMAP)
+def preview_pictures(answer: Answer, colouring: Colouring) -> list[Picture]:
+    """One for each statistic and each channel that it keeps. Corrected ones follow their raw."""
+    sides = (False, True) if answer.has_offset else (False,)
+    return [
+        replace(
+            picture,
+            title=f"corrected {picture.title}" if is_corrected else picture.title,
+            record=answer.record_of(name, is_corrected=is_corrected),
+        )
+        for name in answer.query.options.statistics
+        for is_corrected in sides
+        for picture in _of_statistic(answer, name, is_corrected, colouring)
+    ]
+
+
+def plane_pictures(field: Field, values: Tensor, colouring: Colouring) -> list[Picture]:
+    """Of one decoded plane."""
     if field.kind is Kind.NORMALS:
-        if statistic == "mean":
-            rgba = to_host(colour_vectors(result, colouring))
-            return [Picture("mean axis", rgba, None, RGBA_CONTRAST)]
-        if statistic == "stdev":
-            return _pictures({"stdev (degrees)": result}, _AMOUNT_COLORMAP)
-        no_data = reduce(torch.bitwise_or, result) == 0
-        return _channel_pictures(f"{statistic} of stored", _blanked(result, no_data), field)
-
-    is_spread = statistic == "stdev"
-    colormap = _AMOUNT_COLORMAP if is_spread else _COLORMAPS[field.kind]
-    centred = field.kind is Kind.SIGNED_DISTANCE and not is_spread
-    if result.ndim == 2:
-        return _pictures({statistic: result}, colormap, centred=centred)
-    return _channel_pictures(f"{statistic} of", result, field)
+        return [_coloured("normals", values, colouring)]
+    titled = _titled("slice", values, field)
+    return _pictures(titled, _COLORMAPS[field.kind], centred=field.kind is Kind.SIGNED_DISTANCE)
 
 
-def raw_pictures(
-    field: Field, statistic: str, axis: int, roi: Roi, progress: Progress
+def _of_statistic(
+    answer: Answer, name: str, is_corrected: bool, colouring: Colouring
 ) -> list[Picture]:
-    """A preview of the stored bytes, one picture for each channel."""
-    with field._sweeping(roi, None, progress) as sweep:
-        want = needs([statistic]) | Want.COUNT
-        previews = Previews(sweep, Options((statistic,), axis), want, Decoding())
-    result, count = previews.stored(statistic), previews.totals.count
-    return _channel_pictures(f"{statistic} of stored", _blanked(result, count == 0), field)
+    field, result = answer.query.field, answer.values(name, is_corrected=is_corrected)
+    is_signed = name not in ("stdev", "count", "radiograph")
+    if is_corrected and is_signed:
+        return _pictures(_titled(name, result, field), _DIFFERENCE_COLORMAP, centred=True)
+    if answer.query.is_raw:
+        counted = answer.previews.slice if name == "brightest" else answer.previews.totals
+        stored = _blanked(result, counted.count == 0)
+        return _pictures(_titled(name, stored, field, "stored "), "gray")
+    if name == "count":
+        return _pictures({name: _blanked(result, result == 0)}, _AMOUNT_COLORMAP)
+    if field.kind is Kind.NORMALS:
+        if name == "mean":
+            return [_coloured("mean axis", result, colouring)]
+        if name == "stdev":
+            return _pictures({"stdev (degrees)": result}, _AMOUNT_COLORMAP)
+        if name == "min":  # a valid voxel may have a 0 in each channel
+            no_data = answer.previews.totals.count == 0
+        else:
+            no_data = reduce(torch.bitwise_or, result) == 0
+        return _pictures(_titled(name, _blanked(result, no_data), field, "stored "), "gray")
+    colormap = {"stdev": _AMOUNT_COLORMAP, "radiograph": "gray"}.get(name, _COLORMAPS[field.kind])
+    centred = field.kind is Kind.SIGNED_DISTANCE and is_signed
+    return _pictures(_titled(name, result, field), colormap, centred=centred)
 
 
-def _channel_pictures(prefix: str, channels: Tensor, field: Field) -> list[Picture]:
-    is_normals = field.kind is Kind.NORMALS
-    names = [f"n{'xyz'[c]}" if is_normals else f"channel {c}" for c in range(len(channels))]
-    titles = [f"{prefix} {name}" for name in names]
-    return _pictures(dict(zip(titles, channels, strict=True)), "gray")
+def _coloured(title: str, vectors: Tensor, colouring: Colouring) -> Picture:
+    return Picture(title, to_host(colour_vectors(vectors, colouring)), None, RGBA_CONTRAST)
+
+
+def _titled(name: str, values: Tensor, field: Field, prefix: str = "") -> dict[str, Tensor]:
+    if values.ndim == 2:
+        return {name: values}
+    titles = (f"{name} of {prefix}{channel}" for channel in field._channel_names)
+    return dict(zip(titles, values, strict=True))
 
 
 def _blanked(values: Tensor, no_data: Tensor) -> Tensor:

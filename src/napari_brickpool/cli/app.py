@@ -84,11 +84,37 @@ def info(path: Folder, roi: Region = None, fit_z: FitZ = None, as_json: Json = F
 @app.command()
 def preview(
     path: Folder,
-    stat: Annotated[str, typer.Option(help="max, mean, sum, stdev or count.")],
-    out: Annotated[str, typer.Option("--out", "-o", help="A .npy, .tif or .png file to write.")],
+    stat: Annotated[
+        str,
+        typer.Option(
+            help="max, min, mean, sum, stdev, count, brightest or radiograph; or several, as "
+            "max,mean."
+        ),
+    ],
+    out: Annotated[
+        str, typer.Option("--out", "-o", help="A .npy, .tif, .png or CSR .npz file to write.")
+    ],
     axis: Annotated[str, typer.Option(help="z, y or x.")] = "z",
     roi: Region = None,
     fit_z: FitZ = None,
+    slices: Annotated[
+        str | None, typer.Option(help="Only these along the axis: 0:500:4, or 3,7,20-40.")
+    ] = None,
+    offset: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A map, or a stack of maps, to subtract.")
+    ] = None,
+    cells: Annotated[
+        str | None, typer.Option(help="Each slice's map in that stack: a list, or a file of one.")
+    ] = None,
+    mu: Annotated[
+        float | None, typer.Option(help="A radiograph is exp(-mu x sum). By default it is fitted.")
+    ] = None,
+    where: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Skip the voxels where this has no data.")
+    ] = None,
+    where_field: Annotated[
+        str | None, typer.Option(help="The mask's field, in --where or else in the same folder.")
+    ] = None,
     raw: Annotated[bool, typer.Option("--raw", help="Stored bytes, not decoded values.")] = False,
     kind: Annotated[
         str | None,
@@ -96,6 +122,10 @@ def preview(
             help="Override the guess: normals, gradient_magnitude, signed_distance, scalar."
         ),
     ] = None,
+    scale: Annotated[
+        float | None, typer.Option(help="Override the calibration: one stored step in --unit.")
+    ] = None,
+    unit: Annotated[str | None, typer.Option(help="The unit of --scale.")] = None,
     device: Device = "auto",
     memory: Memory = None,
     field: Annotated[
@@ -103,23 +133,11 @@ def preview(
     ] = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Write a statistic along one axis to a file."""
-    from napari_brickpool.cli.preview import write_preview
+    """Write statistics along one axis to files."""
+    given = dict(locals())
+    from napari_brickpool.cli.preview import Arguments, write_preview
 
-    write_preview(
-        path,
-        out,
-        statistic=stat.strip().lower(),
-        axis=axis.strip(),
-        roi=roi,
-        fit_z=fit_z,
-        raw=raw,
-        kind=kind,
-        device=device,
-        memory=memory,
-        name=field,
-        scheduler=scheduler,
-    )
+    write_preview(Arguments(**given))
 
 
 @app.command()

@@ -1,119 +1,166 @@
-"""`brickpool preview`: one statistic of one field, to a file."""
+"""`brickpool preview`: statistics of one field, to files."""
 
 import warnings
 from contextlib import ExitStack
-from pathlib import Path
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from napari_brickpool.analysis.export import (
-    PICTURE_SUFFIXES,
-    check_destination,
-    save_array,
-    save_png,
-)
+from napari_brickpool.analysis.query import Query
+from napari_brickpool.analysis.saving import check_destination
 from napari_brickpool.cli.terminal import progress_bar, warn
 from napari_brickpool.cluster import connected
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.fields.colouring import Colouring
+from napari_brickpool.formats.maps import local_file
 from napari_brickpool.formats.places import user_path, user_place
+from napari_brickpool.pool.statistics import Options, check_statistics, check_suits_normals
 from napari_brickpool.progress import Progress
-from napari_brickpool.region import AXES, axis_index, format_shape
+from napari_brickpool.region import AXES, Region, axis_index, format_shape
 from napari_brickpool.sizes import format_size, parse_size
-from napari_brickpool.sources.discovery import find_one_field
+from napari_brickpool.sources.budgets import plan_pools
+from napari_brickpool.sources.calibration import Calibration
+from napari_brickpool.sources.cells import read_cells
+from napari_brickpool.sources.discovery import FoundField, find_one_field
 from napari_brickpool.sources.kinds import Kind, parse_kind
 from napari_brickpool.sources.occupancy import why_empty, why_unpacked
+from napari_brickpool.sources.picks import pick_slices
 from napari_brickpool.sources.selection import region_of
 
 if TYPE_CHECKING:
     from napari_brickpool.pool.brick_pool import BrickPool
 
 
-def write_preview(
-    path: str,
-    out: str,
-    *,
-    statistic: str,
-    axis: str,
-    roi: str | None,
-    fit_z: str | None,
-    raw: bool,
-    kind: str | None,
-    device: str,
-    memory: str | None,
-    name: str | None,
-    scheduler: str | None,
-) -> None:
-    destination = user_path(out)
-    check_destination(destination)
-    along = axis_index(int(axis) if axis in ("0", "1", "2") else axis)
-    found = find_one_field(place := user_place(path), name)
-    sidecar = found.source
-    chosen_kind = found.kind if kind is None else parse_kind(kind, sidecar.channels)
-    found = found.of_kind(chosen_kind)
-    region = region_of([found], [found], roi, fit_z)
-    if emptiness := why_empty(sidecar, region):
-        raise BrickpoolError(emptiness)
-    warn(why_unpacked(sidecar, region), *found.constants.problems)
+@dataclass(frozen=True, kw_only=True)
+class Arguments:
+    """As they were typed."""
 
-    if memory is not None:
-        parse_size(memory)
+    path: str
+    out: str
+    stat: str
+    axis: str
+    roi: str | None
+    fit_z: str | None
+    slices: str | None
+    offset: str | None
+    cells: str | None
+    mu: float | None
+    where: str | None
+    where_field: str | None
+    raw: bool
+    kind: str | None
+    scale: float | None
+    unit: str | None
+    device: str
+    memory: str | None
+    field: str | None
+    scheduler: str | None
+
+
+def write_preview(given: Arguments) -> None:
+    check_destination(destination := user_path(given.out))
+    options, calibration = _options(given), _calibration(given)
+    found = find_one_field(place := user_place(given.path), given.field)
+    if given.kind is not None:
+        found = found.of_kind(parse_kind(given.kind, found.source.channels))
+    if found.kind is Kind.NORMALS and not given.raw:
+        check_suits_normals(options)
+    region = region_of([found], [found], given.roi, given.fit_z)
+    if emptiness := why_empty(found.source, region):
+        raise BrickpoolError(emptiness)
+    if given.slices is not None:
+        pick_slices(given.slices, region, options.axis)
+    masks = _masks(given, found)
+    warn(why_unpacked(found.source, region), *found.constants.problems)
+    if given.memory is not None:
+        parse_size(given.memory)
 
     with ExitStack() as stack:
-        cluster = None if scheduler is None else stack.enter_context(connected(scheduler))
+        cluster = given.scheduler and stack.enter_context(connected(given.scheduler))
         with progress_bar("Loading bricks") as progress:
             # Imported late, so that most mistakes are reported without waiting for torch.
-            from napari_brickpool.pool.loading import load_region
+            from napari_brickpool.analysis.export import write
+            from napari_brickpool.fields.field import Field
             from napari_brickpool.pool.spreading import Spread
-            from napari_brickpool.pool.statistics import check_statistics
 
-            check_statistics([statistic])
-            spread = cluster and Spread(cluster, (place, name), found, region, device, memory)
-            pool = stack.enter_context(
-                spread.pool
-                if spread
-                else load_region(found, region, device, memory, progress, paged=True)
-            )
-        with progress_bar(f"Computing the {statistic}") as progress:
-            content = _write(pool, destination, statistic, along, raw, progress)
-        warn(spread.damage if spread else pool._damage)
-        if spread:
+            if cluster:
+                opened_as = place, given.field
+                spread = Spread(cluster, opened_as, found, region, given.device, given.memory)
+                pool, where = stack.enter_context(spread.pool), []
+            else:
+                pool, *where = _load([found, *masks], region, given, stack, progress)
+        with warnings.catch_warnings(action="ignore"):  # they were printed before
+            field = Field(pool, calibration=calibration)
+            _ = field.voxel_size_um
+        query = Query(field, region, options, next(iter(where), None), given.raw)
+        with progress_bar(f"Computing the {', '.join(options.statistics)}") as progress:
+            files = write(query, destination, progress)
+        if cluster:
+            warn(spread.damage)
             means = f"on the cluster's {', '.join(sorted(spread.devices))}"
         else:
-            mode = "" if pool.resident else f", paged through {format_size(pool.nbytes)}"
+            warn(*(each._damage for each in (pool, *where)))
+            is_paged = pool._pager is not None and not pool._pager.has_room_for_all
+            mode = f", paged through {format_size(pool.nbytes)}" if is_paged else ""
             means = f"{pool.backend} kernels on {pool.device}{mode}"
-    print(
-        f"Wrote {destination}: {statistic} of {chosen_kind.label} along {AXES[along]} over "
-        f"{region} ({content}; {means})"
+    for each in files:
+        print(
+            f"Wrote {each.path}: {each.statistic} of {found.kind.label} along "
+            f"{AXES[options.axis]} over {region} ({each.content}; {means})"
+        )
+
+
+def _options(given: Arguments) -> Options:
+    names = check_statistics(given.stat.lower().replace(",", " ").split())
+    axis = given.axis.strip()
+    if given.cells is not None:
+        read_cells(given.cells)
+    if given.mu is not None and "radiograph" not in names:
+        raise BrickpoolError("--mu belongs to --stat radiograph. Add that, or leave it out.")
+    return Options(
+        names,
+        axis_index(int(axis) if axis in ("0", "1", "2") else axis),
+        slices=given.slices,
+        offset=None if given.offset is None else local_file(given.offset),
+        cells=given.cells,
+        mu=given.mu,
     )
 
 
-def _write(
-    pool: "BrickPool", destination: Path, statistic: str, axis: int, raw: bool, progress: Progress
-) -> str:
-    """Says what it wrote."""
-    from napari_brickpool.analysis.rendering import preview_pictures, raw_pictures
-    from napari_brickpool.fields.field import Field
-    from napari_brickpool.pool.devices import to_host
+def _calibration(given: Arguments) -> Calibration | None:
+    if (given.scale is None) != (given.unit is None) or (given.raw and given.unit is not None):
+        raise BrickpoolError("Give --scale and --unit together, and not with --raw.")
+    return None if given.scale is None else Calibration(scale=given.scale, unit=given.unit or "")
 
-    with warnings.catch_warnings(action="ignore"):  # they were printed before
-        field = Field(pool)
-    if destination.suffix.lower() in PICTURE_SUFFIXES:
-        pictures = (
-            raw_pictures(field, statistic, axis, None, progress)
-            if raw
-            else preview_pictures(field, statistic, axis, None, Colouring.DIRECTION, progress)
+
+def _masks(given: Arguments, found: FoundField) -> list[FoundField]:
+    if given.where is None and given.where_field is None:
+        return []
+    if given.scheduler is not None:
+        raise BrickpoolError("--where does not run on a cluster. Leave it or the scheduler out.")
+    mask = find_one_field(given.where or given.path, given.where_field)
+    if mask.source.shape != found.source.shape:
+        raise BrickpoolError(
+            f"The mask {mask.source.path} is {format_shape(mask.source.shape)} voxels, and the "
+            f"field {format_shape(found.source.shape)}. Give one of the same shape."
         )
-        save_png(destination, pictures)
-        return ", ".join(picture.title for picture in pictures)
-    values = to_host((pool if raw else field).preview(statistic, axis=axis, progress=progress))
-    save_array(destination, values)
-    meaning = "stored bytes" if raw else _meaning(field.kind, statistic, field.unit)
-    return f"{format_shape(values.shape)} {values.dtype}, {meaning}"
+    return [mask]
 
 
-def _meaning(kind: Kind, statistic: str, unit: str) -> str:
-    if statistic == "count":
-        return "valid voxels"
-    if kind is not Kind.NORMALS:
-        return unit
-    return {"mean": "unit z, y, x", "stdev": "degrees"}.get(statistic, "stored bytes")
+def _load(
+    fields: list[FoundField],
+    region: Region,
+    given: Arguments,
+    stack: ExitStack,
+    progress: Progress,
+) -> list["BrickPool"]:
+    """Under one budget. If only some slices are used, the preview fetches their bricks itself."""
+    from napari_brickpool.pool.devices import memory_budget, resolve_device
+    from napari_brickpool.pool.loading import empty_pool, fill
+
+    device, sources = resolve_device(given.device), [each.source for each in fields]
+    plans = plan_pools(sources, [region] * len(fields), memory_budget(device, given.memory))
+    pools = []
+    for found, plan in zip(fields, plans, strict=True):
+        pools.append(stack.enter_context(empty_pool(found, region, device, plan)))
+        if not plan.is_paged and given.slices is None:
+            fill(pools[-1], plan, progress)
+    return pools

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from napari_brickpool.analysis.export import PICTURE_SUFFIXES, check_destination
+from napari_brickpool.analysis.saving import PNG, check_destination
 from napari_brickpool.cli.terminal import progress_bar, warn
 from napari_brickpool.convert.synthetic_scroll import sample_folder
 from napari_brickpool.errors import BrickpoolError
@@ -47,7 +47,7 @@ def demo(*, screenshot: str | None, device: str) -> None:
     picture = None
     if screenshot is not None or not _has_display():
         picture = user_path(screenshot or DEFAULT_SCREENSHOT)
-        if picture.suffix.lower() not in PICTURE_SUFFIXES:
+        if picture.suffix.lower() != PNG:
             raise BrickpoolError(f"A screenshot is a PNG. End {picture} in .png.")
         check_destination(picture)
     with progress_bar("Making the sample") as progress:

@@ -2,7 +2,8 @@
 
 One sheet is wound into a wobbling, squashed spiral. Its winding number rises by one from each
 turn to the next, fastest on the sheet itself. The normals are the direction of that function's
-gradient, and the winding density is the gradient's length.
+gradient, and the winding density is the gradient's length. Two faults are planted in it, for
+the tutorial to find.
 """
 
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.sidecar import open_sidecar
 from napari_brickpool.progress import Progress, silent
 from napari_brickpool.region import Shape
+from napari_brickpool.sources.constants import OF_POSITIONS, Constant, Constants, Name
 from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 Reals = NDArray[np.floating[Any]]
@@ -24,8 +26,19 @@ Reals = NDArray[np.floating[Any]]
 SHAPE = (192, 448, 576)
 DENSITY_SCALE = 1000
 """Stored gradient magnitude per (winding per voxel)."""
+GAP = np.s_[32:64, 96:160, 320:416]
+"""Both fields lack these voxels."""
+SEAM, SEAM_STEP = np.s_[144:, :, 320:], 10
+"""Here the stored gradient magnitude is too high by so much."""
 
-_CACHE_NAME = "synthetic-scroll-1"
+_CONSTANTS = {
+    Name.FIT_VOXEL: 9.6,
+    Name.FIT_SCALE: 4,
+    Name.BASE_SCALE: 4,
+    Name.FACTOR: 1 / 4,
+    Name.ENCODE_SCALE: DENSITY_SCALE,
+}
+_CACHE_NAME = "synthetic-scroll-2"
 """Number it anew when the formula changes."""
 _SIDECARS = {
     "synthetic_scroll_nx.respool_g0_pair": ("nx", "ny"),
@@ -97,17 +110,28 @@ def write_scroll(folder: Path, progress: Progress = silent, shape: Shape = SHAPE
     missing = [name for name in _SIDECARS if not (folder / name).exists()]
     if not missing:
         return
-    from napari_brickpool.convert.pack import pack  # the dock need not wait for tensorstore
+    # Imported late, so that the dock need not wait for tensorstore.
+    from napari_brickpool.convert.pack_jobs import run_jobs
+    from napari_brickpool.convert.planning import PackRequest, plan
 
     planes, y, x = (np.arange(side, dtype=np.float32) for side in shape)
     stored = np.empty((3, *shape), np.uint8)
     for index, z in enumerate(planes[:, None, None]):
         stored[:, index] = encode(truth(z, y[:, None], x))
         progress(index + 1, len(planes), "planes of the synthetic scroll")
+    stored[:, *GAP] = 0
+    stored[2][SEAM] += (stored[2][SEAM] > 0) * np.uint8(SEAM_STEP)
     channels = dict(zip(("nx", "ny", "grad_mag"), stored, strict=True))
     for name in missing:
+        names = _SIDECARS[name]
+        known = [*OF_POSITIONS, *(_CONSTANTS if "grad_mag" in names else ())]
+        constants = {n: Constant((v,), "the sample") for n, v in _CONSTANTS.items() if n in known}
+        sources = [channels[each] for each in names]
+        request = PackRequest(
+            sources=sources, out=folder / name, names=names, constants=Constants(constants)
+        )
         try:
-            pack([channels[each] for each in _SIDECARS[name]], folder / name, names=_SIDECARS[name])
+            run_jobs(plan(request, silent)[1], False, silent)
         except BrickpoolError:
             if not (folder / name).exists():
                 raise

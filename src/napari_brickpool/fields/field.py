@@ -22,7 +22,7 @@ from napari_brickpool.pool.sweep import Sweep
 from napari_brickpool.progress import Progress, cancellable
 from napari_brickpool.region import Roi, axis_index
 from napari_brickpool.sources.calibration import Calibration
-from napari_brickpool.sources.constants import OF_VALUES, Constants, Name, Triple
+from napari_brickpool.sources.constants import DENSITY_UNIT, OF_VALUES, Constants, Name, Triple
 from napari_brickpool.sources.kinds import Kind, parse_kind
 from napari_brickpool.sources.picks import Picked
 
@@ -98,7 +98,7 @@ class Field:
         axis: int | str = 0,
         roi: Roi = None,
         skip_no_data: bool = True,
-        where: "BrickPool | Field | None" = None,
+        where: "Mask | None" = None,
         slices: Picked | None = None,
         offset: Map | None = None,
         cells: Cells | None = None,
@@ -124,7 +124,7 @@ class Field:
         axis: int | str = 0,
         roi: Roi = None,
         skip_no_data: bool = True,
-        where: "BrickPool | Field | None" = None,
+        where: "Mask | None" = None,
         slices: Picked | None = None,
         offset: Map | None = None,
         cells: Cells | None = None,
@@ -144,7 +144,7 @@ class Field:
         axis: int | str = 0,
         roi: Roi = None,
         skip_no_data: bool = True,
-        where: "BrickPool | Field | None" = None,
+        where: "Mask | None" = None,
         slices: Picked | None = None,
         offset: Map | None = None,
         cells: Cells | None = None,
@@ -158,18 +158,30 @@ class Field:
         assert index is not None
         return index
 
+    def spacing_um(self, density: Tensor) -> Tensor:
+        """The distance between sheets, from what `read` or a "mean" preview gave."""
+        if self._kind is not Kind.GRADIENT_MAGNITUDE:
+            raise BrickpoolError(
+                f"Sheet spacing comes from the gradient magnitude, and this is {self._kind.label}."
+            )
+        if (size := self._base_voxel_um) is None:
+            raise BrickpoolError(
+                "Sheet spacing needs the voxel's size in µm, the base voxels per voxel, "
+                "grad_mag_factor and grad_mag_encode_scale. Add the dataset's files that give "
+                "them, or type them under Units… in the dock."
+            )
+        return size / torch.as_tensor(density)
+
     def __repr__(self) -> str:
         return f"<Field of {self._kind.label} ({self.unit}) over {self._pool!r}>"
 
     def _sweeping(
-        self, roi: Roi, where: "BrickPool | Field | None", progress: Progress
+        self, roi: Roi, where: "Mask | None", progress: Progress
     ) -> AbstractContextManager[Sweep]:
-        return self._pool._sweeping(
-            roi, where.pool if isinstance(where, Field) else where, progress
-        )
+        return self._pool._sweeping(roi, pool_of(where), progress)
 
     def _previews(
-        self, options: Options, roi: Roi, where: "BrickPool | Field | None", progress: Progress
+        self, options: Options, roi: Roi, where: "Mask | None", progress: Progress
     ) -> Previews:
         names = options.statistics
         if self._kind is not Kind.NORMALS:
@@ -197,6 +209,20 @@ class Field:
             warnings.warn(problem, stacklevel=4)
         return self._found.constants
 
+    @property
+    def _base_voxel_um(self) -> float | None:
+        """None unless the values are windings per base voxel, and that voxel is a cube."""
+        size, scale = self.voxel_size_um, self._constants.known(Name.BASE_SCALE)
+        if self.unit != DENSITY_UNIT or size is None or scale is None:
+            return None
+        sides = [side / count for side, count in zip(size, scale.zyx, strict=True)]
+        return sides[2] if math.isclose(min(sides), max(sides), rel_tol=0.02) else None
+
+    @property
+    def _channel_names(self) -> list[str]:
+        is_normals, channels = self._kind is Kind.NORMALS, range(self._pool.channels)
+        return [f"n{'xyz'[each]}" if is_normals else f"channel {each}" for each in channels]
+
     @cached_property
     def _byte_values(self) -> Tensor:
         zero, scale = self._decoding
@@ -211,3 +237,17 @@ class Field:
         if len(stored) == 1:
             return self._pool._choice.kernels.look_up(stored, self._byte_values)
         return stored.float().sub_(zero).mul_(scale).masked_fill_(stored.amax(0) == 0, math.nan)
+
+
+Mask = BrickPool | Field
+"""Voxels at which it has no data are skipped."""
+
+
+def pool_of(mask: Mask | None) -> BrickPool | None:
+    return mask.pool if isinstance(mask, Field) else mask
+
+
+def check_field(field: Field) -> Field:
+    if not isinstance(field, Field):
+        raise BrickpoolError(f"Expected a field, not a {type(field).__name__}. Give `Field(pool)`.")
+    return field

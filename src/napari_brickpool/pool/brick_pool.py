@@ -16,10 +16,7 @@ from torch import Tensor
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.interruption import POLL_SECONDS, pause
 from napari_brickpool.kernels.choice import Choice, choose_backend
-from napari_brickpool.kernels.interface import (
-    Bricks,
-    Decoding,
-)
+from napari_brickpool.kernels.interface import Bricks, Decoding
 from napari_brickpool.pool import paged
 from napari_brickpool.pool.damage import warn_the_caller
 from napari_brickpool.pool.devices import check_result_fits, release_cached
@@ -246,6 +243,9 @@ class BrickPool:
             parts.append(self.read([slice(*ends, step) for ends in box.ends]).flatten(1))
         return torch.cat(parts, 1)
 
+    def _select(self, roi: Roi) -> Region:
+        return self._region.select(roi, _LOADED)
+
     def _view(self, roi: Roi) -> View:
         view = View(*self._region.select_strided(roi, _LOADED))
         nbytes = math.prod(view.shape) * self.channels
@@ -276,7 +276,7 @@ class BrickPool:
 
     @contextmanager
     def _sweeping(self, roi: Roi, where: "BrickPool | None", progress: Progress) -> Iterator[Sweep]:
-        data, region = self._operand(), self._region.select(roi, _LOADED)
+        data, region = self._operand(), self._select(roi)
         mask = None if where is None else self._mask(where, region)
         elsewhere = self._spread if where is None else None
         yield Sweep(self._choice.kernels, data, mask, region, progress, elsewhere)

@@ -88,13 +88,18 @@ def load_region(
     (plan,) = plan_pools([source], [region], budget)
     pool = empty_pool(found, region, target, plan, backend)
     if not plan.is_paged:
-        with _freeing_on_failure(found, region, target, plan):
-            try:
-                pool._fill(report)
-            except BaseException:
-                pool.close()
-                raise
+        fill(pool, plan, report)
     return pool
+
+
+def fill(pool: BrickPool, plan: Plan, report: Progress) -> None:
+    """A failure closes it."""
+    with _freeing_on_failure(pool._found, pool._region, pool.device, plan):
+        try:
+            pool._fill(report)
+        except BaseException:
+            pool.close()
+            raise
 
 
 def empty_pool(

@@ -59,11 +59,11 @@ class Previews:
         if "brightest" in options.statistics:
             self.index = index = self._find_brightest(sweep, offset)
             plane = replace(sweep, region=sweep.region.along(axis, index, index + 1))
-            self._slice = self._reduce(plane, Want.MAXIMUM | Want.COUNT, None)
+            self.slice = self._reduce(plane, Want.MAXIMUM | Want.COUNT, None)
             if offset:
-                size = self._slice.count.shape[1:]
+                size = self.slice.count.shape[1:]
                 self._corrected_slice = Corrected(plane, size, Want.MAXIMUM, decoding)
-                self._corrected_slice.add(_WHOLE_PICTURE, self._slice, offset.map_of(index))
+                self._corrected_slice.add(_WHOLE_PICTURE, self.slice, offset.map_of(index))
 
     @cached_property
     def mu(self) -> float:
@@ -80,7 +80,7 @@ class Previews:
     def stored(self, name: str) -> Tensor:
         """Of the bytes, each in its own type."""
         if name == "brightest":
-            return self._slice.maximum
+            return self.slice.maximum
         if name == "count":
             return self.totals.count.repeat(self._channels, 1, 1)
         if name == "radiograph":
@@ -96,7 +96,7 @@ class Previews:
         if name == "radiograph":
             return self._transmitted(self.decoded("sum"))
         if name == "brightest":
-            return self._kernels.decode("max", self._slice, self._decoding)
+            return self._kernels.decode("max", self.slice, self._decoding)
         if name == "min":
             lowest = replace(self.totals, maximum=self.totals.minimum)
             return self._kernels.decode("max", lowest, self._decoding)

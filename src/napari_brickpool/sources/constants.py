@@ -14,6 +14,7 @@ from napari_brickpool.sources.kinds import Kind
 Triple = tuple[float, float, float]
 
 TYPED = "typed in"
+DENSITY_UNIT = "windings per base voxel"
 _RANGE = (1e-9, 1e9)
 _TOLERANCE = 0.02
 
@@ -160,7 +161,7 @@ class Constants:
             return None
         if kind is Kind.SIGNED_DISTANCE:
             return Calibration(scale=parts[0].value, unit="working voxels")
-        return Calibration(scale=parts[0].value / parts[1].value, unit="windings per base voxel")
+        return Calibration(scale=parts[0].value / parts[1].value, unit=DENSITY_UNIT)
 
     def _voxel_from_fit_frame(self) -> Constant | None:
         size, scale = self.found.get(Name.FIT_VOXEL), self.found.get(Name.FIT_SCALE)

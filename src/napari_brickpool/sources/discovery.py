@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from napari_brickpool.errors import BrickpoolError, Cancelled
 from napari_brickpool.formats import ome
@@ -38,6 +39,9 @@ from napari_brickpool.sources.constants import Constants
 from napari_brickpool.sources.datasets import find_dataset
 from napari_brickpool.sources.kinds import Kind, guess_kind, kind_called, without_kind_words
 
+if TYPE_CHECKING:
+    from napari_brickpool.sources.zarr_source import ZarrSource
+
 CACHE_FOLDER = "lasagna"
 """It holds one folder of sidecars for each run."""
 
@@ -59,6 +63,15 @@ class FoundField:
     """Whether its own path was given, and not a folder above it."""
     is_ct: bool = False
     """Whether it lies under the others, as their background."""
+    found_in: Place | None = None
+    """Of a Zarr field, what was opened: its store alone may lack a channel or name no level."""
+
+    @property
+    def opened_as(self) -> tuple[Place, str | None]:
+        """The path and the field's name that open it again."""
+        if self.found_in is None or self.is_named:
+            return self.found_in or self.source.path, None
+        return self.found_in, str(cast("ZarrSource", self.source).kind)
 
     def of_kind(self, kind: Kind) -> "FoundField":
         """Each is made once, because it looks through the folders for its constants."""
@@ -209,7 +222,9 @@ def _zarr_fields(place: Place) -> Findings:
 
     if (found := zarr_sources(place)) is not None:
         sources, problems = found
-        fields = (FoundField(each, each.kind, len(sources) == 1) for each in sources)
+        fields = (
+            FoundField(each, each.kind, len(sources) == 1, found_in=place) for each in sources
+        )
         return Findings(tuple(fields), tuple(problems))
     if isinstance(place, Address) and place.listing() is None:
         raise no_such_place(place)

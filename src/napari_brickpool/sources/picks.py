@@ -46,6 +46,22 @@ def pick_slices(slices: Picked, region: Region, axis: int) -> Indices:
     return indices[np.sort(np.unique(indices, return_index=True)[1])]
 
 
+def format_slices(picks: Indices) -> str:
+    """As `pick_slices` reads it, in the same order."""
+    parts, rest, first = [], picks.tolist(), 0
+    while first < len(rest):
+        step, last = (rest[first + 1] - rest[first] if first + 1 < len(rest) else 0), first
+        while step > 0 and last + 1 < len(rest) and rest[last + 1] - rest[last] == step:
+            last += 1
+        if last - first < 2:
+            part, last = str(rest[first]), first
+        else:
+            part = f"{rest[first]}:{rest[last] + 1}" + (f":{step}" if step > 1 else "")
+        parts.append(part)
+        first = last + 1
+    return ", ".join(parts)
+
+
 def typed_numbers(text: str, name: str) -> Indices:
     """Whole numbers with commas, semicolons or spaces between. `3.0` is one too."""
     words = _words(text)

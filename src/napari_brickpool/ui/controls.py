@@ -9,7 +9,7 @@ from qtpy.QtGui import QRegularExpressionValidator
 from qtpy.QtWidgets import QLineEdit, QSizePolicy
 from superqt import QRangeSlider
 
-_CAPTION_WIDTH = 58
+CAPTION_WIDTH = 58
 _LARGEST_INDEX = 9_999_999
 _NARROW_BOX = """
     QAbstractSpinBox { min-width: 46px; max-width: 46px; padding: 1px; }
@@ -20,7 +20,7 @@ _NARROW_BOX = """
 def row(*widgets: Widget, caption: str | None = None) -> Container[Any]:
     captions = [] if caption is None else [Label(value=caption)]
     for label in captions:
-        label.native.setFixedWidth(_CAPTION_WIDTH)
+        label.native.setFixedWidth(CAPTION_WIDTH)
     return tighten(Container(widgets=[*captions, *widgets], layout="horizontal", labels=False))
 
 

@@ -10,6 +10,7 @@ from napari_brickpool.sources.budgets import Budget
 from napari_brickpool.ui import load_jobs
 from napari_brickpool.ui.controls import ProblemBox, row
 from napari_brickpool.ui.scene import Scene
+from napari_brickpool.ui.settings import recalled, remember
 from napari_brickpool.ui.worker import Worker
 
 _REFRESH_MS = 2000
@@ -30,11 +31,12 @@ class DeviceControl:
         self.budget: Budget | None = None
         self.is_stale = False
         """Whether a first measurement is still due."""
-        self._names = [_AUTO]
-        self.choice = ComboBox(choices=lambda _: self._names)
-        self.choice.changed.connect(self.measure_anew)
+        self._names = list(dict.fromkeys((_AUTO, recalled("device") or _AUTO)))
+        self.choice = ComboBox(choices=lambda _: self._names, value=self._names[-1])
+        self.choice.changed.connect(self._on_chosen)
         self.limit = LineEdit(tooltip="The most memory for all fields together, such as 6GiB")
         self.limit.native.setPlaceholderText("Memory: auto")
+        self.limit.value = recalled("memory")
         self.limit.native.setFixedWidth(116)
         self.limit.native.editingFinished.connect(self._on_limit_typed)
         self._measured_limit: str | None = None
@@ -66,8 +68,13 @@ class DeviceControl:
             )
             self._worker.submit(job, keep_running=True)
 
+    def _on_chosen(self, name: str) -> None:
+        self._problems.report("settings", remember(device=name))
+        self.measure_anew()
+
     def _on_limit_typed(self) -> None:
         if self.memory != self._measured_limit:
+            self._problems.report("settings", remember(memory=self.memory or ""))
             self.measure_anew()
 
     def _offer(self, names: list[str]) -> None:

@@ -3,17 +3,22 @@
 import os
 from typing import Any
 
-from magicgui.widgets import Container
+from magicgui.widgets import Container, PushButton
 from napari.components import ViewerModel
 from qtpy.QtWidgets import QDockWidget
 
+from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.formats.places import PathLike
 from napari_brickpool.region import Roi
+from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui.controls import ProblemBox
 from napari_brickpool.ui.drops import DropCatcher
+from napari_brickpool.ui.legend import Legend
 from napari_brickpool.ui.load_panel import LoadPanel
 from napari_brickpool.ui.preview_panel import PreviewPanel
+from napari_brickpool.ui.reader import INSPECT, PLUGIN
 from napari_brickpool.ui.scene import scene_of
+from napari_brickpool.ui.settings import recalled, remember
 
 
 class BrickPoolDock(Container[Any]):
@@ -25,25 +30,26 @@ class BrickPoolDock(Container[Any]):
         self.problems = ProblemBox()
         self.loading = LoadPanel(scene, self.problems)
         self.previewing = PreviewPanel(scene, self.problems)
-        self.extend([self.loading.widget, self.previewing.widget, self.problems.widget])
+        names = {each.name: each for each in Colouring}
+        first = names.get(recalled("colouring"), Colouring.DIRECTION)
+        self.legend = Legend(scene.colouring if scene.fields else first, self._on_recoloured)
+        scene.colouring = self.legend.colouring.value
+        self.inspect_button = PushButton(text="Inspect…", tooltip="Read out, measure and export")
+        self.inspect_button.clicked.connect(self._open_inspect)
+        parts = (self.loading, self.previewing, self.legend)
+        self.extend([*(part.widget for part in parts), self.inspect_button, self.problems.widget])
         self.margins = (6, 6, 6, 6)
         self.native.layout().addStretch(1)
         self.native.setMinimumWidth(330)
         self._drops = DropCatcher(self.native, self.open)
 
-        scene.on_change = listener = self._on_scene_changed
-
-        def stop_listening() -> None:
-            if scene.on_change is listener:
-                scene.on_change = None
-
-        self.native.destroyed.connect(stop_listening)
+        scene.changed.add(self.native, self._on_scene_changed)
         self._on_scene_changed()
 
     @property
     def busy(self) -> bool:
         """Whether any work is under way or waiting."""
-        return self.loading.busy or self.previewing.busy or self.scene.redrawing.busy
+        return self.loading.busy or self.scene.busy
 
     def open(
         self,
@@ -66,4 +72,14 @@ class BrickPoolDock(Container[Any]):
 
     def _on_scene_changed(self) -> None:
         self.loading.on_scene_changed()
-        self.previewing.on_scene_changed()
+        self.legend.set_visible(any(f.field.kind is Kind.NORMALS for f in self.scene.fields))
+        self.inspect_button.enabled = hasattr(self.scene.viewer, "window")
+
+    def _on_recoloured(self, colouring: Colouring) -> None:
+        self.scene.recolour(colouring)
+        self.problems.report("settings", remember(colouring=colouring.name))
+
+    def _open_inspect(self) -> None:
+        frame, _ = self.scene.viewer.window.add_plugin_dock_widget(PLUGIN, INSPECT, tabify=True)
+        frame.show()
+        frame.raise_()

@@ -17,6 +17,9 @@ class Grid:
         self._viewer = viewer
         self._users_settings: tuple[bool, tuple[int, int]] | None = None
         self._cells = (1, 1)
+        self._is_paused = self._is_stacked = self._is_insisted_on = self._is_borrowed = False
+        self.left_halves: list[Image] = []
+        """Each stays in one row with the next layer."""
         viewer.canvas.events.size.connect(self._on_resized)
 
     def take_over(self) -> None:
@@ -28,11 +31,41 @@ class Grid:
         if self._users_settings is not None:
             grid = self._viewer.canvas.grid
             (grid.enabled, grid.shape), self._users_settings = self._users_settings, None
+        self._is_borrowed = False
 
     def pause(self, is_paused: bool) -> None:
+        self._is_paused = is_paused
         if self._users_settings is not None:
-            self._viewer.canvas.grid.enabled = not is_paused
+            self._switch()
             self._viewer.fit_to_view()
+
+    def stack(self, is_stacked: bool) -> None:
+        """napari gives each layer a cell of its own, so an overlay needs the grid off."""
+        if is_stacked != self._is_stacked:
+            self._is_stacked = is_stacked
+            self._switch()
+
+    def insist(self, is_needed: bool) -> bool:
+        """For previews to be compared, whatever else is shown. Says whether that is a change."""
+        if is_needed == self._is_insisted_on:
+            return False
+        self._is_insisted_on = is_needed
+        if is_needed and self._users_settings is None:
+            self._is_borrowed = True
+            self.take_over()
+        elif self._is_borrowed:
+            self.hand_back()
+        self._switch()
+        return True
+
+    def _switch(self) -> None:
+        """Keeps the same part in view."""
+        grid, camera = self._viewer.canvas.grid, self._viewer.scene.camera
+        is_on = not self._is_paused and (self._is_insisted_on or not self._is_stacked)
+        if self._users_settings is not None and is_on != grid.enabled:
+            centre, zoom, cells = camera.center, camera.zoom, min(self._cells)
+            grid.enabled = is_on
+            camera.center, camera.zoom = centre, zoom / cells if is_on else zoom * cells
 
     def dress(self, layer: Image, *, covers_another: bool) -> None:
         """In a cell a layer gets its name and colour bar. Overlaid, it lets the other through."""
@@ -62,8 +95,11 @@ class Grid:
         def zoom(cells: tuple[int, int]) -> float:
             return float(min(whole_canvas_zoom / cells))
 
-        count = max(sum(layer.visible for layer in viewer.layers), 1)
-        best = max(((math.ceil(count / n), n) for n in range(1, count + 1)), key=zoom)
+        shown = [layer for layer in viewer.layers if layer.visible]
+        count = max(len(shown), 1)
+        ends = [n for n, layer in enumerate(shown[:-1], 1) if layer in self.left_halves]
+        widths = (n for n in range(1, count + 1) if all(end % n for end in ends))
+        best = max(((math.ceil(count / n), n) for n in widths), key=zoom)
         if best != self._cells or viewer.canvas.grid.shape != (-1, best[1]):
             camera = viewer.scene.camera
             centre, wanted_zoom = camera.center, camera.zoom * zoom(best) / zoom(self._cells)

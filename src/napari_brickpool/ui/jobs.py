@@ -4,17 +4,21 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from napari_brickpool.analysis.picture import Picture
+from napari_brickpool.analysis.query import Record
 from napari_brickpool.formats.places import afresh
 from napari_brickpool.progress import Progress, silent
-from napari_brickpool.sources.discovery import (
-    FoundField,
-    search_fields,
-)
+from napari_brickpool.sources.discovery import FoundField, search_fields
 from napari_brickpool.sources.occupancy import why_empty
-from napari_brickpool.ui.requests import PreviewRequest
+from napari_brickpool.ui.preview_choice import PreviewRequest
+
+if TYPE_CHECKING:
+    from napari_brickpool.convert.verify import Report
 
 
 @dataclass(frozen=True)
@@ -22,8 +26,17 @@ class PreviewResult:
     request: PreviewRequest
     pictures: list[list[Picture]]
     """For each field."""
+    records: list[Record]
     seconds: float
     emptiness: str
+
+    @property
+    def brightest(self) -> float | None:
+        """The first such slice, in the frame's voxels."""
+        for loaded, record in zip(self.request.fields, self.records, strict=True):
+            if "brightest_index" in record:
+                return float(record["brightest_index"] / loaded.placement.ratio[self.request.axis])
+        return None
 
 
 @dataclass(frozen=True)
@@ -50,7 +63,28 @@ def pack_source(source: Any, options: dict[str, Any], progress: Progress) -> Pac
 
 
 def verify_fields(fields: Sequence[FoundField], full: bool, progress: Progress) -> tuple[str, str]:
-    """The report and its summary. The files are opened anew, and the kinds are the user's."""
+    """The report and its summary."""
+    report = _verified(fields, full, progress)
+    return report.text(), report.summary
+
+
+def find_faults(
+    field: FoundField, beside: Sequence[FoundField], progress: Progress
+) -> tuple[NDArray[np.integer], list[str]]:
+    """The cells of the bricks that `verify` faults, and its words."""
+    from napari_brickpool.convert.outcome import Verdict
+
+    path, report = field.sidecar.path, _verified([field, *beside], False, progress)
+    faults = [o for o in report.outcomes if o.verdict is Verdict.FAULT and o.sidecar.path == path]
+    cells = np.concatenate([np.empty((0, 3), int), *(fault.bricks for fault in faults)])
+    return np.unique(cells, axis=0), [
+        *report.problems,
+        *(f"{f.check}: {f.message}" for f in faults),
+    ]
+
+
+def _verified(fields: Sequence[FoundField], full: bool, progress: Progress) -> "Report":
+    """The files are opened anew, and the kinds are the user's."""
     from napari_brickpool.convert.verify import verify
     from napari_brickpool.convert.verify_source import Comparison
 
@@ -60,19 +94,19 @@ def verify_fields(fields: Sequence[FoundField], full: bool, progress: Progress) 
         f.of_kind(k) if (k := kinds[f.source.path]).suits(f.source.channels) else f
         for f in findings.fields
     ]
-    report = verify(fresh, findings.problems, Comparison(full), progress)
-    return report.text(), report.summary
+    return verify(fresh, findings.problems, Comparison(full), progress)
 
 
 def compute_previews(request: PreviewRequest, progress: Progress = silent) -> PreviewResult:
+    from napari_brickpool.analysis.answer import Answer
     from napari_brickpool.analysis.rendering import preview_pictures
 
     started = time.perf_counter()
-    pictures, notes = [], []
-    for loaded in request.fields:
-        region = loaded.placement.own_region(request.region)
-        arguments = request.statistic, request.axis, region.slices, request.colouring
-        pictures.append(preview_pictures(loaded.field, *arguments, progress))
-        notes.append(why_empty(loaded.placement.source, region))
+    pictures, records, notes = [], [], []
+    for loaded, query in zip(request.fields, request.queries, strict=True):
+        answer = Answer(query, progress)
+        pictures.append(preview_pictures(answer, request.colouring))
+        records.append(answer.record)
+        notes.append(why_empty(loaded.placement.source, query.region))
     emptiness = "\n".join(filter(None, notes))
-    return PreviewResult(request, pictures, time.perf_counter() - started, emptiness)
+    return PreviewResult(request, pictures, records, time.perf_counter() - started, emptiness)

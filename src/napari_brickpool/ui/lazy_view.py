@@ -10,7 +10,14 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.region import Region, Slices, format_shape, one_key_per_axis
+from napari_brickpool.region import (
+    Region,
+    Slices,
+    format_shape,
+    one_key_per_axis,
+    other_axes,
+    triple,
+)
 from napari_brickpool.sizes import MIB, format_size
 
 MAX_READ_BYTES = 512 * MIB
@@ -19,6 +26,10 @@ _CHUNK_SIDE = 256
 _OVERVIEW_SHAPE = (512, 208, 208)
 """At most. napari shows the overview in 2-D wherever it is larger than the canvas or grid cell."""
 _OVERVIEW_LEAST_SIDE = 16
+_PROJECTIONS = {
+    getattr(np, name): name.replace("std", "stdev")
+    for name in ("max", "min", "mean", "sum", "std", "median")
+}
 
 
 class Purpose(Enum):
@@ -38,6 +49,9 @@ class PixelSource(Protocol):
 
     def pixels(self, roi: Slices, purpose: Purpose) -> NDArray[Any]:
         """`(dz, dy, dx)` float32, or `(dz, dy, dx, 4)` uint8."""
+
+    def projection(self, statistic: str, axis: int, region: Region, *, again: bool) -> NDArray[Any]:
+        """Over valid voxels. `again` allows the array that an equal call gave."""
 
     def plane_on_screen(self, axis: int) -> float | None:
         """Where the viewer's slider stands, in voxels from the start of the loaded region."""
@@ -101,8 +115,8 @@ class LazyView:
         if (nbytes := 4 * math.prod(map(len, spans[:3]))) > MAX_READ_BYTES:
             raise BrickpoolError(
                 f"This would copy {format_size(nbytes)} out of the pool, and a layer gives at most "
-                f"{format_size(MAX_READ_BYTES)} at once. Leave the layer's resolution on auto and "
-                "its projection mode on none, and use the Brick pool dock for projections."
+                f"{format_size(MAX_READ_BYTES)} at once. Leave the layer's resolution on auto, "
+                "and use the Brick pool dock for previews."
             )
         if not self.size:
             return np.empty(self.shape, dtype or self.dtype)
@@ -116,6 +130,25 @@ class LazyView:
         if self.source.is_rgba and spans[3] != range(4):
             pixels = pixels[..., list(spans[3])]
         return np.asarray(pixels.reshape(self.shape), dtype)
+
+    def __array_function__(
+        self, function: Any, types: Any, arguments: tuple[Any, ...], options: dict[str, Any]
+    ) -> Any:
+        """The projections of napari's context menu run on the device, and skip no data."""
+        axis, spans = options.get("axis", -1), [s for s in self.picks[:3] if isinstance(s, range)]
+        is_plain = len(arguments) == 1 and options.keys() <= {"axis", "keepdims"}
+        is_box = len(spans) == 3 and self.size and all(span.step > 0 for span in spans)
+        if not (function in _PROJECTIONS and is_plain and is_box and axis in range(3)):
+            return function._implementation(*arguments, **options)
+        if self.overview_of is None and spans[axis].step > 1:
+            return function._implementation(*arguments, **options)
+        # The overview's is over every plane too, so that both levels show the same.
+        box = Region(triple(s.start for s in spans), triple(s[-1] + 1 for s in spans))
+        region, again = self.overview_of or box, self.overview_of is not None
+        values = self.source.projection(_PROJECTIONS[function], axis, region, again=again)
+        parts = box.inside(region)
+        kept = (slice(parts[n].start, parts[n].stop, spans[n].step) for n in other_axes(axis))
+        return np.expand_dims(values[*kept], axis) if options.get("keepdims") else values[*kept]
 
     def _sliders_plane(self, axis: int, span: range, plane: int) -> int | None:
         if self.overview_of is None or axis == 3:
@@ -140,3 +173,13 @@ def levels(source: PixelSource, region: Region) -> list[LazyView]:
         LazyView(source, (*map(range, region.start, region.stop), *colours)),
         LazyView(source, (*map(range, region.start, region.stop, steps), *colours), region),
     ]
+
+
+def source_of(layer: Any) -> Any:
+    """What a layer, or a duplicate of it, reads from. None unless it is lazy."""
+    data = layer.data[0] if getattr(layer, "multiscale", False) else layer.data
+    return data.source if isinstance(data, LazyView) else None
+
+
+def field_of(layer: Any) -> Any:
+    return getattr(source_of(layer), "loaded", None)

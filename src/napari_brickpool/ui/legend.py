@@ -16,10 +16,10 @@ _DISC, _MARGIN = 64, 12
 class Legend:
     """A disc of all normals, seen along z: the rim lies in the y, x plane, the centre is z."""
 
-    def __init__(self, on_change: Callable[[], None]) -> None:
+    def __init__(self, first: Colouring, on_change: Callable[[Colouring], None]) -> None:
         self._on_change = on_change
         choices = [(f"Normals: {each.value}", each) for each in Colouring]
-        self.colouring = ComboBox(choices=choices, value=Colouring.DIRECTION)
+        self.colouring = ComboBox(choices=choices, value=first)
         self.colouring.changed.connect(self._on_chosen)
         self.disc, self.key = Label(), note()
         self.disc.native.setFixedSize(_DISC + _MARGIN, _DISC + _MARGIN)
@@ -29,12 +29,12 @@ class Legend:
 
     def set_visible(self, visible: bool) -> None:
         self.widget.visible = visible
-        if visible:
+        if visible and not self.key.value:
             self._paint()
 
     def _on_chosen(self) -> None:
         self._paint()
-        self._on_change()
+        self._on_change(self.colouring.value)
 
     def _paint(self) -> None:
         from napari_brickpool.fields.colours import colour_key  # with a pool, torch is loaded

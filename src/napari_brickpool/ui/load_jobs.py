@@ -97,7 +97,7 @@ def warm_up(fields: Sequence[FoundField], device: str) -> bool:
     corner = Region.whole((1, 1, 1))
     for found in fields:
         with empty_pool(found, corner, resolve_device(device), Plan(1, 0, True)) as pool:
-            field = calibrated(pool, found.kind, found.constants)
+            field = calibrated(pool, found.kind, found.constants, {}, (1, 1, 1))
             slice_pixels(field, 0, Colouring.DIRECTION, pool._glance(None, None)[0])
     Image(np.zeros((2, 2)))  # napari's first layer spends half a second setting up units
     return True
@@ -119,8 +119,9 @@ def start_fields(request: LoadRequest) -> list["LoadedField"]:
         for index, found in enumerate(request.fields):
             pool = empty_pool(current[index], regions[index], device, plans[index])
             pools.enter_context(pool)
-            field = calibrated(pool, found.kind, found.constants.edited(request.typed))
-            placement, contrasts = request.placements[index], slice_contrasts(field)
+            placement = request.placements[index]
+            field = calibrated(pool, found.kind, found.constants, request.typed, placement.ratio)
+            contrasts = slice_contrasts(field)
             facts = contrasts, found.constants, request.typed, request.world, found.is_ct
             loaded.append(LoadedField(found.name, field, placement, request.region, *facts))
         _wait_for_first_planes(loaded, request)

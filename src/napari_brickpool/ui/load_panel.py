@@ -10,7 +10,7 @@ from magicgui.widgets import Container, LineEdit, PushButton
 from qtpy.QtWidgets import QFileDialog
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.places import Place
+from napari_brickpool.formats.places import Place, user_place
 from napari_brickpool.formats.sidecar import Sidecar
 from napari_brickpool.region import Roi
 from napari_brickpool.sizes import format_size
@@ -28,8 +28,9 @@ from napari_brickpool.ui.field_list import FieldList
 from napari_brickpool.ui.load_run import LoadRun
 from napari_brickpool.ui.progress_display import ProgressDisplay
 from napari_brickpool.ui.region_control import RegionControl
-from napari_brickpool.ui.requests import LoadRequest
+from napari_brickpool.ui.requests import SAMPLE_ADDRESS, LoadRequest
 from napari_brickpool.ui.scene import Scene
+from napari_brickpool.ui.settings import recalled, remember
 from napari_brickpool.ui.units_control import UnitsControl
 from napari_brickpool.ui.verify_dialog import VerifyDialog
 from napari_brickpool.ui.worker import Worker
@@ -47,6 +48,7 @@ class LoadPanel:
     def __init__(self, scene: Scene, problems: ProblemBox) -> None:
         self._scene, self._problems = scene, problems
         self._named: list[Place] = []
+        self._opened = ""
         self._opening: _Opening | None = None
         self._is_load_due = False
         """Load was pressed while a new memory limit was being measured."""
@@ -55,6 +57,7 @@ class LoadPanel:
             tooltip="A sidecar, a Zarr store, a dataset or a cache: its path, or its address"
         )
         self.path.native.setPlaceholderText("Folder, https://… or s3://…")
+        self.path.value = recalled("path")
         stretchy(self.path)
         self.browse = PushButton(text="…", tooltip="Choose a folder")
         self.open_button = PushButton(text="Open")
@@ -128,7 +131,7 @@ class LoadPanel:
         earlier = self._named if then_load and is_current else []
         # Kept now, because the next drop may come before these are open.
         self._named = [*earlier, *(Path(path) for path in paths if is_sidecar(Path(path)))]
-        self.path.value = paths[-1]
+        self.path.value = self._opened = paths[-1]
         self._opening = _Opening(roi, then_load)
         for origin in ("open", "load"):
             self._problems.report(origin, "")
@@ -265,6 +268,8 @@ class LoadPanel:
         self._named = [source.path for source in named if isinstance(source, Sidecar)]
         self._problems.report("open", "\n".join(findings.problems))
         self.fields.show(findings.fields)
+        if self._opened != SAMPLE_ADDRESS:  # an address goes without its login
+            self._problems.report("settings", remember(path=str(user_place(self._opened))))
         self.progress.start("Measuring free memory")
         self.device.measure_anew()
 

@@ -2,34 +2,40 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from dataclasses import field as own
 from typing import Any
 
-from numpy.typing import NDArray
-
-from napari_brickpool.analysis.hatching import hatch
-from napari_brickpool.analysis.picture import Contrast
-from napari_brickpool.analysis.rendering import slice_colormap, slice_pixels
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.analysis.picture import Contrast, Limits
+from napari_brickpool.analysis.query import Query
+from napari_brickpool.analysis.rendering import slice_colormap
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.field import Field
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.read_ahead import FORERUNNER
-from napari_brickpool.region import AXES, Region, Slices
+from napari_brickpool.pool.statistics import Options
+from napari_brickpool.region import AXES, Region, Shape
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.calibration import AS_STORED
 from napari_brickpool.sources.constants import OF_VALUES, Constant, Constants, Name
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.sources.pieces import View
 from napari_brickpool.sources.world import World
-from napari_brickpool.ui.lazy_view import PixelSource, Purpose, levels
+from napari_brickpool.ui.field_pixels import FieldPixels
+from napari_brickpool.ui.lazy_view import PixelSource, levels
+from napari_brickpool.ui.masking import MASKED
 
 LayerData = tuple[Any, dict[str, Any], str]
 
 
-def calibrated(pool: BrickPool, kind: Kind, constants: Constants) -> Field:
+def calibrated(
+    pool: BrickPool, kind: Kind, constants: Constants, typed: Mapping[Name, Constant], ratio: Shape
+) -> Field:
+    """`typed` counts the frame's voxels, each `ratio` of the pool's."""
+    positions = Constants(typed).of_frame([1 / each for each in ratio])
+    constants = constants.edited(typed).edited(positions.found)
     calibration = (constants.calibration(kind) or AS_STORED) if kind in OF_VALUES else None
-    return Field(pool, kind=kind, calibration=calibration)
+    field = Field(pool, kind=kind, calibration=calibration)
+    field._constants = constants
+    return field
 
 
 @dataclass(eq=False)
@@ -55,6 +61,20 @@ class LoadedField:
     """
     is_in_place: bool = False
     """Until its sliders are set, napari asks for planes that no one will see."""
+    mask: "LoadedField | None" = None
+    """Where that has no data, this shows none."""
+
+    @property
+    def title(self) -> str:
+        return self.name + (MASKED if self.mask else "")
+
+    @property
+    def where(self) -> BrickPool | None:
+        return self.mask.field.pool if self.mask else None
+
+    @property
+    def is_resident(self) -> bool:
+        return self.field.pool.resident and (self.mask is None or self.mask.is_resident)
 
     @property
     def is_paged(self) -> bool:
@@ -64,11 +84,13 @@ class LoadedField:
     @property
     def is_reading_ahead(self) -> bool:
         read_ahead = self.field.pool._read_ahead
-        return read_ahead is not None and read_ahead.busy
+        is_masks = self.mask is not None and self.mask.is_reading_ahead
+        return is_masks or (read_ahead is not None and read_ahead.busy)
 
     @property
     def arrivals(self) -> int:
-        return 0 if (pager := self.field.pool._pager) is None else pager.arrivals
+        own = 0 if (pager := self.field.pool._pager) is None else pager.arrivals
+        return own + (self.mask.arrivals if self.mask else 0)
 
     @property
     def problems(self) -> list[str]:
@@ -88,6 +110,22 @@ class LoadedField:
     def translate(self) -> list[float]:
         return self.world.position(self.own_region.start, self.placement.ratio)
 
+    @property
+    def placing(self) -> dict[str, Any]:
+        """For a layer whose indices count from the start of the loaded region."""
+        return {
+            "scale": self.scale,
+            "translate": self.translate,
+            "units": (self.world.layer_unit,) * 3,
+            "axis_labels": tuple(AXES),
+            # Any other mode has napari copy a whole slab to the host.
+            "projection_mode": "none",
+        }
+
+    def query(self, region: Region, options: Options) -> Query:
+        """`region` is in the frame."""
+        return Query(self.field, self.placement.own_region(region), options, self.where)
+
     def ask_for(self, plane: Region) -> None:
         """Queue a plane of the frame, before there is a layer to ask for it."""
         if (read_ahead := self.field.pool._read_ahead) is not None:
@@ -96,72 +134,25 @@ class LoadedField:
     def recalibrate(self, typed: Mapping[Name, Constant]) -> float:
         """Gives the factor by which its values have changed."""
         old, self.typed = self.field, dict(typed)
-        self.field = calibrated(old.pool, old.kind, self.constants.edited(typed))
-        return self.field._decoding.scale / old._decoding.scale
+        self.field = calibrated(old.pool, old.kind, self.constants, typed, self.placement.ratio)
+        factor = self.field._decoding.scale / old._decoding.scale
+        self.contrasts = [contrast.stretched(factor) for contrast in self.contrasts]
+        return factor
+
+    def lazy_settings(self, colormap: str | None, limits: Limits) -> dict[str, Any]:
+        return self.placing | {
+            "multiscale": True,
+            "rgb": colormap is None,
+            "colormap": colormap or "gray",
+            "contrast_limits": limits,
+            "interpolation3d": "nearest",
+        }
 
     def layer_data(self) -> list[LayerData]:
         colormap = slice_colormap(self.field)
         layers = []
         for channel, contrast in enumerate(self.contrasts):
-            settings = {
-                "name": self.name + (f" channel {channel}" if len(self.contrasts) > 1 else ""),
-                "multiscale": True,
-                "rgb": colormap is None,
-                "colormap": colormap or "gray",
-                "contrast_limits": contrast.limits,
-                "scale": self.scale,
-                "translate": self.translate,
-                "units": (self.world.layer_unit,) * 3,
-                "axis_labels": tuple(AXES),
-                # Any other mode has napari copy a whole slab to the host.
-                "projection_mode": "none",
-                "interpolation3d": "nearest",
-            }
+            name = self.name + (f" channel {channel}" if len(self.contrasts) > 1 else "")
+            settings = self.lazy_settings(colormap, contrast.limits) | {"name": name}
             layers.append((levels(FieldPixels(self, channel), self.own_region), settings, "image"))
         return layers
-
-
-@dataclass(frozen=True, eq=False)
-class FieldPixels:
-    """The pixels of one layer."""
-
-    loaded: LoadedField
-    channel: int
-    awaited: dict[Purpose, int] = own(default_factory=dict)
-    """For the last reads that lacked bricks, the pool's arrivals at the time."""
-
-    def __deepcopy__(self, memo: object) -> "FieldPixels":
-        """A duplicate shares the pool, but may be moved on its own."""
-        return FieldPixels(self.loaded, self.channel)
-
-    @property
-    def is_rgba(self) -> bool:
-        return self.loaded.field.kind is Kind.NORMALS
-
-    def pixels(self, roi: Slices, purpose: Purpose) -> NDArray[Any]:
-        loaded, pool, arrivals = self.loaded, self.loaded.field.pool, self.loaded.arrivals
-        if loaded.slider_position is None:
-            stored, lacking = pool.read(roi), None
-        else:
-            is_wanted = purpose is Purpose.PLANE and loaded.is_in_place
-            stored, lacking = pool._glance(roi, id(self) if is_wanted else None)
-        if lacking is not None and purpose is Purpose.VALUES:
-            raise BrickpoolError(
-                f"Not all of these planes of {loaded.name} are loaded, and a layer does not wait "
-                "for them. Leave its resolution on auto and its projection mode on none, and use "
-                "the Brick pool dock for projections."
-            )
-        pixels = slice_pixels(loaded.field, self.channel, loaded.colouring, stored)
-        self.awaited.pop(purpose, None)
-        if lacking is not None:
-            self.awaited[purpose] = arrivals
-            hatch(pixels, lacking)
-        return pixels
-
-    def is_outdated(self, purpose: Purpose) -> bool:
-        """Whether bricks have arrived since a read that lacked some."""
-        return self.awaited.get(purpose, arrivals := self.loaded.arrivals) != arrivals
-
-    def plane_on_screen(self, axis: int) -> float | None:
-        position = self.loaded.slider_position(self) if self.loaded.slider_position else ()
-        return position[axis] if position else None

@@ -8,12 +8,14 @@ from napari.components import ViewerModel
 from napari.layers import Image, Layer
 
 from napari_brickpool.analysis.picture import Limits, Picture
+from napari_brickpool.formats.maps import RECORD
 from napari_brickpool.region import AXES, other_axes
 from napari_brickpool.ui.grid import Grid
 
 if TYPE_CHECKING:
     from napari_brickpool.ui.jobs import PreviewResult
     from napari_brickpool.ui.loaded_field import LoadedField
+    from napari_brickpool.ui.preview_choice import PreviewRequest
 
 _SWAP_AXES = np.array([[0, 1, 0], [1, 0, 0], [0, 0, 1]])
 
@@ -21,6 +23,7 @@ _SWAP_AXES = np.array([[0, 1, 0], [1, 0, 0], [0, 0, 1]])
 @dataclass
 class _Shown:
     layer: Image
+    title: str = ""
     subject: object = None
     """Title, axis and unit. While they stay, so do the user's own colours and contrast."""
     fitted: Limits | None = None
@@ -56,16 +59,32 @@ class PreviewLayers:
             # A layer cannot change between RGBA and values.
             if key not in wanted or shown.layer.rgb != (wanted[key].colormap is None):
                 self._viewer.layers.remove(self._shown.pop(key).layer)
-        low, high = request.region.start[self._axis], request.region.stop[self._axis]
+        is_compared = any(
+            len(query.options.statistics) > 1 or query.options.offset is not None
+            for query in request.queries
+        )
+        is_switched = self._grid.insist(is_compared)
         for position, (key, picture) in enumerate(wanted.items()):
-            name = f"{picture.title}, {AXES[self._axis]} {low}:{high} | {key[0].name}"
+            name = _name(picture, request, key[0])
             if key not in self._shown:
                 later = [self._shown[k].layer for k in list(wanted)[position:] if k in self._shown]
                 self._shown[key] = _Shown(self._add(key[0], picture, name, later))
             self._update(self._shown[key], key[0], picture, name)
+            if is_switched:
+                self._shown[key].layer.opacity = 1
+                self._grid.dress(self._shown[key].layer, covers_another=position > 0)
         self.orient()
-        if (len(self._shown), self._axis) != before:
+        self._grid.left_halves = [
+            self._shown[key].layer
+            for key, picture in wanted.items()
+            if request.queries[0].options.offset is not None and "offset" not in picture.record
+        ]
+        if is_switched or (len(self._shown), self._axis) != before:
             self._grid.arrange()
+
+    def layers_of(self, loaded: "LoadedField") -> dict[str, Image]:
+        """By their pictures' titles."""
+        return {shown.title: shown.layer for key, shown in self._shown.items() if key[0] is loaded}
 
     def orient(self) -> None:
         """Keep previews lined up with the slices, whichever way the viewer's axes are turned."""
@@ -102,6 +121,8 @@ class PreviewLayers:
         self.dismissed.clear()
         for layer in layers:
             self._viewer.layers.remove(layer)
+        self._grid.left_halves = []
+        self._grid.insist(False)
         self._grid.arrange()
 
     def _add(self, loaded: "LoadedField", picture: Picture, name: str, later: list[Image]) -> Image:
@@ -134,7 +155,8 @@ class PreviewLayers:
         layer, subject = shown.layer, (picture.title, self._axis, loaded.field._decoding)
         if layer.data is not picture.pixels:
             layer.data = picture.pixels
-        layer.name = name
+        layer.name, shown.title = name, picture.title
+        layer.metadata[RECORD] = picture.record
         if subject != shown.subject:
             self._place(layer, loaded)
             layer.colormap = picture.colormap or "gray"
@@ -143,3 +165,13 @@ class PreviewLayers:
             layer.contrast_limits_range = picture.contrast.extremes
             shown.fitted = tuple(layer.contrast_limits)
         shown.subject = subject
+
+
+def _name(picture: Picture, request: "PreviewRequest", loaded: "LoadedField") -> str:
+    axis, (low, high) = AXES[request.axis], request.region.ends[request.axis]
+    index, mu = picture.record.get("brightest_index"), picture.record.get("mu")
+    detail = (
+        f" at {axis} = {index}" if index is not None else "" if mu is None else f" at mu {mu:g}"
+    )
+    some = "" if request.slice_count is None else f"{request.slice_count} slices of "
+    return f"{picture.title}{detail}, {some}{axis} {low}:{high} | {loaded.title}"

@@ -1,153 +1,89 @@
-"""The lower dock: previews and colours of what is loaded."""
+"""The statistic, axis and range of the preview. Each dock has one."""
 
-import time
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from magicgui.widgets import ComboBox, Container, PushButton
+from magicgui.widgets import CheckBox, ComboBox, Container, PushButton
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.pool.statistics import STATISTICS
 from napari_brickpool.region import AXES
-from napari_brickpool.sources.kinds import Kind
-from napari_brickpool.ui import jobs
 from napari_brickpool.ui.controls import ProblemBox, RangeControl, row, tighten
-from napari_brickpool.ui.legend import Legend
 from napari_brickpool.ui.progress_display import ProgressDisplay
-from napari_brickpool.ui.requests import PreviewRequest
 from napari_brickpool.ui.scene import Scene
-from napari_brickpool.ui.worker import Worker
 
-if TYPE_CHECKING:
-    from napari_brickpool.ui.loaded_field import LoadedField
-
-OFF = "none"
-
-_WORTH_WAITING_SECONDS = 0.3
-"""During a drag, a streamed preview that has run longer gives way to the next."""
+OFF, SEVERAL = "none", "several"
 
 
 class PreviewPanel:
     def __init__(self, scene: Scene, problems: ProblemBox) -> None:
         self._scene, self._problems = scene, problems
-        self._fields: tuple[LoadedField, ...] = ()
-        self._axis = 0
-        self._decodings: list[Any] = []
-        self._devices: set[Any] = set()
+        self._previewer = previewer = scene.previewer
+        self._is_streaming = False
 
-        self.statistic = ComboBox(choices=[OFF, "max", "mean", "sum", "stdev", "count"])
+        self.statistic = ComboBox(choices=[OFF, *STATISTICS, SEVERAL])
+        self.statistic.native.view().setRowHidden(len(STATISTICS) + 1, True)
         self.axis = ComboBox(choices=[(f"along {name}", axis) for axis, name in enumerate(AXES)])
         self.axis.tooltip = "Turns the viewer too, so that slices and previews line up"
-        self.range = RangeControl("Range", partial(self._refresh, is_drag=True))
+        self.live = CheckBox(text="Live")
+        self.live.tooltip = "The range follows the slider. Right-click that to set the thickness"
+        self.range = RangeControl("Range", self._on_range_edited)
         self.progress = ProgressDisplay()
         self.status = self.progress.status
         self.cancel_button = PushButton(text="Cancel", visible=False)
         self.cancel_button.native.setFixedWidth(56)
-        self._started = 0.0
-        self.legend = Legend(self._on_recoloured)
-        choice = row(self.statistic, self.axis, self.cancel_button, caption="Preview")
-        rows = [choice, self.range.widget, self.progress.widget, self.legend.widget]
+        self.brightest_button = PushButton(visible=False)
+        rows = [
+            row(self.statistic, self.axis, self.live, caption="Preview"),
+            self.range.widget,
+            row(self.progress.widget, self.cancel_button, self.brightest_button),
+        ]
         self.widget: Container[Any] = tighten(Container(widgets=rows, labels=False))
-        self.widget.enabled = False
 
-        self._worker = Worker(self.widget.native, self._on_answer, self._on_failure, self._on_late)
         self.statistic.changed.connect(self._on_statistic_chosen)
         self.axis.changed.connect(scene.look_along)
-        self.cancel_button.clicked.connect(self.cancel)
+        self.live.changed.connect(lambda is_live: previewer.choose(is_live=is_live))
+        self.cancel_button.clicked.connect(self._cancel)
+        self.brightest_button.clicked.connect(self._go_to_brightest)
+        previewer.changed.add(self.widget.native, self._show)
+        previewer.progressed.add(self.widget.native, self.progress.report)
+        self._show()
 
-    @property
-    def busy(self) -> bool:
-        return self._worker.busy
-
-    def cancel(self) -> None:
-        self._stop()
-        self._end("Cancelled.")
-
-    def on_scene_changed(self) -> None:
-        scene = self._scene
-        if scene.previews.dismissed and not scene.previews.layers:
-            self.statistic.value = OFF  # the user removed the last one
-        fields = tuple(each for each in scene.fields if not each.is_ct) or tuple(scene.fields)
-        axis = scene.axis
-        is_new = not set(fields) <= set(self._fields)
-        decodings = [loaded.field._decoding for loaded in fields]
-        if (fields, axis, decodings) == (self._fields, self._axis, self._decodings):
-            return
-        self._decodings = decodings
-        if fields and (is_new or axis != self._axis):
-            self.range.reset(fields[0].region.start[axis], fields[0].region.stop[axis])
-        self._fields, self._axis = fields, axis
-        self._devices |= {loaded.field.pool.device for loaded in fields}
-        with self.axis.changed.blocked():
-            self.axis.value = axis
-        self.widget.enabled = bool(fields)
-        self.legend.set_visible(any(loaded.field.kind is Kind.NORMALS for loaded in fields))
-        if any(loaded.colouring is not self.legend.colouring.value for loaded in fields):
-            scene.recolour(self.legend.colouring.value)
-        self._refresh()
-
-    def _refresh(self, *, is_drag: bool = False) -> None:
-        """During a drag the answer under way still shows, or nothing would until the hand stops."""
-        if not self._fields or self.statistic.value == OFF:
-            self._stop()
-            self._on_failure("")
-            return
-        roi = [slice(None)] * self._axis + [slice(*self.range.value)]
-        try:
-            region = self._fields[0].region.select(roi, "the loaded region")
-        except BrickpoolError as error:
-            self._stop()
-            self._on_failure(f"Preview: {error}")
-            return
-        colouring = self.legend.colouring.value
-        request = PreviewRequest(self._fields, self.statistic.value, self._axis, region, colouring)
-        is_streamed = not all(loaded.field.pool.resident for loaded in self._fields)
-        if not is_drag or (
-            is_streamed and time.monotonic() - self._started > _WORTH_WAITING_SECONDS
-        ):
-            self._stop()
-        if is_streamed:
+    def _show(self) -> None:
+        previewer, choice = self._previewer, self._previewer.choice
+        self.widget.enabled = bool(previewer.fields)
+        name = SEVERAL if len(choice.statistics) > 1 else next(iter(choice.statistics), OFF)
+        shown = (self.statistic, name), (self.axis, previewer.axis), (self.live, choice.is_live)
+        for control, value in shown:
+            if control.value != value:
+                with control.changed.blocked():
+                    control.value = value
+        if self.range.bounds != previewer.bounds:
+            self.range.reset(*previewer.bounds)
+        if self.range.value != choice.span:
+            self.range.set(*choice.span)
+        if previewer.is_streaming and not self._is_streaming:
             self.progress.start("Streaming", "bricks, ")
-            self.cancel_button.visible = True
-        elif not is_drag:
-            self.status.value = "Computing… (a first run compiles its kernel)"
-        job = partial(jobs.compute_previews, request, self.progress.report)
-        self._worker.submit(job, keep_running=is_drag)
+        elif not previewer.is_streaming:
+            self.progress.end(previewer.status)
+        self.cancel_button.visible = self._is_streaming = previewer.is_streaming
+        brightest = previewer.result.brightest if previewer.result else None
+        self.brightest_button.visible = brightest is not None and not previewer.is_streaming
+        if brightest is not None:
+            self.brightest_button.text = f"Go to {AXES[previewer.axis]} = {brightest:.9g}"
+        self._problems.report("preview", previewer.problem)
 
-    def _stop(self) -> None:
-        self._worker.drop()
-        self._started = time.monotonic()
+    def _on_statistic_chosen(self, name: str) -> None:
+        if name == SEVERAL:
+            self._show()
+        else:
+            self._previewer.choose(statistics=() if name == OFF else (name,))
 
-    def _end(self, status: str) -> None:
-        if not self._worker.has_next:
-            self.progress.end(status)
-            self.cancel_button.visible = False
-        self.status.value, self._started = status, time.monotonic()
+    def _on_range_edited(self) -> None:
+        self._previewer.choose(is_drag=True, span=self.range.value, is_live=False)
 
-    def _on_statistic_chosen(self) -> None:
-        self._scene.previews.dismissed.clear()
-        if self.statistic.value == OFF:
-            with self._scene.editing():
-                self._scene.previews.clear()
-        self._refresh()
+    def _cancel(self) -> None:
+        self._previewer.cancel()
 
-    def _on_recoloured(self) -> None:
-        self._scene.recolour(self.legend.colouring.value)
-        if self.statistic.value == "mean":
-            self._refresh()
-
-    def _on_answer(self, result: jobs.PreviewResult) -> None:
-        with self._scene.editing():
-            self._scene.previews.show(result)
-        self._end(f"Computed in {result.seconds * 1000:,.0f} ms")
-        self._problems.report("preview", result.emptiness)
-
-    def _on_failure(self, problem: str) -> None:
-        self._end("")
-        self._problems.report("preview", problem)
-
-    def _on_late(self, result: jobs.PreviewResult | None) -> None:
-        if not self._fields:  # that job kept its pool's memory past the unload
-            from napari_brickpool.pool.devices import release_cached
-
-            for device in self._devices:
-                release_cached(device)
+    def _go_to_brightest(self) -> None:
+        result, view = self._previewer.result, self._scene.viewport
+        if result is not None and result.brightest is not None and view is not None:
+            view.slide(result.request.axis, result.brightest)

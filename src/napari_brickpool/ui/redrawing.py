@@ -10,7 +10,7 @@ from qtpy.QtCore import QTimer
 from napari_brickpool.ui.lazy_view import Purpose
 
 if TYPE_CHECKING:
-    from napari_brickpool.ui.loaded_field import FieldPixels
+    from napari_brickpool.ui.field_pixels import FieldPixels
 
 _POLL_MS, _IDLE_POLL_MS = 30, 500
 """The second is for a read on another thread that ends after the last brick has come."""
@@ -41,7 +41,7 @@ class Redrawing:
 
     def _tick(self) -> None:
         layers = self._layers()
-        is_over = all(pixels.loaded.field.pool.resident for _, pixels in layers)
+        is_over = all(pixels.loaded.is_resident for _, pixels in layers)
         is_due = is_over or time.monotonic() - self._overviews_drawn > _OVERVIEW_SECONDS
         for layer, pixels in layers:
             if pixels.is_outdated(Purpose.PLANE) or (

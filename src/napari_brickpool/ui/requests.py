@@ -1,11 +1,10 @@
-"""What the widgets ask for, frozen, and the checks that need no device."""
+"""A load as the dock asks for it, frozen, and the checks that need no device."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.region import Region, Roi, Shape, triple
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.constants import Constant, Name
@@ -13,9 +12,6 @@ from napari_brickpool.sources.discovery import FoundField
 from napari_brickpool.sources.occupancy import central_plane, why_empty
 from napari_brickpool.sources.selection import first_choice, frame_constants, place_fields
 from napari_brickpool.sources.world import World, worlds
-
-if TYPE_CHECKING:
-    from napari_brickpool.ui.loaded_field import LoadedField
 
 SAMPLE_ADDRESS = "brickpool://synthetic-scroll"
 
@@ -67,13 +63,3 @@ class LoadRequest:
             if emptiness := why_empty(placement.source, placement.own_region(self.region)):
                 finer = f" Its voxels are {placement.ratio} to one of the ranges'."
                 raise BrickpoolError(emptiness + (finer if max(placement.ratio) > 1 else ""))
-
-
-@dataclass(frozen=True)
-class PreviewRequest:
-    fields: tuple["LoadedField", ...]
-    statistic: str
-    axis: int
-    region: Region
-    """In the fields' frame."""
-    colouring: Colouring

@@ -1,6 +1,6 @@
 """The loaded fields of one viewer. It outlives the dock, and frees a pool with its last layer."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
@@ -16,13 +16,19 @@ from napari_brickpool.sources.constants import Constant, Name
 from napari_brickpool.sources.world import World
 from napari_brickpool.ui.canvas_guards import flush_in_own_context, lay_out_before_drawing
 from napari_brickpool.ui.canvas_labels import CanvasLabels
+from napari_brickpool.ui.extra_layers import Extra, ExtraLayers
 from napari_brickpool.ui.grid import Grid
-from napari_brickpool.ui.lazy_view import LazyView, PixelSource
+from napari_brickpool.ui.lazy_view import PixelSource, field_of, source_of
+from napari_brickpool.ui.listeners import Listeners
+from napari_brickpool.ui.masking import MASKED, normals_and_masks
 from napari_brickpool.ui.preview_layers import PreviewLayers
+from napari_brickpool.ui.previewer import Previewer
 from napari_brickpool.ui.redrawing import Redrawing
+from napari_brickpool.ui.viewport import Viewport
 
 if TYPE_CHECKING:
-    from napari_brickpool.ui.loaded_field import FieldPixels, LoadedField
+    from napari_brickpool.ui.field_pixels import FieldPixels
+    from napari_brickpool.ui.loaded_field import LoadedField
 
 _SCENES: "WeakValueDictionary[int, Scene]" = WeakValueDictionary()
 
@@ -38,20 +44,28 @@ class Scene:
         self.fields: list[LoadedField] = []
         self.grid = Grid(viewer)
         self.previews = PreviewLayers(viewer, self.grid)
-        self.on_change: Callable[[], None] | None = None
-        """The newest dock's: called when fields, previews or problems change, or the view turns."""
+        self.changed: Listeners[[]] = Listeners()
+        """Called when fields, previews or problems change, or the view turns."""
+        self.slid: Listeners[[]] = Listeners()
+        self.pointed: Listeners[[]] = Listeners()
+        """Called when a slider has moved, and when the cursor has."""
         self.problems = ""
         """What went wrong while bricks were loading."""
         self.redrawing = Redrawing(self._open_layers, self._note_problems)
         self._labels = CanvasLabels(viewer)
         self._unlabelled: list[Image] = []
-        self._is_editing = False
+        self.is_editing = False
         self._last_axis = 0
         """Stands in while only 2-D layers are left."""
+        self.colouring = Colouring.DIRECTION
+        self.previewer, self.extras = Previewer(self), ExtraLayers(self)
         flush_in_own_context(viewer)
         lay_out_before_drawing(viewer)
         # napari holds bound methods weakly. These closures make the viewer keep its scene.
         viewer.layers.events.removed.connect(lambda event: self._on_layer_removed(event.value))
+        viewer.layers.events.inserted.connect(lambda event: self._on_layer_inserted(event.value))
+        viewer.dims.events.point.connect(lambda event: self.slid())
+        viewer.cursor.events.position.connect(lambda event: self.pointed())
         viewer.dims.events.order.connect(lambda event: self._on_turned())
 
     @property
@@ -62,19 +76,30 @@ class Scene:
         return int(ours[0]) if len(ours) == 3 else self._last_axis
 
     @property
+    def busy(self) -> bool:
+        return self.previewer.busy or self.extras.busy or self.redrawing.busy
+
+    @property
     def other_layers(self) -> list[Layer]:
         """The user's own."""
-        ours = self.previews.layers
-        return [each for each in self.viewer.layers if not _field_of(each) and each not in ours]
+        ours = [*self.previews.layers, *self.extras.layers.values()]
+        return [each for each in self.viewer.layers if not field_of(each) and each not in ours]
+
+    @property
+    def viewport(self) -> Viewport | None:
+        if not self.fields or self.viewer.dims.ndim < 3:
+            return None
+        return Viewport(self.viewer, self.fields[0].world, self.axis)
 
     @property
     def position(self) -> Shape | None:
         """Where the sliders stand, in the voxels of the fields' frame."""
-        if not self.fields or self.viewer.dims.ndim < 3:
-            return None
-        world = self.fields[0].world
-        offsets = np.subtract(self.viewer.dims.point[-3:], world.position())
-        return triple(np.round(offsets / world.scale()))
+        return None if (view := self.viewport) is None else triple(np.round(view.sliders))
+
+    def layers_of(self, loaded: "LoadedField") -> list[Image]:
+        """Those that show its slices."""
+        own = self._open_layers()
+        return [layer for layer, pixels in own if pixels.loaded is loaded and pixels.shows_values]
 
     def look_along(self, axis: int) -> None:
         if (extra := self.viewer.dims.ndim - 3) < 0:
@@ -96,7 +121,7 @@ class Scene:
             self.fields += fields
             layers = []
             for loaded in sorted(fields, key=lambda each: not each.is_ct):
-                loaded.slider_position = self._slider_position
+                loaded.slider_position, loaded.colouring = self._slider_position, self.colouring
                 for (data, settings, _), contrast in zip(
                     loaded.layer_data(), loaded.contrasts, strict=True
                 ):
@@ -137,16 +162,20 @@ class Scene:
         viewer, old = self.viewer, self.fields[0].world
         camera, dims = viewer.scene.camera, viewer.dims
         point, centre, zoom = dims.point[-3:], camera.center, camera.zoom
+        margins = view.margins if (view := self.viewport) else (0, 0)
         with self.editing(), viewer.layers.batched_update():
             for loaded in self.fields:
                 loaded.world, factor = world, loaded.recalibrate(typed)
-                for layer in (each for each in viewer.layers if _field_of(each) is loaded):
+                for layer in (each for each in viewer.layers if field_of(each) is loaded):
                     if world != old:
                         layer.scale, layer.translate = loaded.scale, loaded.translate
                         layer.units = (world.layer_unit,) * 3
-                    if factor != 1:
+                    if factor != 1 and source_of(layer).shows_values:
                         _stretch_contrast(layer, factor)
             self.previews.place()
+            self.extras.place()
+            if (view := self.viewport) is not None:
+                view.set_margins(*margins)
         if world != old:
             ours = range(dims.ndim)[-3:]
             dims.set_point(
@@ -166,29 +195,42 @@ class Scene:
         self._announce()
 
     def recolour(self, colouring: Colouring) -> None:
+        self.colouring = colouring
         for loaded in self.fields:
             loaded.colouring = colouring
         for layer in self.viewer.layers:
-            if (source := _source_of(layer)) is not None and source.is_rgba:
+            if (source := source_of(layer)) is not None and source.is_rgba:
                 layer.refresh()
+        self._announce()
+
+    def mask_normals(self, is_on: bool) -> None:
+        """Where the gradient magnitude is 0, as Lasagna and VC3D do."""
+        for loaded, mask in normals_and_masks(self.fields, is_on).items():
+            loaded.mask = mask
+            for layer in self.layers_of(loaded):
+                layer.name = layer.name.replace(MASKED, "") + MASKED * is_on
+                layer.refresh()
+        self.redrawing.start()
+        self._after_removal()
 
     def unload(self) -> None:
         if not self.fields:
             return
         with self.editing(), self.viewer.layers.batched_update():
             self.previews.clear()
-            for layer in [each for each in self.viewer.layers if _field_of(each) in self.fields]:
+            self.extras.hide(*Extra)
+            for layer in [each for each in self.viewer.layers if field_of(each) in self.fields]:
                 self.viewer.layers.remove(layer)
 
     @contextmanager
     def editing(self) -> Iterator[None]:
         """Change several layers, and only then close the pools that are left with none."""
         before = list(self.fields)
-        self._is_editing = True
+        self.is_editing = True
         try:
             yield
         finally:
-            self._is_editing = False
+            self.is_editing = False
             self._close_unused()
         if self.fields != before:
             self._announce()
@@ -197,13 +239,13 @@ class Scene:
         """In the data coordinates of the layer that shows `source`, however it has been moved."""
         for layer in list(self.viewer.layers):
             # At level 0 the overview makes only the thumbnail, which is not worth the time.
-            if _source_of(layer) is source and layer.ndim == 3 and layer.data_level:
+            if source_of(layer) is source and layer.ndim == 3 and layer.data_level:
                 return tuple(layer.world_to_data(self.viewer.dims.point))
         return ()
 
     def _open_layers(self) -> list[tuple[Image, "FieldPixels"]]:
-        pairs: Any = ((layer, _source_of(layer)) for layer in self.viewer.layers)
-        return [(layer, s) for layer, s in pairs if _field_of(layer) in self.fields]
+        pairs: Any = ((layer, source_of(layer)) for layer in self.viewer.layers)
+        return [(layer, s) for layer, s in pairs if field_of(layer) in self.fields]
 
     def _note_problems(self) -> None:
         self._labels.note_partial(not all(each.field.pool.resident for each in self.fields))
@@ -213,7 +255,8 @@ class Scene:
             self._announce()
 
     def _close_unused(self) -> None:
-        in_use = [*map(_field_of, self.viewer.layers), *self.previews.fields]
+        in_use = [*map(field_of, self.viewer.layers), *self.previews.fields]
+        in_use += [loaded.mask for loaded in in_use if loaded is not None]
         for loaded in [each for each in self.fields if each not in in_use]:
             self.fields.remove(loaded)
             loaded.field.pool.close()
@@ -222,8 +265,13 @@ class Scene:
             self.grid.hand_back()
             self._labels.show_for(None)
 
+    def _on_layer_inserted(self, layer: Layer) -> None:
+        if field_of(layer) is not None:
+            take_over = self.previewer.take_over_projection
+            layer.events.projection_mode.connect(lambda event: take_over(event.source))
+
     def _on_layer_removed(self, layer: Layer) -> None:
-        if not self._is_editing:
+        if not self.is_editing:
             self.previews.dismiss(layer)
             # Not at once: commands such as Split RGB remove a layer before they add its heirs.
             QTimer.singleShot(0, self._after_removal)
@@ -233,14 +281,15 @@ class Scene:
         self._announce()
 
     def _on_turned(self) -> None:
-        if not self._is_editing:
+        if not self.is_editing:
             self.previews.orient()
             self._announce()
 
     def _announce(self) -> None:
         self._last_axis = self.axis
-        if self.on_change is not None:
-            self.on_change()
+        self.extras.follow_scene()
+        self.previewer.follow_scene()
+        self.changed()
 
 
 def _stretch_contrast(layer: Image, factor: float) -> None:
@@ -250,15 +299,3 @@ def _stretch_contrast(layer: Image, factor: float) -> None:
     layer.contrast_limits = limits
     layer.contrast_limits_range = extremes
     layer.refresh()
-
-
-def _source_of(layer: Layer) -> PixelSource | None:
-    if not isinstance(layer, Image):
-        return None
-    data = layer.data[0] if layer.multiscale else layer.data
-    return data.source if isinstance(data, LazyView) else None
-
-
-def _field_of(layer: Layer) -> Any:
-    """The loaded field that a layer, or a duplicate of it, reads from."""
-    return getattr(_source_of(layer), "loaded", None)

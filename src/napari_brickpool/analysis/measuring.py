@@ -1,0 +1,205 @@
+"""Tables about a region. The device counts exactly, and only its totals come to the host."""
+
+import math
+import threading
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.fields.field import Field, Mask, check_field
+from napari_brickpool.kernels.interface import PRODUCT_SCALE, Want
+from napari_brickpool.pool.devices import to_host
+from napari_brickpool.pool.tallies import pair_counts, slice_totals
+from napari_brickpool.progress import Progress, cancellable
+from napari_brickpool.region import AXES, Roi, axis_index
+from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO, Kind
+from napari_brickpool.sources.occupancy import rows_in
+
+Table = dict[str, NDArray[Any]]
+"""Columns of one length, by their names."""
+Summary = dict[str, Any]
+
+ROSE_BINS = 36
+_BYTES = np.arange(256)
+
+
+def histogram(
+    field: Field,
+    *,
+    roi: Roi = None,
+    where: Mask | None = None,
+    progress: Progress | None = None,
+    cancel: threading.Event | None = None,
+) -> Table:
+    """The valid `voxels` with each `stored` byte of each `channel`, and that byte's `value`."""
+    return Measurement(field, roi, where, progress, cancel).histogram()
+
+
+def summary(
+    field: Field,
+    *,
+    roi: Roi = None,
+    where: Mask | None = None,
+    progress: Progress | None = None,
+    cancel: threading.Event | None = None,
+) -> Summary:
+    """Coverage, and the statistics of all valid voxels."""
+    return Measurement(field, roi, where, progress, cancel).summary()
+
+
+def rose(
+    field: Field,
+    *,
+    roi: Roi = None,
+    where: Mask | None = None,
+    progress: Progress | None = None,
+    cancel: threading.Event | None = None,
+) -> Table:
+    """The `voxels` whose normals point within 2.5 of so many `degrees`, from x towards y."""
+    return Measurement(field, roi, where, progress, cancel).rose()
+
+
+def profile(
+    field: Field,
+    *,
+    axis: int | str = 0,
+    roi: Roi = None,
+    where: Mask | None = None,
+    progress: Progress | None = None,
+    cancel: threading.Event | None = None,
+) -> Table:
+    """The `valid_voxels`, `coverage` and `mean` of each slice along `axis`."""
+    return Measurement(field, roi, where, progress, cancel, axis_index(axis)).profile()
+
+
+class Measurement:
+    """All of its tables take two passes over the bricks."""
+
+    def __init__(
+        self,
+        field: Field,
+        roi: Roi,
+        where: Mask | None,
+        progress: Progress | None,
+        cancel: threading.Event | None = None,
+        axis: int = 0,
+    ) -> None:
+        self._field, self._where, self._axis = check_field(field), where, axis
+        self._region = field.pool._select(roi)
+        self._progress = cancellable(progress, cancel, "The measurement")
+        self._is_normals = field.kind is Kind.NORMALS
+
+    def histogram(self) -> Table:
+        channels = len(self._counts)
+        return {
+            "channel": np.arange(channels).repeat(256),
+            "stored": np.tile(_BYTES, channels),
+            "value": np.tile(self._values, channels),
+            "voxels": self._counts.ravel(),
+        }
+
+    def rose(self) -> Table:
+        """A normal that lies along z has no angle, and is left out."""
+        if not self._is_normals:
+            raise BrickpoolError(f"A rose is for normals, and this is {self._field.kind.label}.")
+        y, x = np.indices((256, 256)) - NORMAL_ZERO
+        bins = np.round(np.arctan2(y, x) / np.pi * ROSE_BINS).astype(int) % ROSE_BINS
+        voxels, has_angle = np.zeros(ROSE_BINS, np.int64), (x != 0) | (y != 0)
+        np.add.at(voxels, bins[has_angle], self._pairs[0][has_angle])
+        return {"degrees": np.arange(ROSE_BINS) * 180 / ROSE_BINS, "voxels": voxels}
+
+    def profile(self) -> Table:
+        (sums, count), region, axis = self._slices, self._region, self._axis
+        table = {
+            AXES[axis]: np.arange(*region.ends[axis]),
+            "valid_voxels": count,
+            "coverage": count / (math.prod(region.shape) // region.shape[axis]),
+        }
+        if self._is_normals:
+            return table | _mean_axis(sums, count)
+        zero, scale = self._field._decoding
+        means = scale * (sums - zero * count) / np.where(count, count, np.nan)
+        return table | dict(zip(self._named("mean"), means, strict=True))
+
+    def summary(self) -> Summary:
+        field, voxels = self._field, math.prod(self._region.shape)
+        rows = rows_in(field.pool._found.source, self._region)
+        valid = int((self._slices[1] if self._is_normals else self._counts[0]).sum())
+        facts: Summary = {
+            "voxels": voxels,
+            "valid_voxels": valid,
+            "coverage": valid / voxels,
+            "bricks": rows.size,
+            "stored_bricks": int(np.count_nonzero(rows)),
+        }
+        if self._is_normals:
+            axes = _mean_axis(self._slices[0].sum(1, float, keepdims=True), np.array([valid]))
+            return facts | {name: float(column[0]) for name, column in axes.items()}
+        channels = [_of_counts(self._values, counts) for counts in self._counts]
+        for name in channels[0]:
+            facts |= dict(zip(self._named(name), (each[name] for each in channels), strict=True))
+        facts["unit"] = field.unit
+        if field.kind is Kind.GRADIENT_MAGNITUDE and field._base_voxel_um is not None:
+            mean = torch.tensor(facts["mean"], dtype=torch.float64, device="cpu")
+            facts["spacing_um"] = float(field.spacing_um(mean))
+        return facts
+
+    def _named(self, name: str) -> list[str]:
+        channels = self._field.pool.channels
+        return [name] if channels == 1 else [f"{name}_{each}" for each in range(channels)]
+
+    @property
+    def _values(self) -> NDArray[np.float64]:
+        zero, scale = (NORMAL_ZERO, 1 / NORMAL_UNIT) if self._is_normals else self._field._decoding
+        return np.asarray((_BYTES - zero) * scale, float)
+
+    @cached_property
+    def _pairs(self) -> list[NDArray[np.int64]]:
+        with self._field._sweeping(self._region.slices, self._where, self._progress) as sweep:
+            return list(map(to_host, pair_counts(sweep)))
+
+    @cached_property
+    def _counts(self) -> NDArray[np.int64]:
+        """`(C, 256)`."""
+        rows = (pair.sum(other) for pair in self._pairs for other in range(min(len(pair), 2)))
+        return np.stack(list(rows))
+
+    @cached_property
+    def _slices(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The sums of each, and its valid voxels."""
+        want = Want.COUNT | (Want.PRODUCTS if self._is_normals else Want.TOTAL)
+        with self._field._sweeping(self._region.slices, self._where, self._progress) as sweep:
+            totals = slice_totals(sweep, self._axis, want)
+        sums = totals.products if self._is_normals else totals.total
+        return to_host(sums), to_host(totals.count)[0]
+
+
+def _of_counts(values: NDArray[np.float64], counts: NDArray[np.int64]) -> Summary:
+    if not (count := int(counts.sum())):
+        return dict.fromkeys(("min", "median", "max", "mean", "stdev"), math.nan) | {"saturated": 0}
+    ranked = values[counts.cumsum().searchsorted([1, (count + 1) // 2, count // 2 + 1, count])]
+    mean = values @ (counts / count)
+    return {
+        "min": float(ranked[0]),
+        "median": float(ranked[1:3].mean()),
+        "max": float(ranked[3]),
+        "mean": float(mean),
+        "stdev": math.sqrt(np.square(values - mean) @ counts / count),
+        "saturated": int(counts[255]),
+    }
+
+
+def _mean_axis(products: NDArray[Any], count: NDArray[np.int64]) -> Table:
+    """The kernels' own takes a count of 32 bits, which a whole scroll passes."""
+    xx, yy, xy, xz, yz = products / PRODUCT_SCALE / np.maximum(count, 1)
+    tensors = np.array([[1 - xx - yy, yz, xz], [yz, yy, xy], [xz, xy, xx]])
+    sizes, vectors = np.linalg.eigh(np.moveaxis(tensors, 2, 0))
+    axes = vectors[:, :, 2].T
+    axes *= np.sign(np.take_along_axis(axes, np.abs(axes).argmax(0)[None], 0))
+    spread = np.degrees(np.arcsin(np.sqrt(np.clip(1 - sizes[:, 2], 0, 1))))
+    columns = np.where(count > 0, [*axes, spread], np.nan)
+    return dict(zip(("mean_z", "mean_y", "mean_x", "spread_degrees"), columns, strict=True))

@@ -1,0 +1,59 @@
+"""All that is known about one voxel."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.fields.field import Field, check_field
+from napari_brickpool.region import Region, Shape, Slices, triple
+from napari_brickpool.sources.kinds import Kind
+from napari_brickpool.sources.occupancy import count_bricks
+from napari_brickpool.sources.picks import whole_numbers
+from napari_brickpool.sources.positions import frames, in_frame
+
+Reading = dict[str, Any]
+
+
+def probe(field: Field, zyx: ArrayLike | Tensor) -> Reading:
+    """The voxel's `positions` in each known frame, and its `state`.
+
+    That is "data", "no data", "absent brick" or "outside the region". The first two have the
+    `stored` bytes. Data also has its `value` and `unit`, and `spacing_um` where that is known.
+    """
+    if len(voxel := whole_numbers(zyx, "a voxel")) != 3:
+        raise BrickpoolError(f"A voxel has {len(voxel)} coordinates. Give z, y and x.")
+    return _reading(check_field(field), triple(voxel), field.pool.read)
+
+
+def probe_loaded(field: Field, voxel: Shape) -> Reading:
+    """As `probe`, but it waits for no source: the state may be "not loaded yet"."""
+
+    def glance(roi: Slices) -> Tensor | None:
+        stored, lacking = field.pool._glance(roi, None)
+        return stored if lacking is None else None
+
+    return _reading(field, voxel, glance)
+
+
+def _reading(field: Field, voxel: Shape, read: Callable[[Slices], Tensor | None]) -> Reading:
+    cell, pool = Region.cell(voxel), field.pool
+    known = frames(field._constants).items()
+    reading: Reading = {"positions": {name: in_frame(voxel, frame) for name, frame in known}}
+    if not pool._region.covers(cell):
+        return reading | {"state": "outside the region"}
+    if not count_bricks(pool._found.source, cell):
+        return reading | {"state": "absent brick"}
+    if (stored := read(cell.slices)) is None:
+        return reading | {"state": "not loaded yet"}
+    reading["stored"] = tuple(stored.flatten().tolist())
+    if not np.any(reading["stored"]):
+        return reading | {"state": "no data"}
+    values = field._decoded(stored).flatten()
+    value = tuple(values.tolist()) if len(values) > 1 else float(values[0])
+    if field.kind is Kind.GRADIENT_MAGNITUDE and field._base_voxel_um is not None:
+        reading["spacing_um"] = float(field.spacing_um(values[0]))
+    return reading | {"state": "data", "value": value, "unit": field.unit}

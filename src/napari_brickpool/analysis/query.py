@@ -1,0 +1,101 @@
+"""`Query`: one question to a field, from which come its answer, its record and its code."""
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from napari_brickpool.formats.places import user_place
+from napari_brickpool.pool.statistics import Options
+from napari_brickpool.region import AXES, Region
+from napari_brickpool.sources.cells import is_typed, read_cells
+from napari_brickpool.sources.constants import OF_VALUES
+from napari_brickpool.sources.picks import format_slices, pick_slices
+
+if TYPE_CHECKING:
+    from napari_brickpool.fields.field import Field
+    from napari_brickpool.pool.brick_pool import BrickPool
+
+Record = dict[str, Any]
+"""Plain JSON. Exports store it, so its keys keep their meaning."""
+
+RECORD_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class NamedMap:
+    """An offset as it was when it was chosen, and where it came from."""
+
+    values: NDArray[Any]
+    origin: Record
+    """Has "file", or "layer" and, if that was a preview, its record as "made_by"."""
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.values, dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    field: "Field"
+    region: Region
+    options: Options
+    where: "BrickPool | None" = None
+    is_raw: bool = False
+    """Whether it is about the stored bytes."""
+
+    def record(self, **findings: Any) -> Record:
+        """What is None is left out."""
+        field, options = self.field, self.options
+        record = {
+            "version": RECORD_VERSION,
+            **_source(field.pool),
+            "kind": str(field.kind),
+            "calibration": None if self.is_raw else _own_calibration(field),
+            "region": ",".join(f"{low}:{high}" for low, high in self.region.ends),
+            "statistic": ",".join(options.statistics),
+            "axis": AXES[options.axis],
+            "raw": self.is_raw or None,
+            "skip_no_data": None if options.skip_no_data else False,
+            "where": self.where and _source(self.where),
+            "slices": self._slices(),
+            "offset": _offset(options.offset),
+            "cells": _cells(options.cells),
+            "mu": None if options.mu is None else float(options.mu),
+            "voxel_size_um": field.voxel_size_um and list(field.voxel_size_um),
+        }
+        return {key: value for key, value in (record | findings).items() if value is not None}
+
+    def _slices(self) -> str | None:
+        if (slices := self.options.slices) is None:
+            return None
+        return format_slices(pick_slices(slices, self.region, self.options.axis))
+
+
+def _source(pool: "BrickPool") -> Record:
+    """An address goes without its login and its query."""
+    place, name = pool._found.opened_as
+    return {"source": str(place), **({} if name is None else {"field": name})}
+
+
+def _own_calibration(field: "Field") -> Record | None:
+    """Unless opening the field again gives the same."""
+    found = field._found.constants.calibration(field.kind) if field.kind in OF_VALUES else None
+    if field._decoding.scale == (found.scale if found else 1):
+        return None
+    return {"scale": field._decoding.scale, "unit": field.unit}
+
+
+def _offset(offset: Any) -> Record | None:
+    if isinstance(offset, str | os.PathLike):
+        return {"file": str(user_place(offset))}
+    if isinstance(offset, NamedMap):
+        return offset.origin
+    return None if offset is None else {"array": list(np.shape(offset))}
+
+
+def _cells(cells: Any) -> str | None:
+    if isinstance(cells, os.PathLike) or (isinstance(cells, str) and not is_typed(cells)):
+        return str(user_place(cells))
+    return None if cells is None else ", ".join(map(str, read_cells(cells)))

@@ -1,0 +1,1 @@
+"""The "Inspect" dock: read-outs, preview options, measurements, extra layers and export."""

@@ -1,0 +1,138 @@
+"""Files of what is on screen, and the code that makes the preview again."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from qtpy.QtWidgets import QApplication, QComboBox, QFileDialog
+
+from napari_brickpool.analysis.picture import Contrast, Picture
+from napari_brickpool.analysis.query import Query, Record
+from napari_brickpool.analysis.reproducing import as_command, as_python
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.places import user_path
+from napari_brickpool.pool.statistics import Options
+from napari_brickpool.ui.controls import ProblemBox, note
+from napari_brickpool.ui.inspecting import jobs
+from napari_brickpool.ui.inspecting.parts import button, line, page, reported
+from napari_brickpool.ui.inspecting.subject import Subject
+from napari_brickpool.ui.jobs import PreviewResult
+from napari_brickpool.ui.scene import Scene
+from napari_brickpool.ui.settings import recalled, remember
+from napari_brickpool.ui.task import Task
+
+if TYPE_CHECKING:
+    from napari_brickpool.ui.loaded_field import LoadedField
+
+_SUBJECTS = {
+    "slice": "The slice on screen",
+    "preview": "The preview",
+    "histogram": "The region's histogram",
+    "summary": "The region's summary",
+    "rose": "The region's rose",
+    "profile": "Coverage and mean of each slice",
+}
+_IMAGES = {
+    "Calibrated TIFF (*.tif *.tiff)": ".tif",
+    "NumPy (*.npy)": ".npy",
+    "PNG with a colour bar (*.png)": ".png",
+    "SciPy CSR (*.npz)": ".npz",
+}
+_TABLES = {"CSV (*.csv)": ".csv"}
+
+
+class ExportTab:
+    def __init__(self, scene: Scene, subject: Subject, problems: ProblemBox) -> None:
+        self._scene, self._subject, self._problems = scene, subject, problems
+        self.what = QComboBox()
+        for name, label in _SUBJECTS.items():
+            self.what.addItem(label, name)
+        self.task = Task("Export…", self._on_written, partial(problems.report, "export"))
+        self.python_button = button("Copy as Python", partial(self._copy, as_python))
+        self.command_button = button("Copy as command", partial(self._copy, as_command))
+        self.copied = note()
+        copying = line(self.python_button, self.command_button)
+        self.widget = page(line("Export", self.what), self.task.widget, copying, self.copied)
+        self.task.start_button.clicked.connect(self._export)
+
+    @property
+    def busy(self) -> bool:
+        return self.task.busy
+
+    @property
+    def _preview(self) -> PreviewResult:
+        if (result := self._scene.previewer.result) is None:
+            raise BrickpoolError("There is no preview. Choose a statistic first.")
+        return result
+
+    def _export(self) -> None:
+        with reported(self._problems, "export"):
+            loaded, what = self._subject.loaded, self.what.currentData()
+            query = self._query(loaded, what)
+            kinds = _IMAGES if what in ("slice", "preview") else _TABLES
+            if (path := self._ask_for_path("_".join(query.options.statistics), kinds)) is not None:
+                restyle = self._as_on_screen(loaded, what)
+                job = partial(jobs.export, query, path, loaded.colouring, restyle)
+                self.task.start("Exporting", job, "bricks, ")
+
+    def _query(self, loaded: "LoadedField", what: str) -> Query:
+        if what == "preview":
+            request = self._preview.request
+            if loaded not in request.fields:
+                raise BrickpoolError(f"The preview is not of {loaded.name}. Choose another field.")
+            return request.queries[request.fields.index(loaded)]
+        options = Options((what,), axis := self._scene.axis)
+        if what != "slice":
+            return loaded.query(self._subject.region, options)
+        query, view = loaded.query(loaded.region, options), self._scene.viewport
+        plane = round(view.sliders[axis] * loaded.placement.ratio[axis]) if view else -1
+        if plane not in range(*query.region.ends[axis]):
+            raise BrickpoolError(f"No slice of {loaded.name} is on screen. Move the slider.")
+        return replace(query, region=query.region.along(axis, plane, plane + 1))
+
+    def _ask_for_path(self, name: str, kinds: dict[str, str]) -> Path | None:
+        last = Path(recalled("export") or "export")
+        kind = next((k for k in kinds if kinds[k] == last.suffix), next(iter(kinds)))
+        start = str(last.parent / f"{name}{kinds[kind]}")
+        text, kind = QFileDialog.getSaveFileName(
+            self.widget, "Export", start, ";;".join(kinds), kind
+        )
+        if not text:
+            return None
+        if (path := user_path(text)).suffix:
+            return path
+        if (
+            path := path.with_suffix(kinds[kind])
+        ).exists():  # the dialog did not ask about this one
+            raise BrickpoolError(f"{path} exists. To replace it, give its whole name.")
+        return path
+
+    def _as_on_screen(self, loaded: "LoadedField", what: str) -> Callable[[Picture], Picture]:
+        """The layers' colours and contrast as they are now, for a PNG."""
+        layers: dict[str, Any] = {}
+        if what == "preview":
+            layers = self._scene.previews.layers_of(loaded)
+        elif own := self._scene.layers_of(loaded):
+            layers = {"slice": own[0]}
+        styles = {title: _style(layer) for title, layer in layers.items() if not layer.rgb}
+        return lambda picture: replace(picture, **styles.get(picture.title, {}))
+
+    def _on_written(self, paths: list[Path]) -> None:
+        self.task.progress.end(f"Wrote {', '.join(path.name for path in paths)}")
+        self._problems.report("settings", remember(export=str(paths[0])))
+
+    def _copy(self, written_as: Callable[[list[Record]], str]) -> None:
+        self.copied.value = ""
+        with reported(self._problems, "export"):
+            QApplication.clipboard().setText(written_as(self._preview.records))
+            self.copied.value = "Copied."
+
+
+def _style(layer: Any) -> dict[str, Any]:
+    colours = layer.colormap.map(np.linspace(0, 1, 256) ** layer.gamma)
+    low, high = map(float, layer.contrast_limits)
+    contrast = Contrast((low, high), (low, high))
+    return {"contrast": contrast, "colours": np.round(colours * 255).astype(np.uint8)}

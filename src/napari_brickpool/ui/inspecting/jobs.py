@@ -1,0 +1,71 @@
+"""The slow work behind the tabs: plain functions, which run on workers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from napari_brickpool.analysis.picture import Picture
+from napari_brickpool.analysis.query import Query
+from napari_brickpool.fields.colouring import Colouring
+from napari_brickpool.progress import Progress
+from napari_brickpool.region import Slices
+from napari_brickpool.sources.kinds import Kind
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from napari_brickpool.analysis.measuring import Summary, Table
+    from napari_brickpool.ui.loaded_field import LoadedField
+
+
+@dataclass(frozen=True)
+class Measured:
+    loaded: "LoadedField"
+    query: Query
+    summary: "Summary"
+    distribution: "Table"
+    """The rose of normals, and the histogram of any other field."""
+    profile: "Table"
+
+
+@dataclass(frozen=True)
+class Volume:
+    loaded: "LoadedField"
+    roi: Slices
+    channels: list[NDArray[Any]]
+
+
+def measure(loaded: "LoadedField", query: Query, progress: Progress) -> Measured:
+    from napari_brickpool.analysis.measuring import Measurement
+
+    tables = Measurement(
+        query.field, query.region.slices, query.where, progress, None, query.options.axis
+    )
+    distribution = tables.rose() if query.field.kind is Kind.NORMALS else tables.histogram()
+    return Measured(loaded, query, tables.summary(), distribution, tables.profile())
+
+
+def read_volume(loaded: "LoadedField", query: Query, progress: Progress) -> Volume:
+    from napari_brickpool.analysis.planes import VOLUME_BYTES, finest_fit, masked_bytes
+    from napari_brickpool.analysis.rendering import slice_pixels
+
+    layers = range(len(loaded.contrasts))
+    roi = finest_fit(query.region, VOLUME_BYTES // len(layers))
+    stored = masked_bytes(query.field, roi, query.where)
+    return Volume(
+        loaded, roi, [slice_pixels(query.field, n, loaded.colouring, stored) for n in layers]
+    )
+
+
+def export(
+    query: Query,
+    path: Path,
+    colouring: Colouring,
+    restyle: "Callable[[Picture], Picture]",
+    progress: Progress,
+) -> list[Path]:
+    from napari_brickpool.analysis.export import write
+
+    return [each.path for each in write(query, path, progress, colouring, restyle)]

@@ -1,0 +1,167 @@
+"""What lies under the cursor, and positions to and from other programs."""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from qtpy.QtCore import QSignalBlocker, Qt, QTimer
+from qtpy.QtWidgets import QApplication, QComboBox, QLabel, QLineEdit, QSizePolicy
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.region import Region, triple
+from napari_brickpool.sources.constants import Constants, Triple
+from napari_brickpool.sources.kinds import Kind
+from napari_brickpool.sources.positions import as_index, format_xyz, frames, in_frame, parse_xyz
+from napari_brickpool.sources.world import World
+from napari_brickpool.ui.controls import ProblemBox
+from napari_brickpool.ui.inspecting.parts import button, column, line, reported
+from napari_brickpool.ui.scene import Scene
+from napari_brickpool.ui.settings import recalled, remember
+
+if TYPE_CHECKING:
+    from napari_brickpool.ui.loaded_field import LoadedField
+
+_READ_MS = 30
+_CLICK_PIXELS = 3
+
+
+class PositionPanel:
+    """The box holds the last point that was clicked or gone to, on the slider's plane."""
+
+    def __init__(self, scene: Scene, problems: ProblemBox) -> None:
+        self._scene, self._problems = scene, problems
+        self._frames: dict[str, World] = {}
+        self._point: Triple | None = None
+        self.read_out = QLabel(textFormat=Qt.TextFormat.PlainText)
+        self.read_out.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self.read_out.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self.frame = QComboBox(toolTip="The frame that the position is in")
+        self.box = QLineEdit(placeholderText="x, y, z: paste them, or click in the picture")
+        self.go_button = button("Go to", self._go)
+        self.copy_button = button("Copy position", self._copy)
+        self._controls = column(self.box, line(self.frame, self.go_button, self.copy_button))
+        self.widget = column(self.read_out, self._controls)
+        self.box.returnPressed.connect(self._go)
+        self.frame.textActivated.connect(self._on_frame_chosen)
+
+        self._timer = QTimer(self.widget, singleShot=True, interval=_READ_MS, timeout=self._read)
+        for moves in (scene.slid, scene.pointed):
+            moves.add(self.widget, self._read_soon)
+        callbacks = scene.viewer.mouse_drag_callbacks
+        callbacks.append(self._on_press)
+        self.widget.destroyed.connect(lambda: callbacks.remove(self._on_press))
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._timer.isActive())
+
+    def follow_scene(self) -> None:
+        fields = [each for each in self._scene.fields if not each.is_ct] or self._scene.fields
+        own = (each.field._constants.of_frame(each.placement.ratio) for each in fields)
+        known = frames(reduce(Constants.backed_by, own, Constants()))
+        self._controls.setEnabled(bool(fields))
+        if known != self._frames:
+            self._frames = known
+            with QSignalBlocker(self.frame):
+                self.frame.clear()
+                self.frame.addItems(list(known))
+                self.frame.setCurrentText(recalled("frame") or "fit voxels")
+        self._pin(self._point if fields else None)
+        self._read()
+
+    def _read_soon(self) -> None:
+        if not self._timer.isActive():
+            self._timer.start()
+
+    def _read(self) -> None:
+        if (view := self._scene.viewport) is None or not view.is_flat:
+            lines = [
+                "Load a field in the Brick pool dock." if view is None else "Read-outs need 2-D."
+            ]
+        else:
+            voxel = np.round(view.cursor)
+            lines = [
+                f"x, y, z in {name}: {format_xyz(in_frame(voxel, frame), 2)}"
+                for name, frame in self._frames.items()
+            ]
+            for loaded in self._scene.fields:
+                lines += _described(loaded, view.cursor)
+            if self._point is not None:
+                point, plane = list(self._point), round(view.sliders[view.axis])
+                point[view.axis] = point[view.axis] if round(point[view.axis]) == plane else plane
+                self._pin((point[0], point[1], point[2]))
+        self.read_out.setText("\n".join(lines))
+
+    def _pin(self, point: Triple | None) -> None:
+        self._point = point
+        if not self.box.isModified():
+            self.box.setText("" if point is None else format_xyz(in_frame(point, self._frame)))
+
+    @property
+    def _frame(self) -> World:
+        return self._frames[self.frame.currentText()]
+
+    def _go(self) -> None:
+        with reported(self._problems, "position"):
+            position = parse_xyz(self.box.text())
+            if (view := self._scene.viewport) is None:
+                raise BrickpoolError("Only previews are left, and no slices to go through.")
+            region = self._scene.fields[0].region
+            fitting = [
+                name
+                for name, frame in self._frames.items()
+                if region.covers(Region.cell(np.round(as_index(position, frame)).tolist()))
+            ]
+            index = as_index(position, self._frame)
+            if self.frame.currentText() not in fitting:
+                other = f" In {' or '.join(fitting)} it would lie inside." if fitting else ""
+                raise BrickpoolError(
+                    f"In {self.frame.currentText()} that is the voxel x, y, z = "
+                    f"{format_xyz(index, 0)}, outside the loaded region ({region}).{other}"
+                )
+            self.box.setModified(False)
+            view.go_to(index)
+            self._pin(index)
+            self._scene.viewer.cursor.position = self._scene.viewer.dims.point
+
+    def _copy(self) -> None:
+        if (view := self._scene.viewport) is not None:
+            self._read()
+            self.box.setModified(False)
+            self._pin(self._point or view.centre)
+            QApplication.clipboard().setText(self.box.text())
+
+    def _on_frame_chosen(self, name: str) -> None:
+        self._problems.report("settings", remember(frame=name))
+        self._pin(self._point)
+
+    def _on_press(self, viewer: object, event: Any) -> Iterator[None]:
+        pressed_at = np.array(event.pos)
+        yield
+        while event.type == "mouse_move":
+            yield
+        view = self._scene.viewport
+        if view and view.is_flat and np.abs(event.pos - pressed_at).max() <= _CLICK_PIXELS:
+            self.box.setModified(False)
+            self._pin(triple(np.round(view.cursor)))
+
+
+def _described(loaded: "LoadedField", index: Triple) -> list[str]:
+    """Always two lines, so that the dock does not jump."""
+    from napari_brickpool.analysis.probing import probe_loaded
+
+    voxel = triple(np.round(np.multiply(index, loaded.placement.ratio)))
+    reading = probe_loaded(loaded.field, voxel)
+    stored = f": stored {', '.join(map(str, reading['stored']))}" if "stored" in reading else ""
+    if reading["state"] != "data":
+        meaning = reading["state"]
+    elif loaded.field.kind is Kind.NORMALS:
+        meaning = f"normal x, y, z = {format_xyz(reading['value'], 3)}"
+        if loaded.mask and probe_loaded(loaded.mask.field, voxel)["state"] != "data":
+            meaning += " (masked)"
+    else:
+        meaning = ", ".join(f"{value:.4g}" for value in np.atleast_1d(reading["value"]))
+        meaning += f" {reading['unit']}"
+        meaning += f"; spacing {reading['spacing_um']:.0f} µm" if "spacing_um" in reading else ""
+    return [loaded.name + stored, f"    {meaning}"]

@@ -1,0 +1,158 @@
+"""The preview's further options: several statistics, slices, mu and an offset."""
+
+import math
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from napari.layers import Image
+from qtpy.QtCore import QSignalBlocker
+from qtpy.QtWidgets import QCheckBox, QFileDialog, QLineEdit, QMenu, QPushButton, QSizePolicy
+
+from napari_brickpool.analysis.query import NamedMap
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.maps import RECORD, read_map
+from napari_brickpool.pool.statistics import STATISTICS
+from napari_brickpool.sources.kinds import Kind
+from napari_brickpool.ui.controls import ProblemBox, note
+from napari_brickpool.ui.inspecting.parts import button, line, page, reported
+from napari_brickpool.ui.inspecting.subject import Subject
+from napari_brickpool.ui.preview_panel import PreviewPanel
+from napari_brickpool.ui.scene import Scene
+from napari_brickpool.ui.worker import Worker
+
+_HINT = (
+    "An offset is subtracted from the field chosen above. A layer is taken as it is at that "
+    "moment, so a mean can serve as the offset of the next range."
+)
+
+
+class PreviewTab:
+    def __init__(self, scene: Scene, subject: Subject, problems: ProblemBox) -> None:
+        self._scene, self._subject, self._problems = scene, subject, problems
+        self._previewer = scene.previewer
+        self.panel = PreviewPanel(scene, problems)
+        self.ticks = {name: QCheckBox(name) for name in STATISTICS}
+        self.slices = QLineEdit(placeholderText="All. Or 0:500:4, or 3, 7, 20-40")
+        self.mu = QLineEdit(toolTip="A radiograph is exp(-mu x sum)")
+        self.halve = button("÷ 2", partial(self._scale_mu, 0.5))
+        self.double = button("x 2", partial(self._scale_mu, 2))
+        self.offset = QPushButton()
+        self.offset.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self.offset.setMenu(QMenu(self.offset))
+        self.cells = QLineEdit(placeholderText="Each slice's map: a list, or its file")
+        self._hint, ticks = note(), list(self.ticks.values())
+        self._hint.value = _HINT
+        self.widget = page(
+            self.panel.widget,
+            *(line(*ticks[first : first + 3]) for first in range(0, len(ticks), 3)),
+            line("Slices", self.slices),
+            line("mu", self.mu, self.halve, self.double),
+            line("Offset", self.offset),
+            line("Cells", self.cells),
+            self._hint,
+        )
+        for tick in ticks:
+            tick.toggled.connect(self._on_ticked)
+        for name in ("slices", "cells"):
+            getattr(self, name).editingFinished.connect(partial(self._on_typed, name))
+        self.mu.editingFinished.connect(self._on_mu_typed)
+        self.offset.menu().aboutToShow.connect(self._list_offsets)
+        self._reader = Worker(self.widget, self._use, partial(problems.report, "offset"))
+        self._previewer.changed.add(self.widget, self._show)
+        self._show()
+
+    @property
+    def busy(self) -> bool:
+        return self._reader.busy
+
+    def _show(self) -> None:
+        choice = self._previewer.choice
+        for name, tick in self.ticks.items():
+            with QSignalBlocker(tick):
+                tick.setChecked(name in choice.statistics)
+        mu = "" if choice.mu is None else f"{choice.mu:g}"
+        for box, text in ((self.slices, choice.slices), (self.cells, choice.cells), (self.mu, mu)):
+            if not box.isModified() and box.text() != text:
+                box.setText(text)
+        self.mu.setPlaceholderText("Fitted" if self._mu is None else f"Fitted: {self._mu:g}")
+        self.mu.parent().setEnabled("radiograph" in choice.statistics)
+        origin = choice.offset.origin if choice.offset else {"layer": "none"}
+        name = origin["layer"] if "layer" in origin else Path(origin["file"]).name
+        self.offset.setText(name.replace("&", "&&"))
+        self.cells.setEnabled(choice.offset is not None and choice.offset.values.ndim > 2)
+
+    @property
+    def _mu(self) -> float | None:
+        records = self._previewer.result.records if self._previewer.result else []
+        return next((record["mu"] for record in records if "mu" in record), None)
+
+    def _on_ticked(self) -> None:
+        names = tuple(name for name, tick in self.ticks.items() if tick.isChecked())
+        self._previewer.choose(statistics=names)
+
+    def _on_typed(self, name: str) -> None:
+        box = getattr(self, name)
+        box.setModified(False)
+        if box.text() != getattr(self._previewer.choice, name):
+            self._previewer.choose(**{name: box.text()})
+
+    def _on_mu_typed(self) -> None:
+        if self.mu.isModified():
+            with reported(self._problems, "mu"):
+                mu = _parse_mu(self.mu.text())
+                self.mu.setModified(False)
+                self._previewer.choose(mu=mu)
+
+    def _scale_mu(self, factor: float) -> None:
+        if (mu := self._previewer.choice.mu or self._mu) is not None:
+            self.mu.setModified(False)
+            self._problems.report("mu", "")
+            self._previewer.choose(mu=float(f"{mu * factor:.6g}"), is_drag=True)
+
+    def _list_offsets(self) -> None:
+        menu = self.offset.menu()
+        menu.clear()
+        menu.addAction("none", partial(self._use, None))
+        menu.addAction("From a file…", self._browse)
+        for layer in self._scene.viewer.layers:
+            if (
+                isinstance(layer, Image)
+                and not layer.rgb
+                and isinstance(_finest(layer), np.ndarray)
+            ):
+                menu.addAction(layer.name.replace("&", "&&"), partial(self._use_layer, layer))
+
+    def _browse(self) -> None:
+        kinds = "Maps (*.npy *.tif *.tiff *.npz);;All files (*)"
+        if path := QFileDialog.getOpenFileName(self.widget, "Offset", "", kinds)[0]:
+            self._reader.submit(lambda: NamedMap(read_map(path), {"file": path}))
+
+    def _use_layer(self, layer: Image) -> None:
+        origin = {"layer": layer.name}
+        if layer in self._scene.previews.layers and layer.metadata[RECORD]["kind"] != Kind.NORMALS:
+            is_plain = " of " not in layer.name.partition(",")[0]  # not one of several channels
+            origin |= {"made_by": layer.metadata[RECORD]} if is_plain else {}
+        self._use(NamedMap(_finest(layer).copy(), origin))
+
+    def _use(self, offset: NamedMap | None) -> None:
+        with reported(self._problems, "offset"):
+            loaded = None if offset is None else self._subject.loaded
+            if loaded is not None and loaded.field.kind is Kind.NORMALS:
+                raise BrickpoolError("An offset is for scalar fields. Choose one under Field.")
+            names = self._previewer.choice.statistics or ("mean",) * (offset is not None)
+            self._previewer.choose(offset=offset, corrected=loaded, statistics=names)
+
+
+def _finest(layer: Image) -> np.ndarray:
+    return layer.data[0] if layer.multiscale else layer.data  # type: ignore[no-any-return]
+
+
+def _parse_mu(text: str) -> float | None:
+    try:
+        mu = float(text) if text.strip() else None
+    except ValueError:
+        mu = math.nan
+    if mu is not None and not 0 <= mu < math.inf:
+        raise BrickpoolError(f"Cannot use {text!r:.40} as mu. Give 0 or more, as in 0.5 or 2e-4.")
+    return mu

@@ -1,0 +1,45 @@
+"""What the docks remember between runs: some texts in one JSON file."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_config_path
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.files import read_json_object
+from napari_brickpool.formats.publishing import published
+
+VERSION = 1
+FILE_VARIABLE = "BRICKPOOL_SETTINGS"
+
+
+def settings_file() -> Path:
+    if given := os.environ.get(FILE_VARIABLE):
+        return Path(given).expanduser()
+    return user_config_path("napari-brickpool") / "settings.json"
+
+
+def recalled(name: str) -> str:
+    """Empty if it is not known."""
+    try:
+        value = _read().get(name)
+    except BrickpoolError:  # `remember` reports it
+        return ""
+    return value if isinstance(value, str) else ""
+
+
+def remember(**values: str) -> str:
+    """Gives the problem, if there is one. A file that cannot be read is left as it is."""
+    try:
+        if (before := _read()) != (after := {"version": VERSION, **before, **values}):
+            with published(settings_file().resolve()) as draft:
+                draft.write_text(json.dumps(after, indent=2) + "\n")
+    except BrickpoolError as error:
+        return f"Settings are not remembered until their file is mended or removed. {error}"
+    return ""
+
+
+def _read() -> dict[str, Any]:
+    return read_json_object(path) if os.path.lexists(path := settings_file()) else {}
