@@ -10,8 +10,9 @@ XVFB = $(shell command -v xvfb-run >/dev/null && echo 'QT_QPA_PLATFORM=xcb xvfb-
 demo: setup
 	$(BIN)/brickpool demo
 
+# torch's idle threads would spin on the other process's core.
 test: setup
-	$(XVFB) $(BIN)/pytest --numprocesses=2 --dist=loadgroup
+	OMP_WAIT_POLICY=passive $(XVFB) $(BIN)/pytest --numprocesses=2 --dist=loadgroup
 
 lint: setup
 	$(BIN)/ruff check .
@@ -25,6 +26,7 @@ install-check: setup
 
 screenshot: setup
 	$(XVFB) $(BIN)/brickpool demo --screenshot docs/screenshot.png
+	$(XVFB) $(BIN)/python scripts/draw_tutorial.py docs
 
 benchmark: setup
 	$(BIN)/python -m benchmarks

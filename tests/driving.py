@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QPoint, Qt
 
 import reference
 
@@ -36,6 +36,7 @@ class Driver:
     def __init__(self, qtbot, viewer, dock):
         self.qtbot, self.viewer, self.dock = qtbot, viewer, dock
         self.loading, self.previewing = dock.loading, dock.previewing
+        self.inspect = None
 
     @property
     def problem(self):
@@ -59,11 +60,15 @@ class Driver:
 
     def settle(self):
         self.qtbot.wait(1)
-        self.qtbot.waitUntil(lambda: not self.dock.busy, timeout=120_000)
+        self.qtbot.waitUntil(
+            lambda: not (self.dock.busy or (self.inspect and self.inspect.busy)), timeout=120_000
+        )
 
     def click(self, button, *, settle=True):
-        assert button.enabled
-        self.qtbot.mouseClick(button.native, Qt.MouseButton.LeftButton)
+        native = getattr(button, "native", button)
+        assert native.isEnabled()
+        place = QPoint(8, native.height() // 2)  # a tick box ends with its text
+        self.qtbot.mouseClick(native, Qt.MouseButton.LeftButton, pos=place)
         if settle:
             self.settle()
 
@@ -78,19 +83,30 @@ class Driver:
             self.qtbot.keyClick(box.native, Qt.Key.Key_Return)
 
     def type_constant(self, name, text):
-        box = self.loading.units.boxes[name]
+        self.type(self.loading.units.boxes[name], text)
+
+    def pick(self, box, text):
+        """As a choice from its list does."""
+        box.setCurrentIndex(index := box.findText(text))
+        assert index >= 0
+        box.activated.emit(index)
+        box.textActivated.emit(text)
+        self.settle()
+
+    def type(self, box, text, *, enter=True):
         box.selectAll()
         self.qtbot.keyClick(box, Qt.Key.Key_Backspace)
         self.qtbot.keyClicks(box, text)
-        self.qtbot.keyClick(box, Qt.Key.Key_Return)
+        if enter:
+            self.qtbot.keyClick(box, Qt.Key.Key_Return)
         self.settle()
 
-    def load(self, path, *ranges):
+    def load(self, path, *ranges, problem=""):
         self.open(path)
         for control, ends in zip(self.loading.region.ranges, ranges, strict=False):
             self.type_range(control, *ends)
         self.click(self.loading.load_button)
-        assert not self.problem
+        assert problem in self.problem if problem else not self.problem, self.problem
 
     def preview(self, statistic):
         self.previewing.statistic.native.setCurrentText(statistic)

@@ -152,3 +152,34 @@ def test_fit_voxels_are_never_guessed(brickpool, tmp_path):
     assert "outside" in brickpool(*command, "41:99")[0]
     command[1] = reference.write_sidecar(tmp_path / "grad_mag_g4", data.gradient, (8, 8, 8))
     assert "No spiral-scroll.json gives the lasagna_scale" in brickpool(*command, "41:79")[0]
+
+
+def test_several_corrected_statistics_over_some_slices(brickpool, tmp_path, dense):
+    rng = np.random.default_rng(0)
+    for name, channel in (("a", 0), ("mask", 1)):
+        reference.write_sidecar(tmp_path / name, dense[channel, None], (8, 8, 8))
+    np.save("maps.npy", maps := rng.normal(size=(2, 21, 30)).astype(np.float32))
+    np.savetxt("cells.txt", cells := rng.integers(2, size=37))
+    picks = [3, 7, *range(20, 31)]
+    options = [
+        "--offset",
+        "maps.npy",
+        "--cells",
+        "cells.txt",
+        "--mu",
+        "1e-3",
+        "--where",
+        "mask",
+        "--scale",
+        "2",
+        "--unit",
+        "u",
+    ]
+    typed = "--stat", "MIN, brightest,radiograph", "--slices", "3, 7, 20-30"
+    code, said = brickpool("preview", "a", *typed, *options, "-o", "out.tif")
+    assert code == 0
+    values = np.where(dense.all(0), 2.0 * dense[:1] - maps[cells], np.nan)[:, picks]
+    assert f"the brightest is z = {picks[reference.brightest(values, 0)]}" in said
+    for name in ("min", "brightest", "radiograph"):
+        expected = reference.of_values(name, values, 0, 1e-3)[0]
+        np.testing.assert_allclose(tifffile.imread(f"out_{name}.tif"), expected, rtol=3e-6)

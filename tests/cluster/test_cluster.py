@@ -97,10 +97,13 @@ def test_a_file_packs_through_a_window(scheduler, tmp_path, dense):
         "--field normals --stat stdev --axis x --roi 9:23,2:,:",
         "--field grad_mag --stat stdev --axis y --memory 2KiB",
         "--field surf_sdt --stat sum --raw",
+        "--field grad_mag --stat brightest --axis y --slices 3,9-17",
+        "--field grad_mag --stat min --slices 9::5 --offset maps.npy --cells 1,0,1",
     ],
 )
 def test_previews_are_identical(scheduler, tmp_path, brickpool, options):
     data = stores.write_dataset(tmp_path / "scroll")
+    np.save("maps.npy", np.random.default_rng(0).normal(size=(2, 20, 28)))
     command = "preview", data.root, *options.split()
     assert brickpool(*command, "-o", "threads.npy")[0] == 0
     code, said = brickpool(*command, "-o", "workers.npy", "--scheduler", scheduler)

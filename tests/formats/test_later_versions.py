@@ -5,8 +5,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
+from napari_brickpool.analysis.answer import Answer
+from napari_brickpool.analysis.query import Query
 from napari_brickpool.analysis.rendering import preview_pictures, slice_pixels
 from napari_brickpool.fields.colouring import Colouring
+from napari_brickpool.pool.statistics import Options
+from napari_brickpool.progress import silent
 
 import reference
 
@@ -48,7 +52,8 @@ def test_version_4_in_pictures(tmp_path, signed):
     assert_array_equal(raw, np.stack((*signed, 255 * signed.any(0)), -1))
     expected = 255 * np.abs(np.nan_to_num(reference.unit_normals(signed)[::-1]))
     assert_allclose(np.moveaxis(coloured, -1, 0)[:3], expected, atol=0.51)
-    titles = [picture.title for picture in preview_pictures(field, "max", 0, None, Colouring.RAW)]
+    answer = Answer(Query(field, field.pool._region, Options(("max",), 0)), silent)
+    titles = [picture.title for picture in preview_pictures(answer, Colouring.RAW)]
     assert titles == [f"max of stored {name}" for name in NAMES]
 
 

@@ -4,8 +4,11 @@ import pytest
 from napari.components import ViewerModel
 from napari.utils._proxies import PublicOnlyProxy
 
+import napari_brickpool as bp
 from napari_brickpool.ui.dock import BrickPoolDock
+from napari_brickpool.ui.inspecting.dock import InspectDock
 
+import stores
 from driving import Driver, write_dataset
 
 
@@ -31,6 +34,30 @@ def user(qtbot):
     dock.show()
     yield Driver(qtbot, viewer, dock)
     viewer.layers.clear()
+
+
+@pytest.fixture
+def scroll(tmp_path):
+    """Sidecars with Scroll 1's units."""
+    data = stores.write_dataset(tmp_path / "units")
+    bp.pack(data.root, brick=8)
+    return data
+
+
+@pytest.fixture
+def inspector(user, qtbot):
+    """Opens the Inspect dock too, and loads a path."""
+
+    def load(path, *ranges, memory="", **options):
+        user.inspect = InspectDock(PublicOnlyProxy(user.viewer))
+        qtbot.addWidget(user.inspect)
+        user.inspect.resize(400, 1100)
+        user.inspect.show()
+        user.type(user.loading.device.limit.native, memory)
+        user.load(path, *ranges, **options)
+        return user
+
+    return load
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Files with a record of what they show. Each appears whole or not at all. No torch."""
 
 import csv
+import io
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -42,13 +43,14 @@ def save_array(path: Path, values: NDArray[Any], record: Record) -> None:
     """Exact values: a TIFF with a page for each channel, or `.npy` and a JSON beside it."""
     import tifffile
 
+    content = io.BytesIO()  # on a file, both would overlook a full disk at their last flush
+    if is_npy := path.suffix.lower() == ".npy":
+        np.save(content, values)
+    else:
+        layout = {"photometric": "minisblack", **_resolution(record)}
+        tifffile.imwrite(content, values, metadata={RECORD: record}, **layout)
     with published(path) as draft:
-        with draft.open("wb") as file:
-            if is_npy := path.suffix.lower() == ".npy":
-                np.save(file, values)
-            else:
-                layout = {"photometric": "minisblack", **_resolution(record)}
-                tifffile.imwrite(file, values, metadata={RECORD: record}, **layout)
+        draft.write_bytes(content.getbuffer())
         if is_npy:  # which has no room for a record
             with published(path.with_name(f"{path.name}.json")) as notes:
                 notes.write_text(json.dumps(record, indent=2) + "\n")

@@ -51,7 +51,7 @@ def demo(*, screenshot: str | None, device: str) -> None:
             raise BrickpoolError(f"A screenshot is a PNG. End {picture} in .png.")
         check_destination(picture)
     with progress_bar("Making the sample") as progress:
-        sample_folder(progress)
+        sample_folder(progress=progress)
     if not _has_display():
         sys.exit(_under_xvfb("demo", f"--screenshot={picture}", f"--device={device}"))
     _open_window(SAMPLE_ADDRESS, device, "stdev", picture)

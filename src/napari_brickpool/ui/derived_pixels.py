@@ -15,7 +15,7 @@ from napari_brickpool.ui.lazy_view import Purpose
 
 ABSENT, STORED, STORED_TOO, AT_FAULT = range(4)
 BRICK_COLOURS = np.array(
-    [(0, 0, 0, 0), (0, 220, 255, 60), (0, 220, 255, 115), (255, 30, 30, 190)], np.uint8
+    [(0, 0, 0, 0), (0, 220, 255, 45), (0, 220, 255, 95), (255, 30, 30, 190)], np.uint8
 )
 """Neighbours differ like a chessboard: outlines would vanish when zoomed out."""
 

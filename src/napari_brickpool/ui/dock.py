@@ -36,8 +36,9 @@ class BrickPoolDock(Container[Any]):
         scene.colouring = self.legend.colouring.value
         self.inspect_button = PushButton(text="Inspect…", tooltip="Read out, measure and export")
         self.inspect_button.clicked.connect(self._open_inspect)
-        parts = (self.loading, self.previewing, self.legend)
-        self.extend([*(part.widget for part in parts), self.inspect_button, self.problems.widget])
+        self.loading.buttons.append(self.inspect_button)
+        parts = self.loading, self.previewing, self.legend, self.problems
+        self.extend([part.widget for part in parts])
         self.margins = (6, 6, 6, 6)
         self.native.layout().addStretch(1)
         self.native.setMinimumWidth(330)

@@ -33,7 +33,7 @@ class GlyphLayer:
             ndim=3, edge_color="white", vector_style="line", opacity=1, **loaded.placing
         )
         self._timer = QTimer(singleShot=True, interval=_REST_MS, timeout=self._compute)
-        self._worker = Worker(self._timer, self._show, self._fail)
+        self._worker = Worker(None, self._show, self._fail)
         camera, dims = scene.viewer.scene.camera.events, scene.viewer.dims.events
         size = scene.viewer.canvas.events.size
         for event in (camera.zoom, camera.center, dims.point, dims.ndisplay, size):

@@ -44,7 +44,9 @@ def open_paths(
     paths: tuple[str, ...], earlier: Sequence[Place], ct: str | None, progress: Progress
 ) -> Findings:
     """The fields at `paths`. Sidecars of one folder join the `earlier` ones, if they align."""
-    located = [sample_folder(progress) if path == SAMPLE_ADDRESS else path for path in paths]
+    located = [
+        sample_folder(progress=progress) if path == SAMPLE_ADDRESS else path for path in paths
+    ]
     findings = find_fields(*located)
     folders = {path.parent for path in (*earlier, *(f.source.path for f in findings.fields))}
     if earlier and len(folders) == 1 and all(field.is_named for field in findings.fields):

@@ -82,6 +82,7 @@ class LoadPanel:
         self.load_button = PushButton(text="Load")
         self.cancel_button = PushButton(text="Cancel")
         self.unload_button = PushButton(text="Unload")
+        self.buttons = row(self.load_button, self.cancel_button, self.unload_button)
         self.progress = ProgressDisplay()
         rows = [
             row(self.path, self.browse, self.open_button),
@@ -90,7 +91,7 @@ class LoadPanel:
             self.device.widget,
             self.region.widget,
             self.estimate,
-            row(self.load_button, self.cancel_button, self.unload_button),
+            self.buttons,
             self.progress.widget,
         ]
         self.widget.extend(rows)

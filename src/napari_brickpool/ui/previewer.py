@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from napari.layers import Layer
-from qtpy.QtCore import QObject
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.ui import jobs
@@ -42,8 +41,7 @@ class Previewer:
         self._devices: set[Any] = set()
         self._margins = (0.0, 0.0)
         self._started = 0.0
-        self._owner = QObject()
-        self._worker = Worker(self._owner, self._on_answer, self._on_failure, self._on_late)
+        self._worker = Worker(None, self._on_answer, self._on_failure, self._on_late)
         events = scene.viewer.dims.events
         for event in (events.point, events.margin_left, events.margin_right):
             event.connect(self._on_slid)
@@ -142,9 +140,9 @@ class Previewer:
         if not is_drag:
             self.status = "Computing… (a first run compiles its kernel)"
         self.is_streaming = is_streamed
+        self.changed()
         job = partial(jobs.compute_previews, request, self.progressed)
         self._worker.submit(job, keep_running=is_drag)
-        self.changed()
 
     def _clear(self) -> None:
         self.result = None
@@ -169,6 +167,8 @@ class Previewer:
 
     def _on_failure(self, problem: str) -> None:
         self.problem = problem and f"Preview: {problem}"
+        if self.result is not None and self.result.request.axis != self.axis:
+            self._clear()  # it would lie across the slices
         self._end("")
 
     def _on_late(self, result: jobs.PreviewResult | None) -> None:

@@ -27,7 +27,8 @@ class Task(Generic[Answer]):
         self.start_button = PushButton(text=verb)
         self.cancel_button = PushButton(text="Cancel", enabled=False)
         self.progress = ProgressDisplay()
-        rows = [row(self.start_button, self.cancel_button), self.progress.widget]
+        self.buttons = row(self.start_button, self.cancel_button)
+        rows = [self.buttons, self.progress.widget]
         self.widget: Container[Any] = tighten(Container(widgets=rows, labels=False))
         self._worker = Worker(self.widget.native, self._finish, self._fail)
         self.cancel_button.clicked.connect(self.cancel)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from napari.components import ViewerModel
+from numpy.typing import NDArray
 
 from napari_brickpool.region import Region, triple
 from napari_brickpool.sources.constants import Triple
@@ -57,9 +58,10 @@ class Viewport:
 
     def in_view(self, within: Region) -> Region | None:
         """Along the axis it keeps all of `within`."""
-        canvas, reach = self._viewer.canvas, np.zeros(3)
-        cell = np.divide(canvas.size, canvas.grid.actual_shape(self._viewer.layers))
-        reach[self._shown] = cell / 2 / self._viewer.scene.camera.zoom / self._scale[self._shown]
+        reach = np.zeros(3)
+        reach[self._shown] = (
+            self._cell / 2 / self._viewer.scene.camera.zoom / self._scale[self._shown]
+        )
         low, high = np.round(self.centre - reach), np.round(self.centre + reach) + 1
         return (
             Region(triple(low), triple(high)).along(self.axis, *within.ends[self.axis]).meet(within)
@@ -81,6 +83,19 @@ class Viewport:
         if min(self._shown) >= 0:
             position = self._origin + np.multiply(index, self._scale)
             self._viewer.scene.camera.center = tuple(position[self._shown])
+
+    def show_whole(self, ends: NDArray[np.float64]) -> None:
+        """A box, however it is turned. `ends` is `(3, 2)`."""
+        camera = self._viewer.scene.camera
+        if min(self._shown) >= 0:
+            camera.center = tuple((self._origin + (ends.mean(1) - 0.5) * self._scale)[self._shown])
+            camera.zoom = self._cell.min() / np.linalg.norm(np.ptp(ends, axis=1) * self._scale)
+
+    @property
+    def _cell(self) -> NDArray[np.float64]:
+        """In pixels."""
+        canvas = self._viewer.canvas
+        return np.asarray(np.divide(canvas.size, canvas.grid.actual_shape(self._viewer.layers)))
 
     def _on_plane(self, shown: Sequence[float]) -> Triple:
         position = np.array(self._dims.point[-3:])

@@ -40,12 +40,12 @@ class Worker(Generic[Answer]):
     """Runs one job at a time and keeps only the newest of those waiting.
 
     Answers arrive in order, on the main thread. The job's thread never touches Qt: a timer,
-    which dies with `owner`, collects the answer.
+    which dies with any `owner`, collects the answer.
     """
 
     def __init__(
         self,
-        owner: QObject,
+        owner: QObject | None,
         on_answer: Callable[[Answer], None],
         on_failure: Callable[[str], None],
         on_late: Callable[[Answer | None], None] = lambda answer: None,
@@ -55,7 +55,8 @@ class Worker(Generic[Answer]):
         self._running: tuple[_Run[Answer], threading.Thread] | None = None
         self._timer = QTimer(owner, interval=_POLL_MS)
         self._timer.timeout.connect(self._collect)
-        owner.destroyed.connect(lambda: self.drop())
+        if owner is not None:  # which Qt must own: the collector would run this half cleared
+            owner.destroyed.connect(lambda: self.drop())
 
     @property
     def busy(self) -> bool:

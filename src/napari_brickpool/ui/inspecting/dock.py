@@ -32,7 +32,7 @@ class InspectDock(QWidget):
             self.tabs.addTab(page, name.capitalize())
         rows = self.position.widget, line("Field", subject.field), self.tabs, problems.widget
         column(*rows, into=self).layout().setContentsMargins(6, 6, 6, 6)
-        self.setMinimumWidth(350)
+        self.setMinimumWidth(370)
         scene.changed.add(self, self._on_scene_changed)
         self._on_scene_changed()
 

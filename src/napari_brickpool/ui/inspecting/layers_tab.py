@@ -37,7 +37,7 @@ _HINT = "Glyphs and bricks lie over the other layers, so those are stacked meanw
 class LayersTab:
     def __init__(self, scene: Scene, subject: Subject, problems: ProblemBox) -> None:
         self._scene, self._subject, self._problems = scene, subject, problems
-        self.mask = QCheckBox("Mask normals where the gradient magnitude is 0")
+        self.mask = QCheckBox("Mask normals by gradient magnitude")
         self.switches = {extra: QCheckBox(label) for extra, label in _LABELS.items()}
         fail = partial(problems.report, "layers")
         self.faults = Task("Mark faulty bricks", self._show_faults, fail)
@@ -133,6 +133,8 @@ class LayersTab:
             self._scene.grid.dress(viewer.add_image(pixels, **settings), covers_another=False)
         viewer.dims.ndisplay = 3
         self._scene.grid.arrange()
+        if (view := self._scene.viewport) is not None:
+            view.show_whole(np.divide(region.ends, np.c_[list(loaded.placement.ratio)]))
         self.volume.progress.end(
             f"Every voxel of {region}." if step == 1 else f"At a step of {step}."
         )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from napari.layers import Image
-from qtpy.QtCore import QSignalBlocker
+from qtpy.QtCore import QSignalBlocker, Qt
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QLineEdit, QMenu, QPushButton, QSizePolicy
 
 from napari_brickpool.analysis.query import NamedMap
@@ -43,6 +43,8 @@ class PreviewTab:
         self.cells = QLineEdit(placeholderText="Each slice's map: a list, or its file")
         self._hint, ticks = note(), list(self.ticks.values())
         self._hint.value = _HINT
+        self.halve.setFixedWidth(44)
+        self.double.setFixedWidth(44)
         self.widget = page(
             self.panel.widget,
             *(line(*ticks[first : first + 3]) for first in range(0, len(ticks), 3)),
@@ -79,7 +81,8 @@ class PreviewTab:
         self.mu.parent().setEnabled("radiograph" in choice.statistics)
         origin = choice.offset.origin if choice.offset else {"layer": "none"}
         name = origin["layer"] if "layer" in origin else Path(origin["file"]).name
-        self.offset.setText(name.replace("&", "&&"))
+        short = self.offset.fontMetrics().elidedText(name, Qt.TextElideMode.ElideRight, 240)
+        self.offset.setText(short.replace("&", "&&"))
         self.cells.setEnabled(choice.offset is not None and choice.offset.values.ndim > 2)
 
     @property

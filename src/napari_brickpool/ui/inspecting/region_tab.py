@@ -14,7 +14,7 @@ from napari_brickpool.pool.statistics import Options
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui.controls import ProblemBox, note
 from napari_brickpool.ui.inspecting import jobs
-from napari_brickpool.ui.inspecting.parts import button, column, line, page, reported
+from napari_brickpool.ui.inspecting.parts import button, column, page, reported
 from napari_brickpool.ui.inspecting.plots import HistogramPlot, ProfilePlots, RosePlot
 from napari_brickpool.ui.inspecting.subject import Subject
 from napari_brickpool.ui.scene import Scene
@@ -43,8 +43,9 @@ class RegionTab:
         self.results = column(self.title, *plots, self.table)
         self.results.hide()
         ranges = (control.widget for control in subject.ranges)
-        choices = line("", self.all_button, self.view_button)
-        self.widget = page(*ranges, choices, self.task.widget, self.results)
+        for index, choice in enumerate((self.all_button, self.view_button)):
+            self.task.buttons.native.layout().insertWidget(index, choice)
+        self.widget = page(*ranges, self.task.widget, self.results)
         self.task.start_button.clicked.connect(self._measure)
         scene.slid.add(self.widget, self._mark)
 

@@ -1,0 +1,236 @@
+"""The Inspect dock's read-out, measurements and layers, through its controls."""
+
+import shutil
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from qtpy.QtCore import QPointF, Qt
+from qtpy.QtWidgets import QApplication, QLabel
+
+from napari_brickpool.analysis import planes
+from napari_brickpool.sources.constants import Name
+from napari_brickpool.ui.extra_layers import Extra
+
+import reference
+from driving import as_values, direction_colours, draw, on_screen
+
+
+def point_at(user, zyx):
+    user.viewer.dims.set_point(0, zyx[0])
+    user.viewer.cursor.position = zyx
+    user.settle()
+    return user.inspect.position.read_out.text()
+
+
+def test_the_read_out(inspector, scroll):
+    user = inspector(scroll.root, (0, 20))
+    text = point_at(user, np.array([9, 2.4, 2.6]) * 38.4)
+    x, y, z = (round(n, 3) for n in reference.unit_normals(scroll.pairs)[::-1, 9, 2, 3])
+    byte = scroll.gradient[0, 9, 2, 3]
+    for expected in (
+        "pool voxels: 3, 2, 9\n",
+        "fit voxels: 12, 8, 36\n",
+        "µm: 115.2, 76.8, 345.6\n",
+        "stored {}, {}\n".format(*scroll.pairs[:, 9, 2, 3]),
+        f"normal x, y, z = {x:g}, {y:g}, {z:g}\n",
+        f"{byte / 4000:.4g} windings per base voxel; spacing {9600 / byte:.0f} µm",
+    ):
+        assert expected in text
+    hole = np.argwhere(scroll.gradient[0, 9, :8, :8] == 0)[0]
+    for voxel, state in (
+        ((9, *hole), "no data"),
+        ((2, 2, 2), "absent brick"),
+        ((9, 2, 99), "outside the region"),
+    ):
+        assert point_at(user, np.array(voxel) * 38.4).count(state) == 2
+
+
+def test_go_to_and_copy_position(inspector, scroll):
+    user = inspector(scroll.root)
+    panel, viewer = user.inspect.position, user.viewer
+
+    def copied():
+        user.click(panel.copy_button)
+        return QApplication.clipboard().text()
+
+    assert panel.frame.currentText() == "fit voxels"
+    user.type(panel.box, "[101, 30.5, 61]")
+    assert_allclose(viewer.dims.point[0], 15 * 38.4, rtol=1e-6)
+    assert_allclose(viewer.scene.camera.center[1:], np.array([30.5, 101]) * 9.6, rtol=1e-6)
+    assert "pool voxels: 25, 8, 15" in panel.read_out.text()
+    assert copied() == "101, 30.5, 61"
+    user.pick(panel.frame, "base voxels")
+    viewer.dims.set_point(0, 20 * 38.4)
+    assert copied() == "404, 122, 320"
+    user.pick(panel.frame, "pool voxels")
+    user.type(panel.box, "101 30 61", enter=False)
+    user.click(panel.go_button)
+    assert "outside the loaded region" in user.inspect.problems.text
+    assert "fit voxels it would lie inside" in user.inspect.problems.text
+    assert user.dock.scene.position[0] == 20
+
+
+def test_the_region_is_measured_and_plotted(inspector, dataset):
+    user = inspector(dataset.root)
+    tab, layer = user.inspect.region, user.viewer.layers[1]
+    user.type_range(user.inspect.subject.ranges[0], 4, 30)
+    user.click(tab.task.start_button)
+    values = dataset.gradient[0, 4:30]
+    valid = values[values > 0]
+    cells = [label.text() for label in tab.table.findChildren(QLabel)]
+    table = dict(zip(cells[::2], cells[1::2], strict=True))
+    assert (table["valid voxels"], table["mean"]) == (f"{len(valid):,}", f"{valid.mean():.5g}")
+    (bars,), (coverage,) = (p.listDataItems() for p in (tab.histogram.widget, tab.profile.coverage))
+    assert_allclose(bars.yData, 100 * np.bincount(valid, minlength=256) / len(valid))
+    assert_allclose(coverage.getData(), (range(4, 30), 100 * (values > 0).mean((1, 2))))
+    tab.histogram.band.lines[1].setValue(70)
+    assert layer.contrast_limits[1] == 70
+    user.click(tab.fit_button)
+    assert_array_equal(layer.contrast_limits, np.percentile(valid, (0.5, 99.5), method="nearest"))
+    for plot, z in ((tab.profile.coverage, 11), (tab.profile.mean, 27)):
+        view = plot.getViewBox()
+        place = plot.mapFromScene(view.mapViewToScene(QPointF(z, view.viewRect().center().y())))
+        user.qtbot.mouseClick(plot.viewport(), Qt.MouseButton.LeftButton, pos=place)
+        assert user.viewer.dims.point[0] == z
+
+    user.click(tab.all_button)
+    user.pick(user.inspect.subject.field, "normals (s)")
+    user.click(tab.task.start_button)
+    assert tab.title.value == "normals (s): z 0:40, y 0:48, x 0:56"
+    assert (tab.rose.widget.isVisible(), tab.fit_button.isVisible()) == (True, False)
+    x, y = tab.rose.widget.listDataItems()[1].getData()
+    voxels = tab.measured.distribution["voxels"]
+    assert_allclose((x * x + y * y)[:72:2], voxels / voxels.max())
+    assert_allclose(np.degrees(np.arctan2(y, x))[:4], [-2.5, 2.5, 2.5, 7.5])
+    user.click(user.loading.unload_button)
+    assert not tab.results.isVisible()
+
+
+@pytest.mark.parametrize("memory", ["", "120KiB"])
+def test_the_mask(inspector, dataset, memory):
+    dataset.gradient[:, :, 10:30, 20:] = 0
+    shutil.rmtree(dataset.paths[1])
+    reference.write_sidecar(dataset.paths[1], dataset.gradient, (4, 8, 8), names=["grad_mag"])
+    user = inspector(dataset.root, memory=memory)
+    assert user.pools[0].resident == (not memory)
+    layer, switch, masked = (
+        user.viewer.layers[0],
+        user.inspect.layers.mask,
+        dataset.pairs * (dataset.gradient > 0),
+    )
+    layer.locked_data_level = 0
+    user.preview("stdev")
+    for pairs, name in (
+        (masked, "normals (s), masked by gradient magnitude"),
+        (dataset.pairs, "normals (s)"),
+    ):
+        user.click(switch)
+        user.viewer.dims.set_point(0, 20)
+        user.settle()
+        assert (layer.name, user.previews[0].name.partition(" | ")[2]) == (name, name)
+        assert_allclose(layer._slice.image.raw, direction_colours(pairs[:, 20]), atol=0.51)
+        assert_allclose(user.previews[0].data, reference.mean_axis(pairs, 0)[1], atol=0.1)
+    user.preview("none")
+    user.click(switch)
+    gradient = user.pools[1]
+    del user.viewer.layers[1]
+    user.settle()
+    assert not gradient.closed
+    user.click(switch)
+    assert gradient.closed
+    user.click(switch)
+    assert "takes one gradient magnitude" in user.inspect.problems.text
+    assert not switch.isChecked()
+
+
+def test_the_spacing_layer_follows_the_units(inspector, scroll):
+    user = inspector(scroll.root)
+    switch = user.inspect.layers.switches[Extra.SPACING]
+    user.click(switch)
+    assert_allclose(user.viewer.layers[-1].data[0], 9600 / as_values(scroll.gradient[0]), rtol=1e-6)
+    user.type_constant(Name.FACTOR, "0.5")
+    assert user.viewer.layers[-1].name.startswith("sheet spacing in µm")
+    assert_allclose(user.viewer.layers[-1].data[0], 4800 / as_values(scroll.gradient[0]), rtol=1e-6)
+    del user.viewer.layers[-1]
+    user.settle()
+    assert not switch.isChecked()
+
+
+def test_stored_and_faulty_bricks(inspector, dataset):
+    reference.blank_last_bricks(dataset.paths[1], 2, [0])
+    blanked = np.load(dataset.paths[1] / "brick_coords.npy")[-2:]
+    user = inspector(dataset.root, (3, 40), problem="stored as zeros")
+    tab = user.inspect.layers
+    user.click(tab.switches[Extra.SPACING])
+    assert "Sheet spacing needs" in user.inspect.problems.text
+    user.click(tab.switches[Extra.BRICKS])
+    bricks = np.load(dataset.paths[1] / "table.npy") > 0
+    voxels = np.ones((8, 8, 8), bool)
+    assert_array_equal(
+        np.asarray(user.viewer.layers[-1].data[0])[..., 3] > 0, np.kron(bricks, voxels)[3:]
+    )
+    assert not user.viewer.canvas.grid.enabled
+    user.click(tab.faults.start_button)
+    bricks[:], bricks[*blanked.T] = False, True
+    assert_array_equal(
+        np.asarray(user.viewer.layers[-1].data[0])[..., 0] == 255, np.kron(bricks, voxels)[3:]
+    )
+    assert tab.faults.progress.status.value.startswith("2 bricks at fault, in red")
+    assert bricks[*np.floor_divide(user.dock.scene.position, 8)]
+    user.click(tab.switches[Extra.BRICKS])
+    assert (len(user.viewer.layers), user.viewer.canvas.grid.enabled) == (2, True)
+
+
+def test_glyphs_follow_the_plane_and_the_zoom(inspector, dataset):
+    user = inspector(dataset.root, (9, 39), (5, 48))
+    viewer, normals = user.viewer, reference.unit_normals(dataset.pairs)
+    user.click(user.inspect.layers.switches[Extra.GLYPHS])
+    layer, counts = viewer.layers[-1], []
+    for axis, zoom, step in ((0, 2, 7), (0, 7, 2), (2, 7, 2)):
+        user.dock.scene.look_along(axis)
+        viewer.dims.set_point(axis, 21)
+        viewer.scene.camera.zoom = zoom
+        user.settle()
+        voxels = np.round(layer.data[:, 0] + layer.data[:, 1] / 2 + layer.translate).astype(int)
+        assert (voxels[:, axis] == 21).all()
+        assert not (np.delete(voxels, axis, 1) % step).any()
+        expected = normals[:, *voxels.T].T * (np.arange(3) != axis)
+        assert_allclose(layer.data[:, 1] / (0.85 * step), expected, atol=1e-5)
+        assert [ends[:2] for ends in viewer.dims.range] == [(9, 38), (5, 47), (0, 55)]
+        counts.append(len(voxels))
+    assert 0 < 5 * counts[0] < counts[1]
+    user.preview("max")
+    assert viewer.layers[-1] is layer
+    user.click(user.loading.unload_button)
+    assert not viewer.layers
+
+
+def test_the_region_in_3d(inspector, dataset, monkeypatch):
+    monkeypatch.setattr(planes, "VOLUME_BYTES", 4 * 10 * 16 * 19)
+    user = inspector(dataset.root)
+    user.type_range(user.inspect.subject.ranges[0], 9, 39)
+    user.click(user.inspect.layers.volume.start_button)
+    layer = user.viewer.layers[-1]
+    assert_array_equal(layer.data, as_values(dataset.gradient[0, 9:39:3, ::3, ::3]))
+    assert_array_equal(layer.data_to_world((1, 1, 1)), (12, 3, 3))
+    assert (user.viewer.dims.ndisplay, layer.name[-6:]) == (3, "step 3")
+
+
+def test_the_mouse_in_a_real_window(window, dataset):
+    window.load(dataset.root)
+    window.click(window.dock.inspect_button)
+    window.inspect = window.viewer.window.dock_widgets["Inspect (napari-brickpool)"]
+    canvas = window.viewer.window._qt_viewer.canvas.native
+    draw(window)
+    assert window.viewer.window.geometry()[2:] == (1280, 800)
+    row, column = on_screen(window, (30, 17), 1)
+    window.qtbot.mouseClick(canvas, Qt.MouseButton.LeftButton, pos=QPointF(column, row).toPoint())
+    window.settle()
+    expected = f"17, 30, {window.dock.scene.position[0]}"
+    assert window.inspect.position.box.text() == expected
+    assert f"pool voxels: {expected}\n" in window.inspect.position.read_out.text()
+    camera = window.viewer.scene.camera
+    camera.center, camera.zoom = (20, 30), window.viewer.canvas.size[1] / 10.6
+    window.click(window.inspect.region.view_button)
+    assert window.inspect.subject.region.ends[::2] == [(0, 40), (25, 36)]
