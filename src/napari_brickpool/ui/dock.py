@@ -40,6 +40,7 @@ class BrickPoolDock(Container[Any]):
         parts = self.loading, self.previewing, self.legend, self.problems
         self.extend([part.widget for part in parts])
         self.margins = (6, 6, 6, 6)
+        self.native.layout().setSpacing(4)
         self.native.layout().addStretch(1)
         self.native.setMinimumWidth(330)
         self._drops = DropCatcher(self.native, self.open)
