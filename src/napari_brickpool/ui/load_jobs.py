@@ -149,7 +149,7 @@ def _wait_for_first_planes(fields: Sequence["LoadedField"], request: LoadRequest
 
 
 def fill_fields(fields: Sequence["LoadedField"], progress: Progress) -> float:
-    """Make those resident that fit. Gives the seconds that it took."""
+    """Make those resident that fit. Gives the `perf_counter` at the end."""
     from napari_brickpool.pool.pager import PoolClosed
 
     pools = [loaded.field.pool for loaded in fields if not loaded.is_paged]
@@ -166,7 +166,7 @@ def fill_fields(fields: Sequence["LoadedField"], progress: Progress) -> float:
         with suppress(PoolClosed):  # its layers were removed meanwhile
             pool._fill(report, lambda: any(loaded.is_reading_ahead for loaded in fields))
         done[index] = counts[index]
-    return time.perf_counter() - pace.started
+    return time.perf_counter()
 
 
 def describe_mode(fields: Sequence["LoadedField"], seconds: float) -> str:

@@ -1,5 +1,6 @@
 """One load: first the layers, and then the rest of their bricks."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -33,6 +34,7 @@ class LoadRun:
         self._scene, self._progress, self._problems = scene, progress, problems
         self._on_change = on_change
         self._request: LoadRequest | None = None
+        self._started = 0.0
         self._camera: tuple[Any, float] | None = None
         self._shown: list[LoadedField] = []
         """The fields that the status line speaks of."""
@@ -58,7 +60,7 @@ class LoadRun:
             self._camera = camera.center, camera.zoom
         scene.unload()
         self._problems.report("load", "")
-        self._request = request
+        self._request, self._started = request, time.perf_counter()
         self._progress.start("Loading", "bricks, ")
         self._starter.submit(partial(load_jobs.start_fields, request))
         self._on_change()
@@ -97,9 +99,9 @@ class LoadRun:
         else:
             self._filler.submit(partial(load_jobs.fill_fields, self._shown, self._progress.report))
 
-    def _on_filled(self, seconds: float) -> None:
+    def _on_filled(self, ended: float) -> None:
         fields = [loaded for loaded in self._shown if not loaded.field.pool.closed]
-        self._end(load_jobs.describe_mode(fields, seconds) if fields else "")
+        self._end(load_jobs.describe_mode(fields, ended - self._started) if fields else "")
 
     def _on_failed(self, problem: str) -> None:
         self._end("Stopped. What is hatched is not loaded." if self._shown else "")
@@ -110,7 +112,7 @@ class LoadRun:
             loaded.field.pool.close()
         self._on_change()
 
-    def _on_fill_dropped(self, seconds: float | None) -> None:
+    def _on_fill_dropped(self, ended: float | None) -> None:
         self._on_change()
 
     def _end(self, status: str) -> None:

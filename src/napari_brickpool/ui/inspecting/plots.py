@@ -24,7 +24,7 @@ def _plot(**labels: str) -> pg.PlotWidget:
     plot.setLabels(**labels)
     for side in ("left", "bottom"):
         plot.getAxis(side).enableAutoSIPrefix(False)
-    plot.getAxis("left").setWidth(58)
+    plot.getAxis("left").setWidth(68)
     return plot
 
 
