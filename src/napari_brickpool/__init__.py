@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from napari_brickpool.analysis.probing import probe
     from napari_brickpool.analysis.sparse import from_csr, to_csr
     from napari_brickpool.convert.pack import pack
-    from napari_brickpool.convert.synthetic_scroll import sample_folder
+    from napari_brickpool.convert.synthetic_scroll import demo_folder
     from napari_brickpool.fields.field import Field
     from napari_brickpool.pool.brick_pool import BrickPool
     from napari_brickpool.pool.loading import load
@@ -29,6 +29,7 @@ __all__ = [
     "Cancelled",
     "DoesNotFit",
     "Field",
+    "demo_folder",
     "export",
     "from_csr",
     "glyphs",
@@ -38,7 +39,6 @@ __all__ = [
     "probe",
     "profile",
     "rose",
-    "sample_folder",
     "summary",
     "to_csr",
 ]
@@ -56,7 +56,7 @@ _HOMES = {
     "probe": "analysis.probing",
     "profile": "analysis.measuring",
     "rose": "analysis.measuring",
-    "sample_folder": "convert.synthetic_scroll",
+    "demo_folder": "convert.synthetic_scroll",
     "summary": "analysis.measuring",
     "to_csr": "analysis.sparse",
 }

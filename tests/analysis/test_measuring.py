@@ -109,7 +109,7 @@ def test_each_state_of_a_voxel(load):
     assert [reading["state"] for reading in readings] == states
     assert [reading.get("stored") for reading in readings] == [None, (0,), None, None, (77,)]
     assert readings[-1]["value"] == 77
-    assert readings[-1]["positions"] == {"pool voxels": (9, 9, 10)}
+    assert readings[-1]["positions"] == {"pool": (9, 9, 10)}
 
 
 def test_real_units(tmp_path):
@@ -117,8 +117,8 @@ def test_real_units(tmp_path):
     field, stored = bp.Field(bp.load(tmp_path, field="grad_mag")), data.gradient[0]
     reading = bp.probe(field, (9, 2, 3))
     assert reading["spacing_um"] == pytest.approx(9600 / stored[9, 2, 3])
-    assert reading["positions"]["fit voxels"] == (36, 8, 12)
-    assert reading["positions"]["µm"] == pytest.approx((345.6, 76.8, 115.2))
+    assert reading["positions"]["fit"] == (36, 8, 12)
+    assert reading["positions"]["um"] == pytest.approx((345.6, 76.8, 115.2))
     assert bp.summary(field)["spacing_um"] == pytest.approx(9600 / stored[stored > 0].mean())
     spacing = field.spacing_um(field.read()).cpu()
     assert_allclose(spacing, 9600 / np.where(stored, stored, np.nan), rtol=1e-6)

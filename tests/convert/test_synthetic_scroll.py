@@ -1,7 +1,7 @@
 import numpy as np
 
 import napari_brickpool as bp
-from napari_brickpool.convert.synthetic_scroll import DENSITY_SCALE, SHAPE, sample_folder, truth
+from napari_brickpool.convert.synthetic_scroll import DENSITY_SCALE, SHAPE, demo_folder, truth
 from napari_brickpool.sources.discovery import find_fields
 
 from reference import degrees_between
@@ -17,7 +17,7 @@ def test_the_gradient_is_that_of_the_winding_number():
 
 
 def test_the_sample_decodes_to_its_formula():
-    found = find_fields(sample_folder()).fields
+    found = find_fields(demo_folder()).fields
     assert all("synthetic" in field.name for field in found)
     normals, density = (
         bp.Field(bp.load(field.sidecar.path, device="cpu")).read(np.s_[77:78]).numpy()

@@ -8,11 +8,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from qtpy.QtCore import QPointF, Qt
 from qtpy.QtWidgets import QApplication, QLabel
 
+from napari_brickpool import BrickpoolError
 from napari_brickpool.analysis import planes
 from napari_brickpool.sources.constants import Name
 from napari_brickpool.ui.extra_layers import Extra
+from napari_brickpool.ui.writer import write_layer
 
 import reference
+import stores
 from driving import as_values, direction_colours, draw, on_screen
 
 
@@ -84,8 +87,9 @@ def test_the_region_is_measured_and_plotted(inspector, dataset):
     (bars,), (coverage,) = (p.listDataItems() for p in (tab.histogram.widget, tab.profile.coverage))
     assert_allclose(bars.yData, 100 * np.bincount(valid, minlength=256) / len(valid))
     assert_allclose(coverage.getData(), (range(4, 30), 100 * (values > 0).mean((1, 2))))
+    layer.contrast_limits = 30, 40
     tab.histogram.band.lines[1].setValue(70)
-    assert layer.contrast_limits[1] == 70
+    assert list(layer.contrast_limits) == [30, 70]
     user.click(tab.fit_button)
     assert_array_equal(layer.contrast_limits, np.percentile(valid, (0.5, 99.5), method="nearest"))
     for plot, z in ((tab.profile.coverage, 11), (tab.profile.mean, 27)):
@@ -152,6 +156,8 @@ def test_the_spacing_layer_follows_the_units(inspector, scroll):
     user.type_constant(Name.FACTOR, "0.5")
     assert user.viewer.layers[-1].name.startswith("sheet spacing in µm")
     assert_allclose(user.viewer.layers[-1].data[0], 4800 / as_values(scroll.gradient[0]), rtol=1e-6)
+    with pytest.raises(BrickpoolError, match="would get that field's bytes"):
+        write_layer(str(scroll.root / "a"), *user.viewer.layers[-1].as_layer_data_tuple()[:2])
     del user.viewer.layers[-1]
     user.settle()
     assert not switch.isChecked()
@@ -208,6 +214,7 @@ def test_glyphs_follow_the_plane_and_the_zoom(inspector, dataset):
 
 def test_the_region_in_3d(inspector, dataset, monkeypatch):
     monkeypatch.setattr(planes, "VOLUME_BYTES", 4 * 10 * 16 * 19)
+    monkeypatch.setattr("napari_brickpool.ui.inspecting.jobs._PLANES_AT_ONCE", 3)
     user = inspector(dataset.root)
     user.type_range(user.inspect.subject.ranges[0], 9, 39)
     user.click(user.inspect.layers.volume.start_button)
@@ -215,6 +222,17 @@ def test_the_region_in_3d(inspector, dataset, monkeypatch):
     assert_array_equal(layer.data, as_values(dataset.gradient[0, 9:39:3, ::3, ::3]))
     assert_array_equal(layer.data_to_world((1, 1, 1)), (12, 3, 3))
     assert (user.viewer.dims.ndisplay, layer.name[-6:]) == (3, "step 3")
+    user.type_constant(Name.VOXEL, "5")
+    assert layer not in user.viewer.layers
+
+
+def test_chunks_that_cannot_be_listed_are_not_called_stored(inspector, tmp_path, dense, server):
+    stores.write_array(tmp_path / "a.zarr", dense[0])
+    user = inspector(f"{server.url}/a.zarr")
+    user.click(user.inspect.layers.switches[Extra.BRICKS])
+    assert "cannot be listed" in user.inspect.problems.text
+    user.click(user.inspect.region.task.start_button)
+    assert "stored_bricks" not in user.inspect.region.measured.summary
 
 
 def test_the_mouse_in_a_real_window(window, dataset):

@@ -9,7 +9,7 @@ import tifffile
 from napari.components import ViewerModel
 from napari.layers._layer_actions import _project
 from numpy.testing import assert_allclose, assert_array_equal
-from qtpy.QtWidgets import QApplication, QFileDialog
+from qtpy.QtWidgets import QApplication, QFileDialog, QMessageBox
 
 import napari_brickpool as bp
 from napari_brickpool.sources.constants import Name
@@ -85,7 +85,7 @@ def test_the_live_switch_and_a_projection_mode(user, dataset, values):
     assert user.previewing.range.value == (4, 36)
     user.click(user.previewing.live)
     user.viewer.dims.set_point(0, 30)
-    assert user.previewing.range.value == (4, 36)
+    assert (user.previewing.range.value, user.viewer.dims.thickness) == ((4, 36), (0, 0, 0))
     user.viewer.layers[0].projection_mode = "min"
     user.settle()
     assert (user.viewer.layers[0].projection_mode, user.previewing.statistic.value) == (
@@ -120,6 +120,9 @@ def test_the_context_menu_projects_on_the_device(inspector, dataset, values, mon
     layers.selection.active = layers[0]
     _project(layers, mode="mean")
     assert layers[-1].rgb
+    if not memory:
+        alpha = np.max(layers[0].data[0][:2, ..., 3], axis=0)
+        assert_array_equal(alpha, 255 * dataset.pairs[:, 9:11, 5:].any((0, 1)))
 
 
 def test_several_statistics_slices_and_mu(inspector, dataset, values):
@@ -175,8 +178,12 @@ def test_an_earlier_mean_as_the_offset(inspector, dataset, values, brickpool):
     assert_array_equal(tifffile.imread("preview.tif"), corrected.data)
     user.previewing.axis.value = 1
     user.settle()
-    assert "The offset is 48 x 56, and this preview along y is 40 x 56" in user.problem
-    assert not user.previews
+    assert ("was chosen along z" in user.problem, user.previews) == (True, [])
+    user.previewing.axis.value = 0
+    user.settle()
+    assert len(user.previews) == 2
+    user.type_constant(Name.FACTOR, "4")
+    assert ("unit has changed" in user.problem, user.previews) == (True, [])
     choose_offset(user, "none")
     assert len(user.previews) == 1
 
@@ -185,12 +192,16 @@ def test_offsets_from_a_file_and_from_a_layer(inspector, dataset, values, tmp_pa
     maps, cells = np.random.default_rng(0).normal(size=(2, 48, 56)).astype("f4"), np.arange(40) % 2
     np.save(path := tmp_path / "maps.npy", maps)
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(path), ""))
-    user = inspector(dataset.root)
+    user = inspector(dataset.root, (7, 40))
     choose_offset(user, "From a file")
     assert "Give cells too" in user.inspect.problems.text
-    user.type(user.inspect.preview.cells, " ".join(map(str, cells)))
-    assert_allclose(user.previews[1].data, of_values("mean", values - maps[cells], 0)[0], rtol=1e-6)
-    user.viewer.add_image(maps[1], name="own 'map'")
+    user.type(user.inspect.preview.cells, " ".join(map(str, cells[7:])))
+    user.type_range(user.previewing.range, 12, 40)
+    user.settle()
+    values = values[:, 12:]
+    expected = of_values("mean", values - maps[cells[12:]], 0)[0]
+    assert_allclose(user.previews[1].data, expected, rtol=1e-6)
+    user.viewer.add_image([maps[1], maps[1, ::2, ::2]], name="own 'map'")
     choose_offset(user, "own")
     assert_allclose(user.previews[1].data, of_values("mean", values - maps[1], 0)[0], rtol=1e-6)
     user.click(user.inspect.export.python_button)
@@ -246,6 +257,24 @@ def test_exports(inspector, dataset, values, tmp_path, monkeypatch):
     counts = np.loadtxt(tmp_path / "table.csv", delimiter=",", skiprows=1, usecols=3)
     assert_array_equal(counts[1:], np.bincount(dataset.gradient.ravel(), minlength=256)[1:])
     assert (tab.task.progress.status.value, user.inspect.problems.text) == ("Wrote table.csv", "")
+    user.click(user.inspect.preview.ticks["min"])
+    (tmp_path / "a_max.npy").write_text("mine")
+    monkeypatch.setattr(QMessageBox, "exec", lambda box: QMessageBox.StandardButton.No)
+    export("The preview", "a.npy")
+    assert [path.read_text() for path in tmp_path.glob("a_m*")] == ["mine"]
+
+
+def test_a_finer_signed_field(inspector, dataset):
+    user = inspector(dataset.paths[2].parent)
+    user.loading.fields.ticks[2].value, user.loading.fields.ticks[1].value = True, False
+    user.click(user.loading.load_button)
+    for name in ("brightest", "radiograph"):
+        user.click(user.inspect.preview.ticks[name])
+    user.type(user.inspect.preview.slices, "20-39")
+    user.type(user.inspect.preview.mu, "0.5")
+    best = 40 + reference.brightest(as_values(dataset.distance)[:, 40:] - 128, 0)
+    assert user.previews[0].name.startswith(f"brightest at z = {best / 2:g}, 20 slices")
+    assert np.isfinite(user.previews[1].contrast_limits_range).all()
 
 
 def test_settings_are_remembered_without_a_login(inspector, dataset, server, settings_file, qtbot):

@@ -80,12 +80,8 @@ def write(
     colouring: Colouring = Colouring.DIRECTION,
     restyle: Callable[[Picture], Picture] = lambda picture: picture,
 ) -> list[Written]:
-    """A PNG holds all statistics. In other formats each of several gets a file of its own."""
     names, is_png = query.options.statistics, path.suffix.lower() == saving.PNG
-    paths = [path]
-    if len(names) > 1 and not is_png:
-        paths = [path.with_name(f"{path.stem}_{name}{path.suffix}") for name in names]
-    inputs = _inputs(query.record())
+    paths, inputs = saving.files_for(path, names), _inputs(query.record())
     for each in paths:
         saving.check_destination(
             each, [saving.CSV] if names[0] in TABLES else saving.IMAGE_SUFFIXES

@@ -134,8 +134,9 @@ class Measurement:
             "valid_voxels": valid,
             "coverage": valid / voxels,
             "bricks": rows.size,
-            "stored_bricks": int(np.count_nonzero(rows)),
         }
+        if field.pool._found.source.is_listed:
+            facts["stored_bricks"] = int(np.count_nonzero(rows))
         if self._is_normals:
             axes = _mean_axis(self._slices[0].sum(1, float, keepdims=True), np.array([valid]))
             return facts | {name: float(column[0]) for name, column in axes.items()}

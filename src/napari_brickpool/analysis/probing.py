@@ -13,9 +13,12 @@ from napari_brickpool.region import Region, Shape, Slices, triple
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.sources.occupancy import count_bricks
 from napari_brickpool.sources.picks import whole_numbers
-from napari_brickpool.sources.positions import frames, in_frame
+from napari_brickpool.sources.positions import POOL_VOXELS, frames, in_frame
+from napari_brickpool.sources.world import MICROMETRES
 
 Reading = dict[str, Any]
+
+_KEYS = {POOL_VOXELS: "pool", "fit voxels": "fit", "base voxels": "base", MICROMETRES: "um"}
 
 
 def probe(field: Field, zyx: ArrayLike | Tensor) -> Reading:
@@ -42,7 +45,7 @@ def probe_loaded(field: Field, voxel: Shape) -> Reading:
 def _reading(field: Field, voxel: Shape, read: Callable[[Slices], Tensor | None]) -> Reading:
     cell, pool = Region.cell(voxel), field.pool
     known = frames(field._constants).items()
-    reading: Reading = {"positions": {name: in_frame(voxel, frame) for name, frame in known}}
+    reading: Reading = {"positions": {_KEYS[name]: in_frame(voxel, frame) for name, frame in known}}
     if not pool._region.covers(cell):
         return reading | {"state": "outside the region"}
     if not count_bricks(pool._found.source, cell):

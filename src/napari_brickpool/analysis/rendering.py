@@ -25,6 +25,7 @@ _COLORMAPS = {
     Kind.SCALAR: "gray",
 }
 _AMOUNT_COLORMAP, _DIFFERENCE_COLORMAP = "viridis", "PiYG"
+_BRIGHTEST = 1e30
 _CONTRAST_VOXELS, _CONTRAST_BRICKS = 2**21, (8, 256)
 
 
@@ -103,6 +104,8 @@ def _of_statistic(
         else:
             no_data = reduce(torch.bitwise_or, result) == 0
         return _pictures(_titled(name, _blanked(result, no_data), field, "stored "), "gray")
+    if name == "radiograph":  # of negative sums it can overflow, which no contrast would span
+        result = result.clamp(max=_BRIGHTEST)
     colormap = {"stdev": _AMOUNT_COLORMAP, "radiograph": "gray"}.get(name, _COLORMAPS[field.kind])
     centred = field.kind is Kind.SIGNED_DISTANCE and is_signed
     return _pictures(_titled(name, result, field), colormap, centred=centred)

@@ -33,7 +33,8 @@ def _python(record: Record, statement: str, *, is_offset: bool = False) -> list[
         lines += _python(offset["made_by"], "offset = field.preview({})", is_offset=True)
         arguments.append("offset=offset")
     elif "layer" in offset:
-        arguments.append(f"offset=viewer.layers[{offset['layer']!r}].data")
+        level = "[0]" if offset["multiscale"] else ""
+        arguments.append(f"offset=viewer.layers[{offset['layer']!r}].data{level}")
     elif offset:
         arguments.append(f"offset={offset['file']!r}")
     pools = [f"{_load(record, record['region'])} as pool"]

@@ -39,6 +39,13 @@ def check_destination(path: Path, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> N
     check_outside_data(path)
 
 
+def files_for(path: Path, statistics: Sequence[str]) -> list[Path]:
+    """A PNG holds them all. In other formats each of several gets a file of its own."""
+    if len(statistics) == 1 or path.suffix.lower() == PNG:
+        return [path]
+    return [path.with_name(f"{path.stem}_{name}{path.suffix}") for name in statistics]
+
+
 def save_array(path: Path, values: NDArray[Any], record: Record) -> None:
     """Exact values: a TIFF with a page for each channel, or `.npy` and a JSON beside it."""
     import tifffile

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from napari_brickpool.analysis.saving import PNG, check_destination
 from napari_brickpool.cli.terminal import progress_bar, warn
-from napari_brickpool.convert.synthetic_scroll import sample_folder
+from napari_brickpool.convert.synthetic_scroll import demo_folder
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.places import user_path, user_place
 from napari_brickpool.region import Roi
@@ -51,7 +51,7 @@ def demo(*, screenshot: str | None, device: str) -> None:
             raise BrickpoolError(f"A screenshot is a PNG. End {picture} in .png.")
         check_destination(picture)
     with progress_bar("Making the sample") as progress:
-        sample_folder(progress=progress)
+        demo_folder(progress=progress)
     if not _has_display():
         sys.exit(_under_xvfb("demo", f"--screenshot={picture}", f"--device={device}"))
     _open_window(SAMPLE_ADDRESS, device, "stdev", picture)

@@ -138,7 +138,7 @@ def write_scroll(folder: Path, progress: Progress = silent, shape: Shape = SHAPE
             open_sidecar(folder / name)  # another process was quicker
 
 
-def sample_folder(*, progress: Progress | None = None) -> Path:
+def demo_folder(*, progress: Progress | None = None) -> Path:
     """The sample's sidecars in the user's cache, made on first use."""
     folder = user_cache_path("napari-brickpool") / _CACHE_NAME
     write_scroll(folder, progress or silent)

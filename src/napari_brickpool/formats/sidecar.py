@@ -91,6 +91,10 @@ class Sidecar:
         return max(stamp.modified for stamp in self.stamps)
 
     @property
+    def is_listed(self) -> bool:
+        return True
+
+    @property
     def packed_region(self) -> Region:
         return self.meta.packed_region
 

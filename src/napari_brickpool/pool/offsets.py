@@ -17,7 +17,7 @@ from napari_brickpool.kernels.interface import Decoding, Totals, Want, preview_s
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.sweep import Sweep
 from napari_brickpool.region import AXES, format_shape
-from napari_brickpool.sources.cells import read_cells
+from napari_brickpool.sources.cells import cells_of, read_cells
 from napari_brickpool.sources.picks import Indices
 
 Map = ArrayLike | Tensor | PathLike
@@ -53,7 +53,9 @@ class Offset:
         if maps.ndim == 2:
             raise BrickpoolError("The offset is one map. Leave the cells out, or give a stack.")
         used = np.arange(*sweep.region.ends[axis]) if picks is None else picks
-        own = _cells_of(used, read_cells(cells), sweep, axis)
+        own = cells_of(
+            used, read_cells(cells), picks, sweep.region.ends[axis], sweep.data.shape[axis]
+        )
         if len(wrong := np.flatnonzero((own < 0) | (own >= len(maps)))):
             raise BrickpoolError(
                 f"The slice {used[wrong[0]]} has the cell {own[wrong[0]]}, and the offset's maps "
@@ -135,14 +137,3 @@ def _as_maps(offset: Any, device: torch.device) -> Tensor:
         return torch.from_numpy(np.ma.filled(array.astype(np.float32, order="C"), np.nan)).to(
             device
         )
-
-
-def _cells_of(used: Indices, cells: Indices, sweep: Sweep, axis: int) -> Indices:
-    (low, high), whole = sweep.region.ends[axis], sweep.data.shape[axis]
-    if len(cells) == len(used):
-        return cells
-    if len(cells) in (high - low, whole):
-        return cells[used - (low if len(cells) == high - low else 0)]
-    counts = {whole: "of the array", high - low: "of the region", len(used): "used"}
-    wanted = " or ".join(f"{what} ({count:,})" for count, what in sorted(counts.items()))
-    raise BrickpoolError(f"There are {len(cells):,} cells. Give one for each slice {wanted}.")

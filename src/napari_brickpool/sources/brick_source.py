@@ -39,6 +39,10 @@ class BrickSource(Protocol):
         """The row of each brick, 0 where absent."""
 
     @property
+    def is_listed(self) -> bool:
+        """If not, every brick has a row, and those that do not exist read as no data."""
+
+    @property
     def channel_names(self) -> tuple[str, ...]: ...
 
     @property

@@ -5,6 +5,8 @@ import os
 import re
 from typing import Any
 
+import numpy as np
+
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.files import read_small_file
 from napari_brickpool.formats.maps import local_file, read_map
@@ -26,6 +28,22 @@ def read_cells(cells: Any) -> Indices:
     text = raw.decode(json.detect_encoding(raw), errors="replace").replace('"', " ")
     lines = [line for line in text.splitlines() if line.strip("\ufeff\x1a \t,;")[:1] not in "#"]
     return typed_numbers(_as_one_list(lines, path), str(path))
+
+
+def cells_of(
+    used: Indices, cells: Indices, named: Indices | None, ends: tuple[int, int], whole: int
+) -> Indices:
+    """The list's length says whether it is of the `named` slices, the region or the array."""
+    low, high = ends
+    if named is not None and len(cells) == len(named):
+        order = np.argsort(named)
+        return cells[order[np.searchsorted(named, used, sorter=order)]]
+    if len(cells) in (high - low, whole):
+        return cells[used - (low if len(cells) == high - low else 0)]
+    counts = {whole: "of the array", high - low: "of the region"}
+    counts |= {} if named is None else {len(named): "named"}
+    wanted = " or ".join(f"{what} ({count:,})" for count, what in sorted(counts.items()))
+    raise BrickpoolError(f"There are {len(cells):,} cells. Give one for each slice {wanted}.")
 
 
 def _as_one_list(lines: list[str], path: object) -> str:

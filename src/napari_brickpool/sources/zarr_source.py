@@ -54,10 +54,11 @@ class ZarrSource:
         self.kind = named_kind(self.channel_names, [store.name]) or Kind.SCALAR
 
         stored = np.zeros(grid_shape(self.shape, self.brick_shape), bool)
+        self.is_listed = True
         for member in members:
             own, chunk = member.volume.stored(member.index), member.volume.chunk
             if own is None or chunk is None:
-                stored[...] = True
+                stored[...], self.is_listed = True, False
             else:
                 stored |= overlapping(own, chunk, self.brick_shape, triple(stored.shape))
         self.table: NDArray[np.int32] = stored.cumsum(dtype=np.int32).reshape(stored.shape)

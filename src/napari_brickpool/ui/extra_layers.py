@@ -1,5 +1,6 @@
-"""The layers that can be switched on beside the fields: glyphs, sheet spacing and bricks."""
+"""The layers that can be switched on beside the fields: glyphs, spacing, bricks, volumes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any
@@ -39,6 +40,11 @@ class ExtraLayers:
         self._scene = scene
         self._shown: dict[Extra, _Shown] = {}
         self._glyphs: GlyphLayer | None = None
+        self._volumes: list[_Shown] = []
+
+    @property
+    def volumes(self) -> list[Layer]:
+        return [shown.layer for shown in self._volumes]
 
     @property
     def layers(self) -> dict[Extra, Layer]:
@@ -61,6 +67,11 @@ class ExtraLayers:
         if (loaded := next(suited, None)) is None:
             assert kind is not None
             raise BrickpoolError(f"That layer is made from the {kind.label}. Load that field too.")
+        if extra is Extra.BRICKS and not loaded.placement.source.is_listed:
+            raise BrickpoolError(
+                f"The chunks of {loaded.name} cannot be listed, so it is not known which exist. "
+                "Measure its coverage, or fetch it."
+            )
         self._remove(extra)
         if extra is Extra.GLYPHS:
             self._glyphs = GlyphLayer(self._scene, loaded)
@@ -83,7 +94,23 @@ class ExtraLayers:
         self._scene.grid.arrange()
         self._scene.changed()
 
+    def show_volumes(self, loaded: "LoadedField | None", layers: Sequence[Image] = ()) -> None:
+        """In place of any others. They are copies, and go when their field or its units do."""
+        old, own = self.volumes, self._scene.viewer.layers
+        self._volumes = [_Shown(layer, loaded, loaded.field) for layer in layers if loaded]
+        for layer in old:
+            if layer in own:
+                own.remove(layer)
+        for layer in layers:
+            own.append(layer)
+            self._scene.grid.dress(layer, covers_another=False)
+
     def follow_scene(self) -> None:
+        self._volumes = [
+            shown for shown in self._volumes if shown.layer in self._scene.viewer.layers
+        ]
+        if any(shown.field is not shown.loaded.field for shown in self._volumes):
+            self.show_volumes(None)
         for extra, shown in list(self._shown.items()):
             if (
                 shown.layer not in self._scene.viewer.layers

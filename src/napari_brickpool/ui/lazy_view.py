@@ -138,6 +138,7 @@ class LazyView:
         axis, spans = options.get("axis", -1), [s for s in self.picks[:3] if isinstance(s, range)]
         is_plain = len(arguments) == 1 and options.keys() <= {"axis", "keepdims"}
         is_box = len(spans) == 3 and self.size and all(span.step > 0 for span in spans)
+        is_box = is_box and self.picks[3:] in ((), (range(4),))
         if not (function in _PROJECTIONS and is_plain and is_box and axis in range(3)):
             return function._implementation(*arguments, **options)
         if self.overview_of is None and spans[axis].step > 1:

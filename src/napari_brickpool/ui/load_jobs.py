@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_brickpool.convert.synthetic_scroll import sample_folder
+from napari_brickpool.convert.synthetic_scroll import demo_folder
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.formats.places import Place, PlaceLike
@@ -44,9 +44,7 @@ def open_paths(
     paths: tuple[str, ...], earlier: Sequence[Place], ct: str | None, progress: Progress
 ) -> Findings:
     """The fields at `paths`. Sidecars of one folder join the `earlier` ones, if they align."""
-    located = [
-        sample_folder(progress=progress) if path == SAMPLE_ADDRESS else path for path in paths
-    ]
+    located = [demo_folder(progress=progress) if path == SAMPLE_ADDRESS else path for path in paths]
     findings = find_fields(*located)
     folders = {path.parent for path in (*earlier, *(f.source.path for f in findings.fields))}
     if earlier and len(folders) == 1 and all(field.is_named for field in findings.fields):

@@ -11,6 +11,7 @@ from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.pool.statistics import OF_SCALARS, Options
 from napari_brickpool.region import AXES, Region
+from napari_brickpool.sources.cells import cells_of, read_cells
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.sources.picks import Indices, pick_slices, within
 
@@ -30,6 +31,32 @@ class PreviewRequest:
     slice_count: int | None
     """None if all are used."""
 
+    def still_holds(self, axis: int) -> bool:
+        """Whether its pictures have the slices' axis, unit and mask."""
+        now = [(loaded.field, loaded.where) for loaded in self.fields]
+        return axis == self.axis and now == [(query.field, query.where) for query in self.queries]
+
+
+@dataclass(frozen=True)
+class Correction:
+    """An offset, and what it was chosen for. That field is then previewed alone."""
+
+    offset: NamedMap
+    loaded: "LoadedField"
+    axis: int
+    scale: float
+
+    def check(self, axis: int) -> None:
+        if axis != self.axis:
+            raise BrickpoolError(
+                f"The offset was chosen along {AXES[self.axis]}. Turn back, or choose another."
+            )
+        if self.scale != self.loaded.field._decoding.scale:
+            raise BrickpoolError(
+                "The field's unit has changed since the offset was chosen. Choose none, or a map "
+                "in the new unit."
+            )
+
 
 @dataclass(frozen=True)
 class PreviewChoice:
@@ -39,9 +66,7 @@ class PreviewChoice:
     """Whether the span follows the slider."""
     slices: str = ""
     mu: float | None = None
-    offset: NamedMap | None = None
-    corrected: "LoadedField | None" = None
-    """The field that the offset belongs to. It is then previewed alone."""
+    correction: Correction | None = None
     cells: str = ""
 
     def request(self, fields: Sequence["LoadedField"], axis: int) -> PreviewRequest | None:
@@ -50,20 +75,22 @@ class PreviewChoice:
             return None
         loaded_region = fields[0].region
         roi = [slice(None)] * axis + [slice(*self.span)]
-        region, picks = loaded_region.select(roi, "the loaded region"), None
+        region, named, picks = loaded_region.select(roi, "the loaded region"), None, None
         if self.slices.strip():
-            picks = within(pick_slices(self.slices, loaded_region, axis), region, axis)
+            picks = within(named := pick_slices(self.slices, loaded_region, axis), region, axis)
             if picks is not None and not len(picks):
                 raise BrickpoolError(
                     f"None of the slices lies in {AXES[axis]} {self.span[0]}:{self.span[1]}. "
                     "Widen the range, or name others."
                 )
-        shown = [self.corrected] if self.corrected else filter(self._statistics_of, fields)
+        if self.correction is not None:
+            self.correction.check(axis)
+        shown = [self.correction.loaded] if self.correction else filter(self._statistics_of, fields)
         if not (previewed := tuple(shown)):
             raise BrickpoolError(
                 f'"{self.statistics[0]}" is for scalar fields, and only normals are loaded.'
             )
-        queries = tuple(self._query(loaded, axis, region, picks) for loaded in previewed)
+        queries = tuple(self._query(loaded, axis, region, named) for loaded in previewed)
         count = None if picks is None else len(picks)
         return PreviewRequest(previewed, queries, axis, region, fields[0].colouring, count)
 
@@ -72,14 +99,19 @@ class PreviewChoice:
         return tuple(name for name in self.statistics if is_scalar or name not in OF_SCALARS)
 
     def _query(
-        self, loaded: "LoadedField", axis: int, region: Region, picks: Indices | None
+        self, loaded: "LoadedField", axis: int, region: Region, named: Indices | None
     ) -> Query:
         names, own = self._statistics_of(loaded), loaded.placement.own_region(region)
-        if picks is not None:  # a finer field has several planes to each of the frame's
+        if named is not None:  # a finer field has several planes to each of the frame's
             ratio = loaded.placement.ratio[axis]
-            picks = within((picks[:, None] * ratio + np.arange(ratio)).ravel(), own, axis)
-        cells = self.cells.strip() if self.offset and self.offset.values.ndim > 2 else ""
+            planes = (named[:, None] * ratio + np.arange(ratio)).ravel()
+            named = within(planes, loaded.own_region, axis)
+        picks, cells = within(named, own, axis), None
+        offset = self.correction.offset if self.correction else None
+        if offset is not None and offset.values.ndim > 2 and self.cells.strip():
+            # Never counted by the range, with which they would slide along.
+            used = np.arange(*own.ends[axis]) if picks is None else picks
+            ends, whole = loaded.own_region.ends[axis], loaded.field.pool.shape[axis]
+            cells = cells_of(used, read_cells(self.cells.strip()), named, ends, whole)
         mu = self.mu if "radiograph" in names else None
-        return loaded.query(
-            region, Options(names, axis, True, picks, self.offset, cells or None, mu)
-        )
+        return loaded.query(region, Options(names, axis, True, picks, offset, cells, mu))

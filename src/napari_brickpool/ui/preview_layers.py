@@ -169,9 +169,12 @@ class PreviewLayers:
 
 def _name(picture: Picture, request: "PreviewRequest", loaded: "LoadedField") -> str:
     axis, (low, high) = AXES[request.axis], request.region.ends[request.axis]
-    index, mu = picture.record.get("brightest_index"), picture.record.get("mu")
-    detail = (
-        f" at {axis} = {index}" if index is not None else "" if mu is None else f" at mu {mu:g}"
-    )
+    record, detail = picture.record, ""
+    if "brightest_index" in record:
+        detail = (
+            f" at {axis} = {record['brightest_index'] / loaded.placement.ratio[request.axis]:.9g}"
+        )
+    elif "mu" in record:
+        detail = f" at mu {record['mu']:g}"
     some = "" if request.slice_count is None else f"{request.slice_count} slices of "
     return f"{picture.title}{detail}, {some}{axis} {low}:{high} | {loaded.title}"

@@ -40,6 +40,8 @@ class Previewer:
         self._meanings: list[Any] = []
         self._devices: set[Any] = set()
         self._margins = (0.0, 0.0)
+        self._thickened: set[int] = set()
+        """The axes whose thickness is ours. napari applies it to the user's layers too."""
         self._started = 0.0
         self._worker = Worker(None, self._on_answer, self._on_failure, self._on_late)
         events = scene.viewer.dims.events
@@ -56,10 +58,14 @@ class Previewer:
 
     def choose(self, *, is_drag: bool = False, **changes: Any) -> None:
         self.choice = replace(self.choice, **changes)
-        if changes.keys() & {"statistics", "offset"}:
+        if changes.keys() & {"statistics", "correction"}:
             self._scene.previews.dismissed.clear()
+        if changes.get("statistics") == ():
+            self.choice = replace(self.choice, is_live=False)
         if changes.get("is_live"):
             self._follow_slider(may_thicken=True)
+        if not self.choice.is_live:
+            self._restore_thickness()
         if not self.choice.statistics:
             self._clear()
         self._refresh(is_drag=is_drag)
@@ -90,10 +96,11 @@ class Previewer:
         if is_new:
             self.choice = replace(self.choice, span=self.bounds)
             self._follow_slider(may_thicken=True)
-        if self.choice.corrected not in fields:
-            self.choice = replace(self.choice, offset=None, corrected=None)
+        if self.choice.correction and self.choice.correction.loaded not in scene.fields:
+            self.choice = replace(self.choice, correction=None)
         if not fields:
             self.result = None
+            self._restore_thickness()
         if is_new or is_mean or not is_recoloured:
             self._refresh()
 
@@ -112,6 +119,7 @@ class Previewer:
         if (view := self._scene.viewport) is None:
             return False
         if self.choice.is_live and may_thicken and not any(view.margins):
+            self._thickened.add(view.axis)
             view.set_margins(*_FIRST_MARGINS)
         self._margins, (first, end), before = view.margins, self.bounds, self.choice.span
         if self.choice.is_live:
@@ -119,6 +127,16 @@ class Previewer:
             span = min(max(low, first), end - 1), max(min(high, end), first + 1)
             self.choice = replace(self.choice, span=span)
         return self.choice.span != before
+
+    def _restore_thickness(self) -> None:
+        if not self._thickened:
+            return
+        axes, self._thickened, dims = self._thickened, set(), self._scene.viewer.dims
+        self._margins = (0, 0)
+        with self._scene.editing():
+            for name in ("margin_left", "margin_right"):
+                margins = enumerate(getattr(dims, name), 3 - dims.ndim)
+                setattr(dims, name, [0 if axis in axes else margin for axis, margin in margins])
 
     def _refresh(self, *, is_drag: bool = False) -> None:
         """During a drag the answer under way still shows, or nothing would until the hand stops."""
@@ -167,8 +185,8 @@ class Previewer:
 
     def _on_failure(self, problem: str) -> None:
         self.problem = problem and f"Preview: {problem}"
-        if self.result is not None and self.result.request.axis != self.axis:
-            self._clear()  # it would lie across the slices
+        if self.result is not None and not self.result.request.still_holds(self.axis):
+            self._clear()
         self._end("")
 
     def _on_late(self, result: jobs.PreviewResult | None) -> None:

@@ -49,6 +49,7 @@ class Scene:
         self.slid: Listeners[[]] = Listeners()
         self.pointed: Listeners[[]] = Listeners()
         """Called when a slider has moved, and when the cursor has."""
+        self.contrasted: Listeners[[Image]] = Listeners()
         self.problems = ""
         """What went wrong while bricks were loading."""
         self.redrawing = Redrawing(self._open_layers, self._note_problems)
@@ -82,7 +83,7 @@ class Scene:
     @property
     def other_layers(self) -> list[Layer]:
         """The user's own."""
-        ours = [*self.previews.layers, *self.extras.layers.values()]
+        ours = [*self.previews.layers, *self.extras.layers.values(), *self.extras.volumes]
         return [each for each in self.viewer.layers if not field_of(each) and each not in ours]
 
     @property
@@ -219,6 +220,7 @@ class Scene:
         with self.editing(), self.viewer.layers.batched_update():
             self.previews.clear()
             self.extras.hide(*Extra)
+            self.extras.show_volumes(None)
             for layer in [each for each in self.viewer.layers if field_of(each) in self.fields]:
                 self.viewer.layers.remove(layer)
 
@@ -269,6 +271,7 @@ class Scene:
         if field_of(layer) is not None:
             take_over = self.previewer.take_over_projection
             layer.events.projection_mode.connect(lambda event: take_over(event.source))
+            layer.events.contrast_limits.connect(lambda event: self.contrasted(event.source))
 
     def _on_layer_removed(self, layer: Layer) -> None:
         if not self.is_editing:

@@ -38,6 +38,11 @@ def with_layer(request: PackRequest, data: Any, attributes: dict[str, Any]) -> P
     """A pool's layer gives the stored bytes of its loaded region, not its colours or values."""
     levels = list(data) if isinstance(data, Sequence) else [data]
     if isinstance(view := levels[0], LazyView) and (loaded := getattr(view.source, "loaded", None)):
+        if loaded.mask or not getattr(view.source, "shows_values", False):
+            raise BrickpoolError(
+                f"This layer is made from {loaded.name}, and a sidecar would get that field's "
+                "bytes instead. Save the field's own layer, with no mask."
+            )
         roi = loaded.own_region.select(request.roi, "the loaded region").slices
         positions = Constants(loaded.typed).of_frame(1 / np.array(loaded.placement.ratio))
         own = {

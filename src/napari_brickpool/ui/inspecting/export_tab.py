@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from qtpy.QtWidgets import QApplication, QComboBox, QFileDialog
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QApplication, QComboBox, QFileDialog, QMessageBox
 
 from napari_brickpool.analysis.picture import Contrast, Picture
 from napari_brickpool.analysis.query import Query, Record
 from napari_brickpool.analysis.reproducing import as_command, as_python
+from napari_brickpool.analysis.saving import files_for
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.places import user_path
 from napari_brickpool.pool.statistics import Options
@@ -20,6 +22,7 @@ from napari_brickpool.ui.inspecting import jobs
 from napari_brickpool.ui.inspecting.parts import button, line, page, reported
 from napari_brickpool.ui.inspecting.subject import Subject
 from napari_brickpool.ui.jobs import PreviewResult
+from napari_brickpool.ui.lazy_view import source_of
 from napari_brickpool.ui.scene import Scene
 from napari_brickpool.ui.settings import recalled, remember
 from napari_brickpool.ui.task import Task
@@ -73,7 +76,7 @@ class ExportTab:
             loaded, what = self._subject.loaded, self.what.currentData()
             query = self._query(loaded, what)
             kinds = _IMAGES if what in ("slice", "preview") else _TABLES
-            if (path := self._ask_for_path("_".join(query.options.statistics), kinds)) is not None:
+            if (path := self._ask_for_path(query.options.statistics, kinds)) is not None:
                 restyle = self._as_on_screen(loaded, what)
                 job = partial(jobs.export, query, path, loaded.colouring, restyle)
                 self.task.start("Exporting", job, "bricks, ")
@@ -93,30 +96,36 @@ class ExportTab:
             raise BrickpoolError(f"No slice of {loaded.name} is on screen. Move the slider.")
         return replace(query, region=query.region.along(axis, plane, plane + 1))
 
-    def _ask_for_path(self, name: str, kinds: dict[str, str]) -> Path | None:
+    def _ask_for_path(self, names: tuple[str, ...], kinds: dict[str, str]) -> Path | None:
         last = Path(recalled("export") or "export")
         kind = next((k for k in kinds if kinds[k] == last.suffix), next(iter(kinds)))
-        start = str(last.parent / f"{name}{kinds[kind]}")
+        start = str(last.parent / ("_".join(names) + kinds[kind]))
         text, kind = QFileDialog.getSaveFileName(
             self.widget, "Export", start, ";;".join(kinds), kind
         )
         if not text:
             return None
-        if (path := user_path(text)).suffix:
-            return path
-        if (
-            path := path.with_suffix(kinds[kind])
-        ).exists():  # the dialog did not ask about this one
-            raise BrickpoolError(f"{path} exists. To replace it, give its whole name.")
-        return path
+        typed = user_path(text)
+        path = typed if typed.suffix else typed.with_suffix(kinds[kind])  # not every dialog adds it
+        unasked = [each.name for each in files_for(path, names) if each != typed and each.exists()]
+        return path if not unasked or self._may_replace(unasked) else None
+
+    def _may_replace(self, names: list[str]) -> bool:
+        answers = QMessageBox.StandardButton
+        box = QMessageBox(self.widget, text=f"Replace {', '.join(names)}?")
+        box.setTextFormat(Qt.TextFormat.PlainText)
+        box.setStandardButtons(answers.Yes | answers.No)
+        return bool(box.exec() == answers.Yes)
 
     def _as_on_screen(self, loaded: "LoadedField", what: str) -> Callable[[Picture], Picture]:
         """The layers' colours and contrast as they are now, for a PNG."""
         layers: dict[str, Any] = {}
         if what == "preview":
             layers = self._scene.previews.layers_of(loaded)
-        elif own := self._scene.layers_of(loaded):
-            layers = {"slice": own[0]}
+        else:
+            for layer in reversed(self._scene.layers_of(loaded)):
+                channel = loaded.field._channel_names[source_of(layer).channel]
+                layers |= {"slice": layer, f"slice of {channel}": layer}
         styles = {title: _style(layer) for title, layer in layers.items() if not layer.rgb}
         return lambda picture: replace(picture, **styles.get(picture.title, {}))
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.analysis.picture import Picture
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
     from napari_brickpool.analysis.measuring import Summary, Table
     from napari_brickpool.ui.loaded_field import LoadedField
+
+_PLANES_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -53,10 +56,17 @@ def read_volume(loaded: "LoadedField", query: Query, progress: Progress) -> Volu
 
     layers = range(len(loaded.contrasts))
     roi = finest_fit(query.region, VOLUME_BYTES // len(layers))
-    stored = masked_bytes(query.field, roi, query.where)
-    return Volume(
-        loaded, roi, [slice_pixels(query.field, n, loaded.colouring, stored) for n in layers]
-    )
+    planes, bands = range(roi[0].start, roi[0].stop, roi[0].step), []
+    for first in range(0, len(planes), _PLANES_AT_ONCE):
+        progress(first, len(planes), "")
+        band = planes[first : first + _PLANES_AT_ONCE]
+        depth = slice(band[0], band[-1] + 1, band.step)
+        stored = masked_bytes(query.field, (depth, *roi[1:]), query.where)
+        # Copied, so that one pinned buffer serves all bands.
+        bands.append(
+            [slice_pixels(query.field, n, loaded.colouring, stored).copy() for n in layers]
+        )
+    return Volume(loaded, roi, [np.concatenate(parts) for parts in zip(*bands, strict=True)])
 
 
 def export(

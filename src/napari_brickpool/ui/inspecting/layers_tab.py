@@ -4,6 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+from napari.layers import Image
 from numpy.typing import NDArray
 from qtpy.QtWidgets import QCheckBox
 
@@ -113,7 +114,7 @@ class LayersTab:
         with reported(self._problems, "layers"):
             loaded = self._subject.loaded
             query = loaded.query(self._subject.region, Options((), 0))
-            self.volume.start("Reading", partial(jobs.read_volume, loaded, query))
+            self.volume.start("Reading", partial(jobs.read_volume, loaded, query), "planes")
 
     def _show_volume(self, volume: jobs.Volume) -> None:
         loaded, viewer, step = volume.loaded, self._scene.viewer, volume.roi[0].step
@@ -123,6 +124,7 @@ class LayersTab:
 
         region = loaded.own_region.select_strided(volume.roi, "the loaded region")[0]
         name = f"{loaded.title} in 3-D, {region}" + (f", step {step}" if step > 1 else "")
+        layers = []
         for pixels, contrast in zip(volume.channels, loaded.contrasts, strict=True):
             settings = loaded.lazy_settings(slice_colormap(loaded.field), contrast.limits) | {
                 "name": name,
@@ -130,7 +132,8 @@ class LayersTab:
                 "scale": np.multiply(loaded.scale, step),
                 "translate": loaded.world.position(region.start, loaded.placement.ratio),
             }
-            self._scene.grid.dress(viewer.add_image(pixels, **settings), covers_another=False)
+            layers.append(Image(pixels, **settings))
+        self._scene.extras.show_volumes(loaded, layers)
         viewer.dims.ndisplay = 3
         self._scene.grid.arrange()
         if (view := self._scene.viewport) is not None:

@@ -17,6 +17,7 @@ from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui.controls import ProblemBox, note
 from napari_brickpool.ui.inspecting.parts import button, line, page, reported
 from napari_brickpool.ui.inspecting.subject import Subject
+from napari_brickpool.ui.preview_choice import Correction
 from napari_brickpool.ui.preview_panel import PreviewPanel
 from napari_brickpool.ui.scene import Scene
 from napari_brickpool.ui.worker import Worker
@@ -79,11 +80,12 @@ class PreviewTab:
                 box.setText(text)
         self.mu.setPlaceholderText("Fitted" if self._mu is None else f"Fitted: {self._mu:g}")
         self.mu.parent().setEnabled("radiograph" in choice.statistics)
-        origin = choice.offset.origin if choice.offset else {"layer": "none"}
+        offset = choice.correction.offset if choice.correction else None
+        origin = offset.origin if offset else {"layer": "none"}
         name = origin["layer"] if "layer" in origin else Path(origin["file"]).name
         short = self.offset.fontMetrics().elidedText(name, Qt.TextElideMode.ElideRight, 240)
         self.offset.setText(short.replace("&", "&&"))
-        self.cells.setEnabled(choice.offset is not None and choice.offset.values.ndim > 2)
+        self.cells.setEnabled(offset is not None and offset.values.ndim > 2)
 
     @property
     def _mu(self) -> float | None:
@@ -132,19 +134,27 @@ class PreviewTab:
             self._reader.submit(lambda: NamedMap(read_map(path), {"file": path}))
 
     def _use_layer(self, layer: Image) -> None:
-        origin = {"layer": layer.name}
-        if layer in self._scene.previews.layers and layer.metadata[RECORD]["kind"] != Kind.NORMALS:
-            is_plain = " of " not in layer.name.partition(",")[0]  # not one of several channels
-            origin |= {"made_by": layer.metadata[RECORD]} if is_plain else {}
+        origin = {"layer": layer.name, "multiscale": layer.multiscale}
+        previews = self._scene.previews
+        plain = (previews.layers_of(f) for f in previews.fields if f.field.pool.channels == 1)
+        # A count's layer has NaN where the count itself has 0.
+        if (
+            any(layer in own.values() for own in plain)
+            and layer.metadata[RECORD]["statistic"] != "count"
+        ):
+            origin["made_by"] = layer.metadata[RECORD]
         self._use(NamedMap(_finest(layer).copy(), origin))
 
     def _use(self, offset: NamedMap | None) -> None:
         with reported(self._problems, "offset"):
-            loaded = None if offset is None else self._subject.loaded
-            if loaded is not None and loaded.field.kind is Kind.NORMALS:
+            if offset is None:
+                self._previewer.choose(correction=None)
+                return
+            loaded, names = self._subject.loaded, self._previewer.choice.statistics or ("mean",)
+            if loaded.field.kind is Kind.NORMALS:
                 raise BrickpoolError("An offset is for scalar fields. Choose one under Field.")
-            names = self._previewer.choice.statistics or ("mean",) * (offset is not None)
-            self._previewer.choose(offset=offset, corrected=loaded, statistics=names)
+            correction = Correction(offset, loaded, self._scene.axis, loaded.field._decoding.scale)
+            self._previewer.choose(correction=correction, statistics=names)
 
 
 def _finest(layer: Image) -> np.ndarray:

@@ -48,6 +48,7 @@ class RegionTab:
         self.widget = page(*ranges, self.task.widget, self.results)
         self.task.start_button.clicked.connect(self._measure)
         scene.slid.add(self.widget, self._mark)
+        scene.contrasted.add(self.widget, self._follow_contrast)
 
     @property
     def busy(self) -> bool:
@@ -82,7 +83,8 @@ class RegionTab:
         if not self._is_current(measured):
             return
         self.measured, loaded = measured, measured.loaded
-        self.title.value = f"{loaded.title}: {measured.query.region}"
+        finer = ", in its own voxels" if max(loaded.placement.ratio) > 1 else ""
+        self.title.value = f"{loaded.title}: {measured.query.region}{finer}"
         is_normals = loaded.field.kind is Kind.NORMALS
         self.rose.widget.setVisible(is_normals)
         self._values.setVisible(not is_normals)
@@ -124,6 +126,10 @@ class RegionTab:
         if self.measured is not None and limits[0] < limits[1]:
             for layer in self._scene.layers_of(self.measured.loaded):
                 layer.contrast_limits = limits
+
+    def _follow_contrast(self, layer: Any) -> None:
+        if self.measured and layer in self._scene.layers_of(self.measured.loaded):
+            self.histogram.show_limits(layer.contrast_limits)
 
     def _go_to(self, index: int) -> None:
         if self.measured is not None and (view := self._scene.viewport) is not None:
