@@ -192,7 +192,10 @@ def degrees_between(first, second):
 
 
 def png_panels(path, size):
-    """The pictures in an exported PNG, as RGBA."""
+    """The pictures in an exported PNG, as RGBA, with the chessboard of no data as zeros."""
     with Image.open(path) as figure:
         corners = [panel["corner"] for panel in json.loads(figure.text["brickpool"])["panels"]]
-        return [np.asarray(figure)[y : y + size[0], x : x + size[1]] for y, x in corners]
+        pixels = np.array(figure)
+    for square in ((96, 104, 124, 255), (120, 128, 148, 255)):
+        pixels[(pixels == square).all(-1)] = 0
+    return [pixels[y : y + size[0], x : x + size[1]] for y, x in corners]

@@ -66,6 +66,8 @@ def test_arrays(scroll, tmp_path, suffix):
             "unit": "windings per base voxel",
             "shape": [24, 28],
         }
+    (path,) = bp.export(scroll.density, tmp_path / f"s{suffix}", "spacing", roi=9)
+    assert_allclose(read_back(path)[0], 2.4 / scroll.values[0, 9], rtol=1e-6)
     mask = bp.load(bp.pack([scroll.gradient[0] // 50], tmp_path / "mask"))
     (path,) = bp.export(
         scroll.normals, tmp_path / f"n{suffix}", "slice", axis=2, roi=np.s_[..., 3], where=mask
@@ -143,10 +145,11 @@ def test_a_failed_export_leaves_the_old_file(scroll, tmp_path, monkeypatch, name
 def test_exports_that_are_refused(scroll, tmp_path):
     np.save(offset := tmp_path / "map.npy", np.zeros((20, 28)))
     for name, statistic, options, message in (
-        ("a.csv", "max", {}, "End it in .tif"),
-        ("a.npy", "rose", {}, "End it in .csv"),
+        ("a.csv", "max", {}, "in .tif"),
+        ("a.npy", "rose", {}, "in .csv"),
         ("a.npy", "slice", {}, "region has 24 along z"),
         ("a.csv", "summary", {"slices": "3"}, "takes only"),
+        ("a.csv", ["summary", "rose"], {}, "one at a time"),
         ("map.npy", "max", {"offset": offset}, "never written to"),
         ("scroll/lasagna_inputs/las_nx.ome.zarr/a.npy", "max", {}, "never written to"),
     ):

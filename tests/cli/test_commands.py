@@ -49,7 +49,7 @@ def test_decoded_previews_of_normals(brickpool, sidecar, dense):
 
 
 @pytest.mark.parametrize(("stat", "copies"), [("mean", 1), ("stdev", 1), ("sum", 2)])
-def test_no_data_is_transparent_in_a_png(brickpool, sidecar, dense, stat, copies):
+def test_no_data_is_marked_in_a_png(brickpool, sidecar, dense, stat, copies):
     options = ["--kind", "normals", "--stat", stat, "--roi", "0:3"]
     assert brickpool("preview", sidecar, *options, "-o", "a.png")[0] == 0
     panels = reference.png_panels("a.png", dense.shape[2:])

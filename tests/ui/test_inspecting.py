@@ -137,6 +137,11 @@ def test_the_mask(inspector, dataset, memory):
         assert_allclose(user.previews[0].data, reference.mean_axis(pairs, 0)[1], atol=0.1)
     user.preview("none")
     user.click(switch)
+    user.click(user.loading.load_button)
+    assert (switch.isChecked(), user.viewer.layers[0].name) == (
+        True,
+        "normals (s), masked by gradient magnitude",
+    )
     gradient = user.pools[1]
     del user.viewer.layers[1]
     user.settle()
@@ -208,6 +213,10 @@ def test_glyphs_follow_the_plane_and_the_zoom(inspector, dataset):
     assert 0 < 5 * counts[0] < counts[1]
     user.preview("max")
     assert viewer.layers[-1] is layer
+    images = list(viewer.layers[:-1])
+    assert [each.name_overlay.visible for each in images] == [False] * 4 + [True]
+    user.click(user.inspect.layers.switches[Extra.GLYPHS])
+    assert {(each.name_overlay.visible, each.opacity) for each in images} == {(True, 1)}
     user.click(user.loading.unload_button)
     assert not viewer.layers
 

@@ -104,12 +104,21 @@ def test_the_context_menu_projects_on_the_device(inspector, dataset, values, mon
     for mode in ("max", "min", "mean", "sum", "std", "median"):
         layers.selection.active = layers[1]
         _project(layers, mode=mode)
+        overview = layers[-1].data[1]
+        user.settle()
         expected = getattr(np.ma, mode)(np.ma.masked_invalid(values[0, 9:39, 5:]), axis=0).filled(
             np.nan
         )
-        assert_allclose(layers[-1].data[0], expected, rtol=1e-6)
-        assert_allclose(layers[-1].data[1], expected[::2, ::3], rtol=1e-6)
-        del layers[-1]
+        assert_allclose(layers[-1].data, expected, rtol=1e-6)
+        assert_allclose(overview, expected[::2, ::3], rtol=1e-6)
+    user.type_constant(Name.VOXEL, "2")
+    user.type_constant(Name.ENCODE_SCALE, "1")
+    user.type_constant(Name.FACTOR, "3")
+    assert_allclose(layers[-1].data, 3 * expected)
+    assert_array_equal(layers[-1].data_to_world((1, 1)), (12, 2))
+    for axis in (1, 0):
+        user.previewing.axis.value = axis
+        assert [layer.visible for layer in layers] == [True] * 2 + [axis == 0] * 6
     layers.selection.active = layers[0]
     with pytest.raises(bp.BrickpoolError, match="have no max"):
         _project(layers, mode="max")
@@ -119,6 +128,7 @@ def test_the_context_menu_projects_on_the_device(inspector, dataset, values, mon
     )
     layers.selection.active = layers[0]
     _project(layers, mode="mean")
+    user.settle()
     assert layers[-1].rgb
     if not memory:
         alpha = np.max(layers[0].data[0][:2, ..., 3], axis=0)

@@ -28,7 +28,7 @@ from napari_brickpool.progress import Progress, cancellable
 from napari_brickpool.region import AXES, Roi, axis_index, format_shape
 from napari_brickpool.sources.picks import Picked
 
-SLICE, TABLES = "slice", ("histogram", "summary", "rose", "profile")
+PLANES, TABLES = ("slice", "spacing"), ("histogram", "summary", "rose", "profile")
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,18 @@ def export(
     Args:
         path: `.npy`, `.tif`, `.png` or CSR `.npz`; for a table `.csv`.
         statistic: One or more of `Field.preview`, whose options apply. Or "slice", the one plane
-            along `axis` that `roi` holds. Or the table "histogram", "summary", "rose" or "profile".
+            along `axis` that `roi` holds. Or "spacing", that plane's sheet spacing in µm. Or
+            the table "histogram", "summary", "rose" or "profile".
     """
-    is_plain = isinstance(statistic, str) and statistic in (SLICE, *TABLES)
-    names = (str(statistic),) if is_plain else check_statistics(statistic)
+    names = tuple(statistic) if isinstance(statistic, list | tuple) else (statistic,)
+    if not (is_plain := any(name in (*PLANES, *TABLES) for name in names)):
+        names = check_statistics(statistic)
+    elif len(names) > 1:
+        raise BrickpoolError(
+            "A slice or a table goes into a file of its own. Export one at a time."
+        )
     if is_plain and (not skip_no_data or any(o is not None for o in (slices, offset, cells, mu))):
-        raise BrickpoolError(f"A {statistic} takes only axis, roi and where. Leave the rest out.")
+        raise BrickpoolError(f"A {names[0]} takes only axis, roi and where. Leave the rest out.")
     options = Options(names, axis_index(axis), skip_no_data, slices, offset, cells, mu)
     region, mask = check_field(field).pool._select(roi), pool_of(where)
     if mask is not None:
@@ -89,12 +95,14 @@ def write(
         check_outside_data(each, inputs)
     if names[0] in TABLES:
         return [_write_table(query, path, progress)]
-    if names[0] == SLICE:
+    if (name := names[0]) in PLANES:
         values, record = _plane(query), query.record(unit=query.field.unit)
+        if name == "spacing":
+            values, record["unit"] = query.field.spacing_um(values), "micrometres"
         if not is_png:
             return [_write_values(path, values, record)]
         pictures = [
-            replace(p, record=record) for p in plane_pictures(query.field, values, colouring)
+            replace(p, record=record) for p in plane_pictures(query.field, name, values, colouring)
         ]
     else:
         answer = Answer(query, progress)

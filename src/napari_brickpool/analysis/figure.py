@@ -10,12 +10,15 @@ from PIL import Image, ImageDraw, ImageFont
 from napari_brickpool.analysis.picture import Picture
 
 _PAPER, _INK = (255, 255, 255, 255), (0, 0, 0, 255)
+_NO_DATA = np.array([(96, 104, 124, 255), (120, 128, 148, 255)], np.uint8)
+"""As a chessboard. Left transparent, it would pass for the white or black of a colormap."""
+_SQUARE = 4
 _TICKS = 5
 _LEAST_FONT, _LINES_DOWN = 12, 50
 
 
 def draw_figure(pictures: Sequence[Picture]) -> tuple[Image.Image, list[tuple[int, int]]]:
-    """Also gives the row and column at which each picture begins. No data is transparent."""
+    """Also gives the row and column at which each picture begins."""
     height, width = pictures[0].pixels.shape[:2]
     size = max(_LEAST_FONT, max(height, width) // _LINES_DOWN)
     font = ImageFont.load_default(size)
@@ -31,7 +34,7 @@ def draw_figure(pictures: Sequence[Picture]) -> tuple[Image.Image, list[tuple[in
         y, x = index // columns * cell[0] + top, index % columns * cell[1] + size
         corners.append((y, x))
         pen.text((x, y - 3.5 * size), "\n".join(caption), _INK, font)
-        figure.paste(Image.fromarray(_rgba(picture)), (x, y))
+        figure.paste(Image.fromarray(_chequered(_rgba(picture))), (x, y))
         pen.rectangle((x - 1, y - 1, x + width, y + height), outline=_INK)
         if picture.colormap is not None:
             bar = Image.fromarray(_colours(picture)[::-1, None])
@@ -61,6 +64,12 @@ def _colours(picture: Picture) -> NDArray[np.uint8]:
     if picture.colours is not None:
         return picture.colours
     return np.asarray(np.round(Colormap(str(picture.colormap)).lut(256) * 255), np.uint8)
+
+
+def _chequered(rgba: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    rows, columns = np.arange(len(rgba))[:, None], np.arange(rgba.shape[1])
+    board = _NO_DATA[(rows // _SQUARE + columns // _SQUARE) % 2]
+    return np.where(rgba[..., 3:] == 0, board, rgba)
 
 
 def _rgba(picture: Picture) -> NDArray[np.uint8]:

@@ -25,6 +25,7 @@ _COLORMAPS = {
     Kind.SCALAR: "gray",
 }
 _AMOUNT_COLORMAP, _DIFFERENCE_COLORMAP = "viridis", "PiYG"
+SPACING_COLORMAP = "cividis"
 _BRIGHTEST = 1e30
 _CONTRAST_VOXELS, _CONTRAST_BRICKS = 2**21, (8, 256)
 
@@ -73,12 +74,14 @@ def preview_pictures(answer: Answer, colouring: Colouring) -> list[Picture]:
     ]
 
 
-def plane_pictures(field: Field, values: Tensor, colouring: Colouring) -> list[Picture]:
+def plane_pictures(field: Field, name: str, values: Tensor, colouring: Colouring) -> list[Picture]:
     """Of one decoded plane."""
     if field.kind is Kind.NORMALS:
         return [_coloured("normals", values, colouring)]
-    titled = _titled("slice", values, field)
-    return _pictures(titled, _COLORMAPS[field.kind], centred=field.kind is Kind.SIGNED_DISTANCE)
+    colormap = SPACING_COLORMAP if name == "spacing" else _COLORMAPS[field.kind]
+    return _pictures(
+        _titled(name, values, field), colormap, centred=field.kind is Kind.SIGNED_DISTANCE
+    )
 
 
 def _of_statistic(

@@ -32,7 +32,7 @@ def check_destination(path: Path, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> N
     """Refuse, before any work is done, what could not or must not be written."""
     if path.suffix.lower() not in suffixes:
         endings = " or ".join(each for each in suffixes if each != ".tiff")
-        raise BrickpoolError(f"Cannot tell the format of {path}. End it in {endings}.")
+        raise BrickpoolError(f"Cannot write this result to {path}. End the name in {endings}.")
     with reading(path):
         if path.is_dir():
             raise BrickpoolError(f"{path} is a folder. Give a file name.")

@@ -56,8 +56,8 @@ class Arguments:
 
 
 def write_preview(given: Arguments) -> None:
-    check_destination(destination := user_path(given.out))
     options, calibration = _options(given), _calibration(given)
+    check_destination(destination := user_path(given.out))
     found = find_one_field(place := user_place(given.path), given.field)
     if given.kind is not None:
         found = found.of_kind(parse_kind(given.kind, found.source.channels))
@@ -101,10 +101,11 @@ def write_preview(given: Arguments) -> None:
             is_paged = pool._pager is not None and not pool._pager.has_room_for_all
             mode = f", paged through {format_size(pool.nbytes)}" if is_paged else ""
             means = f"{pool.backend} kernels on {pool.device}{mode}"
+    some = "" if given.slices is None else "the chosen slices of "
     for each in files:
         print(
             f"Wrote {each.path}: {each.statistic} of {found.kind.label} along "
-            f"{AXES[options.axis]} over {region} ({each.content}; {means})"
+            f"{AXES[options.axis]} over {some}{region} ({each.content}; {means})"
         )
 
 

@@ -125,7 +125,9 @@ def _typed_parts(text: str) -> Sequence[slice | range]:
 
 def _typed_part(word: str, text: str) -> slice:
     if match := _SPAN.fullmatch(word):
-        return slice(int(match[1]), int(match[2] or match[1]) + 1)
+        if (first := int(match[1])) > (last := int(match[2] or first)):
+            raise BrickpoolError(f"The slices {word} are reversed. Put the lower end first.")
+        return slice(first, last + 1)
     if match := _STEPPED.fullmatch(word):
         return slice(*(number and int(number) for number in match.groups()))
     raise BrickpoolError(

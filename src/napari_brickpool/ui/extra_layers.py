@@ -155,13 +155,14 @@ class ExtraLayers:
 def _spacing(loaded: "LoadedField") -> Image:
     import torch
 
+    from napari_brickpool.analysis.rendering import SPACING_COLORMAP
     from napari_brickpool.ui.derived_pixels import SpacingPixels
 
     field, scale = loaded.field, loaded.field._decoding.scale
     low, high = loaded.contrasts[0].limits
     densities = torch.tensor([high, max(low, scale), 255 * scale, scale], device="cpu")
     spacings = field.spacing_um(densities).tolist()
-    layer = _lazy(SpacingPixels(loaded, 0, field=field), "cividis", spacings[:2])
+    layer = _lazy(SpacingPixels(loaded, 0, field=field), SPACING_COLORMAP, spacings[:2])
     layer.contrast_limits_range = min(spacings), max(spacings)
     return layer
 

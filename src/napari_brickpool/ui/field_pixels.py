@@ -83,6 +83,9 @@ class FieldPixels:
             values = self._projections[key] = project(query, self.channel, loaded.colouring)
         return values
 
+    def has_projected(self, values: NDArray[Any]) -> bool:
+        return any(np.may_share_memory(values, own) for own in self._projections.values())
+
     def is_outdated(self, purpose: Purpose) -> bool:
         """Whether bricks have arrived since a read that lacked some."""
         return self.awaited.get(purpose, arrivals := self.loaded.arrivals) != arrivals

@@ -1,6 +1,7 @@
 """Layers side by side with linked views, so that each keeps the colours of its legend."""
 
 import math
+from weakref import WeakSet
 
 import numpy as np
 from napari.components import ViewerModel
@@ -20,7 +21,10 @@ class Grid:
         self._is_paused = self._is_stacked = self._is_insisted_on = self._is_borrowed = False
         self.left_halves: list[Image] = []
         """Each stays in one row with the next layer."""
+        self._labelled: WeakSet[Image] = WeakSet()
         viewer.canvas.events.size.connect(self._on_resized)
+        for event in (viewer.layers.events.removed, viewer.layers.events.reordered):
+            event.connect(self._on_pile_changed)
 
     def take_over(self) -> None:
         grid = self._viewer.canvas.grid
@@ -66,10 +70,11 @@ class Grid:
             centre, zoom, cells = camera.center, camera.zoom, min(self._cells)
             grid.enabled = is_on
             camera.center, camera.zoom = centre, zoom / cells if is_on else zoom * cells
+            self._show_labels()
 
     def dress(self, layer: Image, *, covers_another: bool) -> None:
         """In a cell a layer gets its name and colour bar. Overlaid, it lets the other through."""
-        if self._viewer.canvas.grid.enabled:
+        if self._viewer.canvas.grid.enabled or self._is_piled:
             self.label(layer)
         else:
             layer.opacity = 0.5 if covers_another else 1
@@ -78,6 +83,27 @@ class Grid:
         layer.name_overlay.update({"font_size": _FONT_SIZE, "visible": True})
         if not layer.rgb:
             layer.colorbar.update({**_COLORBAR, "font_size": _FONT_SIZE, "visible": True})
+        self._labelled.add(layer)
+        layer.events.visible.connect(self._on_pile_changed)
+        self._on_pile_changed()
+
+    @property
+    def _is_piled(self) -> bool:
+        """Whether the layers would be in the grid, but for an overlay."""
+        is_ours = self._users_settings is not None
+        return is_ours and self._is_stacked and not self._viewer.canvas.grid.enabled
+
+    def _on_pile_changed(self) -> None:
+        if self._is_piled:
+            self._show_labels()
+
+    def _show_labels(self) -> None:
+        """In a pile, only those of the layer that can be seen."""
+        layers = [layer for layer in self._viewer.layers if layer in self._labelled]
+        top = next((layer for layer in reversed(layers) if layer.visible), None)
+        for layer in layers:
+            layer.name_overlay.visible = is_shown = layer is top or not self._is_piled
+            layer.colorbar.visible = is_shown and not layer.rgb
 
     def _on_resized(self) -> None:
         if self._viewer.canvas.grid.shape == (-1, self._cells[1]):  # else the user chose one

@@ -27,6 +27,7 @@ from napari_brickpool.ui.device_control import DeviceControl
 from napari_brickpool.ui.field_list import FieldList
 from napari_brickpool.ui.load_run import LoadRun
 from napari_brickpool.ui.progress_display import ProgressDisplay
+from napari_brickpool.ui.recalibrating import recalibrate
 from napari_brickpool.ui.region_control import RegionControl
 from napari_brickpool.ui.requests import SAMPLE_ADDRESS, LoadRequest
 from napari_brickpool.ui.scene import Scene
@@ -254,7 +255,7 @@ class LoadPanel:
         if loaded and all(each.placement.source.path in paths for each in loaded):
             with suppress(BrickpoolError):  # no field is ticked
                 if loaded[0].placement.frame == place_fields(self.fields.chosen, found)[0].frame:
-                    self._scene.recalibrate(self.units.world, self.units.typed)
+                    recalibrate(self._scene, self.units.world, self.units.typed)
 
     def _on_open_clicked(self) -> None:
         self.open((self.path.value,), None, None, then_load=False)

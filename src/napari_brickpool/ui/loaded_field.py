@@ -152,7 +152,7 @@ class LoadedField:
         colormap = slice_colormap(self.field)
         layers = []
         for channel, contrast in enumerate(self.contrasts):
-            name = self.name + (f" channel {channel}" if len(self.contrasts) > 1 else "")
+            name = self.title + (f" channel {channel}" if len(self.contrasts) > 1 else "")
             settings = self.lazy_settings(colormap, contrast.limits) | {"name": name}
             layers.append((levels(FieldPixels(self, channel), self.own_region), settings, "image"))
         return layers

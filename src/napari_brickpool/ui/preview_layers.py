@@ -176,5 +176,6 @@ def _name(picture: Picture, request: "PreviewRequest", loaded: "LoadedField") ->
         )
     elif "mu" in record:
         detail = f" at mu {record['mu']:g}"
-    some = "" if request.slice_count is None else f"{request.slice_count} slices of "
+    count = request.slice_count
+    some = "" if count is None else f"{count} slice{'s' * (count > 1)} of "
     return f"{picture.title}{detail}, {some}{axis} {low}:{high} | {loaded.title}"

@@ -1,7 +1,7 @@
 """The loaded fields of one viewer. It outlives the dock, and frees a pool with its last layer."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -10,10 +10,9 @@ from napari.components import ViewerModel
 from napari.layers import Image, Layer
 from qtpy.QtCore import QTimer
 
+from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.region import AXES, Shape, other_axes, triple
-from napari_brickpool.sources.constants import Constant, Name
-from napari_brickpool.sources.world import World
 from napari_brickpool.ui.canvas_guards import flush_in_own_context, lay_out_before_drawing
 from napari_brickpool.ui.canvas_labels import CanvasLabels
 from napari_brickpool.ui.extra_layers import Extra, ExtraLayers
@@ -23,6 +22,7 @@ from napari_brickpool.ui.listeners import Listeners
 from napari_brickpool.ui.masking import MASKED, normals_and_masks
 from napari_brickpool.ui.preview_layers import PreviewLayers
 from napari_brickpool.ui.previewer import Previewer
+from napari_brickpool.ui.projection_layers import ProjectionLayers
 from napari_brickpool.ui.redrawing import Redrawing
 from napari_brickpool.ui.viewport import Viewport
 
@@ -53,13 +53,15 @@ class Scene:
         self.problems = ""
         """What went wrong while bricks were loading."""
         self.redrawing = Redrawing(self._open_layers, self._note_problems)
-        self._labels = CanvasLabels(viewer)
+        self.labels = CanvasLabels(viewer)
         self._unlabelled: list[Image] = []
         self.is_editing = False
         self._last_axis = 0
         """Stands in while only 2-D layers are left."""
         self.colouring = Colouring.DIRECTION
         self.previewer, self.extras = Previewer(self), ExtraLayers(self)
+        self.projections = ProjectionLayers(self)
+        self._is_masking = False
         flush_in_own_context(viewer)
         lay_out_before_drawing(viewer)
         # napari holds bound methods weakly. These closures make the viewer keep its scene.
@@ -105,7 +107,7 @@ class Scene:
     def look_along(self, axis: int) -> None:
         if (extra := self.viewer.dims.ndim - 3) < 0:
             self._last_axis = axis
-            self._announce()
+            self.announce()
         elif axis != self.axis:
             ours = (extra + each for each in (axis, *other_axes(axis)))
             self.viewer.dims.order = (*range(extra), *ours)
@@ -120,6 +122,9 @@ class Scene:
         is_alone = not viewer.layers
         with self.editing():
             self.fields += fields
+            with suppress(BrickpoolError):  # the switch then shows that there is no mask
+                for loaded, mask in normals_and_masks(fields, self._is_masking).items():
+                    loaded.mask = mask
             layers = []
             for loaded in sorted(fields, key=lambda each: not each.is_ct):
                 loaded.slider_position, loaded.colouring = self._slider_position, self.colouring
@@ -131,7 +136,7 @@ class Scene:
                     layer.contrast_limits = contrast.limits
                     layers.append(layer)
             viewer.dims.set_point(range(viewer.dims.ndim)[-3:], fields[0].world.position(position))
-            self._labels.show_for(fields[0])
+            self.labels.show_for(fields[0])
             if is_alone:
                 viewer.dims.axis_labels = tuple(AXES)
                 if not any(loaded.is_ct for loaded in fields):
@@ -158,43 +163,6 @@ class Scene:
                 self.grid.label(layer)
         return bool(layers)
 
-    def recalibrate(self, world: World, typed: Mapping[Name, Constant]) -> None:
-        """The sliders stay on their planes."""
-        viewer, old = self.viewer, self.fields[0].world
-        camera, dims = viewer.scene.camera, viewer.dims
-        point, centre, zoom = dims.point[-3:], camera.center, camera.zoom
-        margins = view.margins if (view := self.viewport) else (0, 0)
-        with self.editing(), viewer.layers.batched_update():
-            for loaded in self.fields:
-                loaded.world, factor = world, loaded.recalibrate(typed)
-                for layer in (each for each in viewer.layers if field_of(each) is loaded):
-                    if world != old:
-                        layer.scale, layer.translate = loaded.scale, loaded.translate
-                        layer.units = (world.layer_unit,) * 3
-                    if factor != 1 and source_of(layer).shows_values:
-                        _stretch_contrast(layer, factor)
-            self.previews.place()
-            self.extras.place()
-            if (view := self.viewport) is not None:
-                view.set_margins(*margins)
-        if world != old:
-            ours = range(dims.ndim)[-3:]
-            dims.set_point(
-                ours,
-                [world.moved(at, a - dims.ndim, old) for at, a in zip(point, ours, strict=True)],
-            )
-            if self.other_layers or not set(dims.displayed) <= set(ours):
-                viewer.fit_to_view()
-            else:
-                axes = [axis - dims.ndim for axis in dims.displayed]
-                camera.center = [
-                    world.moved(at, a, old)
-                    for at, a in zip(centre[-len(axes) :], axes, strict=True)
-                ]
-                camera.zoom = zoom * old.size[axes[-1]] / world.size[axes[-1]]
-            self._labels.show_for(self.fields[0])
-        self._announce()
-
     def recolour(self, colouring: Colouring) -> None:
         self.colouring = colouring
         for loaded in self.fields:
@@ -202,7 +170,7 @@ class Scene:
         for layer in self.viewer.layers:
             if (source := source_of(layer)) is not None and source.is_rgba:
                 layer.refresh()
-        self._announce()
+        self.announce()
 
     def mask_normals(self, is_on: bool) -> None:
         """Where the gradient magnitude is 0, as Lasagna and VC3D do."""
@@ -211,6 +179,7 @@ class Scene:
             for layer in self.layers_of(loaded):
                 layer.name = layer.name.replace(MASKED, "") + MASKED * is_on
                 layer.refresh()
+        self._is_masking = is_on
         self.redrawing.start()
         self._after_removal()
 
@@ -235,7 +204,7 @@ class Scene:
             self.is_editing = False
             self._close_unused()
         if self.fields != before:
-            self._announce()
+            self.announce()
 
     def _slider_position(self, source: PixelSource) -> Sequence[float]:
         """In the data coordinates of the layer that shows `source`, however it has been moved."""
@@ -250,11 +219,11 @@ class Scene:
         return [(layer, s) for layer, s in pairs if field_of(layer) in self.fields]
 
     def _note_problems(self) -> None:
-        self._labels.note_partial(not all(each.field.pool.resident for each in self.fields))
+        self.labels.note_partial(not all(each.field.pool.resident for each in self.fields))
         problems = "\n".join(problem for loaded in self.fields for problem in loaded.problems)
         if problems != self.problems:
             self.problems = problems
-            self._announce()
+            self.announce()
 
     def _close_unused(self) -> None:
         in_use = [*map(field_of, self.viewer.layers), *self.previews.fields]
@@ -265,13 +234,19 @@ class Scene:
         self._note_problems()
         if not self.fields:
             self.grid.hand_back()
-            self._labels.show_for(None)
+            self.labels.show_for(None)
 
     def _on_layer_inserted(self, layer: Layer) -> None:
         if field_of(layer) is not None:
             take_over = self.previewer.take_over_projection
             layer.events.projection_mode.connect(lambda event: take_over(event.source))
             layer.events.contrast_limits.connect(lambda event: self.contrasted(event.source))
+        elif (
+            isinstance(layer, Image) and layer.multiscale and isinstance(layer.data[0], np.ndarray)
+        ):
+            for _, pixels in self._open_layers():
+                if pixels.has_projected(layer.data[0]):
+                    self.projections.adopt(layer, pixels.loaded)
 
     def _on_layer_removed(self, layer: Layer) -> None:
         if not self.is_editing:
@@ -281,24 +256,16 @@ class Scene:
 
     def _after_removal(self) -> None:
         self._close_unused()
-        self._announce()
+        self.announce()
 
     def _on_turned(self) -> None:
         if not self.is_editing:
             self.previews.orient()
-            self._announce()
+            self.announce()
 
-    def _announce(self) -> None:
+    def announce(self) -> None:
         self._last_axis = self.axis
         self.extras.follow_scene()
+        self.projections.follow_scene()
         self.previewer.follow_scene()
         self.changed()
-
-
-def _stretch_contrast(layer: Image, factor: float) -> None:
-    limits, extremes = (
-        np.multiply(e, factor) for e in (layer.contrast_limits, layer.contrast_limits_range)
-    )
-    layer.contrast_limits = limits
-    layer.contrast_limits_range = extremes
-    layer.refresh()

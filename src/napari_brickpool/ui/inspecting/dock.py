@@ -6,7 +6,7 @@ from qtpy.QtWidgets import QFrame, QScrollArea, QTabWidget, QWidget
 from napari_brickpool.ui.controls import ProblemBox
 from napari_brickpool.ui.inspecting.export_tab import ExportTab
 from napari_brickpool.ui.inspecting.layers_tab import LayersTab
-from napari_brickpool.ui.inspecting.parts import column, line
+from napari_brickpool.ui.inspecting.parts import ACTION, column, line
 from napari_brickpool.ui.inspecting.position_panel import PositionPanel
 from napari_brickpool.ui.inspecting.preview_tab import PreviewTab
 from napari_brickpool.ui.inspecting.region_tab import RegionTab
@@ -34,6 +34,8 @@ class InspectDock(QWidget):
         column(*rows, into=self).layout().setContentsMargins(6, 6, 6, 6)
         self.setMinimumWidth(370)
         scene.changed.add(self, self._on_scene_changed)
+        self._choice = scene.previewer.choice
+        scene.previewer.changed.add(self, self._on_preview_changed)
         self._on_scene_changed()
 
     @property
@@ -42,7 +44,13 @@ class InspectDock(QWidget):
         parts = self.scene, self.position, self.preview, self.region, self.layers, self.export
         return any(part.busy for part in parts)
 
+    def _on_preview_changed(self) -> None:
+        if (choice := self.scene.previewer.choice) is not self._choice:
+            self._choice = choice
+            self.problems.report(ACTION, "")
+
     def _on_scene_changed(self) -> None:
+        self.problems.report("bricks", self.scene.problems)
         for part in (self.subject, self.position, self.region, self.layers):
             part.follow_scene()
         self.tabs.setEnabled(bool(self.scene.fields))

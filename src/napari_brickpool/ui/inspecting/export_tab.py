@@ -18,8 +18,9 @@ from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.places import user_path
 from napari_brickpool.pool.statistics import Options
 from napari_brickpool.ui.controls import ProblemBox, note
+from napari_brickpool.ui.extra_layers import Extra
 from napari_brickpool.ui.inspecting import jobs
-from napari_brickpool.ui.inspecting.parts import button, line, page, reported
+from napari_brickpool.ui.inspecting.parts import ACTION, button, line, page, reported
 from napari_brickpool.ui.inspecting.subject import Subject
 from napari_brickpool.ui.jobs import PreviewResult
 from napari_brickpool.ui.lazy_view import source_of
@@ -32,12 +33,14 @@ if TYPE_CHECKING:
 
 _SUBJECTS = {
     "slice": "The slice on screen",
+    "spacing": "Its sheet spacing",
     "preview": "The preview",
     "histogram": "The region's histogram",
     "summary": "The region's summary",
     "rose": "The region's rose",
     "profile": "Coverage and mean of each slice",
 }
+_PLANES = ("slice", "spacing")
 _IMAGES = {
     "Calibrated TIFF (*.tif *.tiff)": ".tif",
     "NumPy (*.npy)": ".npy",
@@ -53,7 +56,7 @@ class ExportTab:
         self.what = QComboBox()
         for name, label in _SUBJECTS.items():
             self.what.addItem(label, name)
-        self.task = Task("Export…", self._on_written, partial(problems.report, "export"))
+        self.task = Task("Export…", self._on_written, partial(problems.report, ACTION))
         self.python_button = button("Copy as Python", partial(self._copy, as_python))
         self.command_button = button("Copy as command", partial(self._copy, as_command))
         self.copied = note()
@@ -72,10 +75,10 @@ class ExportTab:
         return result
 
     def _export(self) -> None:
-        with reported(self._problems, "export"):
+        with reported(self._problems):
             loaded, what = self._subject.loaded, self.what.currentData()
             query = self._query(loaded, what)
-            kinds = _IMAGES if what in ("slice", "preview") else _TABLES
+            kinds = _IMAGES if what in (*_PLANES, "preview") else _TABLES
             if (path := self._ask_for_path(query.options.statistics, kinds)) is not None:
                 restyle = self._as_on_screen(loaded, what)
                 job = partial(jobs.export, query, path, loaded.colouring, restyle)
@@ -88,7 +91,7 @@ class ExportTab:
                 raise BrickpoolError(f"The preview is not of {loaded.name}. Choose another field.")
             return request.queries[request.fields.index(loaded)]
         options = Options((what,), axis := self._scene.axis)
-        if what != "slice":
+        if what not in _PLANES:
             return loaded.query(self._subject.region, options)
         query, view = loaded.query(loaded.region, options), self._scene.viewport
         plane = round(view.sliders[axis] * loaded.placement.ratio[axis]) if view else -1
@@ -122,6 +125,8 @@ class ExportTab:
         layers: dict[str, Any] = {}
         if what == "preview":
             layers = self._scene.previews.layers_of(loaded)
+        elif what == "spacing" and (own := self._scene.extras.layers.get(Extra.SPACING)):
+            layers = {what: own}
         else:
             for layer in reversed(self._scene.layers_of(loaded)):
                 channel = loaded.field._channel_names[source_of(layer).channel]
@@ -135,7 +140,7 @@ class ExportTab:
 
     def _copy(self, written_as: Callable[[list[Record]], str]) -> None:
         self.copied.value = ""
-        with reported(self._problems, "export"):
+        with reported(self._problems):
             QApplication.clipboard().setText(written_as(self._preview.records))
             self.copied.value = "Copied."
 

@@ -16,7 +16,7 @@ from napari_brickpool.region import Region
 from napari_brickpool.ui.controls import ProblemBox, note
 from napari_brickpool.ui.extra_layers import Extra
 from napari_brickpool.ui.inspecting import jobs
-from napari_brickpool.ui.inspecting.parts import page, reported
+from napari_brickpool.ui.inspecting.parts import ACTION, page, reported
 from napari_brickpool.ui.inspecting.subject import Subject
 from napari_brickpool.ui.jobs import find_faults
 from napari_brickpool.ui.scene import Scene
@@ -40,7 +40,7 @@ class LayersTab:
         self._scene, self._subject, self._problems = scene, subject, problems
         self.mask = QCheckBox("Mask normals by gradient magnitude")
         self.switches = {extra: QCheckBox(label) for extra, label in _LABELS.items()}
-        fail = partial(problems.report, "layers")
+        fail = partial(problems.report, ACTION)
         self.faults = Task("Mark faulty bricks", self._show_faults, fail)
         self.volume = Task("Region in 3-D", self._show_volume, fail)
         self._hint = note()
@@ -65,12 +65,12 @@ class LayersTab:
         self._problems.report("glyphs", self._scene.extras.problem)
 
     def _on_mask_switched(self, is_on: bool) -> None:
-        with reported(self._problems, "layers"):
+        with reported(self._problems):
             self._scene.mask_normals(is_on)
         self.follow_scene()
 
     def _on_switched(self, extra: Extra, is_on: bool) -> None:
-        with reported(self._problems, "layers"):
+        with reported(self._problems):
             if is_on:
                 self._scene.extras.show(extra, self._subject.loaded)
             else:
@@ -83,7 +83,7 @@ class LayersTab:
             self._on_switched(Extra.BRICKS, True)
 
     def _find_faults(self) -> None:
-        with reported(self._problems, "layers"):
+        with reported(self._problems):
             loaded = self._subject.loaded
             others = (f.field._found for f in self._scene.fields if f is not loaded and not f.is_ct)
             beside = [found for found in others if isinstance(found.source, Sidecar)]
@@ -111,7 +111,7 @@ class LayersTab:
         self.faults.progress.end("\n".join((f"{status}.", *words)))
 
     def _read_volume(self) -> None:
-        with reported(self._problems, "layers"):
+        with reported(self._problems):
             loaded = self._subject.loaded
             query = loaded.query(self._subject.region, Options((), 0))
             self.volume.start("Reading", partial(jobs.read_volume, loaded, query), "planes")

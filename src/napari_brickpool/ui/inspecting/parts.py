@@ -17,6 +17,9 @@ from qtpy.QtWidgets import (
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.ui.controls import CAPTION_WIDTH, ProblemBox
 
+ACTION = "action"
+"""The origin of problems that hold only until the user does something else."""
+
 
 def line(*parts: Any) -> QWidget:
     """A first part that is text is the caption."""
@@ -55,13 +58,13 @@ def narrow_choice() -> QComboBox:
 
 
 @contextmanager
-def reported(problems: ProblemBox, origin: str) -> Iterator[None]:
+def reported(problems: ProblemBox) -> Iterator[None]:
     """A user's mistake goes into the box, and success takes the last one out."""
-    problems.report(origin, "")
+    problems.report(ACTION, "")
     try:
         yield
     except BrickpoolError as error:
-        problems.report(origin, str(error))
+        problems.report(ACTION, str(error))
 
 
 def _filled(layout: Any, widget: QWidget, parts: tuple[Any, ...]) -> QWidget:

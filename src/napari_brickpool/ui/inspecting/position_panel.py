@@ -103,7 +103,7 @@ class PositionPanel:
         return self._frames[self.frame.currentText()]
 
     def _go(self) -> None:
-        with reported(self._problems, "position"):
+        with reported(self._problems):
             position = parse_xyz(self.box.text())
             if (view := self._scene.viewport) is None:
                 raise BrickpoolError("Only previews are left, and no slices to go through.")

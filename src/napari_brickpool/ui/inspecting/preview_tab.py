@@ -15,7 +15,7 @@ from napari_brickpool.formats.maps import RECORD, read_map
 from napari_brickpool.pool.statistics import STATISTICS
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui.controls import ProblemBox, note
-from napari_brickpool.ui.inspecting.parts import button, line, page, reported
+from napari_brickpool.ui.inspecting.parts import ACTION, button, line, page, reported
 from napari_brickpool.ui.inspecting.subject import Subject
 from napari_brickpool.ui.preview_choice import Correction
 from napari_brickpool.ui.preview_panel import PreviewPanel
@@ -34,7 +34,7 @@ class PreviewTab:
         self._previewer = scene.previewer
         self.panel = PreviewPanel(scene, problems)
         self.ticks = {name: QCheckBox(name) for name in STATISTICS}
-        self.slices = QLineEdit(placeholderText="All. Or 0:500:4, or 3, 7, 20-40")
+        self.slices = QLineEdit(placeholderText="All. Or 0:100:4, or 3, 7, 20-40")
         self.mu = QLineEdit(toolTip="A radiograph is exp(-mu x sum)")
         self.halve = button("÷ 2", partial(self._scale_mu, 0.5))
         self.double = button("x 2", partial(self._scale_mu, 2))
@@ -61,7 +61,7 @@ class PreviewTab:
             getattr(self, name).editingFinished.connect(partial(self._on_typed, name))
         self.mu.editingFinished.connect(self._on_mu_typed)
         self.offset.menu().aboutToShow.connect(self._list_offsets)
-        self._reader = Worker(self.widget, self._use, partial(problems.report, "offset"))
+        self._reader = Worker(self.widget, self._use, partial(problems.report, ACTION))
         self._previewer.changed.add(self.widget, self._show)
         self._show()
 
@@ -104,7 +104,7 @@ class PreviewTab:
 
     def _on_mu_typed(self) -> None:
         if self.mu.isModified():
-            with reported(self._problems, "mu"):
+            with reported(self._problems):
                 mu = _parse_mu(self.mu.text())
                 self.mu.setModified(False)
                 self._previewer.choose(mu=mu)
@@ -112,7 +112,7 @@ class PreviewTab:
     def _scale_mu(self, factor: float) -> None:
         if (mu := self._previewer.choice.mu or self._mu) is not None:
             self.mu.setModified(False)
-            self._problems.report("mu", "")
+            self._problems.report(ACTION, "")
             self._previewer.choose(mu=float(f"{mu * factor:.6g}"), is_drag=True)
 
     def _list_offsets(self) -> None:
@@ -146,7 +146,7 @@ class PreviewTab:
         self._use(NamedMap(_finest(layer).copy(), origin))
 
     def _use(self, offset: NamedMap | None) -> None:
-        with reported(self._problems, "offset"):
+        with reported(self._problems):
             if offset is None:
                 self._previewer.choose(correction=None)
                 return

@@ -14,7 +14,7 @@ from napari_brickpool.pool.statistics import Options
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui.controls import ProblemBox, note
 from napari_brickpool.ui.inspecting import jobs
-from napari_brickpool.ui.inspecting.parts import button, column, page, reported
+from napari_brickpool.ui.inspecting.parts import ACTION, button, column, page, reported
 from napari_brickpool.ui.inspecting.plots import HistogramPlot, ProfilePlots, RosePlot
 from napari_brickpool.ui.inspecting.subject import Subject
 from napari_brickpool.ui.scene import Scene
@@ -27,7 +27,7 @@ class RegionTab:
     def __init__(self, scene: Scene, subject: Subject, problems: ProblemBox) -> None:
         self._scene, self._subject, self._problems = scene, subject, problems
         self.measured: jobs.Measured | None = None
-        self.task = Task("Measure", self._show, partial(problems.report, "region"))
+        self.task = Task("Measure", self._show, partial(problems.report, ACTION))
         self.all_button = button("All", lambda: subject.set_region(subject.loaded.region))
         self.view_button = button("In view", self._take_view, "What the window shows of each slice")
         self.title, self.table = note(), QWidget()
@@ -61,20 +61,21 @@ class RegionTab:
 
     def _is_current(self, measured: jobs.Measured) -> bool:
         loaded, query = measured.loaded, measured.query
-        return loaded in self._scene.fields and (loaded.field, loaded.where) == (
+        is_there = loaded in self._scene.fields and query.options.axis == self._scene.axis
+        return is_there and (loaded.field, loaded.where) == (
             query.field,
             query.where,
         )
 
     def _take_view(self) -> None:
-        with reported(self._problems, "region"):
+        with reported(self._problems):
             view, whole = self._scene.viewport, self._subject.loaded.region
             if view is None or not view.is_flat or (seen := view.in_view(whole)) is None:
-                raise BrickpoolError("No part of a slice is in view.")
+                raise BrickpoolError("No slice is in view. Switch to 2-D, and move onto one.")
             self._subject.set_region(seen)
 
     def _measure(self) -> None:
-        with reported(self._problems, "region"):
+        with reported(self._problems):
             loaded = self._subject.loaded
             query = loaded.query(self._subject.region, Options((), self._scene.axis))
             self.task.start("Measuring", partial(jobs.measure, loaded, query), "bricks, ")
