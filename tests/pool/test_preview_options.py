@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import napari_brickpool as bp
 from napari_brickpool.pool.statistics import STATISTICS
 from napari_brickpool.region import Region
+from napari_brickpool.sources.cells import read_cells
 from napari_brickpool.sources.picks import pick_slices
 
 import reference
@@ -221,3 +222,22 @@ def test_maps_and_cells_from_files(sidecar, tmp_path):
         (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-700])
         with pytest.raises(bp.BrickpoolError, match=name):
             pool.preview("mean", offset=tmp_path / name, cells=cells)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("0E+00,1E+01,2.0,\n", [0, 10, 2]),
+        ("0,,1", "is missing"),
+        (",0,1", "is missing"),
+        ("0\n#N/A\n1", "'#N/A'"),
+        ("0\n1.5", "whole numbers"),
+    ],
+)
+def test_cells_as_a_spreadsheet_saves_them(tmp_path, text, expected):
+    (path := tmp_path / "cells.csv").write_text(text)
+    if isinstance(expected, str):
+        with pytest.raises(bp.BrickpoolError, match=expected):
+            read_cells(path)
+    else:
+        assert read_cells(path).tolist() == expected

@@ -230,7 +230,7 @@ def test_the_region_in_3d(inspector, dataset, monkeypatch):
     layer = user.viewer.layers[-1]
     assert_array_equal(layer.data, as_values(dataset.gradient[0, 9:39:3, ::3, ::3]))
     assert_array_equal(layer.data_to_world((1, 1, 1)), (12, 3, 3))
-    assert (user.viewer.dims.ndisplay, layer.name[-6:]) == (3, "step 3")
+    assert (user.viewer.dims.ndisplay, layer.name[:14]) == (3, "3-D at step 3,")
     user.type_constant(Name.VOXEL, "5")
     assert layer not in user.viewer.layers
 

@@ -110,6 +110,7 @@ def test_the_context_menu_projects_on_the_device(inspector, dataset, values, mon
             np.nan
         )
         assert_allclose(layers[-1].data, expected, rtol=1e-6)
+        assert layers[-1].name == f"{mode} projection | gradient magnitude (s)"
         assert_allclose(overview, expected[::2, ::3], rtol=1e-6)
     user.type_constant(Name.VOXEL, "2")
     user.type_constant(Name.ENCODE_SCALE, "1")

@@ -12,6 +12,9 @@ from napari_brickpool.formats.files import read_small_file
 from napari_brickpool.formats.maps import local_file, read_map
 from napari_brickpool.sources.picks import Indices, typed_numbers, whole_numbers
 
+_NO_CONTENT = re.compile(r"[\ufeff\x1a\s,;]*(#(\s.*)?)?")
+"""Blank, or a comment. A spreadsheet's #N/A is neither."""
+
 
 def is_typed(cells: str) -> bool:
     return re.fullmatch(r"[-\d\s,;.\[\]()]+", cells) is not None and not os.path.lexists(cells)
@@ -26,7 +29,7 @@ def read_cells(cells: Any) -> Indices:
     if (raw := read_small_file(path)).startswith((b"\x93N", b"PK")):
         return whole_numbers(read_map(path).squeeze(), f"the cells in {path}")
     text = raw.decode(json.detect_encoding(raw), errors="replace").replace('"', " ")
-    lines = [line for line in text.splitlines() if line.strip("\ufeff\x1a \t,;")[:1] not in "#"]
+    lines = [line for line in text.splitlines() if not _NO_CONTENT.fullmatch(line)]
     return typed_numbers(_as_one_list(lines, path), str(path))
 
 

@@ -64,9 +64,11 @@ def format_slices(picks: Indices) -> str:
 
 def typed_numbers(text: str, name: str) -> Indices:
     """Whole numbers with commas, semicolons or spaces between. `3.0` is one too."""
+    if re.search(r"(^|[,;])[ \t]*[,;][ \t,;]*[0-9]", text, re.MULTILINE):
+        raise BrickpoolError(f"A number is missing in {name}. Give one between all separators.")
     words = _words(text)
     for word in words:
-        if not re.fullmatch(r"[0-9]{1,9}(\.0*(e\+00)?)?|[0-9]\.[0-9]+e\+0[0-8]", word):
+        if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?([eE]\+?0?[0-8])?", word):
             raise BrickpoolError(f"Cannot read {word!r:.40} in {name}. Give whole numbers from 0.")
     return whole_numbers(np.array(words, float), name)
 

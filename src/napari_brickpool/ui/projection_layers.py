@@ -58,8 +58,12 @@ class ProjectionLayers:
         layers = self._scene.viewer.layers
         if made not in layers:
             return
-        values = made.data[0]
-        layer = Image(values, name=made.name, rgb=values.ndim == 3, colormap=made.colormap)
+        values, (field, _, statistic) = (
+            made.data[0],
+            made.name.rpartition("-proj")[0].rpartition(" "),
+        )
+        name = f"{statistic} projection | {field}"  # a grid cell cuts the end off
+        layer = Image(values, name=name, rgb=values.ndim == 3, colormap=made.colormap)
         layer.visible = self._is_along_z
         self._own.append(_Projection(layer, loaded, loaded.field._decoding.scale))
         self.place()

@@ -123,7 +123,7 @@ class LayersTab:
         from napari_brickpool.analysis.rendering import slice_colormap
 
         region = loaded.own_region.select_strided(volume.roi, "the loaded region")[0]
-        name = f"{loaded.title} in 3-D, {region}" + (f", step {step}" if step > 1 else "")
+        name = f"3-D{f' at step {step}' * (step > 1)}, {region} | {loaded.title}"
         layers = []
         for pixels, contrast in zip(volume.channels, loaded.contrasts, strict=True):
             settings = loaded.lazy_settings(slice_colormap(loaded.field), contrast.limits) | {
