@@ -13,6 +13,7 @@ import psutil
 import torch
 from napari.components import ViewerModel
 from numpy.typing import NDArray
+from qtpy.QtCore import QEventLoop
 from qtpy.QtTest import QTest
 from rich.console import Console
 from rich.progress import track
@@ -30,6 +31,7 @@ from napari_brickpool.ui.dock import BrickPoolDock
 from napari_brickpool.ui.jobs import compute_previews
 from napari_brickpool.ui.loaded_field import LoadedField
 from napari_brickpool.ui.preview_choice import PreviewChoice, PreviewRequest
+from napari_brickpool.ui.worker import Worker
 
 SLAB, LIVE_SLAB = 64, 256
 _FLAT_MIB = 64
@@ -97,8 +99,20 @@ def whole_previews(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
 
 
 def live_slabs(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
-    """From the slider's new range to NumPy arrays with their colours and contrast."""
-    (loaded,) = dock.scene.fields
+    """From the slider's new range, by a worker, to finished pictures on the main thread."""
+    (loaded,), loop, failures = dock.scene.fields, QEventLoop(), []
+
+    def fail(problem: str) -> None:
+        failures.append(problem)
+        loop.quit()
+
+    def step(requests: Iterator[PreviewRequest]) -> None:
+        worker.submit(partial(compute_previews, next(requests)))
+        loop.exec()
+        if failures:
+            raise RuntimeError(failures[0])
+
+    worker = Worker(None, lambda result: loop.quit(), fail)
     for axis, along in enumerate("zyx"):
         side, times = loaded.region.shape[axis], []
         depth = min(LIVE_SLAB, side // 2)
@@ -107,7 +121,8 @@ def live_slabs(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
             lows = (low % (side - depth) for low in count((side - depth) // 2))
             requests = (_request(loaded, name, axis, (low, low + depth)) for low in lows)
             _check_pictures(next(requests))
-            times.append((median_ms(lambda own=requests: compute_previews(next(own))), name))
+            step(requests)
+            times.append((median_ms(partial(step, requests)), name))
         ms, name = max(times)
         work = f"A step of a {depth}-deep live slab along {along}"
         report.at_most(work, ms, "ms", bench.target(cuda=5), f"the worst of four: {name}")

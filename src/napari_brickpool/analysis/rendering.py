@@ -77,7 +77,7 @@ def preview_pictures(answer: Answer, colouring: Colouring) -> list[Picture]:
 def plane_pictures(field: Field, name: str, values: Tensor, colouring: Colouring) -> list[Picture]:
     """Of one decoded plane."""
     if field.kind is Kind.NORMALS:
-        return [_coloured("normals", values, colouring)]
+        return [_coloured("normals", field, values, colouring)]
     colormap = SPACING_COLORMAP if name == "spacing" else _COLORMAPS[field.kind]
     return _pictures(
         _titled(name, values, field), colormap, centred=field.kind is Kind.SIGNED_DISTANCE
@@ -99,7 +99,7 @@ def _of_statistic(
         return _pictures({name: _blanked(result, result == 0)}, _AMOUNT_COLORMAP)
     if field.kind is Kind.NORMALS:
         if name == "mean":
-            return [_coloured("mean axis", result, colouring)]
+            return [_coloured("mean axis", field, result, colouring)]
         if name == "stdev":
             return _pictures({"stdev (degrees)": result}, _AMOUNT_COLORMAP)
         if name == "min":  # a valid voxel may have a 0 in each channel
@@ -114,8 +114,9 @@ def _of_statistic(
     return _pictures(_titled(name, result, field), colormap, centred=centred)
 
 
-def _coloured(title: str, vectors: Tensor, colouring: Colouring) -> Picture:
-    return Picture(title, to_host(colour_vectors(vectors, colouring)), None, RGBA_CONTRAST)
+def _coloured(title: str, field: Field, vectors: Tensor, colouring: Colouring) -> Picture:
+    rgba = colour_vectors(vectors, colouring, field.pool._choice.kernels)
+    return Picture(title, to_host(rgba), None, RGBA_CONTRAST)
 
 
 def _titled(name: str, values: Tensor, field: Field, prefix: str = "") -> dict[str, Tensor]:

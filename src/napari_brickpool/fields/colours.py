@@ -1,6 +1,5 @@
 """Normals as RGBA, on the device. No data is transparent."""
 
-import math
 from functools import cache
 
 import torch
@@ -8,6 +7,8 @@ from torch import Tensor
 
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.normals import decode_normals, unit_vectors
+from napari_brickpool.kernels import torch_backend
+from napari_brickpool.kernels.interface import Backend
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
 
@@ -15,25 +16,23 @@ _CPU_BATCH = 2**17
 """Temporaries this small stay in the cache, and leave no holes in the heap."""
 
 
-def colour_vectors(vectors: Tensor, colouring: Colouring) -> Tensor:
+def colour_vectors(
+    vectors: Tensor, colouring: Colouring, kernels: Backend = torch_backend
+) -> Tensor:
     """`(3, ...)` unit z, y, x to `(..., 4)` uint8. n and -n get the same colour."""
     if vectors.is_cpu and vectors[0].numel() > _CPU_BATCH:
         batches = torch.split(vectors.flatten(1), _CPU_BATCH, 1)
         rgba = torch.cat([colour_vectors(batch, colouring) for batch in batches])
         return rgba.view(*vectors.shape[1:], 4)
-    z, y, x = vectors
     if colouring is Colouring.DIRECTION:
-        # Cosine and sine of twice the in-plane angle, fading as the normal leaves the plane.
-        cosine, sine = x * x - y * y, 2 * x * y
-        phases = (0, 2 * math.pi / 3, 4 * math.pi / 3)
-        rgb = [145 + 110 * math.cos(turn) * cosine + 110 * math.sin(turn) * sine for turn in phases]
-    elif colouring is Colouring.COMPONENTS:
+        return kernels.colour_directions(vectors)
+    z, y, x = vectors
+    if colouring is Colouring.COMPONENTS:
         rgb = [255 * component.abs() for component in (x, y, z)]
     else:
         upwards = torch.where(z < 0, -NORMAL_UNIT, NORMAL_UNIT)
         rgb = [NORMAL_ZERO + upwards * x, NORMAL_ZERO + upwards * y, 0 * z]
-    planes = (plane.nan_to_num_(0).round_().to(torch.uint8) for plane in (*rgb, 255 + 0 * z))
-    return torch.stack(tuple(planes), dim=-1)
+    return torch_backend.as_rgba(rgb, z)
 
 
 def colour_bytes(pool: BrickPool, stored: Tensor, colouring: Colouring) -> Tensor:
@@ -41,7 +40,7 @@ def colour_bytes(pool: BrickPool, stored: Tensor, colouring: Colouring) -> Tenso
     if len(stored) == 3 and colouring is Colouring.RAW:
         return torch.stack((*stored, (stored.amax(0) != 0).byte() * 255), dim=-1)
     if len(stored) == 3:
-        return colour_vectors(decode_normals(stored), colouring)
+        return colour_vectors(decode_normals(stored), colouring, pool._choice.kernels)
     words = pool._choice.kernels.look_up(stored, _palette(colouring, pool.device))
     return words.view(-1).view(torch.uint8).view(*words.shape, 4)
 

@@ -1,5 +1,6 @@
 """What every back end takes and gives."""
 
+import math
 from dataclasses import dataclass, fields
 from enum import Flag, auto
 from typing import NamedTuple, Protocol, Self
@@ -24,6 +25,10 @@ NO_WEIGHT = -(2**63)
 
 PRODUCT_SCALE = 2**24
 """Sums of n nᵀ are fixed-point, so they neither drift on long axes nor need float64."""
+
+GREY = 145
+HUES = tuple((110 * math.cos(n * math.tau / 3), 110 * math.sin(n * math.tau / 3)) for n in range(3))
+"""Red, green and blue add so much of x² - y² and of 2xy: twice the angle, fading towards z."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,6 +178,9 @@ class Backend(Protocol):
 
     def principal_axes(self, products: Tensor, count: Tensor) -> Tensor:
         """float32 `(4, H, W)`: mean axis z, y, x and spread in degrees; NaN where count is 0."""
+
+    def colour_directions(self, vectors: Tensor) -> Tensor:
+        """float32 `(3, ...)` z, y, x to uint8 `(..., 4)` by HUES; zeros for NaN."""
 
 
 def allocate(

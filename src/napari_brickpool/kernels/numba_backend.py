@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.kernels import numba_kernels, numba_reduce, numba_tally
+from napari_brickpool.kernels import numba_kernels, numba_reduce, numba_tally, torch_backend
 from napari_brickpool.kernels.interface import (
     Bricks,
     Decoding,
@@ -32,6 +32,8 @@ from napari_brickpool.region import Region, Shape
 _VOXELS_WORTH_A_SHARE = 2**19
 _SHARES_PER_THREAD = 8
 """Occupancy is uneven, so threads take several small shares each."""
+
+colour_directions = torch_backend.colour_directions
 
 
 def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:

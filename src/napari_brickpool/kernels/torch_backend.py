@@ -9,6 +9,8 @@ from torch import Tensor
 
 from napari_brickpool.kernels.eigen import leading_axis
 from napari_brickpool.kernels.interface import (
+    GREY,
+    HUES,
     NO_WEIGHT,
     PRODUCT_SCALE,
     Bricks,
@@ -124,6 +126,20 @@ def principal_axes(products: Tensor, count: Tensor) -> Tensor:
         out[:3, batch] = torch.stack((z, y, x)) / (z * z + y * y + x * x).sqrt()
         out[3, batch] = rest.clamp(0, 1).sqrt().asin().rad2deg()
     return out.view(4, *products.shape[1:])
+
+
+def colour_directions(vectors: Tensor) -> Tensor:
+    _, y, x = vectors
+    cosine, sine = x * x - y * y, 2 * x * y
+    return as_rgba([GREY + a * cosine + b * sine for a, b in HUES], x)
+
+
+def as_rgba(rgb: Sequence[Tensor], component: Tensor) -> Tensor:
+    """Overwrites `rgb`. Transparent where `component` is NaN."""
+    planes = (
+        plane.nan_to_num_(0).round_().to(torch.uint8) for plane in (*rgb, 255 + 0 * component)
+    )
+    return torch.stack(tuple(planes), dim=-1)
 
 
 def _codes(stored: Tensor) -> Tensor:

@@ -37,6 +37,7 @@ BLOCKS = {
     "read": (512, 256, 1024),
     "decode": (512, 128, 1024),
     "principal_axes": (512, 128, 256),
+    "colour_directions": (512,),
 }
 """Elements for a program of 128 threads."""
 
@@ -113,6 +114,13 @@ def decode(statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
 def principal_axes(products: Tensor, count: Tensor) -> Tensor:
     out = products.new_empty((4, *products.shape[1:]), dtype=torch.float32)
     _for_each(count.numel(), "principal_axes", None, (products, count, count.numel(), out))
+    return out
+
+
+def colour_directions(vectors: Tensor) -> Tensor:
+    out = vectors.new_empty((*vectors.shape[1:], 4), dtype=torch.uint8)
+    size = out.numel() // 4
+    _for_each(size, "colour_directions", None, (vectors.contiguous(), size, out.view(torch.int32)))
     return out
 
 

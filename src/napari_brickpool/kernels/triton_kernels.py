@@ -11,6 +11,7 @@ from triton.language.extra import libdevice
 from napari_brickpool.kernels import eigen, interface
 
 PRODUCT_SCALE = tl.constexpr(float(interface.PRODUCT_SCALE))
+GREY, HUES = tl.constexpr(interface.GREY), tl.constexpr(interface.HUES)
 _leading_axis = triton.jit(eigen.leading_axis)
 
 
@@ -179,3 +180,18 @@ def principal_axes(
     shrink = tl.rsqrt(z * z + y * y + x * x) + blank
     spread = libdevice.asin(tl.sqrt(tl.clamp(rest, 0.0, 1.0))) * 57.29577951308232 + blank
     store_images(out + index, size, live, (z * shrink, y * shrink, x * shrink, spread), 4)
+
+
+@kernel
+def colour_directions(
+    points: tl.tensor, size: tl.int64, out: tl.tensor, BLOCK: tl.constexpr
+) -> None:
+    index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    live = index < size
+    y = tl.load(points + size + index, mask=live)
+    x = tl.load(points + 2 * size + index, mask=live)
+    word = tl.full([BLOCK], -(2**24), tl.int32)  # opaque
+    for channel in tl.static_range(3):
+        shade = GREY + HUES[channel][0] * (x * x - y * y) + HUES[channel][1] * (2 * x * y)
+        word |= (shade + 0.5).to(tl.int32) << 8 * channel
+    tl.store(out + index, tl.where(x == x, word, 0), mask=live)

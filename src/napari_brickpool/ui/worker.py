@@ -13,7 +13,7 @@ from napari_brickpool.interruption import EXITING, until
 
 Answer = TypeVar("Answer")
 
-_POLL_MS = 2
+_POLL_MS = 1
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Histograms of every back end equal NumPy's."""
+"""Histograms and colours of every back end equal NumPy's."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ import napari_brickpool as bp
 from napari_brickpool.pool.tallies import pair_counts
 from napari_brickpool.progress import silent
 
+from driving import direction_colours
 from reference import random_roi, sparse_bytes, whole, write_sidecar
 
 
@@ -27,3 +28,10 @@ def test_pairs_of_channels_are_counted(tmp_path, target, channels, brick, mask_b
                 pair = voxels[first : first + 2][::-1]
                 expected = np.histogramdd(pair.T, [range(257)] * len(pair))[0]
                 np.testing.assert_array_equal(counts.cpu().squeeze(0), expected)
+
+
+def test_directions_are_coloured_by_twice_their_angle(sidecar, dense, target):
+    pool = bp.load(sidecar, **target)
+    vectors = bp.Field(pool, kind="normals").read()
+    rgba = pool._choice.kernels.colour_directions(vectors)
+    np.testing.assert_allclose(rgba.cpu(), direction_colours(dense), atol=0.501)
