@@ -13,7 +13,9 @@ from napari_brickpool.interruption import EXITING, until
 
 Answer = TypeVar("Answer")
 
-_POLL_MS = 1
+_POLL_MS = 2
+_FIRST_WAIT_SECONDS = 0.008
+"""Half a frame. A poll would add as much to a quick job as the job itself takes."""
 
 
 @dataclass
@@ -53,7 +55,7 @@ class Worker(Generic[Answer]):
         self._on_answer, self._on_failure, self._on_late = on_answer, on_failure, on_late
         self._waiting: Callable[[], Answer] | None = None
         self._running: tuple[_Run[Answer], threading.Thread] | None = None
-        self._timer = QTimer(owner, interval=_POLL_MS)
+        self._timer = QTimer(owner)
         self._timer.timeout.connect(self._collect)
         if owner is not None:  # which Qt must own: the collector would run this half cleared
             owner.destroyed.connect(lambda: self.drop())
@@ -89,10 +91,15 @@ class Worker(Generic[Answer]):
             run, self._waiting = _Run(self._waiting), None
             self._running = run, threading.Thread(target=run.execute, name="brickpool-worker")
             self._running[1].start()
-            self._timer.start()
+            self._timer.start(0)
 
     def _collect(self) -> None:
-        if self._running is None or self._running[1].is_alive():
+        if self._running is None:
+            return
+        if not self._timer.interval():
+            self._timer.setInterval(_POLL_MS)
+            self._running[1].join(_FIRST_WAIT_SECONDS)
+        if self._running[1].is_alive():
             return
         (run, _), self._running = self._running, None
         self._timer.stop()
