@@ -8,7 +8,10 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from napari.layers._layer_actions import _project
 from numpy.testing import assert_allclose, assert_array_equal
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QApplication, QLabel, QPushButton
 
 import napari_brickpool as bp
 from napari_brickpool.formats.sidecar import Sidecar
@@ -257,6 +260,36 @@ def test_the_window_never_waits_for_a_server(user, dataset, server, monkeypatch,
     server.gate.set()
     user.settle()
     assert_array_equal(shown(user.viewer.layers[1]), as_values(dataset.gradient[0, 39]))
+
+
+@pytest.mark.parametrize("mode", ["mean", "median"])
+def test_a_slow_projection_shows_progress_and_can_be_cancelled(
+    user, dataset, server, brickpool, mode
+):
+    load_paged(user, f"{server.url}/{dataset.paths[1].relative_to(dataset.root.parent)}", "30KiB")
+    layers, texts = user.viewer.layers, []
+
+    def project_and(answer):
+        def on_dialog():
+            if dialog := QApplication.activeModalWidget():
+                texts.append(" ".join(label.text() for label in dialog.findChildren(QLabel)))
+                if re.search(r"\d+ of \d+ (bricks|rows)", texts[-1]):
+                    timer.stop()
+                    answer(dialog)
+
+        timer = QTimer(timeout=on_dialog)
+        timer.start(10)
+        _project(layers, mode=mode)
+
+    brickpool("cache", "--clear")
+    server.fail("u8", "stall")
+    with pytest.raises(bp.BrickpoolError, match="projection was cancelled"):
+        project_and(lambda dialog: user.click(dialog.findChild(QPushButton), settle=False))
+    assert (len(layers), server.gate.is_set()) == (1, False)
+    project_and(lambda dialog: server.gate.set())
+    user.settle()
+    expected = getattr(np.ma, mode)(np.ma.masked_equal(dataset.gradient[0], 0).astype(float), 0)
+    assert_allclose(layers[-1].data, expected.filled(np.nan), rtol=1e-6)
 
 
 def test_opening_a_silent_server_can_be_cancelled(user, dataset, server):

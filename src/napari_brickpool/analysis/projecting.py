@@ -15,14 +15,14 @@ from napari_brickpool.fields.colours import colour_vectors
 from napari_brickpool.fields.field import Field
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.statistics import OF_AXES
-from napari_brickpool.progress import silent
+from napari_brickpool.progress import Progress
 from napari_brickpool.region import Region, other_axes
 from napari_brickpool.sources.kinds import Kind
 
 _BATCH_VOXELS = 2**24
 
 
-def project(query: Query, channel: int, colouring: Colouring) -> NDArray[Any]:
+def project(query: Query, channel: int, colouring: Colouring, progress: Progress) -> NDArray[Any]:
     field, (name,), axis = query.field, query.options.statistics, query.options.axis
     if field.kind is Kind.NORMALS and name not in OF_AXES:
         raise BrickpoolError(
@@ -30,21 +30,24 @@ def project(query: Query, channel: int, colouring: Colouring) -> NDArray[Any]:
             "also previews their stored components."
         )
     if name == "median":
-        return to_host(_median(field, query.region, axis)[channel])
-    values = Answer(query, silent).values(name, is_corrected=False)
+        return to_host(_median(field, query.region, axis, progress)[channel])
+    values = Answer(query, progress).values(name, is_corrected=False)
     if field.kind is Kind.NORMALS and name == "mean":
         return to_host(colour_vectors(values, colouring))
     return to_host(values if values.ndim == 2 else values[channel])
 
 
-def _median(field: Field, region: Region, axis: int) -> Tensor:
+def _median(field: Field, region: Region, axis: int, progress: Progress) -> Tensor:
     """Of a scalar field's valid voxels: decoded `(C, H, W)`, and NaN where there is none."""
     rows = other_axes(axis)[0]
     low, high = region.ends[rows]
     step = max(_BATCH_VOXELS * region.shape[rows] // math.prod(region.shape), 1)
-    bands = (region.along(rows, top, min(top + step, high)) for top in range(low, high, step))
-    middles = torch.cat([_of_bytes(field.pool.read(b.slices), axis + 1) for b in bands], 1)
-    return middles.sub_(field._decoding.zero).mul_(field._decoding.scale)
+    middles = []
+    for top in range(low, high, step):
+        progress(top - low, high - low, "")
+        band = region.along(rows, top, min(top + step, high))
+        middles.append(_of_bytes(field.pool.read(band.slices), axis + 1))
+    return torch.cat(middles, 1).sub_(field._decoding.zero).mul_(field._decoding.scale)
 
 
 def _of_bytes(stored: Tensor, dim: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from dataclasses import field as own
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
@@ -12,12 +13,13 @@ from torch import Tensor
 from napari_brickpool.analysis.hatching import hatch
 from napari_brickpool.analysis.planes import apply_mask
 from napari_brickpool.analysis.projecting import project
+from napari_brickpool.analysis.query import Query
 from napari_brickpool.analysis.rendering import slice_pixels
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.statistics import Options
+from napari_brickpool.progress import silent
 from napari_brickpool.region import Region, Slices
-from napari_brickpool.remote.address import Address
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui.lazy_view import Purpose
 
@@ -72,15 +74,10 @@ class FieldPixels:
         loaded = self.loaded
         if not self.shows_values:
             raise BrickpoolError(f"This layer has no projection. Project {loaded.name} itself.")
-        if isinstance(loaded.placement.source.path, Address) and not loaded.is_resident:
-            raise BrickpoolError(
-                f"The bricks of {loaded.name} are on a server, and the window would freeze while "
-                "they come. Use the Brick pool dock for this preview."
-            )
         key = statistic, axis, region, loaded.field, loaded.mask, loaded.colouring
         if not again or (values := self._projections.get(key)) is None:
             query = replace(loaded.query(loaded.region, Options((statistic,), axis)), region=region)
-            values = self._projections[key] = project(query, self.channel, loaded.colouring)
+            values = self._projections[key] = self._project(query)
         return values
 
     def has_projected(self, values: NDArray[Any]) -> bool:
@@ -93,6 +90,15 @@ class FieldPixels:
     def plane_on_screen(self, axis: int) -> float | None:
         position = self.loaded.slider_position(self) if self.loaded.slider_position else ()
         return position[axis] if position else None
+
+    def _project(self, query: Query) -> NDArray[Any]:
+        job = partial(project, query, self.channel, self.loaded.colouring)
+        if self.loaded.slider_position is None:  # no scene, and perhaps no Qt
+            return job(silent)
+        from napari_brickpool.ui.waiting import wait_for
+
+        noun = "rows" if "median" in query.options.statistics else "bricks, "
+        return wait_for("The projection", job, noun)
 
     def _read(
         self, pool: BrickPool, roi: Slices, purpose: Purpose
