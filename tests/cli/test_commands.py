@@ -12,6 +12,24 @@ import reference
 import stores
 
 
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        ("preview s --stat mean -o out.npy", "roi slices offset cells where memory scheduler"),
+        ("pack a.npy -o out", "brick roi mask window level name scheduler"),
+        ("verify s", "source mask"),
+        ("demo", "screenshot"),
+    ],
+)
+def test_an_option_from_an_unset_variable_is_refused(brickpool, tmp_path, command, options):
+    np.save("a.npy", np.ones((8, 8, 8), np.uint8))
+    assert brickpool("pack", "a.npy", "-o", "s")[0] == 0
+    for option in options.split():
+        message, _ = brickpool(*command.split(), f"--{option}", "")
+        assert str(message).startswith("Error: "), option
+    assert not list(tmp_path.glob("out*"))
+
+
 def test_info(brickpool, tmp_path, dense):
     dense[:, :8] = 0
     path = reference.write_sidecar(tmp_path / "[bold]巻物", dense, (8, 8, 8), names=["nx", "ny"])

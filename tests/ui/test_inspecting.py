@@ -1,6 +1,7 @@
 """The Inspect dock's read-out, measurements and layers, through its controls."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,10 +9,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from qtpy.QtCore import QPointF, Qt
 from qtpy.QtWidgets import QApplication, QLabel
 
+import napari_brickpool as bp
 from napari_brickpool import BrickpoolError
 from napari_brickpool.analysis import planes
 from napari_brickpool.sources.constants import Name
 from napari_brickpool.ui.extra_layers import Extra
+from napari_brickpool.ui.inspecting.position_panel import _described
 from napari_brickpool.ui.writer import write_layer
 
 import reference
@@ -109,6 +112,21 @@ def test_the_region_is_measured_and_plotted(inspector, dataset):
     assert_allclose(np.degrees(np.arctan2(y, x))[:4], [-2.5, 2.5, 2.5, 7.5])
     user.click(user.loading.unload_button)
     assert not tab.results.isVisible()
+
+
+def test_a_mask_that_is_not_loaded_is_not_read_out_as_masking(inspector, dataset):
+    voxel = tuple(np.argwhere(dataset.pairs.any(0))[-1].tolist())
+    dataset.gradient[0][voxel] = 0
+    shutil.rmtree(dataset.paths[1])
+    reference.write_sidecar(dataset.paths[1], dataset.gradient, (8, 8, 8), names=["grad_mag"])
+    user = inspector(dataset.root)
+    user.click(user.inspect.layers.mask)
+    normals, gradient = user.dock.scene.fields
+    assert _described(normals, voxel)[1].endswith("(masked)")
+    with bp.load(dataset.paths[1], paged=True, memory="20KiB") as unread:
+        normals.mask = replace(gradient, field=bp.Field(unread))
+        assert _described(normals, voxel)[1].endswith("(its mask is not loaded yet)")
+        normals.mask = gradient
 
 
 @pytest.mark.parametrize("memory", ["", "120KiB"])

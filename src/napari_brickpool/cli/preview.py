@@ -74,7 +74,9 @@ def write_preview(given: Arguments) -> None:
         parse_size(given.memory)
 
     with ExitStack() as stack:
-        cluster = given.scheduler and stack.enter_context(connected(given.scheduler))
+        cluster = (
+            None if given.scheduler is None else stack.enter_context(connected(given.scheduler))
+        )
         with progress_bar("Loading bricks") as progress:
             # Imported late, so that most mistakes are reported without waiting for torch.
             from napari_brickpool.analysis.export import write
@@ -137,7 +139,7 @@ def _masks(given: Arguments, found: FoundField) -> list[FoundField]:
         return []
     if given.scheduler is not None:
         raise BrickpoolError("--where does not run on a cluster. Leave it or the scheduler out.")
-    mask = find_one_field(given.where or given.path, given.where_field)
+    mask = find_one_field(given.path if given.where is None else given.where, given.where_field)
     if mask.source.shape != found.source.shape:
         raise BrickpoolError(
             f"The mask {mask.source.path} is {format_shape(mask.source.shape)} voxels, and the "

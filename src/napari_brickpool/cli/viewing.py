@@ -46,7 +46,7 @@ def view(
 def demo(*, screenshot: str | None, device: str) -> None:
     picture = None
     if screenshot is not None or not _has_display():
-        picture = user_path(screenshot or DEFAULT_SCREENSHOT)
+        picture = user_path(DEFAULT_SCREENSHOT if screenshot is None else screenshot)
         if picture.suffix.lower() != PNG:
             raise BrickpoolError(f"A screenshot is a PNG. End {picture} in .png.")
         check_destination(picture)

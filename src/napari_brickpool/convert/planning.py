@@ -108,6 +108,8 @@ def _single_job(
     if (names := request.names) is not None:
         if isinstance(names, str) or len(names) != len(channels):
             raise BrickpoolError(f"names={names!r} does not suit. Give a list of {len(channels)}.")
+        if not all(str(name).strip() for name in names):
+            raise BrickpoolError("A channel's name is empty. Give one, or leave the names out.")
         channels = [replace(c, name=str(name)) for c, name in zip(channels, names, strict=True)]
     first = channels[0].volume
     region = Region.whole(first.shape).select(request.roi, first.label)

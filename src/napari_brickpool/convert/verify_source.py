@@ -46,7 +46,8 @@ def check_source(sidecar: Sidecar, comparison: Comparison, progress: Progress) -
     progress(0, 0, "listing the source's chunks")
     # What was typed wrongly is no fault of the sidecar, so these raise.
     given = _given_channels(sidecar, comparison.sources)
-    mask = Mask.open(comparison.mask, sidecar.shape) if comparison.mask else _recorded_mask(sidecar)
+    typed = comparison.mask
+    mask = _recorded_mask(sidecar) if typed is None else Mask.open(typed, sidecar.shape)
     try:
         channels = given or _recorded_channels(sidecar)
     except BrickpoolError as error:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _READ_MS = 30
 _CLICK_PIXELS = 3
+_MASK_NOTES = {"data": "", "not loaded yet": " (its mask is not loaded yet)"}
 
 
 class PositionPanel:
@@ -158,8 +159,8 @@ def _described(loaded: "LoadedField", index: Triple) -> list[str]:
         meaning = reading["state"]
     elif loaded.field.kind is Kind.NORMALS:
         meaning = f"normal x, y, z = {format_xyz(reading['value'], 3)}"
-        if loaded.mask and probe_loaded(loaded.mask.field, voxel)["state"] != "data":
-            meaning += " (masked)"
+        if loaded.mask:
+            meaning += _MASK_NOTES.get(probe_loaded(loaded.mask.field, voxel)["state"], " (masked)")
     else:
         meaning = ", ".join(f"{value:.4g}" for value in np.atleast_1d(reading["value"]))
         meaning += f" {reading['unit']}"
