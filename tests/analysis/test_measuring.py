@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import napari_brickpool as bp
 from napari_brickpool.analysis import projecting
 from napari_brickpool.analysis.planes import finest_fit
+from napari_brickpool.progress import silent
 from napari_brickpool.region import Region
 from napari_brickpool.sources.positions import format_xyz, parse_xyz
 
@@ -55,7 +56,7 @@ def test_scalars(load, channels, zero, monkeypatch):
         assert_allclose(table["coverage"], valid.mean(others))
         for own, suffix in zip(values, suffixes, strict=True):
             assert_allclose(table[f"mean{suffix}"], np.nanmean(own, others), atol=1e-12)
-        median = projecting._median(field, pool._select(ROI), axis)
+        median = projecting._median(field, pool._select(ROI), axis, silent)
         assert_array_equal(median.cpu(), np.nanmedian(decoded, axis + 1))
     empty = bp.summary(field, roi=np.s_[11])
     assert empty["valid_voxels"] == 0

@@ -9,12 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.analysis.picture import Contrast
+from napari_brickpool.analysis.picture import CONTRAST_TAIL, Contrast
 from napari_brickpool.pool.devices import Download
 
 _SAMPLE_SIZE, _LEAST_SAMPLE = 2**14, 2**11
-_TAIL = 0.005
-"""The share of values left out at each end."""
 _SCATTER = 2_654_435_761
 """A large prime. A plain stride could fall in step with the rows."""
 
@@ -39,7 +37,7 @@ class ContrastProbe:
 
 
 def _fit(sample: NDArray[Any], low: float, high: float, centred: bool) -> Contrast:
-    tail = round(_TAIL * (len(sample) - 1))
+    tail = round(CONTRAST_TAIL * (len(sample) - 1))
     dim, bright = float(sample[tail]), float(sample[-1 - tail])
     if dim == bright:
         dim, bright = low, high

@@ -13,7 +13,7 @@ from napari_brickpool.analysis.answer import Answer
 from napari_brickpool.analysis.measuring import Measurement
 from napari_brickpool.analysis.picture import Picture
 from napari_brickpool.analysis.planes import masked_bytes
-from napari_brickpool.analysis.query import Query, Record
+from napari_brickpool.analysis.query import PLANES, TABLES, Query, Record
 from napari_brickpool.analysis.rendering import plane_pictures, preview_pictures
 from napari_brickpool.analysis.sparse import to_csr
 from napari_brickpool.errors import BrickpoolError
@@ -27,8 +27,6 @@ from napari_brickpool.pool.statistics import Options, check_statistics
 from napari_brickpool.progress import Progress, cancellable
 from napari_brickpool.region import AXES, Roi, axis_index, format_shape
 from napari_brickpool.sources.picks import Picked
-
-PLANES, TABLES = ("slice", "spacing"), ("histogram", "summary", "rose", "profile")
 
 
 @dataclass(frozen=True)
@@ -153,9 +151,7 @@ def _write_values(path: Path, values: Tensor, record: Record) -> Written:
 
 def _write_table(query: Query, path: Path, progress: Progress) -> Written:
     (name,), field = query.options.statistics, query.field
-    measured = Measurement(
-        field, query.region.slices, query.where, progress, None, query.options.axis
-    )
+    measured = Measurement.of(query, progress)
     unit = None if name == "rose" else field.unit
     saving.save_table(path, getattr(measured, name)(), query.record(unit=unit))
     return Written(path, name, "a table")

@@ -3,12 +3,13 @@
 import math
 import threading
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from napari_brickpool.analysis.query import Query
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.fields.field import Field, Mask, check_field
 from napari_brickpool.kernels.interface import PRODUCT_SCALE, Want
@@ -93,6 +94,10 @@ class Measurement:
         self._progress = cancellable(progress, cancel, "The measurement")
         self._is_normals = field.kind is Kind.NORMALS
 
+    @classmethod
+    def of(cls, query: Query, progress: Progress) -> Self:
+        return cls(query.field, query.region.slices, query.where, progress, axis=query.options.axis)
+
     def histogram(self) -> Table:
         channels = len(self._counts)
         return {
@@ -144,7 +149,7 @@ class Measurement:
         for name in channels[0]:
             facts |= dict(zip(self._named(name), (each[name] for each in channels), strict=True))
         facts["unit"] = field.unit
-        if field.kind is Kind.GRADIENT_MAGNITUDE and field._base_voxel_um is not None:
+        if field._has_spacing:
             mean = torch.tensor(facts["mean"], dtype=torch.float64, device="cpu")
             facts["spacing_um"] = float(field.spacing_um(mean))
         return facts

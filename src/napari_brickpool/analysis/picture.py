@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 Limits = tuple[float, float]
 
+CONTRAST_TAIL = 0.005
+"""The share of values that contrast limits leave out at each end."""
+
 
 @dataclass(frozen=True)
 class Contrast:

@@ -10,7 +10,6 @@ from torch import Tensor
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.fields.field import Field, check_field
 from napari_brickpool.region import Region, Shape, Slices, triple
-from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.sources.occupancy import count_bricks
 from napari_brickpool.sources.picks import whole_numbers
 from napari_brickpool.sources.positions import POOL_VOXELS, frames, in_frame
@@ -57,6 +56,6 @@ def _reading(field: Field, voxel: Shape, read: Callable[[Slices], Tensor | None]
         return reading | {"state": "no data"}
     values = field._decoded(stored).flatten()
     value = tuple(values.tolist()) if len(values) > 1 else float(values[0])
-    if field.kind is Kind.GRADIENT_MAGNITUDE and field._base_voxel_um is not None:
+    if field._has_spacing:
         reading["spacing_um"] = float(field.spacing_um(values[0]))
     return reading | {"state": "data", "value": value, "unit": field.unit}

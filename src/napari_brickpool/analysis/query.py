@@ -22,6 +22,8 @@ Record = dict[str, Any]
 """Plain JSON. Exports store it, so its keys keep their meaning."""
 
 RECORD_VERSION = 1
+PLANES, TABLES = ("slice", "spacing"), ("histogram", "summary", "rose", "profile")
+"""What a query may ask for in place of statistics."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -100,8 +100,7 @@ def write_preview(given: Arguments) -> None:
             means = f"on the cluster's {', '.join(sorted(spread.devices))}"
         else:
             warn(*(each._damage for each in (pool, *where)))
-            is_paged = pool._pager is not None and not pool._pager.has_room_for_all
-            mode = f", paged through {format_size(pool.nbytes)}" if is_paged else ""
+            mode = f", paged through {format_size(pool.nbytes)}" if pool._is_paged else ""
             means = f"{pool.backend} kernels on {pool.device}{mode}"
     some = "" if given.slices is None else "the chosen slices of "
     for each in files:

@@ -210,6 +210,10 @@ class Field:
         return self._found.constants
 
     @property
+    def _has_spacing(self) -> bool:
+        return self._kind is Kind.GRADIENT_MAGNITUDE and self._base_voxel_um is not None
+
+    @property
     def _base_voxel_um(self) -> float | None:
         """None unless the values are windings per base voxel, and that voxel is a cube."""
         size, scale = self.voxel_size_um, self._constants.known(Name.BASE_SCALE)

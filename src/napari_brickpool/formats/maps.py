@@ -46,10 +46,6 @@ def read_map(given: PathLike) -> NDArray[Any]:
         raise BrickpoolError(f"Cannot read {path}: {error}. Save it again.") from None
 
 
-def no_data_of(dtype: np.dtype[Any]) -> float:
-    return math.nan if dtype.kind == "f" else 0
-
-
 def _read_npy(path: Path) -> NDArray[Any]:
     mapped = np.lib.format.open_memmap(path, "r")
     _check_size(path, mapped.nbytes)
@@ -90,7 +86,7 @@ def _read_npz(path: Path) -> NDArray[Any]:
     _check_size(path, math.prod(matrix.shape) * matrix.dtype.itemsize)
     entries = matrix.tocoo()
     entries.sum_duplicates()
-    values = np.full(matrix.shape, no_data_of(matrix.dtype), matrix.dtype)
+    values = np.full(matrix.shape, math.nan if matrix.dtype.kind == "f" else 0, matrix.dtype)
     values[entries.coords] = entries.data
     return values.reshape(record.get("shape", values.shape))
 

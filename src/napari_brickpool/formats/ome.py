@@ -98,6 +98,11 @@ def is_node(folder: Place) -> bool:
     return any(has_entry(folder / name) for name in METADATA_FILES)
 
 
+def is_level(array: Place) -> bool:
+    """Whether the array's parent is the store that it belongs to."""
+    return array.name.isdecimal() or is_node(array.parent)
+
+
 def is_array(folder: Place) -> bool:
     if has_entry(folder / NODE_3):
         return read_json_object(folder / NODE_3).get("node_type") == "array"

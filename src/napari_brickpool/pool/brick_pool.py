@@ -190,6 +190,11 @@ class BrickPool:
         return None if pager is None or pager.is_complete else pager
 
     @property
+    def _is_paged(self) -> bool:
+        """Unlike `not resident`, it is false for a pool that is still filling."""
+        return self._pager is not None and not self._pager.has_room_for_all
+
+    @property
     def _damage(self) -> str:
         return self._pager.damage if self._pager else ""
 
@@ -235,8 +240,7 @@ class BrickPool:
         source, parts = self._found.source, [self._open_bricks().slots[:, 0, :1]]
         cells = scattered_bricks(source, self._region, count)
         if (pager := self._paging) is not None:  # together, which a server does far sooner
-            with pager.holding(cells[: pager.piece_bricks], lambda done: None):
-                pass
+            pager.fetch(cells[: pager.piece_bricks])
         step = math.ceil(math.cbrt(source.brick_voxels / _SAMPLED_VOXELS))
         for cell in np.transpose(np.unravel_index(cells, source.table.shape)):
             box = Region.cell(cell).in_voxels(source.brick_shape).clip(self._region)

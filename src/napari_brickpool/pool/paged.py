@@ -16,7 +16,7 @@ _POINTS_AT_ONCE = 2**18
 
 def read(pager: Pager, kernels: Backend, view: View, device: torch.device) -> Tensor:
     def read_part(part: View) -> Tensor:
-        with pager.holding(part.stored_cells(pager.source), _unwatched, is_scan=is_scan) as bricks:
+        with pager.holding(part.stored_cells(pager.source), is_scan=is_scan) as bricks:
             return kernels.read(bricks, part.region.start, part.step, part.shape)
 
     count = len(view.stored_cells(pager.source))
@@ -41,7 +41,7 @@ def gather(pager: Pager, kernels: Backend, points: Tensor, origin: Shape, region
     )
     wanted = np.unique(cells[cells >= 0]).astype(np.intp)
     if len(wanted) <= pager.piece_bricks:
-        with pager.holding(wanted, _unwatched) as bricks:
+        with pager.holding(wanted) as bricks:
             return kernels.gather(bricks, points, origin)
 
     out = allocate((len(points), source.channels), torch.uint8, points.device, fill=0)
@@ -50,7 +50,7 @@ def gather(pager: Pager, kernels: Backend, points: Tensor, origin: Shape, region
     for first in range(0, len(wanted), pager.piece_bricks):
         batch = wanted[first : first + pager.piece_bricks]
         start, stop = np.searchsorted(cells, (batch[0], batch[-1] + 1))
-        with pager.holding(batch, _unwatched, is_scan=is_scan) as bricks:
+        with pager.holding(batch, is_scan=is_scan) as bricks:
             for chosen in torch.split(torch.from_numpy(order[start:stop]), _POINTS_AT_ONCE):
                 index = chosen.to(points.device)
                 out[index] = kernels.gather(bricks, points[index], origin)
@@ -63,7 +63,3 @@ def _cells_of(zyx: NDArray[np.integer], pager: Pager, region: Region) -> NDArray
     is_inside = ((zyx >= region.start) & (zyx < region.stop)).all(axis=1)
     cells = np.ravel_multi_index(tuple((zyx // pager.source.brick_shape).T), table.shape, "clip")
     return np.where(is_inside & (table.take(cells) != 0), cells, -1).astype(np.int32)
-
-
-def _unwatched(done: int) -> None:
-    pass

@@ -86,12 +86,19 @@ class Pager:
         return not self.has_room_for_all and count > self.capacity // 2
 
     @contextmanager
-    def holding(self, cells: Cells, advance: Advance, *, is_scan: bool = False) -> Iterator[Bricks]:
+    def holding(
+        self, cells: Cells, advance: Advance = lambda done: None, *, is_scan: bool = False
+    ) -> Iterator[Bricks]:
         """Loads stored `cells`, and keeps them meanwhile. A scan's bricks are the first to go."""
         slots = self._reserve(self._in_file_order(cells), advance, is_scan)
         with self._releasing(slots) as bricks:
             self._load(slots, advance, self.batch_bricks)
             yield bricks
+
+    def fetch(self, cells: Cells) -> None:
+        """Loads stored `cells`, which may be dropped again at any time."""
+        with self.holding(cells):
+            pass
 
     @contextmanager
     def glancing(self, cells: Cells, *, is_use: bool) -> Iterator[tuple[Bricks, Cells]]:

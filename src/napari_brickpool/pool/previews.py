@@ -42,7 +42,6 @@ class Previews:
     def __init__(self, sweep: Sweep, options: Options, want: Want, decoding: Decoding) -> None:
         self._kernels, self._options, self._decoding = sweep.kernels, options, decoding
         self._channels, axis = sweep.data.bricks.channels, options.axis
-        self.region = sweep.region
         self.picks = (
             None if options.slices is None else pick_slices(options.slices, sweep.region, axis)
         )

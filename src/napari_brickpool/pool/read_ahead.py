@@ -97,8 +97,7 @@ class ReadAhead:
         return (lacking[first : first + size] for first in range(0, len(lacking), size))
 
     def _load(self, cells: Cells) -> None:
-        with self._pager.holding(cells, lambda done: None):
-            pass
+        self._pager.fetch(cells)
 
     def _central(self, cells: Cells, count: int) -> Cells:
         if len(cells) <= count:

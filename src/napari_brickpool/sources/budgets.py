@@ -7,7 +7,7 @@ from napari_brickpool.errors import DoesNotFit
 from napari_brickpool.region import Region
 from napari_brickpool.sizes import MIB, format_size
 from napari_brickpool.sources.brick_source import BrickSource
-from napari_brickpool.sources.footprint import pool_bytes
+from napari_brickpool.sources.footprint import pool_bytes, slots_bytes
 from napari_brickpool.sources.occupancy import count_bricks
 
 _MOST_WORKING_BYTES = 256 * MIB
@@ -41,7 +41,7 @@ def plan_pools(
 ) -> list[Plan]:
     """All are resident if they fit. Else the small ones are, and the rest get equal shares."""
     needs = list(map(pool_bytes, sources, regions))
-    least = [min(need, _least_bytes(source)) for source, need in zip(sources, needs, strict=True)]
+    least = [min(need, slots_bytes(source, 1)) for source, need in zip(sources, needs, strict=True)]
     if sum(least) > budget.nbytes or max(least) > budget.per_pool:
         raise DoesNotFit(
             f"{sources[least.index(max(least))].path}: even paged, the tables and one brick need "
@@ -60,15 +60,11 @@ def plan_pools(
             working = min(spare // len(needs), _MOST_WORKING_BYTES)
             plans.append(Plan(count_bricks(source, region), working, False))
         else:
-            room = share - _least_bytes(source)
+            room = share - slots_bytes(source, 1)
             working = min(room // _WORKING_SHARE, _MOST_WORKING_BYTES)
             plans.append(Plan(1 + (room - working) // source.brick_bytes, working, True))
     return plans
 
 
 def planned_bytes(source: BrickSource, plan: Plan) -> int:
-    return (plan.slots + 1) * source.brick_bytes + source.table.nbytes
-
-
-def _least_bytes(source: BrickSource) -> int:
-    return planned_bytes(source, Plan(1, 0, True))
+    return slots_bytes(source, plan.slots)

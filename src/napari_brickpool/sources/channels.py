@@ -22,9 +22,7 @@ def channels_of(volume: Volume, first: int = 0) -> list[Channel]:
     """`first` is the number of channels that come before these in the sidecar."""
     own = None
     if volume.channels == 1 and (path := volume.path) is not None:
-        is_level = isinstance(volume, ZarrVolume) and (
-            path.name.isdecimal() or ome.is_node(path.parent)
-        )
+        is_level = isinstance(volume, ZarrVolume) and ome.is_level(path)
         own = f"{path.parent.name}/{path.name}" if is_level else path.name
     # A store's own name often says more than its label, as in scroll_nx.ome.zarr.
     is_telling = own is not None and re.search(r"n[xyz]|grad|sdt", own, re.IGNORECASE)

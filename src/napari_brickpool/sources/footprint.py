@@ -11,9 +11,13 @@ from napari_brickpool.sources.occupancy import count_bricks
 
 
 def pool_bytes(source: BrickSource, region: Region) -> int:
-    """Slots for the stored bricks that meet `region`, the empty slot, and the page table."""
-    slots = count_bricks(source, region) + 1
-    return slots * source.brick_bytes + source.table.nbytes
+    """With a slot for each stored brick that meets `region`."""
+    return slots_bytes(source, count_bricks(source, region))
+
+
+def slots_bytes(source: BrickSource, slots: int) -> int:
+    """With the empty slot and the page table."""
+    return (slots + 1) * source.brick_bytes + source.table.nbytes
 
 
 def total_bytes(placements: Sequence[Placement], region: Region) -> int:

@@ -20,8 +20,7 @@ def zarr_sources(place: Place) -> tuple[list[ZarrSource], list[str]] | None:
 
 
 def source_of_array(array: Place) -> ZarrSource:
-    is_level = array.name.isdecimal() or ome.is_node(array.parent)
-    return ZarrSource(array.parent if is_level else array, channels_of(open_zarr(array)))
+    return ZarrSource(array.parent if ome.is_level(array) else array, channels_of(open_zarr(array)))
 
 
 def _of_dataset(dataset: Dataset) -> tuple[list[ZarrSource], list[str]]:

@@ -119,7 +119,7 @@ class ExtraLayers:
                 self._remove(extra)
             elif extra is Extra.SPACING and shown.field is not shown.loaded.field:
                 self._remove(extra)
-                if shown.loaded.field._base_voxel_um is not None:
+                if shown.loaded.field._has_spacing:
                     self.show(extra, shown.loaded)
         self._update()
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from napari_brickpool.ui.scene import Scene
 
 _PIXELS_APART, MOST_GLYPHS = 14, 4000
-"""napari takes some 20 ms to update so many."""
+"""napari rebuilds the mesh of all glyphs on the main thread."""
 _LENGTH, _WIDTH = 0.85, 0.11
 """Of the step between glyphs."""
 _REST_MS = 60

@@ -176,10 +176,13 @@ def levels(source: PixelSource, region: Region) -> list[LazyView]:
     ]
 
 
+def finest_data(layer: Any) -> Any:
+    return layer.data[0] if getattr(layer, "multiscale", False) else layer.data
+
+
 def source_of(layer: Any) -> Any:
     """What a layer, or a duplicate of it, reads from. None unless it is lazy."""
-    data = layer.data[0] if getattr(layer, "multiscale", False) else layer.data
-    return data.source if isinstance(data, LazyView) else None
+    return data.source if isinstance(data := finest_data(layer), LazyView) else None
 
 
 def field_of(layer: Any) -> Any:

@@ -78,8 +78,7 @@ class LoadedField:
 
     @property
     def is_paged(self) -> bool:
-        pager = self.field.pool._pager
-        return pager is not None and not pager.has_room_for_all
+        return self.field.pool._is_paged
 
     @property
     def is_reading_ahead(self) -> bool:
@@ -125,6 +124,10 @@ class LoadedField:
     def query(self, region: Region, options: Options) -> Query:
         """`region` is in the frame."""
         return Query(self.field, self.placement.own_region(region), options, self.where)
+
+    def is_as_in(self, query: Query) -> bool:
+        """Whether its unit and mask are still those of `query`."""
+        return (self.field, self.where) == (query.field, query.where)
 
     def ask_for(self, plane: Region) -> None:
         """Queue a plane of the frame, before there is a layer to ask for it."""

@@ -33,8 +33,8 @@ class PreviewRequest:
 
     def still_holds(self, axis: int) -> bool:
         """Whether its pictures have the slices' axis, unit and mask."""
-        now = [(loaded.field, loaded.where) for loaded in self.fields]
-        return axis == self.axis and now == [(query.field, query.where) for query in self.queries]
+        pairs = zip(self.fields, self.queries, strict=True)
+        return axis == self.axis and all(loaded.is_as_in(query) for loaded, query in pairs)
 
 
 @dataclass(frozen=True)

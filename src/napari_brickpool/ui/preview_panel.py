@@ -41,7 +41,7 @@ class PreviewPanel:
         self.statistic.changed.connect(self._on_statistic_chosen)
         self.axis.changed.connect(scene.look_along)
         self.live.changed.connect(lambda is_live: previewer.choose(is_live=is_live))
-        self.cancel_button.clicked.connect(self._cancel)
+        self.cancel_button.clicked.connect(previewer.cancel)
         self.brightest_button.clicked.connect(self._go_to_brightest)
         previewer.changed.add(self.widget.native, self._show)
         previewer.progressed.add(self.widget.native, self.progress.report)
@@ -79,9 +79,6 @@ class PreviewPanel:
 
     def _on_range_edited(self) -> None:
         self._previewer.choose(is_drag=True, span=self.range.value, is_live=False)
-
-    def _cancel(self) -> None:
-        self._previewer.cancel()
 
     def _go_to_brightest(self) -> None:
         result, view = self._previewer.result, self._scene.viewport

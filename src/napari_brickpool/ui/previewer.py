@@ -84,7 +84,7 @@ class Previewer:
         scene = self._scene
         if scene.previews.dismissed and not scene.previews.layers:
             self.choose(statistics=())  # the user removed the last one
-        fields = tuple(each for each in scene.fields if not each.is_ct) or tuple(scene.fields)
+        fields = scene.main_fields
         is_mean = "mean" in self.choice.statistics
         meanings = [(each.field, each.mask, each.colouring) for each in fields]
         if (fields, scene.axis) == (self.fields, self.axis) and meanings == self._meanings:

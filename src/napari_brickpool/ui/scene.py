@@ -83,6 +83,11 @@ class Scene:
         return self.previewer.busy or self.extras.busy or self.redrawing.busy
 
     @property
+    def main_fields(self) -> tuple["LoadedField", ...]:
+        """A CT is one of them only if it is alone."""
+        return tuple(each for each in self.fields if not each.is_ct) or tuple(self.fields)
+
+    @property
     def other_layers(self) -> list[Layer]:
         """The user's own."""
         ours = [*self.previews.layers, *self.extras.layers.values(), *self.extras.volumes]

@@ -11,7 +11,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QComboBox, QFileDialog, QMessageBox
 
 from napari_brickpool.analysis.picture import Contrast, Picture
-from napari_brickpool.analysis.query import Query, Record
+from napari_brickpool.analysis.query import PLANES, TABLES, Query, Record
 from napari_brickpool.analysis.reproducing import as_command, as_python
 from napari_brickpool.analysis.saving import files_for
 from napari_brickpool.errors import BrickpoolError
@@ -40,7 +40,6 @@ _SUBJECTS = {
     "rose": "The region's rose",
     "profile": "Coverage and mean of each slice",
 }
-_PLANES = ("slice", "spacing")
 _IMAGES = {
     "Calibrated TIFF (*.tif *.tiff)": ".tif",
     "NumPy (*.npy)": ".npy",
@@ -78,7 +77,7 @@ class ExportTab:
         with reported(self._problems):
             loaded, what = self._subject.loaded, self.what.currentData()
             query = self._query(loaded, what)
-            kinds = _IMAGES if what in (*_PLANES, "preview") else _TABLES
+            kinds = _TABLES if what in TABLES else _IMAGES
             if (path := self._ask_for_path(query.options.statistics, kinds)) is not None:
                 restyle = self._as_on_screen(loaded, what)
                 job = partial(jobs.export, query, path, loaded.colouring, restyle)
@@ -91,7 +90,7 @@ class ExportTab:
                 raise BrickpoolError(f"The preview is not of {loaded.name}. Choose another field.")
             return request.queries[request.fields.index(loaded)]
         options = Options((what,), axis := self._scene.axis)
-        if what not in _PLANES:
+        if what not in PLANES:
             return loaded.query(self._subject.region, options)
         query, view = loaded.query(loaded.region, options), self._scene.viewport
         plane = round(view.sliders[axis] * loaded.placement.ratio[axis]) if view else -1

@@ -43,9 +43,7 @@ class Volume:
 def measure(loaded: "LoadedField", query: Query, progress: Progress) -> Measured:
     from napari_brickpool.analysis.measuring import Measurement
 
-    tables = Measurement(
-        query.field, query.region.slices, query.where, progress, None, query.options.axis
-    )
+    tables = Measurement.of(query, progress)
     distribution = tables.rose() if query.field.kind is Kind.NORMALS else tables.histogram()
     return Measured(loaded, query, tables.summary(), distribution, tables.profile())
 

@@ -58,7 +58,7 @@ class PositionPanel:
         return bool(self._timer.isActive())
 
     def follow_scene(self) -> None:
-        fields = [each for each in self._scene.fields if not each.is_ct] or self._scene.fields
+        fields = self._scene.main_fields
         own = (each.field._constants.of_frame(each.placement.ratio) for each in fields)
         known = frames(reduce(Constants.backed_by, own, Constants()))
         self._controls.setEnabled(bool(fields))

@@ -17,6 +17,7 @@ from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui.controls import ProblemBox, note
 from napari_brickpool.ui.inspecting.parts import ACTION, button, line, page, reported
 from napari_brickpool.ui.inspecting.subject import Subject
+from napari_brickpool.ui.lazy_view import finest_data
 from napari_brickpool.ui.preview_choice import Correction
 from napari_brickpool.ui.preview_panel import PreviewPanel
 from napari_brickpool.ui.scene import Scene
@@ -124,7 +125,7 @@ class PreviewTab:
             if (
                 isinstance(layer, Image)
                 and not layer.rgb
-                and isinstance(_finest(layer), np.ndarray)
+                and isinstance(finest_data(layer), np.ndarray)
             ):
                 menu.addAction(layer.name.replace("&", "&&"), partial(self._use_layer, layer))
 
@@ -143,7 +144,7 @@ class PreviewTab:
             and layer.metadata[RECORD]["statistic"] != "count"
         ):
             origin["made_by"] = layer.metadata[RECORD]
-        self._use(NamedMap(_finest(layer).copy(), origin))
+        self._use(NamedMap(finest_data(layer).copy(), origin))
 
     def _use(self, offset: NamedMap | None) -> None:
         with reported(self._problems):
@@ -155,10 +156,6 @@ class PreviewTab:
                 raise BrickpoolError("An offset is for scalar fields. Choose one under Field.")
             correction = Correction(offset, loaded, self._scene.axis, loaded.field._decoding.scale)
             self._previewer.choose(correction=correction, statistics=names)
-
-
-def _finest(layer: Image) -> np.ndarray:
-    return layer.data[0] if layer.multiscale else layer.data  # type: ignore[no-any-return]
 
 
 def _parse_mu(text: str) -> float | None:

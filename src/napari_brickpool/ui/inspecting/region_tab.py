@@ -8,7 +8,7 @@ import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QGridLayout, QLabel, QWidget
 
-from napari_brickpool.analysis.picture import Limits
+from napari_brickpool.analysis.picture import CONTRAST_TAIL, Limits
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.pool.statistics import Options
 from napari_brickpool.sources.kinds import Kind
@@ -19,8 +19,6 @@ from napari_brickpool.ui.inspecting.plots import HistogramPlot, ProfilePlots, Ro
 from napari_brickpool.ui.inspecting.subject import Subject
 from napari_brickpool.ui.scene import Scene
 from napari_brickpool.ui.task import Task
-
-_TAIL = 0.005
 
 
 class RegionTab:
@@ -35,7 +33,7 @@ class RegionTab:
         self.table.layout().setVerticalSpacing(0)
         self.histogram, self.rose = HistogramPlot(self._set_contrast), RosePlot()
         self.fit_button = button(
-            "Fit contrast", self._fit, "Leave out 0.5% of the voxels at each end"
+            "Fit contrast", self._fit, f"Leave out {CONTRAST_TAIL:.1%} of the voxels at each end"
         )
         self.profile = ProfilePlots(self._go_to)
         self._values = column(self.histogram.widget, self.fit_button)
@@ -62,10 +60,7 @@ class RegionTab:
     def _is_current(self, measured: jobs.Measured) -> bool:
         loaded, query = measured.loaded, measured.query
         is_there = loaded in self._scene.fields and query.options.axis == self._scene.axis
-        return is_there and (loaded.field, loaded.where) == (
-            query.field,
-            query.where,
-        )
+        return is_there and loaded.is_as_in(query)
 
     def _take_view(self) -> None:
         with reported(self._problems):
@@ -117,7 +112,7 @@ class RegionTab:
         table = self.measured.distribution
         values, below = table["value"][:256], table["voxels"].reshape(-1, 256).sum(0).cumsum()
         if below[-1]:
-            ranks = np.round(np.array([_TAIL, 1 - _TAIL]) * (below[-1] - 1))
+            ranks = np.round(np.array([CONTRAST_TAIL, 1 - CONTRAST_TAIL]) * (below[-1] - 1))
             low, high = values[below.searchsorted(ranks, "right")].tolist()
             limits = low, max(high, low + values[1] - values[0])
             self.histogram.show_limits(limits)
