@@ -330,6 +330,15 @@ def test_the_cache_is_bounded_listed_and_cleared(server, tmp_path, brickpool, mo
     assert "BRICKPOOL_CACHE_SIZE: 'lots'" in brickpool("cache")[0]
 
 
+def test_a_cache_that_another_process_cleared_starts_anew(server, sidecar, dense, caplog):
+    pool = lazy(f"{server.url}/volume")
+    pool.read(np.s_[:8])
+    disk_cache.location().unlink()
+    assert_array_equal(pool.read().cpu(), dense)
+    assert sum(size for _, size in disk_cache.holdings()) > 0
+    assert "Nothing is cached" not in caplog.text
+
+
 @pytest.mark.parametrize("damage", ["zeroed bricks", "cut short", "garbage", "no folder", "off"])
 def test_a_broken_cache_costs_only_time(server, sidecar, dense, monkeypatch, damage):
     bp.load(f"{server.url}/volume")

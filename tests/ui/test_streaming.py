@@ -314,6 +314,8 @@ def test_a_dataset_of_stores_opens_and_saves_as_a_sidecar(user, tmp_path):
 
 def add_ct(user, path):
     user.click(user.loading.ct_button)
+    hint = user.loading.ct_dialog.dialog.findChild(QLabel)
+    assert hint.height() >= hint.heightForWidth(hint.width())
     user.qtbot.keyClicks(user.loading.ct_dialog.path, str(path))
     user.loading.ct_dialog.buttons.accepted.emit()
     user.settle()

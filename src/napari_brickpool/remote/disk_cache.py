@@ -184,10 +184,11 @@ def _disconnect(path: Path) -> None:
 def _recover(path: Path, error: Exception) -> None:
     logging.getLogger(__name__).info("The cache %s failed: %s", path, error)
     code = getattr(error, "sqlite_errorname", "")
-    is_lasting = isinstance(error, OSError) or code.startswith(
+    is_refused = isinstance(error, OSError) or code.startswith(
         ("SQLITE_CANTOPEN", "SQLITE_READONLY")
     )
-    if is_lasting and path not in _unusable:
+    was_cleared = code == "SQLITE_READONLY_DBMOVED"  # by another process
+    if is_refused and not was_cleared and path not in _unusable:
         _unusable.add(path)
         logging.getLogger(__name__).warning(
             "Nothing is cached: %s cannot be written. Set %s to a folder.", path, FOLDER_VARIABLE

@@ -21,8 +21,8 @@ _HINT = (
 class CtDialog:
     def __init__(self, owner: QWidget, on_chosen: Callable[[str], None]) -> None:
         self.dialog = QDialog(owner, windowTitle="Add CT")
-        self.dialog.resize(520, 0)
         self.path = QLineEdit(placeholderText="scan.ome.zarr, https://… or s3://…")
+        self.path.setMinimumWidth(500)
         kinds = QDialogButtonBox.StandardButton
         self.buttons = QDialogButtonBox(kinds.Ok | kinds.Cancel)
         browse = self.buttons.addButton("Choose a folder…", QDialogButtonBox.ButtonRole.ResetRole)

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QApplication, QDialog, QDialogButtonBox, QVBoxLayout
+from qtpy.QtWidgets import QApplication, QDialog, QDialogButtonBox, QMainWindow, QVBoxLayout
 
 from napari_brickpool.errors import Cancelled
 from napari_brickpool.interruption import until
@@ -39,7 +39,9 @@ def wait_for(work: str, job: Callable[[Progress], Answer], noun: str) -> Answer:
 
 def _watch(title: str, future: Future[Answer], display: ProgressDisplay) -> bool:
     """Says whether the user let it finish."""
-    dialog = QDialog(QApplication.activeWindow(), windowTitle=title, minimumWidth=_DIALOG_WIDTH)
+    windows = (each for each in QApplication.topLevelWidgets() if isinstance(each, QMainWindow))
+    owner = QApplication.activeWindow() or next(windows, None)  # which gives it napari's theme
+    dialog = QDialog(owner, windowTitle=title, minimumWidth=_DIALOG_WIDTH)
     layout = QVBoxLayout(dialog)
     layout.addWidget(display.widget.native)
     layout.addWidget(QDialogButtonBox(QDialogButtonBox.Cancel, rejected=dialog.reject))
