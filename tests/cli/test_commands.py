@@ -30,6 +30,19 @@ def test_an_option_from_an_unset_variable_is_refused(brickpool, tmp_path, comman
     assert not list(tmp_path.glob("out*"))
 
 
+def test_info_counts_only_chunks_that_can_be_listed(brickpool, tmp_path, server):
+    values = np.zeros((16, 16, 16), np.uint8)
+    values[9, 0, 0] = 1
+    stores.write_array(tmp_path / "a.zarr", values, chunks=(8, 8, 8))
+    for root, words, known in (
+        (server.s3, "1 of 8 stored", [1, [[8, 16], [0, 8], [0, 8]], [[8, 16]]]),
+        (server.url, "up to 8 (the chunks cannot be listed)", [None] * 3),
+    ):
+        assert words in brickpool("info", f"{root}/a.zarr")[1]
+        (facts,) = json.loads(brickpool("info", f"{root}/a.zarr", "--json")[1])["fields"]
+        assert [facts[key] for key in ("stored_bricks", "data_bounds", "z_ranges")] == known
+
+
 def test_info(brickpool, tmp_path, dense):
     dense[:, :8] = 0
     path = reference.write_sidecar(tmp_path / "[bold]巻物", dense, (8, 8, 8), names=["nx", "ny"])

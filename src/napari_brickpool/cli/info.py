@@ -47,6 +47,7 @@ def _facts(field: FoundField, region: Region | None) -> dict[str, Any]:
     source = field.source
     meta = _meta(source)
     whole, bounds = Region.whole(source.shape), data_bounds(source)
+    is_known = source.is_listed
     return {
         "name": field.name,
         "path": str(source.path),
@@ -55,10 +56,10 @@ def _facts(field: FoundField, region: Region | None) -> dict[str, Any]:
         "shape": source.shape,
         "brick_shape": source.brick_shape,
         "channels": source.channels,
-        "stored_bricks": count_bricks(source, whole),
+        "stored_bricks": count_bricks(source, whole) if is_known else None,
         "grid_cells": source.table.size,
-        "data_bounds": bounds and bounds.ends,
-        "z_ranges": z_ranges(source),
+        "data_bounds": bounds.ends if bounds and is_known else None,
+        "z_ranges": z_ranges(source) if is_known else None,
         "packed_roi": source.packed_region.ends,
         "window": meta and meta.extras.window,
         "nbytes": pool_bytes(source, whole),
@@ -74,7 +75,11 @@ def _facts(field: FoundField, region: Region | None) -> dict[str, Any]:
 
 def _describe(field: FoundField, region: Region | None) -> str:
     source, facts, known = field.source, _facts(field, region), field.constants.known
-    stored, cells, bands = facts["stored_bricks"], facts["grid_cells"], facts["z_ranges"]
+    stored, cells, bands = facts["stored_bricks"], facts["grid_cells"], facts["z_ranges"] or []
+    if source.is_listed:
+        bricks = f"{stored:,} of {cells:,} stored ({stored / cells:.1%})"
+    else:
+        bricks = f"up to {cells:,} (the chunks cannot be listed)"
     packed, window, scale = source.packed_region, facts["window"], known(Name.FIT_SCALE)
     size, calibration = known(Name.VOXEL), field.constants.calibration(field.kind)
     mask = (meta := _meta(source)) and meta.ct_mask
@@ -83,12 +88,8 @@ def _describe(field: FoundField, region: Region | None) -> str:
         ("zarr", not meta and ", ".join(source.channel_names)),
         ("kind", f"{field.kind.label}, {facts['channels']} channel(s)"),
         ("shape", f"{format_shape(facts['shape'])} (z, y, x)"),
-        (
-            "bricks",
-            f"{stored:,} of {cells:,} stored ({stored / cells:.1%}), "
-            f"{format_shape(facts['brick_shape'])} each",
-        ),
-        ("data", data_bounds(source) or "none"),
+        ("bricks", f"{bricks}, {format_shape(facts['brick_shape'])} each"),
+        ("data", source.is_listed and (data_bounds(source) or "none")),
         ("in z", _ranges(bands, 1)),
         ("fit z", scale and _ranges(bands, scale.value)),
         ("packed", packed.shape != source.shape and f"{packed} only"),
