@@ -1,5 +1,8 @@
 """The errors that a user can cause."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 
 class BrickpoolError(Exception):
     """Bad input. The message names the file or value, the cause and the remedy."""
@@ -11,3 +14,16 @@ class DoesNotFit(BrickpoolError, RuntimeError):
 
 class Cancelled(BrickpoolError):
     """The caller stopped a load or a pack."""
+
+
+@contextmanager
+def blaming_a_change(*confirmations: Callable[[], None]) -> Iterator[None]:
+    """A source that was replaced fails in ways that suggest other causes."""
+    try:
+        yield
+    except Cancelled:
+        raise
+    except BrickpoolError:
+        for confirm in confirmations:
+            confirm()
+        raise

@@ -4,6 +4,7 @@ import socket
 import threading
 import time
 from contextlib import contextmanager, suppress
+from itertools import product
 
 import numpy as np
 import psutil
@@ -139,21 +140,25 @@ def test_a_worker_with_other_data_is_refused(scheduler, tmp_path, dense, brickpo
         assert "than where the command runs" in code
 
 
-@pytest.mark.parametrize("form", ["sidecar", "Zarr"])
+@pytest.mark.parametrize(
+    ("form", "successor"),
+    [*product(["sidecar", "Zarr"], ["same bricks", "fewer bricks"]), ("sidecar", "other name")],
+)
 @pytest.mark.parametrize("command", ["pack -o out", "preview --stat max -o out.npy"])
-def test_a_source_replaced_by_one_of_the_same_bricks_is_refused(
-    scheduler, tmp_path, dense, brickpool, monkeypatch, form, command
+def test_a_replaced_source_is_named_as_the_cause(
+    scheduler, tmp_path, dense, brickpool, monkeypatch, form, command, successor
 ):
     connected, source = clusters.connected, tmp_path / "a.zarr"
 
-    def publish(values):
+    def publish(values, name="first"):
         if form == "Zarr":
             stores.write_array(source, values, overwrite=True)
         else:
-            bp.pack([values], source, brick=8, force=True)
+            bp.pack([values], source, names=[name], brick=8, force=True)
 
     def replace_it_first(address):
-        publish(dense[1] | 1)
+        values = dense[1] if successor == "fewer bricks" else dense[1] | 1
+        publish(values, "second" if successor == "other name" else "first")
         return connected(address)
 
     publish(dense[0] | 1)

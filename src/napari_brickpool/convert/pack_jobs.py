@@ -15,7 +15,7 @@ from napari_brickpool.cluster import Cluster, connected
 from napari_brickpool.convert.parallel import in_order
 from napari_brickpool.convert.recipe import Recipe
 from napari_brickpool.convert.spreading import slab_packer, slabs_of
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.errors import BrickpoolError, blaming_a_change
 from napari_brickpool.formats.replacing import replacing
 from napari_brickpool.formats.sidecar_meta import EXTRAS, FETCHED
 from napari_brickpool.formats.sidecar_writer import Batch, open_journal, write_sidecar
@@ -108,7 +108,7 @@ def _batches(
     else:
         steps = slabs_of(recipe, blocks)
         results = cluster.in_order(slab_packer(recipe), steps, tally.say)
-    with closing(results):
+    with blaming_a_change(*(volume.confirm for volume in recipe.volumes)), closing(results):
         for step, batch in zip(steps, results, strict=True):
             yield batch
             stored += len(batch[0])

@@ -7,7 +7,7 @@ import numpy as np
 from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.errors import BrickpoolError, blaming_a_change
 from napari_brickpool.formats.files import read_integer_array
 from napari_brickpool.formats.places import FETCH_AGAIN
 from napari_brickpool.formats.sidecar import CHECKSUMS, COORDS, META, Sidecar
@@ -43,10 +43,11 @@ def read_checksums(sidecar: Sidecar) -> NDArray[np.integer] | None:
     if EXTRAS not in sidecar.raw_meta:
         return None
     shape, path = (sidecar.channels, int(sidecar.table.max()) + 1), sidecar.path / CHECKSUMS
-    noted = read_integer_array(path, shape[0] * shape[1])
-    if noted.shape != shape or (noted[:, 0] != crc32c(bytes(sidecar.brick_voxels))).any():
-        raise BrickpoolError(f"{path} does not belong to these bricks. {FETCH_AGAIN}")
-    coords = read_integer_array(sidecar.path / COORDS, 3 * shape[1])
-    if sidecar.meta.extras.crc32c != meta_checksum(sidecar.raw_meta, coords):
-        raise BrickpoolError(f"{sidecar.path / META} or {COORDS} changed. {FETCH_AGAIN}")
+    with blaming_a_change(sidecar.confirm):
+        noted = read_integer_array(path, shape[0] * shape[1])
+        if noted.shape != shape or (noted[:, 0] != crc32c(bytes(sidecar.brick_voxels))).any():
+            raise BrickpoolError(f"{path} does not belong to these bricks. {FETCH_AGAIN}")
+        coords = read_integer_array(sidecar.path / COORDS, 3 * shape[1])
+        if sidecar.meta.extras.crc32c != meta_checksum(sidecar.raw_meta, coords):
+            raise BrickpoolError(f"{sidecar.path / META} or {COORDS} changed. {FETCH_AGAIN}")
     return noted

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 
 from napari_brickpool.cluster import Cluster, rank_on_host
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.errors import BrickpoolError, blaming_a_change
 from napari_brickpool.formats.places import Place, afresh
 from napari_brickpool.kernels.interface import Totals, Want
 from napari_brickpool.pool.brick_pool import BrickPool
@@ -94,7 +94,8 @@ class Spread:
             progress(done, total, reason or pace.describe(done * brick_bytes))
 
         work = partial(_slab_totals, self._order, axis, want, picks)
-        with closing(self._cluster.in_order(work, slabs, report)) as results:
+        results = self._cluster.in_order(work, slabs, report)
+        with blaming_a_change(source.confirm), closing(results):
             for slab, (parts, device, blank, seen) in zip(slabs, results, strict=True):
                 self.devices.add(device)
                 self._blank, self._seen = self._blank + blank, self._seen + seen
