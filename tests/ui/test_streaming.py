@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from napari.layers._layer_actions import _project
 from numpy.testing import assert_allclose, assert_array_equal
-from qtpy.QtCore import QTimer
+from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QApplication, QLabel, QPushButton
 
 import napari_brickpool as bp
@@ -283,13 +283,36 @@ def test_a_slow_projection_shows_progress_and_can_be_cancelled(
 
     brickpool("cache", "--clear")
     server.fail("u8", "stall")
-    with pytest.raises(bp.BrickpoolError, match="projection was cancelled"):
-        project_and(lambda dialog: user.click(dialog.findChild(QPushButton), settle=False))
+    for cancel in (
+        lambda dialog: user.click(dialog.findChild(QPushButton), settle=False),
+        lambda dialog: user.qtbot.keyClick(dialog, Qt.Key_Escape),
+        lambda dialog: dialog.close(),
+    ):
+        with pytest.raises(bp.BrickpoolError, match="projection was cancelled"):
+            project_and(cancel)
     assert (len(layers), server.gate.is_set()) == (1, False)
     project_and(lambda dialog: server.gate.set())
     user.settle()
     expected = getattr(np.ma, mode)(np.ma.masked_equal(dataset.gradient[0], 0).astype(float), 0)
     assert_allclose(layers[-1].data, expected.filled(np.nan), rtol=1e-6)
+
+
+def test_a_projection_that_fails_behind_its_dialog_adds_no_layer(user, dataset, server, brickpool):
+    load_paged(user, f"{server.url}/{dataset.paths[1].relative_to(dataset.root.parent)}", "30KiB")
+
+    def lose_the_file():
+        if QApplication.activeModalWidget():
+            timer.stop()
+            next(dataset.paths[1].glob("*.u8")).unlink()
+            server.gate.set()
+
+    brickpool("cache", "--clear")
+    server.fail("u8", "stall")
+    timer = QTimer(timeout=lose_the_file)
+    timer.start(10)
+    with pytest.raises(bp.BrickpoolError, match=r"\.u8"):
+        _project(user.viewer.layers, mode="max")
+    assert (len(user.viewer.layers), QApplication.activeModalWidget()) == (1, None)
 
 
 def test_opening_a_silent_server_can_be_cancelled(user, dataset, server):
