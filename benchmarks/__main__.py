@@ -23,6 +23,7 @@ from benchmarks import (
     peer,
     previews,
     remote,
+    sampling,
     scaling,
     startup,
 )
@@ -52,6 +53,7 @@ def run(bench: Bench) -> Report:
         previews.against_dense(bench, pool, plain, report)
         indexing.gathers(bench, pool, plain, report)
         indexing.planes(bench, pool, plain, report)
+        sampling.oblique_planes(bench, pool, plain, report)
     with in_napari.opened(bench.path, bench.device) as dock:
         in_napari.coloured_planes(bench, dock, plain, report)
         del plain.slots  # a library's look at the stack can keep `plain` itself alive

@@ -45,9 +45,7 @@ def cold(bench: Bench, report: Report) -> None:
     if not hasattr(os, "posix_fadvise"):
         return
     files = channel_files(bench.path)
-    for path in files:
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    drop_cache(bench.path)
     ms = load_ms(bench, bench.path, repeat=False)  # first: the disk may have a cache of its own
     try:
         disk = ceilings.file_rate(files, direct=True)
@@ -69,6 +67,12 @@ def load_ms(bench: Bench, path: Path, roi: slice | None = None, *, repeat: bool 
     first = once_ms(load)
     close()
     return median_ms(load, close) if repeat else first
+
+
+def drop_cache(path: Path) -> None:
+    for channel in channel_files(path):
+        with channel.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def warm_cache(path: Path) -> None:

@@ -1,5 +1,6 @@
 """A field of the signed distance's shape, through a budget of a fifth of its size."""
 
+import os
 import statistics
 import threading
 import time
@@ -20,7 +21,7 @@ from benchmarks import volumes
 from benchmarks.bench import Bench, check_equal
 from benchmarks.first_picture import is_drawn
 from benchmarks.in_napari import settle
-from benchmarks.loading import load_ms, warm_cache
+from benchmarks.loading import drop_cache, load_ms, warm_cache
 from benchmarks.report import Report, amount
 from benchmarks.timing import once_ms
 from napari_brickpool.pool.devices import release_cached
@@ -63,6 +64,21 @@ def under_a_budget(bench: Bench, report: Report) -> None:
         report.share(work, statistics.median(times), stored, rate, 0.7)
     with _peaks(bench, budget, report):
         _browse(bench, path, budget, planes, answers[0], report)
+    if bench.device.type == "cpu" and hasattr(os, "posix_fadvise"):
+        _from_the_disk(bench, path, budget, report)
+
+
+def _from_the_disk(bench: Bench, path: Path, budget: int, report: Report) -> None:
+    """What is too large for the CPU's memory is too large for the page cache too."""
+    loads, previews, stored = [], [], volumes.stored_bytes(path)
+    for _ in range(3):
+        drop_cache(path)
+        loads.append(load_ms(bench, path, repeat=False))
+        drop_cache(path)
+        with bp.load(path, device=bench.device, memory=budget, paged=True) as pool:
+            previews.append(once_ms(partial(bp.Field(pool).preview, "stdev")))
+    rate = "cold load", stored / statistics.median(loads) / 1e6
+    report.share("Paged stdev along z, cold", statistics.median(previews), stored, rate, 0.7)
 
 
 def _browse(

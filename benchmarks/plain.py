@@ -47,11 +47,12 @@ class PlainPool:
         points[..., axis] = index
         return self.gather(points)
 
-    def dense(self) -> Tensor:
-        """`(C, z, y, x)`."""
-        depth, height, width = self.shape
-        dense = self.slots.new_empty((len(self.slots), *self.shape))
-        for layer, rows in enumerate(self.table):
+    def dense(self, layers: slice = slice(0, None)) -> Tensor:
+        """`(C, z, y, x)`, of these layers of bricks."""
+        table, (depth, height, width) = self.table[layers], self.shape
+        depth = min(len(table) * BRICK, depth - layers.start * BRICK)
+        dense = self.slots.new_empty((len(self.slots), depth, height, width))
+        for layer, rows in enumerate(table):
             bricks = self.slots[:, rows.long()].unflatten(-1, (BRICK,) * 3)
             slab = bricks.permute(0, 3, 1, 4, 2, 5).flatten(4).flatten(2, 3)
             top = layer * BRICK

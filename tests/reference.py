@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 STATISTICS = ("max", "mean", "sum", "stdev", "count")
 REAL_SHAPE = (4737, 2044, 2044)
@@ -182,6 +183,28 @@ def mean_axis(pairs, axis):
     spread = np.degrees(np.arcsin(np.sqrt(np.clip(1 - values[..., 2], 0, 1))))
     blank = np.where(count > 0, 0, np.nan)
     return np.moveaxis(axes[..., 2], -1, 0) + blank, spread + blank, np.diff(values)[..., 1]
+
+
+def trilinear(values, points):
+    """SciPy's, of float `(C, z, y, x)` with NaN for no data, at `(..., 3)`. Gives `(..., C)`."""
+    at = np.moveaxis(np.nan_to_num(points, nan=-9, posinf=-9, neginf=-9).clip(-9, 1e6), -1, 0)
+    weight, *sums = (
+        ndimage.map_coordinates(each, at, float, order=1, mode="grid-constant")
+        for each in (np.isfinite(values[0]).astype(float), *np.nan_to_num(values))
+    )
+    return np.stack(sums, -1) / np.where(weight > 0.5 - 1e-9, weight, np.nan)[..., None]
+
+
+def trilinear_axes(vectors, points):
+    """The leading axis `(..., 3)` of SciPy's n nᵀ, and the gap between the top two eigenvalues."""
+    products = np.einsum("i...,j...->ij...", vectors, vectors).reshape(9, *vectors.shape[1:])
+    tensors = trilinear(products, points).reshape(*points.shape[:-1], 3, 3)
+    values, axes = np.linalg.eigh(np.nan_to_num(tensors))
+    return axes[..., 2] + 0 * tensors[..., 0], values[..., 2] - values[..., 1]
+
+
+def with_gaps(dense):
+    return np.where(dense.any(0), dense, np.nan)
 
 
 def degrees_between(first, second):

@@ -21,7 +21,7 @@ def bench(tmp_path, qapp, monkeypatch):
 
 def test_a_run_reaches_the_manual(bench, tmp_path):
     report = run(bench)
-    assert sum(row.met is not None for row in report.rows) == 12 + 3 + 3 + 1 + 1 + 2 + 1 + 2 + 3
+    assert sum(row.met is not None for row in report.rows) == 12 + 3 + 3 + 1 + 1 + 2 + 1 + 2 + 4
     (tmp_path / "cpu.json").write_text(json.dumps(asdict(report)))
     (tmp_path / "performance.md").write_text("Above\n<!-- cpu -->\nstale\n<!-- end -->\nBelow\n")
     publish(tmp_path / "cpu.json", tmp_path)
@@ -30,7 +30,7 @@ def test_a_run_reaches_the_manual(bench, tmp_path):
     assert (tmp_path / "performance.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("method", ["preview", "gather", "read"])
+@pytest.mark.parametrize("method", ["preview", "gather", "read", "sample"])
 def test_a_wrong_answer_ends_the_run(bench, monkeypatch, method):
     right = getattr(bp.BrickPool, method)
     monkeypatch.setattr(bp.BrickPool, method, lambda *a, **options: right(*a, **options) // 2)

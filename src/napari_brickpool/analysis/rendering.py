@@ -48,7 +48,7 @@ def slice_contrasts(field: Field) -> list[Contrast]:
         return [RGBA_CONTRAST]
     pool, source = field.pool, field.pool._found.source
     count = int(np.clip(_CONTRAST_VOXELS // source.brick_voxels, *_CONTRAST_BRICKS))
-    sample = field._decoded(pool._sample(count))
+    sample = field._decoded(pool._scattered_voxels(count))
     centred, (zero, scale) = field.kind is Kind.SIGNED_DISTANCE, field._decoding
     possible = scale * (int(pool.channels == 1) - zero), scale * (255 - zero)
     contrasts = []

@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from napari_brickpool.kernels.eigen import leading_axis
+from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
 from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 Bytes = NDArray[np.uint8]
@@ -83,7 +83,7 @@ def _mean_axes(sums: Sums, out: Bytes) -> None:
     for n in np.flatnonzero(sums[:, 0]):
         share = 1 / sums[n, 0]
         xx, yy, xy = sums[n, 1] * share, sums[n, 2] * share, sums[n, 3] * share
-        z, y, x, _ = _leading_axis(xx, yy, xy, sums[n, 4] * share, sums[n, 5] * share)
+        z, y, x, _ = _leading_axis(xx, yy, xy, sums[n, 4] * share, sums[n, 5] * share, SQUARINGS)
         # A pair stores nz >= 0. Signed normals point as their plain sum does.
         side = z if len(out) == 2 else x * sums[n, 6] + y * sums[n, 7] + z * sums[n, 8]
         scale = (-NORMAL_UNIT if side < 0 else NORMAL_UNIT) / np.sqrt(x * x + y * y + z * z)

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from napari_brickpool.errors import BrickpoolError
@@ -16,6 +17,7 @@ from napari_brickpool.kernels.interface import Decoding, Want
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.offsets import Cells, Map
+from napari_brickpool.pool.points import as_positions
 from napari_brickpool.pool.previews import Previews, needs
 from napari_brickpool.pool.statistics import OF_AXES, Options, check_statistics, check_suits_normals
 from napari_brickpool.pool.sweep import Sweep
@@ -39,7 +41,7 @@ class Field:
         kind: "normals", "gradient_magnitude", "signed_distance" or "scalar". None guesses.
         calibration: Real units for a scalar field of any kind. None takes the dataset's own.
 
-    A scalar field of several channels keeps a leading channel axis in every result.
+    A scalar field of several channels keeps a channel axis: first, but last in a sample.
     """
 
     def __init__(
@@ -90,6 +92,19 @@ class Field:
     def read(self, roi: Roi = None) -> Tensor:
         """float32 `(dz, dy, dx)`, or `(3, dz, dy, dx)` z, y, x for normals."""
         return self._decoded(self._pool.read(roi))
+
+    def sample(self, zyx: ArrayLike | Tensor, *, where: "Mask | None" = None) -> Tensor:
+        """Values between voxels, as `BrickPool.sample` takes them: float32 `(...)`.
+
+        Normals give `(..., 3)` z, y, x, interpolated through n nᵀ, so n and -n never cancel.
+        It is also NaN where a sample of `where` is.
+        """
+        points = as_positions(zyx, self._pool.device)
+        values = self._pool._sample(points, None if self._kind is Kind.NORMALS else self._decoding)
+        if (mask := pool_of(where)) is not None:
+            self._pool._mask(mask, self._pool._region)
+            values.masked_fill_(mask.sample(points)[..., :1].isnan(), math.nan)
+        return values.squeeze(-1)
 
     def preview(
         self,

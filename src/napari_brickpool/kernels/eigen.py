@@ -5,14 +5,19 @@ Written with operators alone, so that torch runs it and numba and Triton compile
 
 from typing import Any
 
+SQUARINGS = 16
+"""Enough however close the two largest eigenvalues are."""
+
 
 # The annotations are quoted because Triton would try to evaluate them.
-def leading_axis(xx: "Any", yy: "Any", xy: "Any", xz: "Any", yz: "Any") -> "tuple[Any, ...]":
+def leading_axis(
+    xx: "Any", yy: "Any", xy: "Any", xz: "Any", yz: "Any", squarings: "int"
+) -> "tuple[Any, ...]":
     """Its z, y, x (not unit length, largest component positive) and 1 - λ. The trace is 1."""
     zz = 1 - xx - yy
-    # Squaring 16 times leaves v vᵀ. Unlike the closed form, this has no degenerate case.
+    # Squaring again and again leaves v vᵀ. Unlike the closed form, this has no degenerate case.
     mxx, myy, mzz, mxy, mxz, myz = xx, yy, zz, xy, xz, yz
-    for _ in range(16):
+    for _ in range(squarings):
         sxx = mxx * mxx + mxy * mxy + mxz * mxz
         syy = mxy * mxy + myy * myy + myz * myz
         szz = mxz * mxz + myz * myz + mzz * mzz

@@ -26,6 +26,9 @@ NO_WEIGHT = -(2**63)
 PRODUCT_SCALE = 2**24
 """Sums of n nᵀ are fixed-point, so they neither drift on long axes nor need float64."""
 
+LEAST_WEIGHT = 0.5 - 2**-21
+"""Of a sample's valid corners. Exactly half counts, however float32 rounds their sum."""
+
 GREY = 145
 HUES = tuple((110 * math.cos(n * math.tau / 3), 110 * math.sin(n * math.tau / 3)) for n in range(3))
 """Red, green and blue add so much of x² - y² and of 2xy: twice the angle, fading towards z."""
@@ -125,11 +128,41 @@ class Decoding(NamedTuple):
     scale: float = 1.0
 
 
+class Reach(NamedTuple):
+    """Where samples are those of the whole array, whatever part of it is loaded. Ends count."""
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @classmethod
+    def of(cls, loaded: Region, shape: Shape) -> Self:
+        """Half a voxel outside the array, half of the weight is left."""
+        ends = zip(loaded.stop, shape, strict=True)
+        return cls(
+            tuple(float(start or -0.5) for start in loaded.start),
+            tuple(stop - (0.5 if stop == side else 1.0) for stop, side in ends),
+        )
+
+    def holds(self, points: Tensor) -> Tensor:
+        """False for NaN."""
+        z, y, x = ((p >= a) & (p <= b) for p, a, b in zip(points.unbind(-1), *self, strict=True))
+        return z & y & x
+
+
 class Backend(Protocol):
     """A module of kernels. Callers have checked the arguments; results are new tensors."""
 
     def gather(self, bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
         """int32 or int64 `(N, 3)`, plus `origin`, to uint8 `(N, C)`; zeros outside the region."""
+
+    def sample(
+        self, bricks: Bricks, points: Tensor, reach: Reach, decoding: Decoding | None
+    ) -> Tensor:
+        """float32 or float64 `(N, 3)` to float32 `(N, C)`: trilinear over the valid corners.
+
+        NaN out of `reach`, and under LEAST_WEIGHT. With no `decoding` the bytes are normals, and
+        the result is `(N, 3)`: the leading axis of their n nᵀ, on the side of their sum.
+        """
 
     def read(self, bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
         """uint8 `(C, *shape)`."""

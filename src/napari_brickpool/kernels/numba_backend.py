@@ -14,11 +14,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.kernels import numba_kernels, numba_reduce, numba_tally, torch_backend
+from napari_brickpool.kernels import (
+    numba_kernels,
+    numba_reduce,
+    numba_sample,
+    numba_tally,
+    torch_backend,
+)
 from napari_brickpool.kernels.interface import (
     Bricks,
     Decoding,
     Flags,
+    Reach,
     Totals,
     Want,
     allocate,
@@ -41,6 +48,18 @@ def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
     bounds = bricks.region.start, bricks.region.stop
     arguments = _layout(bricks), *bounds, origin, points.contiguous().numpy(), out.numpy()
     _share(numba_kernels.gather, len(points), 16, *arguments)
+    return out
+
+
+def sample(bricks: Bricks, points: Tensor, reach: Reach, decoding: Decoding | None) -> Tensor:
+    width = 3 if decoding is None else bricks.channels
+    out = allocate((len(points), width), torch.float32, points.device)
+    bounds = bricks.region.start, bricks.region.stop, *reach
+    arguments = _layout(bricks), bounds, points.contiguous().numpy(), out.numpy()
+    if decoding is None:
+        _share(numba_sample.sample_axes, len(points), 128, *arguments)
+    else:
+        _share(numba_sample.sample_values, len(points), 64, *arguments, *decoding)
     return out
 
 

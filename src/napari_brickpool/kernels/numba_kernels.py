@@ -11,7 +11,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from napari_brickpool.kernels.eigen import leading_axis
+from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
 from napari_brickpool.kernels.interface import PRODUCT_SCALE
 from napari_brickpool.kernels.numba_vectors import LANES, copy_vector
 from napari_brickpool.region import Shape
@@ -25,7 +25,7 @@ allocating_kernel = njit(nogil=True, cache=True, error_model="numpy")
 kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
 """With no reference counts, which all threads would fight over."""
 inlined = njit(inline="always", error_model="numpy")
-_leading_axis = inlined(leading_axis)
+inlined_leading_axis = inlined(leading_axis)
 
 _GATHER_BATCH = 512
 DECODED = ("max", "sum", "mean", "stdev")
@@ -190,7 +190,8 @@ def principal_axes(first: int, last: int, products: Int64s, count: Int32s, out: 
             continue
         scale = 1 / (float(count[n]) * PRODUCT_SCALE)
         xx, yy, xy = products[0, n] * scale, products[1, n] * scale, products[2, n] * scale
-        z, y, x, rest = _leading_axis(xx, yy, xy, products[3, n] * scale, products[4, n] * scale)
+        xz, yz = products[3, n] * scale, products[4, n] * scale
+        z, y, x, rest = inlined_leading_axis(xx, yy, xy, xz, yz, SQUARINGS)
         length = np.sqrt(z * z + y * y + x * x)
         out[0, n], out[1, n], out[2, n] = z / length, y / length, x / length
         out[3, n] = np.degrees(np.arcsin(np.sqrt(min(max(rest, 0.0), 1.0))))

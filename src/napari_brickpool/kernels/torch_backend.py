@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from napari_brickpool.kernels.eigen import leading_axis
+from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
 from napari_brickpool.kernels.interface import (
     GREY,
     HUES,
@@ -16,12 +17,14 @@ from napari_brickpool.kernels.interface import (
     Bricks,
     Decoding,
     Flags,
+    Reach,
     Totals,
     Want,
     depth_first,
     histogram_bins,
     preview_size,
 )
+from napari_brickpool.kernels.torch_sample import interpolate
 from napari_brickpool.region import Region, Shape, other_axes
 from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
 
@@ -35,6 +38,14 @@ def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
     for batch in _batches(len(points), _voxels_at_once(bricks)):
         axes = zip(points[batch].long().unbind(1), origin, strict=True)
         out[batch] = _voxels_at(bricks, [index + at if at else index for index, at in axes]).T
+    return out
+
+
+def sample(bricks: Bricks, points: Tensor, reach: Reach, decoding: Decoding | None) -> Tensor:
+    width = 3 if decoding is None else bricks.channels
+    out = points.new_empty((len(points), width), dtype=torch.float32)
+    for batch in _batches(len(points), _voxels_at_once(bricks) // 16):
+        out[batch] = interpolate(partial(_voxels_at, bricks), points[batch], reach, decoding).T
     return out
 
 
@@ -122,7 +133,8 @@ def principal_axes(products: Tensor, count: Tensor) -> Tensor:
     means, counts = products.flatten(1), count.flatten()
     out = products.new_empty((4, len(counts)), dtype=torch.float32)
     for batch in _batches(len(counts), 2**18):
-        z, y, x, rest = leading_axis(*(means[:, batch] / (counts[batch].float() * PRODUCT_SCALE)))
+        xx, yy, xy, xz, yz = means[:, batch] / (counts[batch].float() * PRODUCT_SCALE)
+        z, y, x, rest = leading_axis(xx, yy, xy, xz, yz, SQUARINGS)
         out[:3, batch] = torch.stack((z, y, x)) / (z * z + y * y + x * x).sqrt()
         out[3, batch] = rest.clamp(0, 1).sqrt().asin().rad2deg()
     return out.view(4, *products.shape[1:])

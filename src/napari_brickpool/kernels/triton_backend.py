@@ -2,17 +2,25 @@
 
 import math
 from contextlib import AbstractContextManager, nullcontext
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from napari_brickpool.kernels import torch_backend, triton_kernels, triton_reduce, triton_tally
+from napari_brickpool.kernels import (
+    torch_backend,
+    triton_kernels,
+    triton_reduce,
+    triton_sample,
+    triton_tally,
+)
 from napari_brickpool.kernels.interface import (
     MAX_DEPTH,
     Bricks,
     Decoding,
     Flags,
+    Reach,
     Totals,
     Want,
     depth_first,
@@ -34,6 +42,7 @@ LAUNCH_WORTH_TUNING = 2**21
 """Fewer points, voxels or pixels take no longer than their launch."""
 BLOCKS = {
     "gather": (128, 256, 512),
+    "sample": (128, 256),
     "read": (512, 256, 1024),
     "decode": (512, 128, 1024),
     "principal_axes": (512, 128, 256),
@@ -59,6 +68,19 @@ def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
         *(bricks.brick, voxel_strides(bricks.brick), channels),
     )
     _for_each(count, "gather", (bricks.brick, channels, points.dtype), arguments)
+    return out
+
+
+def sample(bricks: Bricks, points: Tensor, reach: Reach, decoding: Decoding | None) -> Tensor:
+    count, as_axes = len(points), decoding is None
+    out = points.new_empty((count, 3 if as_axes else bricks.channels), dtype=torch.float32)
+    arguments = (
+        *(*_memory(bricks), *bricks.region.start, *bricks.region.stop, *reach.low, *reach.high),
+        *(points, count, *points.stride(), *(decoding or Decoding()), out),
+        *(*_geometry(bricks), as_axes),
+    )
+    variant = bricks.brick, bricks.channels, points.dtype, as_axes
+    _for_each(count, "sample", variant, arguments, triton_sample)
     return out
 
 
@@ -195,7 +217,13 @@ def _tally(
         )
 
 
-def _for_each(size: int, name: str, variant: object, arguments: tuple[Any, ...]) -> None:
+def _for_each(
+    size: int,
+    name: str,
+    variant: object,
+    arguments: tuple[Any, ...],
+    home: ModuleType = triton_kernels,
+) -> None:
     """Launch a voxel-by-voxel kernel, and never wait. `variant` is all that is compiled in."""
 
     def trial(block: int) -> None:
@@ -205,7 +233,7 @@ def _for_each(size: int, name: str, variant: object, arguments: tuple[Any, ...])
     with _on_card(arguments[0]):
         # Triton's own search for the compiled kernel takes longer than a small gather.
         if not (compiled := _compiled.get(key, {})):
-            kernel = getattr(triton_kernels, name)
+            kernel = getattr(home, name)
             # All of them now, so that the first large region compiles nothing.
             compiled = _compiled[key] = {each: kernel[(1,)](*arguments, each) for each in blocks}
         block = blocks[0]

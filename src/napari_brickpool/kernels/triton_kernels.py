@@ -12,7 +12,8 @@ from napari_brickpool.kernels import eigen, interface
 
 PRODUCT_SCALE = tl.constexpr(float(interface.PRODUCT_SCALE))
 GREY, HUES = tl.constexpr(interface.GREY), tl.constexpr(interface.HUES)
-_leading_axis = triton.jit(eigen.leading_axis)
+SQUARINGS = tl.constexpr(eigen.SQUARINGS)
+leading_axis = triton.jit(eigen.leading_axis)
 
 
 def kernel(function: object) -> triton.JITFunction:
@@ -169,12 +170,13 @@ def principal_axes(
     live = index < size
     voxels = tl.load(count + index, mask=live, other=0)
     scale = 1 / (voxels.to(tl.float32) * PRODUCT_SCALE)
-    z, y, x, rest = _leading_axis(
+    z, y, x, rest = leading_axis(
         tl.load(products + index, mask=live) * scale,
         tl.load(products + size + index, mask=live) * scale,
         tl.load(products + 2 * size + index, mask=live) * scale,
         tl.load(products + 3 * size + index, mask=live) * scale,
         tl.load(products + 4 * size + index, mask=live) * scale,
+        SQUARINGS,
     )
     blank = tl.where(voxels > 0, 0.0, float("nan"))
     shrink = tl.rsqrt(z * z + y * y + x * x) + blank

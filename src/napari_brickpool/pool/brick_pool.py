@@ -16,13 +16,13 @@ from torch import Tensor
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.interruption import POLL_SECONDS, pause
 from napari_brickpool.kernels.choice import Choice, choose_backend
-from napari_brickpool.kernels.interface import Bricks, Decoding
-from napari_brickpool.pool import paged
+from napari_brickpool.kernels.interface import Bricks, Decoding, Reach
+from napari_brickpool.pool import paged, paged_samples
 from napari_brickpool.pool.damage import warn_the_caller
 from napari_brickpool.pool.devices import check_result_fits, release_cached
 from napari_brickpool.pool.offsets import Cells, Map
 from napari_brickpool.pool.pager import Pager, PoolClosed
-from napari_brickpool.pool.points import as_points, check_inside
+from napari_brickpool.pool.points import as_points, as_positions, check_inside
 from napari_brickpool.pool.previews import Previews, needs
 from napari_brickpool.pool.read_ahead import ReadAhead
 from napari_brickpool.pool.statistics import Options, check_statistics
@@ -60,6 +60,7 @@ class BrickPool:
         self._spread: Elsewhere | None = None
         """Makes the totals of a preview elsewhere."""
         self._region = bricks.region
+        self._reach = Reach.of(bricks.region, found.source.shape)
         self._device = bricks.slots.device
         self._backend = backend
 
@@ -108,6 +109,15 @@ class BrickPool:
         and a resident pool then never waits for the device.
         """
         return self._gather(zyx, (0, 0, 0), check)
+
+    def sample(self, zyx: ArrayLike | Tensor) -> Tensor:
+        """`(..., 3)` positions to `(..., C)` float32: the stored bytes, interpolated trilinearly.
+
+        Corners with no data or outside the array drop out, and the other weights renormalise.
+        It is NaN where under half the weight is left, where a coordinate is not finite, and past
+        the loaded region. A resident pool never waits for the device.
+        """
+        return self._sample(zyx, Decoding())
 
     def read(self, roi: Roi = None) -> Tensor:
         """`(C, dz, dy, dx)` uint8. Slices may have steps; an open end is the loaded region's."""
@@ -235,7 +245,7 @@ class BrickPool:
             self._read_ahead.look_at(viewer, view)
         return stored, view.in_cells(pager.source, lacking) if len(lacking) else None
 
-    def _sample(self, count: int) -> Tensor:
+    def _scattered_voxels(self, count: int) -> Tensor:
         """`(C, n)`: the voxels of up to `count` stored bricks, spread over the region."""
         source, parts = self._found.source, [self._open_bricks().slots[:, 0, :1]]
         cells = scattered_bricks(source, self._region, count)
@@ -277,6 +287,20 @@ class BrickPool:
             values = paged.gather(pager, self._choice.kernels, flat, origin, self._region)
             self._warn_of_damage()
         return values if flat is points else values.view(*points.shape[:-1], bricks.channels)
+
+    def _sample(self, zyx: ArrayLike | Tensor, decoding: Decoding | None) -> Tensor:
+        """No `decoding` is for normals."""
+        bricks, points = self._open_bricks(), as_positions(zyx, self._device)
+        shape = *points.shape[:-1], 3 if decoding is None else bricks.channels
+        if not points.numel():
+            return points.new_empty(shape, dtype=torch.float32)
+        check_result_fits(4 * math.prod(shape), self._device, "Sampling those points")
+        kernels, flat = self._choice.kernels, points.reshape(-1, 3)
+        if (pager := self._paging) is None:
+            return kernels.sample(bricks, flat, self._reach, decoding).view(shape)
+        values = paged_samples.sample(pager, kernels, bricks, flat, self._reach, decoding)
+        self._warn_of_damage()
+        return values.view(shape)
 
     @contextmanager
     def _sweeping(self, roi: Roi, where: "BrickPool | None", progress: Progress) -> Iterator[Sweep]:

@@ -1,8 +1,10 @@
 """Points as callers give them."""
 
+from typing import Any
+
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from napari_brickpool.errors import BrickpoolError
@@ -30,22 +32,46 @@ def as_points(zyx: ArrayLike | Tensor, device: torch.device) -> Tensor:
         points = zyx
         is_integer = not (zyx.is_floating_point() or zyx.is_complex() or zyx.dtype == torch.bool)
     else:
-        try:
-            array = np.asarray(zyx)
-        except ValueError:
-            raise BrickpoolError("The points are ragged. Give z, y and x for each.") from None
+        array = _as_array(zyx)
         is_integer = array.dtype.kind in "iu" or not array.size
         dtype = np.int32 if array.dtype == np.int32 else np.int64
         native = np.require(array, dtype, ["C", "W"]) if is_integer else np.empty(0)
         points = torch.from_numpy(native)
     if not is_integer:
-        raise BrickpoolError("Points must be integers. Round them to voxel indices first.")
+        raise BrickpoolError("Points must be integers. Round them first, or use `sample`.")
+    if points.dtype not in (torch.int32, torch.int64):
+        points = points.long()
+    return _on(device, points)
+
+
+def as_positions(zyx: ArrayLike | Tensor, device: torch.device) -> Tensor:
+    """float32 stays, and all else becomes float64 where the device has that."""
+    if isinstance(zyx, Tensor):
+        points = zyx.detach() if zyx.requires_grad else zyx
+    elif (array := _as_array(zyx)).dtype.kind in "iuf":
+        dtype = np.float32 if array.dtype == np.float32 else np.float64
+        points = torch.from_numpy(np.require(array, dtype, ["C", "W"]))
+    else:
+        raise BrickpoolError(f"The points are {array.dtype}. Give z, y and x as real numbers.")
+    if points.is_complex() or points.dtype == torch.bool:
+        raise BrickpoolError(f"The points are {points.dtype}. Give z, y and x as real numbers.")
+    if points.dtype != torch.float32:
+        points = points.float() if "mps" in (device.type, points.device.type) else points.double()
+    return _on(device, points)
+
+
+def _as_array(zyx: ArrayLike) -> NDArray[Any]:
+    try:
+        return np.asarray(zyx)
+    except ValueError:
+        raise BrickpoolError("The points are ragged. Give z, y and x for each.") from None
+
+
+def _on(device: torch.device, points: Tensor) -> Tensor:
     if points.shape[-1:] != (3,):
         raise BrickpoolError(
             f"Points have the shape {tuple(points.shape)}. Give (..., 3): z, y, x."
         )
-    if points.dtype not in (torch.int32, torch.int64):
-        points = points.long()
     if points.device == device:
         return points
     # Pageable memory is staged before the copy returns, so the caller may reuse it at once.

@@ -1,0 +1,51 @@
+"""Trilinear samples in plain torch."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
+from napari_brickpool.kernels.interface import LEAST_WEIGHT, Decoding, Reach
+from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
+
+
+def interpolate(
+    voxels_at: Callable[[Sequence[Tensor]], Tensor],
+    points: Tensor,
+    reach: Reach,
+    decoding: Decoding | None,
+) -> Tensor:
+    """`(C or 3, N)`. `voxels_at` gives zeros outside the loaded region."""
+    is_within = reach.holds(points)
+    positions = points.where(is_within[:, None], 0).T
+    below, ends = positions.floor(), torch.arange(2, device=points.device)[:, None]
+    past = (positions - below).float()
+    shapes = (2, 1, 1, -1), (2, 1, -1), (2, -1)
+    corners = [(low.long() + ends).view(shape) for low, shape in zip(below, shapes, strict=True)]
+    z, y, x = (torch.stack((1 - p, p)).view(shape) for p, shape in zip(past, shapes, strict=True))
+    voxels = voxels_at(corners).flatten(1, 3)
+    weights = (z * y * x).flatten(0, 2) * (voxels.amax(0) != 0)
+    if decoding is None:
+        values, total = _axes(voxels, weights)
+    else:
+        total = weights.sum(0)
+        values = ((voxels.float() - decoding.zero) * weights).sum(1) / total * decoding.scale
+    return values.where(is_within & (total >= LEAST_WEIGHT), math.nan)
+
+
+def _axes(voxels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Also gives the weight that counted: a signed normal of no length has no direction."""
+    x, y, *signed = voxels.float() - NORMAL_ZERO
+    z = signed[0] if signed else (NORMAL_UNIT**2 - x * x - y * y).clamp_(min=0).sqrt_()
+    squares = x * x + y * y + z * z
+    weights = weights * (squares > 0)
+    normals, total = torch.stack((z, y, x)) * squares.clamp_(min=1).rsqrt_(), weights.sum(0)
+    z, y, x = normals
+    xx, yy, xy, xz, yz = (
+        (a * b * weights).sum(0) / total for a, b in ((x, x), (y, y), (x, y), (x, z), (y, z))
+    )
+    axes = torch.stack(leading_axis(xx, yy, xy, xz, yz, SQUARINGS)[:3])
+    side = (axes * (normals * weights).sum(1)).sum(0)
+    return axes * axes.square().sum(0).rsqrt_().copysign_(side), total
