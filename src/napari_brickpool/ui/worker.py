@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -16,6 +17,8 @@ Answer = TypeVar("Answer")
 _POLL_MS = 2
 _FIRST_WAIT_SECONDS = 0.008
 """Half a frame. A poll would add as much to a quick job as the job itself takes."""
+_THREADS = ThreadPoolExecutor(256, "brickpool-worker")
+"""Made as needed, and kept: a new thread would add a tenth to a live slab's step on CUDA."""
 
 
 @dataclass
@@ -54,7 +57,7 @@ class Worker(Generic[Answer]):
     ) -> None:
         self._on_answer, self._on_failure, self._on_late = on_answer, on_failure, on_late
         self._waiting: Callable[[], Answer] | None = None
-        self._running: tuple[_Run[Answer], threading.Thread] | None = None
+        self._running: tuple[_Run[Answer], Future[None]] | None = None
         self._timer = QTimer(owner)
         self._timer.timeout.connect(self._collect)
         if owner is not None:  # which Qt must own: the collector would run this half cleared
@@ -89,8 +92,7 @@ class Worker(Generic[Answer]):
     def _start_next(self) -> None:
         if self._running is None and self._waiting is not None:
             run, self._waiting = _Run(self._waiting), None
-            self._running = run, threading.Thread(target=run.execute, name="brickpool-worker")
-            self._running[1].start()
+            self._running = run, _THREADS.submit(run.execute)
             self._timer.start(0)
 
     def _collect(self) -> None:
@@ -98,8 +100,8 @@ class Worker(Generic[Answer]):
             return
         if not self._timer.interval():
             self._timer.setInterval(_POLL_MS)
-            self._running[1].join(_FIRST_WAIT_SECONDS)
-        if self._running[1].is_alive():
+            wait([self._running[1]], _FIRST_WAIT_SECONDS)
+        if not self._running[1].done():
             return
         (run, _), self._running = self._running, None
         self._timer.stop()
