@@ -20,6 +20,13 @@ if TYPE_CHECKING:
     from napari_brickpool.fields.field import Field
     from napari_brickpool.pool.brick_pool import BrickPool
     from napari_brickpool.pool.loading import load
+    from napari_brickpool.sheets.density import point_density
+    from napari_brickpool.sheets.flattening import sample_surface
+    from napari_brickpool.sheets.importing import read_points, read_surfaces, read_umbilicus
+    from napari_brickpool.sheets.lines import count_windings, sample_line
+    from napari_brickpool.sheets.plane import sample_plane
+    from napari_brickpool.sheets.ranking import check_surfaces
+    from napari_brickpool.sheets.unrolling import unroll
     from napari_brickpool.sources.calibration import Calibration
 
 __all__ = [
@@ -29,6 +36,8 @@ __all__ = [
     "Cancelled",
     "DoesNotFit",
     "Field",
+    "check_surfaces",
+    "count_windings",
     "demo_folder",
     "export",
     "from_csr",
@@ -36,29 +45,47 @@ __all__ = [
     "histogram",
     "load",
     "pack",
+    "point_density",
     "probe",
     "profile",
+    "read_points",
+    "read_surfaces",
+    "read_umbilicus",
     "rose",
+    "sample_line",
+    "sample_plane",
+    "sample_surface",
     "summary",
     "to_csr",
+    "unroll",
 ]
 
 _HOMES = {
     "BrickPool": "pool.brick_pool",
     "Calibration": "sources.calibration",
     "Field": "fields.field",
+    "check_surfaces": "sheets.ranking",
+    "count_windings": "sheets.lines",
+    "demo_folder": "convert.synthetic_scroll",
     "export": "analysis.export",
     "from_csr": "analysis.sparse",
     "glyphs": "analysis.glyphs",
     "histogram": "analysis.measuring",
     "load": "pool.loading",
     "pack": "convert.pack",
+    "point_density": "sheets.density",
     "probe": "analysis.probing",
     "profile": "analysis.measuring",
+    "read_points": "sheets.importing",
+    "read_surfaces": "sheets.importing",
+    "read_umbilicus": "sheets.importing",
     "rose": "analysis.measuring",
-    "demo_folder": "convert.synthetic_scroll",
+    "sample_line": "sheets.lines",
+    "sample_plane": "sheets.plane",
+    "sample_surface": "sheets.flattening",
     "summary": "analysis.measuring",
     "to_csr": "analysis.sparse",
+    "unroll": "sheets.unrolling",
 }
 
 

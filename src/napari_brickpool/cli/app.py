@@ -39,6 +39,12 @@ Memory = Annotated[
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, whose workers do the work.")
 ]
+Where = Annotated[
+    str | None, typer.Option(metavar="PATH", help="Skip the voxels where this has no data.")
+]
+WhereField = Annotated[
+    str | None, typer.Option(help="The mask's field, in --where or else in the same folder.")
+]
 Force = Annotated[bool, typer.Option("--force", help="Replace existing sidecars.")]
 Mask = Annotated[
     str | None, typer.Option(metavar="CT", help="A volume whose zeros mask the field out.")
@@ -109,12 +115,8 @@ def preview(
     mu: Annotated[
         float | None, typer.Option(help="A radiograph is exp(-mu x sum). By default it is fitted.")
     ] = None,
-    where: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Skip the voxels where this has no data.")
-    ] = None,
-    where_field: Annotated[
-        str | None, typer.Option(help="The mask's field, in --where or else in the same folder.")
-    ] = None,
+    where: Where = None,
+    where_field: WhereField = None,
     raw: Annotated[bool, typer.Option("--raw", help="Stored bytes, not decoded values.")] = False,
     kind: Annotated[
         str | None,
@@ -138,6 +140,28 @@ def preview(
     from napari_brickpool.cli.preview import Arguments, write_preview
 
     write_preview(Arguments(**given))
+
+
+@app.command()
+def check_surfaces(
+    path: Folder,
+    surfaces: Annotated[list[str], typer.Argument(help="tifxyz surfaces, or folders of them.")],
+    out: Annotated[str | None, typer.Option("--out", "-o", help="A .csv file to write.")] = None,
+    frame: Annotated[
+        str,
+        typer.Option(help="What they count in: fit, base, pool, um, or units to a pool voxel."),
+    ] = "fit",
+    field: Annotated[str, typer.Option(help="Which normals, if there are several.")] = "normals",
+    where: Where = None,
+    where_field: WhereField = None,
+    device: Device = "auto",
+    memory: Memory = None,
+) -> None:
+    """Rank surfaces by their angle to the stored normals, the worst first."""
+    given = dict(locals())
+    from napari_brickpool.cli import surfaces as checking
+
+    checking.check_surfaces(checking.Arguments(**given))
 
 
 @app.command()

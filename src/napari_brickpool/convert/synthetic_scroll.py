@@ -24,6 +24,7 @@ from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
 Reals = NDArray[np.floating[Any]]
 
 SHAPE = (192, 448, 576)
+FIT_SCALE = 4
 DENSITY_SCALE = 1000
 """Stored gradient magnitude per (winding per voxel)."""
 GAP = np.s_[32:64, 96:160, 320:416]
@@ -33,7 +34,7 @@ SEAM, SEAM_STEP = np.s_[144:, :, 320:], 10
 
 _CONSTANTS = {
     Name.FIT_VOXEL: 9.6,
-    Name.FIT_SCALE: 4,
+    Name.FIT_SCALE: FIT_SCALE,
     Name.BASE_SCALE: 4,
     Name.FACTOR: 1 / 4,
     Name.ENCODE_SCALE: DENSITY_SCALE,
@@ -95,6 +96,21 @@ def truth(z: Reals, y: Reals, x: Reals) -> Truth:
     )
 
 
+def axis_at(z: Reals) -> Reals:
+    """The umbilicus, as `(..., 3)` z, y, x."""
+    x = SHAPE[2] / 2 + 0.25 + _DRIFT * np.sin(_DRIFT_RATE * z)
+    return np.stack((z, np.full_like(z, SHAPE[1] / 2 + 0.25), x), -1)
+
+
+def on_sheet(z: Reals, turns: Reals, astray: Reals | float = 0) -> Reals:
+    """`(..., 3)` points so many `turns` along the sheet, and `astray` windings further out."""
+    angle = _TURN * turns
+    swell = 1 + sum(a * np.sin(n * angle + rate * z + phase) for a, n, rate, phase in _WOBBLES)
+    radius = _PITCH * (turns + 0.5 + astray) / swell
+    outwards = np.stack((0 * angle, np.sin(angle) / _SQUASH, np.cos(angle)), -1)
+    return np.asarray(axis_at(z) + radius[..., None] * outwards)
+
+
 def encode(scroll: Truth) -> NDArray[np.uint8]:
     """`(3, ...)` bytes: nx, ny and gradient magnitude."""
     dz, dy, dx = scroll.gradient
@@ -139,7 +155,10 @@ def write_scroll(folder: Path, progress: Progress = silent, shape: Shape = SHAPE
 
 
 def demo_folder(*, progress: Progress | None = None) -> Path:
-    """The sample's sidecars in the user's cache, made on first use."""
+    """The sample's sidecars and `traces` in the user's cache, made on first use."""
+    from napari_brickpool.convert.synthetic_traces import write_traces
+
     folder = user_cache_path("napari-brickpool") / _CACHE_NAME
     write_scroll(folder, progress or silent)
+    write_traces(folder)
     return folder

@@ -55,21 +55,27 @@ def read_start(path: Place, stamp: Stamp, most_bytes: int) -> bytes:
         return file.read(size)
 
 
-def read_small_file(path: Place) -> bytes:
+def read_small_file(path: Place, most_bytes: int = MAX_JSON_BYTES) -> bytes:
     with reading(path):
         if isinstance(path, Address):
-            return path.read_small(MAX_JSON_BYTES)
-        if (size := file_stamp(path).size) > MAX_JSON_BYTES:
+            return path.read_small(most_bytes)
+        if (size := file_stamp(path).size) > most_bytes:
             raise BrickpoolError(
-                f"{path} is {format_size(size)}, and the limit is {format_size(MAX_JSON_BYTES)}. "
+                f"{path} is {format_size(size)}, and the limit is {format_size(most_bytes)}. "
                 f"It cannot be the right file. {FETCH_AGAIN}"
             )
         return path.read_bytes()
 
 
 def read_json_object(path: Place) -> dict[str, Any]:
-    """A JSON object in UTF-8, -16 or -32, with or without a byte-order mark."""
-    raw = read_small_file(path)
+    if not isinstance(content := read_json(path), dict):
+        raise BrickpoolError(f"{path} does not hold a JSON object. {FETCH_AGAIN}")
+    return content
+
+
+def read_json(path: Place, most_bytes: int = MAX_JSON_BYTES) -> Any:
+    """In UTF-8, -16 or -32, with or without a byte-order mark."""
+    raw = read_small_file(path, most_bytes)
     try:
         text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError:
@@ -92,14 +98,11 @@ def read_json_object(path: Place) -> dict[str, Any]:
         return merged
 
     try:
-        content = json.loads(text, object_pairs_hook=without_conflicts)
+        return json.loads(text, object_pairs_hook=without_conflicts)
     except (ValueError, RecursionError) as error:
         raise BrickpoolError(
             f"{path} is not valid JSON: {error}. Correct it, or copy it again."
         ) from None
-    if not isinstance(content, dict):
-        raise BrickpoolError(f"{path} does not hold a JSON object. {FETCH_AGAIN}")
-    return content
 
 
 def validated(model: type[Model], content: object, subject: object, remedy: str) -> Model:

@@ -46,6 +46,14 @@ def read_map(given: PathLike) -> NDArray[Any]:
         raise BrickpoolError(f"Cannot read {path}: {error}. Save it again.") from None
 
 
+def check_complete(tiff: Any) -> None:
+    """tifffile would give zeros for what is missing."""
+    for page in tiff.pages:
+        ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
+        if max(ends) > tiff.filehandle.size:
+            raise ValueError("it is cut short")
+
+
 def _read_npy(path: Path) -> NDArray[Any]:
     mapped = np.lib.format.open_memmap(path, "r")
     _check_size(path, mapped.nbytes)
@@ -60,10 +68,7 @@ def _read_tiff(path: Path) -> NDArray[Any]:
         _check_size(path, sum(series.nbytes for series in tiff.series))
         if first.axes.endswith("S") and first.dtype == np.uint8:
             raise BrickpoolError(f"{path} is a colour picture. Give a TIFF of the values.")
-        for page in tiff.pages:
-            ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
-            if max(ends) > tiff.filehandle.size:
-                raise ValueError("it is cut short")
+        check_complete(tiff)
         arrays = [series.asarray() for series in tiff.series]  # several, if pages were appended
         values = arrays[0] if len(arrays) == 1 else np.stack(arrays)
         return np.moveaxis(values, -1, -3) if first.axes.endswith("S") else values

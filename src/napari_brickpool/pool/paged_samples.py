@@ -28,8 +28,8 @@ def sample(
     decoding: Decoding | None,
 ) -> Tensor:
     """Points that need the same bricks share a key, and neighbouring keys a launch."""
-    keys = torch.cat([_keys(part, bricks, reach) for part in points.split(_POINTS_AT_ONCE)])
-    distinct = np.unique(to_host(keys.unique_consecutive()))
+    keys = torch.cat([_keys(part, bricks, reach) for part in torch.split(points, _POINTS_AT_ONCE)])
+    distinct = np.unique(to_host(torch.unique_consecutive(keys)))
     distinct = distinct[distinct >= 0]
     cells = _corner_cells(distinct, pager)
     if len(wanted := _stored(cells)) <= pager.piece_bricks:
@@ -42,7 +42,7 @@ def sample(
     starts = np.searchsorted(to_host(keys), np.append(distinct, distinct[-1] + 1))
     for first, last, batch in _groups(cells, 0, len(cells), pager):
         with pager.holding(batch, is_scan=pager.is_scan(len(wanted))) as held:
-            for index in order[starts[first] : starts[last]].split(_POINTS_AT_ONCE):
+            for index in torch.split(order[starts[first] : starts[last]], _POINTS_AT_ONCE):
                 out[index] = kernels.sample(held, points[index], reach, decoding)
     return out
 

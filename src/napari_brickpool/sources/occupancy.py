@@ -49,11 +49,15 @@ def z_ranges(source: BrickSource) -> list[tuple[int, int]]:
 
 
 def overlapping(
-    cells: NDArray[np.bool_], side: Shape, other_side: Shape, other_grid: Shape
+    cells: NDArray[np.bool_],
+    side: Shape,
+    other_side: Shape,
+    other_grid: Shape,
+    first: Shape = (0, 0, 0),
 ) -> NDArray[np.bool_]:
-    """Which cells of another grid over the same voxels meet any of `cells`."""
+    """Which cells of another grid over the same voxels, from `first` on, meet any of `cells`."""
     for axis, (size, other, count) in enumerate(zip(side, other_side, other_grid, strict=True)):
-        starts = np.arange(count) * other
+        starts = np.arange(first[axis], count) * other
         ends = (starts // size, -(-(starts + other) // size))
         before = np.insert(cells.cumsum(axis, dtype=np.int32), 0, 0, axis)
         low, high = (before.take(end, axis, mode="clip") for end in ends)

@@ -1,0 +1,112 @@
+"""`brickpool check-surfaces`: surfaces in the order of their disagreement with the normals."""
+
+import math
+import sys
+import warnings
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from napari_brickpool.analysis.saving import CSV, check_destination, save_table
+from napari_brickpool.cli.terminal import progress_bar, warn
+from napari_brickpool.formats.destinations import check_outside_data
+from napari_brickpool.formats.places import user_path
+from napari_brickpool.region import Region
+from napari_brickpool.sheets.frames import Frame, Setting
+from napari_brickpool.sheets.importing import SurfaceFiles, open_surfaces
+from napari_brickpool.sizes import parse_size
+from napari_brickpool.sources.alignment import Placement
+from napari_brickpool.sources.budgets import plan_pools
+from napari_brickpool.sources.discovery import FoundField, find_one_field
+
+if TYPE_CHECKING:
+    from napari_brickpool.analysis.measuring import Table
+
+_PRINTED_ROWS = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arguments:
+    """As they were typed."""
+
+    path: str
+    surfaces: list[str]
+    out: str | None
+    frame: str
+    field: str
+    where: str | None
+    where_field: str | None
+    device: str
+    memory: str | None
+
+
+def check_surfaces(given: Arguments) -> None:
+    """Ends with 1 if a surface cannot be read, or if none meets a normal."""
+    if (destination := None if given.out is None else user_path(given.out)) is not None:
+        check_destination(destination, [CSV])
+    if given.memory is not None:
+        parse_size(given.memory)
+    fields = [found := find_one_field(given.path, given.field)]
+    if given.where is not None or given.where_field is not None:
+        fields.append(find_one_field(given.where or given.path, given.where_field))
+    with progress_bar("Reading surfaces") as progress:
+        files = open_surfaces(given.surfaces, progress)
+    if destination is not None:
+        check_outside_data(destination, files.folders.values())
+    setting = Setting(
+        Placement.alone(found.source), Region.whole(found.source.shape), found.constants
+    )
+    frame = setting.frame_for(given.frame, vertices := files.vertices)
+    fit = setting.fit(vertices, frame)
+    del vertices
+    remedy = f" Try --frame {fit.better.split()[0]}." if fit.better else ""
+    warn(*found.constants.problems, *files.problems.values(), fit.text + remedy)
+
+    table = _ranked(fields, files, frame, given)
+    print(f"{len(files.folders):,} surface(s), taken as {frame}. Angles to the normals:")
+    _print(table, len(files.folders) if destination is None else _PRINTED_ROWS)
+    if destination is not None:
+        sources = [{"source": str(each.opened_as[0])} for each in fields]
+        save_table(destination, table, sources[0] | ({"where": sources[1]} if sources[1:] else {}))
+        print(f"Wrote {destination}")
+    if files.problems or not any(table["coverage"] > 0):
+        sys.exit(1)
+
+
+def _ranked(
+    fields: list[FoundField], files: SurfaceFiles, frame: Frame, given: Arguments
+) -> "Table":
+    """Only the bricks that the surfaces touch are loaded."""
+    with ExitStack() as stack, progress_bar("Checking surfaces") as progress:
+        from napari_brickpool.fields.field import Field
+        from napari_brickpool.pool.devices import memory_budget, resolve_device
+        from napari_brickpool.pool.loading import empty_pool
+        from napari_brickpool.sheets.ranking import rank_files
+        from napari_brickpool.sheets.sampler import Sampler
+
+        device, sources = resolve_device(given.device), [each.source for each in fields]
+        regions = [Region.whole(source.shape) for source in sources]
+        plans = plan_pools(sources, regions, memory_budget(device, given.memory))
+        pools = [
+            stack.enter_context(empty_pool(found, region, device, plan))
+            for found, region, plan in zip(fields, regions, plans, strict=True)
+        ]
+        with warnings.catch_warnings(action="ignore"):  # they were printed before
+            normals = Sampler(Field(pools[0]), pools[1] if pools[1:] else None)
+            table = rank_files(normals, files, frame, progress)
+        warn(*(pool._damage for pool in pools))
+    return table
+
+
+def _print(table: "Table", most: int) -> None:
+    print(f"{'median':>7} {'90%':>7} {'coverage':>9}  surface")
+    names = "median_degrees", "p90_degrees", "coverage", "surface", "problem"
+    for median, p90, coverage, name, problem in zip(*(table[n][:most] for n in names), strict=True):
+        scores = " " * 25 if math.isnan(median) else f"{median:7.1f} {p90:7.1f} {coverage:9.0%}"
+        print(
+            f"{scores}  {name if name.isprintable() else ascii(name)}",
+            *filter(None, [problem]),
+            sep=": ",
+        )
+    if (more := len(table["surface"]) - most) > 0:
+        print(f"and {more:,} more")

@@ -1,0 +1,137 @@
+"""Umbilici and VC3D's point collections, in their files' own coordinates."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, BeforeValidator
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.files import Finite, Positive, read_json, read_json_object, validated
+from napari_brickpool.formats.manifest import SCROLL_FILE, dataset_folders
+from napari_brickpool.formats.places import has_entry
+from napari_brickpool.sizes import MIB
+
+Points = NDArray[np.float64]
+"""`(N, 3)` z, y, x."""
+
+MAX_POINTS_BYTES = 256 * MIB
+
+_REMEDY = "Correct it, or save it again."
+_VERSION = "vc_pointcollections_json_version"
+_NO_COLOUR = (1.0, 1.0, 0.0)
+
+
+def _labelled(point: Any) -> Any:
+    is_list = isinstance(point, list) and len(point) == 3
+    return dict(zip("zyx", point, strict=True)) if is_list else point
+
+
+class _ControlPoint(BaseModel):
+    z: Finite
+    y: Finite
+    x: Finite
+
+
+class _Umbilicus(BaseModel):
+    points: list[Annotated[_ControlPoint, BeforeValidator(_labelled)]]
+
+
+class _UmbilicusNotes(BaseModel):
+    coordinate_scale: Positive = 1
+
+
+class _ScrollFile(BaseModel):
+    umbilicus: _UmbilicusNotes | str | None = None
+
+
+class _Point(BaseModel):
+    p: tuple[Finite, Finite, Finite]
+    wind_a: float | None = None
+
+
+class _Collection(BaseModel):
+    name: str | int | None = None
+    color: list[Finite] | None = None
+    points: dict[str, _Point] | None = None
+
+
+class _Collections(BaseModel):
+    collections: dict[str, _Collection] | None
+
+
+@dataclass(frozen=True)
+class Collections:
+    """One entry for each point."""
+
+    zyx: Points
+    names: NDArray[np.object_]
+    """Of their collections. Those that share one get their ids added."""
+    windings: NDArray[np.float64]
+    colours: NDArray[np.float64]
+    """RGB from 0 to 1."""
+
+
+def read_umbilicus_file(path: Path) -> tuple[Points, float]:
+    """Also gives the `coordinate_scale` of the dataset around it, which is applied."""
+    content = read_json(path)
+    if isinstance(content, dict):
+        lists = [content[key] for key in ("control_points", "points") if content.get(key)]
+        if len(lists) > 1 and lists[0] != lists[1]:
+            raise BrickpoolError(f"{path} has control_points and other points. Remove one list.")
+        content = next(iter(lists), None)
+    if not isinstance(content, list) or not content:
+        raise BrickpoolError(
+            f'{path} is no umbilicus: it has no "control_points" with x, y and z. Choose another.'
+        )
+    points, scale = validated(_Umbilicus, {"points": content}, path, _REMEDY).points, _scale(path)
+    return in_order(np.array([(p.z, p.y, p.x) for p in points]) * scale, str(path)), scale
+
+
+def in_order(umbilicus: Points, name: str) -> Points:
+    """By z, and each point once."""
+    points = np.unique(umbilicus, axis=0)
+    if len(repeated := points[1:, 0][np.diff(points[:, 0]) == 0]):
+        raise BrickpoolError(
+            f"{name} has two different points at z = {repeated[0]:g}, and an umbilicus passes "
+            "each z once. Remove one of them."
+        )
+    return points
+
+
+def read_collections(path: Path) -> Collections:
+    content = read_json(path, MAX_POINTS_BYTES)
+    if not isinstance(content, dict) or "collections" not in content:
+        raise BrickpoolError(f'{path} has no "collections". Choose points that VC3D has saved.')
+    if (version := str(content.get(_VERSION, 1))) not in ("1", "1.0"):
+        raise BrickpoolError(
+            f"{path} has {_VERSION} {version!r:.20}, and only 1 is known. Update napari-brickpool."
+        )
+    collections = validated(_Collections, content, path, _REMEDY).collections or {}
+    names = {key: str(each.name or key) for key, each in collections.items()}
+    uses = Counter(names.values())
+    names |= {key: f"{name} ({key})" for key, name in names.items() if uses[name] > 1}
+    owned = [(key, p) for key, each in collections.items() for p in (each.points or {}).values()]
+    colours = {key: _colour(each.color or []) for key, each in collections.items()}
+    return Collections(
+        np.array([point.p[::-1] for _, point in owned]).reshape(-1, 3),
+        np.array([names[key] for key, _ in owned], object),
+        np.array([point.wind_a for _, point in owned], float),
+        np.array([colours[key] for key, _ in owned]).reshape(-1, 3),
+    )
+
+
+def _colour(given: list[float]) -> NDArray[np.float64]:
+    rgb = np.array(given[:3] if len(given) >= 3 else _NO_COLOUR)
+    return np.asarray(rgb / 255 if rgb.max() > 1 else rgb).clip(0, 1)
+
+
+def _scale(umbilicus: Path) -> float:
+    for path in (folder / SCROLL_FILE for folder in dataset_folders(umbilicus.parent)):
+        if has_entry(path):
+            notes = validated(_ScrollFile, read_json_object(path), path, _REMEDY).umbilicus
+            return notes.coordinate_scale if isinstance(notes, _UmbilicusNotes) else 1
+    return 1

@@ -1,0 +1,42 @@
+"""Numbers and points as callers give them. No torch."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.errors import BrickpoolError
+
+FARTHEST = 1e9
+
+
+def number(name: str, value: Any, low: float = -FARTHEST, high: float = FARTHEST) -> float:
+    value = value.item() if getattr(value, "ndim", None) == 0 else value
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
+        raise BrickpoolError(f"{name} is {value!r:.40}. Give a number from {low:g} to {high:g}.")
+    return float(value)
+
+
+def count(name: str, value: Any, most: int) -> int:
+    if (given := number(name, value, 1, most)) % 1:
+        raise BrickpoolError(f"{name} is {given:g}. Give a whole number.")
+    return int(given)
+
+
+def voxels_per_pixel(step: Any) -> float:
+    return number("The step", step, 1e-3, 1e5)
+
+
+def coordinates(name: str, given: Any, shape: str, *, may_lack: bool = False) -> NDArray[Any]:
+    """`shape` is as the message shows it, such as "N, 3". With `may_lack`, NaN is allowed."""
+    try:
+        array = np.asarray(given.detach().cpu() if hasattr(given, "detach") else given)
+    except (ValueError, TypeError):
+        array = np.empty(0, object)
+    is_shaped = shape.startswith("...") or array.ndim == shape.count(",") + 1
+    if array.dtype.kind not in "iuf" or array.shape[-1:] != (3,) or not is_shaped:
+        raise BrickpoolError(f"Cannot use that as {name}. Give z, y, x numbers, shaped ({shape}).")
+    if not may_lack and not (array.size and (np.abs(array) <= FARTHEST).all()):
+        raise BrickpoolError(f"Cannot use that as {name}: it is empty, or not finite.")
+    return array if may_lack and array.dtype == np.float32 else array.astype(float)

@@ -1,0 +1,143 @@
+"""The frame that a file's coordinates are in, and whether they fit the data. No torch."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.region import Region
+from napari_brickpool.sources.alignment import Placement
+from napari_brickpool.sources.constants import Constant, Constants, Name
+from napari_brickpool.sources.positions import POOL_VOXELS, frames
+from napari_brickpool.sources.world import MICROMETRES, World
+
+FIT_VOXELS = "fit voxels"
+
+_NAMES = {"fit": FIT_VOXELS, "base": "base voxels", "pool": POOL_VOXELS, "um": MICROMETRES}
+_OTHER_SCALES = [f"{2.0**power:g}" for power in range(-3, 9)]
+_MOST_POINTS = 20_000
+"""Enough to judge a fit by."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    text: str = ""
+    """Empty if most points lie on loaded data."""
+    better: str | None = None
+    """A frame that suits them."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    name: str
+    world: World
+
+    def to_voxels(self, zyx: NDArray[Any]) -> NDArray[Any]:
+        size, offset = (np.array(each, zyx.dtype) for each in (self.world.size, self.world.offset))
+        return np.asarray(zyx / size - offset)
+
+    def from_voxels(self, zyx: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray((zyx + np.array(self.world.offset)) * self.world.size)
+
+    def __str__(self) -> str:
+        if self.name == POOL_VOXELS:
+            return POOL_VOXELS
+        unit = self.name if self.name in _NAMES.values() else "units"
+        return f"{unit}, {Constant.of(self.world.size, '')} to a pool voxel"
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What files are placed in."""
+
+    placement: Placement
+    region: Region
+    constants: Constants
+    """Both are those of the placement's frame."""
+
+    @property
+    def known(self) -> list[str]:
+        """The usual one first."""
+        return sorted(frames(self.constants), key=lambda name: name != FIT_VOXELS)
+
+    def frame(self, given: str | float) -> Frame:
+        """By its name, or by how many of its units make a pool voxel."""
+        text = str(given).strip().lower().replace("\u03bc", "u").replace("\u00b5", "u")
+        if (name := _NAMES.get(text.removesuffix("voxels").strip())) in self.known:
+            return Frame(name, frames(self.constants)[name])
+        if name is not None:
+            raise UnknownFrame(f"The dataset does not say how many {name} make a pool voxel.")
+        with suppress(ValueError):
+            if Name.FIT_SCALE.admits((scale := float(text),)):
+                shift = self.constants.known(Name.OFFSET)
+                world = World(size=(scale,) * 3, offset=shift.zyx if shift else (0, 0, 0))
+                return Frame(f"{scale:g}", world)
+        raise BrickpoolError(
+            f"There is no frame {given!r:.40}. Give {', '.join(_NAMES)}, or the file's units to a "
+            "pool voxel as a positive number, such as 4 or 38.4."
+        )
+
+    def frame_for(self, given: str | float, zyx: NDArray[Any], *, is_axis: bool = False) -> Frame:
+        """As `frame`. If the dataset does not know it, the error suggests a scale for `zyx`."""
+        try:
+            return self.frame(given)
+        except UnknownFrame as error:
+            name, share = self._best(some_of(zyx), is_axis)
+            hint = f" With {name}, {share:.0%} of the points lie on the data." * (share >= 0.5)
+            raise BrickpoolError(f"{error} Give that number as the frame.{hint}") from None
+
+    def fit(self, zyx: NDArray[Any], frame: Frame, *, is_axis: bool = False) -> Fit:
+        """An axis runs through a hollow, so it need only be surrounded by data."""
+        if not len(points := some_of(zyx)):
+            return Fit()
+        if (share := self._share(points, frame, is_axis)) < 0.5:
+            text = f"{1 - share:.0%} of the points fall outside the data, taken as {frame}."
+            name, best = self._best(points, is_axis)
+            if best < 0.5:
+                return Fit(f"{text} No other scale fits well. Are they of this scroll?")
+            return Fit(f"{text} As {self.frame(name)}, {best:.0%} lie on it.", name)
+        outside = 1 - within(frame.to_voxels(points), self.region).mean()
+        if outside > 0.5 and not is_axis:
+            return Fit(
+                f"{outside:.0%} of the points lie outside the loaded region ({self.region})."
+            )
+        return Fit()
+
+    def _best(self, points: NDArray[Any], is_axis: bool) -> tuple[str, float]:
+        """Too large a scale can shrink anything into the data, so the first good one wins."""
+        names = sorted(self.known, key=lambda name: self.frame(name).world.size) + _OTHER_SCALES
+        shares = {name: self._share(points, self.frame(name), is_axis) for name in names}
+        return next(pair for pair in shares.items() if pair[1] >= 0.9 * max(shares.values()))
+
+    def _share(self, points: NDArray[Any], frame: Frame, is_axis: bool) -> float:
+        source = self.placement.source
+        voxels = np.round(frame.to_voxels(points) * self.placement.ratio)
+        cells = voxels[within(voxels, Region.whole(source.shape))].astype(int) // source.brick_shape
+        stored = source.table != 0
+        if is_axis:
+            stored = _between(stored, 1) & _between(stored, 2)
+        return int(np.count_nonzero(stored[*cells.T])) / max(len(points), 1)
+
+
+class UnknownFrame(BrickpoolError):
+    """Its name is right, but nothing gives its scale."""
+
+
+def within(zyx: NDArray[Any], region: Region) -> NDArray[np.bool_]:
+    return np.asarray(((zyx >= region.start) & (zyx <= np.subtract(region.stop, 1))).all(-1))
+
+
+def some_of(zyx: NDArray[Any]) -> NDArray[np.float64]:
+    """Finite points from all over `(..., 3)`."""
+    points = zyx.reshape(-1, 3)
+    points = points[np.isfinite(points[:, 0])]
+    return np.array(points[:: math.ceil(len(points) / _MOST_POINTS) or 1], float)
+
+
+def _between(stored: NDArray[np.bool_], axis: int) -> NDArray[np.bool_]:
+    seen = np.logical_or.accumulate
+    return seen(stored, axis) & np.flip(seen(np.flip(stored, axis), axis), axis)

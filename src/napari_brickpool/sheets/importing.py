@@ -1,0 +1,112 @@
+"""Surfaces, points and umbilici from their files into a field's voxels. No torch."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.annotations import Points, read_collections, read_umbilicus_file
+from napari_brickpool.formats.maps import local_file
+from napari_brickpool.formats.places import PathLike
+from napari_brickpool.formats.tifxyz import Grid, find_surfaces, read_tifxyz
+from napari_brickpool.progress import Progress, silent
+from napari_brickpool.sheets.frames import Frame, Setting
+from napari_brickpool.sources.alignment import Placement
+
+if TYPE_CHECKING:
+    from napari_brickpool.fields.field import Field
+
+MAX_TOTAL_VERTICES = 2**27
+
+
+@dataclass(frozen=True)
+class SurfaceFiles:
+    """By their names, in their own coordinates."""
+
+    folders: dict[str, Path]
+    grids: dict[str, Grid]
+    problems: dict[str, str]
+    """Of those that cannot be read."""
+
+    @property
+    def vertices(self) -> NDArray[np.float32]:
+        """`(N, 3)`, invalid ones included."""
+        return np.concatenate([grid.reshape(-1, 3) for grid in self.grids.values()])
+
+    def in_voxels(self, frame: Frame) -> dict[str, Grid]:
+        return {name: frame.to_voxels(grid) for name, grid in self.grids.items()}
+
+
+def open_surfaces(paths: Sequence[PathLike], progress: Progress = silent) -> SurfaceFiles:
+    """Raises only if none can be read. Those that share a name go by their paths."""
+    named = {folder: name for path in paths for name, folder in find_surfaces(path).items()}
+    is_clear = len(set(named.values())) == len(named)
+    files = SurfaceFiles({n if is_clear else str(f): f for f, n in named.items()}, {}, {})
+    vertices = 0
+    for done, (name, folder) in enumerate(files.folders.items()):
+        progress(done, len(named), "")
+        try:
+            files.grids[name] = read_tifxyz(folder)
+        except BrickpoolError as error:
+            files.problems[name] = str(error)
+        else:
+            vertices += files.grids[name].size // 3
+        if vertices > MAX_TOTAL_VERTICES:
+            raise BrickpoolError(
+                f"The first {done + 1:,} of {len(named):,} surfaces pass the limit of "
+                f"{MAX_TOTAL_VERTICES:,} vertices in all. Open fewer at a time."
+            )
+    if not files.grids:
+        raise BrickpoolError(next(iter(files.problems.values())))
+    return files
+
+
+def read_surfaces(path: PathLike, field: "Field", *, frame: str | float = "fit") -> dict[str, Grid]:
+    """One tifxyz or a folder of them, by name: `(rows, columns, 3)` z, y, x voxels of `field`.
+
+    Invalid vertices are NaN. It warns if most points miss the data, and names a better frame.
+
+    Args:
+        frame: What the file counts in: "fit", "base" or "pool" voxels, "um", or so many units
+            to a voxel of `field`.
+    """
+    files = open_surfaces([path])
+    if files.problems:
+        raise BrickpoolError(next(iter(files.problems.values())))
+    return files.in_voxels(_checked_frame(path, field, frame, files.vertices))
+
+
+def read_points(
+    path: PathLike, field: "Field", *, frame: str | float = "fit"
+) -> dict[str, NDArray[Any]]:
+    """VC3D's point collections: each point's `zyx`, `collection` and `winding`, which may be NaN.
+
+    `field` and `frame` are as for `read_surfaces`.
+    """
+    found = read_collections(local_file(path))
+    zyx = _checked_frame(path, field, frame, found.zyx).to_voxels(found.zyx)
+    return {"zyx": zyx, "collection": found.names, "winding": found.windings}
+
+
+def read_umbilicus(path: PathLike, field: "Field", *, frame: str | float = "fit") -> Points:
+    """`(N, 3)` z, y, x in the order of z. `field` and `frame` are as for `read_surfaces`."""
+    zyx, _ = read_umbilicus_file(local_file(path))
+    return _checked_frame(path, field, frame, zyx, is_axis=True).to_voxels(zyx)
+
+
+def _checked_frame(
+    path: PathLike, field: "Field", given: str | float, zyx: NDArray[Any], *, is_axis: bool = False
+) -> Frame:
+    from napari_brickpool.fields.field import check_field
+
+    pool = check_field(field).pool
+    setting = Setting(Placement.alone(pool._found.source), pool._region, field._constants)
+    frame = setting.frame_for(given, zyx, is_axis=is_axis)
+    if misfit := setting.fit(zyx, frame, is_axis=is_axis).text:
+        warnings.warn(f"{path}: {misfit}", stacklevel=3)
+    return frame

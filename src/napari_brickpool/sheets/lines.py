@@ -1,0 +1,120 @@
+"""Profiles along a line, and the windings that it crosses."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from napari_brickpool.analysis.measuring import Table
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.fields.field import Field, Mask
+from napari_brickpool.pool.devices import to_host
+from napari_brickpool.region import format_shape
+from napari_brickpool.sheets import checks
+from napari_brickpool.sheets.sampler import Sampler, degrees_between, precise
+from napari_brickpool.sources.constants import DENSITY_UNIT, Name
+from napari_brickpool.sources.kinds import Kind
+
+STEP, MAX_SAMPLES = 0.25, 2**22
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """A line, with each of its legs cut into equal pieces."""
+
+    middles: NDArray[np.float64]
+    spans: NDArray[np.float64]
+    """Both are `(N, 3)`."""
+
+    @classmethod
+    def of(cls, points: ArrayLike | Tensor, step: float = STEP) -> Self:
+        corners = checks.coordinates("a line", points, "N, 3")
+        legs = np.diff(corners, axis=0)
+        counts = np.ceil(np.linalg.norm(legs, axis=1) / checks.voxels_per_pixel(step)).astype(int)
+        if not counts.any():
+            raise BrickpoolError("The line has no length. Give two or more different points.")
+        if counts.sum() > MAX_SAMPLES:
+            raise BrickpoolError(
+                f"The line would take {counts.sum():,} samples, and the limit is {MAX_SAMPLES:,}. "
+                "Check its points."
+            )
+        leg = np.arange(len(legs)).repeat(counts)
+        spans = legs[leg] / counts[leg, None]
+        passed = np.arange(len(leg)) - (counts.cumsum() - counts)[leg] + 0.5
+        return cls(corners[leg] + passed[:, None] * spans, spans)
+
+    @property
+    def lengths(self) -> NDArray[np.float64]:
+        return np.asarray(np.linalg.norm(self.spans, axis=1))
+
+
+def sample_line(
+    field: Field, points: ArrayLike | Tensor, *, step: float = STEP, where: Mask | None = None
+) -> Table:
+    """Samples along straight legs through `points`, `(N, 3)` z, y, x, at most `step` apart.
+
+    Each has its `distance` in voxels, `z`, `y`, `x` and `value`. Normals have `normal_z`,
+    `normal_y`, `normal_x` and `degrees_to_line` in place of a value.
+    """
+    return line_profile(Sampler(field, where), Pieces.of(points, step))
+
+
+def count_windings(density: Field, normals: Field, points: ArrayLike | Tensor) -> dict[str, float]:
+    """An estimate of the `windings` that a line through `points` crosses, in either direction.
+
+    It leaves out the `gap_share` of the line's `length` at which either field has no data, and is
+    NaN if that is all of it.
+    """
+    samplers = Sampler(density), Sampler(normals)
+    if density.pool.shape != normals.pool.shape:
+        shapes = " and ".join(format_shape(each.pool.shape) for each in (density, normals))
+        raise BrickpoolError(f"The fields are {shapes} voxels. Give two of the same shape.")
+    return windings(*samplers, Pieces.of(points))
+
+
+def line_profile(sampler: Sampler, pieces: Pieces) -> Table:
+    table = {"distance": pieces.lengths.cumsum() - pieces.lengths / 2}
+    table |= dict(zip("zyx", pieces.middles.T, strict=True))
+    values = values_at(sampler, pieces.middles)
+    if sampler.is_normals:
+        normals, spans = np.stack(list(values.values()), 1, dtype=float), pieces.spans
+        values["degrees_to_line"] = degrees_between(
+            *map(torch.from_numpy, (normals, spans))
+        ).numpy()
+    return table | values
+
+
+def values_at(sampler: Sampler, points: NDArray[np.floating]) -> Table:
+    """A column for each part of the field's value."""
+    values = to_host(sampler(precise(points, sampler.device))).T
+    names = [f"value_{each}" for each in range(len(values))] if len(values) > 1 else ["value"]
+    names = [f"normal_{axis}" for axis in "zyx"] if sampler.is_normals else names
+    return dict(zip(names, values, strict=True))
+
+
+def windings(density: Sampler, normals: Sampler, pieces: Pieces) -> dict[str, float]:
+    """The integral of density x |n · t| ds, by the midpoint rule."""
+    normals.check_normals("Counting windings")
+    field = density.field
+    if field.kind is not Kind.GRADIENT_MAGNITUDE:
+        raise BrickpoolError(
+            f"Counting windings needs the gradient magnitude, and this is {field.kind.label}."
+        )
+    if field.unit != DENSITY_UNIT or (base := field._constants.known(Name.BASE_SCALE)) is None:
+        raise BrickpoolError(
+            "Counting windings needs the base voxels per voxel, grad_mag_factor and "
+            "grad_mag_encode_scale. Add the dataset's files that give them, or type them under "
+            "Units… in the dock."
+        )
+    densities, axes = (to_host(f(precise(pieces.middles, f.device))) for f in (density, normals))
+    crossed = densities[:, 0] * np.abs((axes * pieces.spans * density.ratio * base.zyx).sum(1))
+    is_gap, lengths = np.isnan(crossed), pieces.lengths
+    return {
+        "windings": math.nan if is_gap.all() else float(np.nansum(crossed)),
+        "gap_share": float(lengths[is_gap].sum() / lengths.sum()),
+        "length": float(lengths.sum()),
+    }

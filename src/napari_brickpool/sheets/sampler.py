@@ -1,0 +1,74 @@
+"""A field as the sheet tools sample it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.fields.field import Field, Mask, check_field
+from napari_brickpool.kernels.interface import PRODUCT_SCALE
+from napari_brickpool.region import Shape
+from napari_brickpool.sources.kinds import Kind
+
+
+@dataclass(frozen=True)
+class Sampler:
+    field: Field
+    where: Mask | None = None
+    ratio: Shape = (1, 1, 1)
+    """The field's voxels for each of those that points count in."""
+
+    def __post_init__(self) -> None:
+        check_field(self.field)
+
+    @property
+    def device(self) -> torch.device:
+        return self.field.pool.device
+
+    @property
+    def is_normals(self) -> bool:
+        return self.field.kind is Kind.NORMALS
+
+    def __call__(self, points: Tensor) -> Tensor:
+        """`(..., 3)` to `(..., C)`, also for one channel."""
+        if self.ratio != (1, 1, 1):
+            points = points * points.new_tensor(self.ratio)
+        values = self.field.sample(points, where=self.where)
+        return values if values.ndim == points.ndim else values[..., None]
+
+    def as_stored(self) -> "Sampler":
+        return replace(self, field=Field(self.field.pool, kind=Kind.SCALAR))
+
+    def mean_axis(self, normals: Tensor) -> Tensor:
+        """`(n, H, W, 3)` to `(4, H, W)`: z, y, x and the spread in degrees, as a preview's."""
+        z, y, x = normals.nan_to_num().unbind(-1)
+        pairs = (x, x), (y, y), (x, y), (x, z), (y, z)
+        products = torch.stack([(a * b * PRODUCT_SCALE).round_().long().sum(0) for a, b in pairs])
+        valid = (~normals[..., 0].isnan()).sum(0, keepdim=True, dtype=torch.int32)
+        return self.field.pool._choice.kernels.principal_axes(products, valid)
+
+    def degrees_off(self, points: Tensor, normals: Tensor) -> Tensor:
+        """From 0 to 90, between a surface's `normals` and the stored ones at `points`."""
+        self.check_normals("The angle to a surface")
+        own, size = normals.float(), self.field.voxel_size_um
+        if size is not None:  # voxels need not be cubes
+            own = own / own.new_tensor(size) / own.new_tensor(self.ratio)
+        return degrees_between(own, self(points))
+
+    def check_normals(self, work: str) -> None:
+        if not self.is_normals:
+            raise BrickpoolError(f"{work} needs normals, and this is {self.field.kind.label}.")
+
+
+def degrees_between(first: Tensor, second: Tensor) -> Tensor:
+    """Between axes of any length."""
+    sine, cosine = torch.linalg.cross(first, second).norm(dim=-1), (first * second).sum(-1).abs()
+    return torch.atan2(sine, cosine).rad2deg_()
+
+
+def precise(values: Any, device: torch.device) -> Tensor:
+    """As float64, which MPS lacks."""
+    dtype = torch.float32 if device.type == "mps" else torch.float64
+    return torch.as_tensor(values, dtype=dtype, device=device)
