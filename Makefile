@@ -26,7 +26,8 @@ install-check: setup
 
 screenshot: setup
 	$(XVFB) $(BIN)/brickpool demo --screenshot docs/screenshot.png
-	$(XVFB) $(BIN)/python scripts/draw_tutorial.py docs
+	$(XVFB) $(BIN)/python -m scripts.draw_tutorial docs
+	$(XVFB) $(BIN)/python -m scripts.draw_sheets docs
 
 benchmark: setup
 	$(BIN)/python -m benchmarks

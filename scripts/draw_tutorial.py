@@ -1,45 +1,24 @@
 """Follow docs/tutorial.md in a real window, and save its pictures in a folder."""
 
-import os
-import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import napari
-from PIL import Image
 from qtpy.QtCore import QPointF, Qt
 from qtpy.QtTest import QTest
 
 from napari_brickpool.ui.extra_layers import Extra
-from napari_brickpool.ui.reader import DOCK, INSPECT, PLUGIN
-from napari_brickpool.ui.requests import SAMPLE_ADDRESS
-from napari_brickpool.ui.settings import FILE_VARIABLE
+from napari_brickpool.ui.reader import INSPECT
+from scripts.studio import Studio, main
 
 
 def follow(viewer: napari.Viewer, folder: Path) -> None:
-    _, dock = viewer.window.add_plugin_dock_widget(PLUGIN, DOCK)
-    frame, inspect = viewer.window.add_plugin_dock_widget(PLUGIN, INSPECT, tabify=True)
-    viewer.window.resize(1280, 800)
-
-    def settle() -> None:
-        QTest.qWait(50)
-        while dock.busy or inspect.busy:
-            QTest.qWait(20)
-        if problem := dock.problems.text or inspect.problems.text:
-            raise RuntimeError(problem)
-
-    def save(name: str) -> None:
-        settle()
-        QTest.qWait(300)  # napari picks each layer's resolution as it draws
-        Image.fromarray(viewer.window.screenshot(flash=False)).save(folder / f"tutorial-{name}.png")
+    studio = Studio(viewer, INSPECT, folder, "tutorial")
+    dock, inspect, settle, save = studio.dock, studio.second, studio.settle, studio.save
 
     def set_range(low: int, high: int) -> None:
         inspect.preview.panel.range.slider.setValue((low, high))
         settle()
 
-    dock.open(SAMPLE_ADDRESS)
-    settle()
-    frame.raise_()
     inspect.region.task.start_button.native.click()
     settle()
     plot = inspect.region.profile.coverage
@@ -64,7 +43,4 @@ def follow(viewer: napari.Viewer, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as scratch:
-        os.environ[FILE_VARIABLE] = str(Path(scratch, "settings.json"))
-        follow(napari.Viewer(), Path(sys.argv[1]))
-        napari.Viewer.close_all()
+    main(follow)

@@ -12,6 +12,9 @@ contributions:
     - id: napari-brickpool.inspect
       title: Inspect
       python_name: napari_brickpool.ui.inspecting.dock:InspectDock
+    - id: napari-brickpool.sheets
+      title: Sheets
+      python_name: napari_brickpool.ui.sheets.dock:SheetsDock
     - id: napari-brickpool.pack
       title: Pack
       python_name: napari_brickpool.ui.pack_widget:PackWidget
@@ -38,6 +41,8 @@ contributions:
       display_name: Brick pool
     - command: napari-brickpool.inspect
       display_name: Inspect
+    - command: napari-brickpool.sheets
+      display_name: Sheets
     - command: napari-brickpool.pack
       display_name: Pack
   sample_data:

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import napari_brickpool as bp
 from napari_brickpool.convert import synthetic_scroll as scroll
 from napari_brickpool.sheets import ranking
-from napari_brickpool.sheets.grids import Cutter
+from napari_brickpool.sheets.cuts import Cutter
 
 import reference
 from reference import trilinear, with_gaps

@@ -5,10 +5,18 @@ from functools import cached_property
 from torch import Tensor
 
 from napari_brickpool.analysis.query import Query, Record
+from napari_brickpool.fields.field import Field
 from napari_brickpool.kernels.interface import Decoding, Want
 from napari_brickpool.pool.previews import Previews, needs
 from napari_brickpool.progress import Progress
 from napari_brickpool.sources.kinds import Kind
+
+
+def unit_of(field: Field, statistic: str) -> str:
+    if field.kind is not Kind.NORMALS:
+        return field.unit
+    units = {"mean": "unit z, y, x", "stdev": "degrees", "angle": "degrees"}
+    return units.get(statistic, "stored bytes")
 
 
 class Answer:
@@ -34,11 +42,7 @@ class Answer:
     def unit(self, name: str) -> str:
         if unit := {"count": "valid voxels", "radiograph": "transmission"}.get(name):
             return unit
-        if self.query.is_raw:
-            return "stored bytes"
-        if self.query.field.kind is not Kind.NORMALS:
-            return self.query.field.unit
-        return {"mean": "unit z, y, x", "stdev": "degrees"}.get(name, "stored bytes")
+        return "stored bytes" if self.query.is_raw else unit_of(self.query.field, name)
 
     @cached_property
     def record(self) -> Record:

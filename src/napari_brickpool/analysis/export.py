@@ -98,7 +98,7 @@ def write(
         if name == "spacing":
             values, record["unit"] = query.field.spacing_um(values), "micrometres"
         if not is_png:
-            return [_write_values(path, values, record)]
+            return [write_values(path, values, record)]
         pictures = [
             replace(p, record=record) for p in plane_pictures(query.field, name, values, colouring)
         ]
@@ -107,7 +107,7 @@ def write(
         if not is_png:
             side = {"is_corrected": answer.has_offset}
             return [
-                _write_values(each, answer.values(name, **side), answer.record_of(name, **side))
+                write_values(each, answer.values(name, **side), answer.record_of(name, **side))
                 for each, name in zip(paths, names, strict=True)
             ]
         pictures, record = preview_pictures(answer, colouring), answer.record
@@ -139,7 +139,7 @@ def _plane(query: Query) -> Tensor:
     return query.field._decoded(stored).squeeze(axis - 3)
 
 
-def _write_values(path: Path, values: Tensor, record: Record) -> Written:
+def write_values(path: Path, values: Tensor, record: Record) -> Written:
     record = record | {"shape": list(values.shape)}
     if path.suffix.lower() == saving.CSR:
         saving.save_csr(path, to_csr(values), record)

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from napari_brickpool.analysis.picture import Picture
 
 _PAPER, _INK = (255, 255, 255, 255), (0, 0, 0, 255)
-_NO_DATA = np.array([(96, 104, 124, 255), (120, 128, 148, 255)], np.uint8)
+NO_DATA = np.array([(96, 104, 124, 255), (120, 128, 148, 255)], np.uint8)
 """As a chessboard. Left transparent, it would pass for the white or black of a colormap."""
 _SQUARE = 4
 _TICKS = 5
@@ -37,7 +37,7 @@ def draw_figure(pictures: Sequence[Picture]) -> tuple[Image.Image, list[tuple[in
         figure.paste(Image.fromarray(_chequered(_rgba(picture))), (x, y))
         pen.rectangle((x - 1, y - 1, x + width, y + height), outline=_INK)
         if picture.colormap is not None:
-            bar = Image.fromarray(_colours(picture)[::-1, None])
+            bar = Image.fromarray(colours_of(picture)[::-1, None])
             figure.paste(bar.resize((size, bar_height)), (x + width + size, y))
             for step, value in enumerate(np.linspace(*picture.contrast.limits[::-1], _TICKS)):
                 place = x + width + 2 * size, y + step * (bar_height - 1) / (_TICKS - 1)
@@ -52,13 +52,15 @@ def _caption(picture: Picture) -> tuple[str, str]:
         title += f" ({record['unit']})"
     if "brightest_index" in record:
         title += f", {record['axis']} = {record['brightest_index']}"
+    kind = record["kind"].replace("_", " ") + (", masked" if "where" in record else "")
+    if "section" in record:
+        return title, f"{kind}; {record['section']}"
     ranges = zip("zyx", record["region"].split(","), strict=True)
     place = ", ".join(f"{name} {ends}" for name, ends in ranges)
-    kind = record["kind"].replace("_", " ") + (", masked" if "where" in record else "")
     return title, f"{kind} along {record['axis']}; {place}"
 
 
-def _colours(picture: Picture) -> NDArray[np.uint8]:
+def colours_of(picture: Picture) -> NDArray[np.uint8]:
     from cmap import Colormap
 
     if picture.colours is not None:
@@ -68,7 +70,7 @@ def _colours(picture: Picture) -> NDArray[np.uint8]:
 
 def _chequered(rgba: NDArray[np.uint8]) -> NDArray[np.uint8]:
     rows, columns = np.arange(len(rgba))[:, None], np.arange(rgba.shape[1])
-    board = _NO_DATA[(rows // _SQUARE + columns // _SQUARE) % 2]
+    board = NO_DATA[(rows // _SQUARE + columns // _SQUARE) % 2]
     return np.where(rgba[..., 3:] == 0, board, rgba)
 
 
@@ -76,6 +78,6 @@ def _rgba(picture: Picture) -> NDArray[np.uint8]:
     if picture.colormap is None:
         return picture.pixels
     shades = np.interp(picture.pixels, picture.contrast.limits, (0, 255)).round()
-    rgba: NDArray[np.uint8] = _colours(picture)[np.nan_to_num(shades).astype(np.uint8)]
+    rgba: NDArray[np.uint8] = colours_of(picture)[np.nan_to_num(shades).astype(np.uint8)]
     rgba[np.isnan(shades)] = 0
     return rgba

@@ -26,6 +26,8 @@ _COLORMAPS = {
 }
 _AMOUNT_COLORMAP, _DIFFERENCE_COLORMAP = "viridis", "PiYG"
 SPACING_COLORMAP = "cividis"
+_ANGLE_COLORMAP, _ANGLE_CONTRAST = "turbo", Contrast((0, 45), (0, 90))
+"""The same for every surface, so that they can be compared."""
 _BRIGHTEST = 1e30
 _CONTRAST_VOXELS, _CONTRAST_BRICKS = 2**21, (8, 256)
 
@@ -82,6 +84,19 @@ def plane_pictures(field: Field, name: str, values: Tensor, colouring: Colouring
     return _pictures(
         _titled(name, values, field), colormap, centred=field.kind is Kind.SIGNED_DISTANCE
     )
+
+
+def section_pictures(
+    field: Field, statistic: str, values: Tensor, colouring: Colouring
+) -> list[Picture]:
+    """Of what `sheets.sections` gives."""
+    if statistic == "angle":
+        return [Picture(statistic, to_host(values), _ANGLE_COLORMAP, _ANGLE_CONTRAST)]
+    if statistic == "stdev":
+        return _pictures(_titled(statistic, values, field), _AMOUNT_COLORMAP)
+    if field.kind is Kind.NORMALS and statistic != "mean":
+        return _pictures(_titled(statistic, values, field, "stored "), "gray")
+    return plane_pictures(field, statistic, values, colouring)
 
 
 def _of_statistic(

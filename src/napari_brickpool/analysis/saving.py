@@ -109,8 +109,10 @@ def _cell(value: Any) -> Any:
 
 
 def _resolution(record: Record) -> dict[str, Any]:
-    if (size := record.get("voxel_size_um")) is None:
+    pixel = record.get("pixel_size_um")
+    if "axis" in record and (size := record.get("voxel_size_um")):
+        pixel = [size[each] for each in other_axes(AXES.index(record["axis"]))]
+    if pixel is None:
         return {}
-    rows, columns = other_axes(AXES.index(record["axis"]))
-    per_cm = _MICROMETRES_PER_CM / size[columns], _MICROMETRES_PER_CM / size[rows]
+    per_cm = tuple(_MICROMETRES_PER_CM / side for side in reversed(pixel))
     return {"resolution": per_cm, "resolutionunit": "CENTIMETER"}

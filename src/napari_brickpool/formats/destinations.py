@@ -9,6 +9,8 @@ from napari_brickpool.formats import ome
 from napari_brickpool.formats.places import Place
 from napari_brickpool.formats.sidecar import COORDS
 
+_SURFACE_FILES = ("x.tif", "y.tif", "z.tif", "meta.json")
+
 
 def check_outside_data(target: Path, sources: Iterable[Place] = ()) -> None:
     real = Path(os.path.realpath(target))
@@ -18,6 +20,11 @@ def check_outside_data(target: Path, sources: Iterable[Place] = ()) -> None:
                 f"{target} is, or is inside, the source {source}, which is never written to. "
                 "Choose another place."
             )
+    if all(os.path.lexists(real.parent / name) for name in _SURFACE_FILES):
+        raise BrickpoolError(
+            f"{target} is inside the tifxyz surface {real.parent}, which is never written to. "
+            "Choose another folder."
+        )
     for folder in real.parents:
         if (is_sidecar := os.path.lexists(folder / COORDS)) or ome.is_node(folder):
             raise BrickpoolError(

@@ -96,20 +96,24 @@ def values_at(sampler: Sampler, points: NDArray[np.floating]) -> Table:
     return dict(zip(names, values, strict=True))
 
 
-def windings(density: Sampler, normals: Sampler, pieces: Pieces) -> dict[str, float]:
-    """The integral of density x |n · t| ds, by the midpoint rule."""
-    normals.check_normals("Counting windings")
-    field = density.field
-    if field.kind is not Kind.GRADIENT_MAGNITUDE:
-        raise BrickpoolError(
-            f"Counting windings needs the gradient magnitude, and this is {field.kind.label}."
-        )
-    if field.unit != DENSITY_UNIT or (base := field._constants.known(Name.BASE_SCALE)) is None:
-        raise BrickpoolError(
+def why_no_windings(density: Field) -> str | None:
+    if density.kind is not Kind.GRADIENT_MAGNITUDE:
+        return f"Counting windings needs the gradient magnitude, and this is {density.kind.label}."
+    if density.unit != DENSITY_UNIT or density._constants.known(Name.BASE_SCALE) is None:
+        return (
             "Counting windings needs the base voxels per voxel, grad_mag_factor and "
             "grad_mag_encode_scale. Add the dataset's files that give them, or type them under "
             "Units… in the dock."
         )
+    return None
+
+
+def windings(density: Sampler, normals: Sampler, pieces: Pieces) -> dict[str, float]:
+    """The integral of density x |n · t| ds, by the midpoint rule."""
+    normals.check_normals("Counting windings")
+    if lack := why_no_windings(density.field):
+        raise BrickpoolError(lack)
+    base = density.field._constants.found[Name.BASE_SCALE]
     densities, axes = (to_host(f(precise(pieces.middles, f.device))) for f in (density, normals))
     crossed = densities[:, 0] * np.abs((axes * pieces.spans * density.ratio * base.zyx).sum(1))
     is_gap, lengths = np.isnan(crossed), pieces.lengths

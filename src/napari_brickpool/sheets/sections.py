@@ -31,6 +31,9 @@ class Axis(NamedTuple):
 
 
 class Section(ABC):
+    is_to_scale = True
+    """Whether both axes are lengths."""
+
     def __init__(self, rows: Axis, columns: Axis, description: str) -> None:
         self.rows, self.columns, self.description = rows, columns, description
         if max(self.size) > MAX_SIDE or math.prod(self.size) > MAX_PIXELS:

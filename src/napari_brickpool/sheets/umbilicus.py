@@ -6,8 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from napari_brickpool.formats.annotations import in_order
+from napari_brickpool.formats.tifxyz import Grid
 from napari_brickpool.region import Region
 from napari_brickpool.sheets import checks
+
+_TUBE_SIDES = 120
 
 
 class Umbilicus:
@@ -23,6 +26,14 @@ class Umbilicus:
         start, span = points[after - 1], points[after] - points[after - 1]
         centres = start + span / span[..., :1] * (heights - start[..., :1])
         return np.concatenate((heights, centres[..., 1:]), -1)
+
+    def tube(self, radius: float, region: Region) -> Grid:
+        """A surface around it, over the region's z."""
+        low, high = region.start[0], max(region.stop[0] - 1, region.start[0] + 1)
+        heights = np.unique(np.append(self.points[:, 0], (low, high)).clip(low, high))
+        angles = np.linspace(0, 2 * np.pi, _TUBE_SIDES + 1)
+        ring = radius * np.stack((0 * angles, np.sin(angles), np.cos(angles)), -1)
+        return (self.at(heights)[:, None] + ring).astype(np.float32)
 
     def farthest(self, z: float, region: Region) -> float:
         """The radius that takes in all of the region's plane."""

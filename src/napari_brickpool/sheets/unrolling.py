@@ -21,6 +21,8 @@ _LEAST_ANGLES = 8
 class Disc(Section):
     """Angle against radius, at one z."""
 
+    is_to_scale = False
+
     def __init__(self, umbilicus: Umbilicus, z: float, radius: float, step: float) -> None:
         self._centre, step = umbilicus.at(checks.number("z", z)), checks.voxels_per_pixel(step)
         radius = checks.number("The radius", radius, 0)
@@ -34,6 +36,8 @@ class Disc(Section):
 
 class Cylinder(Section):
     """Angle against z, at one radius."""
+
+    is_to_scale = False
 
     def __init__(
         self, umbilicus: Umbilicus, radius: float, ends: tuple[int, int], step: float

@@ -11,7 +11,7 @@ from superqt import QRangeSlider
 
 CAPTION_WIDTH = 58
 _LARGEST_INDEX = 9_999_999
-_NARROW_BOX = """
+NARROW_BOX = """
     QAbstractSpinBox { min-width: 46px; max-width: 46px; padding: 1px; }
     QAbstractSpinBox::up-button, QAbstractSpinBox::down-button { width: 0px; }
 """
@@ -81,7 +81,7 @@ class RangeControl:
             digits = QRegularExpressionValidator(QRegularExpression("[0-9]{0,7}"), box.native)
             box.native.findChild(QLineEdit).setValidator(digits)
             box.native.setButtonSymbols(box.native.ButtonSymbols.NoButtons)
-            box.native.setStyleSheet(_NARROW_BOX)
+            box.native.setStyleSheet(NARROW_BOX)
             box.changed.connect(self._on_typed)
         self.slider = QRangeSlider(Qt.Orientation.Horizontal)
         self.slider.valueChanged.connect(self._on_dragged)

@@ -11,12 +11,12 @@ from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.formats.places import PathLike
 from napari_brickpool.region import Roi
 from napari_brickpool.sources.kinds import Kind
-from napari_brickpool.ui.controls import ProblemBox
+from napari_brickpool.ui.controls import ProblemBox, row
 from napari_brickpool.ui.drops import DropCatcher
 from napari_brickpool.ui.legend import Legend
 from napari_brickpool.ui.load_panel import LoadPanel
 from napari_brickpool.ui.preview_panel import PreviewPanel
-from napari_brickpool.ui.reader import INSPECT, PLUGIN
+from napari_brickpool.ui.reader import INSPECT, PLUGIN, SHEETS
 from napari_brickpool.ui.scene import scene_of
 from napari_brickpool.ui.settings import recalled, remember
 
@@ -35,10 +35,12 @@ class BrickPoolDock(Container[Any]):
         self.legend = Legend(scene.colouring if scene.fields else first, self._on_recoloured)
         scene.colouring = self.legend.colouring.value
         self.inspect_button = PushButton(text="Inspect…", tooltip="Read out, measure and export")
-        self.inspect_button.clicked.connect(self._open_inspect)
-        self.loading.buttons.append(self.inspect_button)
-        parts = self.loading, self.previewing, self.legend, self.problems
-        self.extend([part.widget for part in parts])
+        self.sheets_button = PushButton(text="Sheets…", tooltip="Planes, surfaces and lines")
+        self.inspect_button.clicked.connect(lambda: self._open_dock(INSPECT))
+        self.sheets_button.clicked.connect(lambda: self._open_dock(SHEETS))
+        docks = row(self.inspect_button, self.sheets_button)
+        parts = self.loading.widget, self.previewing.widget, docks, self.legend.widget
+        self.extend([*parts, self.problems.widget])
         self.margins = (6, 6, 6, 6)
         self.native.layout().setSpacing(4)
         self.native.layout().addStretch(1)
@@ -75,13 +77,15 @@ class BrickPoolDock(Container[Any]):
     def _on_scene_changed(self) -> None:
         self.loading.on_scene_changed()
         self.legend.set_visible(any(f.field.kind is Kind.NORMALS for f in self.scene.fields))
-        self.inspect_button.enabled = hasattr(self.scene.viewer, "window")
+        self.inspect_button.enabled = self.sheets_button.enabled = hasattr(
+            self.scene.viewer, "window"
+        )
 
     def _on_recoloured(self, colouring: Colouring) -> None:
         self.scene.recolour(colouring)
         self.problems.report("settings", remember(colouring=colouring.name))
 
-    def _open_inspect(self) -> None:
-        frame, _ = self.scene.viewer.window.add_plugin_dock_widget(PLUGIN, INSPECT, tabify=True)
+    def _open_dock(self, name: str) -> None:
+        frame, _ = self.scene.viewer.window.add_plugin_dock_widget(PLUGIN, name, tabify=True)
         frame.show()
         frame.raise_()

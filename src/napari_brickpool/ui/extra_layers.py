@@ -13,6 +13,7 @@ from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui.glyph_layer import GlyphLayer
 from napari_brickpool.ui.lazy_view import levels
+from napari_brickpool.ui.moving import move
 
 if TYPE_CHECKING:
     from napari_brickpool.ui.loaded_field import LoadedField
@@ -126,18 +127,23 @@ class ExtraLayers:
     def place(self) -> None:
         """The lazy ones move with their fields."""
         if (shown := self._shown.get(Extra.GLYPHS)) is not None:
-            for name, value in shown.loaded.placing.items():
-                setattr(shown.layer, name, value)
+            loaded = shown.loaded
+            move(shown.layer, loaded.world.layer_unit, loaded.scale, loaded.translate)
 
     def keep_on_top(self) -> None:
         layers = self._scene.viewer.layers
         overlays = [layer for e, layer in self.layers.items() if e is not Extra.SPACING]
+        overlays += self._scene.overlays.layers
         if overlays and not set(overlays) <= set(layers[-len(overlays) :]):
             for layer in overlays:
                 layers.move(layers.index(layer), len(layers))
 
+    def restack(self) -> None:
+        overlays = self._shown.keys() - {Extra.SPACING} or self._scene.overlays.layers
+        self._scene.grid.stack(bool(overlays))
+
     def _update(self) -> None:
-        self._scene.grid.stack(bool(self._shown.keys() - {Extra.SPACING}))
+        self.restack()
         for extra, shown in self._shown.items():
             own = shown.loaded.title if extra is Extra.GLYPHS else shown.loaded.name
             shown.layer.name = f"{extra.value} of {own}"

@@ -34,10 +34,7 @@ class GlyphLayer:
         )
         self._timer = QTimer(singleShot=True, interval=_REST_MS, timeout=self._compute)
         self._worker = Worker(None, self._show, self._fail)
-        camera, dims = scene.viewer.scene.camera.events, scene.viewer.dims.events
-        size = scene.viewer.canvas.events.size
-        for event in (camera.zoom, camera.center, dims.point, dims.ndisplay, size):
-            event.connect(self.refresh)
+        scene.watch_view(self.refresh)
         self._is_closed = False
 
     @property

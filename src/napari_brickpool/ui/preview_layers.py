@@ -10,6 +10,7 @@ from napari.layers import Image, Layer
 from napari_brickpool.analysis.picture import Limits, Picture
 from napari_brickpool.formats.maps import RECORD
 from napari_brickpool.region import AXES, other_axes
+from napari_brickpool.ui.moving import move
 from napari_brickpool.ui.grid import Grid
 
 if TYPE_CHECKING:
@@ -148,8 +149,8 @@ class PreviewLayers:
         }
 
     def _place(self, layer: Image, loaded: "LoadedField") -> None:
-        for name, value in self._placing(loaded).items():
-            setattr(layer, name, value)
+        placing = self._placing(loaded)
+        move(layer, loaded.world.layer_unit, placing["scale"], placing["translate"])
 
     def _update(self, shown: _Shown, loaded: "LoadedField", picture: Picture, name: str) -> None:
         layer, subject = shown.layer, (picture.title, self._axis, loaded.field._decoding)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 from napari.layers import Image
 from qtpy.QtCore import QTimer
 
+from napari_brickpool.ui.moving import move
+
 if TYPE_CHECKING:
     from napari_brickpool.ui.loaded_field import LoadedField
     from napari_brickpool.ui.scene import Scene
@@ -34,8 +36,7 @@ class ProjectionLayers:
     def place(self) -> None:
         for own in self._own:
             layer, loaded, scale = own.layer, own.loaded, own.loaded.field._decoding.scale
-            layer.scale, layer.translate = loaded.scale[1:], loaded.translate[1:]
-            layer.units = (loaded.world.layer_unit,) * 2
+            move(layer, loaded.world.layer_unit, loaded.scale[1:], loaded.translate[1:])
             if scale != own.scale:
                 layer.data, own.scale = layer.data * (scale / own.scale), scale
                 layer.reset_contrast_limits_range()

@@ -12,7 +12,7 @@ from napari_brickpool.remote.address import is_address
 from napari_brickpool.sources.discovery import holds_sidecars, holds_zarr
 from napari_brickpool.ui.requests import SAMPLE_ADDRESS, LoadRequest
 
-PLUGIN, DOCK, INSPECT = "napari-brickpool", "Brick pool", "Inspect"
+PLUGIN, DOCK, INSPECT, SHEETS = "napari-brickpool", "Brick pool", "Inspect", "Sheets"
 
 Paths = PathLike | Sequence[PathLike]
 

@@ -8,6 +8,7 @@ from napari.layers import Image
 from napari_brickpool.sources.constants import Constant, Name
 from napari_brickpool.sources.world import World
 from napari_brickpool.ui.lazy_view import field_of, source_of
+from napari_brickpool.ui.moving import move
 from napari_brickpool.ui.scene import Scene
 
 
@@ -22,12 +23,12 @@ def recalibrate(scene: Scene, world: World, typed: Mapping[Name, Constant]) -> N
             loaded.world, factor = world, loaded.recalibrate(typed)
             for layer in (each for each in viewer.layers if field_of(each) is loaded):
                 if world != old:
-                    layer.scale, layer.translate = loaded.scale, loaded.translate
-                    layer.units = (world.layer_unit,) * 3
+                    move(layer, world.layer_unit, loaded.scale, loaded.translate)
                 if factor != 1 and source_of(layer).shows_values:
                     _stretch_contrast(layer, factor)
         scene.previews.place()
         scene.extras.place()
+        scene.overlays.place()
         scene.projections.place()
         if (view := scene.viewport) is not None:
             view.set_margins(*margins)

@@ -1,7 +1,8 @@
 """The loaded fields of one viewer. It outlives the dock, and frees a pool with its last layer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -13,6 +14,7 @@ from qtpy.QtCore import QTimer
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.region import AXES, Shape, other_axes, triple
+from napari_brickpool.sources.constants import Constants, Triple
 from napari_brickpool.ui.canvas_guards import flush_in_own_context, lay_out_before_drawing
 from napari_brickpool.ui.canvas_labels import CanvasLabels
 from napari_brickpool.ui.extra_layers import Extra, ExtraLayers
@@ -20,6 +22,7 @@ from napari_brickpool.ui.grid import Grid
 from napari_brickpool.ui.lazy_view import PixelSource, field_of, source_of
 from napari_brickpool.ui.listeners import Listeners
 from napari_brickpool.ui.masking import MASKED, normals_and_masks
+from napari_brickpool.ui.overlays import Overlays
 from napari_brickpool.ui.preview_layers import PreviewLayers
 from napari_brickpool.ui.previewer import Previewer
 from napari_brickpool.ui.projection_layers import ProjectionLayers
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
     from napari_brickpool.ui.field_pixels import FieldPixels
     from napari_brickpool.ui.loaded_field import LoadedField
 
+_CLICK_PIXELS = 3
 _SCENES: "WeakValueDictionary[int, Scene]" = WeakValueDictionary()
 
 
@@ -49,6 +53,8 @@ class Scene:
         self.slid: Listeners[[]] = Listeners()
         self.pointed: Listeners[[]] = Listeners()
         """Called when a slider has moved, and when the cursor has."""
+        self.clicked: Listeners[[Triple]] = Listeners()
+        """Called with the cursor's place, after a click on a slice that was no drag."""
         self.contrasted: Listeners[[Image]] = Listeners()
         self.problems = ""
         """What went wrong while bricks were loading."""
@@ -60,7 +66,7 @@ class Scene:
         """Stands in while only 2-D layers are left."""
         self.colouring = Colouring.DIRECTION
         self.previewer, self.extras = Previewer(self), ExtraLayers(self)
-        self.projections = ProjectionLayers(self)
+        self.projections, self.overlays = ProjectionLayers(self), Overlays(self)
         self._is_masking = False
         flush_in_own_context(viewer)
         lay_out_before_drawing(viewer)
@@ -70,6 +76,7 @@ class Scene:
         viewer.dims.events.point.connect(lambda event: self.slid())
         viewer.cursor.events.position.connect(lambda event: self.pointed())
         viewer.dims.events.order.connect(lambda event: self._on_turned())
+        viewer.mouse_drag_callbacks.append(self._on_press)
 
     @property
     def axis(self) -> int:
@@ -80,7 +87,7 @@ class Scene:
 
     @property
     def busy(self) -> bool:
-        return self.previewer.busy or self.extras.busy or self.redrawing.busy
+        return any(p.busy for p in (self.previewer, self.extras, self.overlays, self.redrawing))
 
     @property
     def main_fields(self) -> tuple["LoadedField", ...]:
@@ -88,9 +95,16 @@ class Scene:
         return tuple(each for each in self.fields if not each.is_ct) or tuple(self.fields)
 
     @property
+    def constants(self) -> Constants:
+        """Of positions in the fields' frame."""
+        own = (each.field._constants.of_frame(each.placement.ratio) for each in self.main_fields)
+        return reduce(Constants.backed_by, own, Constants())
+
+    @property
     def other_layers(self) -> list[Layer]:
         """The user's own."""
         ours = [*self.previews.layers, *self.extras.layers.values(), *self.extras.volumes]
+        ours += self.overlays.layers
         return [each for each in self.viewer.layers if not field_of(each) and each not in ours]
 
     @property
@@ -108,6 +122,13 @@ class Scene:
         """Those that show its slices."""
         own = self._open_layers()
         return [layer for layer, pixels in own if pixels.loaded is loaded and pixels.shows_values]
+
+    def watch_view(self, method: Callable[[], None]) -> None:
+        """Call it whenever another part of the volume comes into view. It is held weakly."""
+        camera, dims = self.viewer.scene.camera.events, self.viewer.dims.events
+        moves = camera.zoom, camera.center, dims.point, dims.order, dims.ndisplay
+        for event in (*moves, self.viewer.canvas.events.size):
+            event.connect(method)
 
     def look_along(self, axis: int) -> None:
         if (extra := self.viewer.dims.ndim - 3) < 0:
@@ -142,6 +163,8 @@ class Scene:
                     layers.append(layer)
             viewer.dims.set_point(range(viewer.dims.ndim)[-3:], fields[0].world.position(position))
             self.labels.show_for(fields[0])
+            self.overlays.place()
+            self.extras.keep_on_top()
             if is_alone:
                 viewer.dims.axis_labels = tuple(AXES)
                 if not any(loaded.is_ct for loaded in fields):
@@ -193,6 +216,7 @@ class Scene:
             return
         with self.editing(), self.viewer.layers.batched_update():
             self.previews.clear()
+            self.overlays.clear()
             self.extras.hide(*Extra)
             self.extras.show_volumes(None)
             for layer in [each for each in self.viewer.layers if field_of(each) in self.fields]:
@@ -263,6 +287,15 @@ class Scene:
         self._close_unused()
         self.announce()
 
+    def _on_press(self, viewer: object, event: Any) -> Iterator[None]:
+        pressed_at = np.array(event.pos)
+        yield
+        while event.type == "mouse_move":
+            yield
+        view = self.viewport
+        if view and view.is_flat and np.abs(event.pos - pressed_at).max() <= _CLICK_PIXELS:
+            self.clicked(view.cursor)
+
     def _on_turned(self) -> None:
         if not self.is_editing:
             self.previews.orient()
@@ -270,6 +303,8 @@ class Scene:
 
     def announce(self) -> None:
         self._last_axis = self.axis
+        if not self.fields:
+            self.overlays.clear()
         self.extras.follow_scene()
         self.projections.follow_scene()
         self.previewer.follow_scene()

@@ -6,11 +6,11 @@ from qtpy.QtWidgets import QFrame, QScrollArea, QTabWidget, QWidget
 from napari_brickpool.ui.controls import ProblemBox
 from napari_brickpool.ui.inspecting.export_tab import ExportTab
 from napari_brickpool.ui.inspecting.layers_tab import LayersTab
-from napari_brickpool.ui.inspecting.parts import ACTION, column, line
 from napari_brickpool.ui.inspecting.position_panel import PositionPanel
 from napari_brickpool.ui.inspecting.preview_tab import PreviewTab
 from napari_brickpool.ui.inspecting.region_tab import RegionTab
 from napari_brickpool.ui.inspecting.subject import Subject
+from napari_brickpool.ui.parts import ACTION, column, line
 from napari_brickpool.ui.scene import scene_of
 
 

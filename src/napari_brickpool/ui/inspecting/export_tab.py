@@ -7,25 +7,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QApplication, QComboBox, QFileDialog, QMessageBox
+from qtpy.QtWidgets import QApplication, QComboBox
 
 from napari_brickpool.analysis.picture import Contrast, Picture
 from napari_brickpool.analysis.query import PLANES, TABLES, Query, Record
 from napari_brickpool.analysis.reproducing import as_command, as_python
-from napari_brickpool.analysis.saving import files_for
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.places import user_path
 from napari_brickpool.pool.statistics import Options
 from napari_brickpool.ui.controls import ProblemBox, note
+from napari_brickpool.ui.export_dialog import IMAGE_FILES, TABLE_FILES, ask_for_path
 from napari_brickpool.ui.extra_layers import Extra
 from napari_brickpool.ui.inspecting import jobs
-from napari_brickpool.ui.inspecting.parts import ACTION, button, line, page, reported
 from napari_brickpool.ui.inspecting.subject import Subject
 from napari_brickpool.ui.jobs import PreviewResult
 from napari_brickpool.ui.lazy_view import source_of
+from napari_brickpool.ui.parts import ACTION, button, line, page, reported
 from napari_brickpool.ui.scene import Scene
-from napari_brickpool.ui.settings import recalled, remember
+from napari_brickpool.ui.settings import remember
 from napari_brickpool.ui.task import Task
 
 if TYPE_CHECKING:
@@ -40,13 +38,6 @@ _SUBJECTS = {
     "rose": "The region's rose",
     "profile": "Coverage and mean of each slice",
 }
-_IMAGES = {
-    "Calibrated TIFF (*.tif *.tiff)": ".tif",
-    "NumPy (*.npy)": ".npy",
-    "PNG with a colour bar (*.png)": ".png",
-    "SciPy CSR (*.npz)": ".npz",
-}
-_TABLES = {"CSV (*.csv)": ".csv"}
 
 
 class ExportTab:
@@ -77,8 +68,8 @@ class ExportTab:
         with reported(self._problems):
             loaded, what = self._subject.loaded, self.what.currentData()
             query = self._query(loaded, what)
-            kinds = _TABLES if what in TABLES else _IMAGES
-            if (path := self._ask_for_path(query.options.statistics, kinds)) is not None:
+            kinds = TABLE_FILES if what in TABLES else IMAGE_FILES
+            if (path := ask_for_path(self.widget, query.options.statistics, kinds)) is not None:
                 restyle = self._as_on_screen(loaded, what)
                 job = partial(jobs.export, query, path, loaded.colouring, restyle)
                 self.task.start("Exporting", job, "bricks, ")
@@ -97,27 +88,6 @@ class ExportTab:
         if plane not in range(*query.region.ends[axis]):
             raise BrickpoolError(f"No slice of {loaded.name} is on screen. Move the slider.")
         return replace(query, region=query.region.along(axis, plane, plane + 1))
-
-    def _ask_for_path(self, names: tuple[str, ...], kinds: dict[str, str]) -> Path | None:
-        last = Path(recalled("export") or "export")
-        kind = next((k for k in kinds if kinds[k] == last.suffix), next(iter(kinds)))
-        start = str(last.parent / ("_".join(names) + kinds[kind]))
-        text, kind = QFileDialog.getSaveFileName(
-            self.widget, "Export", start, ";;".join(kinds), kind
-        )
-        if not text:
-            return None
-        typed = user_path(text)
-        path = typed if typed.suffix else typed.with_suffix(kinds[kind])  # not every dialog adds it
-        unasked = [each.name for each in files_for(path, names) if each != typed and each.exists()]
-        return path if not unasked or self._may_replace(unasked) else None
-
-    def _may_replace(self, names: list[str]) -> bool:
-        answers = QMessageBox.StandardButton
-        box = QMessageBox(self.widget, text=f"Replace {', '.join(names)}?")
-        box.setTextFormat(Qt.TextFormat.PlainText)
-        box.setStandardButtons(answers.Yes | answers.No)
-        return bool(box.exec() == answers.Yes)
 
     def _as_on_screen(self, loaded: "LoadedField", what: str) -> Callable[[Picture], Picture]:
         """The layers' colours and contrast as they are now, for a PNG."""

@@ -16,9 +16,9 @@ from napari_brickpool.region import Region
 from napari_brickpool.ui.controls import ProblemBox, note
 from napari_brickpool.ui.extra_layers import Extra
 from napari_brickpool.ui.inspecting import jobs
-from napari_brickpool.ui.inspecting.parts import ACTION, page, reported
 from napari_brickpool.ui.inspecting.subject import Subject
 from napari_brickpool.ui.jobs import find_faults
+from napari_brickpool.ui.parts import ACTION, page, reported
 from napari_brickpool.ui.scene import Scene
 from napari_brickpool.ui.task import Task
 

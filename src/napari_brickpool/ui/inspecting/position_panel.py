@@ -1,8 +1,6 @@
 """What lies under the cursor, and positions to and from other programs."""
 
-from collections.abc import Iterator
-from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from qtpy.QtCore import QSignalBlocker, Qt, QTimer
@@ -10,12 +8,12 @@ from qtpy.QtWidgets import QApplication, QComboBox, QLabel, QLineEdit, QSizePoli
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.region import Region, triple
-from napari_brickpool.sources.constants import Constants, Triple
+from napari_brickpool.sources.constants import Triple
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.sources.positions import as_index, format_xyz, frames, in_frame, parse_xyz
 from napari_brickpool.sources.world import World
 from napari_brickpool.ui.controls import ProblemBox
-from napari_brickpool.ui.inspecting.parts import button, column, line, reported
+from napari_brickpool.ui.parts import button, column, line, reported
 from napari_brickpool.ui.scene import Scene
 from napari_brickpool.ui.settings import recalled, remember
 
@@ -23,7 +21,6 @@ if TYPE_CHECKING:
     from napari_brickpool.ui.loaded_field import LoadedField
 
 _READ_MS = 30
-_CLICK_PIXELS = 3
 _MASK_NOTES = {"data": "", "not loaded yet": " (its mask is not loaded yet)"}
 
 
@@ -49,9 +46,7 @@ class PositionPanel:
         self._timer = QTimer(self.widget, singleShot=True, interval=_READ_MS, timeout=self._read)
         for moves in (scene.slid, scene.pointed):
             moves.add(self.widget, self._read_soon)
-        callbacks = scene.viewer.mouse_drag_callbacks
-        callbacks.append(self._on_press)
-        self.widget.destroyed.connect(lambda: callbacks.remove(self._on_press))
+        scene.clicked.add(self.widget, self._on_click)
 
     @property
     def busy(self) -> bool:
@@ -59,8 +54,7 @@ class PositionPanel:
 
     def follow_scene(self) -> None:
         fields = self._scene.main_fields
-        own = (each.field._constants.of_frame(each.placement.ratio) for each in fields)
-        known = frames(reduce(Constants.backed_by, own, Constants()))
+        known = frames(self._scene.constants)
         self._controls.setEnabled(bool(fields))
         if known != self._frames:
             self._frames = known
@@ -137,15 +131,9 @@ class PositionPanel:
         self._problems.report("settings", remember(frame=name))
         self._pin(self._point)
 
-    def _on_press(self, viewer: object, event: Any) -> Iterator[None]:
-        pressed_at = np.array(event.pos)
-        yield
-        while event.type == "mouse_move":
-            yield
-        view = self._scene.viewport
-        if view and view.is_flat and np.abs(event.pos - pressed_at).max() <= _CLICK_PIXELS:
-            self.box.setModified(False)
-            self._pin(triple(np.round(view.cursor)))
+    def _on_click(self, cursor: Triple) -> None:
+        self.box.setModified(False)
+        self._pin(triple(np.round(cursor)))
 
 
 def _described(loaded: "LoadedField", index: Triple) -> list[str]:

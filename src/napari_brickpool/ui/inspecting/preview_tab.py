@@ -15,9 +15,9 @@ from napari_brickpool.formats.maps import RECORD, read_map
 from napari_brickpool.pool.statistics import STATISTICS
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui.controls import ProblemBox, note
-from napari_brickpool.ui.inspecting.parts import ACTION, button, line, page, reported
 from napari_brickpool.ui.inspecting.subject import Subject
 from napari_brickpool.ui.lazy_view import finest_data
+from napari_brickpool.ui.parts import ACTION, button, line, page, reported
 from napari_brickpool.ui.preview_choice import Correction
 from napari_brickpool.ui.preview_panel import PreviewPanel
 from napari_brickpool.ui.scene import Scene

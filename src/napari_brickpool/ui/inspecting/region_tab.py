@@ -14,9 +14,9 @@ from napari_brickpool.pool.statistics import Options
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui.controls import ProblemBox, note
 from napari_brickpool.ui.inspecting import jobs
-from napari_brickpool.ui.inspecting.parts import ACTION, button, column, page, reported
-from napari_brickpool.ui.inspecting.plots import HistogramPlot, ProfilePlots, RosePlot
 from napari_brickpool.ui.inspecting.subject import Subject
+from napari_brickpool.ui.parts import ACTION, button, column, page, reported
+from napari_brickpool.ui.plots import HistogramPlot, ProfilePlots, RosePlot
 from napari_brickpool.ui.scene import Scene
 from napari_brickpool.ui.task import Task
 

@@ -1,5 +1,6 @@
 """The histogram, the rose, and coverage and mean against an axis."""
 
+import html
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +13,11 @@ from napari_brickpool.analysis.picture import Limits
 if TYPE_CHECKING:
     from napari_brickpool.analysis.measuring import Table
 
-_COLOURS = ("#4aa3ff", "#ffb84a", "#6fd08c", "#e377c2")
+COLOURS = ("#4aa3ff", "#ffb84a", "#6fd08c", "#e377c2")
 _HEIGHT = 125
 
 
-def _plot(**labels: str) -> pg.PlotWidget:
+def small_plot(**labels: str) -> pg.PlotWidget:
     plot = pg.PlotWidget(background=None, enableMenu=False)
     plot.setFixedHeight(_HEIGHT)
     plot.setMouseEnabled(False, False)
@@ -28,11 +29,17 @@ def _plot(**labels: str) -> pg.PlotWidget:
     return plot
 
 
+def label_axis(axis: pg.AxisItem, text: str) -> None:
+    """pyqtgraph would read it as markup, and centre it only at the next resize."""
+    axis.setLabel(html.escape(text))
+    axis.resizeEvent()
+
+
 class HistogramPlot:
     """The ends of its band are the contrast limits."""
 
     def __init__(self, on_dragged: Callable[[Limits], None]) -> None:
-        self.widget = _plot(left="% of voxels")
+        self.widget = small_plot(left="% of voxels")
         self.band = pg.LinearRegionItem(brush=(128, 128, 128, 45))
         self.band.sigRegionChanged.connect(lambda: on_dragged(self.band.getRegion()))
 
@@ -41,12 +48,12 @@ class HistogramPlot:
         values, counts = table["value"][:256], table["voxels"].reshape(-1, 256)
         step = values[1] - values[0]
         edges = np.append(values, values[-1] + step) - step / 2
-        for own, colour in zip(counts, _COLOURS * len(counts), strict=False):
+        for own, colour in zip(counts, COLOURS * len(counts), strict=False):
             shares = 100 * own / max(own.sum(), 1)
             self.widget.plot(edges, shares, stepMode="center", fillLevel=0, brush=colour + "90")
         used = values[counts.any(0)] if counts.any() else values
         self.widget.setXRange(min(used[0], limits[0]) - step, max(used[-1], limits[1]) + step)
-        self.widget.setLabel("bottom", unit)
+        label_axis(self.widget.getAxis("bottom"), unit)
         self.widget.addItem(self.band)
         self.show_limits(limits)
 
@@ -59,7 +66,7 @@ class RosePlot:
     """As the viewer shows the y, x plane. A petal's area stands for its voxels."""
 
     def __init__(self) -> None:
-        self.widget = _plot()
+        self.widget = small_plot()
         self.widget.setAspectLocked()
         self.widget.invertY()
         for side in ("left", "bottom"):
@@ -73,7 +80,7 @@ class RosePlot:
         circle = np.linspace(0, 2 * np.pi, 90)
         self.widget.plot(np.cos(circle), np.sin(circle), pen="#808080")
         petals = radii * np.cos(angles), radii * np.sin(angles)
-        self.widget.plot(*petals, pen=_COLOURS[0], fillLevel="enclosed", brush=_COLOURS[0] + "90")
+        self.widget.plot(*petals, pen=COLOURS[0], fillLevel="enclosed", brush=COLOURS[0] + "90")
         for text, place, anchor in (("x", (1, 0), (0, 0.5)), ("y", (0, 1), (0.5, 0))):
             self.widget.addItem(label := pg.TextItem(text, anchor=anchor))
             label.setPos(*place)
@@ -85,7 +92,7 @@ class ProfilePlots:
 
     def __init__(self, on_click: Callable[[int], None]) -> None:
         self._on_click, self._indices = on_click, np.zeros(1, int)
-        self.coverage, self.mean = _plot(left="coverage, %"), _plot(left="mean")
+        self.coverage, self.mean = small_plot(left="coverage, %"), small_plot(left="mean")
         self._markers = [pg.InfiniteLine(pen="#a0a0a0") for _ in range(2)]
         self.mean.addLegend(offset=(-1, 1), colCount=3, verSpacing=-6)
         for plot in (self.coverage, self.mean):
@@ -101,7 +108,7 @@ class ProfilePlots:
             (self.coverage, self.mean), curves, self._markers, strict=True
         ):
             plot.clear()
-            for (name, values), colour in zip(own.items(), _COLOURS * len(own), strict=False):
+            for (name, values), colour in zip(own.items(), COLOURS * len(own), strict=False):
                 label = name.removeprefix("mean_") if len(own) > 1 else None
                 dots = {"symbol": "o", "symbolSize": 3} if len(values) < 30 else {}
                 plot.plot(self._indices, values, pen=colour, name=label, connect="finite", **dots)

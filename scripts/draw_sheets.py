@@ -1,0 +1,65 @@
+"""Use each tool of the Sheets dock on the sample, and save the pictures of docs/sheets.md."""
+
+from contextlib import chdir
+from pathlib import Path
+
+import napari
+import numpy as np
+from qtpy.QtWidgets import QLineEdit
+
+import napari_brickpool as bp
+from napari_brickpool.convert.synthetic_scroll import on_sheet
+from napari_brickpool.ui.reader import SHEETS
+from napari_brickpool.ui.sheets.line_tab import LINES
+from scripts.studio import Studio, main
+
+
+def follow(viewer: napari.Viewer, folder: Path) -> None:
+    studio = Studio(viewer, SHEETS, folder.absolute(), "sheets")
+    with chdir(bp.demo_folder()):  # so that the pictures show short paths
+        _use_tools(viewer, studio, Path("traces"))
+
+
+def _use_tools(viewer: napari.Viewer, studio: Studio, traces: Path) -> None:
+    sheets = studio.second
+
+    def enter(box: QLineEdit, text: object) -> None:
+        box.setText(str(text))
+        box.returnPressed.emit()
+        studio.settle()
+
+    def save(name: str) -> None:
+        studio.settle()
+        viewer.fit_to_view()
+        studio.save(name)
+
+    enter(sheets.plane.point, "384, 300, 96")
+    save("plane")
+
+    sheets.tabs.setCurrentIndex(1)
+    enter(sheets.unroll.source.path, traces / "umbilicus.json")
+    save("unroll")
+
+    sheets.tabs.setCurrentIndex(2)
+    enter(sheets.surfaces.source.path, traces / "patches")
+    sheets.surfaces.table.widget.selectRow(1)
+    save("surfaces")
+
+    sheets.tabs.setCurrentIndex(3)
+    sheets.scene.viewport.slide(0, 96)
+    sheets.line.draw_button.click()
+    studio.settle()
+    ends = on_sheet(np.full(2, 96.0), np.full(2, -0.1), np.array((1.5, 8.5)))
+    sheets.scene.overlays.get(LINES).add_lines([ends])
+    save("line")
+
+    viewer.layers.remove(LINES)
+    sheets.tabs.setCurrentIndex(4)
+    enter(sheets.points.files[0].source.path, traces / "points.json")
+    sheets.points.cell.setValue(16)
+    sheets.points.map_button.click()
+    save("points")
+
+
+if __name__ == "__main__":
+    main(follow)

@@ -1,0 +1,37 @@
+"""A choice among the loaded fields."""
+
+from typing import TYPE_CHECKING
+
+from qtpy.QtCore import QSignalBlocker
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.sources.kinds import Kind
+from napari_brickpool.ui.parts import narrow_choice
+from napari_brickpool.ui.scene import Scene
+
+if TYPE_CHECKING:
+    from napari_brickpool.ui.loaded_field import LoadedField
+
+
+class FieldChoice:
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        self._fields: list[LoadedField] = []
+        self.field = narrow_choice()
+
+    @property
+    def loaded(self) -> "LoadedField":
+        if not self._fields:
+            raise BrickpoolError("No field is loaded. Load one in the Brick pool dock.")
+        return self._fields[int(self.field.currentIndex())]
+
+    def follow_scene(self) -> None:
+        if (fields := list(self.scene.fields)) == self._fields:
+            return
+        before, self._fields = self.field.currentText(), fields
+        names = [loaded.name for loaded in fields]
+        scalars = [f.name for f in fields if f.field.kind is not Kind.NORMALS and not f.is_ct]
+        with QSignalBlocker(self.field):
+            self.field.clear()
+            self.field.addItems(names)
+            self.field.setCurrentText(before if before in names else [*scalars, *names, ""][0])

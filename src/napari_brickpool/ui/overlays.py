@@ -1,0 +1,122 @@
+"""Layers that lie over the fields, in the voxels of their frame: cuts, points, lines, maps."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from napari.layers import Image, Layer
+from numpy.typing import NDArray
+from qtpy.QtCore import QTimer
+
+from napari_brickpool.region import AXES, Shape
+from napari_brickpool.ui.cuts_layer import CutsLayer
+from napari_brickpool.ui.listeners import Listeners
+from napari_brickpool.ui.moving import move
+
+if TYPE_CHECKING:
+    from napari_brickpool.ui.scene import Scene
+
+
+@dataclass(frozen=True)
+class _Overlay:
+    layer: Layer
+    is_drawn: bool
+    step: int
+    first: Shape
+
+
+class Overlays:
+    """By their keys. They belong to the scene, and so keep working once a dock is closed."""
+
+    def __init__(self, scene: "Scene") -> None:
+        self._scene = scene
+        self._overlays: dict[object, _Overlay] = {}
+        self._cuts: dict[str, CutsLayer] = {}
+        self.edited: Listeners[[object]] = Listeners()
+        """Called with the key of a layer that the user has drawn in, or deleted."""
+        scene.viewer.layers.events.removed.connect(self._on_removed)
+
+    @property
+    def layers(self) -> list[Layer]:
+        own = [each.layer for each in self._overlays.values()]
+        return [layer for layer in self._scene.viewer.layers if layer in own]
+
+    @property
+    def busy(self) -> bool:
+        return any(cuts.busy for cuts in self._cuts.values())
+
+    @property
+    def problems(self) -> list[str]:
+        return [cuts.problem for cuts in self._cuts.values() if cuts.problem]
+
+    def get(self, key: object) -> Any:
+        """None if there is none, or if the user has deleted it."""
+        return overlay.layer if (overlay := self._overlays.get(key)) else None
+
+    def cuts(self, name: str) -> CutsLayer:
+        if name not in self._cuts:
+            self._cuts[name] = CutsLayer(self._scene, name)
+        return self._cuts[name]
+
+    def put(
+        self,
+        key: object,
+        layer: Layer,
+        *,
+        is_drawn: bool = False,
+        step: int = 1,
+        first: Shape = (0, 0, 0),
+    ) -> None:
+        """Its index i is the voxel `first` + i x `step`. One that `is_drawn` in survives Unload."""
+        old, layers = self.get(key), self._scene.viewer.layers
+        self._overlays[key] = overlay = _Overlay(layer, is_drawn, step, first)
+        self._place(overlay)
+        if is_drawn:
+            layer.events.data.connect(lambda event: self._on_edited(key, event.action))
+        active = layers.selection.active
+        layers.append(layer)
+        if old is not None:
+            layers.remove(old)
+        if isinstance(layer, Image):  # under the lines and points
+            layers.move(layers.index(layer), layers.index(self.layers[0]))
+        if not is_drawn and active in layers:  # which may be in the middle of drawing
+            layers.selection.active = active
+        self._scene.extras.restack()
+
+    def remove(self, *keys: object) -> None:
+        for key in keys:
+            if (layer := self.get(key)) is not None:
+                self._scene.viewer.layers.remove(layer)
+        self._scene.extras.restack()
+
+    def voxels(self, layer: Layer, data: NDArray[Any]) -> NDArray[np.float64]:
+        """Of points in a layer's data, however the user has moved that layer."""
+        world, placed = self._scene.fields[0].world, [layer.data_to_world(each) for each in data]
+        return np.asarray((np.reshape(placed, (-1, 3)) - world.position()) / world.scale()).round(6)
+
+    def place(self) -> None:
+        for overlay in self._overlays.values():
+            self._place(overlay)
+
+    def clear(self) -> None:
+        for cuts in self._cuts.values():
+            cuts.hide()
+        self.remove(*(key for key, overlay in self._overlays.items() if not overlay.is_drawn))
+
+    def _on_edited(self, key: object, action: str) -> None:
+        if action in ("added", "changed", "removed") and self._scene.fields:
+            self.edited(key)
+
+    def _on_removed(self, event: Any) -> None:
+        for key, overlay in list(self._overlays.items()):
+            if overlay.layer is event.value:
+                del self._overlays[key]
+                if overlay.is_drawn:  # later, when napari has finished with its list
+                    QTimer.singleShot(0, partial(self._on_edited, key, "removed"))
+
+    def _place(self, overlay: _Overlay) -> None:
+        world = self._scene.fields[0].world
+        scale = np.multiply(world.scale(), overlay.step)
+        move(overlay.layer, world.layer_unit, scale, world.position(overlay.first))
+        overlay.layer.axis_labels = tuple(AXES)

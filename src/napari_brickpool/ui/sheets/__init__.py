@@ -1,0 +1,1 @@
+"""The "Sheets" dock: planes, unrolled views, surfaces, lines and points."""

@@ -1,0 +1,112 @@
+"""The slow work behind the tabs: plain functions, which run on workers."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.analysis import saving
+from napari_brickpool.analysis.picture import Picture
+from napari_brickpool.analysis.query import Query, Record
+from napari_brickpool.fields.colouring import Colouring
+from napari_brickpool.pool.statistics import Options
+from napari_brickpool.progress import Progress
+from napari_brickpool.sources.constants import Triple
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from napari_brickpool.sheets.sampler import Sampler
+    from napari_brickpool.sheets.sections import Section
+
+StepFor = Callable[[float], float]
+"""From a picture's area in voxels to its step."""
+Builder = Callable[[StepFor, Any], "Section"]
+"""Also takes the device."""
+
+_USUAL_PIXELS, _FINEST_STEP = 2**20, 0.5
+
+
+@dataclass(frozen=True)
+class Request:
+    build: Builder
+    sampler: "Sampler"
+    subject: str
+    step: float
+    """0 takes one that suits the size."""
+    thickness: int
+    statistic: str
+    colouring: Colouring
+
+    def step_for(self, area: float) -> float:
+        fitting = max(math.sqrt(area / _USUAL_PIXELS), _FINEST_STEP)
+        return self.step or float(2 ** math.ceil(math.log2(fitting)))
+
+
+@dataclass(frozen=True)
+class Sampled:
+    request: Request
+    section: "Section"
+    values: "Tensor"
+    pictures: list[Picture]
+    record: Record
+
+    def point(self, pixel: tuple[int, int]) -> Triple:
+        return self.section.point(*pixel, self.request.sampler.device)
+
+
+def sample_section(request: Request, progress: Progress) -> Sampled:
+    from napari_brickpool.analysis.answer import unit_of
+    from napari_brickpool.analysis.rendering import section_pictures
+    from napari_brickpool.sheets.sections import angles, resample
+
+    sampler, statistic = request.sampler, request.statistic
+    section = request.build(request.step_for, sampler.device)
+    if statistic == "angle":
+        values = angles(sampler, section, progress)
+    else:
+        values = resample(sampler, section, request.thickness, statistic, progress)
+    size = np.multiply(sampler.field.voxel_size_um or math.nan, sampler.ratio)
+    is_calibrated = section.is_to_scale and np.allclose(size, size[0])
+    axes = {"rows": section.rows, "columns": section.columns}
+    record = record_of(
+        sampler,
+        statistic,
+        unit=unit_of(sampler.field, statistic),
+        section=section.description,
+        thickness=request.thickness,
+        pixel_size_um=[float(size[0] * a.step) for a in axes.values()] if is_calibrated else None,
+        **{name: axis._asdict() for name, axis in axes.items()},
+    )
+    pictures = section_pictures(sampler.field, statistic, values, request.colouring)
+    pictures = [replace(picture, record=record) for picture in pictures]
+    return Sampled(request, section, values, pictures, record)
+
+
+def record_of(sampler: "Sampler", statistic: str, **findings: Any) -> Record:
+    from napari_brickpool.fields.field import pool_of
+
+    field = sampler.field
+    query = Query(field, field.pool._region, Options((statistic,), 0), pool_of(sampler.where))
+    return query.record(axis=None, **findings)
+
+
+def save_section(sampled: Sampled, pictures: list[Picture], path: Path) -> Path:
+    from napari_brickpool.analysis.export import write_values
+
+    saving.check_destination(path)
+    if path.suffix.lower() == saving.PNG:
+        saving.save_png(path, pictures, sampled.record)
+    else:
+        write_values(path, sampled.values, sampled.record)
+    return path
+
+
+def save_table(table: dict[str, NDArray[Any]], record: Record, path: Path) -> Path:
+    saving.check_destination(path, [saving.CSV])
+    saving.save_table(path, table, record)
+    return path
