@@ -69,15 +69,15 @@ class Overlays:
         first: Shape = (0, 0, 0),
     ) -> None:
         """Its index i is the voxel `first` + i x `step`. One that `is_drawn` in survives Unload."""
-        old, layers = self.get(key), self._scene.viewer.layers
+        layers = self._scene.viewer.layers
+        if (old := self.get(key)) is not None:
+            layers.remove(old)
         self._overlays[key] = overlay = _Overlay(layer, is_drawn, step, first)
         self._place(overlay)
         if is_drawn:
             layer.events.data.connect(lambda event: self._on_edited(key, event.action))
         active = layers.selection.active
         layers.append(layer)
-        if old is not None:
-            layers.remove(old)
         if isinstance(layer, Image):  # under the lines and points
             layers.move(layers.index(layer), layers.index(self.layers[0]))
         if not is_drawn and active in layers:  # which may be in the middle of drawing

@@ -10,8 +10,8 @@ from napari.layers import Image, Layer
 from napari_brickpool.analysis.picture import Limits, Picture
 from napari_brickpool.formats.maps import RECORD
 from napari_brickpool.region import AXES, other_axes
-from napari_brickpool.ui.moving import move
 from napari_brickpool.ui.grid import Grid
+from napari_brickpool.ui.moving import move
 
 if TYPE_CHECKING:
     from napari_brickpool.ui.jobs import PreviewResult
