@@ -1,5 +1,6 @@
 """Surfaces, umbilici and point collections as their own programs write them."""
 
+import csv
 import json
 
 import numpy as np
@@ -33,6 +34,11 @@ def write_points(path, **collections):
     }
     path.write_text(json.dumps({"vc_pointcollections_json_version": "1", "collections": content}))
     return path
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def flat_patch(corner, down, across, shape):

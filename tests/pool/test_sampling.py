@@ -6,6 +6,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
+from napari_brickpool.pool import masked_samples
 
 import reference
 from reference import trilinear, with_gaps, write_sidecar
@@ -96,8 +97,27 @@ def test_values_are_decoded_and_masked(tmp_path, target):
     points = awkward_points(rng, np.float64)
     expected = (trilinear(with_gaps(dense), points)[:, 0] - 128) / 4
     assert_allclose(field.sample(points).cpu(), expected, atol=1e-4)
-    expected += 0 * trilinear(with_gaps(mask), points)[:, 0]
+    expected = (trilinear(with_gaps(dense * (mask != 0)), points)[:, 0] - 128) / 4
     assert_allclose(field.sample(points, where=where).cpu(), expected, atol=1e-4)
+    assert field.sample(np.empty((0, 3)), where=where).shape == (0,)
+
+
+@pytest.mark.parametrize("slots", [None, 9])
+def test_a_masked_normal_has_no_say(tmp_path, target, slots, monkeypatch):
+    monkeypatch.setattr(masked_samples, "_POINTS_AT_ONCE", 700)
+    rng, roi = np.random.default_rng(4), np.s_[2:16, :, 1:]
+    pairs = reference.encode_normals(rng.normal(size=(3, *SHAPE)))
+    mask = reference.sparse_bytes(rng, 2, SHAPE, (4, 8, 2))
+    paths = (
+        write_sidecar(tmp_path / name, dense, (8, 8, 8), names=["nx", "ny"])
+        for name, dense in (("n", pairs), ("m", mask), ("both", pairs * mask.any(0)))
+    )
+    normals, where, both = (bp.Field(load(path, slots, roi=roi, **target)) for path in paths)
+    points = awkward_points(rng, np.float32)
+    axes, expected = normals.sample(points, where=where).cpu(), both.sample(points).cpu()
+    assert 0.05 < expected.isfinite().float().mean() < 0.9
+    assert_array_equal(axes.isnan(), expected.isnan())
+    assert_allclose((axes * expected).sum(1).abs().nan_to_num(1), 1, atol=1e-5)
 
 
 def test_points_as_callers_hold_them(sidecar, dense, target):
@@ -109,6 +129,10 @@ def test_points_as_callers_hold_them(sidecar, dense, target):
         assert_array_equal(pool.sample(given).cpu(), expected)
     assert_array_equal(pool.sample(columns.requires_grad_().T[1:]).cpu(), expected[1:])
     assert_array_equal(pool.sample(points[3]).cpu(), expected[3])
+    record = np.array([(points[3], 0)], [("zyx", "i8", 3), ("flag", "u1")])
+    for one in (points[3:4][::-1], record["zyx"]):
+        assert_array_equal(pool.gather(one).cpu(), expected[3:4])
+    assert_array_equal(pool.sample(points[3:4].astype(float)[::-1]).cpu(), expected[3:4])
     assert pool.sample(np.empty((4, 0, 3))).shape == (4, 0, 2)
     for given, cause in (
         ([[1, 2]], "shape"),

@@ -1,6 +1,7 @@
 """Files land at their coordinates, or say why not."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -43,6 +44,7 @@ def test_frames(tmp_path, field, frame, scale):
         (4, "pool", "100% of the points fall outside the data, taken as pool voxels. As fit v"),
         (16, "fit", "As units, 16 to a pool voxel, 100% lie on it"),
         (1, "fit", "As pool voxels, 100%"),
+        (32, "fit", "As µm, 38.4 to a pool voxel, .* A scale of 32 (or 64 )?fits too"),
         (1e5, "fit", "No other scale fits"),
     ],
 )
@@ -66,13 +68,13 @@ def test_a_frame_is_never_guessed(tmp_path):
 
 def test_invalid_vertices_and_masks(tmp_path, field):
     grid = GRID.copy()
-    grid[0, 0], grid[1, 1, 2], grid[2, 2, 0] = np.nan, 1e39, -1
+    grid[0, 0], grid[1, 1, 2], grid[2, 2, 0], grid[4, 1, 1] = np.nan, 1e39, -1, 3e38
     with np.errstate(over="ignore"):
         folder = write_tifxyz(tmp_path / "s", grid)
     mask = np.full((12, 21, 3), 255, np.uint8)
     mask[7, 13, 0] = mask[0, 20, 1] = 0
     Image.fromarray(mask).save(folder / "mask.tif", compression="tiff_lzw")
-    grid[1, 1] = grid[3, 4] = np.nan
+    grid[1, 1] = grid[3, 4] = grid[4, 1] = np.nan
     assert_array_equal(read(folder, field), grid)
     tifffile.imwrite(folder / "mask.tif", mask[1:, :, 0])
     with pytest.raises(bp.BrickpoolError, match="no multiple"):
@@ -123,6 +125,7 @@ def test_a_damaged_surface_is_named(tmp_path, field, damage, cause):
 def test_a_folder_of_surfaces(tmp_path, field, monkeypatch):
     for name in ("b", "a/1", "a/2", ".hidden", "__MACOSX/b"):
         write_tifxyz(tmp_path / name, GRID)
+    (tmp_path / "a/z.tif").touch()
     assert list(bp.read_surfaces(tmp_path, field, frame="pool")) == ["a/1", "a/2", "b"]
     for file in (tmp_path / "b").glob("*.tif"):
         file.unlink()
@@ -133,6 +136,25 @@ def test_a_folder_of_surfaces(tmp_path, field, monkeypatch):
     monkeypatch.setattr(tifxyz, "MAX_DEPTH", 0)
     with pytest.raises(bp.BrickpoolError, match="is no tifxyz"):
         bp.read_surfaces(tmp_path, field)
+
+
+@pytest.mark.parametrize("has_meta", [False, True])
+def test_no_export_overwrites_a_surface(tmp_path, field, has_meta):
+    folder = write_tifxyz(tmp_path / "s", GRID)
+    (folder / "x.tif").rename(folder / "X.TIFF")
+    if not has_meta:
+        (folder / "meta.json").unlink()
+    before = {file: file.read_bytes() for file in folder.iterdir()}
+    for name in ("z.tif", "X.TIFF", "mask.tif"):
+        with pytest.raises(bp.BrickpoolError, match="never written to"):
+            bp.export(field, folder / name, "max")
+    assert {file: file.read_bytes() for file in folder.iterdir()} == before
+
+
+def test_exports_named_after_their_axes_are_no_surface(tmp_path, field):
+    for axis, statistic in zip("zyxz", ("max", "max", "max", "count"), strict=True):
+        bp.export(field, tmp_path / f"{axis}.tif", statistic, axis=axis)
+    assert_array_equal(tifffile.imread(tmp_path / "z.tif"), field.preview("count"))
 
 
 AXIS = np.array([(10.0, 224, 290), (100, 225, 295), (180, 223, 288)])
@@ -148,6 +170,16 @@ def test_an_umbilicus_in_each_layout(tmp_path, field):
     assert_array_equal(bp.read_umbilicus(write_umbilicus(path, 2 * AXIS), field), AXIS)
     with pytest.warns(UserWarning, match="As units, 16 to a pool voxel"):
         bp.read_umbilicus(write_umbilicus(path, 8 * AXIS), field)
+
+
+def test_an_umbilicus_may_run_far_past_the_data(tmp_path, field):
+    long = np.array([(z, 224, 290) for z in (-900, -500, 800, 5000)])
+    with warnings.catch_warnings(action="error"):
+        assert_array_equal(
+            bp.read_umbilicus(write_umbilicus(tmp_path / "u", 4 * long), field), long
+        )
+    with pytest.warns(UserWarning, match="fall outside the data"):
+        bp.read_umbilicus(write_umbilicus(tmp_path / "u", 4 * long[2:]), field)
 
 
 def test_point_collections(tmp_path, field):

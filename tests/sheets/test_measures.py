@@ -1,6 +1,5 @@
 """Angles, rankings, cuts, windings and density maps, against formulas."""
 
-import csv
 import json
 
 import numpy as np
@@ -9,12 +8,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
 from napari_brickpool.convert import synthetic_scroll as scroll
+from napari_brickpool.region import Region
 from napari_brickpool.sheets import ranking
 from napari_brickpool.sheets.cuts import Cutter
+from napari_brickpool.sheets.density import splat
+from napari_brickpool.sheets.orientation import tilt_and_turn
+from napari_brickpool.sheets.plane import sheet_normal
+from napari_brickpool.sheets.sampler import Sampler
+from napari_brickpool.sources.alignment import Placement
+from napari_brickpool.sources.constants import TYPED, Constant, Name
 
 import reference
 from reference import trilinear, with_gaps
-from traces import flat_patch, write_tifxyz
+from traces import flat_patch, rows_of, write_tifxyz
 
 SHAPE = (20, 27, 31)
 
@@ -61,6 +67,29 @@ def test_the_ranking_equals_numpy(load, pairs, monkeypatch, batch):
         assert_allclose(there, np.nanpercentile(angles, 90, method="higher"), atol=1e-3)
 
 
+def test_a_malformed_surface_is_named(load, pairs):
+    with pytest.raises(bp.BrickpoolError, match="the surface flat"):
+        bp.check_surfaces(bp.Field(load(pairs, ["nx", "ny"])), {"flat": np.ones((4, 3))})
+
+
+def test_angles_are_those_in_space_where_voxels_are_not_cubes(tmp_path):
+    """Sheets at 45 degrees, in voxels that are twice as long in z."""
+    pairs = reference.encode_normals(np.ones((3, *SHAPE)) * np.reshape((1, 0, 1), (3, 1, 1, 1)))
+    z, _, x = np.indices(SHAPE)
+    normals, height = (
+        bp.Field(bp.load(reference.write_sidecar(tmp_path / own[0], dense, (8, 8, 8), names=own)))
+        for dense, own in ((pairs, ["nx", "ny"]), ((1 + 2 * z + x)[None].astype("u1"), ["c"]))
+    )
+    for field in (normals, height):
+        field._constants = field._constants.edited({Name.VOXEL: Constant((8, 4, 4), TYPED)})
+    sheet = flat_patch((12, 4, 4), (0, 3, 0), (-1, 0, 2), (4, 4))
+    assert bp.check_surfaces(normals, {"": sheet})["p90_degrees"][0] < 0.5
+    assert bp.sample_line(normals, [(3, 5, 3), (8, 5, 13)])["degrees_to_line"].max() < 0.5
+    plane = bp.sample_plane(height, point := (10, 13, 15), normals.sample(point), size=9)
+    assert_allclose(plane.cpu(), 36, atol=0.1)
+    assert_allclose(tilt_and_turn(sheet_normal(Sampler(normals), point)), (26.6, 90), atol=0.3)
+
+
 def test_the_picture_of_angles(load, pairs):
     grid = flat_patch((3.125, 2.25, 1.375), (3, 4, 0), (0, 0, 5), (4, 6))
     picture = bp.sample_surface(bp.Field(load(pairs, ["nx", "ny"])), grid, statistic="angle")
@@ -104,7 +133,7 @@ def test_radial_lines_count_their_windings(sample):
     assert whole_lines
 
 
-def test_windings_count_base_voxels_and_the_angle(scroll_1):
+def test_windings_count_base_voxels_and_the_angle(scroll_1, tmp_path):
     """Byte 40 is 0.01 windings to a base voxel, and 16 of those make a voxel."""
     bent = [(3, 2, 1), (3, 2, 11), (3, 8, 19), (9, 8, 19)]
     assert bp.count_windings(*scroll_1, bent) == pytest.approx(
@@ -112,6 +141,11 @@ def test_windings_count_base_voxels_and_the_angle(scroll_1):
     )
     assert bp.count_windings(*scroll_1, [(3, 3, 19.5), (3, 3, 29.5)]) == pytest.approx(
         {"windings": 4 * 0.16, "gap_share": 0.6, "length": 10}
+    )
+    mask = np.ones((1, *SHAPE), np.uint8) * (np.arange(31) < 7)
+    where = bp.load(reference.write_sidecar(tmp_path / "mask", mask, (8, 8, 8)))
+    assert bp.count_windings(*scroll_1, bent[:2], where=where) == pytest.approx(
+        {"windings": 5.5 * 0.16, "gap_share": 0.45, "length": 10}
     )
     nowhere = bp.count_windings(*scroll_1, [(3, 3, 25), (3, 3, 29)])
     assert (np.isnan(nowhere["windings"]), nowhere["gap_share"]) == (True, 1)
@@ -170,6 +204,9 @@ def test_a_density_map(tmp_path, target):
     assert_allclose(counts, answer, atol=1e-5)
     assert np.nansum(counts) == pytest.approx(300)
     assert (counts[:, 3:, :4] == 0).all()
+    placement, region = Placement.alone(field.pool._found.source), Region((9, 0, 5), (10, 7, 31))
+    part = splat(points, placement, region, 4, field.pool.device).cpu()
+    assert_allclose(part, answer[2:3, :2, 1:], atol=1e-5)
 
 
 def test_cuts_lie_on_the_surface_and_in_valid_quads():
@@ -183,11 +220,6 @@ def test_cuts_lie_on_the_surface_and_in_valid_quads():
         assert_allclose(np.sort(segments[owners == 1], 1), answer)
         assert (owners != 1).sum() == (2 if z == 3 else 0)
     assert_allclose(cutter.cut(2, 13.5)[0][..., 0], 2 * cutter.cut(2, 13.5)[0][..., 1])
-
-
-def rows_of(path):
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def test_the_command_writes_the_same_table(brickpool, tmp_path):

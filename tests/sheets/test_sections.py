@@ -142,9 +142,7 @@ def test_an_offset_follows_the_normal_and_a_mask_applies(load, gradient):
     picture = bp.sample_surface(field, grid, offset=2.3, thickness=2, where=where).cpu()
     normal = np.array((0.8, -0.6, 0))  # across x down, in a right-handed x, y, z
     points = flat_patch(grid[0, 0] + 2.3 * normal, (0.6, 0.8, 0), (0, 0, 1), (16, 26))
-    points = thick(points, normal, 2)
-    points[np.isnan(trilinear(with_gaps(mask), points)[..., 0])] = np.nan
-    assert_allclose(picture, expected(gradient, points), atol=2e-3)
+    assert_allclose(picture, expected(gradient * (mask != 0), thick(points, normal, 2)), atol=2e-3)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -171,6 +169,7 @@ PATCH = flat_patch((5, 1, 2), (0, 3, 0), (0, 0, 3), (3, 3))
         (lambda f: bp.sample_plane(f, (1, 2, 3), (np.nan,) * 3), "not finite"),
         (lambda f: bp.sample_plane(f, (1, 2), (1, 0, 0)), "as a point"),
         (lambda f: bp.sample_plane(f, (1, 2, 3), (1, 0, 0), size=10**5), "limits are"),
+        (lambda f: bp.sample_plane(f, (1, 2, 3), (1, 0, 0), size=10**400), "Give a number"),
         (lambda f: bp.sample_plane(f, (1, 2, 3), (1, 0, 0), thickness=2.5), "whole number"),
         (lambda f: bp.sample_plane(f, (1, 2, 3), (1, 0, 0), statistic="min"), "no statistic"),
         (lambda f: bp.sample_plane(f.pool, (1, 2, 3), (1, 0, 0)), "Expected a field"),

@@ -1,6 +1,5 @@
 """Each tool of the Sheets dock, driven as a user does."""
 
-import csv
 import json
 import threading
 
@@ -13,14 +12,14 @@ from qtpy.QtCore import QPointF, Qt
 from qtpy.QtWidgets import QFileDialog, QLineEdit
 
 import napari_brickpool as bp
-from napari_brickpool.sheets import ranking
+from napari_brickpool.sheets import importing, ranking
 from napari_brickpool.sources.constants import Name
 from napari_brickpool.ui.extra_layers import Extra
 from napari_brickpool.ui.sheets.dock import SheetsDock
 
 import reference
 from reference import trilinear, with_gaps
-from traces import flat_patch, write_points, write_tifxyz, write_umbilicus
+from traces import flat_patch, rows_of, write_points, write_tifxyz, write_umbilicus
 
 LEFT = Qt.MouseButton.LeftButton
 LEVEL = flat_patch((20, 4, 6), (0, 4, 0), (0, 0, 4), (9, 11))
@@ -78,11 +77,6 @@ def export(user, monkeypatch, exporter, path):
     monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *given: (str(path), given[-1]))
     user.click(exporter.button)
     return path
-
-
-def rows_of(path):
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 @pytest.mark.parametrize("memory", ["", "100KiB"])
@@ -207,6 +201,46 @@ def test_unrolling_around_a_file_and_around_placed_points(user, sheets, dataset,
     assert user.viewer.layers.index(placed) > 1
 
 
+def test_the_unrolled_slice_follows_a_new_load_and_a_hidden_dock(user, sheets, dataset, tmp_path):
+    tab, gradient = sheets("unroll", dataset.root, (8, 38)), with_gaps(dataset.gradient)[0]
+    set_number(user, tab.panel.step, 1)
+    user.type(tab.source.path, str(write_umbilicus(tmp_path / "u.json", [(20, 20, 30)])))
+    user.load(dataset.root, (2, 12))
+    assert_array_equal(picture(tab)[:20, 0], gradient[user.dock.scene.position[0], 20, 30:50])
+    user.inspect.hide()
+    user.dock.scene.viewport.slide(0, 3)
+    user.inspect.show()
+    user.settle()
+    assert_array_equal(picture(tab)[:20, 0], gradient[3, 20, 30:50])
+
+
+def test_an_import_follows_the_units_even_while_it_reads(
+    user, sheets, dataset, tmp_path, monkeypatch
+):
+    tab, may_read = sheets("surfaces", dataset.root), threading.Event()
+    source, read = tab.source, importing.read_tifxyz
+    monkeypatch.setattr(importing, "read_tifxyz", lambda path: may_read.wait(60) and read(path))
+    source.path.setText(str(write_tifxyz(tmp_path / "s", 4 * LEVEL)))
+    source.path.returnPressed.emit()
+    with monkeypatch.context() as unhurried:
+        unhurried.setattr(user, "settle", lambda: None)
+        user.type_constant(Name.FIT_SCALE, "4")
+    may_read.set()
+    user.settle()
+    assert_array_equal(tab.placed.grids["s"], LEVEL)
+
+    user.pick(source.frame, "fit voxels")
+    user.type_constant(Name.FIT_SCALE, "")
+    assert "taken as pool voxels. The dataset does not say how many fit" in source.status.value
+    user.type_constant(Name.FIT_SCALE, "8")
+    assert_array_equal(tab.placed.grids["s"], LEVEL / 2)
+
+    user.type(source.path, str(tmp_path / "none"))
+    user.type_constant(Name.FIT_SCALE, "4")
+    assert "none" in user.inspect.problems.text
+    assert (tab.placed, picture(tab), "surfaces" in user.viewer.layers) == (None, None, False)
+
+
 def test_surfaces(user, sheets, dataset, tmp_path, monkeypatch, brickpool):
     for name, grid in (("<b>level", LEVEL), ("upright", UPRIGHT), ("damaged", LEVEL)):
         write_tifxyz(tmp_path / "all" / name, 4 * grid)
@@ -318,6 +352,7 @@ def test_a_line(user, sheets, scroll, monkeypatch, tmp_path):
     assert_allclose(tab.plot.listDataItems()[0].yData, density, 1e-5)
     rows = rows_of(export(user, monkeypatch, tab.exporter, tmp_path / "line.csv"))
     assert_allclose([float(row["value"] or "nan") for row in rows], density, 1e-5)
+    assert float(rows[0]["line_windings"]) == pytest.approx(np.nansum(crossed), 1e-4)
     click_plot(user, tab.plot, 10, np.nanmean(density))
     assert_allclose(user.dock.scene.viewport.centre, (12, 7, 8), atol=0.2)
 
@@ -360,7 +395,9 @@ def test_points_and_their_density(user, sheets, scroll, tmp_path):
     write_tifxyz(tmp_path / "s", 4 * LEVEL[:3, :4])
     user.type(user.inspect.surfaces.source.path, str(tmp_path / "s"))
     set_number(user, tab.cell, 4)
-    for choice, count in (("Points", 35), ("Surfaces", 12), ("Points and surfaces", 47)):
+    # A point below the first loaded centre, at z = 10, shares itself with the one at 6.
+    own = np.interp([*zyx[:, 0], *zyx[:5, 0]], (6, 10), (0, 1)).sum()
+    for choice, count in (("Points", own), ("Surfaces", 12), ("Points and surfaces", own + 12)):
         user.pick(tab.splatted, choice)
         user.click(tab.map_button)
         assert not user.inspect.problems.text

@@ -17,7 +17,6 @@ from napari_brickpool.kernels.interface import Decoding, Want
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.offsets import Cells, Map
-from napari_brickpool.pool.points import as_positions
 from napari_brickpool.pool.previews import Previews, needs
 from napari_brickpool.pool.statistics import OF_AXES, Options, check_statistics, check_suits_normals
 from napari_brickpool.pool.sweep import Sweep
@@ -97,14 +96,12 @@ class Field:
         """Values between voxels, as `BrickPool.sample` takes them: float32 `(...)`.
 
         Normals give `(..., 3)` z, y, x, interpolated through n nᵀ, so n and -n never cancel.
-        It is also NaN where a sample of `where` is.
+        Corners at which `where` has no data drop out too.
         """
-        points = as_positions(zyx, self._pool.device)
-        values = self._pool._sample(points, None if self._kind is Kind.NORMALS else self._decoding)
-        if (mask := pool_of(where)) is not None:
-            self._pool._mask(mask, self._pool._region)
-            values.masked_fill_(mask.sample(points)[..., :1].isnan(), math.nan)
-        return values.squeeze(-1)
+        decoding = None if self._kind is Kind.NORMALS else self._decoding
+        if (mask := pool_of(where)) is None:
+            return self._pool._sample(zyx, decoding).squeeze(-1)
+        return self._pool._sample_where(zyx, decoding, mask).squeeze(-1)
 
     def preview(
         self,

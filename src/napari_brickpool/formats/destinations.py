@@ -8,8 +8,7 @@ from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats import ome
 from napari_brickpool.formats.places import Place
 from napari_brickpool.formats.sidecar import COORDS
-
-_SURFACE_FILES = ("x.tif", "y.tif", "z.tif", "meta.json")
+from napari_brickpool.formats.tifxyz import belongs_to_surface
 
 
 def check_outside_data(target: Path, sources: Iterable[Place] = ()) -> None:
@@ -20,7 +19,7 @@ def check_outside_data(target: Path, sources: Iterable[Place] = ()) -> None:
                 f"{target} is, or is inside, the source {source}, which is never written to. "
                 "Choose another place."
             )
-    if all(os.path.lexists(real.parent / name) for name in _SURFACE_FILES):
+    if belongs_to_surface(real):
         raise BrickpoolError(
             f"{target} is inside the tifxyz surface {real.parent}, which is never written to. "
             "Choose another folder."

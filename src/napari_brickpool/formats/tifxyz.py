@@ -5,7 +5,7 @@ Its `meta.json` is never believed: `scale` and `bbox` are often false.
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats import ome
 from napari_brickpool.formats.files import read_small_file
-from napari_brickpool.formats.maps import check_complete
+from napari_brickpool.formats.maps import RECORD, check_complete
 from napari_brickpool.formats.places import (
     FETCH_AGAIN,
     PathLike,
@@ -56,6 +56,17 @@ def find_surfaces(given: PathLike) -> dict[str, Path]:
     return {f.name if f == root else f.relative_to(root).as_posix(): f for f in found}
 
 
+def belongs_to_surface(path: Path) -> bool:
+    """Without a `meta.json` only the surface's own files do, since any pictures may be named so."""
+    if _calls_itself_tifxyz(folder := path.parent):
+        return True
+    if os.path.lexists(folder / "meta.json") or _PART.fullmatch(path.name):
+        with suppress(OSError):
+            axes = _axes_among(file.name for file in folder.iterdir())
+            return len(axes) == 3 and not _is_our_export(path)
+    return False
+
+
 def read_tifxyz(folder: Path) -> Grid:
     parts: dict[str, Path] = {}
     with reading(folder):
@@ -79,26 +90,42 @@ def read_tifxyz(folder: Path) -> Grid:
     return grid
 
 
-def _surfaces_under(folder: Path, depth: int) -> Iterator[Path]:
+def _surfaces_under(folder: Path, depth: int) -> list[Path]:
     """A damaged one counts, so that reading it says what is wrong."""
     check_stop()
     try:
         entries = list(os.scandir(folder))
     except OSError:
-        yield folder
-        return
-    parts = [each for each in entries if _PART.fullmatch(each.name) and each.name[0] not in "mM"]
-    if parts or _calls_itself_tifxyz(folder):
-        yield folder
-    elif depth and not ome.is_node(folder):
-        for entry in entries:
-            if not entry.name.startswith((".", "__MACOSX")) and entry.is_dir():
-                yield from _surfaces_under(Path(entry.path), depth - 1)
+        return [folder]
+    axes = _axes_among(entry.name for entry in entries)
+    if len(axes) == 3 or (axes and _calls_itself_tifxyz(folder)):
+        return [folder]
+    below = [
+        surface
+        for entry in (entries if depth and not ome.is_node(folder) else ())
+        if not entry.name.startswith((".", "__MACOSX")) and entry.is_dir()
+        for surface in _surfaces_under(Path(entry.path), depth - 1)
+    ]
+    return below or ([folder] if axes or _calls_itself_tifxyz(folder) else [])
+
+
+def _axes_among(names: Iterable[str]) -> set[str]:
+    return {match[1].lower() for name in names if (match := _PART.fullmatch(name))} - {"mask"}
 
 
 def _calls_itself_tifxyz(folder: Path) -> bool:
     with suppress(BrickpoolError):
         return b'"tifxyz"' in read_small_file(folder / "meta.json")
+    return False
+
+
+def _is_our_export(path: Path) -> bool:
+    import tifffile
+
+    with suppress(Exception):  # each reader raises its own
+        file_stamp(path)
+        with tifffile.TiffFile(path) as tiff:
+            return any(RECORD in notes for notes in tiff.shaped_metadata or ())
     return False
 
 

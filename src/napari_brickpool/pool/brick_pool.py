@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -20,6 +20,7 @@ from napari_brickpool.kernels.interface import Bricks, Decoding, Reach
 from napari_brickpool.pool import paged, paged_samples
 from napari_brickpool.pool.damage import warn_the_caller
 from napari_brickpool.pool.devices import check_result_fits, release_cached
+from napari_brickpool.pool.masked_samples import apply_mask
 from napari_brickpool.pool.offsets import Cells, Map
 from napari_brickpool.pool.pager import Pager, PoolClosed
 from napari_brickpool.pool.points import as_points, as_positions, check_inside
@@ -287,6 +288,16 @@ class BrickPool:
             values = paged.gather(pager, self._choice.kernels, flat, origin, self._region)
             self._warn_of_damage()
         return values if flat is points else values.view(*points.shape[:-1], bricks.channels)
+
+    def _sample_where(
+        self, zyx: ArrayLike | Tensor, decoding: Decoding | None, where: "BrickPool"
+    ) -> Tensor:
+        self._mask(where, self._region)
+        values = self._sample(points := as_positions(zyx, self._device), decoding)
+        data, mask = (partial(pool.gather, check=False) for pool in (self, where))
+        flat = values.view(-1, values.shape[-1])
+        apply_mask(flat, points.reshape(-1, 3), data, mask, self._reach, decoding)
+        return values
 
     def _sample(self, zyx: ArrayLike | Tensor, decoding: Decoding | None) -> Tensor:
         """No `decoding` is for normals."""

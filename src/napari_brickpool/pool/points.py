@@ -35,8 +35,7 @@ def as_points(zyx: ArrayLike | Tensor, device: torch.device) -> Tensor:
         array = _as_array(zyx)
         is_integer = array.dtype.kind in "iu" or not array.size
         dtype = np.int32 if array.dtype == np.int32 else np.int64
-        native = np.require(array, dtype, ["C", "W"]) if is_integer else np.empty(0)
-        points = torch.from_numpy(native)
+        points = _as_tensor(array if is_integer else np.empty(0), dtype)
     if not is_integer:
         raise BrickpoolError("Points must be integers. Round them first, or use `sample`.")
     if points.dtype not in (torch.int32, torch.int64):
@@ -50,7 +49,7 @@ def as_positions(zyx: ArrayLike | Tensor, device: torch.device) -> Tensor:
         points = zyx.detach() if zyx.requires_grad else zyx
     elif (array := _as_array(zyx)).dtype.kind in "iuf":
         dtype = np.float32 if array.dtype == np.float32 else np.float64
-        points = torch.from_numpy(np.require(array, dtype, ["C", "W"]))
+        points = _as_tensor(array, dtype)
     else:
         raise BrickpoolError(f"The points are {array.dtype}. Give z, y and x as real numbers.")
     if points.is_complex() or points.dtype == torch.bool:
@@ -65,6 +64,13 @@ def _as_array(zyx: ArrayLike) -> NDArray[Any]:
         return np.asarray(zyx)
     except ValueError:
         raise BrickpoolError("The points are ragged. Give z, y and x for each.") from None
+
+
+def _as_tensor(array: NDArray[Any], dtype: type[np.generic]) -> Tensor:
+    native = np.require(array, dtype, ["C", "W"])
+    # NumPy calls an axis of one entry contiguous whatever its stride, and torch refuses that.
+    is_odd = any(stride < 0 or stride % native.itemsize for stride in native.strides)
+    return torch.from_numpy(native.copy() if is_odd else native)
 
 
 def _on(device: torch.device, points: Tensor) -> Tensor:

@@ -13,7 +13,8 @@ FARTHEST = 1e9
 
 def number(name: str, value: Any, low: float = -FARTHEST, high: float = FARTHEST) -> float:
     value = value.item() if getattr(value, "ndim", None) == 0 else value
-    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not is_number or not low <= value <= high:
         raise BrickpoolError(f"{name} is {value!r:.40}. Give a number from {low:g} to {high:g}.")
     return float(value)
 

@@ -44,12 +44,17 @@ def splat(
             f"Cells of {side} voxels would make {math.prod(cells.shape):,} of them, and the limit "
             f"is {MAX_CELLS:,}. Take larger ones."
         )
-    counts = precise(0, device).new_zeros(cells.shape)
-    low, high = np.subtract(region.start, 0.5), np.subtract(region.stop, 0.5)
+    # With a margin of one cell, so that a region's map is a part of the whole array's.
+    whole = Region.whole(placement.frame).in_bricks((side,) * 3)
+    start = np.maximum(np.subtract(cells.start, 1), 0)
+    stop = np.minimum(np.add(cells.stop, 1), whole.stop)
+    counts = precise(0, device).new_zeros(triple(stop - start))
+    low, high = start * side - 0.5, np.minimum(stop * side, placement.frame) - 0.5
     for first in range(0, len(points), _POINTS_AT_ONCE):
         part = points[first : first + _POINTS_AT_ONCE].astype(float)
         inside = part[((part >= low) & (part <= high)).all(1)]
-        _add(counts, precise((inside - side // 2) / side - cells.start, device))
+        _add(counts, precise((inside - side // 2) / side - start, device))
+    counts = counts[tuple(map(slice, cells.start - start, cells.stop - start))]
     is_stored = torch.from_numpy(_stored(placement, cells, side)).to(device)
     return counts.float().where(is_stored | (counts > 0), math.nan)
 

@@ -86,9 +86,10 @@ class Setting:
         try:
             return self.frame(given)
         except UnknownFrame as error:
-            name, share = self._best(some_of(zyx), is_axis)
-            hint = f" With {name}, {share:.0%} of the points lie on the data." * (share >= 0.5)
-            raise BrickpoolError(f"{error} Give that number as the frame.{hint}") from None
+            name, share, rivals = self._best(some_of(zyx), is_axis)
+            hint = f" With {name}, {share:.0%} of the points lie on the data.{rivals}"
+            remedy = f"Give that number as the frame.{hint * (share >= 0.5)}"
+            raise BrickpoolError(f"{error} {remedy}") from None
 
     def fit(self, zyx: NDArray[Any], frame: Frame, *, is_axis: bool = False) -> Fit:
         """An axis runs through a hollow, so it need only be surrounded by data."""
@@ -96,10 +97,10 @@ class Setting:
             return Fit()
         if (share := self._share(points, frame, is_axis)) < 0.5:
             text = f"{1 - share:.0%} of the points fall outside the data, taken as {frame}."
-            name, best = self._best(points, is_axis)
+            name, best, rivals = self._best(points, is_axis)
             if best < 0.5:
                 return Fit(f"{text} No other scale fits well. Are they of this scroll?")
-            return Fit(f"{text} As {self.frame(name)}, {best:.0%} lie on it.", name)
+            return Fit(f"{text} As {self.frame(name)}, {best:.0%} lie on it.{rivals}", name)
         outside = 1 - within(frame.to_voxels(points), self.region).mean()
         if outside > 0.5 and not is_axis:
             return Fit(
@@ -107,20 +108,28 @@ class Setting:
             )
         return Fit()
 
-    def _best(self, points: NDArray[Any], is_axis: bool) -> tuple[str, float]:
-        """Too large a scale can shrink anything into the data, so the first good one wins."""
+    def _best(self, points: NDArray[Any], is_axis: bool) -> tuple[str, float, str]:
+        """The first good frame, its share, and a sentence on other scales that are as good.
+
+        Too large a scale can shrink anything into the data, so those past twice its own are none.
+        """
         names = sorted(self.known, key=lambda name: self.frame(name).world.size) + _OTHER_SCALES
         shares = {name: self._share(points, self.frame(name), is_axis) for name in names}
-        return next(pair for pair in shares.items() if pair[1] >= 0.9 * max(shares.values()))
+        good = [name for name in names if shares[name] >= 0.9 * max(shares.values())]
+        own, *others = (self.frame(name).world.size[2] for name in good)
+        rivals = [f"{size:g}" for size in sorted(set(others) - {own}) if size <= 2 * own]
+        text = f" A scale of {' or '.join(rivals)} fits too, so check it." if rivals else ""
+        return good[0], shares[good[0]], text
 
     def _share(self, points: NDArray[Any], frame: Frame, is_axis: bool) -> float:
-        source = self.placement.source
-        voxels = np.round(frame.to_voxels(points) * self.placement.ratio)
-        cells = voxels[within(voxels, Region.whole(source.shape))].astype(int) // source.brick_shape
+        source, voxels = self.placement.source, frame.to_voxels(points) * self.placement.ratio
         stored = source.table != 0
         if is_axis:
+            voxels = _beside_data(voxels, stored, source.brick_shape[0])
             stored = _between(stored, 1) & _between(stored, 2)
-        return int(np.count_nonzero(stored[*cells.T])) / max(len(points), 1)
+        voxels = voxels.round()
+        cells = voxels[within(voxels, Region.whole(source.shape))].astype(int) // source.brick_shape
+        return int(np.count_nonzero(stored[*cells.T])) / max(len(voxels), 1)
 
 
 class UnknownFrame(BrickpoolError):
@@ -136,6 +145,14 @@ def some_of(zyx: NDArray[Any]) -> NDArray[np.float64]:
     points = zyx.reshape(-1, 3)
     points = points[np.isfinite(points[:, 0])]
     return np.array(points[:: math.ceil(len(points) / _MOST_POINTS) or 1], float)
+
+
+def _beside_data(axis: NDArray[Any], stored: NDArray[np.bool_], depth: int) -> NDArray[Any]:
+    """A point for each layer of stored bricks that it passes: the data may be a mere band."""
+    tops = np.flatnonzero(stored.any((1, 2))) * depth
+    first, last = axis[0, 0], axis[-1, 0]
+    heights = tops[(tops + depth > first) & (tops <= last)].clip(first)
+    return np.stack([np.interp(heights, axis[:, 0], along) for along in axis.T], 1)
 
 
 def _between(stored: NDArray[np.bool_], axis: int) -> NDArray[np.bool_]:

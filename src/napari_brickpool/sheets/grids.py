@@ -14,10 +14,10 @@ NO_QUAD = "It has no quad with four valid corners."
 _MEASURED_QUADS = 2**14
 
 
-def as_grid(vertices: Any) -> Grid:
-    grid = checks.coordinates("a surface", vertices, "rows, columns, 3", may_lack=True)
+def as_grid(vertices: Any, name: str = "a surface") -> Grid:
+    grid = checks.coordinates(name, vertices, "rows, columns, 3", may_lack=True)
     if grid.size > 3 * MAX_VERTICES:
-        raise BrickpoolError(f"A surface may have {MAX_VERTICES:,} vertices. Split that one.")
+        raise BrickpoolError(f"Cannot use {name} of over {MAX_VERTICES:,} vertices. Split it.")
     is_valid = (np.abs(grid) <= checks.FARTHEST).all(-1, keepdims=True)
     return np.where(is_valid, grid, np.nan).astype(np.float32, copy=False)
 

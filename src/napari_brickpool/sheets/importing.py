@@ -16,6 +16,7 @@ from napari_brickpool.formats.places import PathLike
 from napari_brickpool.formats.tifxyz import Grid, find_surfaces, read_tifxyz
 from napari_brickpool.progress import Progress, silent
 from napari_brickpool.sheets.frames import Frame, Setting
+from napari_brickpool.sheets.grids import as_grid
 from napari_brickpool.sources.alignment import Placement
 
 if TYPE_CHECKING:
@@ -39,7 +40,8 @@ class SurfaceFiles:
         return np.concatenate([grid.reshape(-1, 3) for grid in self.grids.values()])
 
     def in_voxels(self, frame: Frame) -> dict[str, Grid]:
-        return {name: frame.to_voxels(grid) for name, grid in self.grids.items()}
+        with np.errstate(over="ignore"):
+            return {name: as_grid(frame.to_voxels(grid)) for name, grid in self.grids.items()}
 
 
 def open_surfaces(paths: Sequence[PathLike], progress: Progress = silent) -> SurfaceFiles:

@@ -63,13 +63,15 @@ def sample_line(
     return line_profile(Sampler(field, where), Pieces.of(points, step))
 
 
-def count_windings(density: Field, normals: Field, points: ArrayLike | Tensor) -> dict[str, float]:
+def count_windings(
+    density: Field, normals: Field, points: ArrayLike | Tensor, *, where: Mask | None = None
+) -> dict[str, float]:
     """An estimate of the `windings` that a line through `points` crosses, in either direction.
 
     It leaves out the `gap_share` of the line's `length` at which either field has no data, and is
     NaN if that is all of it.
     """
-    samplers = Sampler(density), Sampler(normals)
+    samplers = Sampler(density, where), Sampler(normals, where)
     if density.pool.shape != normals.pool.shape:
         shapes = " and ".join(format_shape(each.pool.shape) for each in (density, normals))
         raise BrickpoolError(f"The fields are {shapes} voxels. Give two of the same shape.")
@@ -81,10 +83,9 @@ def line_profile(sampler: Sampler, pieces: Pieces) -> Table:
     table |= dict(zip("zyx", pieces.middles.T, strict=True))
     values = values_at(sampler, pieces.middles)
     if sampler.is_normals:
-        normals, spans = np.stack(list(values.values()), 1, dtype=float), pieces.spans
-        values["degrees_to_line"] = degrees_between(
-            *map(torch.from_numpy, (normals, spans))
-        ).numpy()
+        normals = torch.from_numpy(np.stack(list(values.values()), 1, dtype=float))
+        tangents = torch.from_numpy(pieces.spans * sampler.sides)
+        values["degrees_to_line"] = degrees_between(normals, tangents).numpy()
     return table | values
 
 

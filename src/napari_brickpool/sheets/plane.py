@@ -55,13 +55,14 @@ def sample_plane(
         thickness: So many samples, one voxel apart along the normal and centred on the plane.
         statistic: "mean", "max", "sum" or "stdev" of those, each as in `Field.preview`.
     """
-    plane = Plane(point, *tilt_and_turn(checks.coordinates("a normal", normal, "3")), size, step)
+    sampler, direction = Sampler(field, where), checks.coordinates("a normal", normal, "3")
+    plane = Plane(point, *tilt_and_turn(direction * sampler.sides), size, step)
     report = cancellable(progress, cancel, "Sampling")
-    return resample(Sampler(field, where), plane, thickness, statistic, report)
+    return resample(sampler, plane, thickness, statistic, report)
 
 
 def sheet_normal(normals: Sampler, point: ArrayLike) -> NDArray[np.float64]:
-    """The mean axis of the 27 normals around `point`."""
+    """The mean axis of the 27 normals around `point`, as the normal of a plane in voxels."""
     around = np.add(point, np.argwhere(np.ones((3, 3, 3))) - 1).reshape(-1, 1, 1, 3)
     axis = to_host(normals.mean_axis(normals(precise(around, normals.device)))[:3].flatten())
     if np.isnan(axis).any():
@@ -69,4 +70,4 @@ def sheet_normal(normals: Sampler, point: ArrayLike) -> NDArray[np.float64]:
             f"There is no normal at x, y, z = {format_xyz(np.asarray(point), 2)}. Choose a point "
             "where the normals have data."
         )
-    return axis.astype(float)
+    return np.asarray(axis * normals.sides)

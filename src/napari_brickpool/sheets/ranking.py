@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -26,7 +26,7 @@ from napari_brickpool.sheets.sampler import Sampler, precise
 _VOXELS_APART, _MOST_PER_SIDE = 4, 8
 """Samples, within a quad."""
 _BATCH, _SAMPLES_AT_ONCE = 2**22, 2**19
-_NO_NORMAL = "It meets no stored normal."
+_NO_NORMAL = "It meets no stored normal, or has no area."
 _SCORES = ("median_degrees", "p90_degrees", "coverage", "z", "y", "x")
 
 
@@ -72,7 +72,7 @@ def check_surfaces(
 def rank(normals: Sampler, surfaces: Mapping[str, Any], progress: Progress) -> Table:
     normals.check_normals("Checking surfaces")
     scores, quads = np.full((len(surfaces), len(_SCORES)), np.nan), np.zeros(len(surfaces), int)
-    for batch in _batches(list(surfaces.values()), progress):
+    for batch in _batches(surfaces, progress):
         indices = [patch.index for patch in batch]
         scores[indices], quads[indices] = _score(normals, batch), [patch.count for patch in batch]
     names = np.array(list(surfaces), object)
@@ -92,12 +92,12 @@ def rank_files(normals: Sampler, files: SurfaceFiles, frame: Frame, progress: Pr
     return table | {"file_x": x, "file_y": y, "file_z": z} | texts
 
 
-def _batches(surfaces: Sequence[Any], progress: Progress) -> Iterator[list[_Patch]]:
+def _batches(surfaces: Mapping[str, Any], progress: Progress) -> Iterator[list[_Patch]]:
     batch: list[_Patch] = []
     size = 0
-    for index, vertices in enumerate(surfaces):
+    for index, (name, vertices) in enumerate(surfaces.items()):
         progress(index, len(surfaces), "")
-        if (patch := _Patch.of(index, as_grid(vertices))).count:
+        if (patch := _Patch.of(index, as_grid(vertices, f"the surface {name}"))).count:
             batch.append(patch)
             size += max(patch.samples, patch.quads.size)
         if batch and (size >= _BATCH or index == len(surfaces) - 1):

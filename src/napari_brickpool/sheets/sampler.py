@@ -3,13 +3,16 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.fields.field import Field, Mask, check_field
 from napari_brickpool.kernels.interface import PRODUCT_SCALE
 from napari_brickpool.region import Shape
+from napari_brickpool.sources.constants import Name
 from napari_brickpool.sources.kinds import Kind
 
 
@@ -30,6 +33,14 @@ class Sampler:
     @property
     def is_normals(self) -> bool:
         return self.field.kind is Kind.NORMALS
+
+    @property
+    def sides(self) -> NDArray[np.float64]:
+        """Of the voxels that points count in, in any unit. Normals are directions in space."""
+        constants = self.field._constants
+        size = constants.known(Name.VOXEL) or constants.known(Name.BASE_SCALE)
+        sides = np.multiply(size.zyx if size else 1.0, self.ratio)
+        return np.asarray(sides / sides.max())
 
     def __call__(self, points: Tensor) -> Tensor:
         """`(..., 3)` to `(..., C)`, also for one channel."""
@@ -52,10 +63,8 @@ class Sampler:
     def degrees_off(self, points: Tensor, normals: Tensor) -> Tensor:
         """From 0 to 90, between a surface's `normals` and the stored ones at `points`."""
         self.check_normals("The angle to a surface")
-        own, size = normals.float(), self.field.voxel_size_um
-        if size is not None:  # voxels need not be cubes
-            own = own / own.new_tensor(size) / own.new_tensor(self.ratio)
-        return degrees_between(own, self(points))
+        own = normals.float()
+        return degrees_between(own / own.new_tensor(self.sides), self(points))
 
     def check_normals(self, work: str) -> None:
         if not self.is_normals:

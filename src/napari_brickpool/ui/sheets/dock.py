@@ -1,6 +1,7 @@
 """The dock itself: a field, and a tab for each tool."""
 
 from napari.components import ViewerModel
+from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QFrame, QScrollArea, QTabWidget, QWidget
 
 from napari_brickpool.ui.parts import column, line
@@ -45,8 +46,11 @@ class SheetsDock(QWidget):
         """Whether any work is under way or waiting."""
         return self.scene.busy or any(tab.busy for tab in self._tabs)
 
+    def showEvent(self, event: QShowEvent) -> None:
+        self._refresh()
+
     def _refresh(self) -> None:
-        if self.scene.fields:
+        if self.scene.fields and not self.scene.is_editing:
             self._tabs[self.tabs.currentIndex()].refresh()
 
     def _on_tab_chosen(self) -> None:

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from qtpy.QtCore import QSignalBlocker
 from qtpy.QtWidgets import QFileDialog, QLineEdit
 
+from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.progress import Progress
-from napari_brickpool.sheets.frames import FIT_VOXELS, Fit, Frame, Setting, some_of
+from napari_brickpool.sheets.frames import FIT_VOXELS, Fit, Frame, Setting, UnknownFrame
 from napari_brickpool.ui.controls import note
 from napari_brickpool.ui.parts import button, column, line, narrow_choice
 from napari_brickpool.ui.sheets.live_job import LiveJob
@@ -55,6 +56,9 @@ class ImportRow(Generic[Content]):
         self._bench, self._kind, self._on_change = bench, kind, on_change
         self.imported: Imported[Content] | None = None
         self._chosen_frame = ""
+        self._unread = ""
+        """A path that is still to be read, or has failed."""
+        self._report = bench.reporter(f"import {id(self)}")
         self.path = QLineEdit(placeholderText=kind.hint, returnPressed=self._open)
         self.browse_button = button("…", self._browse)
         self.browse_button.setFixedWidth(28)
@@ -70,7 +74,7 @@ class ImportRow(Generic[Content]):
         self.better_button = button("Use it", self._use_better)
         self._advice = line(self.misfit, self.better_button)
         self._advice.layout().setStretch(0, 1)
-        self.job = LiveJob("Opening", "files", self._show, bench.reporter(f"import {id(self)}"))
+        self.job = LiveJob("Opening", "files", self._show, self._report)
         self._details = column(line("Frame", self.frame), self.status, self._advice)
         self._details.hide()
         path = line(kind.caption, self.path, self.browse_button)
@@ -78,17 +82,20 @@ class ImportRow(Generic[Content]):
 
     def follow_fields(self) -> None:
         """Their frames or their region may have changed."""
-        if not self._bench.scene.fields:
-            self.job.drop()
-        elif self.imported is not None:
-            self._use(self._chosen_frame)
+        self.job.drop()
+        if self._bench.scene.fields:
+            self._submit()
 
     def close(self) -> None:
-        self.job.drop()
-        self.imported = None
+        self._forget()
+        self._chosen_frame = ""
         self.path.clear()
+
+    def _forget(self) -> None:
+        self.job.drop()
+        self.imported, self._unread = None, ""
         self._details.hide()
-        self._bench.problems.report(f"import {id(self)}", "")
+        self._report("")
 
     def _browse(self) -> None:
         title, start = self._kind.hint, self.path.text()
@@ -103,31 +110,48 @@ class ImportRow(Generic[Content]):
             self._open()
 
     def _open(self) -> None:
+        """The file before it goes at once, or it would pass for one that fails."""
         if self.path.text().strip():
-            self._submit(partial(self._kind.read, self.path.text()), self._chosen_frame)
+            self._forget()
+            self._unread = self.path.text()
+            self._submit()
         else:
             self.close()
-            self._on_change()
+        self._on_change()
 
     def _use(self, frame: str) -> None:
-        if (imported := self.imported) is not None:
-            self._submit(lambda progress: imported.opened, frame)
+        try:
+            self._bench.setting.frame(frame)
+        except BrickpoolError as error:
+            return self._report(str(error))
+        self._chosen_frame = frame
+        self._submit()
 
     def _use_better(self) -> None:
         if self.imported is not None and self.imported.fit.better is not None:
             self._use(self.imported.fit.better)
 
-    def _submit(self, read: Callable[[Progress], Opened[Content]], frame: str) -> None:
-        self.job.submit(partial(_import, read, self._bench.setting, frame, self._kind.is_axis))
+    def _submit(self) -> None:
+        if source := self.imported.opened if self.imported else self._unread:
+            frame, _ = self._frame()
+            self.job.submit(partial(_import, self._kind, source, self._bench.setting, frame))
 
-    def _show(self, answer: tuple[Imported[Content], str]) -> None:
-        imported, self._chosen_frame = answer
-        self.imported, known = imported, self._bench.setting.known
+    def _frame(self) -> tuple[Frame, str]:
+        """The chosen one while the dataset knows it, and else the usual one with the reason."""
+        setting = self._bench.setting
+        try:
+            return setting.frame(self._chosen_frame or FIT_VOXELS), ""
+        except UnknownFrame as error:
+            reason = f" {error}" if self._chosen_frame else _NO_FIT_SCALE
+            return setting.frame(setting.known[0]), reason
+
+    def _show(self, imported: Imported[Content]) -> None:
+        self.imported, self._unread, known = imported, "", self._bench.setting.known
         with QSignalBlocker(self.frame):
             self.frame.clear()
             self.frame.addItems(known)
             self.frame.setCurrentText(imported.frame.name)
-        unknown = "" if self._chosen_frame or FIT_VOXELS in known else _NO_FIT_SCALE
+        _, unknown = self._frame()
         self.status.value = f"{imported.opened.summary}, taken as {imported.frame}.{unknown}"
         self.misfit.value = imported.fit.text
         self._advice.setVisible(bool(imported.fit.text))
@@ -137,15 +161,11 @@ class ImportRow(Generic[Content]):
 
 
 def _import(
-    read: Callable[[Progress], Opened[Content]],
+    kind: FileKind[Content],
+    source: Opened[Content] | str,
     setting: Setting,
-    chosen: str,
-    is_axis: bool,
+    frame: Frame,
     progress: Progress,
-) -> tuple[Imported[Content], str]:
-    """With no frame chosen it takes the usual one."""
-    opened = read(progress)
-    frame = setting.frame(chosen or setting.known[0])
-    return Imported(
-        opened, frame, setting.fit(some_of(opened.points), frame, is_axis=is_axis)
-    ), chosen
+) -> Imported[Content]:
+    opened = kind.read(source, progress) if isinstance(source, str) else source
+    return Imported(opened, frame, setting.fit(opened.points, frame, is_axis=kind.is_axis))

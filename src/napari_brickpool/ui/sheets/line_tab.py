@@ -134,7 +134,10 @@ class LineTab(Tab):
 
     def _prepare_export(self) -> Save:
         assert self.measured is not None
-        return partial(jobs.save_table, self.measured.profile, self.measured.record)
+        table, counted = self.measured.profile, self.measured.windings or {}
+        rows = len(table["distance"])
+        totals = {f"line_{name}": np.full(rows, value) for name, value in counted.items()}
+        return partial(jobs.save_table, table | totals, self.measured.record)
 
 
 def _measure(

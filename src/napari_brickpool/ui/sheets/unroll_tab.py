@@ -56,6 +56,7 @@ class UnrollTab(Tab):
         bench.scene.overlays.edited.add(self.widget, self._edited)
 
     def follow_fields(self) -> None:
+        self._z = None
         self.panel.clear()
         self.source.follow_fields()
         if self._scene.fields:
@@ -107,7 +108,9 @@ class UnrollTab(Tab):
             self.refresh()
 
     def _slid(self) -> None:
-        if self._z is not None and (position := self._scene.position) and position[0] != self._z:
+        if self._z is None or self._scene.is_editing:  # when the chosen field may be closed
+            return
+        if (position := self._scene.position) and position[0] != self._z:
             self.refresh()
 
 

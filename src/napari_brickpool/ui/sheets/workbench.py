@@ -44,11 +44,6 @@ class Workbench(FieldChoice):
         fields = (self.loaded, *self._fields) if self._fields else ()
         return next((each for each in fields if each.field.kind is kind), None)
 
-    def normals_for(self, work: str) -> "LoadedField":
-        if (normals := self.of_kind(Kind.NORMALS)) is None:
-            raise BrickpoolError(f"{work} needs the normals. Load them too.")
-        return normals
-
     def reporter(self, origin: str) -> Callable[[str], None]:
         return lambda problem: self.problems.report(origin, problem)
 
