@@ -114,6 +114,10 @@ def test_true_sheets_score_well_and_one_across_them_worst(sample):
     assert table["p90_degrees"][1] > 10
     assert table["median_degrees"][2:].max() < 3
     assert table["coverage"][2:].min() > 0.95
+    noise = np.random.default_rng(0).normal(0, 0.15, surfaces["inner-sheet"].shape)
+    table = bp.check_surfaces(sample[1], surfaces | {"noisy": surfaces["inner-sheet"] + noise})
+    assert table["surface"][1:3].tolist() == ["jumps-sheets", "noisy"]
+    assert table["median_degrees"][1] < table["median_degrees"][2]
 
 
 def test_radial_lines_count_their_windings(sample):

@@ -187,6 +187,13 @@ def test_mistakes_are_named(field, call, cause):
         call(field)
 
 
+def test_a_place_in_another_frame_warns(field):
+    with pytest.warns(UserWarning, match="The point lies outside the loaded region"):
+        assert bp.sample_plane(field, (4, 8, 400), (1, 0, 0), size=8).isnan().all()
+    with pytest.warns(UserWarning, match="z lies outside the loaded region"):
+        assert bp.unroll(field, UMBILICUS, z=400, radius=3).isnan().all()
+
+
 def test_cancel(field):
     cancel = threading.Event()
     with pytest.raises(bp.Cancelled):

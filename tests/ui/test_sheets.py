@@ -190,15 +190,26 @@ def test_unrolling_around_a_file_and_around_placed_points(user, sheets, dataset,
     assert_array_equal(picture(tab)[:, 0], gradient[8:38, 30, 25])
     placed.add([(10, 31, 20)])
     user.settle()
-    assert "two different points at z = 10" in user.inspect.problems.text
+    assert_array_equal(picture(tab)[:, 0], gradient[8:38, 31, 25])
+    user.type(tab.source.path, str(tmp_path / "none.json"))
     assert picture(tab) is None
+    user.type(tab.source.path, "")
+    turn_to(user, "plane")
+    assert placed.mode == "pan_zoom"
+    turn_to(user, "unroll")
 
     user.click(user.loading.unload_button)
-    assert list(user.viewer.layers) == [placed]
-    placed.data = placed.data[:1]
+    assert (list(user.viewer.layers), user.inspect.no_field.visible) == ([], True)
+    user.load(reference.write_sidecar(tmp_path / "other", np.ones((1, 9, 9, 9), "u1"), (8, 8, 8)))
+    assert (len(user.viewer.layers), picture(tab)) == (1, None)
     user.load(dataset.root, (20, 30))
-    assert_array_equal(picture(tab)[:, 0], gradient[20:30, 30, 25])
+    choose_field(user, "gradient")
+    assert_array_equal(picture(tab)[:, 0], gradient[20:30, 31, 25])
     assert user.viewer.layers.index(placed) > 1
+    assert [layer.opacity for layer in user.viewer.layers[:2]] == [1, 1]
+    placed.add([(10, 29, 20)])
+    user.settle()
+    assert_array_equal(picture(tab)[:, 0], gradient[20:30, 29, 25])
 
 
 def test_the_unrolled_slice_follows_a_new_load_and_a_hidden_dock(user, sheets, dataset, tmp_path):
@@ -415,6 +426,30 @@ def test_points_and_their_density(user, sheets, scroll, tmp_path):
     path.write_text(json.dumps({"control_points": []}))
     user.type(source.path, str(path))
     assert 'has no "collections"' in user.inspect.problems.text
+
+
+def test_a_points_layer_is_found_kept_and_never_doubled(user, sheets, scroll, tmp_path):
+    path = write_points(tmp_path / "p.json", a=4 * np.array([(20.0, 1, 2), (9, 3, 3), (9.2, 0, 0)]))
+    file, layers = sheets("points", scroll.inputs).files[0], user.viewer.layers
+    user.type(file.source.path, str(path))
+    user.dock.scene.viewport.slide(0, 4)
+    for z in (9, 20, 9):
+        user.click(file.next_button)
+        assert user.dock.scene.position[0] == z
+    layers["p"].size, layers["p"].visible = 7, False
+    user.dock.scene.mask_normals(True)
+    user.settle()
+    assert (layers["p"].size.tolist(), layers["p"].visible) == ([7] * 3, False)
+    layers.remove("p")
+    turn_to(user, "line")
+    turn_to(user, "points")
+    names = [layer.name for layer in layers]
+    user.inspect = again = SheetsDock(user.viewer)
+    user.qtbot.addWidget(again)
+    again.show()
+    turn_to(user, "points")
+    user.type(again.points.files[0].source.path, str(path))
+    assert [layer.name for layer in layers] == names == [*names[:-1], "p"]
 
 
 def test_overlays_stay_on_their_slice_when_the_units_change(user, sheets, dataset, tmp_path):

@@ -157,7 +157,7 @@ def check_surfaces(
     device: Device = "auto",
     memory: Memory = None,
 ) -> None:
-    """Rank surfaces by their angle to the stored normals, the worst first."""
+    """Rank surfaces by their angle to the stored normals, the worst 90th percentile first."""
     given = dict(locals())
     from napari_brickpool.cli import surfaces as checking
 

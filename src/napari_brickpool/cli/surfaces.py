@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from napari_brickpool.analysis.saving import CSV, check_destination, save_table
 from napari_brickpool.cli.terminal import progress_bar, warn
 from napari_brickpool.formats.destinations import check_outside_data
@@ -64,7 +66,9 @@ def check_surfaces(given: Arguments) -> None:
 
     table = _ranked(fields, files, frame, given)
     print(f"{len(files.folders):,} surface(s), taken as {frame}. Angles to the normals:")
-    _print(table, len(files.folders) if destination is None else _PRINTED_ROWS)
+    short = ["unreadable" if name in files.problems else "" for name in table["surface"]]
+    problems = np.array([a or b for a, b in zip(short, table["problem"], strict=True)])
+    _print(table | {"problem": problems}, _PRINTED_ROWS if destination else len(problems))
     if destination is not None:
         sources = [{"source": str(each.opened_as[0])} for each in fields]
         save_table(destination, table, sources[0] | ({"where": sources[1]} if sources[1:] else {}))

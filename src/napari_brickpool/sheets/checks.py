@@ -1,5 +1,6 @@
 """Numbers and points as callers give them. No torch."""
 
+import warnings
 from numbers import Real
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.region import Region
 
 FARTHEST = 1e9
 
@@ -27,6 +29,14 @@ def count(name: str, value: Any, most: int) -> int:
 
 def voxels_per_pixel(step: Any) -> float:
     return number("The step", step, 1e-3, 1e5)
+
+
+def warn_if_outside(name: str, place: Any, region: Region) -> None:
+    """`place` is z, or z, y and x. A picture of NaN would not say that its frame is wrong."""
+    ends = zip(np.ravel(place), region.ends, strict=False)
+    if not all(start - 0.5 <= value <= stop - 0.5 for value, (start, stop) in ends):
+        text = f"{name} lies outside the loaded region ({region}). Is it in the field's voxels?"
+        warnings.warn(text, stacklevel=3)
 
 
 def coordinates(name: str, given: Any, shape: str, *, may_lack: bool = False) -> NDArray[Any]:

@@ -100,7 +100,8 @@ class Setting:
             name, best, rivals = self._best(points, is_axis)
             if best < 0.5:
                 return Fit(f"{text} No other scale fits well. Are they of this scroll?")
-            return Fit(f"{text} As {self.frame(name)}, {best:.0%} lie on it.{rivals}", name)
+            advice = f"As {self.frame(name)}, {best:.0%} lie on it, if they are of this scroll."
+            return Fit(f"{text} {advice}{rivals}", name)
         outside = 1 - within(frame.to_voxels(points), self.region).mean()
         if outside > 0.5 and not is_axis:
             return Fit(

@@ -20,16 +20,16 @@ from napari_brickpool.sources.positions import format_xyz
 
 class Plane(Section):
     def __init__(self, point: ArrayLike, tilt: float, turn: float, size: int, step: float) -> None:
-        self._centre, self._axes = checks.coordinates("a point", point, "3"), plane_axes(tilt, turn)
+        self.centre, self._axes = checks.coordinates("a point", point, "3"), plane_axes(tilt, turn)
         side, step = checks.count("The size", size, MAX_SIDE), checks.voxels_per_pixel(step)
         rows, columns = (
             Axis(f"{name}, voxels", -(side // 2) * step, step, side) for name in ("down", "across")
         )
-        place = f"x, y, z = {format_xyz(self._centre, 2)}"
+        place = f"x, y, z = {format_xyz(self.centre, 2)}"
         super().__init__(rows, columns, f"plane at {place}, tilt {tilt:.4g}, turn {turn:.4g}")
 
     def locate(self, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
-        centre, down, across, normal = precise(np.vstack((self._centre, self._axes)), rows.device)
+        centre, down, across, normal = precise(np.vstack((self.centre, self._axes)), rows.device)
         starts = centre + self.rows.at(rows)[..., None] * down
         return starts + self.columns.at(columns)[:, None] * across, normal
 
@@ -57,6 +57,7 @@ def sample_plane(
     """
     sampler, direction = Sampler(field, where), checks.coordinates("a normal", normal, "3")
     plane = Plane(point, *tilt_and_turn(direction * sampler.sides), size, step)
+    checks.warn_if_outside("The point", plane.centre, field.pool._region)
     report = cancellable(progress, cancel, "Sampling")
     return resample(sampler, plane, thickness, statistic, report)
 

@@ -58,7 +58,7 @@ def check_surfaces(
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> Table:
-    """A row for each `surface`, the worst first, and last those that meet no normal.
+    """A row for each `surface`, the worst `p90_degrees` first, and last those that meet no normal.
 
     `median_degrees` and `p90_degrees` are of the angle to the stored normals, and `z`, `y`, `x` a
     place with the latter. `coverage` is the share of samples that met a normal, and `quads` counts
@@ -77,7 +77,8 @@ def rank(normals: Sampler, surfaces: Mapping[str, Any], progress: Progress) -> T
         scores[indices], quads[indices] = _score(normals, batch), [patch.count for patch in batch]
     names = np.array(list(surfaces), object)
     table = {"surface": names, **dict(zip(_SCORES, scores.T, strict=True)), "quads": quads}
-    order = np.lexsort((-table["p90_degrees"], -table["median_degrees"]))
+    # By the median, noise on good surfaces would outrank one that jumps to the next sheet.
+    order = np.lexsort((-table["median_degrees"], -table["p90_degrees"]))
     return {name: column[order] for name, column in table.items()}
 
 

@@ -14,8 +14,8 @@ _TUBE_SIDES = 120
 
 
 class Umbilicus:
-    def __init__(self, points: Any, name: str = "The umbilicus") -> None:
-        self.points = in_order(checks.coordinates("an umbilicus", points, "N, 3"), name)
+    def __init__(self, points: Any) -> None:
+        self.points = in_order(checks.coordinates("an umbilicus", points, "N, 3"), "The umbilicus")
 
     def at(self, z: ArrayLike) -> NDArray[np.float64]:
         """`(..., 3)`. Straight between its points, and straight on past its ends."""

@@ -74,7 +74,8 @@ def unroll(
     sampler, axis = Sampler(field, where), Umbilicus(umbilicus)
     region = field.pool._region
     if z is not None:
-        reach = axis.farthest(checks.number("z", z), region) if radius is None else radius
+        checks.warn_if_outside("z", z := checks.number("z", z), region)
+        reach = axis.farthest(z, region) if radius is None else radius
         section: Section = Disc(axis, z, reach, step)
     elif radius is not None:
         section = Cylinder(axis, radius, region.ends[0], step)

@@ -12,6 +12,8 @@ from napari_brickpool.ui.scene import Scene
 if TYPE_CHECKING:
     from napari_brickpool.ui.loaded_field import LoadedField
 
+NO_FIELD = "No field is loaded. Load one in the Brick pool dock."
+
 
 class FieldChoice:
     def __init__(self, scene: Scene) -> None:
@@ -22,7 +24,7 @@ class FieldChoice:
     @property
     def loaded(self) -> "LoadedField":
         if not self._fields:
-            raise BrickpoolError("No field is loaded. Load one in the Brick pool dock.")
+            raise BrickpoolError(NO_FIELD)
         return self._fields[int(self.field.currentIndex())]
 
     def follow_scene(self) -> None:

@@ -24,6 +24,7 @@ class _Overlay:
     is_drawn: bool
     step: int
     first: Shape
+    frame: Shape
 
 
 class Overlays:
@@ -33,6 +34,7 @@ class Overlays:
         self._scene = scene
         self._overlays: dict[object, _Overlay] = {}
         self._cuts: dict[str, CutsLayer] = {}
+        self._put_away: dict[tuple[object, Shape], _Overlay] = {}
         self.edited: Listeners[[object]] = Listeners()
         """Called with the key of a layer that the user has drawn in, or deleted."""
         scene.viewer.layers.events.removed.connect(self._on_removed)
@@ -68,19 +70,39 @@ class Overlays:
         step: int = 1,
         first: Shape = (0, 0, 0),
     ) -> None:
-        """Its index i is the voxel `first` + i x `step`. One that `is_drawn` in survives Unload."""
-        layers = self._scene.viewer.layers
-        if (old := self.get(key)) is not None:
-            layers.remove(old)
-        self._overlays[key] = overlay = _Overlay(layer, is_drawn, step, first)
-        self._place(overlay)
+        """Its index i is the voxel `first` + i x `step`. One that `is_drawn` in comes back."""
         if is_drawn:
             layer.events.data.connect(lambda event: self._on_edited(key, event.action))
+        self._add(key, _Overlay(layer, is_drawn, step, first, self._frame))
+        if is_drawn:
+            self._scene.viewer.layers.selection.active = layer
+
+    def bring_back(self) -> None:
+        """What was drawn on fields of this shape."""
+        for key, frame in list(self._put_away):
+            if frame == self._frame:
+                self._add(key, self._put_away.pop((key, frame)))
+
+    def stop_drawing(self) -> None:
+        for overlay in self._overlays.values():
+            if overlay.is_drawn:
+                overlay.layer.mode = "pan_zoom"
+
+    @property
+    def _frame(self) -> Shape:
+        return self._scene.fields[0].placement.frame
+
+    def _add(self, key: object, overlay: _Overlay) -> None:
+        layers, layer = self._scene.viewer.layers, overlay.layer
+        if (old := self.get(key)) is not None:
+            layers.remove(old)
+        self._overlays[key] = overlay
+        self._place(overlay)
         active = layers.selection.active
         layers.append(layer)
         if isinstance(layer, Image):  # under the lines and points
             layers.move(layers.index(layer), layers.index(self.layers[0]))
-        if not is_drawn and active in layers:  # which may be in the middle of drawing
+        if active in layers:  # which may be in the middle of drawing
             layers.selection.active = active
         self._scene.extras.restack()
 
@@ -100,9 +122,12 @@ class Overlays:
             self._place(overlay)
 
     def clear(self) -> None:
+        """Left in the viewer, a drawing would set the next load's layout, camera and sliders."""
         for cuts in self._cuts.values():
             cuts.hide()
-        self.remove(*(key for key, overlay in self._overlays.items() if not overlay.is_drawn))
+        self.stop_drawing()
+        self._put_away |= {(key, o.frame): o for key, o in self._overlays.items() if o.is_drawn}
+        self.remove(*self._overlays)
 
     def _on_edited(self, key: object, action: str) -> None:
         if action in ("added", "changed", "removed") and self._scene.fields:

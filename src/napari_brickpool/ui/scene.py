@@ -176,6 +176,7 @@ class Scene:
             else:
                 for layer in layers:
                     self.grid.dress(layer, covers_another=layer is not layers[0] or not is_alone)
+            self.overlays.bring_back()
         for layer, pixels in self._open_layers():
             pixels.loaded.is_in_place = True
             if pixels.awaited:

@@ -4,7 +4,9 @@ from napari.components import ViewerModel
 from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QFrame, QScrollArea, QTabWidget, QWidget
 
-from napari_brickpool.ui.parts import column, line
+from napari_brickpool.ui.controls import note
+from napari_brickpool.ui.field_choice import NO_FIELD
+from napari_brickpool.ui.parts import ACTION, column, line
 from napari_brickpool.ui.scene import scene_of
 from napari_brickpool.ui.sheets.line_tab import LineTab
 from napari_brickpool.ui.sheets.plane_tab import PlaneTab
@@ -31,8 +33,10 @@ class SheetsDock(QWidget):
             page = QScrollArea(widgetResizable=True, frameShape=QFrame.Shape.NoFrame)
             page.setWidget(tab.widget)
             self.tabs.addTab(page, name.capitalize())
-        rows = line("Field", bench.field), self.tabs, bench.said, self.problems.widget
-        column(*rows, into=self).layout().setContentsMargins(6, 6, 6, 6)
+        self.no_field = note()
+        self.no_field.value = NO_FIELD
+        rows = line("Field", bench.field), self.no_field, self.tabs, bench.said
+        column(*rows, self.problems.widget, into=self).layout().setContentsMargins(6, 6, 6, 6)
         self.setMinimumWidth(400)
         self._fields: list[object] | None = None
         self._colouring = scene.colouring
@@ -55,6 +59,9 @@ class SheetsDock(QWidget):
 
     def _on_tab_chosen(self) -> None:
         self.bench.said.visible = False
+        for origin in (ACTION, "sheet", "plane", "unrolled", "line"):  # a refresh finds them again
+            self.problems.report(origin, "")
+        self.scene.overlays.stop_drawing()
         self.scene.overlays.cuts(GUIDE).hide()
         self._refresh()
 
@@ -65,6 +72,7 @@ class SheetsDock(QWidget):
         )
         self.bench.follow_scene()
         self.tabs.setEnabled(bool(scene.fields))
+        self.no_field.visible = not scene.fields
         fields: list[object] = [(each, each.field, each.where) for each in scene.fields]
         are_new, is_recoloured = fields != self._fields, scene.colouring != self._colouring
         self._fields, self._colouring = fields, scene.colouring

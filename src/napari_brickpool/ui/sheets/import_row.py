@@ -56,7 +56,7 @@ class ImportRow(Generic[Content]):
         self._bench, self._kind, self._on_change = bench, kind, on_change
         self.imported: Imported[Content] | None = None
         self._chosen_frame = ""
-        self._unread = ""
+        self.unread = ""
         """A path that is still to be read, or has failed."""
         self._report = bench.reporter(f"import {id(self)}")
         self.path = QLineEdit(placeholderText=kind.hint, returnPressed=self._open)
@@ -93,7 +93,7 @@ class ImportRow(Generic[Content]):
 
     def _forget(self) -> None:
         self.job.drop()
-        self.imported, self._unread = None, ""
+        self.imported, self.unread = None, ""
         self._details.hide()
         self._report("")
 
@@ -113,7 +113,7 @@ class ImportRow(Generic[Content]):
         """The file before it goes at once, or it would pass for one that fails."""
         if self.path.text().strip():
             self._forget()
-            self._unread = self.path.text()
+            self.unread = self.path.text()
             self._submit()
         else:
             self.close()
@@ -132,7 +132,7 @@ class ImportRow(Generic[Content]):
             self._use(self.imported.fit.better)
 
     def _submit(self) -> None:
-        if source := self.imported.opened if self.imported else self._unread:
+        if source := self.imported.opened if self.imported else self.unread:
             frame, _ = self._frame()
             self.job.submit(partial(_import, self._kind, source, self._bench.setting, frame))
 
@@ -146,7 +146,7 @@ class ImportRow(Generic[Content]):
             return setting.frame(setting.known[0]), reason
 
     def _show(self, imported: Imported[Content]) -> None:
-        self.imported, self._unread, known = imported, "", self._bench.setting.known
+        self.imported, self.unread, known = imported, "", self._bench.setting.known
         with QSignalBlocker(self.frame):
             self.frame.clear()
             self.frame.addItems(known)

@@ -42,7 +42,7 @@ File = tuple[Path, Collections]
 
 @dataclass(frozen=True)
 class _Marks:
-    name: str
+    path: Path
     zyx: NDArray[np.float64]
     colours: NDArray[np.float64]
     features: dict[str, NDArray[Any]]
@@ -57,7 +57,13 @@ class PointFile:
         kind = FileKind("Open", "VC3D's point collections", _read)
         self.source = ImportRow(bench, kind, self._sample)
         self.job = LiveJob("Sampling", "", self._show, bench.reporter(f"points {id(self)}"))
+        tip = "The next slice that has one of these points"
+        self.next_button = button("Next point", self._go_to_next, tip)
+        self.next_button.hide()
+        self.source.frame.parent().layout().addWidget(self.next_button)
         self.widget = column(self.source.widget, self.job.widget)
+        self._marks: _Marks | None = None
+        self._style: dict[str, Any] = {}
 
     @property
     def busy(self) -> bool:
@@ -69,10 +75,34 @@ class PointFile:
             return np.empty((0, 3))
         return imported.frame.to_voxels(imported.opened.content[1].zyx)
 
-    def _sample(self) -> None:
+    def forget(self) -> None:
+        """Its next layer will look as the user has left this one."""
         self.job.drop()
-        self._bench.scene.overlays.remove(self)
-        if (imported := self.source.imported) is not None:
+        overlays, marks, self._marks = self._bench.scene.overlays, self._marks, None
+        if marks is not None and (layer := overlays.get(marks.path)) is not None:
+            self._style = {"size": layer.size[0], "opacity": layer.opacity}
+            self._style["visible"] = layer.visible
+            overlays.remove(marks.path)
+        self.next_button.hide()
+
+    def show_layer(self) -> None:
+        """Again, if it was deleted."""
+        overlays = self._bench.scene.overlays
+        if (marks := self._marks) is None or overlays.get(marks.path) is not None:
+            return
+        size = max(self._bench.region.shape[1:]) * _POINT_SIZE
+        style = {"size": size, "face_color": marks.colours, "border_color": "black"} | self._style
+        layer = Points(marks.zyx, name=marks.path.stem, features=marks.features, **style)
+        overlays.put(marks.path, layer)
+        # A moved point would keep the values of its old place.
+        layer.editable = False
+        layer.events.editable.connect(lambda event: setattr(event.source, "editable", False))
+
+    def _sample(self) -> None:
+        self.forget()
+        if (imported := self.source.imported) is None:
+            self._style = {}
+        else:
             samplers = {each.title: sampler_of(each) for each in self._bench.scene.fields}
             self.job.submit(partial(_marks, imported, samplers, self._bench.region))
         self._on_change()
@@ -80,15 +110,19 @@ class PointFile:
     def _show(self, marks: _Marks) -> None:
         if marks.left_out:
             self.source.status.value += f" {marks.left_out:,} outside the region are not shown."
-        if not len(marks.zyx):
-            return
-        size = max(self._bench.region.shape[1:]) * _POINT_SIZE
-        style = {"size": size, "face_color": marks.colours, "border_color": "black"}
-        layer = Points(marks.zyx, name=marks.name, features=marks.features, **style)
-        self._bench.scene.overlays.put(self, layer)
-        # A moved point would keep the values of its old place.
-        layer.editable = False
-        layer.events.editable.connect(lambda event: setattr(event.source, "editable", False))
+        if len(marks.zyx):
+            self._marks = marks
+            self._bench.scene.overlays.remove(marks.path)  # a dock that was closed may have left it
+            self.show_layer()
+            self.next_button.show()
+
+    def _go_to_next(self) -> None:
+        scene = self._bench.scene
+        if self._marks is not None and (position := scene.position) is not None:
+            self.show_layer()
+            ahead = self._marks.zyx[:, scene.axis].round() - position[scene.axis] - 1
+            z, y, x = self._marks.zyx[(ahead % 2**32).argmin()]  # from the last, round to the first
+            self._bench.go_to((z, y, x))
 
 
 class PointsTab(Tab):
@@ -113,8 +147,14 @@ class PointsTab(Tab):
     def follow_fields(self) -> None:
         self._forget_map()
         for file in self.files:
-            file.job.drop()
+            file.forget()
             file.source.follow_fields()
+
+    def refresh(self) -> None:
+        if not self.job.busy and self._scene.overlays.get(DENSITY) is None:
+            self._forget_map()
+        for file in self.files:
+            file.show_layer()
 
     def _on_files_changed(self) -> None:
         """There is always an empty row, for one more."""
@@ -184,9 +224,7 @@ def _marks(
         for part, values in values_at(sampler, zyx[is_shown]).items():
             suffix = part.partition("_")[2]
             features[f"{name} {suffix}".rstrip()] = values
-    return _Marks(
-        path.stem, zyx[is_shown], found.colours[is_shown], features, int((~is_shown).sum())
-    )
+    return _Marks(path, zyx[is_shown], found.colours[is_shown], features, int((~is_shown).sum()))
 
 
 def _density(

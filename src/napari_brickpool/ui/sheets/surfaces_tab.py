@@ -118,7 +118,7 @@ class SurfacesTab(Tab):
         self.table.widget.setEnabled(True)
         self._show_rows(placed.listing)
         if problems := list(filter(None, placed.listing["problem"])):
-            more = f" So it is with {len(problems) - 1:,} more." * (len(problems) > 1)
+            more = f" {len(problems) - 1:,} more cannot be read." * (len(problems) > 1)
             self._bench.problems.report("unreadable", problems[0] + more)
         self.rank_button.setEnabled(self._bench.of_kind(Kind.NORMALS) is not None)
         self._rank()

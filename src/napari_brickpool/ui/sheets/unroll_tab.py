@@ -83,13 +83,14 @@ class UnrollTab(Tab):
         guide.show(Cutter([umbilicus.tube(radius, region) for radius in radii[::-1]]))
 
     def _umbilicus(self) -> Umbilicus | None:
-        """An open file goes before placed points."""
+        """A file goes before placed points, of which the newest at each z counts."""
         if (imported := self.source.imported) is not None:
             return Umbilicus(imported.frame.to_voxels(imported.opened.content))
         layer = self._scene.overlays.get(PLACED)
-        if layer is None or not len(layer.data):
+        if layer is None or not len(layer.data) or self.source.unread:
             return None
-        return Umbilicus(self._scene.overlays.voxels(layer, layer.data), f"The layer {layer.name}")
+        points = self._scene.overlays.voxels(layer, layer.data)[::-1]
+        return Umbilicus(points[np.unique(points[:, 0], return_index=True)[1]])
 
     def _place(self) -> None:
         overlays, viewer = self._scene.overlays, self._scene.viewer
