@@ -11,7 +11,7 @@ from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.formats.places import PathLike
 from napari_brickpool.region import Roi
 from napari_brickpool.sources.kinds import Kind
-from napari_brickpool.ui.controls import ProblemBox, row
+from napari_brickpool.ui.controls import ProblemBox
 from napari_brickpool.ui.drops import DropCatcher
 from napari_brickpool.ui.legend import Legend
 from napari_brickpool.ui.load_panel import LoadPanel
@@ -38,9 +38,9 @@ class BrickPoolDock(Container[Any]):
         self.sheets_button = PushButton(text="Sheets…", tooltip="Planes, surfaces and lines")
         self.inspect_button.clicked.connect(lambda: self._open_dock(INSPECT))
         self.sheets_button.clicked.connect(lambda: self._open_dock(SHEETS))
-        docks = row(self.inspect_button, self.sheets_button)
-        parts = self.loading.widget, self.previewing.widget, docks, self.legend.widget
-        self.extend([*parts, self.problems.widget])
+        self.loading.buttons.extend([self.inspect_button, self.sheets_button])
+        parts = self.loading, self.previewing, self.legend, self.problems
+        self.extend([part.widget for part in parts])
         self.margins = (6, 6, 6, 6)
         self.native.layout().setSpacing(4)
         self.native.layout().addStretch(1)
@@ -77,9 +77,8 @@ class BrickPoolDock(Container[Any]):
     def _on_scene_changed(self) -> None:
         self.loading.on_scene_changed()
         self.legend.set_visible(any(f.field.kind is Kind.NORMALS for f in self.scene.fields))
-        self.inspect_button.enabled = self.sheets_button.enabled = hasattr(
-            self.scene.viewer, "window"
-        )
+        has_window = hasattr(self.scene.viewer, "window")
+        self.inspect_button.enabled = self.sheets_button.enabled = has_window
 
     def _on_recoloured(self, colouring: Colouring) -> None:
         self.scene.recolour(colouring)
