@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -13,6 +14,11 @@ import reference
 import serving
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
+
+
+def pytest_collection_finish():
+    """napari collects garbage after each window, which would walk every imported module."""
+    gc.freeze()
 
 
 @pytest.fixture(

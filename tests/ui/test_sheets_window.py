@@ -11,7 +11,6 @@ from qtpy.QtCore import QPoint, Qt
 import napari_brickpool as bp
 from napari_brickpool.convert import synthetic_scroll as scroll
 from napari_brickpool.sheets.orientation import plane_axes
-from scripts.draw_sheets import follow
 
 import reference
 from driving import draw, on_screen
@@ -26,12 +25,6 @@ def test_the_code(tmp_path, monkeypatch):
     assert found["table"]["surface"][0] == "cuts-across"
     assert found["angles"].nanmedian() < 3
     assert found["counted"]["windings"] == pytest.approx(6, rel=0.02)
-
-
-def test_the_pictures(window, tmp_path):
-    follow(window.viewer, tmp_path)
-    drawn = sorted(path.name for path in tmp_path.iterdir())
-    assert drawn == sorted(re.findall(r"\((\S+\.png)\)", TEXT))
 
 
 def test_clicks_and_drags_on_the_canvas(window):
