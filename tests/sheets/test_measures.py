@@ -250,6 +250,8 @@ def test_the_command_names_what_it_could_not_check(brickpool, tmp_path, pairs):
     assert "With 2, 100%" in brickpool("check-surfaces", path, "all")[0]
     command = "check-surfaces", path, "all", "--frame", "2", "--memory", "12KiB", "-o"
     assert "never written to" in brickpool(*command, "all/empty/r.csv")[0]
+    reference.write_sidecar(tmp_path / "short", mask[:, 1:], (8, 8, 8))
+    assert "Give one of the same shape" in brickpool(*command, "s.csv", "--where=short")[0]
     assert brickpool(*command, "r.csv")[0] == brickpool(*command, "m.csv", "--where=mask")[0] == 1
     good, *others = rows_of(tmp_path / "r.csv")
     assert (good["surface"], good["problem"]) == ("'=1+1", "")

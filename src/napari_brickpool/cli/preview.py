@@ -3,30 +3,25 @@
 import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from napari_brickpool.analysis.query import Query
 from napari_brickpool.analysis.saving import check_destination
+from napari_brickpool.cli.pools import find_masks, open_pools
 from napari_brickpool.cli.terminal import progress_bar, warn
 from napari_brickpool.cluster import connected
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.maps import local_file
 from napari_brickpool.formats.places import user_path, user_place
 from napari_brickpool.pool.statistics import Options, check_statistics, check_suits_normals
-from napari_brickpool.progress import Progress
-from napari_brickpool.region import AXES, Region, axis_index, format_shape
+from napari_brickpool.region import AXES, axis_index
 from napari_brickpool.sizes import format_size, parse_size
-from napari_brickpool.sources.budgets import plan_pools
 from napari_brickpool.sources.calibration import Calibration
 from napari_brickpool.sources.cells import read_cells
-from napari_brickpool.sources.discovery import FoundField, find_one_field
+from napari_brickpool.sources.discovery import find_one_field
 from napari_brickpool.sources.kinds import Kind, parse_kind
 from napari_brickpool.sources.occupancy import why_empty, why_unpacked
 from napari_brickpool.sources.picks import pick_slices
 from napari_brickpool.sources.selection import region_of
-
-if TYPE_CHECKING:
-    from napari_brickpool.pool.brick_pool import BrickPool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +63,9 @@ def write_preview(given: Arguments) -> None:
         raise BrickpoolError(emptiness)
     if given.slices is not None:
         pick_slices(given.slices, region, options.axis)
-    masks = _masks(given, found)
+    if given.scheduler is not None and (given.where, given.where_field) != (None, None):
+        raise BrickpoolError("--where does not run on a cluster. Leave it or the scheduler out.")
+    masks = find_masks(found, given.path, given.where, given.where_field)
     warn(why_unpacked(found.source, region), *found.constants.problems)
     if given.memory is not None:
         parse_size(given.memory)
@@ -88,7 +85,11 @@ def write_preview(given: Arguments) -> None:
                 spread = Spread(cluster, opened_as, found, region, given.device, given.memory)
                 pool, where = stack.enter_context(spread.pool), []
             else:
-                pool, *where = _load([found, *masks], region, given, stack, progress)
+                filling = progress if given.slices is None else None
+                fields = [found, *masks]
+                pool, *where = open_pools(
+                    fields, region, given.device, given.memory, stack, filling
+                )
         with warnings.catch_warnings(action="ignore"):  # they were printed before
             field = Field(pool, calibration=calibration)
             _ = field.voxel_size_um
@@ -131,38 +132,3 @@ def _calibration(given: Arguments) -> Calibration | None:
     if (given.scale is None) != (given.unit is None) or (given.raw and given.unit is not None):
         raise BrickpoolError("Give --scale and --unit together, and not with --raw.")
     return None if given.scale is None else Calibration(scale=given.scale, unit=given.unit or "")
-
-
-def _masks(given: Arguments, found: FoundField) -> list[FoundField]:
-    if given.where is None and given.where_field is None:
-        return []
-    if given.scheduler is not None:
-        raise BrickpoolError("--where does not run on a cluster. Leave it or the scheduler out.")
-    mask = find_one_field(given.path if given.where is None else given.where, given.where_field)
-    if mask.source.shape != found.source.shape:
-        raise BrickpoolError(
-            f"The mask {mask.source.path} is {format_shape(mask.source.shape)} voxels, and the "
-            f"field {format_shape(found.source.shape)}. Give one of the same shape."
-        )
-    return [mask]
-
-
-def _load(
-    fields: list[FoundField],
-    region: Region,
-    given: Arguments,
-    stack: ExitStack,
-    progress: Progress,
-) -> list["BrickPool"]:
-    """Under one budget. If only some slices are used, the preview fetches their bricks itself."""
-    from napari_brickpool.pool.devices import memory_budget, resolve_device
-    from napari_brickpool.pool.loading import empty_pool, fill
-
-    device, sources = resolve_device(given.device), [each.source for each in fields]
-    plans = plan_pools(sources, [region] * len(fields), memory_budget(device, given.memory))
-    pools = []
-    for found, plan in zip(fields, plans, strict=True):
-        pools.append(stack.enter_context(empty_pool(found, region, device, plan)))
-        if not plan.is_paged and given.slices is None:
-            fill(pools[-1], plan, progress)
-    return pools

@@ -3,13 +3,13 @@
 import math
 import sys
 import warnings
+from collections.abc import Container
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from napari_brickpool.analysis.saving import CSV, check_destination, save_table
+from napari_brickpool.cli.pools import find_masks, open_pools
 from napari_brickpool.cli.terminal import progress_bar, warn
 from napari_brickpool.formats.destinations import check_outside_data
 from napari_brickpool.formats.places import user_path
@@ -18,7 +18,6 @@ from napari_brickpool.sheets.frames import Frame, Setting
 from napari_brickpool.sheets.importing import SurfaceFiles, open_surfaces
 from napari_brickpool.sizes import parse_size
 from napari_brickpool.sources.alignment import Placement
-from napari_brickpool.sources.budgets import plan_pools
 from napari_brickpool.sources.discovery import FoundField, find_one_field
 
 if TYPE_CHECKING:
@@ -48,9 +47,8 @@ def check_surfaces(given: Arguments) -> None:
         check_destination(destination, [CSV])
     if given.memory is not None:
         parse_size(given.memory)
-    fields = [found := find_one_field(given.path, given.field)]
-    if given.where is not None or given.where_field is not None:
-        fields.append(find_one_field(given.where or given.path, given.where_field))
+    found = find_one_field(given.path, given.field)
+    fields = [found, *find_masks(found, given.path, given.where, given.where_field)]
     with progress_bar("Reading surfaces") as progress:
         files = open_surfaces(given.surfaces, progress)
     if destination is not None:
@@ -66,9 +64,7 @@ def check_surfaces(given: Arguments) -> None:
 
     table = _ranked(fields, files, frame, given)
     print(f"{len(files.folders):,} surface(s), taken as {frame}. Angles to the normals:")
-    short = ["unreadable" if name in files.problems else "" for name in table["surface"]]
-    problems = np.array([a or b for a, b in zip(short, table["problem"], strict=True)])
-    _print(table | {"problem": problems}, _PRINTED_ROWS if destination else len(problems))
+    _print(table, _PRINTED_ROWS if destination else len(files.folders), files.problems)
     if destination is not None:
         sources = [{"source": str(each.opened_as[0])} for each in fields]
         save_table(destination, table, sources[0] | ({"where": sources[1]} if sources[1:] else {}))
@@ -83,33 +79,27 @@ def _ranked(
     """Only the bricks that the surfaces touch are loaded."""
     with ExitStack() as stack, progress_bar("Checking surfaces") as progress:
         from napari_brickpool.fields.field import Field
-        from napari_brickpool.pool.devices import memory_budget, resolve_device
-        from napari_brickpool.pool.loading import empty_pool
         from napari_brickpool.sheets.ranking import rank_files
         from napari_brickpool.sheets.sampler import Sampler
 
-        device, sources = resolve_device(given.device), [each.source for each in fields]
-        regions = [Region.whole(source.shape) for source in sources]
-        plans = plan_pools(sources, regions, memory_budget(device, given.memory))
-        pools = [
-            stack.enter_context(empty_pool(found, region, device, plan))
-            for found, region, plan in zip(fields, regions, plans, strict=True)
-        ]
+        whole = Region.whole(fields[0].source.shape)
+        pools = open_pools(fields, whole, given.device, given.memory, stack)
         with warnings.catch_warnings(action="ignore"):  # they were printed before
             normals = Sampler(Field(pools[0]), pools[1] if pools[1:] else None)
-            table = rank_files(normals, files, frame, progress)
+            table = rank_files(normals, files.in_voxels(frame), files.problems, frame, progress)
         warn(*(pool._damage for pool in pools))
     return table
 
 
-def _print(table: "Table", most: int) -> None:
+def _print(table: "Table", most: int, unreadable: Container[str]) -> None:
+    """Why a surface is unreadable was printed before."""
     print(f"{'median':>7} {'90%':>7} {'coverage':>9}  surface")
     names = "median_degrees", "p90_degrees", "coverage", "surface", "problem"
     for median, p90, coverage, name, problem in zip(*(table[n][:most] for n in names), strict=True):
         scores = " " * 25 if math.isnan(median) else f"{median:7.1f} {p90:7.1f} {coverage:9.0%}"
         print(
             f"{scores}  {name if name.isprintable() else ascii(name)}",
-            *filter(None, [problem]),
+            *filter(None, ["unreadable" if name in unreadable else problem]),
             sep=": ",
         )
     if (more := len(table["surface"]) - most) > 0:

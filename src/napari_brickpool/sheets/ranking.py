@@ -19,7 +19,6 @@ from napari_brickpool.pool.devices import to_host
 from napari_brickpool.progress import Progress, cancellable
 from napari_brickpool.sheets.frames import Frame
 from napari_brickpool.sheets.grids import NO_QUAD, as_grid, spacing, valid_quads
-from napari_brickpool.sheets.importing import SurfaceFiles
 from napari_brickpool.sheets.mesh import Mesh
 from napari_brickpool.sheets.sampler import Sampler, precise
 
@@ -82,13 +81,19 @@ def rank(normals: Sampler, surfaces: Mapping[str, Any], progress: Progress) -> T
     return {name: column[order] for name, column in table.items()}
 
 
-def rank_files(normals: Sampler, files: SurfaceFiles, frame: Frame, progress: Progress) -> Table:
+def rank_files(
+    normals: Sampler,
+    grids: dict[str, Grid],
+    unreadable: dict[str, str],
+    frame: Frame,
+    progress: Progress,
+) -> Table:
     """Also with each place in the files' own frame, and each surface's `problem`."""
-    unreadable = dict.fromkeys(files.problems, np.empty((0, 0, 3), np.float32))
-    table = rank(normals, files.in_voxels(frame) | unreadable, progress)
+    empty = dict.fromkeys(unreadable, np.empty((0, 0, 3), np.float32))
+    table = rank(normals, grids | empty, progress)
     z, y, x = frame.from_voxels(np.stack([table[axis] for axis in "zyx"], 1)).T
     own = np.where(table["quads"], np.where(table["coverage"], "", _NO_NORMAL), NO_QUAD).tolist()
-    problems = list(map(files.problems.get, table["surface"], own))
+    problems = list(map(unreadable.get, table["surface"], own))
     texts = {"problem": np.array(problems, object), "frame": np.full(len(z), str(frame), object)}
     return table | {"file_x": x, "file_y": y, "file_z": z} | texts
 

@@ -74,8 +74,6 @@ class Overlays:
         if is_drawn:
             layer.events.data.connect(lambda event: self._on_edited(key, event.action))
         self._add(key, _Overlay(layer, is_drawn, step, first, self._frame))
-        if is_drawn:
-            self._scene.viewer.layers.selection.active = layer
 
     def bring_back(self) -> None:
         """What was drawn on fields of this shape."""

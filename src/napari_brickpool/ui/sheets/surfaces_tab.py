@@ -125,9 +125,9 @@ class SurfacesTab(Tab):
 
     def _rank(self) -> None:
         imported, normals = self.source.imported, self._bench.of_kind(Kind.NORMALS)
-        if imported is not None and normals is not None:
-            files = imported.opened.content
-            self.ranking.submit(partial(_ranked, sampler_of(normals), files, imported.frame))
+        if imported is not None and normals is not None and self.placed is not None:
+            surfaces = self.placed.grids, imported.opened.content.problems, imported.frame
+            self.ranking.submit(partial(_ranked, sampler_of(normals), *surfaces))
 
     def _show_ranking(self, answer: tuple["Table", Record]) -> None:
         table, self._record = answer
@@ -172,11 +172,16 @@ def _placed(files: SurfaceFiles, frame: Frame, progress: Progress) -> Placed:
 
 
 def _ranked(
-    normals: "Sampler", files: SurfaceFiles, frame: Frame, progress: Progress
+    normals: "Sampler",
+    grids: dict[str, Grid],
+    unreadable: dict[str, str],
+    frame: Frame,
+    progress: Progress,
 ) -> tuple["Table", Record]:
     from napari_brickpool.sheets.ranking import rank_files
 
-    return rank_files(normals, files, frame, progress), jobs.record_of(normals, "angle")
+    table = rank_files(normals, grids, unreadable, frame, progress)
+    return table, jobs.record_of(normals, "angle")
 
 
 def _flattened(
