@@ -5,7 +5,7 @@ READY := .venv/.ready
 # Window tests always get a virtual screen where there can be one: a desktop would interfere.
 XVFB = $(shell command -v xvfb-run >/dev/null && echo 'QT_QPA_PLATFORM=xcb xvfb-run -a -s "-screen 0 1920x1200x24"')
 
-.PHONY: demo test lint install-check screenshot benchmark setup
+.PHONY: demo test lint install-check screenshot benchmark setup libraries
 
 demo: setup
 	$(BIN)/brickpool demo
@@ -32,11 +32,14 @@ screenshot: setup
 benchmark: setup
 	$(BIN)/python -m benchmarks
 
-setup:
-	@scripts/system-libraries
-	@$(MAKE) --no-print-directory --silent $(READY)
+setup: libraries $(READY)
 
-$(READY): pyproject.toml constraints.txt
+libraries:
+	@scripts/system-libraries
+
+# The two install side by side, unless venv itself is among the missing libraries.
+.SILENT: $(READY)
+$(READY): pyproject.toml constraints.txt | $(shell $(PYTHON) -c 'import ensurepip' 2>/dev/null || echo libraries)
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	echo "Installing into .venv, which takes a few minutes."
