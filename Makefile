@@ -12,7 +12,7 @@ demo: setup
 
 # torch's idle threads would spin on the other process's core.
 test: setup
-	OMP_WAIT_POLICY=passive $(XVFB) $(BIN)/pytest --numprocesses=2 --dist=loadgroup
+	OMP_WAIT_POLICY=passive $(XVFB) $(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
 lint: setup
 	$(BIN)/ruff check .

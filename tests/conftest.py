@@ -16,6 +16,12 @@ import serving
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
 
 
+def pytest_collection_modifyitems(items):
+    """Windows take longest, so they start first. The last find the kernels already compiled."""
+    last = {"test_benchmark.py", "test_cluster.py"}
+    items.sort(key=lambda item: ("qapp" not in item.fixturenames, item.path.name in last))
+
+
 def pytest_collection_finish():
     """napari collects garbage after each window, which would walk every imported module."""
     gc.freeze()
