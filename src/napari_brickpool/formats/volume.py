@@ -21,6 +21,8 @@ class Volume(ABC):
 
     chunk: Shape | None = None
     """The boxes in which it is cheapest to read."""
+    origin: Shape = (0, 0, 0)
+    """Where its first voxel lies in the scan that it is a part of."""
 
     def __init__(self, label: str, path: Place | None, shape: Sequence[int], dtype: Any) -> None:
         """`shape` may have leading axes, of which one may be longer than 1: the channels."""
