@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from napari_brickpool.errors import BrickpoolError, DoesNotFit
+from napari_brickpool.formats.damage import Damaged
 from napari_brickpool.formats.places import PathLike
 from napari_brickpool.kernels.interface import ABSENT
 from napari_brickpool.pool.brick_pool import BrickPool
@@ -61,6 +62,8 @@ class ResidentBrickPool:
             self._pool = _load_band(found, z_roi, device, progress_callback or silent)
         except DoesNotFit as error:
             raise DoesNotFit(f"{label}: {error}") from None
+        except Damaged as error:
+            raise _WrongSidecar(f"{label}: {error}") from None
         bricks, sidecar = self._pool._open_bricks(), found.sidecar
         self.pool: Tensor | None = bricks.slots
         self.table: Tensor | None = bricks.table
@@ -151,7 +154,7 @@ def _open(
 ) -> FoundField:
     try:
         found = find_one_field(path)
-        _ = found.sidecar
+        _ = found.sidecar.checksums
     except BrickpoolError as error:
         raise _WrongSidecar(f"{label}: {error}") from None
     for what, actual, expected in (
@@ -187,8 +190,8 @@ def _load_band(
         progress(copied, channels * resident, f"channel {channel}/{channels}")
 
     pool = load_region(found, band, device, _ALL_FREE_MEMORY, report)
-    if pool._damage:
-        warnings.warn(pool._damage, stacklevel=3)
+    if pool._caution:
+        warnings.warn(pool._caution, stacklevel=3)
     bricks = pool._open_bricks()
     bricks.table.clamp_(min=ABSENT)
     return BrickPool(found, replace(bricks, region=whole), "auto")

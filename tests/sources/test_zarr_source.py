@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
-from napari_brickpool.formats import remote_zarr
+from napari_brickpool.formats import zarr_files
 from napari_brickpool.sources.ct import find_ct
 from napari_brickpool.sources.discovery import find_fields
 
@@ -174,7 +174,7 @@ def test_a_bucket_is_asked_only_for_listed_chunks_unless_it_is_huge(
     store = write_array(tmp_path / "a.zarr", dense[0])
     bp.load(f"{server.s3}/a.zarr")
     assert len(server.sent(CHUNK)) == len(list(store.glob("*/*/*")))
-    monkeypatch.setattr(remote_zarr, "MOST_LISTED_FILES", 10)
+    monkeypatch.setattr(zarr_files, "MOST_LISTED_FILES", 10)
     assert_array_equal(bp.load(f"{server.s3}/a.zarr").read().cpu(), dense[:1])
     assert 0 in server.sent(CHUNK)
 

@@ -1,4 +1,4 @@
-"""How "not loaded yet" looks: unlike no data, and unlike any value."""
+"""How "not loaded yet" and "damaged" look: unlike no data, and unlike any value."""
 
 from typing import Any
 
@@ -9,6 +9,8 @@ _VALUES = np.array([-np.inf, np.inf], np.float32)
 """The two ends of any colormap. They also spoil whatever is computed from them."""
 _COLOURS = np.array([(70, 70, 70, 200), (150, 150, 150, 200)], np.uint8)
 """Data is opaque, and no data transparent."""
+_DAMAGE_COLOURS = np.array([(60, 0, 0, 200), (255, 30, 30, 200)], np.uint8)
+_CROSS_PERIOD = 8
 _DOTS_ACROSS = 24
 _LINES_ACROSS, _LEAST_PERIOD, _LINE_SHARE = 24, 6, 6
 
@@ -28,3 +30,13 @@ def hatch(pixels: NDArray[Any], lacking: NDArray[np.bool_]) -> None:
     is_line = np.arange(sum(lacking.shape) - 1) % period < period // _LINE_SHARE
     diagonals = np.lib.stride_tricks.sliding_window_view(marks[is_line * 1], lacking.shape[1])
     np.copyto(target, diagonals, where=lacking)
+
+
+def cross_hatch(pixels: NDArray[Any], damaged: NDArray[np.bool_]) -> None:
+    """Draw a fine net over the `damaged` voxels. It is red where the layer has colours."""
+    marks = _DAMAGE_COLOURS.view(np.uint32)[:, 0] if pixels.ndim == 4 else _VALUES
+    target = pixels.view(np.uint32)[..., 0] if pixels.ndim == 4 else pixels
+    indices = np.nonzero(damaged)
+    rows, columns = (indices[axis] for axis in np.argsort(damaged.shape)[1:])
+    is_line = ((rows + columns) % _CROSS_PERIOD < 2) | ((rows - columns) % _CROSS_PERIOD < 2)
+    target[indices] = marks[is_line * 1]

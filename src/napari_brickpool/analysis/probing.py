@@ -32,7 +32,7 @@ def probe(field: Field, zyx: ArrayLike | Tensor) -> Reading:
 
 
 def probe_loaded(field: Field, voxel: Shape) -> Reading:
-    """As `probe`, but it waits for no source: the state may be "not loaded yet"."""
+    """As `probe`, but it waits for no source: the state may be "not loaded yet" or "damaged"."""
 
     def glance(roi: Slices) -> Tensor | None:
         stored, lacking = field.pool._glance(roi, None)
@@ -50,7 +50,8 @@ def _reading(field: Field, voxel: Shape, read: Callable[[Slices], Tensor | None]
     if not count_bricks(pool._found.source, cell):
         return reading | {"state": "absent brick"}
     if (stored := read(cell.slices)) is None:
-        return reading | {"state": "not loaded yet"}
+        is_damaged = pool._damaged_voxels(cell.slices) is not None
+        return reading | {"state": "damaged" if is_damaged else "not loaded yet"}
     reading["stored"] = tuple(stored.flatten().tolist())
     if not np.any(reading["stored"]):
         return reading | {"state": "no data"}

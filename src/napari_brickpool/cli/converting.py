@@ -22,7 +22,7 @@ from napari_brickpool.sources.discovery import (
     search_fields,
 )
 from napari_brickpool.sources.occupancy import why_unpacked
-from napari_brickpool.sources.selection import first_choice, place_fields, region_of
+from napari_brickpool.sources.selection import first_choice, own_regions, region_of
 
 
 def run_pack(request: PackRequest, scheduler: str | None) -> None:
@@ -44,9 +44,8 @@ def run_fetch(
             remedy = "Name the fields to fetch (--field)."
             raise BrickpoolError("\n".join((*findings.problems, remedy)))
         chosen = list(named.values()) or first_choice(findings.fields)
-        region = region_of(chosen, findings.fields, roi, fit_z)
-        placements = place_fields(chosen, findings.fields)
-        jobs, finished = plan_fetch(chosen, placements, region, target, force, progress)
+        regions = own_regions(chosen, findings.fields, roi, fit_z)
+        jobs, finished = plan_fetch(chosen, regions, target, force, progress)
         warn(*problems_of(jobs))
         try:
             run_jobs(jobs, force, progress)
@@ -74,7 +73,7 @@ def run_unpack(path: str, out: str, roi: str | None, fit_z: str | None, levels: 
 
 
 def run_verify(path: str, comparison: Comparison, *, strict: bool, as_json: bool) -> None:
-    findings = search_fields(path)
+    findings = search_fields(path, is_for_verify=True)
     with progress_bar("Verifying") as progress:
         report = verify(findings.fields, findings.problems, comparison, progress)
     print(json.dumps(report.as_json()) if as_json else report.text())

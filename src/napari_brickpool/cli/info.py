@@ -13,7 +13,7 @@ from napari_brickpool.sources.constants import Name
 from napari_brickpool.sources.discovery import FoundField, find_fields
 from napari_brickpool.sources.footprint import pool_bytes
 from napari_brickpool.sources.occupancy import count_bricks, data_bounds, z_ranges
-from napari_brickpool.sources.selection import place_fields, place_first_choice, region_of
+from napari_brickpool.sources.selection import own_regions, place_first_choice
 
 _RANGES_SHOWN = 8
 
@@ -24,8 +24,12 @@ def print_info(path: str, *, roi: str | None, fit_z: str | None, as_json: bool) 
     problems += dict.fromkeys(problem for field in fields for problem in field.constants.problems)
     regions: list[Region | None] = [None] * len(fields)
     if roi is not None or fit_z is not None:
-        region = region_of(fields, fields, roi, fit_z)
-        regions = [placement.own_region(region) for placement in place_fields(fields, fields)]
+        regions = list(own_regions(fields, fields, roi, fit_z))
+    for field in fields:
+        try:
+            _ = field.source.checksums  # which show whether meta.json is as it was packed
+        except BrickpoolError as error:
+            problems.append(str(error))
     try:
         place_first_choice(fields)
     except BrickpoolError as error:
@@ -95,6 +99,7 @@ def _describe(field: FoundField, region: Region | None) -> str:
         ("packed", packed.shape != source.shape and f"{packed} only"),
         ("mask", mask and (mask.place or "an array")),
         ("window", window and f"{window[0]:g} to {window[1]:g} as the bytes 1 to 255"),
+        ("", meta and meta.extras.clipping),
         ("voxel", f"{size} µm ({size.origin})" if size else "size not known"),
         ("values", calibration and f"{calibration.scale:g} {calibration.unit} to a step"),
         ("memory", format_size(facts["nbytes"])),

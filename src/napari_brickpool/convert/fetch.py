@@ -1,25 +1,28 @@
 """`fetch`: local sidecars of a region of remote fields. It is a pack that can be resumed."""
 
-import hashlib
-import uuid
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from napari_brickpool.convert.pack_jobs import PackJob
+import numpy as np
+
+from napari_brickpool.convert.pack_jobs import PackJob, fetched_version
+from napari_brickpool.convert.parallel import in_order
 from napari_brickpool.convert.planning import PackRequest, job_for
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.sidecar import Sidecar, open_sidecar
+from napari_brickpool.convert.recipe import BLOCK_BYTES
+from napari_brickpool.errors import BrickpoolError, Cancelled
+from napari_brickpool.formats.files import read_json_object
+from napari_brickpool.formats.places import digest
+from napari_brickpool.formats.sidecar import META, Sidecar, open_sidecar
 from napari_brickpool.formats.sidecar_meta import EXTRAS, FETCHED
 from napari_brickpool.formats.sidecar_volume import SidecarVolume
 from napari_brickpool.formats.volume import Channel
+from napari_brickpool.options import option
 from napari_brickpool.progress import Progress
 from napari_brickpool.region import Region
-from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.discovery import FoundField
-from napari_brickpool.sources.editions import version_of
 from napari_brickpool.sources.kinds import CHANNEL_NAMES, Kind, named_kind
 from napari_brickpool.sources.occupancy import why_empty
 from napari_brickpool.sources.zarr_source import ZarrSource
@@ -29,8 +32,7 @@ _CARRIED_OVER = ("ct_mask", "lasagna_identity")
 
 def plan_fetch(
     fields: Sequence[FoundField],
-    placements: Sequence[Placement],
-    region: Region,
+    regions: Sequence[Region],
     out: Path,
     force: bool,
     progress: Progress,
@@ -41,20 +43,26 @@ def plan_fetch(
     """
     jobs, finished = [], []
     is_single = len(fields) == 1 and fields[0].is_named
-    for field, placement in zip(fields, placements, strict=True):
-        own = placement.own_region(region)
+    for field, own in zip(fields, regions, strict=True):
         if emptiness := why_empty(field.source, own):
             raise BrickpoolError(emptiness)
         target = out if is_single else out / _usual_name(field, fields)
-        identity = _identity(field, own)
-        if not force and _was_fetched(target, identity):
-            finished.append(target)
-            continue
         source, carried = field.source, _carried_over(field)
         brick = source.brick_shape if isinstance(source, Sidecar) else None
-        request = PackRequest(sources=None, brick=brick, force=force, constants=field.constants)
-        job = job_for(request, _channels(field), own, target, progress)
-        jobs.append(replace(job, fetched=identity, more_meta=carried, is_for_fitter=not is_single))
+        earlier = None if force else _earlier_fetch(target)
+        replaces = force or earlier is not None  # if so, it is judged below
+        request = PackRequest(sources=None, brick=brick, force=replaces, constants=field.constants)
+        job = replace(
+            job_for(request, _channels(field), own, target, progress),
+            fetch=digest(str(source.path), source.channel_names, own.ends),
+            more_meta=carried,
+            is_for_fitter=not is_single,
+        )
+        if earlier is None:
+            jobs.append(job)
+        else:
+            _check_is_current(earlier, job, progress)
+            finished.append(target)
     return jobs, finished
 
 
@@ -76,26 +84,45 @@ def _carried_over(field: FoundField) -> dict[str, Any]:
 
 
 def _usual_name(field: FoundField, among: Sequence[FoundField]) -> str:
-    source, name = field.source, field.source.path.name
-    if isinstance(source, Sidecar):
-        is_shared = sum(other.source.path.name == name for other in among) > 1
-        return f"{source.path.parent.name}_{name}" if is_shared else name
-    assert isinstance(source, ZarrSource)
-    if field.kind is not Kind.NORMALS and sum(f.source.path == source.path for f in among) > 1:
-        stem, dot, suffixes = name.partition(".")
-        name = f"{stem}_{source.channel_names[0].replace('/', '_')}{dot}{suffixes}"
-    level = source.array.name if source.array.name.isdecimal() else "0"
-    return f"{name}.respool_g{level}{'_pair' * (field.kind is Kind.NORMALS)}"
+    name = field.sidecar_name
+    is_shared = sum(other.sidecar_name == name for other in among) > 1
+    return f"{field.source.path.parent.name}_{name}" if is_shared else name
 
 
-def _identity(field: FoundField, region: Region) -> str:
-    """A source whose versions cannot be told apart gets a new one each time."""
-    source = field.source
-    facts = str(source.path), source.channel_names, region.ends, version_of(source) or uuid.uuid4()
-    return hashlib.sha256(repr(facts).encode()).hexdigest()
-
-
-def _was_fetched(target: Path, identity: str) -> bool:
+def _earlier_fetch(target: Path) -> Path | None:
     with suppress(BrickpoolError):
-        return bool(open_sidecar(target).raw_meta.get(EXTRAS, {}).get(FETCHED) == identity)
-    return False
+        return target if FETCHED in read_json_object(target / META).get(EXTRAS, {}) else None
+    return None
+
+
+def _check_is_current(earlier: Path, job: PackJob, progress: Progress) -> None:
+    """Raise unless `earlier` is a sound copy of what the source holds now."""
+    remedy = f"Fetch it again with {option('force', True)}, or choose another name."
+    progress(0, 0, "asking whether the source has changed")
+    if (version := fetched_version(job)) is None:
+        raise BrickpoolError(
+            f"{earlier} already exists, and the server sends nothing that shows whether its source "
+            f"has changed since. {remedy}"
+        )
+    if read_json_object(earlier / META)[EXTRAS][FETCHED] != version:
+        raise BrickpoolError(
+            f"{earlier} already exists, but is a copy of another region, or of another version of "
+            f"the source. {remedy}"
+        )
+    try:
+        _read_all(open_sidecar(earlier), progress)
+    except Cancelled:
+        raise
+    except BrickpoolError as error:
+        raise BrickpoolError(
+            f"{earlier} was fetched, but is not sound. {remedy}\n{error}"
+        ) from None
+
+
+def _read_all(sidecar: Sidecar, progress: Progress) -> None:
+    """Reading checks each brick."""
+    volume, rows = SidecarVolume(sidecar), np.arange(1, len(sidecar.coords), dtype=np.int32)
+    parts = np.array_split(rows, max(len(rows) * sidecar.brick_bytes // BLOCK_BYTES, 1))
+    with closing(in_order(volume.read_rows, parts, 2 * BLOCK_BYTES)) as results:
+        for done, _ in enumerate(results, 1):
+            progress(done, len(parts), f"checking {sidecar.path.name}")

@@ -32,11 +32,11 @@ class Mask:
             and ome.is_node(store := source_path(source))
             and not ome.is_array(store)
         ):
-            shapes = {level: ome.array_shape(store / level) for level in ome.present_levels(store)}
+            shapes = ome.level_shapes(store)
             if not (suited := [level for level in shapes if _ratio(shape, shapes[level])]):
-                found = "; ".join(f"level {k} is {format_shape(v)}" for k, v in shapes.items())
+                found = "; ".join(f"level {k.name} is {format_shape(v)}" for k, v in shapes.items())
                 raise _misfit(f"In the mask {store}, {found or 'no level holds chunks'}", shape)
-            source = store / max(suited, key=lambda level: math.prod(shapes[level]))
+            source = max(suited, key=lambda level: math.prod(shapes[level]))
         volume = open_volume(source, "The mask")
         if volume.channels != 1:
             raise BrickpoolError(f"{volume.label} has {volume.channels} channels. A mask has one.")
@@ -49,12 +49,15 @@ class Mask:
         """In the field's voxels."""
         return self.volume.chunk and triple(np.multiply(self.volume.chunk, self.ratio))
 
+    def part_over(self, region: Region) -> Region | None:
+        """The mask's own voxels over a region of the field, if it reaches that far."""
+        return region.in_bricks(self.ratio).meet(Region.whole(self.volume.shape))
+
     def check_holds(self, region: Region) -> None:
         """What was left out of a sidecar is not background."""
         if isinstance(self.volume, SidecarVolume):
             held = self.volume.sidecar.meta.packed_region
-            needed = region.in_bricks(self.ratio).meet(Region.whole(self.volume.shape))
-            if needed is not None and not held.covers(needed):
+            if (needed := self.part_over(region)) is not None and not held.covers(needed):
                 raise BrickpoolError(
                     f"The mask {self.volume.label} was packed over {held} only, and is needed over "
                     f"{needed}. Give a whole mask, or a smaller region."
@@ -79,7 +82,7 @@ class Mask:
         """None where it keeps nothing."""
         cells = region.in_bricks(self.ratio)
         kept = np.zeros(cells.shape, bool)
-        if (covered := cells.meet(Region.whole(self.volume.shape))) is not None:
+        if (covered := self.part_over(region)) is not None:
             values = self.volume.read(covered, slice(0, 1))[0]
             kept[covered.inside(cells)] = np.abs(values) > 0 if values.dtype.kind == "f" else values
             self.volume.confirm()

@@ -9,6 +9,7 @@ from typing import Any
 from napari_brickpool.convert.pack_jobs import run_jobs
 from napari_brickpool.convert.planning import PackRequest, plan, problems_of
 from napari_brickpool.formats.places import PathLike
+from napari_brickpool.formats.sidecar import open_sidecar
 from napari_brickpool.progress import Progress, cancellable, interruptible
 from napari_brickpool.region import Roi
 
@@ -38,8 +39,10 @@ def pack(
         out: The sidecar; for a dataset, the folder that gets them. None is beside the stores.
         brick: The brick's side, or its z, y, x shape. None is 32.
         roi: Only this part is packed. Shape and coordinates stay those of the whole array.
+            It needs `out`.
         mask: A CT volume. Voxels at which it is 0 are dropped.
         window: The values that become the bytes 1 and 255. Needed unless the source is uint8.
+            A warning gives the share of the values that it clipped, if there are any.
         level: The path of a level in multiscale stores. None is the manifest's, or the finest.
         names: One for each channel. "nx" and "ny", "grad_mag" or "surf_sdt" mark the field's kind.
         fields: Those of a dataset to pack, such as "normals" and "grad_mag". None is all.
@@ -71,4 +74,8 @@ def pack(
     interruptible(
         cancel, run_jobs, jobs, force, cancellable(progress, cancel, "Packing"), scheduler
     )
+    for job in (job for job in jobs if job.recipe.window):
+        if (noted := open_sidecar(job.out).meta.extras).clipped:
+            text = f"{job.out} has {noted.clipping} by the window {job.recipe.window}."
+            warnings.warn(text, stacklevel=2)
     return place

@@ -1,6 +1,7 @@
 """Follow a recipe into a sidecar."""
 
 import math
+import uuid
 from collections.abc import Generator, Mapping
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
@@ -9,16 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from google_crc32c import value as crc32c
 
 from napari_brickpool.cluster import Cluster, connected
 from napari_brickpool.convert.parallel import in_order
 from napari_brickpool.convert.recipe import Recipe
 from napari_brickpool.convert.spreading import slab_packer, slabs_of
 from napari_brickpool.errors import BrickpoolError, blaming_a_change
+from napari_brickpool.formats.journal import Version
+from napari_brickpool.formats.places import digest
 from napari_brickpool.formats.replacing import replacing
 from napari_brickpool.formats.sidecar_meta import EXTRAS, FETCHED
-from napari_brickpool.formats.sidecar_writer import Batch, open_journal, write_sidecar
+from napari_brickpool.formats.sidecar_writer import Batch, open_journal, write_bricks, write_index
 from napari_brickpool.progress import Pace, Progress
 from napari_brickpool.region import Region, format_shape
 from napari_brickpool.sizes import format_size
@@ -36,8 +38,8 @@ class PackJob:
     is_rescaled: bool
     identity: str | None = None
     is_for_fitter: bool = False
-    fetched: str | None = None
-    """What a fetch copies. A job that has it can be resumed."""
+    fetch: str | None = None
+    """Stands for the source and the region that a fetch copies. Such a job can be resumed."""
     more_meta: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -79,27 +81,52 @@ def _bytes(job: PackJob, blocks: list[Region]) -> int:
     return _count(blocks) * len(job.recipe.channels) * math.prod(job.recipe.brick)
 
 
+@dataclass
+class _Counts:
+    """Of one job. Voxels are counted only under a window."""
+
+    bricks: int = 0
+    voxels: int = 0
+    clipped: int = 0
+
+
 def _run_job(
     job: PackJob, blocks: list[Region], force: bool, tally: _Tally, cluster: Cluster | None
 ) -> None:
     recipe, names = job.recipe, [channel.name for channel in job.recipe.channels]
     tally.say("starting")
     waiting = partial(tally.say, f"waiting for another packer of {job.out.name}")
-    with replacing(job.out, force, waiting, resumes=job.fetched is not None) as draft:
-        journal, stored = None, 0
-        if job.fetched is not None:
+    with replacing(job.out, force, waiting, resumes=job.fetch is not None) as draft:
+        journal, counts = None, _Counts()
+        if job.fetch is not None:
             tally.say("checking what an earlier run left")
-            layout = crc32c(repr(blocks).encode())
-            journal = open_journal(draft, len(names), recipe.brick, f"{job.fetched} {layout}")
+            journal = open_journal(draft, len(names), recipe.brick, _entry_versions(job, blocks))
             kept = journal.entries[1:]
             tally.skip(job, blocks[: len(kept)])
-            blocks, stored = blocks[len(kept) :], sum(len(cells) for cells, _ in kept)
-        with closing(_batches(job, blocks, stored, tally, cluster)) as batches:
-            write_sidecar(draft, recipe.shape, recipe.brick, names, batches, _meta(job), journal)
+            blocks, counts.bricks = blocks[len(kept) :], sum(len(cells) for cells, _ in kept)
+        with closing(_batches(job, blocks, counts, tally, cluster)) as batches:
+            entries = write_bricks(draft, recipe.brick, names, batches, journal)
+        tally.say(f"finishing {job.out.name}")
+        recipe.recheck()
+        _check_has_data(recipe, counts)
+        write_index(draft, recipe.shape, recipe.brick, names, entries, _meta(job, counts))
+        if journal:
+            journal.remove()
+
+
+def _entry_versions(job: PackJob, blocks: list[Region]) -> Version:
+    """The first entry is the empty row's, and each later one a block's."""
+    layout = digest(job.fetch, blocks)
+
+    def version(entry: int) -> str:
+        own = job.recipe.version(blocks[entry - 1]) if 0 < entry <= len(blocks) else "none"
+        return f"{layout} {own or uuid.uuid4()}"
+
+    return version
 
 
 def _batches(
-    job: PackJob, blocks: list[Region], stored: int, tally: _Tally, cluster: Cluster | None
+    job: PackJob, blocks: list[Region], counts: _Counts, tally: _Tally, cluster: Cluster | None
 ) -> Generator[Batch, None, None]:
     recipe = job.recipe
     if cluster is None:
@@ -109,18 +136,26 @@ def _batches(
         steps = slabs_of(recipe, blocks)
         results = cluster.in_order(slab_packer(recipe), steps, tally.say)
     with blaming_a_change(*(volume.confirm for volume in recipe.volumes)), closing(results):
-        for step, batch in zip(steps, results, strict=True):
-            yield batch
-            stored += len(batch[0])
+        for step, (cells, bricks, clipped) in zip(steps, results, strict=True):
+            yield cells, bricks
+            counts.bricks += len(cells)
+            counts.voxels += int(np.count_nonzero(bricks)) if recipe.window else 0
+            counts.clipped += clipped
             tally.add(job, step)
-    for volume in recipe.volumes:  # a worker that came late may have opened its successor
-        volume.confirm()
-    if not stored and (recipe.mask or recipe.is_remote or recipe.region.shape != recipe.shape):
+
+
+def _check_has_data(recipe: Recipe, counts: _Counts) -> None:
+    label, is_part = recipe.channels[0].volume.label, recipe.region.shape != recipe.shape
+    if not counts.bricks and (recipe.mask or recipe.is_remote or is_part):
         raise BrickpoolError(
-            f"{recipe.channels[0].volume.label} has no data in {recipe.region}"
+            f"{label} has no data in {recipe.region}"
             f"{' under that mask' if recipe.mask else ''}. Check the region and its frame."
         )
-    tally.say(f"finishing {job.out.name}")
+    if 0 < counts.voxels == counts.clipped:
+        raise BrickpoolError(
+            f"The window {recipe.window} clips every value of {label}: none lies within it. Give "
+            "LO:HI in the source's own values, with nothing between thousands."
+        )
 
 
 def describe(job: PackJob, *, briefly: bool = False) -> str:
@@ -136,6 +171,8 @@ def describe(job: PackJob, *, briefly: bool = False) -> str:
     )
     if mask := job.recipe.mask:
         facts += f", masked by {mask.volume.label} at the ratio {format_shape(mask.ratio)}"
+    if job.recipe.window:
+        facts += f", {sidecar.meta.extras.clipping}"
     if job.recipe.region != whole:
         facts += f", {job.recipe.region} only"
     return (
@@ -143,7 +180,12 @@ def describe(job: PackJob, *, briefly: bool = False) -> str:
     )
 
 
-def _meta(job: PackJob) -> dict[str, Any]:
+def fetched_version(job: PackJob) -> str | None:
+    """What a fetch notes in its sidecar. None if the source's versions cannot be told apart."""
+    return (version := job.recipe.version()) and digest(job.fetch, version)
+
+
+def _meta(job: PackJob, counts: _Counts) -> dict[str, Any]:
     recipe, region = job.recipe, job.recipe.region
     paths = [channel.volume.path for channel in recipe.channels]
     chunk = recipe.channels[0].volume.chunk or recipe.brick
@@ -162,10 +204,11 @@ def _meta(job: PackJob) -> dict[str, Any]:
         extras["roi"] = region.ends
     if job.is_rescaled:
         extras["is_rescaled"] = True
-    if job.fetched:
-        extras[FETCHED] = job.fetched
+    if job.fetch:
+        extras[FETCHED] = fetched_version(job) or "unknown"
     if recipe.window:
         extras["window"] = recipe.window.low, recipe.window.high
+        extras["clipped"] = counts.clipped / max(counts.voxels, 1)
     return {
         # The format has bricks divide it.
         "source_chunk_shape": recipe.brick if np.mod(chunk, recipe.brick).any() else chunk,

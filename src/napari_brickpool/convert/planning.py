@@ -1,8 +1,10 @@
 """Check what a pack was asked for, and turn it into jobs."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -10,32 +12,34 @@ from typing import Any
 import numpy as np
 
 from napari_brickpool.convert.mask import Mask
+from napari_brickpool.convert.mask_holes import describe_holes
 from napari_brickpool.convert.pack_jobs import PackJob
 from napari_brickpool.convert.pairing import check_pairing
 from napari_brickpool.convert.recipe import Recipe
-from napari_brickpool.convert.window import Window
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats import ome
 from napari_brickpool.formats.destinations import check_outside_data
 from napari_brickpool.formats.places import PathLike, user_path
 from napari_brickpool.formats.replacing import check_replaceable
 from napari_brickpool.formats.sidecar import META
 from napari_brickpool.formats.sidecar_volume import SidecarVolume
 from napari_brickpool.formats.volume import Channel, Volume
+from napari_brickpool.formats.window import Window
 from napari_brickpool.formats.zarr_volume import ZarrVolume
+from napari_brickpool.options import option
 from napari_brickpool.progress import Progress
 from napari_brickpool.region import Region, Roi, Shape, triple
-from napari_brickpool.sources.alignment import own_region, whole_ratio
+from napari_brickpool.sources.alignment import rescaled
 from napari_brickpool.sources.channels import channels_of, dataset_channels
 from napari_brickpool.sources.constant_search import Subject, constants_of, search
-from napari_brickpool.sources.constants import Constants
+from napari_brickpool.sources.constants import Constant, Constants, Name
+from napari_brickpool.sources.contents import Contents, roi_frame, store_shapes
 from napari_brickpool.sources.datasets import NORMALS, Dataset, ZarrField, find_dataset
-from napari_brickpool.sources.discovery import CACHE_FOLDER
 from napari_brickpool.sources.kinds import Kind, named_kind
+from napari_brickpool.sources.names import which_are_called
 from napari_brickpool.sources.opening import is_path, open_volume, source_path
+from napari_brickpool.sources.sidecar_search import CACHE_FOLDER, Outline, sidecars_in
 
 DEFAULT_BRICK = (32, 32, 32)
-FITTER_CACHE = "~/.cache/vc3d/spiral"
 LAYOUTS = ("usual", "cache")
 
 
@@ -104,10 +108,16 @@ def _single_job(
             volume = open_volume(source, f"Channel {len(channels)}", level)
             channels += channels_of(volume, len(channels))
     if request.out is None:
-        raise BrickpoolError("Give a name for the sidecar (-o OUT). Only a dataset has usual ones.")
+        raise BrickpoolError(
+            f"Give a name for the sidecar ({option('out', flag='-o')}). Only a dataset has usual "
+            "ones."
+        )
     if (names := request.names) is not None:
         if isinstance(names, str) or len(names) != len(channels):
-            raise BrickpoolError(f"names={names!r} does not suit. Give a list of {len(channels)}.")
+            raise BrickpoolError(
+                f"{option('names', names, flag='--name')} does not suit. Give one name for each "
+                f"of the {len(channels)} channel(s)."
+            )
         if not all(str(name).strip() for name in names):
             raise BrickpoolError("A channel's name is empty. Give one, or leave the names out.")
         channels = [replace(c, name=str(name)) for c, name in zip(channels, names, strict=True)]
@@ -127,34 +137,27 @@ def _dataset_jobs(request: PackRequest, dataset: Dataset, progress: Progress) ->
                 "dataset. Give one, or use the usual layout."
             )
         identity = dataset.manifest.identity()
-        folder = (folder or user_path(FITTER_CACHE)) / CACHE_FOLDER / identity
+        folder = (folder or fitter_cache()) / CACHE_FOLDER / identity
 
     chosen, volumes = _chosen_fields(request, dataset), {}
     names = (f"{f.name}_g{f.group}" if identity else dataset.sidecar_name(f) for f in chosen)
     outs = [(folder or _home(each)) / name for each, name in zip(chosen, names, strict=True)]
+    if request.roi is not None:
+        _check_away_from_fitter(outs, dataset)
     done = [out for out in outs if (out / META).exists()]
-    due = [f"--field {f.name}" for f, out in zip(chosen, outs, strict=True) if out not in done]
+    due = [f.name for f, out in zip(chosen, outs, strict=True) if out not in done]
     if due and done and not request.force:
         raise BrickpoolError(
             f"{done[0]} already exists. Pack only what is missing "
-            f"({' '.join(due)}), or replace it (--force)."
+            f"({option('fields', due, flag='--field')}), or replace it ({option('force', True)})."
         )
     for array in dict.fromkeys(entry.array for each in chosen for entry in each.entries):
         progress(0, 0, f"listing the chunks of {array.parent.name}")
         volumes[array] = open_volume(array, str(array))
-    frame = _frame(dataset, [volume.shape for volume in volumes.values()])
-    region = Region.whole(frame).select(
-        request.roi, f"the normals or coarsest field of {dataset.path}"
-    )
     jobs = []
     for each, out in zip(chosen, outs, strict=True):
         channels = dataset_channels(each, volumes)
-        shape = channels[0].volume.shape
-        own = (
-            Region.whole(shape)
-            if request.roi is None
-            else _scaled(region, frame, channels[0].volume)
-        )
+        own = _own_region(request.roi, dataset, channels[0].volume)
         is_bytes = channels[0].volume.dtype == np.uint8
         own_request = replace(request, window=None) if is_bytes else request
         job = job_for(own_request, channels, own, out, progress)
@@ -164,42 +167,55 @@ def _dataset_jobs(request: PackRequest, dataset: Dataset, progress: Progress) ->
     return jobs
 
 
+def fitter_cache() -> Path:
+    """Where the fitter looks, on every system."""
+    return user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "vc3d" / "spiral"
+
+
+def _check_away_from_fitter(outs: list[Path], dataset: Dataset) -> None:
+    """The fitter would take a region for the whole field, and read the rest as no data."""
+    stores = [each.store for each in dataset.fields if isinstance(each.store, Path)]
+    for folder in {out.parent.resolve() for out in outs}:
+        is_beside = folder in {store.parent.resolve() for store in stores}
+        if is_beside or folder.is_relative_to(fitter_cache().resolve()):
+            raise BrickpoolError(
+                f"The fitter looks in {folder}, and would take a packed region for the whole "
+                f"field. Give the region a folder of its own with {option('out', flag='-o')}"
+            )
+
+
 def _home(zarr_field: ZarrField) -> Path:
     if isinstance(store := zarr_field.store, Path):
         return store.parent
-    raise BrickpoolError(f"{store} is remote. Give a folder for the sidecars (-o OUT).")
+    raise BrickpoolError(
+        f"{store} is remote. Give a folder for the sidecars ({option('out', flag='-o')})."
+    )
 
 
 def _chosen_fields(request: PackRequest, dataset: Dataset) -> list[ZarrField]:
-    known = {each.name: each for each in dataset.fields}
-    asked = [request.fields] if isinstance(request.fields, str) else request.fields or known
-    if unknown := [name for name in asked if name not in known]:
-        raise BrickpoolError(
-            f"{dataset.path} has no field {unknown[0]!r}. It has: {', '.join(known)}."
-        )
-    if NORMALS in asked and len(halves := known[NORMALS].entries) < 2:
+    asked = [request.fields] if isinstance(request.fields, str) else request.fields
+    namings, chosen = list(map(dataset.naming, dataset.fields)), set[ZarrField]()
+    for name in asked or ():
+        if not any(flags := which_are_called(name, namings)):
+            known = ", ".join(each.name for each in dataset.fields)
+            raise BrickpoolError(f"{dataset.path} has no field {name!r}. It has: {known}.")
+        chosen.update(compress(dataset.fields, flags))
+    fields = [each for each in dataset.fields if each in chosen or not asked]
+    if fields[0].name == NORMALS and len(halves := fields[0].entries) < 2:
         raise BrickpoolError(
             f"{dataset.path} has {halves[0].name}, but not the other of nx and ny. Add that store, "
-            "or name the fields to pack (--field)."
+            f"or name the fields to pack ({option('fields', flag='--field')})."
         )
-    return [each for each in dataset.fields if each.name in asked]
+    return fields
 
 
-def _frame(dataset: Dataset, shapes: list[Shape]) -> Shape:
-    """A region counts the normals' voxels, whether they are packed or not."""
-    for each in dataset.fields:
-        if each.name in (NORMALS, "grad_mag") and ome.is_array(each.entries[0].array):
-            return ome.array_shape(each.entries[0].array)
-    return min(shapes)
-
-
-def _scaled(region: Region, frame: Shape, volume: Volume) -> Region:
-    if (ratio := whole_ratio(volume.shape, frame)) is None:
-        raise BrickpoolError(
-            f"{volume.label} is not a whole number of times finer than the region's voxels. Pack "
-            "it on its own, with its own region."
-        )
-    return own_region(region, frame, ratio, volume.shape)
+def _own_region(roi: Roi, dataset: Dataset, volume: Volume) -> Region:
+    if roi is None:
+        return Region.whole(volume.shape)
+    sidecars = Contents(list(map(Outline.of, sidecars_in(dataset.path))), [])
+    frame = roi_frame(volume.shape, [*store_shapes(dataset.fields), *sidecars.shapes()])
+    region = Region.whole(frame).select(roi, f"the normals or coarsest field of {dataset.path}")
+    return rescaled(region, frame, volume.shape, volume.label)
 
 
 def job_for(
@@ -235,13 +251,26 @@ def job_for(
         )
     if kind is Kind.NORMALS:
         check_pairing(recipe, progress)
+    if holes := recipe.holes_over_data():
+        raise BrickpoolError(describe_holes(holes))
     if isinstance(first, SidecarVolume):
         constants = constants_of(first.sidecar, kind)
     else:
         array = first.path if isinstance(first, ZarrVolume) else None
         constants = search(Subject(first.shape, kind, (names[0], out.name), array, None))
+    if any(origin := _origin(channels)):
+        shift = Constant.of(origin, f"the numbers of the planes in {first.label}")
+        constants = constants.backed_by(Constants({Name.OFFSET: shift}))
     is_rescaled = window is not None or any(each.meta.extras.is_rescaled for each in sidecars)
     return PackJob(recipe, out, request.constants.backed_by(constants), is_rescaled)
+
+
+def _origin(channels: list[Channel]) -> Shape:
+    labels = {channel.volume.origin: channel.volume.label for channel in channels}
+    if len(labels) > 1:
+        starts = " and ".join(f"{label} at z = {origin[0]}" for origin, label in labels.items())
+        raise BrickpoolError(f"The channels start at different planes: {starts}. Give one band.")
+    return next(iter(labels))
 
 
 def _held_part(channels: list[Channel], region: Region) -> Region:

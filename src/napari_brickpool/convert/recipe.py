@@ -1,21 +1,23 @@
 """What a sidecar is made from. Packing follows it, and verifying follows it again."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.convert.mask import Mask
-from napari_brickpool.convert.window import Window
+from napari_brickpool.convert.mask_holes import Hole, find_holes
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.places import digest
 from napari_brickpool.formats.sidecar_meta import check_limits, grid_shape
 from napari_brickpool.formats.sidecar_volume import cut_into_bricks
-from napari_brickpool.formats.sidecar_writer import Batch
 from napari_brickpool.formats.volume import Channel, Volume
+from napari_brickpool.formats.window import Window
 from napari_brickpool.region import Region, Shape, format_shape, runs, triple
 from napari_brickpool.remote.address import Address
 from napari_brickpool.sizes import MIB
@@ -25,6 +27,15 @@ BLOCK_BYTES = 4 * MIB
 """Large enough to hide Python, and small enough to be cut up while it is in the cache."""
 _LARGEST_TILE_BYTES = 256 * MIB
 _LEAST_TILE_SIDE = 16
+
+
+class Packed(NamedTuple):
+    """The bricks that some blocks give."""
+
+    cells: NDArray[np.intp]
+    bricks: NDArray[np.uint8]
+    clipped: int
+    """How many of their values lay beyond the window."""
 
 
 @dataclass(frozen=True)
@@ -110,18 +121,23 @@ class Recipe:
                     blocks.append(run.in_voxels(per_tile).clip(grid))
         return blocks
 
-    def bricks(self, block: Region) -> NDArray[np.uint8]:
-        """`(channels, cells of block, brick voxels)`, with zeros for padding."""
+    def bricks(self, block: Region) -> tuple[NDArray[np.uint8], int]:
+        """`(channels, cells of block, brick voxels)` with zeros for padding; and voxels clipped."""
         voxels = block.in_voxels(self.brick)
         shape = len(self.channels), math.prod(block.shape), math.prod(self.brick)
         part = voxels.meet(self.region)
         keeps = self.mask.keeps(part) if self.mask and part else None
         if part is None or (self.mask and keeps is None):
-            return np.zeros(shape, np.uint8)
-        out, done = np.empty(shape, np.uint8), 0
+            return np.zeros(shape, np.uint8), 0
+        out, done, clipped = np.empty(shape, np.uint8), 0, 0
         for volume, channels in self._reads:
             dense = volume.read(part, channels)
-            dense = self.window.apply(dense) if self.window else dense
+            if self.window:
+                is_clipped = self.window.clips(dense)
+                clipped += int(
+                    np.count_nonzero(is_clipped if keeps is None else is_clipped & keeps)
+                )
+                dense = self.window.apply(dense)
             dense = dense if keeps is None else dense * keeps
             if part != voxels:
                 dense, values = np.zeros((len(dense), *voxels.shape), np.uint8), dense
@@ -130,27 +146,57 @@ class Recipe:
             done += len(dense)
         for volume in self.volumes:
             volume.confirm()
-        return out
+        return out, clipped
 
-    def stored_bricks(self, block: Region) -> Batch:
+    def stored_bricks(self, block: Region) -> Packed:
         """Those of `block` that hold data."""
-        bricks = self.bricks(block)
-        is_stored = bricks.max(axis=2).any(axis=0)
+        bricks, clipped = self.bricks(block)
+        has_data = bricks.max(axis=2) != 0
+        is_stored = has_data.any(axis=0)
         cells = np.argwhere(is_stored.reshape(block.shape)) + block.start
         bricks = bricks if is_stored.all() else bricks.compress(is_stored, axis=1)
-        if self.is_normals and self.is_remote:
-            self._check_components(cells, bricks)
-        return cells, bricks
+        if self.is_normals:
+            self._check_components(cells, bricks, has_data[:, is_stored])
+        return Packed(cells, bricks, clipped)
+
+    def holes_over_data(self) -> list[Hole]:
+        """The chunks lost from the mask under which a source has data."""
+        holes = find_holes(self.mask, self.region) if self.mask else []
+        return [hole for hole in holes if any(map(self._has_data, self._layers(hole.voxels)))]
+
+    def version(self, block: Region | None = None) -> str | None:
+        """Of the files that hold `block`, or all of the region. None if it cannot be known."""
+        part = self.region if block is None else block.in_voxels(self.brick).meet(self.region)
+        versions = [volume.version(part) for volume, _ in self._reads] if part else []
+        return digest(versions) if all(versions) else None
+
+    def recheck(self) -> None:
+        """Raise if any file has changed since it was read, or has turned up since it was absent."""
+        for volume in {channel.volume for channel in self.channels}:
+            volume.recheck(self.region)
+        if self.mask and (part := self.mask.part_over(self.region)):
+            self.mask.volume.recheck(part)
 
     @cached_property
     def is_remote(self) -> bool:
         return any(isinstance(channel.volume.path, Address) for channel in self.channels)
 
-    def _check_components(self, cells: NDArray[np.intp], bricks: NDArray[np.uint8]) -> None:
+    def _layers(self, region: Region) -> Iterator[Region]:
+        """`region` in layers of bricks, since a coarse mask's chunk covers very many voxels."""
+        for z in range(region.start[0], region.stop[0], self.brick[0]):
+            yield region.along(0, z, min(z + self.brick[0], region.stop[0]))
+
+    def _has_data(self, region: Region) -> bool:
+        return any(volume.read(region, channels).any() for volume, channels in self._reads)
+
+    def _check_components(
+        self, cells: NDArray[np.intp], bricks: NDArray[np.uint8], has_data: NDArray[np.bool_]
+    ) -> None:
         """Where chunks cannot be listed, only the bytes show that one store lacks one."""
-        for channel, own in zip(self.channels, bricks, strict=True):
-            is_listed = channel.volume.stored(channel.index) is not None
-            if not is_listed and (lacks := ((own == 0) & bricks.any(axis=0)).any(axis=1)).any():
+        for channel, own, lacks in zip(self.channels, bricks, ~has_data, strict=True):
+            if self.is_remote and channel.volume.stored(channel.index) is None:
+                lacks = ((own == 0) & bricks.any(axis=0)).any(axis=1)
+            if lacks.any():
                 box = Region.cell(cells[lacks.argmax()]).in_voxels(self.brick).clip(self.region)
                 raise BrickpoolError(
                     f"{channel.volume.label} has nothing in part of {box}, where the normals' "

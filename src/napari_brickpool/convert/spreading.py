@@ -12,12 +12,11 @@ import numpy as np
 from google_crc32c import value as crc32c
 
 from napari_brickpool.convert.mask import Mask
-from napari_brickpool.convert.recipe import Recipe
-from napari_brickpool.convert.window import Window
+from napari_brickpool.convert.recipe import Packed, Recipe
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.places import Place, afresh
-from napari_brickpool.formats.sidecar_writer import Batch
 from napari_brickpool.formats.volume import Channel, Volume
+from napari_brickpool.formats.window import Window
 from napari_brickpool.region import Region, Shape
 from napari_brickpool.remote import disk_cache
 from napari_brickpool.sizes import MIB
@@ -61,7 +60,7 @@ def slabs_of(recipe: Recipe, blocks: list[Region]) -> list[list[Region]]:
     return slabs
 
 
-def slab_packer(recipe: Recipe) -> Callable[[list[Region]], Batch]:
+def slab_packer(recipe: Recipe) -> Callable[[list[Region]], Packed]:
     """It can be sent to a worker."""
     channels = tuple((_original(c.volume), c.index, c.name) for c in recipe.channels)
     mask = (_original(recipe.mask.volume), recipe.mask.ratio) if recipe.mask else None
@@ -82,15 +81,15 @@ def _fingerprint(volume: Volume) -> object:
     """A worker whose copy lacks chunks would pack zeros for them."""
     maps = (volume.stored(channel) for channel in range(volume.channels))
     sums = tuple(None if each is None else crc32c(each.tobytes()) for each in maps)
-    return volume.shape, volume.dtype.str, volume.chunk, sums, repr(volume.edition())
+    return volume.shape, volume.dtype.str, volume.chunk, sums, volume.fingerprint()
 
 
-def _pack_slab(order: _Order, blocks: list[Region]) -> Batch:
+def _pack_slab(order: _Order, blocks: list[Region]) -> Packed:
     with _opening:
         recipe = _recipe(order)
     work = partial(disk_cache.bypassed, recipe.stored_bricks)
-    cells, bricks = zip(*map(work, blocks), strict=True)
-    return np.concatenate(cells), np.concatenate(bricks, axis=1)
+    cells, bricks, clipped = zip(*map(work, blocks), strict=True)
+    return Packed(np.concatenate(cells), np.concatenate(bricks, axis=1), sum(clipped))
 
 
 @lru_cache(maxsize=1)

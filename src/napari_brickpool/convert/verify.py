@@ -9,7 +9,7 @@ import numpy as np
 
 from napari_brickpool.convert.outcome import Outcome, Verdict, bricks_text
 from napari_brickpool.convert.verify_bricks import check_bricks
-from napari_brickpool.convert.verify_source import Comparison, check_source
+from napari_brickpool.convert.verify_source import Comparison, check_mask, check_source
 from napari_brickpool.errors import BrickpoolError, Cancelled
 from napari_brickpool.formats.sidecar_meta import grid_shape
 from napari_brickpool.progress import Progress
@@ -83,6 +83,7 @@ def verify(
         except BrickpoolError as error:
             outcomes.append(Outcome(sidecar, "bricks", Verdict.FAULT, str(error)))
         outcomes.append(check_source(sidecar, comparison, progress))
+        outcomes.extend(check_mask(sidecar, comparison))
         for problem in field.constants.problems:
             outcomes.append(Outcome(sidecar, "calibration", Verdict.WARNING, problem))
         for other in fields:

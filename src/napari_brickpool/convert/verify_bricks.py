@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from napari_brickpool.convert.outcome import Outcome, Verdict, bricks_text
 from napari_brickpool.convert.parallel import in_order
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.blank_bricks import are_wholly_blank
-from napari_brickpool.formats.checksums import brick_checksums, read_checksums
+from napari_brickpool.formats.checksums import brick_checksums
+from napari_brickpool.formats.damage import are_wholly_blank
 from napari_brickpool.formats.places import FETCH_AGAIN
 from napari_brickpool.formats.sidecar import CHECKSUMS, META, Sidecar
 from napari_brickpool.formats.sidecar_volume import clear_padding, read_bricks
@@ -110,7 +110,7 @@ def _compare_checksums(
 ) -> Outcome:
     outcome = partial(Outcome, sidecar, "checksums")
     try:
-        if (noted := read_checksums(sidecar)) is None:
+        if (noted := sidecar.checksums) is None:
             if (sidecar.path / CHECKSUMS).exists():
                 return outcome(Verdict.WARNING, f"{META} does not vouch for {CHECKSUMS}: not used")
             return outcome(Verdict.SKIPPED, "the packer wrote none")

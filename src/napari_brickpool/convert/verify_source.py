@@ -1,6 +1,7 @@
 """Compare a sidecar with the arrays that it was packed from."""
 
 import math
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -9,16 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.convert.mask import Mask
+from napari_brickpool.convert.mask_holes import describe_holes, find_holes
 from napari_brickpool.convert.outcome import Outcome, Verdict, bricks_text
 from napari_brickpool.convert.parallel import in_order
 from napari_brickpool.convert.recipe import Recipe
-from napari_brickpool.convert.window import Window
 from napari_brickpool.errors import BrickpoolError, Cancelled
 from napari_brickpool.formats import ome
 from napari_brickpool.formats.places import Place
 from napari_brickpool.formats.sidecar import Sidecar
 from napari_brickpool.formats.sidecar_volume import clear_padding, read_bricks
 from napari_brickpool.formats.volume import Channel, Volume
+from napari_brickpool.formats.window import Window
 from napari_brickpool.progress import Progress
 from napari_brickpool.region import Region, format_shape, triple
 from napari_brickpool.remote.address import is_address
@@ -41,13 +43,34 @@ class Comparison:
     mask: str | None = None
 
 
+def check_mask(sidecar: Sidecar, comparison: Comparison) -> Iterator[Outcome]:
+    """A sidecar packed under a mask with a lost chunk equals its recipe, so this looks apart."""
+    if (mask := _mask(sidecar, comparison)) is None:
+        return
+    try:
+        holes = find_holes(mask, sidecar.packed_region)
+        with suppress(BrickpoolError):  # without the source, any of them may have dropped data
+            channels = _given_channels(sidecar, comparison.sources) or _recorded_channels(sidecar)
+            holes = holes and _recipe(sidecar, channels, mask).holes_over_data()
+    except Cancelled:
+        raise
+    except BrickpoolError as error:
+        yield Outcome(sidecar, "mask", Verdict.FAULT, str(error))
+        return
+    if not holes:
+        yield Outcome(sidecar, "mask", Verdict.OK, "no chunk is missing from inside it")
+        return
+    boxes = [hole.voxels.in_bricks(sidecar.brick_shape) for hole in holes]
+    cells = np.concatenate([np.argwhere(np.ones(box.shape)) + box.start for box in boxes])
+    yield Outcome(sidecar, "mask", Verdict.FAULT, describe_holes(holes), np.unique(cells, axis=0))
+
+
 def check_source(sidecar: Sidecar, comparison: Comparison, progress: Progress) -> Outcome:
     outcome = partial(Outcome, sidecar, "source")
     progress(0, 0, "listing the source's chunks")
     # What was typed wrongly is no fault of the sidecar, so these raise.
     given = _given_channels(sidecar, comparison.sources)
-    typed = comparison.mask
-    mask = _recorded_mask(sidecar) if typed is None else Mask.open(typed, sidecar.shape)
+    mask = _mask(sidecar, comparison)
     try:
         channels = given or _recorded_channels(sidecar)
     except BrickpoolError as error:
@@ -99,7 +122,9 @@ def _level_like(path: str, sidecar: Sidecar) -> str | None:
     return next((each for each in levels if ome.array_shape(store / each) == sidecar.shape), None)
 
 
-def _recorded_mask(sidecar: Sidecar) -> Mask | None:
+def _mask(sidecar: Sidecar, comparison: Comparison) -> Mask | None:
+    if comparison.mask is not None:
+        return Mask.open(comparison.mask, sidecar.shape)
     recorded = sidecar.meta.ct_mask
     if recorded and (path := locate(recorded.place, sidecar)):
         with suppress(BrickpoolError):  # the report says that it was out of reach
@@ -158,7 +183,7 @@ def _blocks(sidecar: Sidecar, recipe: Recipe, full: bool) -> tuple[list[Region],
 def _differing(
     sidecar: Sidecar, recipe: Recipe, lacks_mask: bool, block: Region
 ) -> NDArray[np.intp]:
-    expected = recipe.bricks(block)
+    expected, _ = recipe.bricks(block)
     cells = np.argwhere(np.ones(block.shape)) + block.start
     actual = read_bricks(sidecar, sidecar.table[block.slices].ravel(), range(sidecar.channels))
     clear_padding(sidecar, actual, cells)

@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
@@ -15,6 +15,8 @@ from napari_brickpool.formats.checksums import brick_checksums
 
 Entry = tuple[NDArray[np.int32], NDArray[np.uint32]]
 """One batch's cells `(n, 3)` and checksums `(channels, n)`."""
+Version = Callable[[int], str]
+"""From an entry's number to the version of the source's files that it is made from."""
 
 _NAME = "journal"
 _HEAD = struct.Struct("<II")
@@ -24,9 +26,9 @@ _HEAD = struct.Struct("<II")
 class Journal:
     """Nothing in it is believed until the bricks on disk have been checked against it."""
 
-    def __init__(self, files: Sequence[Path], brick_voxels: int, identity: str) -> None:
-        """Cuts `files` back to the whole batches of a run with the same `identity`."""
-        self._path, self._identity = files[0].parent / _NAME, identity
+    def __init__(self, files: Sequence[Path], brick_voxels: int, version: Version) -> None:
+        """Cuts `files` back to the whole batches whose source still has the same `version`."""
+        self._path, self._version = files[0].parent / _NAME, version
         self._channels, self._brick_voxels = len(files), brick_voxels
         self.entries: list[Entry] = []
         with ExitStack() as stack:
@@ -51,7 +53,9 @@ class Journal:
         self._path.unlink()
 
     def _checksum(self, body: bytes) -> int:
-        return int(crc32c(f"{self._identity} {len(self.entries)}".encode() + body))
+        return int(
+            crc32c(f"{self._version(len(self.entries))} {len(self.entries)}".encode() + body)
+        )
 
     def _next_entry(self, own: BinaryIO, channels: Sequence[BinaryIO]) -> Entry | None:
         if len(head := own.read(_HEAD.size)) < _HEAD.size:

@@ -4,12 +4,14 @@ import math
 import os
 import re
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field
 
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.axes import Axis, axis_order, space_axes
 from napari_brickpool.formats.files import Count, Finite, read_json_object, validated
 from napari_brickpool.formats.places import (
     FETCH_AGAIN,
@@ -18,7 +20,7 @@ from napari_brickpool.formats.places import (
     has_entry,
     reading,
 )
-from napari_brickpool.region import Shape, triple
+from napari_brickpool.region import Shape, format_shape, triple
 from napari_brickpool.remote.address import Address
 
 ARRAY_2, NODE_3 = ".zarray", "zarr.json"
@@ -30,16 +32,9 @@ MICROMETRES = {
     "micron": 1.0,
 }
 
-
-class Axis(BaseModel):
-    name: str = ""
-    type: str | None = None
-    unit: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, given: Any) -> Any:
-        return {"name": given} if isinstance(given, str) else given
+_CHUNK_ENTRY = re.compile(r"(c|[0-9]+)(\.[0-9]+)*")
+_SHAPE_TOLERANCE = 0.25
+"""Writers round or pad a level's shape. A wrong scale is off by a factor of two or more."""
 
 
 class _Transform(BaseModel):
@@ -68,6 +63,13 @@ class _Omero(BaseModel):
 
 class _Array(BaseModel):
     shape: list[Count] = Field(min_length=3)
+    dimension_names: list[Axis] | None = None
+
+
+class _ArrayAttributes(BaseModel):
+    """xarray's way to name the axes of a Zarr 2 array."""
+
+    axes: list[Axis] = Field(default=[], alias="_ARRAY_DIMENSIONS")
 
 
 class _Image(BaseModel):
@@ -88,7 +90,8 @@ class Level:
     @property
     def micrometres(self) -> tuple[float, ...] | None:
         """The voxel's size, if the axes have units of length."""
-        units = [MICROMETRES.get((axis.unit or "").lower(), 0) for axis in self.axes[-3:]]
+        space = space_axes(self.axes, len(self.axes)) or ()
+        units = [MICROMETRES.get((self.axes[place].unit or "").lower(), 0) for place in space]
         if self.scale is None or len(units) < 3 or not all(units):
             return None
         return tuple(size * unit for size, unit in zip(self.scale, units, strict=True))
@@ -110,9 +113,28 @@ def is_array(folder: Place) -> bool:
 
 
 def array_shape(array: Place) -> Shape:
-    """Of its last three axes."""
+    """Its z, y and x, by its declared axes."""
+    shape = _header(array).shape
+    return triple(shape[place] for place in declared_order(array)[-3:])
+
+
+def declared_order(array: Place) -> tuple[int, ...]:
+    """The transposition that puts z, y and x last, by what the array and its store declare."""
+    header, level = _header(array), level_of(array)
+    own = validated(_ArrayAttributes, attributes(array), array, "Correct its attributes.").axes
+    declared = [axes for axes in (level and level.axes, header.dimension_names, own) if axes]
+    orders = [axis_order(axes, header.shape, array) for axes in declared or [[]]]
+    names_x = [any(axis.name.lower() == "x" for axis in axes) for axes in declared]
+    if len(clear := set(compress(orders, names_x))) > 1:
+        raise BrickpoolError(
+            f"{array} and its store declare its axes in different orders. Correct one of them."
+        )
+    return next(iter(clear), orders[0])
+
+
+def _header(array: Place) -> _Array:
     header = array / (NODE_3 if has_entry(array / NODE_3) else ARRAY_2)
-    return triple(validated(_Array, read_json_object(header), header, FETCH_AGAIN).shape[-3:])
+    return validated(_Array, read_json_object(header), header, FETCH_AGAIN)
 
 
 def attributes(folder: Place) -> dict[str, Any]:
@@ -131,7 +153,7 @@ def listed_levels(store: Place) -> list[Level]:
     for multiscale in image.multiscales[:1]:
         for dataset in multiscale.datasets:
             own, shared = dataset.coordinateTransformations, multiscale.coordinateTransformations
-            placing = _composed([*(own or ()), *(shared or ())])
+            placing = _composed([*(own or ()), *(shared or ())], multiscale.axes)
             levels.append(Level(store, str(dataset.path), multiscale.axes, labels, *placing))
     return sorted(levels, key=lambda level: math.prod(level.scale or ()))
 
@@ -143,6 +165,42 @@ def level_of(array: Place) -> Level | None:
             if store / level.path == array:
                 return level
     return None
+
+
+def check_scale(level: Level) -> None:
+    """Raise if the level's scale is not what its shape makes it, beside the largest level's."""
+    levels = [each for each in listed_levels(level.store) if is_array(level.store / each.path)]
+    shapes = {each.path: array_shape(level.store / each.path) for each in levels}
+    largest = max(levels, key=lambda each: math.prod(shapes[each.path]))
+    other = levels[0] if level == largest else largest  # which should be the same: the finest
+    if level.scale is None or other.scale is None:
+        return
+    sides = zip(shapes[level.path], level.scale, shapes[other.path], other.scale, strict=True)
+    for side, size, other_side, other_size in sides:
+        lengths = side * size, other_side * other_size
+        if abs(lengths[0] - lengths[1]) > _SHAPE_TOLERANCE * min(lengths) + max(size, other_size):
+            raise BrickpoolError(
+                f"The scales in {level.store} contradict its shapes, so the size of a voxel is not "
+                f"known: level {level.path} is {format_shape(shapes[level.path])} at a scale of "
+                f"{level.scale}, and level {other.path} is {format_shape(shapes[other.path])} at "
+                f"{other.scale}. Correct the store's attributes."
+            )
+
+
+def image_in(store: Place) -> Place:
+    """`store` itself, or the one image inside what the converter bioformats2raw wrote."""
+    content = attributes(store)
+    if "bioformats2raw.layout" not in content.get("ome", content) or not is_node(store / "0"):
+        return store
+    if is_node(store / "1"):
+        raise BrickpoolError(f"{store} holds several images. Give one, as in {store / '0'}")
+    return store / "0"
+
+
+def level_shapes(store: Place) -> dict[Place, Shape]:
+    """Of each level that holds chunks."""
+    image = image_in(store)
+    return {image / level: array_shape(image / level) for level in present_levels(image)}
 
 
 def present_levels(store: Place) -> list[str]:
@@ -158,16 +216,30 @@ def find_array(path: Place, level: str | None) -> Place:
         if level not in (None, path.name):
             raise BrickpoolError(f"{path} is one array, with no level {level}. Leave that out.")
         return path
-    store, level = (path, level) if is_node(path) else (path.parent, path.name)
+    store, level = (image_in(path), level) if is_node(path) else (path.parent, path.name)
     if level is None:
         listed = [each.path for each in listed_levels(store)]
         present = present_levels(store)
         numbered = sorted((each for each in present if re.fullmatch(r"[0-9]+", each)), key=int)
         level = next(iter(listed or numbered or (present if len(present) == 1 else ())), None)
+        if listed and level in present:  # by their shapes, since the scales may be wrong
+            there = [each for each in listed if each in present]
+            level = max(there, key=lambda each: math.prod(_header(store / each).shape))
     if level is not None and is_array(store / level):
         return store / level
+    check_has_header(store / (level or next(filter(str.isdecimal, folder_names(store)), "0")))
     cause = "is not one image" if level is None else f"has no level {level}"
     raise BrickpoolError(f"{store} {cause}. {other_levels(store)}")
+
+
+def check_has_header(folder: Place) -> None:
+    """Raise if `folder` holds chunks that no header describes."""
+    names = folder_names(folder) if folder.is_dir() else []
+    if any(map(_CHUNK_ENTRY.fullmatch, names)) and not is_node(folder) and has_chunks(folder):
+        raise BrickpoolError(
+            f"{folder} holds chunks, but no header ({ARRAY_2} or {NODE_3}). Copying often leaves "
+            "out files whose names begin with a dot. Copy or download that file too."
+        )
 
 
 def other_levels(store: Place) -> str:
@@ -191,14 +263,19 @@ def _may_be_chunk(name: str) -> bool:
     return name[0] != "." and name != NODE_3
 
 
-def _composed(steps: list[_Transform]) -> tuple[tuple[float, ...] | None, tuple[float, ...]]:
+def _composed(
+    steps: list[_Transform], axes: list[Axis]
+) -> tuple[tuple[float, ...] | None, tuple[float, ...]]:
+    def in_space(values: list[float] | None) -> list[float]:
+        return [values[place] for place in space_axes(axes, len(values)) or ()] if values else []
+
     scale, shift, is_scaled = [1.0] * 3, [0.0] * 3, False
     for step in steps:
-        if step.scale and len(factors := step.scale[-3:]) == 3 and min(factors) > 0:
+        if (factors := in_space(step.scale)) and min(factors) > 0:
             scale, shift = (
                 [a * b for a, b in zip(v, factors, strict=True)] for v in (scale, shift)
             )
             is_scaled = True
-        if step.translation and len(step.translation) >= 3:
-            shift = [a + b for a, b in zip(shift, step.translation[-3:], strict=True)]
+        if moves := in_space(step.translation):
+            shift = [a + b for a, b in zip(shift, moves, strict=True)]
     return tuple(scale) if is_scaled else None, tuple(shift)

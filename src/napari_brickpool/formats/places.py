@@ -1,5 +1,6 @@
 """Paths and addresses as users give them, and what can be asked of both."""
 
+import hashlib
 import os
 import re
 import stat
@@ -130,4 +131,11 @@ def file_stamp(file: Place) -> Stamp:
 
 
 def stamp_of(status: os.stat_result) -> Stamp:
-    return Stamp(status.st_size, status.st_mtime_ns)
+    """Copying tools keep a file's size and time, but they cannot keep its inode's time."""
+    changed_at = 0 if os.name == "nt" else status.st_ctime_ns  # there it is no such time
+    return Stamp(status.st_size, status.st_mtime_ns, f"{status.st_ino} {changed_at}")
+
+
+def digest(*facts: object) -> str:
+    """A short text that changes whenever any of the plain values in `facts` does."""
+    return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()

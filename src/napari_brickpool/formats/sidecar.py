@@ -1,21 +1,24 @@
 """Open a sidecar, validate it, and read its bricks."""
 
+import json
 import math
 import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from io import FileIO
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.errors import BrickpoolError, blaming_a_change
+from napari_brickpool.formats.checksums import meta_checksum
 from napari_brickpool.formats.files import read_at, read_integer_array, read_json_object, read_start
 from napari_brickpool.formats.places import (
     FETCH_AGAIN,
@@ -23,6 +26,7 @@ from napari_brickpool.formats.places import (
     PlaceLike,
     afresh,
     changed,
+    digest,
     file_stamp,
     folder_names,
     no_such_place,
@@ -32,6 +36,7 @@ from napari_brickpool.formats.places import (
 )
 from napari_brickpool.formats.publishing import set_aside
 from napari_brickpool.formats.sidecar_meta import (
+    EXTRAS,
     MAX_CHANNELS,
     SidecarMeta,
     check_limits,
@@ -68,6 +73,8 @@ class Sidecar:
     """One for each channel; empty text where the sidecar names none."""
     table: NDArray[np.int32] = field(repr=False)
     """The row of each brick, 0 where absent."""
+    coords: NDArray[np.integer] = field(repr=False)
+    """The grid cell of each row."""
     meta: SidecarMeta = field(repr=False)
     raw_meta: dict[str, Any] = field(repr=False)
     files: tuple[Place, ...] = field(repr=False)
@@ -98,6 +105,43 @@ class Sidecar:
     def packed_region(self) -> Region:
         return self.meta.packed_region
 
+    @cached_property
+    def checksums(self) -> NDArray[np.uint32] | None:
+        """`(channels, rows)`. None unless this project packed it: others leave stale ones."""
+        if EXTRAS not in self.raw_meta:
+            return None
+        shape = self.channels, self.stamps[0].size // self.brick_voxels
+        path = self.path / CHECKSUMS
+        with blaming_a_change(self.confirm):
+            noted = read_integer_array(path, math.prod(shape))
+            if noted.shape != shape or (noted[:, 0] != crc32c(bytes(self.brick_voxels))).any():
+                raise BrickpoolError(f"{path} does not belong to these bricks. {FETCH_AGAIN}")
+            if self.meta.extras.crc32c != meta_checksum(self.raw_meta, self.coords):
+                raise BrickpoolError(
+                    f"{self.path / META} or {COORDS} changed since it was packed. {FETCH_AGAIN}"
+                )
+        return noted.astype(np.uint32, copy=False)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells its content from other content, and is the same in every local copy."""
+        sums = None if self.checksums is None else crc32c(self.checksums.astype("<u4").tobytes())
+        stamps = self.stamps if isinstance(self.path, Address) else None
+        meta = json.dumps(self.raw_meta, sort_keys=True)
+        return digest(meta, crc32c(self.table.tobytes()), sums, stamps)
+
+    @cached_property
+    def version(self) -> str | None:
+        """Of this very copy. None if nothing would show that it had been replaced."""
+        is_telling = self.checksums is not None or all(each.is_telling for each in self.stamps)
+        return digest(self.fingerprint, self.stamps) if is_telling else None
+
+    def forget(self, rows: NDArray[np.int32]) -> None:
+        """Drop damaged rows from the disk cache: the server may have sound ones."""
+        size = self.brick_voxels
+        for file in self._remote_files():
+            file.forget(range(row * size, (row + 1) * size) for row in rows.tolist())
+
     def reopened(self) -> "Sidecar":
         """As it is now."""
         return open_sidecar(afresh(self.path))
@@ -106,14 +150,21 @@ class Sidecar:
         for file, stamp in zip(self.files, self.stamps, strict=True):
             if file_stamp(file) != stamp:
                 raise changed(file)
+        is_telling = all(stamp.is_telling for stamp in self.stamps)
+        if not is_telling and read_json_object(afresh(self.path) / META) != self.raw_meta:
+            raise changed(self.path / META)
+
+    def recheck(self, region: Region) -> None:
+        self.confirm()
 
     @contextmanager
     def opened(self) -> Iterator[ReadRows]:
         """Hold the files open, so that a run of rows costs one system call and one GIL release."""
         if isinstance(self.path, Address):
-            names = zip((file.name for file in self.files), self.stamps, strict=True)
-            remote = [RemoteFile(self.path / name, stamp, self.path) for name, stamp in names]
+            remote = self._remote_files()
             yield lambda channel, rows, out: remote[channel].read_rows(rows, out)
+            if self.version is None:  # else each reply or each checksum shows a change
+                self.confirm()
             return
         paths = [self.path / file.name for file in self.files]
         with ExitStack() as stack:
@@ -126,6 +177,12 @@ class Sidecar:
                 with reading(path):
                     if stamp_of(os.fstat(file.fileno())) != stamp:
                         raise changed(path)
+
+    def _remote_files(self) -> list[RemoteFile]:
+        if not isinstance(folder := self.path, Address):
+            return []
+        pairs = zip(self.files, self.stamps, strict=True)
+        return [RemoteFile(folder / f.name, stamp, folder, self.version) for f, stamp in pairs]
 
 
 def _read_rows(
@@ -186,13 +243,13 @@ def open_sidecar(path: PlaceLike) -> Sidecar:
     names = tuple(channel.name for channel in layout) or _channel_names(folder, meta)
     file_names = [channel.file for channel in layout] or map(channel_file, range(len(names)))
     check_limits(meta.array_shape, meta.brick_shape, len(names), folder)
-    table, rows = _read_table(folder, meta)
+    table, coords = _read_table(folder, meta)
     files = tuple(folder / name for name in file_names)
-    stamps = tuple(_check_channel(file, rows, math.prod(meta.brick_shape)) for file in files)
+    stamps = tuple(_check_channel(f, len(coords), math.prod(meta.brick_shape)) for f in files)
     if file_stamp(folder / META) != before:  # one's table, another's bricks
         raise changed(folder / META)
     shapes = meta.array_shape, meta.brick_shape
-    return Sidecar(folder, *shapes, names, table, meta, content, files, stamps)
+    return Sidecar(folder, *shapes, names, table, coords, meta, content, files, stamps)
 
 
 def _channel_names(folder: Place, meta: SidecarMeta) -> tuple[str, ...]:
@@ -222,8 +279,8 @@ def _channels_that_answer(folder: Place) -> Iterator[str]:
     return takewhile(lambda name: (folder / name).exists(), names)
 
 
-def _read_table(folder: Place, meta: SidecarMeta) -> tuple[NDArray[np.int32], int]:
-    """The table, checked both ways against the brick coordinates, and the number of rows."""
+def _read_table(folder: Place, meta: SidecarMeta) -> tuple[NDArray[np.int32], NDArray[np.integer]]:
+    """The table and the brick coordinates, checked against each other both ways."""
     grid = grid_shape(meta.array_shape, meta.brick_shape)
     table_path, coords_path = folder / TABLE, folder / COORDS
     table = read_integer_array(table_path, math.prod(grid))
@@ -246,7 +303,7 @@ def _read_table(folder: Place, meta: SidecarMeta) -> tuple[NDArray[np.int32], in
         )
     if (disagreement := _disagreement(table, coords)) is not None:
         raise BrickpoolError(f"{table_path} disagrees with {COORDS}: {disagreement}. {FETCH_AGAIN}")
-    return np.ascontiguousarray(table, dtype=np.int32), rows
+    return np.ascontiguousarray(table, dtype=np.int32), coords
 
 
 def _disagreement(table: NDArray[np.integer], coords: NDArray[np.integer]) -> str | None:

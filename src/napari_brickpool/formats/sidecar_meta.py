@@ -64,9 +64,19 @@ class Extras(BaseModel):
     sources: list[SourceChannel | None] = []
     roi: tuple[tuple[int, int], tuple[int, int], tuple[int, int]] | None = None
     window: tuple[Finite, Finite] | None = None
+    clipped: Finite | None = None
+    """The share of the voxels with data that lay beyond the window."""
     is_rescaled: bool = False
     """Whether the bytes went through a window, in this pack or an earlier one."""
     constants: dict[str, StoredConstant] = {}
+
+    @property
+    def clipping(self) -> str:
+        """In words. Empty if it was not noted."""
+        if (share := self.clipped) is None:
+            return ""
+        amount = "none" if not share else "under 0.01%" if share < 1e-4 else f"{share:.2%}"
+        return f"{amount} of the values clipped"
 
 
 class SidecarMeta(BaseModel):
@@ -84,6 +94,12 @@ class SidecarMeta(BaseModel):
     channel_layout: list[ChannelLayout] = []
     ct_mask: CtMask | None = None
     extras: Extras = Field(default=Extras(), alias="napari_brickpool")
+
+    @property
+    def stated_names(self) -> list[str]:
+        """Of its channels. Empty if it states none."""
+        layout = self.channel_layout if self.version > VERSION else []
+        return [each.name for each in layout] or self.channel_names or self.channels or []
 
     @property
     def packed_region(self) -> Region:

@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.blank_bricks import are_wholly_blank
-from napari_brickpool.formats.checksums import brick_checksums, read_checksums, sidecar_edition
-from napari_brickpool.formats.places import FETCH_AGAIN
+from napari_brickpool.formats.checksums import fail_checksums
+from napari_brickpool.formats.damage import Damaged, are_wholly_blank
 from napari_brickpool.formats.sidecar import Sidecar
 from napari_brickpool.formats.volume import Volume
 from napari_brickpool.region import Region, Shape, triple
@@ -22,7 +20,7 @@ class SidecarVolume(Volume):
         shape = (sidecar.channels, *sidecar.shape)
         super().__init__(str(sidecar.path), sidecar.path, shape, np.uint8)
         self.sidecar, self.chunk = sidecar, sidecar.brick_shape
-        self._checksums = read_checksums(sidecar)
+        self._checksums = sidecar.checksums
         self._stored: NDArray[np.bool_] = sidecar.table != 0
         self.names = [name or None for name in sidecar.channel_names]
 
@@ -33,30 +31,38 @@ class SidecarVolume(Volume):
         if isinstance(self.path, Path):  # a server's replies are each checked
             self.sidecar.confirm()
 
-    def edition(self) -> object:
-        return sidecar_edition(self.sidecar)
+    def version(self, region: Region) -> str | None:
+        return self.sidecar.version
+
+    def fingerprint(self) -> object:
+        return self.sidecar.fingerprint
 
     def read(self, region: Region, channels: slice) -> NDArray[Any]:
         cells = region.in_bricks(self.chunk)
         rows = self.sidecar.table[cells.slices]
-        bricks = read_bricks(self.sidecar, rows[rows != 0], range(self.channels)[channels])
-        if (damaged := self._damaged(rows[rows != 0], channels, bricks)).any():
-            cell = triple(np.argwhere(rows)[damaged.argmax()] + cells.start)
-            how = "is all zeros" if self._checksums is None else "changed since it was packed"
-            raise BrickpoolError(f"The stored brick {cell} of {self.label} {how}. {FETCH_AGAIN}")
+        bricks = self.read_rows(rows[rows != 0], channels)
         voxels = cells.in_voxels(self.chunk)
         dense = np.zeros((len(bricks), *voxels.shape), np.uint8)
         as_bricks(dense, self.chunk)[:, rows != 0] = bricks.reshape(*bricks.shape[:2], *self.chunk)
         return dense[:, *region.inside(voxels)]
+
+    def read_rows(
+        self, rows: NDArray[np.int32], channels: slice = slice(None)
+    ) -> NDArray[np.uint8]:
+        """As `read_bricks`, but a damaged brick raises."""
+        bricks = read_bricks(self.sidecar, rows, range(self.channels)[channels])
+        if (is_damaged := self._damaged(rows, channels, bricks)).any():
+            cells = tuple(self.sidecar.coords[rows[is_damaged]].T)
+            raise Damaged.of(self.sidecar, np.ravel_multi_index(cells, self._stored.shape))
+        return bricks
 
     def _damaged(
         self, rows: NDArray[np.int32], channels: slice, bricks: NDArray[np.uint8]
     ) -> NDArray[np.bool_]:
         """A copy would hide these, behind new checksums."""
         if self._checksums is not None:
-            return np.asarray(
-                (self._checksums[channels][:, rows] != brick_checksums(bricks)).any(0)
-            )
+            noted = self._checksums[channels][:, rows]
+            return np.asarray(np.any(list(map(fail_checksums, bricks, noted)), axis=0))
         blank = are_wholly_blank(bricks)
         if len(bricks) < self.channels and blank.any():
             whole = read_bricks(self.sidecar, rows[blank], range(self.channels))

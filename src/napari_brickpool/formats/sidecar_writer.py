@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.formats.checksums import META_CHECKSUM, brick_checksums, meta_checksum
-from napari_brickpool.formats.journal import Journal
+from napari_brickpool.formats.journal import Entry, Journal, Version
 from napari_brickpool.formats.sidecar import (
     CHECKSUMS,
     COORDS,
@@ -42,9 +42,19 @@ def write_sidecar(
     names: Sequence[str],
     batches: Iterable[Batch],
     more_meta: dict[str, Any],
-    journal: Journal | None = None,
 ) -> None:
-    """Into a folder that the caller publishes. `batches` follow any that the `journal` has."""
+    """Into a folder that the caller publishes."""
+    write_index(folder, shape, brick, names, write_bricks(folder, brick, names, batches), more_meta)
+
+
+def write_bricks(
+    folder: Path,
+    brick: Shape,
+    names: Sequence[str],
+    batches: Iterable[Batch],
+    journal: Journal | None = None,
+) -> list[Entry]:
+    """Write the channels' files. `batches` follow any that the `journal` has."""
     empty: Batch = np.full((1, 3), -1), np.zeros((len(names), 1, math.prod(brick)), np.uint8)
     entries = list(journal.entries) if journal else []
     with ExitStack() as stack:
@@ -62,7 +72,18 @@ def write_sidecar(
                 flush.result()
                 flush, unflushed = flusher.submit(_flush, files), 0
         flush.result()
+    return entries
 
+
+def write_index(
+    folder: Path,
+    shape: Shape,
+    brick: Shape,
+    names: Sequence[str],
+    entries: list[Entry],
+    more_meta: dict[str, Any],
+) -> None:
+    """Write the tables, the checksums, and last `meta.json`."""
     cells, checksums = zip(*entries, strict=True)
     coords = np.concatenate(cells)
     table = np.zeros(grid_shape(shape, brick), np.int32)
@@ -87,14 +108,12 @@ def write_sidecar(
     meta = json.loads(json.dumps(meta | more_meta))
     meta[EXTRAS][META_CHECKSUM] = meta_checksum(meta, coords)
     (folder / META).write_text(json.dumps(meta, indent=2) + "\n", encoding="utf-8")
-    if journal:
-        journal.remove()
 
 
-def open_journal(folder: Path, channels: int, brick: Shape, identity: str) -> Journal:
+def open_journal(folder: Path, channels: int, brick: Shape, version: Version) -> Journal:
     """Its first entry is the empty row's. Whatever else lies in `folder` is removed."""
     files = [folder / channel_file(channel) for channel in range(channels)]
-    journal = Journal(files, math.prod(brick), identity)
+    journal = Journal(files, math.prod(brick), version)
     for path in folder.iterdir():
         if is_sidecar_file(path.name) and path not in files:
             path.unlink()

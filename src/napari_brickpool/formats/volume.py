@@ -55,7 +55,15 @@ class Volume(ABC):
     def confirm(self) -> None:  # noqa: B027 (most volumes have nothing to confirm)
         """What was read may be trusted only once this has passed."""
 
-    def edition(self) -> object:
+    def recheck(self, region: Region) -> None:
+        """As `confirm`, with a new look at each file of `region`. Call it once, at the end."""
+        self.confirm()
+
+    def version(self, region: Region) -> str | None:
+        """Of the files that hold `region`. None if nothing would show that they had changed."""
+        return None
+
+    def fingerprint(self) -> object:
         """What tells this content from another of its shape, and is the same in every copy."""
         return None
 

@@ -34,8 +34,8 @@ class Keys:
         return re.escape(self.separator).join([*self.prefix, *[_NUMBER] * axes])
 
 
-def list_files(folder: Path, keys: Keys, grid: tuple[int, ...]) -> tuple[Keys, NDArray[np.bool_]]:
-    """The keys that are really in use, and the cells of `grid` that have a file.
+def list_files(folder: Path, keys: Keys, grid: tuple[int, ...]) -> tuple[Keys, NDArray[np.int64]]:
+    """The keys that are really in use, and the `(n, axes)` cells of `grid` that have a file.
 
     A dead link counts as a file, so that reading it fails instead of giving the fill value.
     """
@@ -45,7 +45,7 @@ def list_files(folder: Path, keys: Keys, grid: tuple[int, ...]) -> tuple[Keys, N
 
 def cells_named(
     names: str, folder: Place, keys: Keys, grid: tuple[int, ...]
-) -> tuple[Keys, NDArray[np.bool_]]:
+) -> tuple[Keys, NDArray[np.int64]]:
     """As `list_files`, from one name to a line: a single search is quick even for millions."""
     other = keys.other
     own, foreign = (re.findall(f"(?m)^{each.pattern(len(grid))}$", names) for each in (keys, other))
@@ -57,15 +57,13 @@ def cells_named(
     keys = other if foreign else keys  # old nested stores do not state their separator
     numbers = " ".join(own or foreign).replace(keys.separator, " ").replace("c", "")
     cells = np.array(numbers.split(), np.int64).reshape(-1, len(grid))
-    present = np.zeros(grid, bool)
-    present[*cells[(cells < grid).all(axis=1)].T] = True  # others are left from a larger shape
     for key, trace in _traces(names, keys.pattern(len(grid))):
         if not has_entry(folder / key):
             raise BrickpoolError(
                 f"{folder} lacks the chunk {key}, but holds {trace}: a download or copy looks "
                 "unfinished. Finish it, or remove that file."
             )
-    return keys, present
+    return keys, cells[(cells < grid).all(axis=1)]  # others are left from a larger shape
 
 
 def _traces(names: str, key: str) -> Iterator[tuple[str, str]]:

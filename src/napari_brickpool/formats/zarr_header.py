@@ -1,150 +1,134 @@
-"""A Zarr 2 or 3 array's header, and the tensorstore that it describes."""
+"""A Zarr 2 or 3 array's header, as zarr-python understands it."""
 
+import json
+import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import tensorstore as ts
-from numpy.typing import NDArray
+from zarr.buffer import default_buffer_prototype
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats import ome
 from napari_brickpool.formats.files import read_json_object
-from napari_brickpool.formats.places import (
-    FETCH_AGAIN,
-    Place,
-)
+from napari_brickpool.formats.places import FETCH_AGAIN, Place
 from napari_brickpool.formats.zarr_chunks import Keys
-from napari_brickpool.formats.zarr_codecs import chunk_decoder
-from napari_brickpool.remote.address import Address
+from napari_brickpool.formats.zarr_codecs import (
+    DELTA3D,
+    SELF_DESCRIBING,
+    SHARDING,
+    Decode,
+    Metadata,
+    check_codec,
+    chunk_decoder,
+    delta3d_decoder,
+    open_tensorstore,
+    zarr_array,
+)
 from napari_brickpool.sizes import MIB
 
 _REQUIRED = {
     ome.ARRAY_2: ("shape", "chunks", "dtype", "compressor", "fill_value", "order"),
     ome.NODE_3: ("shape", "chunk_grid", "data_type", "codecs", "fill_value", "chunk_key_encoding"),
 }
-_SHARDING = "sharding_indexed"
 _INDEX_CACHE = {
     "context": {"cache_pool": {"total_bytes_limit": 64 * MIB}},
     "recheck_cached_data": False,
 }
 
 
-@dataclass(frozen=True)
 class Header:
-    path: Place
-    content: dict[str, Any]
+    """Shapes are in the stored order of the axes. A file holds one chunk, or a shard of them."""
 
-    @classmethod
-    def read(cls, folder: Place) -> Self:
-        path = folder / (ome.NODE_3 if (folder / ome.NODE_3).exists() else ome.ARRAY_2)
-        content = read_json_object(path)
-        # tensorstore would make up what is missing.
-        if lacking := [key for key in _REQUIRED[path.name] if key not in content]:
-            raise BrickpoolError(f"{path} lacks the key {lacking[0]}. {FETCH_AGAIN}")
-        return cls(path, content)
+    def __init__(self, folder: Place) -> None:
+        self.path = folder / (ome.NODE_3 if (folder / ome.NODE_3).exists() else ome.ARRAY_2)
+        content = read_json_object(self.path)
+        # A reader would make up what is missing.
+        if lacking := [key for key in _REQUIRED[self.path.name] if key not in content]:
+            raise BrickpoolError(f"{self.path} lacks the key {lacking[0]}. {FETCH_AGAIN}")
+        try:
+            self._parse(content)
+        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+            raise BrickpoolError(
+                f"{self.path} describes no array that can be read: {cause_of(error)}. {FETCH_AGAIN}"
+            ) from None
 
-    @property
-    def keys(self) -> Keys:
+    def open_tensorstore(self, folder: Path, keys: Keys) -> Any:
+        """It fails on a missing chunk. None where tensorstore cannot decode the array."""
+        if self._decompress is not None:
+            return None
+        metadata, cache = dict(self._metadata), _INDEX_CACHE if self._sharding else {}
         if self.path.name == ome.ARRAY_2:
-            return Keys((), self.content.get("dimension_separator") or ".")
-        encoding = self.content["chunk_key_encoding"]
-        prefix, usual = (("c",), "/") if encoding["name"] == "default" else ((), ".")
-        return Keys(prefix, encoding.get("configuration", {}).get("separator", usual))
-
-    def open(self, keys: Keys, *, fills_missing: bool) -> Any:
-        """For a remote array it gives the layout only."""
-        spec = {"kvstore": self._files(""), "fill_missing_data_reads": fills_missing}
-        decode, metadata = None, dict(self.content)
-        if self.path.name == ome.NODE_3:
+            metadata["dimension_separator"] = keys.separator
+        else:
             separator = {"configuration": {"separator": keys.separator}}
             metadata["chunk_key_encoding"] = metadata["chunk_key_encoding"] | separator
-            is_sharded = any(codec["name"] == _SHARDING for codec in metadata["codecs"])
-            spec |= {"driver": "zarr3", **(_INDEX_CACHE if is_sharded else {})}
+        files = {"driver": "file", "path": f"{folder}/"}
+        return open_tensorstore(metadata, files, fill_missing_data_reads=False, **cache)
+
+    def chunk_decoder(self) -> Decode:
+        """From the bytes of one chunk, an inner one if there are shards, to its values."""
+        if self.path.name == ome.NODE_3:
+            codecs = (self._sharding or self._metadata)["codecs"]
+            return chunk_decoder(self._one_chunk(self.chunk, codecs))
+        decode = chunk_decoder(self._metadata | {"shape": self.chunk})
+        decompress = self._decompress
+        return decode if decompress is None else lambda data: decode(decompress(data))
+
+    def index_decoder(self) -> Decode:
+        """From the bytes of a shard's index to the start and the length of each chunk."""
+        index = self._one_chunk((*self.chunks_per_file, 2), self._sharding["index_codecs"])
+        return chunk_decoder(index | {"data_type": "uint64", "fill_value": 0})
+
+    def index_span(self, shard_bytes: int) -> range:
+        """Where a shard's index lies. It starts before 0 if the shard is too short."""
+        checksums = sum(codec["name"] == "crc32c" for codec in self._sharding["index_codecs"])
+        length = 16 * math.prod(self.chunks_per_file) + 4 * checksums
+        is_first = self._sharding["index_location"] == "start" and length <= shard_bytes
+        return range(length) if is_first else range(shard_bytes - length, shard_bytes)
+
+    def _parse(self, content: Metadata) -> None:
+        folder, is_third = self.path.parent, self.path.name == ome.NODE_3
+        self._decompress = None
+        if is_third:
+            content = _spelt_out_3(content, folder)
         else:
-            decode = chunk_decoder(metadata, self.path.parent)
-            # Each frame says how it was made, and tensorstore knows only some settings.
-            name = None if decode else (metadata["compressor"] or {}).get("id")
-            metadata |= {"compressor": name and {"id": name}, "filters": None}
-            metadata["dimension_separator"], spec["driver"] = keys.separator, "zarr"
-        spec["metadata"] = metadata
-        store = ts.open(spec, open=True, assume_metadata=True, read=True).result()
-        folder = self.path.parent
-        return (
-            _decoded(store, folder, keys, decode) if decode and isinstance(folder, Path) else store
-        )
+            content = _spelt_out_2(content, folder)
+            if (name := (content["compressor"] or {}).get("id")) in DELTA3D:
+                self._decompress = delta3d_decoder(name, content, folder)
+                content["compressor"] = None
+        array = zarr_array(content)
+        written = array.metadata.to_buffer_dict(default_buffer_prototype())[self.path.name]
+        self._metadata: Metadata = json.loads(written.to_bytes())
+        self._metadata.pop("storage_transformers", None)
+        self.shape: tuple[int, ...] = array.shape
+        self.dtype: np.dtype[Any] = array.dtype.newbyteorder("=")
+        self.fill_value = array.fill_value or 0
 
-    def chunk_decoder(self) -> Callable[[bytes], NDArray[Any]]:
-        """From the bytes of one chunk, an inner one if there are shards. Any thread may call it."""
-        content = dict(self.content)
-        if self.path.name == ome.ARRAY_2:
-            if decode := chunk_decoder(content, self.path.parent):
-                return decode
-            content["shape"] = content["chunks"]
+        codecs = self._metadata.get("codecs", ())
+        # A shard inside further codecs is read whole, as one chunk.
+        self.is_sharded = [codec["name"] for codec in codecs] == [SHARDING]
+        self._sharding: Metadata = codecs[0]["configuration"] if self.is_sharded else {}
+        self.file_shape: tuple[int, ...] = array.shards or array.chunks
+        self.chunk: tuple[int, ...] = array.chunks if self.is_sharded else self.file_shape
+        if min(self.chunk, default=1) < 1:
+            raise ValueError(f"its chunks are {self.chunk}")
+        self.chunks_per_file = grid_of(self.file_shape, self.chunk)
+        encoding = self._metadata.get("chunk_key_encoding")
+        if encoding is None:
+            self.keys = Keys((), self._metadata["dimension_separator"])
         else:
-            if self.index_layout is not None:
-                sharding = content["codecs"][0]["configuration"]
-                grid = {
-                    "name": "regular",
-                    "configuration": {"chunk_shape": sharding["chunk_shape"]},
-                }
-                content |= {"codecs": sharding["codecs"], "chunk_grid": grid}
-            content["shape"] = content["chunk_grid"]["configuration"]["chunk_shape"]
-        single, keys = Header(self.path, content), self.keys
-        key = keys.name((0,) * len(content["shape"]))
-        idle: list[Any] = []
+            prefix = ("c",) if encoding["name"] == "default" else ()
+            self.keys = Keys(prefix, encoding["configuration"]["separator"])
 
-        def through_memory(data: bytes) -> NDArray[Any]:
-            try:
-                store = idle.pop()
-            except IndexError:
-                store = single.open(keys, fills_missing=False)
-            store.kvstore[key] = data
-            chunk = np.asarray(store.read().result())
-            idle.append(store)
-            return chunk
+    def _one_chunk(self, shape: tuple[int, ...], codecs: list[Metadata]) -> Metadata:
+        grid = {"name": "regular", "configuration": {"chunk_shape": shape}}
+        return self._metadata | {"shape": shape, "chunk_grid": grid, "codecs": codecs}
 
-        return through_memory
 
-    @property
-    def index_layout(self) -> tuple[str, bool, bool] | None:
-        """Of a shard's index: its dtype, whether it has a checksum, and whether it comes last."""
-        if _SHARDING not in (codec["name"] for codec in self.content.get("codecs", ())):
-            return None
-        if not self.has_plain_shards or len(self.content["codecs"]) > 1:
-            raise _odd_shards(self.path)
-        settings = self.content["codecs"][0]["configuration"]
-        first, *others = settings["index_codecs"]
-        if first["name"] != "bytes" or [each["name"] for each in others] not in ([], ["crc32c"]):
-            raise _odd_shards(self.path)
-        is_big = first.get("configuration", {}).get("endian") == "big"
-        return ">u8" if is_big else "<u8", bool(others), settings.get("index_location") != "start"
-
-    @property
-    def has_plain_shards(self) -> bool:
-        """Neither wrapped in other codecs nor nested, so that one index lists a file's chunks."""
-        codec = self.content["codecs"][0]
-        inner = codec.get("configuration", {}).get("codecs", ())
-        return codec["name"] == _SHARDING and all(each["name"] != _SHARDING for each in inner)
-
-    def chunks_in_shard(self, key: str, grid: tuple[int, ...]) -> NDArray[np.uint32]:
-        """`(n, axes)`, from its index."""
-        settings = self.content["codecs"][0]["configuration"]
-        spec = {
-            name: settings[name] for name in ("index_codecs", "index_location") if name in settings
-        }
-        spec |= {"driver": f"zarr3_{_SHARDING}", "grid_shape": grid, "base": self._files(key)}
-        Path(str(self.path.parent), key).stat()  # a dead link would list nothing
-        entries = ts.KvStore.open(spec).result().list().result()
-        return np.frombuffer(b"".join(entries), ">u4").reshape(-1, len(grid))
-
-    def _files(self, key: str) -> dict[str, str]:
-        if isinstance(self.path, Address):
-            return {"driver": "memory"}
-        return {"driver": "file", "path": f"{self.path.parent}/{key}"}
+def grid_of(shape: tuple[int, ...], chunk: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(-(-side // size) for side, size in zip(shape, chunk, strict=True))
 
 
 def cause_of(error: Exception) -> str:
@@ -154,18 +138,38 @@ def cause_of(error: Exception) -> str:
     return re.split(r" \[(?:source locations|tensorstore_spec|os_error_code)", text)[0][:300]
 
 
-def _odd_shards(header: Place) -> BrickpoolError:
-    return BrickpoolError(
-        f"{header} describes nested or wrapped shards, which cannot be read remotely. Download it."
-    )
+def _spelt_out_2(content: Metadata, folder: Place) -> Metadata:
+    """Check the codecs, and write what the format allows in the one way that zarr-python takes."""
+    compressor, filters = content["compressor"], content.get("filters") or None
+    for codec in filter(None, (compressor, *(filters or ()))):
+        check_codec(codec.get("id"), folder)
+    if compressor and compressor["id"] in SELF_DESCRIBING:
+        compressor = {"id": compressor["id"]}
+    return content | {
+        "zarr_format": 2,
+        "compressor": compressor,
+        "filters": filters,
+        "dtype": np.dtype(content["dtype"]).str,
+        "dimension_separator": content.get("dimension_separator") or ".",
+    }
 
 
-def _decoded(like: Any, folder: Path, keys: Keys, decode: Callable[[bytes], NDArray[Any]]) -> Any:
-    chunk = like.chunk_layout.read_chunk.shape
+def _spelt_out_3(content: Metadata, folder: Place) -> Metadata:
+    """As `_spelt_out_2`. A bare name, such as "bytes", stands for that name with no settings."""
 
-    def read_chunk(domain: Any, out: NDArray[Any], parameters: object) -> None:
-        file = folder / keys.name(tuple(np.floor_divide(domain.origin, chunk)))
-        out[...] = decode(file.read_bytes())[tuple(map(slice, out.shape))]
+    def named(given: Any) -> Metadata:
+        return {"configuration": {}} | ({"name": given} if isinstance(given, str) else dict(given))
 
-    layout = ts.ChunkLayout(chunk_shape=chunk)
-    return ts.virtual_chunked(read_chunk, dtype=like.dtype, shape=like.shape, chunk_layout=layout)
+    def codec(given: Any) -> Metadata:
+        check_codec((own := named(given))["name"], folder)
+        settings = dict(own["configuration"])
+        for key in settings.keys() & {"codecs", "index_codecs"}:
+            settings[key] = list(map(codec, settings[key]))
+        return own | {"configuration": settings}
+
+    return content | {
+        "codecs": list(map(codec, content["codecs"])),
+        "chunk_key_encoding": named(content["chunk_key_encoding"]),
+        "attributes": {},
+        "dimension_names": None,
+    }

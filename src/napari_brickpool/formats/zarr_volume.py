@@ -1,11 +1,8 @@
-"""A Zarr 2 or 3 array, read through tensorstore. Only chunks that exist are asked for."""
+"""A Zarr 2 or 3 array, local or remote. Where chunks can be listed, only those are asked for."""
 
 import math
-import re
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,183 +10,252 @@ from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats import ome
-from napari_brickpool.formats.places import FETCH_AGAIN, Place, changed, file_stamp
+from napari_brickpool.formats.places import Place, digest
 from napari_brickpool.formats.sidecar_meta import MAX_GRID_CELLS
 from napari_brickpool.formats.volume import Volume
-from napari_brickpool.formats.zarr_chunks import list_files
-from napari_brickpool.formats.zarr_codecs import UnknownCodec
-from napari_brickpool.formats.zarr_header import Header, cause_of
-from napari_brickpool.region import AXES, Region, Shape, runs, triple
-from napari_brickpool.sizes import GIB, format_size
+from napari_brickpool.formats.zarr_files import Cell, ChunkFiles, LocalFiles, RemoteFiles, corrupt
+from napari_brickpool.formats.zarr_header import Header, grid_of
+from napari_brickpool.interruption import side_by_side
+from napari_brickpool.region import Region, Shape, runs, triple
+from napari_brickpool.remote.address import Address
+from napari_brickpool.sizes import GIB, MIB, format_size
 
 MAX_CHUNK_BYTES = 2 * GIB
+FREE_GRID_CELLS, GRID_CELLS_PER_CHUNK = 2**25, 2**13
+"""Each place for a chunk takes memory. More than the first figure need one stored in so many."""
+
+_EMPTY = 2**64 - 1
+"""In a shard's index."""
 
 
 class ZarrVolume(Volume):
+    """Its axes are turned to z, y, x as the array declares them.
+
+    A *cell* is a chunk's place as (channel chunk, z, y, x).
+    """
+
     chunk: Shape
 
-    def __init__(self, folder: Place) -> None:
-        self._folder, self._opened_at = folder, time.time_ns()
-        header = Header.read(folder)
-        self._header, self.header_stamp = header.path, file_stamp(header.path)
-        with _understanding(header):
-            stated = header.open(header.keys, fills_missing=True)
-        super().__init__(str(folder), folder, stated.shape, stated.dtype.numpy_dtype)
-        level = ome.level_of(folder)
-        names = (
-            [axis.name for axis in level.axes] if level else header.content.get("dimension_names")
-        )
-        self._check_axes([str(name).lower() for name in names or ()])
-        if level and len(level.labels) == self.channels:
+    def __init__(self, folder: Place, *, lists: bool = True) -> None:
+        """Without `lists` it opens at once, and finds each chunk by asking for it."""
+        self._folder, self._header = folder, (header := Header(folder))
+        self._order = ome.declared_order(folder)
+        shape, chunk = (tuple(s[n] for n in self._order) for s in (header.shape, header.chunk))
+        super().__init__(str(folder), folder, shape, header.dtype)
+        if (level := ome.level_of(folder)) and len(level.labels) == self.channels:
             self.names = level.labels
-
-        chunk, shard = stated.chunk_layout.read_chunk.shape, stated.chunk_layout.write_chunk.shape
-        self._check_limits(stated.shape, chunk)
-        self.chunk, self._chunks_per_file = triple(chunk[-3:]), _grid(shard, chunk)
+        self.chunk, self.fill_value = triple(chunk[-3:]), header.fill_value
         self._channel_chunk = math.prod(
             n for n, side in zip(chunk, self._leading, strict=False) if side != 1
         )
-        self._fill = (
-            self.dtype.type(header.content["fill_value"] or 0)
-            if stated.fill_value is None
-            else stated.fill_value.item()
-        )
-        present = self._find_chunks(header, _grid(stated.shape, shard))
-        present = present[tuple(map(slice, _grid(stated.shape, chunk)))]
-        if not present.any():
-            remedy = ome.other_levels(folder.parent)
-            raise BrickpoolError(f"{folder} has a header but no chunks. {remedy}")
-        self._present = present.reshape(-1, *present.shape[-3:])
+        self._grid = grid_of(header.shape, header.chunk)
+        self._check_limits()
+
+        self._decode = header.chunk_decoder()
+        self._decode_index = header.index_decoder() if header.is_sharded else None
+        self._indices: dict[Cell, NDArray[np.uint64]] = {}
+        self._files: ChunkFiles
+        self._store = None
+        if isinstance(folder, Address):
+            self._files = RemoteFiles(header, folder, lists=lists)
+        else:
+            self._files = LocalFiles(header, folder, lists=lists)
+            if lists and (store := header.open_tensorstore(folder, self._files.keys)) is not None:
+                store = store.transpose(self._order)[self._front(slice(None))]
+                self._store = store if store.rank == 4 else store[None]
+        self._present = self._find_chunks(checks_room=lists)
 
     def stored(self, channel: int) -> NDArray[np.bool_] | None:
-        return None if self._fill else self._present[channel // self._channel_chunk]
+        is_known = self._files.listed is not None and not self.fill_value
+        return self._present[channel // self._channel_chunk] if is_known else None
+
+    def absent_chunks(self, channel: int, chunks: Region) -> NDArray[np.bool_]:
+        """Say which of some chunks do not exist. Unlike `stored`, it asks where it must."""
+        absent = ~self._present[channel // self._channel_chunk, *chunks.slices]
+        if self._files.listed is None or self._decode_index is not None:
+            cells = np.insert(np.argwhere(~absent) + chunks.start, 0, 0, axis=1)
+            cells[:, 0] = channel // self._channel_chunk
+            places = self._places(cells)
+            self._files.stamps(list({file for file, _ in places}))
+            absent[~absent] = [not self._exists(*place) for place in places]
+        return absent
 
     def confirm(self) -> None:
-        if file_stamp(self._header) != self.header_stamp:
-            raise changed(self._header)
+        self._files.confirm()
 
-    def confirm_chunks(self, region: Region, channel: int) -> None:
-        """Chunks can be rewritten under a header that stays. It costs a look at each file."""
-        cells = region.in_bricks(self.chunk)
-        present = np.argwhere(self._present[channel // self._channel_chunk, *cells.slices])
-        for file in {self._locate(channel, triple(cell))[0] for cell in present + cells.start}:
-            # A time that is still to come says only that some clock is wrong.
-            if self._opened_at < file_stamp(file).modified <= time.time_ns():
-                raise changed(file)
+    def confirm_chunks(self, region: Region, channels: slice) -> None:
+        """Local chunks are read in bulk, so it takes a look at each file to show a change."""
+        if self._store is not None:
+            self._files.recheck(self._files_in(region, channels))
+
+    def recheck(self, region: Region) -> None:
+        self._files.confirm()
+        self._files.recheck(self._files_in(region, slice(None)))
+
+    def version(self, region: Region) -> str | None:
+        files = self._files_in(region, slice(None))
+        return (version := self._files.version(files)) and digest(files, version)
+
+    def fingerprint(self) -> object:
+        return tuple(self._files.header_stamp) if isinstance(self._folder, Address) else None
 
     def chunk_name(self, channel: int, cell: Shape) -> str:
-        file, inner = self._locate(channel, cell)
-        return f"{file} (inner chunk {inner})" if max(self._chunks_per_file) > 1 else str(file)
+        ((file, inner),) = self._places(np.array([(channel // self._channel_chunk, *cell)]))
+        place = self._files.place(file)
+        return f"{place} (inner chunk {inner[-3:]})" if self._header.is_sharded else str(place)
 
     def read(self, region: Region, channels: slice) -> NDArray[Any]:
-        values = self._read(region, channels)
-        for channel in range(self.channels)[channels] if self._fills_missing else ():
-            self.confirm_chunks(region, channel)
+        first, end, _ = channels.indices(self.channels)
+        if self._store is not None:
+            # Chunk by chunk, the one at fault is named, or turns out to be only unusual.
+            with suppress(ValueError):
+                return self._read_in_bulk(region, first, end)
+        cells, step = self._cells_in(region, channels), self._channel_chunk
+        places = self._places(cells)
+        is_remote = isinstance(self._folder, Address) and len(places)
+        chunks = side_by_side(self._chunk, places) if is_remote else map(self._chunk, places)
+        values = np.full((end - first, *region.shape), self.fill_value, self.dtype)
+        for (c, *cell), chunk in zip(cells.tolist(), chunks, strict=True):
+            if chunk is not None:
+                whole = Region.cell(cell).in_voxels(self.chunk)
+                low, high, part = (
+                    max(c * step, first),
+                    min(c * step + step, end),
+                    whole.clip(region),
+                )
+                own = chunk[low - c * step : high - c * step, *part.inside(whole)]
+                values[low - first : high - first, *part.inside(region)] = own
         return values
 
-    def _locate(self, channel: int, cell: Shape) -> tuple[Place, Shape]:
-        """A chunk's file, and its place in that."""
-        front = [0 if side == 1 else channel // self._channel_chunk for side in self._leading]
-        shard, inner = np.divmod((*front, *cell), self._chunks_per_file)
-        return self._folder / self._keys.name(tuple(shard)), triple(inner[-3:])
+    def _read_in_bulk(self, region: Region, first: int, end: int) -> NDArray[Any]:
+        """Through tensorstore, which fails on a listed chunk that has gone."""
+        assert self._store is not None
+        cells, step = region.in_bricks(self.chunk), self._channel_chunk
+        present = self._present[first // step : -(-end // step), *cells.slices]
+        if present.all():
+            return np.asarray(self._store[first:end, *region.slices].read().result())
+        values = np.full((end - first, *region.shape), self.fill_value, self.dtype)
+        reads = []
+        for c, z, y in np.argwhere(present.any(axis=3)).tolist():
+            top = (first // step + c) * step
+            low, high = max(top, first), min(top + step, end)
+            row = Region.cell(np.add(cells.start, (z, y, 0)))
+            for left, right in (runs(present[c, z, y]) + cells.start[2]).tolist():
+                part = row.along(2, left, right).in_voxels(self.chunk).clip(region)
+                target = values[low - first : high - first, *part.inside(region)]
+                reads.append((target, self._store[low:high, *part.slices].read()))
+        for target, read in reads:
+            target[...] = read.result()
+        return values
 
-    def _read(self, region: Region, channels: slice) -> NDArray[Any]:
+    def _chunk(self, place: tuple[Cell, Cell]) -> NDArray[Any] | None:
+        """`(channels, *chunk)`, or None where nothing is stored."""
+        (file, inner), span = place, None
+        if self._decode_index is None:
+            most = 2 * math.prod(self._header.chunk) * self.dtype.itemsize + MIB
+            data = self._files.read(file, most)
+        elif self._exists(file, inner):
+            start, size = self._index(file)[inner].tolist()
+            data = self._files.read_span(file, span := range(start, start + size))
+        else:
+            data = None
+        if data is None:
+            return None
+        try:
+            chunk = self._decode(data)
+        except Exception as error:  # each codec raises its own
+            self._files.forget(file, span)
+            raise corrupt(str(self._files.place(file)), error) from None
+        return chunk.transpose(self._order)[self._front(slice(None))].reshape(-1, *self.chunk)
+
+    def _exists(self, file: Cell, inner: Cell) -> bool:
+        if self._files.stamp(file) is None:
+            return False
+        return self._decode_index is None or bool(self._index(file)[inner][0] != _EMPTY)
+
+    def _index(self, file: Cell) -> NDArray[np.uint64]:
+        """The start and the length of each chunk in a shard that exists."""
+        if file not in self._indices:
+            stamp = self._files.stamp(file)
+            assert stamp is not None
+            assert self._decode_index is not None
+            span = self._header.index_span(stamp.size)
+            try:
+                if span.start < 0:
+                    raise ValueError("it is shorter than its index")
+                index = self._decode_index(self._files.read_span(file, span))
+                if (index[index[..., 0] != _EMPTY].sum(-1, dtype=float) > stamp.size).any():
+                    raise ValueError("its index points past its end")
+            except ValueError as error:
+                self._files.forget(file, span)
+                raise corrupt(str(self._files.place(file)), error) from None
+            self._indices[file] = index
+        return self._indices[file]
+
+    def _cells_in(self, region: Region, channels: slice) -> NDArray[np.intp]:
+        """`(n, 4)`: those that may exist."""
         first, end, _ = channels.indices(self.channels)
         cells, step = region.in_bricks(self.chunk), self._channel_chunk
         present = self._present[first // step : -(-end // step), *cells.slices]
-        try:
-            if present.all():
-                return np.asarray(self._store[first:end, *region.slices].read().result())
-            values = np.full((end - first, *region.shape), self._fill, self.dtype)
-            reads = []
-            for c, z, y in np.argwhere(present.any(axis=3)).tolist():
-                top = (first // step + c) * step
-                low, high = max(top, first), min(top + step, end)
-                row = Region.cell(np.add(cells.start, (z, y, 0)))
-                for left, right in (runs(present[c, z, y]) + cells.start[2]).tolist():
-                    part = row.along(2, left, right).in_voxels(self.chunk).clip(region)
-                    target = values[low - first : high - first, *part.inside(region)]
-                    reads.append((target, self._store[low:high, *part.slices].read()))
-            for target, read in reads:
-                target[...] = read.result()
-        except Exception as error:  # each codec raises its own
-            raise self._name_the_chunk(cells, range(first, end), error) from None
-        return values
+        return np.asarray(np.argwhere(present) + np.array((first // step, *cells.start)))
 
-    def _find_chunks(self, header: Header, file_grid: tuple[int, ...]) -> NDArray[np.bool_]:
-        """Those that may exist. Prepares to read them."""
-        assert isinstance(self._folder, Path)
-        self._keys, files = list_files(self._folder, header.keys, file_grid)
-        is_sharded = max(self._chunks_per_file) > 1
-        is_listed = not is_sharded or header.has_plain_shards
-        # A chunk that was listed and then cannot be found must fail, not read as the fill value.
-        self._fills_missing = not is_listed
-        store = header.open(self._keys, fills_missing=not is_listed)[self._front(slice(None))]
-        self._store = store if store.rank == 4 else store[None]
-        return self._chunks_in(files, header if is_sharded and is_listed else None)
+    def _stored_order(self, cells: NDArray[np.intp]) -> NDArray[np.intp]:
+        """From `(n, 4)` cells to the chunks' places among the array's own axes."""
+        front = [cells[:, 0] * (side != 1) for side in self._leading]
+        return np.stack((*front, *cells[:, 1:].T), axis=1)[:, np.argsort(self._order)]
 
-    def _chunks_in(self, files: NDArray[np.bool_], indexed: Header | None) -> NDArray[np.bool_]:
-        """Without the shards' indices, all that a file has room for count."""
-        per_file = self._chunks_per_file
-        if indexed is None:
-            return np.kron(files, np.ones(per_file, bool))
-        present = np.zeros(np.multiply(files.shape, per_file), bool)
-        for cell in np.argwhere(files):
-            key = self._keys.name(tuple(cell))
-            try:
-                present[*(cell * per_file + indexed.chunks_in_shard(key, per_file)).T] = True
-            except (OSError, ValueError) as error:
-                raise corrupt(str(self._folder / key), error) from None
-        return present
+    def _places(self, cells: NDArray[np.intp]) -> list[tuple[Cell, Cell]]:
+        """Each chunk's file, and its place in that."""
+        files, inners = np.divmod(self._stored_order(cells), self._header.chunks_per_file)
+        return list(zip(map(tuple, files.tolist()), map(tuple, inners.tolist()), strict=True))
 
-    def _check_limits(self, shape: tuple[int, ...], chunk: tuple[int, ...]) -> None:
-        if (nbytes := math.prod(chunk) * self.dtype.itemsize) > MAX_CHUNK_BYTES:
+    def _files_in(self, region: Region, channels: slice) -> Sequence[Cell]:
+        files = self._stored_order(self._cells_in(region, channels)) // self._header.chunks_per_file
+        return list(dict.fromkeys(map(tuple, files.tolist())))
+
+    def _find_chunks(self, *, checks_room: bool) -> NDArray[np.bool_]:
+        """For each cell, whether it may exist."""
+        listed, per_file = self._files.listed, self._header.chunks_per_file
+        if not (ome.has_chunks(self._folder) if listed is None else len(listed)):
+            remedy = ome.other_levels(self._folder.parent)
+            raise BrickpoolError(f"{self._folder} has a header but no chunks. {remedy}")
+        if checks_room:
+            self._check_room(0 if listed is None else len(listed) * math.prod(per_file))
+        grid = [self._grid[place] for place in self._order]
+        grid[:-3] = [math.prod(grid[:-3])]
+        if listed is None:
+            return np.broadcast_to(True, grid)
+        present = np.zeros(self._grid, bool)
+        if self._decode_index is None:
+            present[*listed.T] = True
+        for file in map(tuple, listed.tolist() if self._decode_index else ()):
+            room = present[
+                *(slice(n * k, (n + 1) * k) for n, k in zip(file, per_file, strict=True))
+            ]
+            if isinstance(self._folder, Address):  # each index would cost two requests
+                room[...] = True
+            else:
+                room[...] = self._index(file)[..., 0][tuple(map(slice, room.shape))] != _EMPTY
+        self._indices.clear()  # tensorstore keeps its own
+        return present.transpose(self._order).reshape(grid)
+
+    def _check_limits(self) -> None:
+        if (nbytes := math.prod(self._header.chunk) * self.dtype.itemsize) > MAX_CHUNK_BYTES:
             cause = (
                 f"chunks of {format_size(nbytes)}, and the limit is {format_size(MAX_CHUNK_BYTES)}"
             )
-        elif (count := math.prod(_grid(shape, chunk))) > MAX_GRID_CELLS:
+        elif (count := math.prod(self._grid)) > MAX_GRID_CELLS:
             cause = f"room for {count:,} chunks, and the limit is {MAX_GRID_CELLS:,}"
         else:
             return
         raise BrickpoolError(f"{self._folder} has {cause}. Use another level, or rechunk it.")
 
-    def _check_axes(self, names: list[str]) -> None:
-        is_turned = set(AXES) <= set(names) and names[-3:] != list(AXES)
-        series = [name for name, side in zip(names, self._leading, strict=False) if side > 1]
-        if is_turned or {"c", "t"} & set(names[-3:]) or "t" in series:
+    def _check_room(self, stored: int) -> None:
+        room, most = math.prod(self._grid), max(FREE_GRID_CELLS, GRID_CELLS_PER_CHUNK * stored)
+        if room > most:
+            holds = f"holds only {stored:,}" if stored else "they cannot be listed"
             raise BrickpoolError(
-                f"{self._folder} has the axes {', '.join(names)}. Give one time point, with z, y "
-                "and x last and in that order."
+                f"{self._folder} has room for {room:,} chunks, but {holds}. The limit is then "
+                f"{most:,}, because each place takes memory. Check the shape in its header, use "
+                "another level, or rechunk it."
             )
-
-    def _name_the_chunk(self, cells: Region, channels: range, error: Exception) -> BrickpoolError:
-        for channel in channels:
-            present = self._present[channel // self._channel_chunk, *cells.slices]
-            for cell in np.argwhere(present) + cells.start:
-                try:
-                    self._store[channel, *(cell * self.chunk)].read().result()
-                except Exception as own:
-                    return corrupt(self.chunk_name(channel, triple(cell)), own)
-        return BrickpoolError(f"Cannot read {self._folder}: {cause_of(error)}. Try again.")
-
-
-def _grid(shape: tuple[int, ...], chunk: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(-(-side // size) for side, size in zip(shape, chunk, strict=True))
-
-
-def corrupt(chunk: str, error: Exception) -> BrickpoolError:
-    return BrickpoolError(
-        f"The chunk {chunk} is corrupt or unreadable: {cause_of(error)}. {FETCH_AGAIN}"
-    )
-
-
-@contextmanager
-def _understanding(header: Header) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        if codec := re.search(r'"([^"]*)" is not registered', cause_of(error)):
-            raise UnknownCodec.of(header.path.parent, codec[1]) from None
-        raise BrickpoolError(
-            f"{header.path} describes no array that can be read: {cause_of(error)}. {FETCH_AGAIN}"
-        ) from None

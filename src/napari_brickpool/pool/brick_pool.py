@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Self
@@ -14,11 +14,12 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.damage import Damaged
 from napari_brickpool.interruption import POLL_SECONDS, pause
 from napari_brickpool.kernels.choice import Choice, choose_backend
 from napari_brickpool.kernels.interface import Bricks, Decoding, Reach
 from napari_brickpool.pool import paged, paged_samples
-from napari_brickpool.pool.damage import warn_the_caller
+from napari_brickpool.pool.cautions import warn_the_caller
 from napari_brickpool.pool.devices import check_result_fits, release_cached
 from napari_brickpool.pool.masked_samples import apply_mask
 from napari_brickpool.pool.offsets import Cells, Map
@@ -57,7 +58,7 @@ class BrickPool:
         self._pager = pager
         self._read_ahead = None if pager is None else ReadAhead(pager, bricks.region)
         self._warns = False
-        """Whether damage is still to be told of in a warning. Else whoever loads shows it."""
+        """Whether a caution is still to be told of in a warning. Else whoever loads shows it."""
         self._spread: Elsewhere | None = None
         """Makes the totals of a preview elsewhere."""
         self._region = bricks.region
@@ -126,7 +127,7 @@ class BrickPool:
         if (pager := self._paging) is None:
             return self._choice.kernels.read(bricks, view.region.start, view.step, view.shape)
         stored = paged.read(pager, self._choice.kernels, view, self._device)
-        self._warn_of_damage()
+        self._give_caution()
         return stored
 
     def preview(
@@ -206,16 +207,26 @@ class BrickPool:
         return self._pager is not None and not self._pager.has_room_for_all
 
     @property
-    def _damage(self) -> str:
-        return self._pager.damage if self._pager else ""
+    def _caution(self) -> str:
+        return self._pager.caution if self._pager else ""
 
-    def _warn_of_damage(self) -> None:
-        if self._warns and (damage := self._damage):
+    @property
+    def _damage(self) -> str:
+        """Names the damaged bricks found so far. Empty if there are none."""
+        pager = self._pager
+        return str(pager.error_about(pager.damaged)) if pager and len(pager.damaged) else ""
+
+    def _give_caution(self) -> None:
+        if self._warns and (caution := self._caution):
             self._warns = False
-            warn_the_caller(damage)
+            warn_the_caller(caution)
 
     def _fill(self, progress: Progress, must_yield: Callable[[], bool] | None = None) -> None:
-        """Make it resident: in one go, or in batches that wait for as long as it `must_yield`."""
+        """Make it resident in one go, or fail at a damaged brick.
+
+        A viewer gives `must_yield`. Bricks then come in batches that wait for as long as that is
+        true, and damaged ones are left out, so that the others can be shown.
+        """
         assert self._pager is not None
         pager, brick_bytes = self._pager, self._found.source.brick_bytes
         pace = Pace(pager.needed * brick_bytes)
@@ -229,7 +240,8 @@ class BrickPool:
                 advance(pager.loaded)
 
         advance(pager.loaded)
-        pager.fill(advance, pager.batch_bricks // 2 + 1 if must_yield else pager.needed, give_way)
+        batch = pager.batch_bricks // 2 + 1 if must_yield else pager.needed
+        pager.fill(advance, batch, give_way, skips_damage=must_yield is not None)
 
     def _glance(self, roi: Roi, viewer: int | None) -> tuple[Tensor, NDArray[np.bool_] | None]:
         """As `read`, but it waits for no source. Also gives the voxels that are not loaded, if any.
@@ -246,8 +258,17 @@ class BrickPool:
             self._read_ahead.look_at(viewer, view)
         return stored, view.in_cells(pager.source, lacking) if len(lacking) else None
 
+    def _damaged_voxels(self, roi: Roi) -> NDArray[np.bool_] | None:
+        """The voxels of `roi` in bricks that are known to be damaged, if there are any."""
+        if (pager := self._pager) is None or not len(pager.damaged):
+            return None
+        view = self._view(roi)
+        cells = view.stored_cells(pager.source)
+        cells = cells[pager.is_damaged(cells)]
+        return view.in_cells(pager.source, cells) if len(cells) else None
+
     def _scattered_voxels(self, count: int) -> Tensor:
-        """`(C, n)`: the voxels of up to `count` stored bricks, spread over the region."""
+        """`(C, n)`: the voxels of up to `count` sound bricks, spread over the region."""
         source, parts = self._found.source, [self._open_bricks().slots[:, 0, :1]]
         cells = scattered_bricks(source, self._region, count)
         if (pager := self._paging) is not None:  # together, which a server does far sooner
@@ -255,7 +276,8 @@ class BrickPool:
         step = math.ceil(math.cbrt(source.brick_voxels / _SAMPLED_VOXELS))
         for cell in np.transpose(np.unravel_index(cells, source.table.shape)):
             box = Region.cell(cell).in_voxels(source.brick_shape).clip(self._region)
-            parts.append(self.read([slice(*ends, step) for ends in box.ends]).flatten(1))
+            with suppress(Damaged):
+                parts.append(self.read([slice(*ends, step) for ends in box.ends]).flatten(1))
         return torch.cat(parts, 1)
 
     def _select(self, roi: Roi) -> Region:
@@ -286,7 +308,7 @@ class BrickPool:
             values = self._choice.kernels.gather(bricks, flat, origin)
         else:
             values = paged.gather(pager, self._choice.kernels, flat, origin, self._region)
-            self._warn_of_damage()
+            self._give_caution()
         return values if flat is points else values.view(*points.shape[:-1], bricks.channels)
 
     def _sample_where(
@@ -310,7 +332,7 @@ class BrickPool:
         if (pager := self._paging) is None:
             return kernels.sample(bricks, flat, self._reach, decoding).view(shape)
         values = paged_samples.sample(pager, kernels, bricks, flat, self._reach, decoding)
-        self._warn_of_damage()
+        self._give_caution()
         return values.view(shape)
 
     @contextmanager
@@ -320,7 +342,7 @@ class BrickPool:
         elsewhere = self._spread if where is None else None
         yield Sweep(self._choice.kernels, data, mask, region, progress, elsewhere)
         for pool in filter(None, (self, where)):
-            pool._warn_of_damage()
+            pool._give_caution()
 
     def _mask(self, where: "BrickPool", region: Region) -> Operand:
         if not isinstance(where, BrickPool):

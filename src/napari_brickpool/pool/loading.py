@@ -53,6 +53,7 @@ def load(
         cancel: Set it from any thread to end the load with `Cancelled`.
         backend: "auto", or "triton", "numba" or "torch" to insist on one.
 
+    Each brick is checked as it is read, and a damaged one raises `BrickpoolError`.
     Whatever ends a load early, an exception from `progress` included, frees all that it took.
     """
     found = interruptible(cancel, find_one_field, path, field)
@@ -65,7 +66,7 @@ def load(
     report = cancellable(progress, cancel, f"Loading {source.path}")
     pool = load_region(found, region, device, memory, report, backend, paged=paged)
     pool._warns = True
-    pool._warn_of_damage()
+    pool._give_caution()
     return pool
 
 

@@ -9,11 +9,13 @@ import torch
 from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.damage import Damaged
+from napari_brickpool.formats.sidecar import Sidecar
 from napari_brickpool.interruption import POLL_SECONDS, check_stop
 from napari_brickpool.kernels.interface import ABSENT, NOT_LOADED, Bricks
-from napari_brickpool.pool.damage import why_suspect
+from napari_brickpool.pool.cautions import why_suspect
 from napari_brickpool.pool.devices import finish_work, promise
-from napari_brickpool.pool.upload import Slots, upload
+from napari_brickpool.pool.upload import Checks, Slots, upload
 from napari_brickpool.remote.address import Address
 from napari_brickpool.sizes import GIB, MIB
 from napari_brickpool.sources.brick_source import BrickSource
@@ -30,6 +32,10 @@ Advance = Callable[[int], object]
 """Is told how many of the bricks asked for are there. It may raise."""
 
 
+def _unheard(done: int) -> None:
+    """An `Advance` for work that no one watches."""
+
+
 class PoolClosed(BrickpoolError):
     @classmethod
     def of(cls, source: BrickSource) -> "PoolClosed":
@@ -40,11 +46,13 @@ class Pager:
     """Work pins the slots that it reads, and only unpinned slots are given to other bricks.
 
     A slot is assigned first and loaded later, by whichever thread needs it first. A failed load
-    leaves it empty. Any thread may call any method.
+    leaves it empty. A damaged brick never enters the page table: work that needs it fails, and
+    the other bricks stay usable. Any thread may call any method.
     """
 
     def __init__(self, source: BrickSource, bricks: Bricks, *, is_normals: bool) -> None:
         self.source, self._is_normals = source, is_normals
+        self._has_checksums = source.checksums is not None  # bad ones refuse the pool now
         self.capacity = bricks.slots.shape[1] - 1
         self.needed = count_bricks(source, bricks.region)
         self.has_room_for_all = self.capacity >= self.needed
@@ -54,11 +62,13 @@ class Pager:
         self.batch_bricks = max(nbytes // source.brick_bytes, 1)
         self.is_complete = not self.needed
         self.arrivals = 0
-        """Bricks loaded so far, again and again if they were evicted."""
+        """Bricks read so far, again and again if they were evicted."""
 
         self._was_loaded = np.zeros(source.table.size, bool)
         self.seen = self.blank = 0
         """Different bricks loaded so far, and those of them that were zeros."""
+        self.damaged: Cells = np.empty(0, np.intp)
+        """The damaged bricks found so far."""
         self._bricks: Bricks | None = bricks
         self._changed = threading.Condition()
         self._slot_of = np.zeros(source.table.size, np.int32)
@@ -78,8 +88,15 @@ class Pager:
         return int(np.count_nonzero(self._state == _READY))
 
     @property
-    def damage(self) -> str:
+    def caution(self) -> str:
         return why_suspect(self.source, self.blank, self.seen)
+
+    def is_damaged(self, cells: Cells) -> NDArray[np.bool_]:
+        return np.isin(cells, self.damaged)
+
+    def error_about(self, damaged: Cells) -> Damaged:
+        assert isinstance(self.source, Sidecar)
+        return Damaged.of(self.source, damaged)
 
     def is_scan(self, count: int) -> bool:
         """Whether work on so many bricks would push out most of the others."""
@@ -87,7 +104,7 @@ class Pager:
 
     @contextmanager
     def holding(
-        self, cells: Cells, advance: Advance = lambda done: None, *, is_scan: bool = False
+        self, cells: Cells, advance: Advance = _unheard, *, is_scan: bool = False
     ) -> Iterator[Bricks]:
         """Loads stored `cells`, and keeps them meanwhile. A scan's bricks are the first to go."""
         slots = self._reserve(self._in_file_order(cells), advance, is_scan)
@@ -96,9 +113,10 @@ class Pager:
             yield bricks
 
     def fetch(self, cells: Cells) -> None:
-        """Loads stored `cells`, which may be dropped again at any time."""
-        with self.holding(cells):
-            pass
+        """Loads the sound ones among stored `cells`, which may be dropped again at any time."""
+        slots = self._reserve(self._in_file_order(cells), _unheard, is_scan=False)
+        with self._releasing(slots):
+            self._load(slots, _unheard, self.batch_bricks, skips_damage=True)
 
     @contextmanager
     def glancing(self, cells: Cells, *, is_use: bool) -> Iterator[tuple[Bricks, Cells]]:
@@ -113,16 +131,19 @@ class Pager:
             yield bricks, cells[~is_ready]
 
     def lacking(self, cells: Cells) -> Cells:
-        """Those that are not there, in the order of the file. The others count as used."""
+        """Those that are still to come, in the order of the file. The others count as used."""
         with self._changed:
             slots = self._slot_of[cells]
             is_ready = self._state[slots] == _READY
             self._note_use(slots[is_ready])
-        return self._in_file_order(cells[~is_ready])
+        return self._in_file_order(cells[~is_ready & ~self.is_damaged(cells)])
 
-    def fill(self, advance: Advance, batch_bricks: int, between: Callable[[], object]) -> None:
+    def fill(
+        self, advance: Advance, batch: int, between: Callable[[], object], *, skips_damage: bool
+    ) -> None:
         """Load all bricks of a pool that has room for them, calling `between` before each batch."""
-        self._load(np.arange(1, self.needed + 1, dtype=np.int32), advance, batch_bricks, between)
+        slots = np.arange(1, self.needed + 1, dtype=np.int32)
+        self._load(slots, advance, batch, between, skips_damage=skips_damage)
 
     def close(self) -> None:
         with self._changed:
@@ -198,12 +219,22 @@ class Pager:
                 self._changed.notify_all()
 
     def _load(
-        self, slots: Slots, advance: Advance, most: int, between: Callable[[], object] = check_stop
+        self,
+        slots: Slots,
+        advance: Advance,
+        most: int,
+        between: Callable[[], object] = check_stop,
+        *,
+        skips_damage: bool = False,
     ) -> None:
         while True:
             between()
             with self._changed:
                 self._open_bricks()
+                if len(self.damaged) and (is_bad := self.is_damaged(self._cell_of[slots])).any():
+                    if not skips_damage:
+                        raise self.error_about(self._cell_of[slots[is_bad]])
+                    slots = slots[~is_bad]
                 states = self._state[slots]
                 if (done := int(np.count_nonzero(states == _READY))) == len(slots):
                     return
@@ -224,20 +255,35 @@ class Pager:
         try:
             cells = self._cell_of[slots]
             rows = self.source.table.take(cells)
-            blank = upload(self.source, rows, self._open_bricks().slots, slots, report)
+            checks = upload(self.source, rows, self._open_bricks().slots, slots, report)
+            is_damaged, is_blank = self._judge(checks, rows)
+            sound = slots[~is_damaged]
             with self._changed:
-                self._enter(cells, slots)
-                self._state[slots] = _READY
+                self._enter(cells[~is_damaged], sound)
+                self._state[sound] = _READY
+                self.damaged = np.append(self.damaged, cells[is_damaged])
                 self.arrivals += len(slots)
                 self.is_complete = self.has_room_for_all and self.loaded == self.needed
-                is_blank = blank.any(0) if self._is_normals else blank.all(0)  # a normal has no 0
                 is_new, self._was_loaded[cells] = ~self._was_loaded[cells], True
                 self.seen += int(is_new.sum())
-                self.blank += int((is_blank & is_new).sum())
+                self.blank += int((is_blank & is_new & ~is_damaged).sum())
         finally:
             with self._changed:
                 self._state[slots[self._state[slots] == _LOADING]] = _EMPTY
                 self._changed.notify_all()
+
+    def _judge(
+        self, checks: Checks, rows: NDArray[np.int32]
+    ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Say which bricks are damaged, and which are zeros. Zarr may store zeros."""
+        # No component of a normal is stored as 0.
+        is_blank = np.asarray((np.any if self._is_normals else np.all)(checks.is_blank, axis=0))
+        if not isinstance(self.source, Sidecar):
+            return np.zeros_like(is_blank), is_blank
+        is_damaged = np.asarray(checks.fails_checksum.any(0)) if self._has_checksums else is_blank
+        if is_damaged.any():
+            self.source.forget(rows[is_damaged])
+        return is_damaged, is_blank
 
     def _enter(self, cells: Cells, slots: NDArray[np.int32] | None) -> None:
         """Into the device's page table. None is for bricks that leave."""

@@ -17,7 +17,7 @@ from napari_brickpool.errors import BrickpoolError, blaming_a_change
 from napari_brickpool.formats.places import Place, afresh
 from napari_brickpool.kernels.interface import Totals, Want
 from napari_brickpool.pool.brick_pool import BrickPool
-from napari_brickpool.pool.damage import why_suspect
+from napari_brickpool.pool.cautions import why_suspect
 from napari_brickpool.pool.devices import available_devices, resolve_device
 from napari_brickpool.pool.loading import empty_pool, load_region
 from napari_brickpool.pool.reduction import Reduction
@@ -26,7 +26,6 @@ from napari_brickpool.region import Region
 from napari_brickpool.sizes import GIB
 from napari_brickpool.sources.budgets import Plan
 from napari_brickpool.sources.discovery import FoundField, find_one_field
-from napari_brickpool.sources.editions import fingerprint
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.sources.occupancy import count_bricks
 from napari_brickpool.sources.picks import Indices, around, within
@@ -66,7 +65,7 @@ class Spread:
     ) -> None:
         self._cluster, self._source = cluster, found.source
         place, name = opened_as
-        facts = found.kind, repr(fingerprint(found.source)), device, memory
+        facts = found.kind, found.source.fingerprint, device, memory
         self._order = _Order(uuid.uuid4(), afresh(place), name, *facts)
         self._blank = self._seen = 0
         self.devices: set[str] = set()
@@ -76,7 +75,7 @@ class Spread:
         self.pool._spread = self._totals
 
     @property
-    def damage(self) -> str:
+    def caution(self) -> str:
         return why_suspect(self._source, self._blank, self._seen)
 
     def _totals(
@@ -95,14 +94,14 @@ class Spread:
 
         work = partial(_slab_totals, self._order, axis, want, picks)
         results = self._cluster.in_order(work, slabs, report)
-        with blaming_a_change(source.confirm), closing(results):
+        with blaming_a_change(partial(source.recheck, region)), closing(results):
             for slab, (parts, device, blank, seen) in zip(slabs, results, strict=True):
                 self.devices.add(device)
                 self._blank, self._seen = self._blank + blank, self._seen + seen
                 yield slab, Totals(*(torch.tensor(p, device=self.pool.device) for p in parts))
                 done += count_bricks(source, slab)
                 report()
-        source.confirm()  # a worker that came late may have opened its successor
+        source.recheck(region)  # a worker that came late may have opened its successor
 
 
 def worker_device(asked: str, rank: int) -> str:
@@ -131,7 +130,7 @@ def _slab_totals(
 @lru_cache(maxsize=1)
 def _opened(order: _Order) -> FoundField:
     found = find_one_field(order.place, order.name).of_kind(order.kind)
-    if repr(fingerprint(found.source)) != order.fingerprint:
+    if found.source.fingerprint != order.fingerprint:
         raise BrickpoolError(
             f"{found.source.path} holds other bricks here than where the command runs. Give all "
             "machines the same data at that path, or use an address."

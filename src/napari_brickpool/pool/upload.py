@@ -14,8 +14,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.formats.blank_bricks import are_blank
-from napari_brickpool.formats.sidecar import ReadRows
+from napari_brickpool.formats.checksums import fail_checksums
+from napari_brickpool.formats.damage import are_blank
 from napari_brickpool.interruption import results_of, until
 from napari_brickpool.pool.devices import finish_work
 from napari_brickpool.sizes import KIB, MIB
@@ -28,6 +28,13 @@ _LEAST_READERS, _MOST_READERS = 4, 14
 LEAST_READ_BYTES = 512 * KIB
 
 Slots = NDArray[np.int32]
+
+
+class Checks(NamedTuple):
+    """For each channel and brick."""
+
+    is_blank: NDArray[np.bool_]
+    fails_checksum: NDArray[np.bool_]
 
 
 class _Chunk(NamedTuple):
@@ -44,19 +51,28 @@ def upload(
     slots: Tensor,
     targets: Slots,
     advance: Callable[[int], object],
-) -> NDArray[np.bool_]:
-    """Copy `rows` to the `targets` among all `slots`. For each channel, says which were zeros.
+) -> Checks:
+    """Copy `rows` to the `targets` among all `slots`, and check them on the way.
 
     `advance` is told the bricks done so far, also while nothing arrives, and may raise.
     """
-    blank = np.zeros((len(slots), len(rows)), bool)
+    blank, fails = np.zeros((2, len(slots), len(rows)), bool)
+    checksums = source.checksums
     size = min(max(CHUNK_BYTES // source.brick_voxels, 1), len(rows))
     per_read = max(-(-size // _READS_PER_CHUNK), LEAST_READ_BYTES // source.brick_voxels)
     unread = deque((first, c) for c in range(len(slots)) for first in range(0, len(rows), size))
     ring: deque[_Chunk] = deque()
     spare, copied, stop = None, 0, threading.Event()
 
-    # Neither closes over `slots`, which a traceback would then keep alive.
+    def read_and_check(
+        channel: int, rows: Slots, failures: NDArray[np.bool_], out: NDArray[np.uint8]
+    ) -> None:
+        """At once, while the bricks are still in the processor's cache."""
+        read_rows(channel, rows, out)
+        if checksums is not None:
+            failures[:] = fail_checksums(out, checksums[channel, rows])
+
+    # None of these closes over `slots`, which a traceback would then keep alive.
     def start(first: int, channel: int, buffer: Tensor | None, slots: Tensor) -> _Chunk:
         part, reads = slice(first, min(first + size, len(rows))), []
         wanted = rows[part]
@@ -64,7 +80,8 @@ def upload(
         places = targets[part] if buffer is None else range(len(wanted))
         for at in range(0, len(wanted), per_read):
             share = slice(at, at + per_read)
-            work = partial(_read, read_rows, channel, wanted[share], memory, places[share])
+            read = partial(read_and_check, channel, wanted[share], fails[channel, part][share])
+            work = partial(_read, read, memory, places[share])
             reads.append(executor.submit(until, stop, work))
         return _Chunk(channel, part, buffer, reads)
 
@@ -90,7 +107,7 @@ def upload(
         finally:
             stop.set()
             executor.shutdown(cancel_futures=True)
-    return blank
+    return Checks(blank, fails)
 
 
 def _staging(spare: Tensor | None, bricks: int, slots: Tensor) -> Tensor:
@@ -101,13 +118,12 @@ def _staging(spare: Tensor | None, bricks: int, slots: Tensor) -> Tensor:
 
 
 def _read(
-    read_rows: ReadRows, channel: int, rows: Slots, memory: NDArray[np.uint8], places: Slots | range
+    read: Callable[[NDArray[np.uint8]], None], memory: NDArray[np.uint8], places: Slots | range
 ) -> None:
     if isinstance(places, range) or len(_runs(places)) == 1:
-        read_rows(channel, rows, memory[places[0] : places[-1] + 1])
+        read(memory[places[0] : places[-1] + 1])
     else:
-        bricks = np.empty((len(rows), memory.shape[1]), np.uint8)
-        read_rows(channel, rows, bricks)
+        read(bricks := np.empty((len(places), memory.shape[1]), np.uint8))
         memory[places] = bricks
 
 

@@ -37,11 +37,14 @@ class _Visit:
 
     login: str
     query: str
+    opened_at: int = 0
     listings: dict[PurePosixPath, Listing | None] = field(default_factory=dict)
     probes: dict[PurePosixPath, bool | None] = field(default_factory=dict)
     """Whether each is a file; None if there is nothing."""
     texts: dict[PurePosixPath, bytes] = field(default_factory=dict)
     was_forbidden: bool = False
+    moves: set[tuple[str, str]] = field(default_factory=set)
+    """Redirects that led to the store's own descriptions: the whole store has moved that way."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,11 @@ class Address:
         """Buckets that may not be listed answer so for missing files too."""
         return self._visit.was_forbidden
 
+    @property
+    def opened_at(self) -> int:
+        """When the server first answered, by its own clock. 0 if it does not say."""
+        return self._visit.opened_at
+
     def as_posix(self) -> str:
         return str(self)
 
@@ -112,8 +120,8 @@ class Address:
         return self
 
     def afresh(self) -> Self:
-        """The same address, with nothing remembered."""
-        return replace(self, _visit=_Visit(self._visit.login, self._visit.query))
+        """The same address, with nothing remembered but `opened_at`."""
+        return replace(self, _visit=_Visit(self._visit.login, self._visit.query, self.opened_at))
 
     def exists(self) -> bool:
         return self._probe() is not None
@@ -148,7 +156,12 @@ class Address:
         """As `web.get`. None if the server says that there is no such file."""
         reply = self._ask(quote(str(self.path), _UNQUOTED), self._visit.query, span, limit)
         if reply.status in _MISSING:
-            return None
+            if not reply.redirected_to or self._move(reply) in self._visit.moves:
+                return None
+            raise BrickpoolError(
+                f"The server redirects {self} to a place that answers {reply.status}, so the file "
+                "is lost rather than absent. Try again later, or tell the server's owner."
+            )
         if reply.status not in (200, 206, 416):  # the last: a range of too short a file
             raise self._refused(reply.status)
         return reply
@@ -158,7 +171,16 @@ class Address:
             if (reply := self.get(limit=limit)) is None:
                 raise FileNotFoundError(str(self))
             self._visit.texts[self.path] = reply.body
+            if reply.redirected_to:
+                self._visit.moves.add(self._move(reply))
         return self._visit.texts[self.path]
+
+    def _move(self, reply: web.Reply) -> tuple[str, str]:
+        """The start of this address, and what a redirect put in its place."""
+        own, other = (unquote(each).split("/") for each in (str(self), reply.redirected_to))
+        while own and other and own[-1] == other[-1]:
+            del own[-1], other[-1]
+        return "/".join(own), "/".join(other)
 
     def _probe(self) -> bool | None:
         visit = self._visit
@@ -183,7 +205,7 @@ class Address:
         if (page := self._bucket_page("", "", "/")) is None:
             return None
         keys, token = page
-        while token is not None and len(keys) < MAX_ENTRIES and ".zarray" not in keys:
+        while token is not None and len(keys) < MAX_ENTRIES and not _shows_a_chunk(keys):
             more, token = self._next_page("", token, "/")
             keys += more
         entries = {key.rstrip("/"): key.endswith("/") for key in keys if key.strip("/")}
@@ -217,12 +239,20 @@ class Address:
         scheme, _, host = self.root.partition("://")
         server = f"{_endpoint(host)}/{host}" if scheme == "s3" else self.root
         url = server + path + (query and f"?{query}")
-        return web.get(url, self, self._visit.login, span=span, limit=limit)
+        reply = web.get(url, self, self._visit.login, span=span, limit=limit)
+        self._visit.opened_at = self._visit.opened_at or reply.sent
+        return reply
 
     def _refused(self, status: int) -> BrickpoolError:
         remedy = "Check the address."
         if status == 401 and self._visit.login:
             remedy = "It does not accept that login. Check the name and the password."
+        elif status == _FORBIDDEN and self._visit.texts and self.parent.listing() is None:
+            remedy = (
+                "It gives other files, but lets no one list them, and such a server refuses absent "
+                "chunks too: an absent chunk cannot be told from a forbidden one. Ask its owner "
+                "for listing rights (in S3, s3:ListBucket)."
+            )
         elif status in (401, _FORBIDDEN):
             remedy = (
                 "Only public buckets can be read."
@@ -230,6 +260,11 @@ class Address:
                 else "If it needs a login, give that as in https://USER:PASSWORD@HOST/PATH"
             )
         return BrickpoolError(f"The server refuses {self} with the status {status}. {remedy}")
+
+
+def _shows_a_chunk(keys: list[str]) -> bool:
+    """An array can have millions of entries, and one of them shows how all are named."""
+    return ".zarray" in keys and any(key[:1].isdecimal() for key in keys)
 
 
 def _endpoint(bucket: str) -> str:

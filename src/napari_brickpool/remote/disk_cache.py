@@ -97,6 +97,14 @@ def keep(owner: object, contents: Mapping[str, bytes]) -> None:
                 break
 
 
+def forget(owner: object, keys: Sequence[str]) -> None:
+    if limit():
+        with _transaction() as cache:
+            if cache is not None:
+                entries = [(str(owner), key) for key in keys]
+                cache.executemany("DELETE FROM entries WHERE owner=? AND key=?", entries)
+
+
 def bypassed(work: Callable[..., Result], *arguments: Any) -> Result:
     """For work that reads each byte once, and must see what the server holds now."""
     token = _IS_BYPASSED.set(True)

@@ -1,5 +1,6 @@
 """Parts of one version of a remote file, from the disk cache or in few requests."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +24,8 @@ class RemoteFile:
     stamp: Stamp
     owner: Address
     """The sidecar or array under which the cache lists it."""
+    version: str | None = None
+    """Under which its parts are cached. None caches nothing."""
 
     def read(self, span: range) -> bytes:
         key = self._key(span.start, len(span))
@@ -50,6 +53,10 @@ class RemoteFile:
         for target, row in zip(out, rows.tolist(), strict=True):
             target[:] = np.frombuffer(have[keys[row]], np.uint8)
 
+    def forget(self, spans: Iterable[range]) -> None:
+        """Drop parts that were read from the cache, so that they are fetched again."""
+        disk_cache.forget(self.owner, [self._key(span.start, len(span)) for span in spans])
+
     def _fetch(self, span: range) -> bytes:
         reply = self.address.get(span=span)
         if reply is None or reply.stamp != self.stamp or len(reply.body) != len(span):
@@ -58,13 +65,13 @@ class RemoteFile:
 
     def _key(self, start: int, size: int) -> str:
         name = self.address.path.relative_to(self.owner.path)
-        return " ".join(map(str, (name, *self.stamp, start, size)))
+        return f"{name} {self.version} {start} {size}"
 
     def _recall(self, keys: list[str]) -> dict[str, bytes]:
-        return disk_cache.recall(self.owner, keys) if self.stamp.is_telling else {}
+        return disk_cache.recall(self.owner, keys) if self.version else {}
 
     def _keep(self, parts: dict[str, bytes]) -> None:
-        if self.stamp.is_telling:  # else the next version could not be told from this one
+        if self.version:
             disk_cache.keep(self.owner, parts)
 
 

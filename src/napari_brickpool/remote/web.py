@@ -7,11 +7,11 @@ import ssl
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import certifi
@@ -44,6 +44,7 @@ class Stamp(NamedTuple):
     modified: int
     """Nanoseconds since the epoch; 0 if that is not known."""
     tag: str = ""
+    """A server's ETag, or of a local file its inode and when that last changed."""
 
     @property
     def is_telling(self) -> bool:
@@ -57,6 +58,8 @@ class Reply:
     body: bytes
     stamp: Stamp
     """Of the whole file."""
+    redirected_to: str = ""
+    """Where redirects led, without the query. Empty if there were none."""
 
     @property
     def sent(self) -> int:
@@ -145,7 +148,10 @@ def _attempt(
         )
         try:
             server.was_reached = server.has_answered = True
-            return _reply(response, name, span, limit)
+            steps = response.retries.history if response.retries else ()
+            last = reduce(urljoin, (step.redirect_location or "" for step in steps), url)
+            moved = last.partition("?")[0] if steps else ""
+            return replace(_reply(response, name, span, limit), redirected_to=moved)
         finally:
             if (unread := response.length_remaining) is None or unread > _PIECE_BYTES:
                 response.close()
@@ -176,7 +182,10 @@ def _reply(response: BaseHTTPResponse, name: object, span: range | None, limit: 
             raise BrickpoolError(f"The server sent only a part of {name}. Use another server.")
         body = _body(response, name, limit)
         return Reply(status, headers, body, _stamp(len(body), headers))
-    if part is None or headers.get("Content-Encoding", "identity") != "identity":
+    # Tornado, and so Jupyter, answers a range that is the whole file as if none had been asked for.
+    if part is None and span.start == 0 and 0 < size <= len(span) and not _is_encoded(headers):
+        return Reply(status, headers, _body(response, name, len(span)), _stamp(size, headers))
+    if part is None or _is_encoded(headers):
         raise BrickpoolError(
             f"The server of {name} ignores byte ranges. Download the whole folder and open the "
             "copy, or use a server that supports Range."
@@ -208,8 +217,13 @@ def _body(response: BaseHTTPResponse, name: object, limit: int) -> bytes:
 
 
 def _stamp(size: int, headers: Mapping[str, str]) -> Stamp:
+    """A compressed reply has one size on the wire and another once read, so neither counts."""
     tag = headers.get("ETag", "").removeprefix("W/")
-    return Stamp(size, _time_in(headers, "Last-Modified"), tag)
+    return Stamp(0 if _is_encoded(headers) else size, _time_in(headers, "Last-Modified"), tag)
+
+
+def _is_encoded(headers: Mapping[str, str]) -> bool:
+    return headers.get("Content-Encoding", "identity") != "identity"
 
 
 def _time_in(headers: Mapping[str, str], name: str) -> int:

@@ -40,6 +40,18 @@ def own_region(region: Region, frame: Shape, ratios: Shape, shape: Shape) -> Reg
     return Region(triple(start), triple(stop))
 
 
+def rescaled(region: Region, frame: Shape, shape: Shape, subject: object) -> Region:
+    """A region of the frame, in the voxels of a finer or coarser `shape` over the same volume."""
+    if ratio := whole_ratio(shape, frame):
+        return own_region(region, frame, ratio, shape)
+    if ratio := whole_ratio(frame, shape):
+        return own_region(region.in_bricks(ratio), shape, (1, 1, 1), shape)
+    raise BrickpoolError(
+        f"{subject} ({format_shape(shape)}) is no whole ratio (up to {MAX_RATIO}) from the voxels "
+        f"that the region counts ({format_shape(frame)}). Give it on its own, with its own region."
+    )
+
+
 def place(chosen: Sequence[BrickSource], among: Sequence[BrickSource] = ()) -> list[Placement]:
     """Put `chosen` in the frame of the coarsest source that suits them all.
 

@@ -52,10 +52,21 @@ class BrickSource(Protocol):
     @property
     def modified(self) -> int: ...
 
+    @property
+    def checksums(self) -> NDArray[np.uint32] | None:
+        """The CRC-32C of each channel's rows, if there are any."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells its content from other content, and is the same in every local copy."""
+
     def reopened(self) -> "BrickSource": ...
 
     def confirm(self) -> None:
         """Raises if it shows that the source has changed since it was opened."""
+
+    def recheck(self, region: Region) -> None:
+        """As `confirm`, with a new look at each file of `region`. Call it once, at the end."""
 
     def opened(self) -> AbstractContextManager[ReadRows]:
         """What was read may be trusted only once the context has ended without an error."""

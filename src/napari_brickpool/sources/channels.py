@@ -7,15 +7,9 @@ from dataclasses import replace
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats import ome
 from napari_brickpool.formats.places import Place
-from napari_brickpool.formats.remote_zarr import RemoteZarrVolume
 from napari_brickpool.formats.volume import Channel, Volume
 from napari_brickpool.formats.zarr_volume import ZarrVolume
-from napari_brickpool.remote.address import Address
 from napari_brickpool.sources.datasets import ZarrField
-
-
-def open_zarr(array: Place) -> ZarrVolume:
-    return RemoteZarrVolume(array) if isinstance(array, Address) else ZarrVolume(array)
 
 
 def channels_of(volume: Volume, first: int = 0) -> list[Channel]:

@@ -16,12 +16,12 @@ def find_ct(path: PlaceLike, frame: Shape) -> FoundField:
     """Of a multiscale store, the level whose voxels are nearest to those of `frame`."""
     place = starting_place(path)
     if ome.is_node(place) and not ome.is_array(place):
-        shapes = {level: ome.array_shape(place / level) for level in ome.present_levels(place)}
+        shapes = ome.level_shapes(place)
         suited = {level: far for level in shapes if (far := _distance(shapes[level], frame))}
         if not suited:
-            found = "; ".join(f"level {k} is {format_shape(v)}" for k, v in shapes.items())
+            found = "; ".join(f"level {k.name} is {format_shape(v)}" for k, v in shapes.items())
             raise _misfit(place, found or "no level holds chunks", frame)
-        place = place / min(suited, key=suited.__getitem__)
+        place = min(suited, key=suited.__getitem__)
     found_ct = find_one_field(place)
     if _distance(shape := found_ct.source.shape, frame) is None:
         raise _misfit(place, f"it is {format_shape(shape)}", frame)

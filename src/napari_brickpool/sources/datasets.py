@@ -1,6 +1,8 @@
 """The fields of a dataset that is still in Zarr, and what their sidecars are called."""
 
 import re
+from collections.abc import Container
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from napari_brickpool.errors import BrickpoolError
@@ -11,10 +13,13 @@ from napari_brickpool.formats.manifest import (
     Manifest,
     is_manifest,
     manifests_in,
+    named_manifest,
     read_manifest,
     read_scroll_file,
 )
 from napari_brickpool.formats.places import Place, folder_names
+from napari_brickpool.sources.kinds import Kind, kind_called
+from napari_brickpool.sources.names import Naming
 
 NORMALS, DISTANCE = "normals", "surf_sdt"
 
@@ -26,6 +31,10 @@ class ZarrField:
     name: str
     entries: tuple[Entry, ...]
     """One for each channel of its sidecar."""
+
+    @property
+    def kind(self) -> Kind:
+        return kind_called(self.name) or Kind.SCALAR
 
     @property
     def group(self) -> str:
@@ -56,27 +65,57 @@ class Dataset:
         is_shared = sum(other.store == field.store for other in self.fields) > 1
         return field.usual_name(is_shared and field.name != NORMALS)
 
+    def naming(self, field: ZarrField) -> Naming:
+        channels = [entry.name for entry in field.entries]
+        return Naming(self.sidecar_name(field), field.kind, channels)
+
 
 def find_dataset(path: Place, level: str | None) -> Dataset | None:
     """None unless `path` is a manifest, a schema 3 store, or a folder of those or of stores."""
-    if is_manifest(path) and path.exists():
-        paths, folders = [path], [path.parent]
-    elif path.is_dir() and not ome.is_node(path):
-        folders = [folder for folder in (path, path / INPUTS) if folder.is_dir()]
-        paths = [each for folder in folders for each in manifests_in(folder)]
-    else:
-        return None
+    paths, folders = _manifests_and_folders(path)
     if len(paths) > 1:
         listing = "".join(f"\n  {each}" for each in paths)
         raise BrickpoolError(f"{path} holds {len(paths)} manifests. Give one of them:{listing}")
-    manifest = read_manifest(paths[0]) if paths else None
+    return _dataset(path, read_manifest(paths[0]) if paths else None, folders, level, ())
+
+
+def datasets_beside_sidecars(path: Place, packed: Container[str]) -> list[Dataset]:
+    """As `find_dataset`, for each manifest. Stores named in `packed` need not be in order."""
+    manifests: list[Manifest | None] = []
+    folders: list[Place] = []
+    with suppress(BrickpoolError):  # the search for units reports a broken file
+        paths, folders = _manifests_and_folders(path)
+        manifests = list(map(read_manifest, paths))
+    found = (_dataset(path, each, folders, None, packed) for each in manifests or [None])
+    return list(filter(None, found))
+
+
+def _manifests_and_folders(path: Place) -> tuple[list[Place], list[Place]]:
+    """The folders are those whose stores count even if no manifest lists them."""
+    if is_manifest(path) and path.exists():
+        return [path], []
+    if not path.is_dir() or ome.is_node(path):
+        return [], []
+    folders = [folder for folder in (path, path / INPUTS) if folder.is_dir()]
+    if (named := named_manifest(path)) is not None:
+        return [named], list(dict.fromkeys([*folders, named.parent]))
+    return [each for folder in folders for each in manifests_in(folder)], folders
+
+
+def _dataset(
+    path: Place,
+    manifest: Manifest | None,
+    folders: list[Place],
+    level: str | None,
+    skipped: Container[str],
+) -> Dataset | None:
     entries = manifest.entries if manifest else {}
     if level is not None:
         entries = {name: _at_level(entry, level) for name, entry in entries.items()}
-    if paths != [path]:
-        # A manifest says which run's stores are meant, but never lists the distance.
-        wanted = {DISTANCE} - entries.keys() if manifest else {"nx", "ny", "grad_mag", DISTANCE}
-        entries |= _by_store_names(folders, wanted, level)
+    # A manifest says which run's stores are meant, but never lists the distance.
+    wanted = {DISTANCE} - entries.keys() if manifest else {"nx", "ny", "grad_mag", DISTANCE}
+    stores = (folder / name for folder in folders for name in folder_names(folder))
+    entries |= _by_store_names([each for each in stores if each.name not in skipped], wanted, level)
     if not entries:
         return None
     pair = tuple(entries.pop(name) for name in ("nx", "ny") if name in entries)
@@ -91,9 +130,9 @@ def _at_level(entry: Entry, level: str) -> Entry:
     return replace(entry, array=store / level)
 
 
-def _by_store_names(folders: list[Place], wanted: set[str], level: str | None) -> dict[str, Entry]:
+def _by_store_names(paths: list[Place], wanted: set[str], level: str | None) -> dict[str, Entry]:
     stores: dict[str, Place] = {}
-    for store in (folder / name for folder in folders for name in folder_names(folder)):
+    for store in paths:
         match = _STORE.fullmatch(store.name)
         if match and match[1] in wanted and (other := stores.setdefault(match[1], store)) != store:
             raise BrickpoolError(

@@ -1,28 +1,16 @@
 """Find the fields in a sidecar, a store, a dataset or a cache folder, local or remote."""
 
-import os
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import compress
 from typing import TYPE_CHECKING, cast
 
 from napari_brickpool.errors import BrickpoolError, Cancelled
 from napari_brickpool.formats import ome
-from napari_brickpool.formats.files import read_json_object
-from napari_brickpool.formats.manifest import INPUTS, MANIFEST_SUFFIX
-from napari_brickpool.formats.places import (
-    Place,
-    PlaceLike,
-    folder_names,
-    has_entry,
-    no_such_place,
-    user_place,
-)
-from napari_brickpool.formats.publishing import set_aside
+from napari_brickpool.formats.manifest import MANIFEST_SUFFIX
+from napari_brickpool.formats.places import Place, PlaceLike, has_entry, no_such_place, user_place
 from napari_brickpool.formats.sidecar import (
-    COORDS,
     META,
     TABLE,
     Sidecar,
@@ -30,29 +18,24 @@ from napari_brickpool.formats.sidecar import (
     open_sidecar,
     sidecar_folder,
 )
-from napari_brickpool.formats.sidecar_meta import FORMAT
-from napari_brickpool.interruption import side_by_side
+from napari_brickpool.options import option
+from napari_brickpool.region import Shape
 from napari_brickpool.remote.address import Address
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.constant_search import constants_of_source
 from napari_brickpool.sources.constants import Constants
+from napari_brickpool.sources.contents import Contents, Unpacked, roi_frame
 from napari_brickpool.sources.datasets import find_dataset
-from napari_brickpool.sources.kinds import Kind, guess_kind, kind_called, without_kind_words
+from napari_brickpool.sources.kinds import Kind, guess_kind
+from napari_brickpool.sources.names import Naming, which_are_called
+from napari_brickpool.sources.provenance import USUAL_NAME
+from napari_brickpool.sources.sidecar_search import CACHE_FOLDER, holds_sidecars, is_sidecar
+from napari_brickpool.sources.staleness import check_is_current
 
 if TYPE_CHECKING:
     from napari_brickpool.sources.zarr_source import ZarrSource
 
-CACHE_FOLDER = "lasagna"
-"""It holds one folder of sidecars for each run."""
-
-# Only these lead further down, which keeps the search out of Zarr stores and home folders.
-_WAYPOINTS = (INPUTS, "vc3d", "spiral", CACHE_FOLDER)
-_MAX_DEPTH = 5
-_MOST_REMOTE_FOLDERS = 64
-"""Where there are more, only those with a sidecar's usual name are looked into."""
-_SIDECAR_NAME = re.compile(r".*\.respool_g\d+(_pair)?|(normals|grad_mag|surf_sdt)_g\d+")
-_NAME_SUFFIX = re.compile(r"(\.ome)?(\.zarr)?(\.respool)?(_g\d+)?(_pair)?$")
-_OWN_FORMATS = (FORMAT, "compact_patch_normals")
+__all__ = ["CACHE_FOLDER", "holds_sidecars", "is_sidecar"]
 
 
 @dataclass(frozen=True)
@@ -60,18 +43,31 @@ class FoundField:
     source: BrickSource
     kind: Kind
     is_named: bool
-    """Whether its own path was given, and not a folder above it."""
+    """Whether its own path was given, and not a folder that holds others too."""
+    sidecar_name: str
+    """Of its sidecar, or of the one that packing would give it."""
     is_ct: bool = False
     """Whether it lies under the others, as their background."""
     found_in: Place | None = None
     """Of a Zarr field, what was opened: its store alone may lack a channel or name no level."""
+    beside: Contents | None = field(default=None, compare=False, repr=False)
+    """All that the opened folder holds."""
 
     @property
     def opened_as(self) -> tuple[Place, str | None]:
         """The path and the field's name that open it again."""
         if self.found_in is None or self.is_named:
             return self.found_in or self.source.path, None
-        return self.found_in, str(cast("ZarrSource", self.source).kind)
+        guessed = self.of_kind(cast("ZarrSource", self.source).kind)
+        return self.found_in, guessed.name if guessed.kind is Kind.SCALAR else str(guessed.kind)
+
+    @property
+    def roi_frame(self) -> Shape:
+        """The voxels that a command's region counts, on the path that was opened."""
+        own = self.source.shape
+        if self.beside is None or self.kind is Kind.NORMALS:
+            return own
+        return roi_frame(own, [(self.kind, own), *self.beside.shapes()])
 
     def of_kind(self, kind: Kind) -> "FoundField":
         """Each is made once, because it looks through the folders for its constants."""
@@ -99,15 +95,13 @@ class FoundField:
         return self.source
 
     @property
+    def naming(self) -> Naming:
+        return Naming(self.sidecar_name, self.kind, self.source.channel_names)
+
+    @property
     def name(self) -> str:
         """A short name for layers, such as "normals (las_008)"."""
-        stem = _NAME_SUFFIX.sub("", self.source.path.name)
-        if self.is_ct:
-            return f"CT ({stem})"
-        if self.kind is Kind.SCALAR:
-            return stem or self.source.path.name
-        dataset = without_kind_words(stem, self.kind).strip("_-. ")
-        return f"{self.kind.label} ({dataset})" if dataset else self.kind.label
+        return f"CT ({self.naming.stem})" if self.is_ct else self.naming.name
 
 
 @dataclass(frozen=True)
@@ -117,65 +111,54 @@ class Findings:
     """Why others beside those did not open."""
 
 
+@dataclass(frozen=True)
+class _Candidate:
+    """A field that is not open yet."""
+
+    place: Place
+    naming: Naming
+    open: Callable[[], FoundField]
+
+
 def find_fields(*paths: PlaceLike) -> Findings:
     """Open every field at or under `paths`, normals first. Raises unless one opens."""
-    findings = search_fields(*paths)
-    if not findings.fields:
-        raise BrickpoolError("\n".join(findings.problems))
-    return findings
+    return _at_least_one(search_fields(*paths))
 
 
-def search_fields(*paths: PlaceLike) -> Findings:
-    """Zarr stores count only where there is no sidecar."""
-    fields: list[FoundField] = []
-    problems: list[str] = []
-    given, folders = list(map(starting_place, paths)), []
-    for top in given:
-        folders += (own := _search(top))
-        if not own:
-            stores = _zarr_fields(top)
-            fields, problems = [*fields, *stores.fields], [*problems, *stores.problems]
-    # Reversed twice, so that a sidecar reached by two links keeps its first name.
-    for folder in reversed({folder.resolve(): folder for folder in reversed(folders)}.values()):
-        try:
-            sidecar = open_sidecar(folder)
-            fields.append(FoundField(sidecar, guess_kind(sidecar), folder in given))
-        except Cancelled:
-            raise
-        except BrickpoolError as error:
-            problems.append(str(error))
-    fields.sort(key=lambda field: (str(field.source.path.parent), list(Kind).index(field.kind)))
-    return Findings(tuple(fields), tuple(problems))
+def search_fields(*paths: PlaceLike, is_for_verify: bool = False) -> Findings:
+    """A store counts only if it has no sidecar, and a sidecar only if it is not out of date.
+
+    `verify` compares them itself, and is about the sidecars alone if there are any.
+    """
+    candidates, problems = _candidates(list(map(starting_place, paths)), is_for_verify)
+    return _opened(candidates, problems)
 
 
 def find_one_field(path: PlaceLike, name: str | None = None) -> FoundField:
     """The field at `path`. Where there are several, `name` must leave no choice."""
     top = starting_place(path)
-    if name is None and len(folders := _search(top)) > 1:
-        listing = "".join(f"\n  {folder}" for folder in folders)
-        raise BrickpoolError(
-            f"{top} holds {len(folders)} sidecars. Name a field (--field), or give one:{listing}"
-        )
-    findings = find_fields(top)
-    fields = findings.fields if name is None else fields_called(findings, name)
-    if len(fields) > 1 or (name is None and findings.problems):
-        listing = "".join(f"\n  {field.name}: {field.source.path}" for field in fields)
-        raise BrickpoolError(
-            "\n".join(
-                (f"{top} holds several fields. Name one (--field):{listing}", *findings.problems)
-            )
-        )
-    return fields[0]
+    candidates, problems = _candidates([top], False)
+    if name is not None:
+        namings = [each.naming for each in candidates]
+        if called := list(compress(candidates, which_are_called(name, namings))):
+            candidates = called
+        else:  # a pair without names shows its kind only once it is open
+            findings = _at_least_one(_opened(candidates, problems))
+            return _only_one(top, fields_called(findings, name))
+    elif len(candidates) > 1 or problems:
+        raise _several(top, [(each.naming.name, each.place) for each in candidates], problems)
+    findings = _at_least_one(_opened(candidates, []))
+    if findings.problems:  # the one that was meant may be the one that did not open
+        raise _several(top, [(f.name, f.source.path) for f in findings.fields], findings.problems)
+    return _only_one(top, findings.fields)
 
 
 def fields_called(findings: Findings, name: str) -> list[FoundField]:
     """By their kind, as in "normals" or "grad_mag", or by their own name."""
-    kind = kind_called(name)
-    if named := [
-        f for f in findings.fields if f.kind is kind or name in (f.name, f.source.path.name)
-    ]:
+    fields = findings.fields
+    if named := list(compress(fields, which_are_called(name, [each.naming for each in fields]))):
         return named
-    known = ", ".join(field.name for field in findings.fields)
+    known = ", ".join(each.name for each in fields)
     raise BrickpoolError(
         "\n".join((f"There is no field {name!r}, only: {known}.", *findings.problems))
     )
@@ -200,34 +183,69 @@ def holds_zarr(path: PlaceLike) -> bool:
         return False
 
 
-def holds_sidecars(path: PlaceLike) -> bool:
-    """A cheap test that reads no table. Broken sidecars count, so that they can be explained."""
-    try:
-        return any(_sidecars_under(sidecar_folder(path)))
-    except BrickpoolError:
-        return False
+def _candidates(given: list[Place], is_for_verify: bool) -> tuple[list[_Candidate], list[str]]:
+    sidecars: dict[Place, _Candidate] = {}
+    stores: list[_Candidate] = []
+    problems: list[str] = []
+    for top in given:
+        contents = Contents.of(top)
+        for outline in contents.sidecars:
+            folder, is_named = outline.folder, outline.folder in given
+            # One that was given by name is compared only if that name says whose copy it is.
+            compares = not is_for_verify and not (
+                is_named and not USUAL_NAME.fullmatch(folder.name)
+            )
+            naming = Naming(folder.name, outline.kind, outline.channel_names)
+            open_it = partial(_open_sidecar, folder, is_named, compares, contents)
+            # One that is reached by two links keeps its first name.
+            sidecars.setdefault(folder.resolve(), _Candidate(folder, naming, open_it))
+        if not (contents.sidecars and is_for_verify):
+            stores += _store_candidates(top, contents)
+            problems += contents.problems
+    return [*sidecars.values(), *stores], problems
 
 
-def _search(folder: Place) -> list[Place]:
-    if not folder.is_dir() or (folder.suffix == ".zarr" and not is_sidecar(folder)):
+def _open_sidecar(folder: Place, is_named: bool, compares: bool, beside: Contents) -> FoundField:
+    sidecar = open_sidecar(folder)
+    if compares:
+        check_is_current(sidecar)
+    return FoundField(sidecar, guess_kind(sidecar), is_named, folder.name, beside=beside)
+
+
+def _store_candidates(top: Place, contents: Contents) -> list[_Candidate]:
+    if contents.sidecars and not contents.unpacked:
         return []
-    if found := list(_sidecars_under(folder)):
-        return found
-    is_look_alike = has_entry(folder / META) and not ome.is_node(folder)
-    return [folder] if is_look_alike else []  # opening it says what it is instead
+    from napari_brickpool.sources import zarr_discovery  # zarr and tensorstore start slowly
+
+    if not contents.unpacked:
+        _check_is_store(top)
+        source = zarr_discovery.source_of_store(top)
+        level = source.array.name if source.array.name.isdecimal() else "0"
+        name = f"{source.path.name}.respool_g{level}{'_pair' * (source.kind is Kind.NORMALS)}"
+        found = FoundField(source, source.kind, True, name, found_in=top)
+        return [_Candidate(top, found.naming, lambda: found)]
+    opener, is_alone = (
+        zarr_discovery.field_opener(),
+        len([*contents.unpacked, *contents.sidecars]) == 1,
+    )
+
+    def open_field(unpacked: Unpacked) -> FoundField:
+        source, name = opener(*unpacked), unpacked[0].sidecar_name(unpacked[1])
+        return FoundField(source, source.kind, is_alone, name, found_in=top, beside=contents)
+
+    return [
+        _Candidate(each[1].store, each[0].naming(each[1]), partial(open_field, each))
+        for each in contents.unpacked
+    ]
 
 
-def _zarr_fields(place: Place) -> Findings:
-    from napari_brickpool.sources.zarr_discovery import zarr_sources  # tensorstore starts slowly
-
-    if (found := zarr_sources(place)) is not None:
-        sources, problems = found
-        fields = (
-            FoundField(each, each.kind, len(sources) == 1, found_in=place) for each in sources
-        )
-        return Findings(tuple(fields), tuple(problems))
+def _check_is_store(place: Place) -> None:
+    if ome.is_node(place) or ome.is_node(place.parent):
+        return
     if isinstance(place, Address) and place.listing() is None:
         raise no_such_place(place)
+    if place.suffix == ".zarr" or place.parent.suffix == ".zarr":
+        ome.check_has_header(place)
     raise BrickpoolError(
         f"{place} holds no sidecar (a folder with {META}, {TABLE} and {channel_file(0)}) and is "
         "no Zarr store. Give one of those, a lasagna_inputs folder, a dataset root or a cache "
@@ -235,53 +253,34 @@ def _zarr_fields(place: Place) -> Findings:
     )
 
 
-def _sidecars_under(folder: Place, depth: int = 0) -> Iterator[Place]:
-    if is_sidecar(folder):
-        yield folder
-        return
-    children = _remote_children(folder) if isinstance(folder, Address) else _children(folder)
-    for child in children:
-        if is_sidecar(child):
-            yield child
-        elif depth < _MAX_DEPTH and (child.name in _WAYPOINTS or folder.name == CACHE_FOLDER):
-            yield from _sidecars_under(child, depth + 1)
+def _opened(candidates: Sequence[_Candidate], earlier: Sequence[str]) -> Findings:
+    fields, problems = [], list(earlier)
+    for candidate in candidates:
+        try:
+            fields.append(candidate.open())
+        except Cancelled:
+            raise
+        except BrickpoolError as error:
+            problems.append(str(error))
+    fields.sort(key=lambda each: (str(each.source.path.parent), list(Kind).index(each.kind)))
+    return Findings(tuple(fields), tuple(problems))
 
 
-def _children(folder: Path) -> Iterator[Path]:
-    """Those that may be or hold a sidecar."""
-    for name in folder_names(folder):
-        child = folder / name
-        replaced = folder / name[1:].rpartition(".")[0]
-        if child == set_aside(replaced) and not os.path.lexists(replaced):
-            yield replaced
-        elif not name.startswith(".") and (
-            _SIDECAR_NAME.fullmatch(name)  # a dead link or a locked folder deserves its error
-            or (os.access(child, os.R_OK) and child.is_dir())
-        ):
-            yield child
+def _at_least_one(findings: Findings) -> Findings:
+    if not findings.fields:
+        raise BrickpoolError("\n".join(findings.problems))
+    return findings
 
 
-def _remote_children(folder: Address) -> list[Address]:
-    names = (name for name in folder_names(folder) if name[0] != "." and not name.endswith(".zarr"))
-    children = [folder / name for name in names if (folder / name).is_dir()]
-    if len(children) > _MOST_REMOTE_FOLDERS:
-        children = [c for c in children if _SIDECAR_NAME.fullmatch(c.name) or c.name in _WAYPOINTS]
-    side_by_side(Address.listing, children)  # which settles most later questions
-    return children
+def _only_one(top: Place, fields: Sequence[FoundField]) -> FoundField:
+    if len(fields) > 1:
+        raise _several(top, [(each.name, each.source.path) for each in fields], ())
+    return fields[0]
 
 
-def is_sidecar(folder: Place) -> bool:
-    if _SIDECAR_NAME.fullmatch(folder.name):
-        return True
-    if any(has_entry(folder / name) for name in (COORDS, channel_file(0))):
-        return True
-    if isinstance(folder, Path) and has_entry(set_aside(folder)) and not has_entry(folder):
-        return True  # opening it says where it went
-    if not has_entry(folder / META):
-        return False
-    try:
-        return read_json_object(folder / META).get("format") in _OWN_FORMATS
-    except Cancelled:
-        raise
-    except BrickpoolError:
-        return False
+def _several(
+    top: Place, fields: list[tuple[str, Place]], problems: Sequence[str]
+) -> BrickpoolError:
+    listing = "".join(f"\n  {name}: {place}" for name, place in fields)
+    text = f"{top} holds several fields. Name one ({option('field')}), or give its path:{listing}"
+    return BrickpoolError("\n".join((text, *problems)))

@@ -13,9 +13,9 @@ from napari_brickpool.formats.sidecar import open_sidecar
 from napari_brickpool.formats.sidecar_volume import SidecarVolume
 from napari_brickpool.formats.volume import ArrayVolume, Channel, Volume
 from napari_brickpool.formats.zarr_codecs import UnknownCodec
+from napari_brickpool.formats.zarr_volume import ZarrVolume
 from napari_brickpool.remote.address import Address
 from napari_brickpool.sources.brick_source import BrickSource
-from napari_brickpool.sources.channels import open_zarr
 from napari_brickpool.sources.discovery import is_sidecar
 from napari_brickpool.sources.zarr_source import ZarrSource
 
@@ -54,7 +54,7 @@ def open_volume(source: Any, label: str, level: str | None = None) -> Volume:
     path = source_path(source)
     with reading(path):
         if ome.is_node(path) or (ome.is_node(path.parent) and not path.is_file()):
-            return open_zarr(ome.find_array(path, level))
+            return ZarrVolume(ome.find_array(path, level))
         if not (path.is_dir() or path.exists()):
             raise no_such_place(path)
         if level is not None and (path / level).is_dir():
@@ -73,6 +73,7 @@ def open_volume(source: Any, label: str, level: str | None = None) -> Volume:
             return open_tiff(path)
         if path.is_dir() and ome.present_levels(path):  # levels downloaded without their root
             raise BrickpoolError(f"{path} has no Zarr attributes. {ome.other_levels(path)}")
+        ome.check_has_header(path)
     raise BrickpoolError(
         f"{path} is nothing that can be packed. Give a Zarr array or store, a .npy file, a TIFF "
         "stack or a folder of TIFF planes, a dataset folder or a *.lasagna.json."

@@ -7,16 +7,29 @@ from pathlib import Path
 from napari_brickpool.formats.manifest import dataset_folders
 from napari_brickpool.formats.places import Place
 from napari_brickpool.formats.sidecar import Sidecar
+from napari_brickpool.formats.sidecar_meta import SidecarMeta
+
+Source = tuple[str, int]
+"""A path, and the channel's place in what lies there."""
+
+USUAL_NAME = re.compile(r"(.+\.zarr)\.respool_g(\d+)(_pair)?")
 
 
-def recorded_source(sidecar: Sidecar, channel: int) -> tuple[str, int] | None:
-    """A path, and the channel's place in that source."""
-    meta = sidecar.meta
-    if len(meta.extras.sources) == sidecar.channels:
-        source = meta.extras.sources[channel]
-        return None if source is None else (source.path, source.channel)
-    text = meta.channels[channel] if meta.channels else sidecar.channel_names[channel]
-    return (text, 0) if re.search(r"[\\/]|\.zarr$", text) else None
+def recorded_source(sidecar: Sidecar, channel: int) -> Source | None:
+    sources = _recorded(sidecar.meta)
+    return sources[channel] if len(sources) == sidecar.channels else None
+
+
+def packed_from(folder: Place, meta: SidecarMeta | None) -> list[Source]:
+    """One for each channel, or none. Where nothing is recorded, a usual name says as much."""
+    if meta and (meta.extras.sources or any(_recorded(meta))):
+        sources = _recorded(meta)
+        return list(filter(None, sources)) if all(sources) else []
+    if not (match := USUAL_NAME.fullmatch(folder.name)):
+        return []
+    partner = [re.sub(r"nx(?=(\.ome)?\.zarr$)", "ny", match[1])] if match[3] else []
+    stores = [match[1], *partner]
+    return [(f"{store}/{match[2]}", 0) for store in stores] if match[1] not in partner else []
 
 
 def source_array(sidecar: Sidecar, channel: int) -> Place | None:
@@ -26,18 +39,40 @@ def source_array(sidecar: Sidecar, channel: int) -> Place | None:
 
 def locate(recorded: str, sidecar: Sidecar) -> Place | None:
     """Where it was; else beside the sidecar or in the root, as when a dataset was moved."""
-    parts = [part for part in re.split(r"[\\/]", recorded) if part not in ("", ".", "..")]
-    stores = [index for index, part in enumerate(parts) if part.endswith(".zarr")]
-    tail = parts[stores[-1] :] if stores else parts[-2 if recorded[-1:].isdigit() else -1 :]
-    homes = dataset_folders(sidecar.path.parent) if tail and ":" not in "".join(tail) else []
-    beside = [home / "/".join(tail) for home in homes]
     # A share or server that a file names is never contacted, and a remote file names nothing here.
     is_local = Path(recorded).is_absolute() and not re.match(r"[\\/]{2}", recorded)
-    places = [Path(recorded), *beside] if is_local and isinstance(sidecar.path, Path) else beside
-    return next((place for place in places if place != sidecar.path and _exists(place)), None)
+    if is_local and isinstance(sidecar.path, Path) and _is_other(Path(recorded), sidecar):
+        return Path(recorded)
+    return locate_beside(recorded, sidecar)
 
 
-def _exists(place: Place) -> bool:
+def locate_beside(recorded: str, sidecar: Sidecar) -> Place | None:
+    """What has the recorded name beside the sidecar, or in its dataset's root."""
+    tail = "/".join(path_from_store(recorded))
+    homes = dataset_folders(sidecar.path.parent) if tail and ":" not in tail else []
+    return next((home / tail for home in homes if _is_other(home / tail, sidecar)), None)
+
+
+def path_from_store(recorded: str) -> list[str]:
+    """The parts of a path from its store or file on, such as ["scan.ome.zarr", "4"]."""
+    parts = [part for part in re.split(r"[\\/]", recorded) if part not in ("", ".", "..")]
+    stores = [index for index, part in enumerate(parts) if part.endswith(".zarr")]
+    return (parts[stores[-1] :] if stores else parts[-2 if recorded[-1:].isdigit() else -1 :]) or [
+        ""
+    ]
+
+
+def _recorded(meta: SidecarMeta) -> list[Source | None]:
+    texts = meta.channels or meta.stated_names
+    if len(meta.extras.sources) == len(texts):
+        return [None if each is None else (each.path, each.channel) for each in meta.extras.sources]
+    return [(text, 0) if re.search(r"[\\/]|\.zarr$", text) else None for text in texts]
+
+
+def _is_other(place: Place, sidecar: Sidecar) -> bool:
+    """Whether something other than the sidecar is there."""
+    if place == sidecar.path:
+        return False
     if isinstance(place, Path):
         return os.path.exists(place)  # noqa: PTH110 (Path's own can raise)
     return place.is_dir() or place.exists()

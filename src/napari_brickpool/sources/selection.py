@@ -5,11 +5,13 @@ from functools import reduce
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.manifest import SCROLL_FILE
-from napari_brickpool.region import Region, Roi, parse_range
-from napari_brickpool.sources.alignment import Placement, place
+from napari_brickpool.options import option
+from napari_brickpool.region import Region, Roi, Shape, parse_range
+from napari_brickpool.sources.alignment import Placement, place, rescaled, whole_ratio
 from napari_brickpool.sources.constants import Constants, Name, from_fit_z
-from napari_brickpool.sources.discovery import CACHE_FOLDER, FoundField
+from napari_brickpool.sources.discovery import FoundField
 from napari_brickpool.sources.kinds import Kind
+from napari_brickpool.sources.sidecar_search import CACHE_FOLDER
 
 
 def first_choice(fields: Sequence[FoundField]) -> list[FoundField]:
@@ -53,23 +55,51 @@ def frame_constants(chosen: Sequence[FoundField], placements: Sequence[Placement
 def region_of(
     chosen: Sequence[FoundField], among: Sequence[FoundField], roi: Roi, fit_z: str | None
 ) -> Region:
-    """`roi` in the fields' frame. `fit_z` gives its z range in fit voxels instead."""
-    placements = place_fields(chosen, among)
-    whole, name = Region.whole(placements[0].frame), str(placements[0].source.path)
-    region = whole.select(roi, name)
+    """A command's region, in the voxels of the coarsest field that is placed with `chosen`."""
+    first = place_fields(chosen, among)[0]
+    if roi is None and fit_z is None:
+        return Region.whole(first.frame)
+    return rescaled(*_as_typed(chosen, among, roi, fit_z), first.frame, first.source.path)
+
+
+def own_regions(
+    chosen: Sequence[FoundField], among: Sequence[FoundField], roi: Roi, fit_z: str | None
+) -> list[Region]:
+    """A command's region, in each field's own voxels."""
+    if roi is None and fit_z is None:
+        return [Region.whole(each.source.shape) for each in chosen]
+    region, frame = _as_typed(chosen, among, roi, fit_z)
+    return [rescaled(region, frame, each.source.shape, each.source.path) for each in chosen]
+
+
+def _as_typed(
+    chosen: Sequence[FoundField], among: Sequence[FoundField], roi: Roi, fit_z: str | None
+) -> tuple[Region, Shape]:
+    """The region, and the shape whose voxels it counts. `fit_z` gives z in fit voxels instead."""
+    frame, name = chosen[0].roi_frame, str(chosen[0].source.path)
+    whole = Region.whole(frame)
+    is_own = frame == chosen[0].source.shape
+    region = whole.select(roi, name if is_own else "the dataset's normals or coarsest field")
     if fit_z is None:
-        return region
+        return region, frame
     if region.ends[0] != whole.ends[0]:
         raise BrickpoolError("The z range is given twice. Write ':' for z in the region.")
+    placements = place_fields(chosen, among)
     if (scale := frame_constants(chosen, placements).known(Name.FIT_SCALE)) is None:
         raise BrickpoolError(
             f"No {SCROLL_FILE} gives the lasagna_scale of {name}, so its fit voxels are not "
-            "known. Add that file to the dataset, or give the range in voxels (--roi)."
+            f"known. Add that file to the dataset, or give the range in voxels ({option('roi')})."
         )
+    finer, coarser = (
+        whole_ratio(placements[0].frame, frame),
+        whole_ratio(frame, placements[0].frame),
+    )
+    size = scale.value * finer[0] if finer else scale.value / (coarser or (1,))[0]
     asked = parse_range(fit_z)
-    low, high = from_fit_z(asked.start or 0, asked.stop or 0, scale.value)
+    low, high = from_fit_z(asked.start or 0, asked.stop or 0, size)
     band = slice(low, None if asked.stop is None else high)
-    return region.along(0, *whole.select(band, f"{name}, at {scale} fit voxels to a voxel").ends[0])
+    ends = whole.select(band, f"{name}, at {size:g} fit voxels to a voxel").ends[0]
+    return region.along(0, *ends), frame
 
 
 def place_first_choice(fields: Sequence[FoundField]) -> tuple[Placement, ...]:

@@ -7,11 +7,12 @@ from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
+from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.blank_bricks import are_blank
-from napari_brickpool.formats.places import Place
+from napari_brickpool.formats.damage import are_blank
+from napari_brickpool.formats.places import Place, digest
 from napari_brickpool.formats.sidecar import ReadRows
 from napari_brickpool.formats.sidecar_meta import check_limits, grid_shape
 from napari_brickpool.formats.sidecar_volume import cut_into_bricks
@@ -28,6 +29,7 @@ class ZarrSource:
     """Where chunks cannot be listed, all count as stored, and missing ones read as no data."""
 
     modified = 0
+    checksums = None
 
     def __init__(self, store: Place, members: Sequence[Channel]) -> None:
         self.path, self.members = store, tuple(members)
@@ -59,13 +61,20 @@ class ZarrSource:
             own, chunk = member.volume.stored(member.index), member.volume.chunk
             if own is None or chunk is None:
                 stored[...], self.is_listed = True, False
+            elif chunk == self.brick_shape:
+                stored |= own
             else:
                 stored |= overlapping(own, chunk, self.brick_shape, triple(stored.shape))
-        self.table: NDArray[np.int32] = stored.cumsum(dtype=np.int32).reshape(stored.shape)
-        self.table *= stored
+        self.table: NDArray[np.int32] = np.zeros(stored.shape, np.int32)
+        self.table[stored] = np.arange(1, np.count_nonzero(stored) + 1, dtype=np.int32)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        volumes = [member.volume.fingerprint() for member in self.members]
+        return digest(self.shape, self.brick_shape, crc32c(self.table.tobytes()), volumes)
 
     def reopened(self) -> Self:
-        """Listing again would take long, and a listed chunk that has gone fails when it is read."""
+        """Listing again would take long, and a chunk that has changed fails when it is read."""
         return self
 
     @contextmanager
@@ -76,6 +85,10 @@ class ZarrSource:
     def confirm(self) -> None:
         for member in self.members:
             member.volume.confirm()
+
+    def recheck(self, region: Region) -> None:
+        for volume in {member.volume for member in self.members}:
+            volume.recheck(region)
 
     @cached_property
     def _cell_of_row(self) -> NDArray[np.int32]:
@@ -102,9 +115,9 @@ class ZarrSource:
         first = self._box(cells[0])
         voxels = first.along(2, first.start[2], self._box(cells[-1]).stop[2])
         part = voxels.clip(self.packed_region)
-        values = member.volume.read(part, slice(member.index, member.index + 1))
+        values = member.volume.read(part, channel := slice(member.index, member.index + 1))
         if isinstance(member.volume, ZarrVolume):
-            member.volume.confirm_chunks(part, member.index)
+            member.volume.confirm_chunks(part, channel)
         if part == voxels:
             return values
         dense = np.zeros((1, *voxels.shape), np.uint8)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.analysis.hatching import hatch
+from napari_brickpool.analysis.hatching import cross_hatch, hatch
 from napari_brickpool.analysis.planes import apply_mask
 from napari_brickpool.analysis.projecting import project
 from napari_brickpool.analysis.query import Query
@@ -54,6 +54,10 @@ class FieldPixels:
     def pixels(self, roi: Slices, purpose: Purpose) -> NDArray[Any]:
         loaded, arrivals = self.loaded, self.loaded.arrivals
         stored, lacking = self._read(loaded.field.pool, roi, purpose)
+        pools = filter(None, (loaded.field.pool, loaded.where))
+        damage = [(pool, at) for pool in pools if (at := pool._damaged_voxels(roi)) is not None]
+        if damage and purpose is Purpose.VALUES:
+            raise BrickpoolError(damage[0][0]._damage)
         if (where := loaded.where) is not None:
             mask, more = self._read(where, roi, purpose)
             stored = apply_mask(stored, mask)
@@ -68,6 +72,8 @@ class FieldPixels:
         if lacking is not None:
             self.awaited[purpose] = arrivals
             hatch(pixels, lacking)
+        for _, voxels in damage:
+            cross_hatch(pixels, voxels)
         return pixels
 
     def projection(self, statistic: str, axis: int, region: Region, *, again: bool) -> NDArray[Any]:

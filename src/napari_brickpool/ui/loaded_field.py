@@ -95,7 +95,8 @@ class LoadedField:
     def problems(self) -> list[str]:
         pool = self.field.pool
         failure = "" if pool.resident or pool._read_ahead is None else pool._read_ahead.problem
-        return list(filter(None, (failure, pool._damage)))
+        damage = pool._damage and f"{pool._damage} In the layer, they are cross-hatched."
+        return list(filter(None, (failure, damage, pool._caution)))
 
     @property
     def own_region(self) -> Region:

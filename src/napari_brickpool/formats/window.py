@@ -44,6 +44,16 @@ class Window:
                 out[piece] = self._compute(flat[piece])
         return out.reshape(values.shape)
 
+    def clips(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+        """Say which values lie beyond it. 0 and NaN are no data, and so are not clipped."""
+        low, high = self.low, self.high
+        if values.dtype.kind in "iu":  # against a float, each value would be converted first
+            low, high = math.ceil(low), math.floor(high)
+        return np.asarray(((values < low) | (values > high)) & (values != 0))
+
+    def __str__(self) -> str:
+        return f"{self.low:g}:{self.high:g}"
+
     def _compute(self, values: NDArray[Any]) -> NDArray[np.uint8]:
         steps = values.astype(np.float64).clip(self.low, self.high)
         steps -= self.low

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import napari_brickpool as bp
 from napari_brickpool.compat import ResidentBrickPool
-from napari_brickpool.formats.blank_bricks import are_blank
+from napari_brickpool.formats.damage import are_blank
 from napari_brickpool.pool import upload
 
 import reference

@@ -1,4 +1,4 @@
-"""What bricks of zeros say about a source."""
+"""Warnings about bricks of zeros that may be right. Those that cannot be are errors."""
 
 import inspect
 import warnings
@@ -8,13 +8,13 @@ from napari_brickpool.sources.brick_source import BrickSource
 
 
 def why_suspect(source: BrickSource, blank: int, loaded: int) -> str:
-    """Not an error: a hand-made sidecar may store empty bricks, and Zarr often does."""
+    """Empty unless `blank` of the `loaded` bricks being zeros is worth a warning."""
     if not blank:
         return ""
-    if isinstance(source, Sidecar):
+    if isinstance(source, Sidecar):  # their checksums hold, so they were packed like this
         return (
-            f"{blank:,} of the {loaded:,} bricks loaded from {source.path} are stored as zeros, "
-            "as an unfinished download leaves them. Run `brickpool verify` on it."
+            f"{blank:,} of the {loaded:,} bricks loaded from {source.path} were packed with one "
+            "component of the normals missing. Run `brickpool verify` on it."
         )
     if blank < loaded:
         return ""
