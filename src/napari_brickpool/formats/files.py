@@ -8,6 +8,7 @@ from pathlib import Path
 from tokenize import TokenError
 from typing import Annotated, Any, TypeVar
 
+import chardet
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
@@ -24,6 +25,7 @@ Model = TypeVar("Model", bound=BaseModel)
 MAX_JSON_BYTES = 16 * MIB
 
 _LONGEST_NPY_HEADER = 2**16
+_ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be cp1252"
 
 
 def _not_boolean(value: Any) -> Any:
@@ -67,6 +69,19 @@ def read_small_file(path: Place, most_bytes: int = MAX_JSON_BYTES) -> bytes:
         return path.read_bytes()
 
 
+def read_text(path: Place, most_bytes: int = MAX_JSON_BYTES) -> str:
+    """Read UTF-8, -16 or -32, with or without a byte-order mark, or Windows-1252."""
+    raw = read_small_file(path, most_bytes)
+    plain = raw.replace(b"\x1a", b" ")  # Windows's end-of-file mark would count as binary data
+    found = chardet.detect(plain, max_bytes=most_bytes, include_encodings=_ENCODINGS.split())
+    try:
+        return raw.decode(found["encoding"] or "utf-8")
+    except UnicodeDecodeError:
+        raise BrickpoolError(
+            f"{path} is not a text file. Save it as UTF-8, or copy it again."
+        ) from None
+
+
 def read_json_object(path: Place) -> dict[str, Any]:
     if not isinstance(content := read_json(path), dict):
         raise BrickpoolError(f"{path} does not hold a JSON object. {FETCH_AGAIN}")
@@ -74,13 +89,7 @@ def read_json_object(path: Place) -> dict[str, Any]:
 
 
 def read_json(path: Place, most_bytes: int = MAX_JSON_BYTES) -> Any:
-    """In UTF-8, -16 or -32, with or without a byte-order mark."""
-    raw = read_small_file(path, most_bytes)
-    try:
-        text = raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")  # Notepad's "ANSI"
-    text = text.strip("\ufeff\x1a \t\r\n")
+    text = read_text(path, most_bytes).strip("\ufeff\x1a \t\r\n")
     if not text:
         raise BrickpoolError(f"{path} is empty. {FETCH_AGAIN}")
     if text.startswith("<"):

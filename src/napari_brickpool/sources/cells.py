@@ -1,6 +1,5 @@
 """Which map of an offset each slice takes: a list, typed text, or a file of either."""
 
-import json
 import os
 import re
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.files import read_small_file
+from napari_brickpool.formats.files import read_start, read_text
 from napari_brickpool.formats.maps import local_file, read_map
+from napari_brickpool.formats.places import file_stamp
 from napari_brickpool.sources.picks import Indices, typed_numbers, whole_numbers
 
 _NO_CONTENT = re.compile(r"[\ufeff\x1a\s,;]*(#(\s.*)?)?")
@@ -26,9 +26,9 @@ def read_cells(cells: Any) -> Indices:
     if not isinstance(cells, str | os.PathLike):
         return whole_numbers(cells, "cells")
     path = local_file(cells)
-    if (raw := read_small_file(path)).startswith((b"\x93N", b"PK")):
+    if read_start(path, file_stamp(path), 2) in (b"\x93N", b"PK"):
         return whole_numbers(read_map(path).squeeze(), f"the cells in {path}")
-    text = raw.decode(json.detect_encoding(raw), errors="replace").replace('"', " ")
+    text = read_text(path).replace('"', " ")
     lines = [line for line in text.splitlines() if not _NO_CONTENT.fullmatch(line)]
     return typed_numbers(_as_one_list(lines, path), str(path))
 
