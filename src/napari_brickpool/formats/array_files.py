@@ -3,8 +3,8 @@
 import logging
 import re
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -15,14 +15,21 @@ import tifffile
 from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.places import FETCH_AGAIN, file_stamp, reading
+from napari_brickpool.formats import tiff_stack
+from napari_brickpool.formats.files import read_text
+from napari_brickpool.formats.places import FETCH_AGAIN, changed, file_stamp, reading
+from napari_brickpool.formats.tiff_stack import Plane
 from napari_brickpool.formats.volume import ArrayVolume, Volume
 from napari_brickpool.region import Region, format_shape, triple
+from napari_brickpool.remote.web import Stamp
+from napari_brickpool.sizes import MIB
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 
-Plane = tuple[Path, int]
-"""A file, and where in it the page's header lies."""
+_LONGEST_DESCRIPTION = 256 * MIB
+
+Stamps = dict[Path, Stamp]
+"""Each file as it was when the volume was opened."""
 
 
 def open_npy(path: Path) -> Volume:
@@ -31,7 +38,7 @@ def open_npy(path: Path) -> Volume:
         with _decoding(path, "NumPy array file"):
             return np.lib.format.open_memmap(path, "r")
 
-    return ArrayVolume(str(path), path, mapped)
+    return _MappedFile(path, file_stamp(path), mapped)
 
 
 def tiff_files(folder: Path) -> list[Path]:
@@ -41,32 +48,65 @@ def tiff_files(folder: Path) -> list[Path]:
 
 
 def open_tiff(path: Path) -> Volume:
-    """One file whose pages are z planes, or a folder of numbered planes."""
+    """One file whose pages are z planes, a folder of numbered planes, or an OME-TIFF's files."""
     if path.is_dir():
-        return _TiffPlanes(path, [_only_page(file) for file in _in_order(tiff_files(path))])
-    with _tiff(path) as tiff:
+        return _open_folder(path)
+    stamp = file_stamp(path)
+    with _stack(path) as tiff:
+        tiff_stack.check(tiff, path)
         series = tiff.series[0]
-        if len(tiff.series) > 1 and all(each.shape == series.shape[-2:] for each in tiff.series):
-            return _TiffPlanes(path, [(path, page.offset) for page in tiff.pages])  # appended
-        if set(series.axes) & set("SC") or series.ndim != 3:
-            raise BrickpoolError(
-                f"{path} has the axes {series.axes} ({format_shape(series.shape)}). Give a "
-                "greyscale stack of z planes, or a folder of planes."
-            )
-        if len(tiff.series) == 1 and series.dataoffset is not None:
+        is_all_here = series.keyframe.parent is tiff and not series.is_multifile
+        if len(tiff.series) == 1 and is_all_here and series.dataoffset is not None:
             dtype = np.dtype(series.dtype).newbyteorder(tiff.byteorder)
             mapped = partial(_map, path, dtype, series.dataoffset, series.shape)
-            return ArrayVolume(str(path), path, mapped)
-        if len(tiff.series) > 1 or len(tiff.pages) != series.shape[0]:
-            raise BrickpoolError(
-                f"{path} does not hold one stack with a page for each plane. Save it as one."
-            )
-        return _TiffPlanes(path, [(path, page.offset) for page in tiff.pages])
+            return _MappedFile(path, stamp, mapped)
+        planes = tiff_stack.planes(tiff, path)
+    return _TiffPlanes(path, planes, {file: file_stamp(file) for file, _ in planes} | {path: stamp})
+
+
+def _open_folder(folder: Path) -> Volume:
+    stamps = {file: file_stamp(file) for file in sorted(tiff_files(folder))}
+    first = next(iter(stamps))
+    with _stack(first) as tiff:
+        if is_declared := tiff_stack.spans_files(tiff):
+            tiff_stack.check(tiff, first)
+            planes = tiff_stack.planes(tiff, first)
+    if not is_declared:
+        planes = [_only_page(file) for file in _in_order(list(stamps))]
+    files = [file for file, _ in planes]
+    if strays := is_declared and _not_among(list(stamps), files):
+        raise BrickpoolError(
+            f"{strays[0]} is no part of the stack that {first.name} describes. Move it away, or "
+            "give one file of the stack."
+        )
+    stamps |= {file: file_stamp(file) for file in set(files) - stamps.keys()}
+    volume = _TiffPlanes(folder, planes, stamps)
+    with suppress(BrickpoolError):  # the files of an OME-TIFF need not be numbered
+        # People count from 0 or from 1. A higher start marks a band of a larger scan.
+        if _in_order(files) == files and (number := _numbered(files[0])[0]) > 1:
+            volume.origin = (number, 0, 0)
+    return volume
+
+
+def _not_among(files: list[Path], others: list[Path]) -> list[Path]:
+    real = {file.resolve() for file in others}
+    return [file for file in files if file.resolve() not in real]
+
+
+class _MappedFile(ArrayVolume):
+    def __init__(self, path: Path, stamp: Stamp, mapped: Callable[[], Any]) -> None:
+        super().__init__(str(path), path, mapped)
+        self._stamps = {path: stamp}
+
+    def confirm(self) -> None:
+        _confirm(self._stamps)
 
 
 class _TiffPlanes(Volume):
-    def __init__(self, path: Path, planes: list[Plane]) -> None:
-        self._planes = planes
+    def __init__(self, path: Path, planes: list[Plane], stamps: Stamps) -> None:
+        self._planes, self._stamps = planes, stamps
+        self._unconfirmed: dict[int, Stamps] = {}
+        """For each thread, the files that it has read since it last confirmed."""
         with _page(planes[0]) as page:
             self._form = page.shape, page.dtype
             segment = None if page.is_final else page.chunks
@@ -78,7 +118,10 @@ class _TiffPlanes(Volume):
     def read(self, region: Region, channels: slice) -> NDArray[Any]:
         values = np.zeros((1, *region.shape), self.dtype)
         band = region.along(0, 0, 1)
-        for out, plane in zip(values[0], self._planes[region.slices[0]], strict=True):
+        planes = self._planes[region.slices[0]]
+        unconfirmed = self._unconfirmed.setdefault(threading.get_ident(), {})
+        unconfirmed.update((file, self._stamps[file]) for file, _ in planes)
+        for out, plane in zip(values[0], planes, strict=True):
             with _page(plane) as page:
                 if (page.shape, page.dtype) != self._form:
                     raise BrickpoolError(
@@ -88,6 +131,16 @@ class _TiffPlanes(Volume):
                     )
                 _read_part(plane[0], page, band, out[None])
         return values
+
+    def confirm(self) -> None:
+        """Check the files of this thread's last block, or after no read, as at the end, all."""
+        _confirm(self._unconfirmed.pop(threading.get_ident(), self._stamps))
+
+
+def _confirm(stamps: Stamps) -> None:
+    for file, stamp in stamps.items():
+        if file_stamp(file) != stamp:
+            raise changed(file)
 
 
 def _read_part(path: Path, page: Any, part: Region, out: NDArray[Any]) -> None:
@@ -113,14 +166,7 @@ def _read_part(path: Path, page: Any, part: Region, out: NDArray[Any]) -> None:
 
 def _in_order(files: list[Path]) -> list[Path]:
     """By the last number in each name, which must count up without a gap."""
-    numbered = []
-    for file in files:
-        if not (match := re.fullmatch(r"(.*?)([0-9]+)([^0-9]*)", file.stem)):
-            raise BrickpoolError(
-                f"{file} has no number to give its plane. Move it away, or number it."
-            )
-        numbered.append((int(match[2]), (match[1], match[3]), file))
-    numbered.sort()
+    numbered = sorted(map(_numbered, files))
     for (number, words, file), (later, other_words, following) in pairwise(numbered):
         if words != other_words or later != number + 1:
             raise BrickpoolError(
@@ -130,8 +176,15 @@ def _in_order(files: list[Path]) -> list[Path]:
     return [file for *_, file in numbered]
 
 
+def _numbered(file: Path) -> tuple[int, tuple[str, str], Path]:
+    """The last number in the file's name, and the words around it."""
+    if not (match := re.fullmatch(r"(.*?)([0-9]+)([^0-9]*)", file.stem)):
+        raise BrickpoolError(f"{file} has no number to give its plane. Move it away, or number it.")
+    return int(match[2]), (match[1], match[3]), file
+
+
 def _only_page(path: Path) -> Plane:
-    with _tiff(path) as tiff:
+    with _tiff(path, is_ome=False) as tiff:
         if len(tiff.pages) != 1:
             raise BrickpoolError(
                 f"{path} has {len(tiff.pages)} pages. In a folder each file is one plane."
@@ -152,19 +205,38 @@ def _page(plane: Plane) -> Iterator[Any]:
 
 
 @contextmanager
-def _tiff(path: Path) -> Iterator[Any]:
+def _stack(path: Path) -> Iterator[Any]:
+    """Open a TIFF with its OME description, which may lie in another file."""
+    with _decoding(path, "TIFF file"), tifffile.TiffFile(path) as own:
+        description = own.ome_metadata
+        if name := tiff_stack.description_file(description):
+            if (other := path.parent / name).suffix.lower() in TIFF_SUFFIXES:
+                with _tiff(other, is_ome=False) as tiff:
+                    description = tiff.pages.first.description
+            else:
+                description = read_text(other, _LONGEST_DESCRIPTION)
+            description = tiff_stack.borrowed(description)
+    # tifffile would put its own note of the shape before the planes' declared order.
+    options = {"omexml": description, "is_shaped": False} if description else {}
+    with _tiff(path, **options) as tiff:
+        yield tiff
+
+
+@contextmanager
+def _tiff(path: Path, **options: Any) -> Iterator[Any]:
     """tifffile only logs a broken chain of pages, and then gives a shorter stack."""
 
     def refuse(record: logging.LogRecord) -> bool:
         if is_ours := record.levelno >= logging.ERROR and record.thread == thread:
             complaints.append(record.getMessage())
-        return not is_ours
+        # That it would read missing planes as zeros is untrue here, where they are refused.
+        return not is_ours and not (record.thread == thread and "zeroed" in record.getMessage())
 
     complaints: list[str] = []
     thread = threading.get_ident()
     tifffile.logger().addFilter(refuse)
     try:
-        with _decoding(path, "TIFF file"), tifffile.TiffFile(path) as tiff:
+        with _decoding(path, "TIFF file"), tifffile.TiffFile(path, **options) as tiff:
             if len(tiff.pages) == 0 or tiff.series is None or complaints:
                 raise ValueError(complaints[0] if complaints else "it has no page")
             yield tiff
@@ -181,7 +253,6 @@ def _decoding(path: Path, what: str) -> Iterator[None]:
     except BrickpoolError:
         raise
     except Exception as error:  # each codec raises its own
-        remedy = "Run: pip install imagecodecs" if "imagecodecs" in str(error) else FETCH_AGAIN
         raise BrickpoolError(
-            f"{path} cannot be read as a whole {what}: {error}. {remedy}"
+            f"{path} cannot be read as a whole {what}: {error}. {FETCH_AGAIN}"
         ) from None
