@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from types import EllipsisType
 from typing import Any, Self
 
@@ -17,9 +18,17 @@ AXES = "zyx"
 Shape = tuple[int, int, int]
 Slices = tuple[slice, slice, slice]
 Roi = Sequence[slice | int | EllipsisType] | slice | int | str | None
-"""What a caller may pass for a region: `np.s_[100:200, :, :]`, "100:200,:,:" or None for all."""
+"""What a caller may pass for a region: `np.s_[100:200, :, :]`, None for all, or text such as
+"100:200,:,:", "100-199" or "z 100:200, x 5"."""
 
-_TYPED_RANGE = re.compile(r"\s*(-?\d{1,18})?\s*:\s*(-?\d{1,18})?\s*")
+_SLICE = re.compile(r"(-?\d{1,18})?\s*:\s*(-?\d{1,18})?")
+_SPAN = re.compile(r"(\d{1,18})(?:\s*[-\u2010-\u2015\u2212]\s*(\d{1,18}))?")
+# In z:10 the colon could belong to the letter or to the range, so that matches neither way.
+_LETTERED = re.compile(r"([zyx])(?:\s*=|:(?=\s*\d+\s*[:-])|(?!:))\s*(.*)", re.IGNORECASE)
+_BETWEEN_RANGES = re.compile(r"\s*[,;]\s*|\s+(?=[zyx])", re.IGNORECASE)
+_GROUPED = r"(\d{1,3}(?:,\d{3})+|\d+)?"
+_GROUPED_RANGE = re.compile(rf"{_GROUPED}(?:\s*[^\w\s,]\s*{_GROUPED})?")
+_RANGE_FORMS = "LO:HI with HI excluded, FIRST-LAST with both included, or one plane"
 
 
 def triple(values: Any) -> Shape:
@@ -174,7 +183,7 @@ class Region:
 
 def _three_slices(roi: Roi) -> list[slice]:
     if isinstance(roi, str):
-        parts: list[Any] = [_typed_range(text, roi) for text in roi.strip(" []()").split(",")]
+        parts: list[Any] = _typed_ranges(roi)
     elif isinstance(roi, Sequence):
         parts = list(roi)
     else:
@@ -186,19 +195,68 @@ def _three_slices(roi: Roi) -> list[slice]:
 
 
 def parse_range(text: str) -> slice:
-    """LO:HI, of which either may be left out."""
-    if match := _TYPED_RANGE.fullmatch(text):
-        return slice(*(None if end is None else int(end) for end in match.groups()))
-    raise BrickpoolError(f"Cannot read the range {text!r}. Write LO:HI in whole numbers.")
-
-
-def _typed_range(text: str, roi: str) -> slice:
-    if _TYPED_RANGE.fullmatch(text):
-        return parse_range(text)
+    """Read one z range: LO:HI, of which either may be left out, FIRST-LAST, or one plane."""
+    lettered = _LETTERED.fullmatch(bare := text.strip())
+    if part := _typed_range(lettered[2] if lettered and lettered[1] in "zZ" else bare):
+        return part
     raise BrickpoolError(
-        f"Cannot read {text.strip()!r} in the region {roi!r}. Write Z0:Z1,Y0:Y1,X0:X1 in whole "
-        "numbers without separators, as in 1000:2000,:,:"
+        f"Cannot read the range {text!r}. Write {_RANGE_FORMS}, in whole numbers without "
+        "separators."
     )
+
+
+def _typed_ranges(roi: str) -> list[slice]:
+    """Read ranges that are in the order z, y, x, or that each begin with their axis's letter."""
+
+    def read(word: str) -> slice:
+        if part := _typed_range(word):
+            return part
+        raise BrickpoolError(
+            f"Cannot read {word!r} in the region {roi!r}. Write z, y and x as in 1000:2000,:,: or "
+            f"name them as in z 1000:2000, x 5. Each is {_RANGE_FORMS}, in whole numbers without "
+            "separators."
+        )
+
+    text = roi.strip().strip(" []()").removesuffix(".")
+    _refuse_thousands(text)
+    words = _BETWEEN_RANGES.split(text)
+    lettered = list(filter(None, map(_LETTERED.fullmatch, words)))
+    if not lettered:
+        return list(map(read, words))
+    named = {match[1].lower(): read(match[2]) for match in lettered}
+    if len(named) != len(words):
+        raise BrickpoolError(
+            f"The region {roi!r} names an axis twice, or has a range with no letter. Name each "
+            "once, as in z 1000:2000, x 5."
+        )
+    return [named.get(name, slice(None)) for name in AXES]
+
+
+def _typed_range(text: str) -> slice | None:
+    if match := _SLICE.fullmatch(text):
+        return slice(*(None if end is None else int(end) for end in match.groups()))
+    if match := _SPAN.fullmatch(text):
+        if (first := int(match[1])) > (last := int(match[2] or first)):
+            raise BrickpoolError(
+                f"The range {text} is reversed. Put the lower end first: {last}-{first}."
+            )
+        return slice(first, last + 1)
+    return None
+
+
+def _refuse_thousands(text: str) -> None:
+    """Refuse commas that make sense as separators of thousands too, as in 0:1,500."""
+    words = text.split(",")[:15]  # three ranges of numbers in the millions have no more
+    spans = combinations(range(len(words) + 1), 2)
+    for start, stop in sorted(spans, key=lambda span: span[0] - span[1]):  # the longest first
+        joined = ",".join(words[start:stop]).strip(" zyxZYX=")
+        if stop - start > 1 and (match := _GROUPED_RANGE.fullmatch(joined)):
+            ends = [int(end.replace(",", "")) for end in match.groups() if end]
+            if ends == sorted(ends) or ",0" in joined:
+                raise BrickpoolError(
+                    f"{joined!r} in the region could be one range or several. Leave out separators "
+                    "of thousands, or put a space after each comma between axes."
+                )
 
 
 def _one_plane(index: Any) -> slice:

@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import psutil
@@ -11,17 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_brickpool.errors import BrickpoolError, DoesNotFit
-from napari_brickpool.sizes import MIB, format_size, parse_size
+from napari_brickpool.pool import cgroups
+from napari_brickpool.sizes import MIB, Share, format_size, parse_memory
 from napari_brickpool.sources.budgets import Budget
-
-DEFAULT_SHARE = 0.8
-"""Of free memory. The rest is left for results."""
 
 LARGEST_TENSOR = {"mps": 2**31 - 1}
 """Past this many elements, indexing on MPS silently gives zeros."""
 _SURELY_FITS = 256 * MIB
 _LARGEST_PINNED_RESULT = 256 * MIB
-_CGROUP = Path("/sys/fs/cgroup")
 
 
 _promises: list[weakref.WeakMethod[Callable[[], int]]] = []
@@ -75,9 +71,9 @@ def memory_budget(device: torch.device, memory: float | str | None, reclaimed: i
     """What pools may take. `reclaimed` bytes are about to be given back, and count as free."""
     free = free_memory(device) + reclaimed
     origin = f"{format_size(free)} free on {device}"
-    if memory is None:
-        budget = Budget(int(free * DEFAULT_SHARE), f"{DEFAULT_SHARE:.0%} of {origin}")
-    elif (limit := parse_size(memory)) < free:
+    if isinstance(limit := parse_memory(memory), Share):
+        budget = Budget(int(free * limit.fraction), f"{limit} of {origin}")
+    elif limit < free:
         budget = Budget(limit, f"the limit that was set, with {origin}")
     else:
         budget = Budget(free, origin)
@@ -137,9 +133,4 @@ class Download:
 
 def _container_headroom() -> int:
     """psutil sees the whole host, but a container is killed at its own limit."""
-    try:
-        limit = int((_CGROUP / "memory.max").read_text())
-        usage = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())
-        return max(limit - int(usage["anon"]) - int(usage["shmem"]), 0)
-    except (OSError, ValueError, KeyError):
-        return 2**62
+    return min(cgroups.headrooms(), default=2**62)

@@ -34,7 +34,9 @@ class DeviceControl:
         self._names = list(dict.fromkeys((_AUTO, recalled("device") or _AUTO)))
         self.choice = ComboBox(choices=lambda _: self._names, value=self._names[-1])
         self.choice.changed.connect(self._on_chosen)
-        self.limit = LineEdit(tooltip="The most memory for all fields together, such as 6GiB")
+        self.limit = LineEdit(
+            tooltip="The most memory for all fields together, such as 6GiB, or 50% of what is free"
+        )
         self.limit.native.setPlaceholderText("Memory: auto")
         self.limit.value = recalled("memory")
         self.limit.native.setFixedWidth(116)
