@@ -13,6 +13,8 @@ from napari_brickpool.kernels.interface import Backend, Bricks
 from napari_brickpool.region import Region
 
 _TUNED = {"cuda": "triton", "cpu": "numba"}
+_OLDEST_CARD = (7, 0)
+"""The lowest compute capability that Triton compiles for."""
 
 
 @dataclass(frozen=True)
@@ -40,16 +42,27 @@ def choose_backend(name: str, device: torch.device) -> Choice:
     tuned = _TUNED.get(device.type)
     if name == "torch" or tuned is None:
         return Choice("torch", _import("torch"))
-    try:
-        kernels = _import(tuned)
-        _try_out(kernels, device)
-    except Exception as error:  # a missing package, C compiler or driver each raise their own
-        reason = f"{tuned} does not work here: {type(error).__name__}: {error}".splitlines()[0]
-        if name == tuned:
-            raise BrickpoolError(f"{reason}. Repair it, or use backend='auto'.") from error
-        warnings.warn(f"Using the slower torch kernels. {reason}", stacklevel=2)
-        return Choice("torch", _import("torch"), reason)
-    return Choice(tuned, kernels)
+    if not (reason := _why_too_old(device)):
+        try:
+            kernels = _import(tuned)
+            _try_out(kernels, device)
+            return Choice(tuned, kernels)
+        except Exception as error:  # a missing package, C compiler or driver each raise their own
+            reason = f"{tuned} does not work here: {type(error).__name__}: {error}".splitlines()[0]
+            if name == tuned:
+                raise BrickpoolError(f"{reason}. Repair it, or use backend='auto'.") from error
+    if name == tuned:
+        raise BrickpoolError(f"{reason}. Use backend='auto'.")
+    warnings.warn(f"Using the slower torch kernels. {reason}", stacklevel=2)
+    return Choice("torch", _import("torch"), reason)
+
+
+def _why_too_old(device: torch.device) -> str:
+    """A trial would not tell: on an old card a simple kernel may compile, and a later one not."""
+    if device.type != "cuda" or (own := torch.cuda.get_device_capability(device)) >= _OLDEST_CARD:
+        return ""
+    needed, found = (f"{major}.{minor}" for major, minor in (_OLDEST_CARD, own))
+    return f"triton needs compute capability {needed}, and {device} has {found}"
 
 
 def _import(name: str) -> Backend:
