@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 
 import napari_brickpool as bp
+from napari_brickpool.formats.manifest import named_manifest
 from napari_brickpool.sources.constants import Constant, Name
 from napari_brickpool.sources.discovery import find_one_field
 
@@ -168,3 +170,84 @@ def test_typed_numbers(text, values):
 def test_typed_mistakes(text):
     with pytest.raises(bp.BrickpoolError, match="Give a positive number"):
         Constant.typed(Name.VOXEL, text)
+
+
+def replace_key(path, old, new, *value):
+    content = json.loads(path.read_text())
+    given = content.pop(old, 1)
+    path.write_text(json.dumps(content | {new: value[0] if value else given}))
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "lost"),
+    [
+        ("spiral-scroll.json", ("lasagna_scale", "lasagna-scale"), Name.FIT_SCALE),
+        ("spiral-scroll.json", ("lasagna_scale", "Lasagna_Scale"), Name.FIT_SCALE),
+        ("spiral-scroll.json", ("lasagna_scale", "lasagna_scale", None), Name.FIT_SCALE),
+        ("spiral-scroll.json", ("nothing", "lasagnaScale", 2), Name.FIT_SCALE),
+        ("spiral-scroll.json", ("voxel_size_um", "voxel_size"), Name.VOXEL),
+        ("spiral-scroll.json", ("normal_zarr_group", "normals_zarr_group"), Name.VOXEL),
+        ("*.lasagna.json", ("grad_mag_factor", "grad_mag_facter"), Name.FACTOR),
+        ("*.lasagna.json", ("source_to_base", "source_to_base", None), Name.BASE_SCALE),
+    ],
+)
+def test_nothing_stands_in_for_a_null_or_misspelt_key(tmp_path, file, change, lost):
+    data = stores.write_dataset(tmp_path / "scroll")
+    bp.pack(data.root)
+    assert lost in known(data.paths[1])
+    replace_key(next(data.root.rglob(file)), *change)
+    for path in data.paths[1:]:
+        constants = find_one_field(path).constants
+        assert constants.known(lost) is None
+        assert change[1] in "".join(constants.problems)
+    for number, source in enumerate((data.paths[1], data.inputs / "las_grad_mag.ome.zarr/4")):
+        with pytest.warns(UserWarning, match=change[1]):
+            out = bp.pack(source, tmp_path / f"copy{number}")
+        noted = json.loads((out / "meta.json").read_text())["napari_brickpool"]["constants"]
+        assert noted
+        assert (Name.FIT_VOXEL if lost is Name.VOXEL else lost) not in noted
+
+
+def test_unrelated_keys_are_accepted(tmp_path):
+    data = write_foreign(tmp_path, umbilicus_json=None, crops=[], grad_mag_zarr="a")
+    before = known(data.paths[1])
+    others = ["name", "schema_version", "spiral_outward_sense", "umbilicus", "lasagna_scale_note"]
+    stores.edit_json(tmp_path / "spiral-scroll.json", **dict.fromkeys(others, 1), paths={"a": 1})
+    assert known(data.paths[1]) == before
+    assert before["pool_voxel_um"] == 38.4
+
+
+def test_the_usual_group_never_stands_in_for_the_manifests(tmp_path):
+    data = stores.write_dataset(tmp_path, stores.PHERC_0191)
+    bp.pack(tmp_path)
+    stores.edit_json(tmp_path / "spiral-scroll.json", normal_zarr_group=None)
+    coarser = data.gradient[:, ::4, ::4, ::4]
+    reference.write_sidecar(data.inputs / "old_grad_mag.respool_g4", coarser, (8, 8, 8))
+    assert [known(path)["lasagna_scale"] for path in data.paths] == [4, 4, 2]
+    (data.inputs / "las.lasagna.json").write_text("{")
+    for path in data.paths:
+        assert find_one_field(path).constants.known(Name.VOXEL) is None
+
+
+@pytest.mark.parametrize("name", ["runs/a/b/las.lasagna.json", ".\\runs\\a\\b\\las.lasagna.json"])
+def test_the_scroll_file_is_found_from_the_manifest_that_it_names(tmp_path, name):
+    data = stores.write_dataset(tmp_path)
+    (tmp_path / "runs/a").mkdir(parents=True)
+    other = shutil.copytree(data.inputs, tmp_path / "runs/other")
+    home = data.inputs.rename(tmp_path / "runs/a/b")
+    assert named_manifest(tmp_path) is None
+    stores.edit_json(tmp_path / "spiral-scroll.json", paths={"lasagna": name})
+    assert named_manifest(tmp_path) == home / "las.lasagna.json"
+
+    def voxel(path):
+        return find_one_field(path, "grad_mag").constants.known(Name.VOXEL)
+
+    assert voxel(home / "las.lasagna.json").value == 38.4
+    assert voxel(other / "las.lasagna.json") is None
+    names = ["las_grad_mag.ome.zarr/4"]
+    for folder in (home, tmp_path):
+        path = folder / data.paths[1].name
+        reference.write_sidecar(path, data.gradient, (8, 8, 8), names=names)
+        assert (known(path)["pool_voxel_um"], known(path)["grad_mag_factor"]) == (38.4, 0.25)
+    (home / "las.lasagna.json").unlink()
+    assert named_manifest(tmp_path) is None

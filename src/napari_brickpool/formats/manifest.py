@@ -1,10 +1,13 @@
 """A dataset's own descriptions: Lasagna manifests and `spiral-scroll.json`."""
 
+import difflib
 import hashlib
 import math
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 from pydantic import BaseModel, Field
 
@@ -25,12 +28,28 @@ INPUTS, SCROLL_FILE, MANIFEST_SUFFIX = "lasagna_inputs", "spiral-scroll.json", "
 _EMBEDDED = "lasagna"
 _REMEDY = "Correct it, or move it away."
 _IDENTITY = re.compile(r"[A-Za-z0-9][\w.-]{0,127}", re.ASCII)
+_LEVELS_BELOW_ROOT = 4
+_NEARLY_THE_SAME = 0.8
+_MANIFEST_CALIBRATION = (
+    "source_to_base",
+    "base_shape_zyx",
+    "grad_mag_encode_scale",
+    "grad_mag_factor",
+)
 
 
 class ScrollFile(BaseModel):
     voxel_size_um: Positive | None = None
     lasagna_scale: Positive | None = None
     normal_zarr_group: str | int | None = None
+
+
+class _Paths(BaseModel):
+    lasagna: str | None = None
+
+
+class _ScrollPaths(BaseModel):
+    paths: _Paths | None = None
 
 
 class _Group(BaseModel):
@@ -75,14 +94,14 @@ class Manifest:
     def entries(self) -> dict[str, Entry]:
         entries: dict[str, Entry] = {}
         for key, group in self.content.groups.items():
-            array = self.folder / PurePosixPath(group.zarr.replace("\\", "/"))
+            array = _joined(self.folder, group.zarr)
             names = group.channels or [key]
             for index, name in enumerate(names):
                 if name in entries or not re.fullmatch(r"\w[\w. -]*", name):
                     raise BrickpoolError(
                         f"{self.path} has a bad or repeated channel {name!r:.80}. {_REMEDY}"
                     )
-                entries[name] = Entry(name, tidied(array), index, len(names), group.scaledown)
+                entries[name] = Entry(name, array, index, len(names), group.scaledown)
         return entries
 
     def spacing(self, entry: Entry, level: str | None, shape: Shape) -> float:
@@ -123,7 +142,11 @@ def is_manifest(path: Place) -> bool:
 
 def read_manifest(path: Place) -> Manifest:
     content = ome.attributes(path)[_EMBEDDED] if path.is_dir() else read_json_object(path)
-    return Manifest(path, validated(_Content, content, path, _REMEDY))
+    manifest = Manifest(path, validated(_Content, content, path, _REMEDY))
+    # A null base shape means that there is none to check against. No default takes its place.
+    stated = {key: each for key, each in content.items() if (key, each) != ("base_shape_zyx", None)}
+    check_calibration_keys(stated, _MANIFEST_CALIBRATION, path)
+    return manifest
 
 
 def dataset_folders(folder: Place) -> list[Place]:
@@ -140,7 +163,69 @@ def manifests_in(folder: Place) -> list[Place]:
 
 def read_scroll_file(folder: Place) -> ScrollFile | None:
     """The one that describes the sidecars or stores in `folder`."""
-    for path in (each / SCROLL_FILE for each in dataset_folders(folder)):
-        if has_entry(path):
-            return validated(ScrollFile, read_json_object(path), path, _REMEDY)
+    if (path := find_scroll_file(folder)) is None:
+        return None
+    content = read_json_object(path)
+    check_calibration_keys(content, ScrollFile.model_fields, path)
+    return validated(ScrollFile, content, path, _REMEDY)
+
+
+def find_scroll_file(folder: Place) -> Place | None:
+    """Find it in the dataset's root, or further up if it names the manifest of `folder`."""
+    near = dataset_folders(folder)
+    for root in near:
+        if has_entry(root / SCROLL_FILE):
+            return root / SCROLL_FILE
+    # A server may refuse the folders above, so it is asked only where a manifest gives a reason.
+    if isinstance(folder, Path) or manifests_in(folder):
+        for root in folder.parents[len(near) - 1 : _LEVELS_BELOW_ROOT]:
+            if (path := named_manifest(root)) and _describes(path, folder):
+                return root / SCROLL_FILE
     return None
+
+
+def named_manifest(folder: Place) -> Place | None:
+    """Return the manifest that `paths.lasagna` names in the `spiral-scroll.json` in `folder`.
+
+    None if it names none, or one that is not there: users often keep only the sidecars.
+    """
+    if not has_entry(file := folder / SCROLL_FILE):
+        return None
+    paths = validated(_ScrollPaths, read_json_object(file), file, _REMEDY).paths
+    if not (name := paths and paths.lasagna and paths.lasagna.strip()):
+        return None
+    return path if has_entry(path := _joined(folder, name)) else None
+
+
+def check_calibration_keys(content: dict[str, Any], keys: Collection[str], path: Place) -> None:
+    """Refuse one of `keys` that is null or misspelt, since a default would take its place."""
+    wanted = {_letters(key): key for key in keys}
+    missing = [letters for letters, key in wanted.items() if key not in content]
+    for key, value in content.items():
+        if key in keys:
+            if value is None:
+                raise BrickpoolError(f"{path} gives null for {key}. Give its value, or remove it.")
+            continue
+        candidates = [_letters(key)] if _letters(key) in wanted else missing
+        if meant := difflib.get_close_matches(_letters(key), candidates, 1, _NEARLY_THE_SAME):
+            raise BrickpoolError(
+                f"{path} has the key {key!r:.80}, which is nearly {wanted[meant[0]]}. Correct its "
+                "spelling, or remove it."
+            )
+
+
+def _letters(key: str) -> str:
+    return re.sub(r"[\W_]", "", key.casefold())
+
+
+def _joined(folder: Place, relative: str) -> Place:
+    """Files that were written on Windows have backslashes in their paths."""
+    return tidied(folder / PurePosixPath(relative.replace("\\", "/")))
+
+
+def _describes(manifest: Place, folder: Place) -> bool:
+    """Whether `folder` holds the manifest, or a store that it lists."""
+    if folder == manifest.parent:
+        return True
+    entries = read_manifest(manifest).entries.values()
+    return any(folder in entry.array.parents[:2] for entry in entries)

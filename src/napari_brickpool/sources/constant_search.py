@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, cast
 
 from napari_brickpool.errors import BrickpoolError
@@ -18,7 +19,7 @@ from napari_brickpool.formats.sidecar_meta import parse_meta
 from napari_brickpool.region import Shape
 from napari_brickpool.sources.alignment import whole_ratio
 from napari_brickpool.sources.brick_source import BrickSource
-from napari_brickpool.sources.constants import OF_VALUES, Constant, Constants, Name
+from napari_brickpool.sources.constants import OF_POSITIONS, OF_VALUES, Constant, Constants, Name
 from napari_brickpool.sources.kinds import CHANNEL_NAMES, Kind, named_kind
 from napari_brickpool.sources.provenance import source_array
 
@@ -33,6 +34,10 @@ _FITTED = (Kind.NORMALS, Kind.GRADIENT_MAGNITUDE)
 _GROUP = re.compile(r".*_g([0-9]+)(?:_pair)?|.*[\\/]([0-9]+)")
 
 Found = dict[Name, Constant]
+
+_OF_SCROLL_FILE = {Name.FIT_VOXEL, Name.FIT_SCALE, Name.VOXEL}
+_OF_MANIFEST = {Name.BASE_SCALE, Name.FACTOR, Name.ENCODE_SCALE}
+_OF_STORE = set(Name) - {Name.OFFSET}  # without its offset a band would be shown in a wrong place
 
 
 @dataclass(frozen=True)
@@ -88,21 +93,33 @@ def constants_of(sidecar: Sidecar, kind: Kind) -> Constants:
         for name in Name
         if (each := sidecar.meta.extras.constants.get(name)) and name.admits(each.values)
     }
-    constants = search(subject)
+    constants, withheld = _search(subject)
     for name, now in constants.found.items():
         if name in noted and now.origin.removeprefix(_DEFAULT_OF) in noted[name].origin:
             del noted[name]  # the same file says it now, perhaps corrected
-    constants = constants.backed_by(Constants(noted))
+    constants = constants.backed_by(Constants(_without(noted, withheld)))
     # Bytes that went through a window no longer mean what the source's did.
     return constants.of_frame((1, 1, 1)) if sidecar.meta.extras.is_rescaled else constants
 
 
 def search(subject: Subject) -> Constants:
     """A file that cannot be used gives a problem, and no constant."""
-    constants = Constants()
-    for look in (_from_scroll_file, _from_manifest, _from_store):
+    return _search(subject)[0]
+
+
+def _search(subject: Subject) -> tuple[Constants, set[Name]]:
+    """Also return the names that a broken file may be meant to give.
+
+    No later origin stands in for those: the file may have been edited to correct that very origin.
+    """
+    constants, withheld = Constants(), set[Name]()
+    for look, names in (
+        (_from_scroll_file, _OF_SCROLL_FILE),
+        (_from_manifest, _OF_MANIFEST),
+        (_from_store, _OF_STORE),
+    ):
         try:
-            found = look(subject)
+            found = _without(look(subject), withheld)
             if odd := [name for name in found if not name.admits(found[name].values)]:
                 raise BrickpoolError(
                     f"{found[odd[0]].origin} gives an impossible {odd[0]}. Correct it."
@@ -112,15 +129,23 @@ def search(subject: Subject) -> Constants:
             constants = constants.backed_by(Constants(found))
         except BrickpoolError as error:
             constants = constants.backed_by(Constants({}, (str(error),)))
+            withheld |= names
     if subject.kind is Kind.SIGNED_DISTANCE:
-        constants = _with_frames_of_neighbours(constants, subject)
+        frames, theirs = _frames_of_neighbours(subject)
+        problems = tuple(dict.fromkeys((*constants.problems, *frames.problems)))
+        constants = Constants({**frames.found, **constants.found}, problems)
+        withheld |= theirs.intersection(OF_POSITIONS)
     usual = {name: _USUAL[name] for name in OF_VALUES.get(subject.kind, ())}
     if subject.kind in _USUAL_FIT_SCALE:
         usual[Name.FIT_SCALE] = _USUAL_FIT_SCALE[subject.kind]
     guesses = {
         name: Constant((value,), "the usual value, not used", True) for name, value in usual.items()
     }
-    return constants.backed_by(Constants(guesses))
+    return constants.backed_by(Constants(guesses)), withheld
+
+
+def _without(found: Found, names: set[Name]) -> Found:
+    return {name: each for name, each in found.items() if name not in names}
 
 
 def _from_scroll_file(subject: Subject) -> Found:
@@ -129,9 +154,9 @@ def _from_scroll_file(subject: Subject) -> Found:
         return {}
     group = scroll.normal_zarr_group
     if group is None:
-        listed = None
-        with suppress(BrickpoolError):  # the manifest's own turn reports it
-            listed = _manifest_entry(subject)
+        # No manifest lists a signed distance or a scan, so their neighbours are asked.
+        asked = chain([subject], () if subject.kind in _FITTED else _neighbours(subject))
+        listed = next(filter(None, map(_manifest_entry, asked)), None)
         fitted = listed and (listed[0].entries.get("nx") or listed[0].entries.get("grad_mag"))
         group = fitted.array.name if fitted else _USUAL_GROUP
     shapes = [each.shape for each in _neighbours(subject) if each.group == str(group)]
@@ -152,14 +177,15 @@ def _from_scroll_file(subject: Subject) -> Found:
     return found
 
 
-def _with_frames_of_neighbours(constants: Constants, subject: Subject) -> Constants:
+def _frames_of_neighbours(subject: Subject) -> tuple[Constants, set[Name]]:
     """No manifest lists a signed distance, but its shape ties it to the normals."""
     for other in _neighbours(subject):
         if ratio := _coarser(subject.shape, other.shape):
-            theirs = search(other).of_frame((ratio,) * 3).found
+            constants, withheld = _search(other)
+            theirs = constants.of_frame((ratio,) * 3).found
             known = {name: each for name, each in theirs.items() if not each.is_guess}
-            return Constants({**known, **constants.found}, constants.problems)
-    return constants
+            return Constants(known, constants.problems if withheld else ()), withheld
+    return Constants(), set()
 
 
 def _coarser(shape: Shape, other: Shape) -> float | None:
@@ -208,6 +234,10 @@ def _manifest_entry(subject: Subject) -> tuple[Manifest, Entry] | None:
     """A field that names its store needs a manifest of that store."""
     folders = [folder for home in subject.homes for folder in manifests.dataset_folders(home)]
     paths = dict.fromkeys(path for folder in folders for path in manifests.manifests_in(folder))
+    with suppress(BrickpoolError):  # the scroll file's own turn reports it
+        for file in filter(None, map(manifests.find_scroll_file, subject.homes)):
+            if named := manifests.named_manifest(file.parent):
+                paths[named] = None
     texts = [*subject.names, *([str(subject.array)] if subject.array else ())]
     stores = {store for text in texts for store in _store_names(text)}
     channel = CHANNEL_NAMES.get(subject.kind, subject.names)[0]
