@@ -44,6 +44,7 @@ def run(bench: Bench) -> Report:
     torch.zeros(1, device=bench.device)  # starts CUDA
     report = Report(bench.device.type, _setting(bench))
     loading.warm(bench, report)
+    loading.checksums(bench, report)
     loading.cold(bench, report)
     plain = PlainPool(bench.path, bench.device)
     with bp.load(bench.path, device=bench.device) as pool:

@@ -1,18 +1,25 @@
-"""Loads: a process's first, a repeat, and one from a cold cache."""
+"""Loads: a process's first, a repeat, what checksums add, and one from a cold cache."""
 
+import json
 import os
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import numpy as np
 import psutil
 
 import napari_brickpool as bp
 from benchmarks import ceilings
 from benchmarks.bench import Bench
 from benchmarks.plain import PlainPool
-from benchmarks.report import Report
+from benchmarks.report import Report, amount
 from benchmarks.timing import median_ms, once_ms
 from benchmarks.volumes import channel_files
+from napari_brickpool.formats.sidecar import COORDS, META, TABLE
+from napari_brickpool.formats.sidecar_meta import EXTRAS
 from napari_brickpool.sizes import MIB
+
+_PAIRS_OF_LOADS = 11
 
 
 def warm(bench: Bench, report: Report) -> None:
@@ -38,6 +45,30 @@ def warm(bench: Bench, report: Report) -> None:
         rate = max(ceilings.file_rate(channel_files(bench.path), direct=False) for _ in range(3))
         report.share("Load, repeated", repeat, bench.stored_bytes, ("page cache", rate), None)
     report.at_most("Load, host memory beside the pool", added / MIB, "MiB", bench.target(cuda=1024))
+
+
+def checksums(bench: Bench, report: Report) -> None:
+    """Time loads with and without checksums in turn, so that both meet the same machine."""
+    with TemporaryDirectory(dir=bench.folder) as folder:
+        unchecked = _without_checksums(bench.path, Path(folder))
+        pairs = [
+            [load_ms(bench, path, repeat=False) for path in (bench.path, unchecked)]
+            for _ in range(_PAIRS_OF_LOADS)
+        ]
+    checked_ms, unchecked_ms = np.median(pairs, axis=0)
+    against = f"{amount(checked_ms, 'ms')} with them, {amount(unchecked_ms, 'ms')} without"
+    cost, limit = 100 * (checked_ms / unchecked_ms - 1), bench.target(cuda=15, cpu=30)
+    report.at_most("Load, repeated: what checksums add", cost, "%", limit, against)
+
+
+def _without_checksums(sidecar: Path, folder: Path) -> Path:
+    """The same files, as another packer would describe them."""
+    for file in (*channel_files(sidecar), sidecar / TABLE, sidecar / COORDS):
+        (folder / file.name).symlink_to(file)
+    meta = json.loads((sidecar / META).read_text())
+    del meta[EXTRAS]
+    (folder / META).write_text(json.dumps(meta))
+    return folder
 
 
 def cold(bench: Bench, report: Report) -> None:

@@ -227,7 +227,8 @@ def find_array(path: Place, level: str | None) -> Place:
             level = max(there, key=lambda each: math.prod(_header(store / each).shape))
     if level is not None and is_array(store / level):
         return store / level
-    check_has_header(store / (level or next(filter(str.isdecimal, folder_names(store)), "0")))
+    check_has_header(store if level is None else store / level)
+    check_has_header(store / next(filter(str.isdecimal, folder_names(store)), "0"))
     cause = "is not one image" if level is None else f"has no level {level}"
     raise BrickpoolError(f"{store} {cause}. {other_levels(store)}")
 
@@ -235,7 +236,11 @@ def find_array(path: Place, level: str | None) -> Place:
 def check_has_header(folder: Place) -> None:
     """Raise if `folder` holds chunks that no header describes."""
     names = folder_names(folder) if folder.is_dir() else []
-    if any(map(_CHUNK_ENTRY.fullmatch, names)) and not is_node(folder) and has_chunks(folder):
+    entries = list(filter(_CHUNK_ENTRY.fullmatch, names))
+    described = (folder / name for name in (ARRAY_2, ".zgroup", NODE_3))
+    if not entries or any(map(has_entry, described)) or is_node(folder / entries[0]):
+        return
+    if has_chunks(folder):
         raise BrickpoolError(
             f"{folder} holds chunks, but no header ({ARRAY_2} or {NODE_3}). Copying often leaves "
             "out files whose names begin with a dot. Copy or download that file too."

@@ -46,7 +46,8 @@ def load(
         path: A sidecar, a uint8 Zarr store or array, or a folder of them; a path or an address.
         roi: Up to three slices in z, y, x order. None is the whole array.
         device: "auto" (CUDA, else MPS, else the CPU), or a torch device.
-        memory: A cap, in bytes or as "512MiB". None is 80% of the device's free memory.
+        memory: A cap: bytes, a size such as "512MiB", or a share of the device's free memory such
+            as "50%". None and "auto" are 80%.
         paged: If the region does not fit, load bricks as they are needed, and do not raise.
         field: Which one, if there are several: "normals", "grad_mag", "surf_sdt" or a name.
         progress: Called on this thread with bricks done, bricks in all and a line of detail.

@@ -270,6 +270,7 @@ def _from_store(subject: Subject) -> Found:
         return {}  # another array has taken its place
     origin, attributes, found = level.store.name, ome.attributes(level.store), {}
     if level.scale is not None:
+        ome.check_scale(level)
         if level.micrometres:
             found[Name.VOXEL] = Constant.of(level.micrometres, origin)
         elif "scale_vs_working" in attributes:  # a distance's scales count fit voxels
