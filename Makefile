@@ -25,7 +25,7 @@ install-check: setup
 	scripts/check-installs
 
 screenshot: setup
-	$(XVFB) $(BIN)/brickpool demo --screenshot docs/screenshot.png
+	$(XVFB) $(BIN)/brickpool demo --screenshot docs/screenshot.png --force
 	$(XVFB) $(BIN)/python -m scripts.draw_tutorial docs
 	$(XVFB) $(BIN)/python -m scripts.draw_sheets docs
 

@@ -7,6 +7,7 @@ from torch import Tensor
 from napari_brickpool.analysis.query import Query, Record
 from napari_brickpool.fields.field import Field
 from napari_brickpool.kernels.interface import Decoding, Want
+from napari_brickpool.pool.offset_records import STORED_BYTES
 from napari_brickpool.pool.previews import Previews, needs
 from napari_brickpool.progress import Progress
 from napari_brickpool.sources.kinds import Kind
@@ -16,7 +17,7 @@ def unit_of(field: Field, statistic: str) -> str:
     if field.kind is not Kind.NORMALS:
         return field.unit
     units = {"mean": "unit z, y, x", "stdev": "degrees", "angle": "degrees"}
-    return units.get(statistic, "stored bytes")
+    return units.get(statistic, STORED_BYTES)
 
 
 class Answer:
@@ -42,7 +43,7 @@ class Answer:
     def unit(self, name: str) -> str:
         if unit := {"count": "valid voxels", "radiograph": "transmission"}.get(name):
             return unit
-        return "stored bytes" if self.query.is_raw else unit_of(self.query.field, name)
+        return STORED_BYTES if self.query.is_raw else unit_of(self.query.field, name)
 
     @cached_property
     def record(self) -> Record:

@@ -1,6 +1,5 @@
 """`export`: a slice, previews or a table of a field, computed and written."""
 
-import os
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -16,10 +15,10 @@ from napari_brickpool.analysis.planes import masked_bytes
 from napari_brickpool.analysis.query import PLANES, TABLES, Query, Record
 from napari_brickpool.analysis.rendering import plane_pictures, preview_pictures
 from napari_brickpool.analysis.sparse import to_csr
+from napari_brickpool.analysis.targets import CSR, CSV, IMAGE_SUFFIXES, PNG, Target
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.field import Field, Mask, check_field, pool_of
-from napari_brickpool.formats.destinations import check_outside_data
 from napari_brickpool.formats.places import PathLike, user_path
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.offsets import Cells, Map
@@ -49,6 +48,7 @@ def export(
     offset: Map | None = None,
     cells: Cells | None = None,
     mu: float | None = None,
+    force: bool = False,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> list[Path]:
@@ -59,6 +59,8 @@ def export(
         statistic: One or more of `Field.preview`, whose options apply. Or "slice", the one plane
             along `axis` that `roi` holds. Or "spacing", that plane's sheet spacing in µm. Or
             the table "histogram", "summary", "rose" or "profile".
+        force: Also replace files that are no earlier export. What the field was packed from, its
+            mask, the offset and the cells are never replaced.
     """
     names = tuple(statistic) if isinstance(statistic, list | tuple) else (statistic,)
     if not (is_plain := any(name in (*PLANES, *TABLES) for name in names)):
@@ -74,31 +76,28 @@ def export(
     if mask is not None:
         field.pool._mask(mask, region)
     query, report = Query(field, region, options, mask), cancellable(progress, cancel, "The export")
-    return [each.path for each in write(query, user_path(path), report)]
+    return [each.path for each in write(query, Target(user_path(path), force), report)]
 
 
 def write(
     query: Query,
-    path: Path,
+    target: Target,
     progress: Progress,
     colouring: Colouring = Colouring.DIRECTION,
     restyle: Callable[[Picture], Picture] = lambda picture: picture,
 ) -> list[Written]:
-    names, is_png = query.options.statistics, path.suffix.lower() == saving.PNG
-    paths, inputs = saving.files_for(path, names), _inputs(query.record())
-    for each in paths:
-        saving.check_destination(
-            each, [saving.CSV] if names[0] in TABLES else saving.IMAGE_SUFFIXES
-        )
-        check_outside_data(each, inputs)
+    names, is_png = query.options.statistics, target.suffix == PNG
+    targets = (target := target.protecting(query.inputs())).split(names)
+    for each in targets:
+        each.check([CSV] if names[0] in TABLES else IMAGE_SUFFIXES)
     if names[0] in TABLES:
-        return [_write_table(query, path, progress)]
+        return [_write_table(query, target, progress)]
     if (name := names[0]) in PLANES:
         values, record = _plane(query), query.record(unit=query.field.unit)
         if name == "spacing":
             values, record["unit"] = query.field.spacing_um(values), "micrometres"
         if not is_png:
-            return [write_values(path, values, record)]
+            return [write_values(target, values, record)]
         pictures = [
             replace(p, record=record) for p in plane_pictures(query.field, name, values, colouring)
         ]
@@ -108,11 +107,11 @@ def write(
             side = {"is_corrected": answer.has_offset}
             return [
                 write_values(each, answer.values(name, **side), answer.record_of(name, **side))
-                for each, name in zip(paths, names, strict=True)
+                for each, name in zip(targets, names, strict=True)
             ]
         pictures, record = preview_pictures(answer, colouring), answer.record
-    saving.save_png(path, list(map(restyle, pictures)), record)
-    return [_written(path, record, ", ".join(picture.title for picture in pictures))]
+    saving.save_png(target, list(map(restyle, pictures)), record)
+    return [_written(target.path, record, ", ".join(picture.title for picture in pictures))]
 
 
 def _written(path: Path, record: Record, content: str) -> Written:
@@ -121,11 +120,6 @@ def _written(path: Path, record: Record, content: str) -> Written:
     if "mu" in record:
         content += f"; mu = {record['mu']:g}"
     return Written(path, record["statistic"], content)
-
-
-def _inputs(record: Record) -> list[Path]:
-    named = record.get("offset", {}).get("file"), record.get("cells")
-    return [Path(name) for name in named if name and os.path.lexists(name)]
 
 
 def _plane(query: Query) -> Tensor:
@@ -139,19 +133,19 @@ def _plane(query: Query) -> Tensor:
     return query.field._decoded(stored).squeeze(axis - 3)
 
 
-def write_values(path: Path, values: Tensor, record: Record) -> Written:
+def write_values(target: Target, values: Tensor, record: Record) -> Written:
     record = record | {"shape": list(values.shape)}
-    if path.suffix.lower() == saving.CSR:
-        saving.save_csr(path, to_csr(values), record)
+    if target.suffix == CSR:
+        saving.save_csr(target, to_csr(values), record)
     else:
-        saving.save_array(path, to_host(values), record)
+        saving.save_array(target, to_host(values), record)
     dtype = str(values.dtype).removeprefix("torch.")
-    return _written(path, record, f"{format_shape(values.shape)} {dtype}, {record['unit']}")
+    return _written(target.path, record, f"{format_shape(values.shape)} {dtype}, {record['unit']}")
 
 
-def _write_table(query: Query, path: Path, progress: Progress) -> Written:
+def _write_table(query: Query, target: Target, progress: Progress) -> Written:
     (name,), field = query.options.statistics, query.field
     measured = Measurement.of(query, progress)
     unit = None if name == "rose" else field.unit
-    saving.save_table(path, getattr(measured, name)(), query.record(unit=unit))
-    return Written(path, name, "a table")
+    saving.save_table(target, getattr(measured, name)(), query.record(unit=unit))
+    return Written(target.path, name, "a table")

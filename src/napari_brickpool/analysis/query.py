@@ -1,15 +1,21 @@
 """`Query`: one question to a field, from which come its answer, its record and its code."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
 
-from napari_brickpool.formats.places import user_place
+from napari_brickpool.analysis.targets import inputs_of
+from napari_brickpool.formats.maps import NamedMap
+from napari_brickpool.formats.maps import Record as Record
+from napari_brickpool.formats.places import Place, user_place
+from napari_brickpool.formats.records import RECORD_VERSION
 from napari_brickpool.pool.statistics import Options
 from napari_brickpool.region import AXES, Region
+from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.cells import is_typed, read_cells
 from napari_brickpool.sources.constants import OF_VALUES
 from napari_brickpool.sources.picks import format_slices, pick_slices
@@ -18,24 +24,8 @@ if TYPE_CHECKING:
     from napari_brickpool.fields.field import Field
     from napari_brickpool.pool.brick_pool import BrickPool
 
-Record = dict[str, Any]
-"""Plain JSON. Exports store it, so its keys keep their meaning."""
-
-RECORD_VERSION = 1
 PLANES, TABLES = ("slice", "spacing"), ("histogram", "summary", "rose", "profile")
 """What a query may ask for in place of statistics."""
-
-
-@dataclass(frozen=True, eq=False)
-class NamedMap:
-    """An offset as it was when it was chosen, and where it came from."""
-
-    values: NDArray[Any]
-    origin: Record
-    """Has "file", or "layer" and, if that was a preview, its record as "made_by"."""
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(self.values, dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +38,7 @@ class Query:
     """Whether it is about the stored bytes."""
 
     def record(self, **findings: Any) -> Record:
-        """What is None is left out."""
+        """What is None is left out. Paths are whole here, and shortened when it is saved."""
         field, options = self.field, self.options
         record = {
             "version": RECORD_VERSION,
@@ -69,10 +59,30 @@ class Query:
         }
         return {key: value for key, value in (record | findings).items() if value is not None}
 
+    def inputs(self) -> list[Place]:
+        """List the files and folders that its answer comes from."""
+        pools = [self.field.pool, *([] if self.where is None else [self.where])]
+        return inputs_for([pool._found.source for pool in pools], self.options)
+
     def _slices(self) -> str | None:
         if (slices := self.options.slices) is None:
             return None
         return format_slices(pick_slices(slices, self.region, self.options.axis))
+
+
+def inputs_for(sources: list[BrickSource], options: Options) -> list[Place]:
+    """List the files and folders that an answer comes from, before any pool is loaded."""
+    named = {"offset": _offset(options.offset), "cells": _cells(options.cells)}
+    return [*inputs_of(sources), *_files_named(named)]
+
+
+def _files_named(record: Record) -> Iterator[Path]:
+    offset = record.get("offset") or {}
+    for name in (offset.get("file"), record.get("cells")):
+        if name and os.path.lexists(name):
+            yield Path(name)
+    if "made_by" in offset:
+        yield from _files_named(offset["made_by"])
 
 
 def _source(pool: "BrickPool") -> Record:

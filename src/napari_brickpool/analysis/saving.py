@@ -4,101 +4,111 @@ import csv
 import io
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.analysis.picture import Picture
-from napari_brickpool.analysis.query import Record
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.destinations import check_outside_data
-from napari_brickpool.formats.maps import RECORD
-from napari_brickpool.formats.places import reading
+from napari_brickpool.analysis.sharing import shareable, short_names, without_folders
+from napari_brickpool.analysis.targets import NPY, Target
+from napari_brickpool.formats.maps import RECORD, Record
 from napari_brickpool.formats.publishing import published
+from napari_brickpool.formats.records import CHECKSUM, record_file
 from napari_brickpool.region import AXES, other_axes
 
-PNG, CSR, CSV = ".png", ".npz", ".csv"
-IMAGE_SUFFIXES = (".tif", ".tiff", ".npy", PNG, CSR)
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _IN_EVERY_ROW = ("source", "field", "region", "statistic")
 _MICROMETRES_PER_CM = 10_000
 
 
-def check_destination(path: Path, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> None:
-    """Refuse, before any work is done, what could not or must not be written."""
-    if path.suffix.lower() not in suffixes:
-        endings = " or ".join(each for each in suffixes if each != ".tiff")
-        raise BrickpoolError(f"Cannot write this result to {path}. End the name in {endings}.")
-    with reading(path):
-        if path.is_dir():
-            raise BrickpoolError(f"{path} is a folder. Give a file name.")
-    check_outside_data(path)
-
-
-def files_for(path: Path, statistics: Sequence[str]) -> list[Path]:
-    """A PNG holds them all. In other formats each of several gets a file of its own."""
-    if len(statistics) == 1 or path.suffix.lower() == PNG:
-        return [path]
-    return [path.with_name(f"{path.stem}_{name}{path.suffix}") for name in statistics]
-
-
-def save_array(path: Path, values: NDArray[Any], record: Record) -> None:
+def save_array(target: Target, values: NDArray[Any], record: Record) -> None:
     """Exact values: a TIFF with a page for each channel, or `.npy` and a JSON beside it."""
     import tifffile
 
+    record = shareable(record)
     content = io.BytesIO()  # on a file, both would overlook a full disk at their last flush
-    if is_npy := path.suffix.lower() == ".npy":
+    if is_npy := target.suffix == NPY:
         np.save(content, values)
+        record[CHECKSUM] = google_crc32c.value(content.getvalue())
     else:
         layout = {"photometric": "minisblack", **_resolution(record)}
         tifffile.imwrite(content, values, metadata={RECORD: record}, **layout)
-    with published(path) as draft:
+    with _draft_of(target) as draft:
         draft.write_bytes(content.getbuffer())
-        if is_npy:  # which has no room for a record
-            with published(path.with_name(f"{path.name}.json")) as notes:
+        if is_npy:
+            with published(record_file(target.path)) as notes:
                 notes.write_text(json.dumps(record, indent=2) + "\n")
+                # Two files cannot be replaced in one step. The old array goes first and the new
+                # one comes last, so that a kill in between leaves only a record.
+                target.path.unlink(missing_ok=True)
 
 
-def save_csr(path: Path, matrix: Any, record: Record) -> None:
+def save_csr(target: Target, matrix: Any, record: Record) -> None:
     """What `scipy.sparse.save_npz` writes, and one entry more."""
     parts = {name: getattr(matrix, name) for name in ("data", "indices", "indptr", "shape")}
-    parts |= {"format": b"csr", "_is_array": True, RECORD: json.dumps(record)}
-    with published(path) as draft, draft.open("wb") as file:
+    parts |= {"format": b"csr", "_is_array": True, RECORD: json.dumps(shareable(record))}
+    with _draft_of(target) as draft, draft.open("wb") as file:
         np.savez_compressed(file, **parts)
 
 
-def save_png(path: Path, pictures: Sequence[Picture], record: Record) -> None:
-    from PIL.PngImagePlugin import PngInfo
-
+def save_png(target: Target, pictures: Sequence[Picture], record: Record) -> None:
     from napari_brickpool.analysis.figure import draw_figure
 
-    figure, corners = draw_figure(pictures)
+    figure, corners = draw_figure([replace(p, record=shareable(p.record)) for p in pictures])
     panels = [
         {"title": picture.title, "corner": corner, "limits": picture.contrast.limits}
         for picture, corner in zip(pictures, corners, strict=True)
     ]
+    save_image(target, figure, record | {"panels": panels})
+
+
+def save_image(target: Target, image: "Image", record: Record) -> None:
+    """Write a finished image as a PNG."""
+    from PIL.PngImagePlugin import PngInfo
+
     notes = PngInfo()
-    notes.add_text(RECORD, json.dumps(record | {"panels": panels}))
-    with published(path) as draft:
-        figure.save(draft, "PNG", pnginfo=notes)
+    notes.add_text(RECORD, json.dumps(shareable(record)))
+    with _draft_of(target) as draft:
+        image.save(draft, "PNG", pnginfo=notes)
 
 
-def save_table(path: Path, table: Mapping[str, Any], record: Record) -> None:
-    """The record goes into further columns, so that any program still reads it as a table."""
+def save_table(target: Target, table: Mapping[str, Any], record: Record) -> None:
+    """The record goes into further columns, so that any program still reads it as a table.
+
+    `formats.records` lists the columns by which such a table is known again.
+    """
+    record = shareable(record)
     noted = {name: value for name, value in record.items() if name in _IN_EVERY_ROW}
     noted |= {"masked_by": record["where"]["source"]} if "where" in record else {}
     noted |= {"unit": record["unit"]} if "unit" in record and "unit" not in table else {}
-    rows = zip(*(np.atleast_1d(column).tolist() for column in table.values()), strict=True)
+    columns = {name: np.atleast_1d(column).tolist() for name, column in table.items()}
+    if "surface" in columns:
+        columns["surface"] = short_names(columns["surface"])
+    if "problem" in columns:
+        columns["problem"] = list(map(without_folders, columns["problem"]))
+    rows = zip(*columns.values(), strict=True)
     # By the mark at its start a spreadsheet knows UTF-8.
     text: dict[str, Any] = {"encoding": "utf-8-sig", "errors": "backslashreplace", "newline": ""}
-    with published(path) as draft, draft.open("w", **text) as file:
+    with _draft_of(target) as draft, draft.open("w", **text) as file:
         writer = csv.writer(file)
         writer.writerow([*table, *noted])
         writer.writerows(map(_cell, (*row, *noted.values())) for row in rows)
+
+
+@contextmanager
+def _draft_of(target: Target) -> Iterator[Path]:
+    with published(target.path) as draft:
+        target.check([target.suffix])  # again, since a file may have come during the work
+        yield draft
 
 
 def _cell(value: Any) -> Any:

@@ -46,9 +46,32 @@ WhereField = Annotated[
     str | None, typer.Option(help="The mask's field, in --where or else in the same folder.")
 ]
 Force = Annotated[bool, typer.Option("--force", help="Replace existing sidecars.")]
+ForceExport = Annotated[
+    bool, typer.Option("--force", help="Also replace files that are no earlier export.")
+]
 Mask = Annotated[
     str | None, typer.Option(metavar="CT", help="A volume whose zeros mask the field out.")
 ]
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"brickpool {version('napari-brickpool')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -57,11 +80,12 @@ def demo(
         str | None, typer.Option(metavar="OUT.png", help="Save a picture of the window, and exit.")
     ] = None,
     device: Device = "auto",
+    force: ForceExport = False,
 ) -> None:
     """Open napari on a synthetic scroll. With no display, save a picture of it."""
     from napari_brickpool.cli import viewing
 
-    viewing.demo(screenshot=screenshot, device=device)
+    viewing.demo(screenshot=screenshot, device=device, force=force)
 
 
 @app.command()
@@ -134,6 +158,7 @@ def preview(
         str | None, typer.Option(help="Which of a folder's fields: normals, grad_mag, surf_sdt.")
     ] = None,
     scheduler: Scheduler = None,
+    force: ForceExport = False,
 ) -> None:
     """Write statistics along one axis to files."""
     given = dict(locals())
@@ -156,6 +181,7 @@ def check_surfaces(
     where_field: WhereField = None,
     device: Device = "auto",
     memory: Memory = None,
+    force: ForceExport = False,
 ) -> None:
     """Rank surfaces by their angle to the stored normals, the worst 90th percentile first."""
     given = dict(locals())

@@ -4,8 +4,8 @@ import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from napari_brickpool.analysis.query import Query
-from napari_brickpool.analysis.saving import check_destination
+from napari_brickpool.analysis.query import Query, inputs_for
+from napari_brickpool.analysis.targets import Target
 from napari_brickpool.cli.pools import find_masks, open_pools
 from napari_brickpool.cli.terminal import progress_bar, warn
 from napari_brickpool.cluster import connected
@@ -48,11 +48,12 @@ class Arguments:
     memory: str | None
     field: str | None
     scheduler: str | None
+    force: bool
 
 
 def write_preview(given: Arguments) -> None:
     options, calibration = _options(given), _calibration(given)
-    check_destination(destination := user_path(given.out))
+    target = Target(user_path(given.out), given.force)
     found = find_one_field(place := user_place(given.path), given.field)
     if given.kind is not None:
         found = found.of_kind(parse_kind(given.kind, found.source.channels))
@@ -66,6 +67,9 @@ def write_preview(given: Arguments) -> None:
     if given.scheduler is not None and (given.where, given.where_field) != (None, None):
         raise BrickpoolError("--where does not run on a cluster. Leave it or the scheduler out.")
     masks = find_masks(found, given.path, given.where, given.where_field)
+    inputs = inputs_for([each.source for each in (found, *masks)], options)
+    for file in target.protecting(inputs).split(options.statistics):
+        file.check()
     warn(why_unpacked(found.source, region), *found.constants.problems)
     if given.memory is not None:
         parse_size(given.memory)
@@ -95,7 +99,7 @@ def write_preview(given: Arguments) -> None:
             _ = field.voxel_size_um
         query = Query(field, region, options, next(iter(where), None), given.raw)
         with progress_bar(f"Computing the {', '.join(options.statistics)}") as progress:
-            files = write(query, destination, progress)
+            files = write(query, target, progress)
         if cluster:
             warn(spread.damage)
             means = f"on the cluster's {', '.join(sorted(spread.devices))}"

@@ -8,10 +8,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from napari_brickpool.analysis.saving import CSV, check_destination, save_table
+from napari_brickpool.analysis.saving import save_table
+from napari_brickpool.analysis.targets import CSV, Target, inputs_of
 from napari_brickpool.cli.pools import find_masks, open_pools
 from napari_brickpool.cli.terminal import progress_bar, warn
-from napari_brickpool.formats.destinations import check_outside_data
 from napari_brickpool.formats.places import user_path
 from napari_brickpool.region import Region
 from napari_brickpool.sheets.frames import Frame, Setting
@@ -39,20 +39,24 @@ class Arguments:
     where_field: str | None
     device: str
     memory: str | None
+    force: bool
 
 
 def check_surfaces(given: Arguments) -> None:
     """Ends with 1 if a surface cannot be read, or if none meets a normal."""
-    if (destination := None if given.out is None else user_path(given.out)) is not None:
-        check_destination(destination, [CSV])
     if given.memory is not None:
         parse_size(given.memory)
     found = find_one_field(given.path, given.field)
     fields = [found, *find_masks(found, given.path, given.where, given.where_field)]
+    target = None
+    if given.out is not None:
+        inputs = inputs_of(each.source for each in fields)
+        target = Target(user_path(given.out), given.force, tuple(inputs))
+        target.check([CSV])
     with progress_bar("Reading surfaces") as progress:
         files = open_surfaces(given.surfaces, progress)
-    if destination is not None:
-        check_outside_data(destination, files.folders.values())
+    if target is not None:
+        (target := target.protecting(files.folders.values())).check([CSV])
     setting = Setting(
         Placement.alone(found.source), Region.whole(found.source.shape), found.constants
     )
@@ -64,11 +68,11 @@ def check_surfaces(given: Arguments) -> None:
 
     table = _ranked(fields, files, frame, given)
     print(f"{len(files.folders):,} surface(s), taken as {frame}. Angles to the normals:")
-    _print(table, _PRINTED_ROWS if destination else len(files.folders), files.problems)
-    if destination is not None:
+    _print(table, _PRINTED_ROWS if target else len(files.folders), files.problems)
+    if target is not None:
         sources = [{"source": str(each.opened_as[0])} for each in fields]
-        save_table(destination, table, sources[0] | ({"where": sources[1]} if sources[1:] else {}))
-        print(f"Wrote {destination}")
+        save_table(target, table, sources[0] | ({"where": sources[1]} if sources[1:] else {}))
+        print(f"Wrote {target.path}")
     if files.problems or not any(table["coverage"] > 0):
         sys.exit(1)
 

@@ -4,13 +4,17 @@ import os
 import shutil
 import subprocess
 import sys
+from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from napari_brickpool.analysis.saving import PNG, check_destination
+from napari_brickpool.analysis.saving import save_image
+from napari_brickpool.analysis.targets import PNG, Target
 from napari_brickpool.cli.terminal import progress_bar, warn
 from napari_brickpool.convert.synthetic_scroll import demo_folder
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.places import user_path, user_place
+from napari_brickpool.formats.records import RECORD_VERSION
 from napari_brickpool.region import Roi
 from napari_brickpool.sizes import parse_size
 from napari_brickpool.sources.ct import find_ct
@@ -18,7 +22,12 @@ from napari_brickpool.sources.discovery import find_fields
 from napari_brickpool.sources.selection import first_choice, region_of
 from napari_brickpool.ui.requests import SAMPLE_ADDRESS, LoadRequest
 
-DEFAULT_SCREENSHOT = "brickpool-demo.png"
+_SCREENSHOT_STEM = "brickpool-demo"
+_SCREENSHOT_RECORD = {
+    "version": RECORD_VERSION,
+    "source": "synthetic scroll",
+    "statistic": "screenshot",
+}
 
 
 def view(
@@ -43,20 +52,39 @@ def view(
     _open_window(shown, device, None, None, roi=roi, memory=memory, ct=ct)
 
 
-def demo(*, screenshot: str | None, device: str) -> None:
-    picture = None
+def demo(*, screenshot: str | None, device: str, force: bool) -> None:
+    target = None
     if screenshot is not None or not _has_display():
-        picture = user_path(DEFAULT_SCREENSHOT if screenshot is None else screenshot)
-        if picture.suffix.lower() != PNG:
-            raise BrickpoolError(f"A screenshot is a PNG. End {picture} in .png.")
-        check_destination(picture)
+        target = Target(_free_name() if screenshot is None else user_path(screenshot), force)
+        if target.suffix != PNG:
+            raise BrickpoolError(f"A screenshot is a PNG. End {target.path} in .png.")
+        target.check()
     with progress_bar("Making the sample") as progress:
         demo_folder(progress=progress)
-    if not _has_display():
-        sys.exit(_under_xvfb("demo", f"--screenshot={picture}", f"--device={device}"))
-    _open_window(SAMPLE_ADDRESS, device, "stdev", picture)
-    if picture is not None:
-        print(f"Saved a picture of the viewer to {picture}")
+    if target is None:
+        _open_window(SAMPLE_ADDRESS, device, "stdev", None)
+    elif _has_display():
+        _save_screenshot(target, device)
+    else:
+        options = f"--screenshot={target.path}", f"--device={device}", *["--force"] * force
+        sys.exit(_under_xvfb("demo", *options))
+
+
+def _free_name() -> Path:
+    """Name a screenshot that the user did not name. It replaces only an earlier one."""
+    names = (f"{_SCREENSHOT_STEM}{f'-{number}' * (number > 1)}{PNG}" for number in count(1))
+    return next(path for path in map(user_path, names) if not Target(path).other_files())
+
+
+def _save_screenshot(target: Target, device: str) -> None:
+    """Save it like an export, whose record lets the next screenshot replace it."""
+    from PIL import Image
+
+    with TemporaryDirectory() as folder:
+        _open_window(SAMPLE_ADDRESS, device, "stdev", plain := Path(folder, "window.png"))
+        with Image.open(plain) as image:
+            save_image(target, image, _SCREENSHOT_RECORD)
+    print(f"Saved a picture of the viewer to {target.path}")
 
 
 def _open_window(

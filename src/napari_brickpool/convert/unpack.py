@@ -39,19 +39,26 @@ def unpack(
         levels = max(((max(region.shape) - 1) // _COARSEST_SIDE).bit_length() + 1, _LEAST_LEVELS)
     if not 1 <= levels <= MOST_LEVELS:
         raise BrickpoolError(f"There cannot be {levels} levels. Give 1 to {MOST_LEVELS}.")
-    if os.path.lexists(out):
-        raise BrickpoolError(f"{out} already exists. Choose another name, or remove it first.")
+    _check_new(out)
     check_outside_data(out)
     if emptiness := why_empty(sidecar, region):
         raise BrickpoolError(emptiness)
     own_names = [name or f"channel_{index}" for index, name in enumerate(sidecar.channel_names)]
     names = CHANNEL_NAMES.get(field.kind, own_names)[: sidecar.channels]
-    with published(out) as draft:
+    with published(
+        out, lambda: progress(0, 1, f"waiting for another unpack of {out.name}")
+    ) as draft:
+        _check_new(out)
         draft.mkdir()
         pyramid = Pyramid(draft, region.shape, names, levels)
         _Octree(SidecarVolume(sidecar), region, pyramid, field.kind is Kind.NORMALS).write(progress)
         _describe(pyramid, field, region)
     return pyramid
+
+
+def _check_new(out: Path) -> None:
+    if os.path.lexists(out):
+        raise BrickpoolError(f"{out} already exists. Choose another name, or remove it first.")
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from napari_brickpool.fields.normals import decode_normals
 from napari_brickpool.kernels.interface import Decoding, Want
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.devices import check_result_fits
+from napari_brickpool.pool.offset_records import plain_unit
 from napari_brickpool.pool.offsets import Cells, Map
 from napari_brickpool.pool.previews import Previews, needs
 from napari_brickpool.pool.statistics import OF_AXES, Options, check_statistics, check_suits_normals
@@ -204,7 +205,8 @@ class Field:
             if set(names) & set(OF_AXES):
                 want |= Want.PRODUCTS | Want.COUNT
         with self._sweeping(roi, where, progress) as sweep:
-            return Previews(sweep, options, want, self._decoding)
+            unit = plain_unit(self.unit, self._kind)
+            return Previews(sweep, options, want, self._decoding, unit)
 
     def _finished(self, previews: Previews, name: str, *, is_corrected: bool) -> Tensor:
         if name == "count":

@@ -8,11 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.files import read_json_object
-from napari_brickpool.formats.publishing import set_aside, unfinished, writing
+from napari_brickpool.formats.publishing import locked, set_aside, unfinished, writing
 from napari_brickpool.formats.sidecar import META, channel_file, is_sidecar_file
 from napari_brickpool.formats.sidecar_meta import FORMAT
 
@@ -52,7 +50,7 @@ def replacing(
     """
     target = target.resolve()
     draft, previous = unfinished(target), set_aside(target)
-    with writing(target), _locked(target, on_wait):
+    with writing(target), locked(_lock_file(target), on_wait):
         # Whatever a killed packer left.
         if previous.exists():
             with suppress(OSError):
@@ -77,24 +75,14 @@ def replacing(
                 shutil.rmtree(draft, ignore_errors=True)
 
 
-@contextmanager
-def _locked(target: Path, on_wait: Callable[[], object]) -> Iterator[None]:
-    """The fitter's own lock file. The system frees it when its holder dies."""
+def _lock_file(target: Path) -> Path:
+    """Give the lock file that the fitter uses too."""
     path = target.parent / f"{target.name}.lock"
     target.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileNotFoundError):
         if path.stat().st_size > 1:  # locking may empty it
             raise BrickpoolError(f"{path} is no lock file. Move it, or choose another name.")
-    lock = FileLock(path)
-    while not lock.is_locked:
-        try:
-            lock.acquire(timeout=0.2)
-        except Timeout:
-            on_wait()
-    try:
-        yield
-    finally:
-        lock.release()
+    return path
 
 
 def _is_packed(folder: Path, names: set[str]) -> bool:

@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.maps import read_map
+from napari_brickpool.formats.maps import NamedMap
 from napari_brickpool.formats.places import PathLike
+from napari_brickpool.formats.records import read_named_map
 from napari_brickpool.kernels.interface import Decoding, Totals, Want, preview_size
 from napari_brickpool.pool.devices import check_result_fits
+from napari_brickpool.pool.offset_records import check_place, check_unit
 from napari_brickpool.pool.sweep import Sweep
 from napari_brickpool.region import AXES, format_shape
 from napari_brickpool.sources.cells import cells_of, read_cells
@@ -33,8 +35,20 @@ class Offset:
 
     @classmethod
     def checked(
-        cls, offset: Map, cells: Cells | None, sweep: Sweep, axis: int, picks: Indices | None
+        cls,
+        offset: Map,
+        cells: Cells | None,
+        sweep: Sweep,
+        axis: int,
+        picks: Indices | None,
+        unit: str,
     ) -> Self:
+        """`unit` is that of the values from which the offset is taken."""
+        if isinstance(offset, str | os.PathLike):
+            offset = read_named_map(offset)
+        if isinstance(offset, NamedMap) and offset.record is not None:
+            check_place(offset.name, offset.record, sweep.region, axis)
+            check_unit(offset.name, offset.record, unit)
         size, bricks = preview_size(sweep.region, axis), sweep.data.bricks
         maps = _as_maps(offset, bricks.slots.device)
         if maps.ndim not in (2, 3) or maps.shape[-2:] != size or not len(maps):
@@ -120,8 +134,6 @@ class Corrected:
 
 
 def _as_maps(offset: Any, device: torch.device) -> Tensor:
-    if isinstance(offset, str | os.PathLike):
-        offset = read_map(offset)
     if isinstance(offset, Tensor) and not offset.is_complex():
         return offset.detach().to(torch.float32).to(device)
     try:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from napari_brickpool.kernels.interface import Decoding, Totals, Want
 from napari_brickpool.pool.devices import to_host
+from napari_brickpool.pool.offset_records import STORED_BYTES
 from napari_brickpool.pool.offsets import Corrected, Offset
 from napari_brickpool.pool.reduction import Reduction
 from napari_brickpool.pool.statistics import Options
@@ -39,7 +40,14 @@ def needs(statistics: Iterable[str]) -> Want:
 class Previews:
     """Results are `(C, H, W)`. Once it is made it needs no brick, and keeps none alive."""
 
-    def __init__(self, sweep: Sweep, options: Options, want: Want, decoding: Decoding) -> None:
+    def __init__(
+        self,
+        sweep: Sweep,
+        options: Options,
+        want: Want,
+        decoding: Decoding,
+        unit: str = STORED_BYTES,
+    ) -> None:
         self._kernels, self._options, self._decoding = sweep.kernels, options, decoding
         self._channels, axis = sweep.data.bricks.channels, options.axis
         self.picks = (
@@ -47,7 +55,7 @@ class Previews:
         )
         offset = None
         if options.offset is not None:
-            offset = Offset.checked(options.offset, options.cells, sweep, axis, self.picks)
+            offset = Offset.checked(options.offset, options.cells, sweep, axis, self.picks, unit)
         if want and offset:
             self.totals, self._corrected = self._correct(sweep, want | Want.COUNT, offset)
         elif want:

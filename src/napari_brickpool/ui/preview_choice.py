@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_brickpool.analysis.query import NamedMap, Query
+from napari_brickpool.analysis.query import Query
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.fields.colouring import Colouring
+from napari_brickpool.formats.maps import NamedMap
 from napari_brickpool.pool.statistics import OF_SCALARS, Options
 from napari_brickpool.region import AXES, Region
 from napari_brickpool.sources.cells import cells_of, read_cells

@@ -12,10 +12,11 @@ from qtpy.QtWidgets import QApplication, QComboBox
 from napari_brickpool.analysis.picture import Contrast, Picture
 from napari_brickpool.analysis.query import PLANES, TABLES, Query, Record
 from napari_brickpool.analysis.reproducing import as_command, as_python
+from napari_brickpool.analysis.targets import inputs_of
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.pool.statistics import Options
 from napari_brickpool.ui.controls import ProblemBox, note
-from napari_brickpool.ui.export_dialog import IMAGE_FILES, TABLE_FILES, ask_for_path
+from napari_brickpool.ui.export_dialog import IMAGE_FILES, TABLE_FILES, ask_for_target
 from napari_brickpool.ui.extra_layers import Extra
 from napari_brickpool.ui.inspecting import jobs
 from napari_brickpool.ui.inspecting.subject import Subject
@@ -69,9 +70,11 @@ class ExportTab:
             loaded, what = self._subject.loaded, self.what.currentData()
             query = self._query(loaded, what)
             kinds = TABLE_FILES if what in TABLES else IMAGE_FILES
-            if (path := ask_for_path(self.widget, query.options.statistics, kinds)) is not None:
+            sources = (each.placement.source for each in self._scene.fields)
+            inputs = *query.inputs(), *inputs_of(sources)
+            if target := ask_for_target(self.widget, query.options.statistics, kinds, inputs):
                 restyle = self._as_on_screen(loaded, what)
-                job = partial(jobs.export, query, path, loaded.colouring, restyle)
+                job = partial(jobs.export, query, target, loaded.colouring, restyle)
                 self.task.start("Exporting", job, "bricks, ")
 
     def _query(self, loaded: "LoadedField", what: str) -> Query:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from napari_brickpool.analysis.picture import Picture
 from napari_brickpool.analysis.query import Query
+from napari_brickpool.analysis.targets import Target
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.progress import Progress
 from napari_brickpool.region import Slices
@@ -69,11 +70,11 @@ def read_volume(loaded: "LoadedField", query: Query, progress: Progress) -> Volu
 
 def export(
     query: Query,
-    path: Path,
+    target: Target,
     colouring: Colouring,
     restyle: "Callable[[Picture], Picture]",
     progress: Progress,
 ) -> list[Path]:
     from napari_brickpool.analysis.export import write
 
-    return [each.path for each in write(query, path, progress, colouring, restyle)]
+    return [each.path for each in write(query, target, progress, colouring, restyle)]

@@ -9,9 +9,9 @@ from napari.layers import Image
 from qtpy.QtCore import QSignalBlocker, Qt
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QLineEdit, QMenu, QPushButton, QSizePolicy
 
-from napari_brickpool.analysis.query import NamedMap
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.maps import RECORD, read_map
+from napari_brickpool.formats.maps import RECORD, NamedMap, Record
+from napari_brickpool.formats.records import read_named_map, read_record
 from napari_brickpool.pool.statistics import STATISTICS
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui.controls import ProblemBox, note
@@ -132,7 +132,7 @@ class PreviewTab:
     def _browse(self) -> None:
         kinds = "Maps (*.npy *.tif *.tiff *.npz);;All files (*)"
         if path := QFileDialog.getOpenFileName(self.widget, "Offset", "", kinds)[0]:
-            self._reader.submit(lambda: NamedMap(read_map(path), {"file": path}))
+            self._reader.submit(partial(read_named_map, path))
 
     def _use_layer(self, layer: Image) -> None:
         origin = {"layer": layer.name, "multiscale": layer.multiscale}
@@ -144,7 +144,7 @@ class PreviewTab:
             and layer.metadata[RECORD]["statistic"] != "count"
         ):
             origin["made_by"] = layer.metadata[RECORD]
-        self._use(NamedMap(finest_data(layer).copy(), origin))
+        self._use(NamedMap(finest_data(layer).copy(), origin, _record_of(layer)))
 
     def _use(self, offset: NamedMap | None) -> None:
         with reported(self._problems):
@@ -156,6 +156,13 @@ class PreviewTab:
                 raise BrickpoolError("An offset is for scalar fields. Choose one under Field.")
             correction = Correction(offset, loaded, self._scene.axis, loaded.field._decoding.scale)
             self._previewer.choose(correction=correction, statistics=names)
+
+
+def _record_of(layer: Image) -> Record | None:
+    """Give the record of a preview, of a copy of one, or of an export that napari has opened."""
+    if isinstance(record := layer.metadata.get(RECORD), dict):
+        return record
+    return read_record(Path(layer.source.path)) if layer.source.path else None
 
 
 def _parse_mu(text: str) -> float | None:

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from napari_brickpool.ui.export_dialog import ask_for_path
+from napari_brickpool.analysis.targets import Target, inputs_of
+from napari_brickpool.ui.export_dialog import ask_for_target
 from napari_brickpool.ui.parts import ACTION, button, reported
 from napari_brickpool.ui.settings import remember
 from napari_brickpool.ui.sheets.workbench import Workbench
 from napari_brickpool.ui.worker import Worker
 
-Save = Callable[[Path], Path]
+Save = Callable[[Target], Path]
 
 
 class Exporter:
@@ -32,8 +33,9 @@ class Exporter:
         self._bench.said.visible = False
         with reported(self._bench.problems):
             save = self._prepare()
-            if (path := ask_for_path(self.button, [self._name], self._kinds)) is not None:
-                self._worker.submit(partial(save, path), keep_running=True)
+            inputs = inputs_of(each.placement.source for each in self._bench.scene.fields)
+            if target := ask_for_target(self.button, [self._name], self._kinds, inputs):
+                self._worker.submit(partial(save, target), keep_running=True)
 
     def _on_written(self, path: Path) -> None:
         self._bench.said.value = f"Wrote {path.name}"

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from napari_brickpool.analysis import saving
 from napari_brickpool.analysis.picture import Picture
 from napari_brickpool.analysis.query import Query, Record
+from napari_brickpool.analysis.targets import PNG, Target
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.pool.statistics import Options
 from napari_brickpool.progress import Progress
@@ -95,18 +96,16 @@ def record_of(sampler: "Sampler", statistic: str, **findings: Any) -> Record:
     return query.record(axis=None, **findings)
 
 
-def save_section(sampled: Sampled, pictures: list[Picture], path: Path) -> Path:
+def save_section(sampled: Sampled, pictures: list[Picture], target: Target) -> Path:
     from napari_brickpool.analysis.export import write_values
 
-    saving.check_destination(path)
-    if path.suffix.lower() == saving.PNG:
-        saving.save_png(path, pictures, sampled.record)
+    if target.suffix == PNG:
+        saving.save_png(target, pictures, sampled.record)
     else:
-        write_values(path, sampled.values, sampled.record)
-    return path
+        write_values(target, sampled.values, sampled.record)
+    return target.path
 
 
-def save_table(table: dict[str, NDArray[Any]], record: Record, path: Path) -> Path:
-    saving.check_destination(path, [saving.CSV])
-    saving.save_table(path, table, record)
-    return path
+def save_table(table: dict[str, NDArray[Any]], record: Record, target: Target) -> Path:
+    saving.save_table(target, table, record)
+    return target.path

@@ -1,0 +1,101 @@
+"""`Target`: where an export goes, and what it may replace there. No torch."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats import ome
+from napari_brickpool.formats.destinations import check_outside_data
+from napari_brickpool.formats.places import Place, reading
+from napari_brickpool.formats.records import read_record, record_file
+from napari_brickpool.formats.sidecar import Sidecar
+from napari_brickpool.sources.brick_source import BrickSource
+from napari_brickpool.sources.provenance import locate, recorded_source
+
+NPY, PNG, CSR, CSV = ".npy", ".png", ".npz", ".csv"
+IMAGE_SUFFIXES = (".tif", ".tiff", NPY, PNG, CSR)
+
+
+@dataclass(frozen=True)
+class Target:
+    path: Path
+    force: bool = False
+    """Whether it may replace a file that is no earlier export."""
+    inputs: tuple[Place, ...] = ()
+    """The files and folders that the result comes from. They are never written, even by force."""
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix.lower()
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, record_file(self.path)] if self.suffix == NPY else [self.path]
+
+    def protecting(self, inputs: Iterable[Place]) -> Self:
+        return replace(self, inputs=tuple(dict.fromkeys((*self.inputs, *inputs))))
+
+    def split(self, statistics: Sequence[str]) -> list[Self]:
+        """A PNG holds them all. In other formats each of several gets a file of its own."""
+        if len(statistics) == 1 or self.suffix == PNG:
+            return [self]
+        names = (f"{self.path.stem}_{name}{self.path.suffix}" for name in statistics)
+        return [replace(self, path=self.path.parent / name) for name in names]
+
+    def other_files(self) -> list[Path]:
+        """List the files that it would replace and that are no earlier export."""
+        return [file for file in self.files if os.path.lexists(file) and read_record(file) is None]
+
+    def check(self, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> None:
+        """Refuse, before any work is done, what could not or must not be written."""
+        if self.suffix not in suffixes:
+            endings = " or ".join(each for each in suffixes if each != ".tiff")
+            raise BrickpoolError(
+                f"Cannot write this result to {self.path}. End the name in {endings}."
+            )
+        for file in self.files:
+            with reading(file):
+                if file.is_dir():
+                    raise BrickpoolError(f"{file} is a folder. Give a file name.")
+            check_outside_data(file, self.inputs)
+        if not self.force and (others := self.other_files()):
+            raise BrickpoolError(
+                f"{others[0]} already exists, and is not an earlier export or has changed since. "
+                "Choose another name, or replace it with --force."
+            )
+
+
+def inputs_of(sources: Iterable[BrickSource]) -> Iterator[Place]:
+    """Yield each source's own path, and those of what it was packed from and masked with."""
+    for source in sources:
+        yield source.path
+        if isinstance(source, Sidecar):
+            for place in _packed_from(source):
+                yield place
+                yield from _links_in(place)
+
+
+def _packed_from(sidecar: Sidecar) -> set[Path]:
+    """Give both where the sidecar's sources were and where they are now."""
+    channels = (recorded_source(sidecar, channel) for channel in range(sidecar.channels))
+    recorded = {each[0] for each in channels if each}
+    if (mask := sidecar.meta.ct_mask) and mask.place:
+        recorded.add(mask.place)
+    places = {locate(text, sidecar) for text in recorded}
+    # A network share that a file names is never contacted.
+    places |= {Path(text) for text in recorded if not re.match(r"[\\/]{2}", text)}
+    return {place for place in places if isinstance(place, Path) and place.is_absolute()}
+
+
+def _links_in(folder: Path) -> list[Path]:
+    """The planes in a folder may be links to files that lie elsewhere."""
+    with suppress(OSError):
+        if folder.is_dir() and not ome.is_node(folder):
+            with os.scandir(folder) as entries:
+                return [Path(each.path) for each in entries if each.is_symlink() and each.is_file()]
+    return []
