@@ -3,6 +3,7 @@
 import csv
 import json
 
+import google_crc32c
 import matplotlib
 import numpy as np
 import pytest
@@ -53,9 +54,11 @@ def test_arrays(scroll, tmp_path, suffix):
         expected = reference.of_values(name, scroll.values[:, :, 2:9:2], 1)[0]
         assert_allclose(values, expected, rtol=1e-6, atol=1e-12)
         assert_array_equal(read_map(path), values)
+        if suffix == ".npy":
+            assert record.pop("crc32c") == google_crc32c.value(path.read_bytes())
         assert record == {
             "version": 1,
-            "source": str(scroll.root),
+            "source": "scroll",
             "field": "gradient_magnitude",
             "kind": "gradient_magnitude",
             "region": "0:24,2:9,0:28",
@@ -75,7 +78,7 @@ def test_arrays(scroll, tmp_path, suffix):
     values, record = read_back(path)
     expected = reference.unit_normals(scroll.pairs * (scroll.gradient >= 50))[..., 3]
     assert_allclose(values, expected, atol=1e-6)
-    assert (record["statistic"], record["where"]) == ("slice", {"source": str(tmp_path / "mask")})
+    assert (record["statistic"], record["where"]) == ("slice", {"source": "mask"})
 
 
 def test_a_tiff_knows_its_pixels(tmp_path):
@@ -120,7 +123,7 @@ def test_tables_keep_text_as_text(tmp_path, dense):
         for column in expected.keys() - {"unit"}:
             assert_array_equal([float(row[column] or "nan") for row in rows], expected[column])
         noted = [rows[-1][column] for column in ("source", "region", "statistic", "unit")]
-        assert noted == [str(path), "0:30,0:21,0:30", name, "'=cmd|x"]
+        assert noted == [f"'{path.name}", "0:30,0:21,0:30", name, "'=cmd|x"]
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.tif", "a.png", "a.npz", "a.csv"])

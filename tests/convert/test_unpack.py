@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import yaozarrs
@@ -81,6 +84,19 @@ def test_a_band_keeps_its_place_and_units_through_a_round_trip(brickpool, tmp_pa
     field = bp.Field(bp.load(bp.pack("out.zarr", "again"), device="cpu"))
     assert (field.unit, field.voxel_size_um) == ("windings per base voxel", (38.4,) * 3)
     assert_array_equal(field.pool.read(), data.gradient[:, 10:20])
+
+
+def test_the_next_unpack_clears_what_a_killed_one_left(brickpool, tmp_path, sidecar, dense):
+    dying = (
+        "import os; from napari_brickpool.convert import unpack; "
+        "unpack._Octree.write = lambda self, _: self.pyramid.write_chunk(0, (0, 0, 0), "
+        "unpack.np.ones((2, 64, 64, 64), 'u1')) or os._exit(9); "
+        "from napari_brickpool.cli.app import main; main()"
+    )
+    assert subprocess.call([sys.executable, "-c", dying, "unpack", sidecar, "-o", "out.zarr"]) == 9
+    assert list(tmp_path.glob(".*.partial/*"))
+    assert_array_equal(unpacked(brickpool, sidecar)[0], dense)
+    assert {path.name for path in tmp_path.iterdir()} == {sidecar.name, "out.zarr"}
 
 
 def test_mistakes_write_nothing(brickpool, tmp_path):

@@ -160,7 +160,7 @@ def test_several_statistics_slices_and_mu(inspector, dataset, values):
         assert message in user.inspect.problems.text
 
 
-def test_an_earlier_mean_as_the_offset(inspector, dataset, values, brickpool):
+def test_an_earlier_mean_as_the_offset(inspector, dataset, values, brickpool, monkeypatch):
     user = inspector(dataset.root)
     user.viewer.canvas.grid.enabled = False
     user.type_constant(Name.FACTOR, "3")
@@ -179,6 +179,13 @@ def test_an_earlier_mean_as_the_offset(inspector, dataset, values, brickpool):
     grid, layers = user.viewer.canvas.grid, user.viewer.layers
     (row, column), beside = (grid.position(layers.index(each), layers) for each in (raw, corrected))
     assert (grid.enabled, beside) == (True, (row, column + 1))
+
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: ("dock.tif", ""))
+    user.pick(user.inspect.export.what, "The preview")
+    user.click(user.inspect.export.task.start_button)
+    with tifffile.TiffFile("dock.tif") as tiff:
+        made_by = tiff.shaped_metadata[0]["brickpool"]["offset"]["made_by"]
+    assert made_by["source"] == dataset.paths[1].name
 
     user.click(user.inspect.export.python_button)
     exec(QApplication.clipboard().text(), names := {})
@@ -273,6 +280,41 @@ def test_exports(inspector, dataset, values, tmp_path, monkeypatch):
     monkeypatch.setattr(QMessageBox, "exec", lambda box: QMessageBox.StandardButton.No)
     export("The preview", "a.npy")
     assert [path.read_text() for path in tmp_path.glob("a_m*")] == ["mine"]
+
+
+def test_the_docks_ask_before_they_replace_another_file(inspector, tmp_path, monkeypatch):
+    np.save(scan := tmp_path / "scan.npy", np.full((8, 8, 8), 3, np.uint8))
+    user, questions = inspector(bp.pack(scan, tmp_path / "s")), []
+    answers, mine = QMessageBox.StandardButton, tmp_path / "a.npy.json"
+
+    def export(name, answer):
+        monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / name), ""))
+        monkeypatch.setattr(QMessageBox, "exec", lambda box: questions.append(box.text()) or answer)
+        user.click(user.inspect.export.task.start_button)
+
+    export("scan.npy", answers.Yes)
+    assert "never written to" in user.inspect.problems.text
+    assert (questions, np.load(scan).ndim) == ([], 3)
+    mine.write_text("mine")
+    export("a.npy", answers.No)
+    assert (mine.read_text(), (tmp_path / "a.npy").exists()) == ("mine", False)
+    export("a.npy", answers.Yes)
+    assert json.loads(mine.read_text())["source"] == "s"
+    export("a.npy", answers.No)
+    assert [text.splitlines()[0] for text in questions] == ["Replace a.npy.json?"] * 2
+
+
+def test_an_offset_of_another_place_or_unit(inspector, dataset, tmp_path, monkeypatch):
+    field = bp.Field(bp.load(dataset.paths[1]))
+    (path,) = bp.export(field, tmp_path / "a.tif", "mean", roi=np.s_[:, :24])
+    monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(path), ""))
+    user = inspector(dataset.paths[1], (0, 40), (24, 48))
+    choose_offset(user, "From a file")
+    assert ("a.tif shows y 0:24" in user.problem, user.previews) == (True, [])
+    choose_offset(user, "none")
+    user.preview("count")
+    choose_offset(user, "count")
+    assert 'is in "valid voxels"' in user.problem
 
 
 def test_a_finer_signed_field(inspector, dataset):

@@ -71,9 +71,8 @@ class Target:
 
 
 def inputs_of(sources: Iterable[BrickSource]) -> Iterator[Place]:
-    """Yield each source's own path, and those of what it was packed from and masked with."""
+    """Yield what each sidecar was packed from and masked with. Stores are guarded anyway."""
     for source in sources:
-        yield source.path
         if isinstance(source, Sidecar):
             for place in _packed_from(source):
                 yield place
