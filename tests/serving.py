@@ -1,6 +1,7 @@
 """A web server and an S3 bucket on loopback, which count what they send and fail on request."""
 
 import base64
+import gzip
 import re
 import sys
 import threading
@@ -35,7 +36,10 @@ class Server(ThreadingHTTPServer):
         self.server_close()
 
     def fail(self, pattern, fault, times=10**9):
-        """For requests whose path matches. "stall" waits for `gate`; a number is a status."""
+        """For requests whose path matches. "stall" waits for `gate`; a number is a status.
+
+        A pair of texts redirects to the path with the first replaced by the second.
+        """
         self.faults.append(SimpleNamespace(pattern=pattern, fault=fault, left=times))
 
     def fault_for(self, path):
@@ -76,6 +80,8 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(401)
         elif isinstance(self.fault, int):
             self.reply(self.fault, headers={"Retry-After": server.retry_after})
+        elif isinstance(self.fault, tuple):
+            self.reply(302, headers={"Location": self.name.replace(*self.fault)})
         elif self.fault == "login page":
             self.reply(200, b"<html>Please log in</html>", {"Content-Type": "text/html"})
         elif is_bucket and "list-type" in url.query:
@@ -105,7 +111,15 @@ class Handler(BaseHTTPRequestHandler):
         headers = stamps if self.server.stamps else {}
         asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         code, body = 200, data
-        if asked and self.fault != "ignore range":
+        if self.fault == "gzip" or (self.fault == "gzip unless a range" and not asked):
+            body = data = gzip.compress(data, mtime=0)
+            headers["Content-Encoding"] = "gzip"
+        is_whole = asked and int(asked[1]) == 0 and int(asked[2]) + 1 >= len(data)
+        if (
+            asked
+            and self.fault != "ignore range"
+            and not (is_whole and self.fault == "whole with 200")
+        ):
             first, end = int(asked[1]), min(int(asked[2]) + 1, len(data))
             if first >= len(data):
                 return self.reply(416)

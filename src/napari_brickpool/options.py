@@ -25,5 +25,5 @@ def option(name: str, value: object = None, *, flag: str | None = None) -> str:
     if not _is_command:
         return f"{name}={'' if value is None else repr(value)}"
     flag = flag or f"--{name.replace('_', '-')}"
-    values = value if isinstance(value, list) else [] if value in (None, True) else [value]
+    values = value if isinstance(value, list) else [] if value is None or value is True else [value]
     return " ".join(f"{flag} {each}" for each in values) or flag

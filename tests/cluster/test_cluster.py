@@ -257,3 +257,16 @@ def test_a_wrong_address(sidecar, brickpool, monkeypatch):
         malformed = ((each, "no scheduler's") for each in ("", "http://a:1", "a:b", "tcp://a"))
         for address, message in ((f" {silent}/", f"answers at {silent}:"), *malformed):
             assert message in brickpool("pack", sidecar, "-o", "a", "--scheduler", address)[0]
+
+
+def test_a_damaged_brick_fails_a_preview(scheduler, tmp_path, dense, brickpool):
+    reference.blank_last_bricks(bp.pack(dense, tmp_path / "a", brick=8), 1, channels=[0, 1])
+    said = brickpool("preview", "a", "--stat", "max", "-o", "a.npy", "--scheduler", scheduler)[0]
+    assert "fails its checksum" in said
+    assert not (tmp_path / "a.npy").exists()
+
+
+def test_workers_count_what_a_window_clips(scheduler, tmp_path):
+    np.save(tmp_path / "a.npy", np.arange(1, 64_001, dtype=np.uint16).reshape(40, 40, 40))
+    with pytest.warns(UserWarning, match="25.00% of the values clipped"):
+        bp.pack(tmp_path / "a.npy", tmp_path / "a", window="1:48000", scheduler=scheduler)

@@ -53,10 +53,22 @@ def test_a_window_leaves_a_datasets_bytes_alone(data):
     assert_array_equal(read_sidecar(data.paths[2]), data.distance)
 
 
-def test_a_pack_that_stopped_says_how_to_go_on(data):
+def test_a_pack_that_stopped_says_how_to_go_on_in_the_callers_words(data, brickpool):
     bp.pack(data.root, fields=["normals"])
-    with pytest.raises(bp.BrickpoolError, match="--field grad_mag --field surf_sdt"):
+    said = brickpool("pack", data.root)[0]
+    assert "(--field grad_mag --field surf_sdt), or replace it (--force)" in said
+    with pytest.raises(bp.BrickpoolError, match=r"fields=\['grad_mag', 'surf_sdt'\].*force=True"):
         bp.pack(data.root)
+
+
+def test_a_region_is_never_packed_where_the_fitter_looks(data, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
+    cache = tmp_path / "xdg/vc3d/spiral"
+    for out, layout in ((None, "usual"), (data.inputs, "usual"), (None, "cache"), (cache, "cache")):
+        with pytest.raises(bp.BrickpoolError, match=r"fitter looks in .* of its own with out="):
+            bp.pack(data.root, out, roi="8:16", layout=layout)
+    assert not list(tmp_path.rglob("meta.json"))
+    assert bp.pack(data.root, layout="cache").parent == cache / "lasagna"
 
 
 @pytest.mark.parametrize(("order", "message"), [("yx", "start with nx"), ("xx", "given twice")])
@@ -123,8 +135,8 @@ def test_a_chunk_in_only_one_store_of_the_normals_is_named(data, lacking):
     with pytest.raises(bp.BrickpoolError, match=f"{chunk} is missing"):
         bp.pack(halves, data.root / "out")
     with pytest.warns(UserWarning, match="only a region"):
-        bp.pack(data.root, roi=":16")
-    assert_array_equal(read_sidecar(data.paths[0])[:, :16], data.pairs[:, :16])
+        band = bp.pack(data.root, data.root / "band", roi=":16")
+    assert_array_equal(read_sidecar(band / data.paths[0].name)[:, :16], data.pairs[:, :16])
 
 
 def test_pairing_goes_by_data_whatever_the_chunks(tmp_path):

@@ -105,7 +105,7 @@ def test_a_region_that_was_left_out_is_never_silently_zero(tmp_path, dense):
         (lambda d: {"brick": 0}, "no brick shape"),
         (lambda d: {"brick": "8,8"}, "no brick shape"),
         (lambda d: {"brick": 4096}, "the limit is"),
-        (lambda d: {"names": ["nx"]}, "a list of 2"),
+        (lambda d: {"names": ["nx"]}, "one name for each of the 2"),
         (lambda d: {"window": "0:9", "names": ["nx", "ny"]}, "would spoil the normals"),
         (
             lambda d: {"sources": dask.array.from_array(d).map_blocks(int, dtype="u1")},

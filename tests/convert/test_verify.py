@@ -64,7 +64,7 @@ def test_one_flipped_bit_is_found_and_its_brick_named(data, verify, brickpool):
     assert "1 brick of channel_0.u8 changed" in output
     assert "brick (2, 0, 0): z 16:24, y 0:8, x 0:8" in output
     for command in ("pack", "unpack"):
-        assert "brick (2, 0, 0) of" in brickpool(command, data.paths[1], "-o", "copy")[0]
+        assert "brick (2, 0, 0), at z 16:24" in brickpool(command, data.paths[1], "-o", "copy")[0]
 
 
 def test_a_flipped_bit_in_any_file_fails(tmp_path, dense, brickpool):

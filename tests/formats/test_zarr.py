@@ -173,13 +173,56 @@ def test_a_mask_level_that_cannot_be_listed_is_not_passed_over(tmp_path, dense, 
 @pytest.mark.filterwarnings("ignore:Numcodecs codecs")
 def test_a_codec_that_only_zarr_knows(tmp_path, dense):
     store = write_array(tmp_path / "a.zarr", dense[0], version=3, compressors=LZ4())
-    with pytest.raises(bp.BrickpoolError, match=r"uses the codec 'numcodecs\.lz4'"):
-        packed(store, tmp_path)
+    assert_array_equal(packed(store, tmp_path), dense[:1])
     assert_array_equal(packed(zarr.open_array(store), tmp_path), dense[:1])
 
 
-@pytest.mark.parametrize("axes", ["cxyz", "zyxc", "tzyx"])
-def test_other_axes_are_refused(tmp_path, dense, axes):
+def test_an_unsafe_codec_is_refused_inside_a_shard_too(tmp_path, dense):
+    store = write_array(tmp_path / "a.zarr", dense[0], **SHARDED)
+    text = (store / "zarr.json").read_text()
+    (store / "zarr.json").write_text(text.replace('"zstd"', '"numcodecs.pickle"'))
+    with pytest.raises(bp.BrickpoolError, match=r"uses the codec 'numcodecs\.pickle'"):
+        packed(store, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("version", "changes"),
+    [
+        (2, {"written_by": "a tool", "filters": [], "dtype": "<u1"}),
+        (3, {"codecs": ["bytes"], "chunk_key_encoding": "default"}),
+    ],
+)
+def test_headers_in_their_other_legal_forms(tmp_path, dense, version, changes):
+    store = write_array(tmp_path / "a.zarr", dense[0], version=version, compressors=None)
+    edit_json(store / (".zarray" if version == 2 else "zarr.json"), **changes)
+    assert_array_equal(packed(store, tmp_path), dense[:1])
+
+
+@pytest.mark.parametrize("separator", "./")
+@pytest.mark.parametrize("given", ["a.zarr", "a.zarr/0", "b.zarr"])
+def test_chunks_without_a_header_are_called_that(tmp_path, dense, given, separator):
+    write_ome(tmp_path / "a.zarr", {"0": dense[0]})
+    (tmp_path / "a.zarr/0/.zarray").unlink()
+    for hidden in write_array(tmp_path / "b.zarr", dense[0], separator=separator).glob(".z*"):
+        hidden.unlink()
+    for call in (bp.load, lambda path: packed(path, tmp_path)):
+        with pytest.raises(bp.BrickpoolError, match="holds chunks, but no header"):
+            call(tmp_path / given)
+
+
+def test_a_chunk_rewritten_during_the_pack_is_an_error(tmp_path):
+    store = write_array(tmp_path / "a.zarr", np.ones((16, 16, 16), np.uint8), compressors=None)
+
+    def rewrite(done, total, detail):
+        if done:
+            (store / "1/0/1").write_bytes(b"\2" * 512)
+
+    with pytest.raises(bp.BrickpoolError, match="1/0/1 changed"):
+        packed(store, tmp_path, progress=rewrite)
+
+
+@pytest.mark.parametrize("axes", ["tzyx", "zyxt", "ctyx"])
+def test_a_time_series_is_refused(tmp_path, dense, axes):
     with pytest.raises(bp.BrickpoolError, match=f"the axes {', '.join(axes)}"):
         packed(write_ome(tmp_path / "a.zarr", {"0": dense}, axes=axes), tmp_path)
 

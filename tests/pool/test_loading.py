@@ -149,7 +149,7 @@ def test_an_empty_region_says_where_the_data_is(tmp_path):
         ({"roi": np.s_[::2]}, "no steps"),
         ({"roi": np.s_[1.5:4]}, "1.5 is not a voxel index"),
         ({"roi": np.s_[:, :, :, :]}, "more than three"),
-        ({"roi": "1,000:2,000"}, "Cannot read '1'"),
+        ({"roi": "1,000:2,000"}, "separators of thousands"),
         ({"device": "cuda:99"}, "no device 'cuda:99'"),
         ({"device": "cpu", "backend": "triton"}, "no back end 'triton' on cpu"),
         ({"memory": "lots"}, "'lots' is not an amount of memory"),

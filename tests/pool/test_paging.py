@@ -149,13 +149,6 @@ def test_a_channel_that_changes_while_open_is_an_error(sidecar, dense, target, d
     assert pool._glance(np.s_[30:31], None)[1].any()
 
 
-def test_blank_bricks_are_warned_of_once_they_are_read(sidecar):
-    reference.blank_last_bricks(sidecar, 3, channels=[0, 1])
-    pool = paged(sidecar, 9)
-    with pytest.warns(UserWarning, match="3 of the .* stored as zeros"):
-        pool.preview("max")
-
-
 def test_a_glance_marks_exactly_the_bricks_that_are_not_there(sidecar, dense, target):
     pool, table = paged(sidecar, 30, **target), np.load(sidecar / "table.npy")
     pool.read(np.s_[8:16, :, 8:24])

@@ -48,7 +48,7 @@ def test_a_band_is_a_valid_sidecar(server, sidecar, dense, brickpool, tmp_path):
     assert brickpool("verify", "band")[0] == 0
     assert json.loads((tmp_path / "band/meta.json").read_text())["ct_mask"]["path"] == "ct.zarr"
     assert not [path for path in tmp_path.iterdir() if path.name.startswith(".band")]
-    assert disk_cache.holdings()[0][1] < bricks * 1024 / 2
+    assert not disk_cache.holdings()
     with pytest.warns(UserWarning, match="packed over z 9:30"):
         bp.load(tmp_path / "band", roi=np.s_[:20])
 
@@ -152,10 +152,8 @@ def test_fetch_and_verify_see_the_server_and_not_the_cache(server, tall, brickpo
         file.write_bytes(content)
         os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
 
-    for cached, served in ((sound, sound[:-1] + b"\0"), (sound[:-1] + b"\0", sound)):
-        disk_cache.clear()
-        serve(cached)
-        bp.load(url)
+    bp.load(url)
+    for served in (sound[:-1] + b"\0", sound):
         serve(served)
         assert (brickpool("verify", url)[0] == 0) == (served == sound)
         assert (brickpool("fetch", url, "-o", "band")[0] == 0) == (served == sound)
@@ -178,3 +176,52 @@ def test_a_damaged_source_is_not_copied(server, tall, brickpool, tmp_path):
 def test_nothing_is_written_to_a_server(server, sidecar, brickpool):
     assert "cannot be written" in brickpool("fetch", sidecar, "-o", f"{server.url}/a")[0]
     assert not server.requests
+
+
+def rewrite(store, chunks, values):
+    """As an upload that keeps the header, and gives the chunks times in the past."""
+    newer = stores.write_array(store.with_name("newer"), values, (16, 16, 16), overwrite=True)
+    for chunk in newer.glob(chunks):
+        os.utime(chunk, (1e9, 1e9))
+        chunk.replace(store / chunk.relative_to(newer))
+
+
+@pytest.mark.parametrize("scheme", ["url", "s3"])
+def test_a_resumed_fetch_keeps_only_chunks_that_are_current(server, brickpool, tmp_path, scheme):
+    dense = np.random.default_rng(0).integers(1, 256, (1280, 16, 16), np.uint8)
+    store = stores.write_array(tmp_path / "a.zarr", dense, (16, 16, 16))
+    command = "fetch", f"{getattr(server, scheme)}/a.zarr", "-o", "copy"
+    server.fail("/79/0/0", 403)
+    assert "403" in brickpool(*command)[0]
+    server.faults.clear()
+    server.requests.clear()
+    dense[64:80] //= 2
+    rewrite(store, "4/*/*", dense)
+    assert brickpool(*command)[0] == 0
+    assert_array_equal(read_sidecar(tmp_path / "copy")[0], dense)
+    assert set(server.sent("/[0-3]/0/0")) == {1}
+    assert "already fetched" in brickpool(*command)[1]
+    rewrite(store, "7/*/*", dense[::-1])
+    assert "another version of the source. Fetch it again with --force" in brickpool(*command)[0]
+
+
+@pytest.mark.parametrize("times", [1, 2])
+def test_a_passing_404_is_no_absent_chunk(server, brickpool, tmp_path, times):
+    dense = np.random.default_rng(0).integers(1, 256, (128, 16, 16), np.uint8)
+    stores.write_array(tmp_path / "a.zarr", dense, (16, 16, 16))
+    command = "fetch", f"{server.url}/a.zarr", "-o", "copy"
+    server.fail("/5/0/0", 404, times)
+    if times == 2:
+        assert "5/0/0 does not exist, and now it does" in brickpool(*command)[0]
+        assert not (tmp_path / "copy").exists()
+    assert brickpool(*command)[0] == 0
+    assert_array_equal(read_sidecar(tmp_path / "copy")[0], dense)
+
+
+def test_only_a_sound_copy_is_already_fetched(server, tall, brickpool, tmp_path):
+    command = "fetch", f"{server.url}/tall", "-o", "band"
+    brickpool(*command)
+    reference.blank_last_bricks(tmp_path / "band", 1, channels=[0])
+    assert "was fetched, but is not sound" in brickpool(*command)[0]
+    assert brickpool(*command, "--force")[0] == 0
+    assert_array_equal(read_sidecar(tmp_path / "band"), tall)

@@ -84,7 +84,7 @@ def test_only_the_needed_bytes_are_fetched_and_only_once(server, tmp_path, roi):
         assert len(server.sent("u8")) <= 2 + 8
     server.requests.clear()
     assert_array_equal(bp.load(f"{server.url}/a", roi=roi).read().cpu(), dense[:, *pool.roi])
-    assert set(server.sent("u8|npy")) == {1}
+    assert sorted(server.sent("u8")) == [1, 8**3]  # its stamp, and the empty row
 
 
 def test_merged_runs_cover_their_rows_with_little_waste():
@@ -179,13 +179,30 @@ def test_a_file_that_changes_under_us_is_an_error(server, sidecar, change):
         pool.read()
 
 
-@pytest.mark.parametrize("stamps", [True, False])
+@pytest.mark.parametrize("stamps", ["new", "kept", "none"])
 def test_the_cache_never_serves_an_older_version(server, tmp_path, dense, stamps):
-    server.stamps = stamps
+    server.stamps = stamps != "none"
     for values in (dense, np.where(dense, 255 - dense // 2, 0).astype(np.uint8)):
         bp.pack(values, tmp_path / "a", brick=8, force=True)
+        for file in (tmp_path / "a").iterdir() if stamps == "kept" else ():
+            os.utime(file, (1e9, 1e9))
         assert_array_equal(bp.load(f"{server.url}/a").read().cpu(), values)
-    assert bool(disk_cache.holdings()) == stamps
+    assert disk_cache.holdings()
+
+
+def test_nothing_is_cached_where_no_version_can_be_told(server, sidecar, dense):
+    server.stamps = False
+    pool = lazy(f"{server.url}/volume")
+    assert_array_equal(pool.read(np.s_[:8]).cpu(), dense[:, :8])
+    assert not disk_cache.holdings()
+    reference.edit_meta(sidecar, created="later")
+    with pytest.raises(bp.BrickpoolError, match="changed"):
+        pool.read()
+
+
+def test_a_range_that_is_the_whole_file_may_come_as_the_whole_file(server, sidecar, dense):
+    server.fail("", "whole with 200")
+    assert_array_equal(bp.load(f"{server.url}/volume").read().cpu(), dense)
 
 
 @pytest.mark.parametrize("fault", ["stall", 503])

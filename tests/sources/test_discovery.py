@@ -43,7 +43,7 @@ def test_a_dataset_root_and_its_inputs_folder(tmp_path):
     assert not find_fields(tmp_path).problems
     assert not holds_sidecars(tmp_path / "patch")
     assert not holds_sidecars(inputs / "las_008_nx.ome.zarr")
-    with pytest.raises(bp.BrickpoolError, match=r"(?s)holds 4 sidecars.*ct\.ome\.zarr"):
+    with pytest.raises(bp.BrickpoolError, match=r"(?s)holds several fields.*ct\.ome\.zarr"):
         bp.load(tmp_path)
 
 

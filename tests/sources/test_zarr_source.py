@@ -1,9 +1,12 @@
 """Zarr opened directly, from a folder, a web server and a bucket."""
 
+import json
 import os
 import shutil
 import time
+import tracemalloc
 
+import numcodecs
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -14,6 +17,7 @@ from napari_brickpool.sources.ct import find_ct
 from napari_brickpool.sources.discovery import find_fields
 
 import reference
+import serving
 import stores
 from stores import LAYOUTS, SHARDED, THIRD, write_array, write_ome
 
@@ -30,11 +34,7 @@ def root(request, tmp_path):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_opens(root, tmp_path, dense, layout):
     write_array(tmp_path / "a.zarr", dense[0], **LAYOUTS[layout])
-    if layout == "sharded twice" and "://" in root:
-        with pytest.raises(bp.BrickpoolError, match="nested or wrapped shards"):
-            bp.load(f"{root}/a.zarr")
-    else:
-        assert_array_equal(bp.load(f"{root}/a.zarr").read().cpu(), dense[:1])
+    assert_array_equal(bp.load(f"{root}/a.zarr").read().cpu(), dense[:1])
 
 
 @pytest.mark.parametrize(
@@ -131,8 +131,8 @@ def test_a_store_that_is_replaced_while_open_is_an_error(root, tmp_path, dense):
 
 def test_a_chunk_written_since_the_opening_is_an_error(root, tmp_path, dense):
     store = write_array(tmp_path / "a.zarr", dense[0] | 1)
-    pool = bp.load(f"{root}/a.zarr", memory=5000, paged=True)
     os.utime(store / "0/0/0", (0, time.time() + 1e6))  # as from a machine whose clock is wrong
+    pool = bp.load(f"{root}/a.zarr", memory=5000, paged=True)
     time.sleep(1.02 if "://" in root else 0.02)  # the grain of those times
     os.utime(store / "1/1/1")
     assert_array_equal(pool.read(np.s_[:8]).cpu(), dense[:1, :8] | 1)
@@ -144,14 +144,14 @@ def test_a_nested_shard_that_goes_is_an_error(tmp_path, dense):
     store = write_array(tmp_path / "a.zarr", dense[0] | 1, **LAYOUTS["sharded twice"])
     pool = bp.load(store, memory=5000, paged=True)
     (store / "c/0/0/0").unlink()
-    with pytest.raises(bp.BrickpoolError, match=r"c/0/0/0 is missing"):
+    with pytest.raises(bp.BrickpoolError, match=r"c/0/0/0 is corrupt or unreadable"):
         pool.read()
 
 
 def test_stores_that_cannot_be_shown(root, tmp_path):
     write_array(tmp_path / "deep.zarr", np.ones((8, 8, 8), np.uint16))
     write_array(tmp_path / "bare.zarr", np.zeros((8, 8, 8), np.uint8))
-    for name, message in (("deep", "uint16.*--window"), ("bare", "header but no chunks")):
+    for name, message in (("deep", "uint16.*window='LO:HI'"), ("bare", "header but no chunks")):
         with pytest.raises(bp.BrickpoolError, match=message):
             bp.load(f"{root}/{name}.zarr")
 
@@ -164,7 +164,9 @@ def test_a_server_that_lists_nothing(server, tmp_path, dense, stated):
     assert_array_equal(bp.load(f"{server.url}/a.zarr").read().cpu(), dense[:1])
     with pytest.warns(UserWarning, match="missing or all zeros"):
         bp.load(f"{server.url}/a.zarr/1")
-    with pytest.raises(bp.BrickpoolError, match="403"):  # absent or forbidden: there is no telling
+    with pytest.raises(
+        bp.BrickpoolError, match="403.*listing rights"
+    ):  # absent or forbidden: there is no telling
         bp.load(f"{server.s3}/a.zarr")
 
 
@@ -173,7 +175,8 @@ def test_a_bucket_is_asked_only_for_listed_chunks_unless_it_is_huge(
 ):
     store = write_array(tmp_path / "a.zarr", dense[0])
     bp.load(f"{server.s3}/a.zarr")
-    assert len(server.sent(CHUNK)) == len(list(store.glob("*/*/*")))
+    assert sum(size > 1 for size in server.sent(CHUNK)) == len(list(store.glob("*/*/*")))
+    assert 0 not in server.sent(CHUNK)
     monkeypatch.setattr(zarr_files, "MOST_LISTED_FILES", 10)
     assert_array_equal(bp.load(f"{server.s3}/a.zarr").read().cpu(), dense[:1])
     assert 0 in server.sent(CHUNK)
@@ -234,3 +237,125 @@ def test_the_ct_level_nearest_to_the_fields_is_taken(tmp_path, frame, level):
             find_ct(store, frame)
     else:
         assert find_ct(store, frame).source.shape == levels[level].shape
+
+
+def test_chunks_moved_in_with_their_old_times_are_never_mixed_in(root, tmp_path, dense):
+    store = write_array(tmp_path / "a.zarr", dense[0] | 1, compressors=None)
+    newer = write_array(tmp_path / "b.zarr", dense[1] | 1, compressors=None)
+    for age, each in enumerate((store, newer)):
+        for chunk in each.glob("*/*/*"):
+            os.utime(chunk, (1e9, 1e9 - age * ("://" in root)))
+    pool = bp.load(f"{root}/a.zarr", memory=5000, paged=True)
+    assert_array_equal(pool.read(np.s_[:8]).cpu(), dense[:1, :8] | 1)
+    for chunk in newer.glob("*/*/*"):
+        chunk.replace(store / chunk.relative_to(newer))
+    with pytest.raises(bp.BrickpoolError, match="changed"):
+        pool.read(np.s_[16:24])
+
+
+def test_a_redirect_to_nothing_is_no_absent_chunk(server, tmp_path, dense):
+    write_array(tmp_path / "a.zarr", dense[0] | 1)
+    server.fail("a.zarr/1/1/1", ("a.zarr", "lost.zarr"))
+    with pytest.raises(bp.BrickpoolError, match=r"redirects .*1/1/1 to a place that answers 404"):
+        bp.load(f"{server.url}/a.zarr")
+
+
+def test_a_store_that_has_moved_as_a_whole_may_still_lack_chunks(server, tmp_path, dense):
+    write_array(tmp_path / "new/a.zarr", dense[0])
+    server.fail("^/old/", ("old", "new"))
+    assert_array_equal(bp.load(f"{server.url}/old/a.zarr").read().cpu(), dense[:1])
+
+
+def test_a_passing_404_never_reads_as_no_data(server, tmp_path, dense):
+    write_array(tmp_path / "a.zarr", dense[0] | 1)
+    server.fail("1/1/1", 404, times=1)
+    assert_array_equal(bp.load(f"{server.url}/a.zarr").read().cpu(), dense[:1] | 1)
+
+
+@pytest.mark.parametrize("encoding", ["gzip", "gzip unless a range"])
+def test_chunks_that_the_server_compresses_are_cached(server, tmp_path, dense, encoding):
+    write_array(tmp_path / "a.zarr", dense[0] | 1, compressors=None)
+    server.fail(CHUNK, encoding)
+    for _ in range(2):
+        server.requests.clear()
+        assert_array_equal(bp.load(f"{server.url}/a.zarr").read().cpu(), dense[:1] | 1)
+    assert set(server.sent(CHUNK)) == {1}
+
+
+@pytest.mark.parametrize("keys", [1, 2])
+def test_a_listing_may_come_in_short_pages(server, tmp_path, dense, monkeypatch, keys):
+    monkeypatch.setattr(serving, "PAGE_KEYS", keys)
+    write_array(tmp_path / "a.zarr", dense[0], separator=".")
+    assert_array_equal(bp.load(f"{server.s3}/a.zarr").read().cpu(), dense[:1])
+
+
+@pytest.mark.parametrize("axes", ["xyz", "yzx", "zyxc", "xcyz", "txzyc"])
+@pytest.mark.parametrize("declared", ["OME", "xarray", "Zarr 3"])
+def test_axes_go_by_their_declared_order(root, tmp_path, dense, axes, declared):
+    values = dense if "c" in axes else dense[:1]
+    turned = values[None].transpose(["tczyx".index(name) for name in dict.fromkeys(axes + "tc")])
+    turned = turned.reshape(turned.shape[: len(axes)])
+    chunks = [{"z": 8, "y": 4, "x": 16}.get(name, 1) for name in axes]
+    array = tmp_path / "a.zarr/0"
+    if declared == "Zarr 3":
+        shards = [2 * side for side in chunks]
+        write_array(array, turned, chunks, 3, shards=shards, dimension_names=list(axes))
+    else:
+        names = {"_ARRAY_DIMENSIONS": list(axes.upper())} if declared == "xarray" else {}
+        write_array(array, turned, chunks, attributes=names)
+    if declared == "OME":
+        types = {"c": {"name": "stain", "type": "channel"}, "t": {"name": "when", "type": "time"}}
+        named = [types.get(name, {"name": name, "unit": "um"}) for name in axes]
+        scale = {"type": "scale", "scale": [{"z": 3, "y": 2}.get(name, 1) for name in axes]}
+        image = {"axes": named, "datasets": [{"path": "0", "coordinateTransformations": [scale]}]}
+        (array.parent / ".zattrs").write_text(json.dumps({"multiscales": [image]}))
+    field = bp.Field(bp.load(f"{root}/a.zarr/0"), kind="scalar")
+    assert_array_equal(field.pool.read().cpu(), values)
+    assert field.voxel_size_um == ((3, 2, 1) if declared == "OME" else None)
+
+
+@pytest.mark.parametrize("options", [{}, {"filters": numcodecs.Delta("u1")}])
+def test_blosc_may_have_spare_bytes_but_none_too_few(root, tmp_path, dense, options):
+    store = write_array(tmp_path / "a.zarr", dense[0] | 1, compressors=numcodecs.Blosc(), **options)
+    for chunk in store.glob("*/*/*"):
+        chunk.write_bytes(chunk.read_bytes() + bytes(16))
+    assert_array_equal(bp.load(f"{root}/a.zarr").read().cpu(), dense[:1] | 1)
+    chunk.write_bytes(chunk.read_bytes()[:-17])
+    with pytest.raises(bp.BrickpoolError, match="corrupt.*cut short"):
+        bp.load(f"{root}/a.zarr")
+
+
+def test_a_converters_container_opens_if_it_holds_one_image(root, tmp_path, dense):
+    write_ome(tmp_path / "a.zarr/0", {"0": dense[0], "1": dense[0, ::2, ::2, ::2]}, unit="um")
+    (tmp_path / "a.zarr/.zattrs").write_text('{"bioformats2raw.layout": 3}')
+    (found,) = find_fields(f"{root}/a.zarr").fields
+    assert (found.name, found.source.shape) == ("a", dense.shape[1:])
+    assert find_ct(f"{root}/a.zarr", (19, 11, 15)).source.shape == (19, 11, 15)
+    write_ome(tmp_path / "a.zarr/1", {"0": dense[1]})
+    with pytest.raises(bp.BrickpoolError, match=r"several images. Give one, as in .*a\.zarr/0"):
+        bp.load(f"{root}/a.zarr")
+
+
+def test_scales_that_contradict_the_shapes_are_not_believed(tmp_path, dense):
+    levels = {"0": dense[0], "1": dense[0, :, ::2, ::2]}
+    store = write_ome(tmp_path / "a.zarr", levels, unit="um")
+    assert bp.Field(bp.load(store)).voxel_size_um == (1, 1, 1)
+    with pytest.warns(UserWarning, match="contradict its shapes"):
+        assert bp.Field(bp.load(store / "1")).voxel_size_um is None
+    backwards = write_ome(
+        tmp_path / "b.zarr", {"1": dense[0], "0": dense[0, ::2, ::2, ::2]}, unit="um"
+    )
+    field = bp.Field(bp.load(backwards))
+    with pytest.warns(UserWarning, match="contradict its shapes"):
+        assert (field.pool.shape, field.voxel_size_um) == (dense.shape[1:], None)
+
+
+def test_a_shape_out_of_all_proportion_to_the_chunks_is_refused(root, tmp_path):
+    store = write_array(tmp_path / "a.zarr", np.ones((8, 8, 8), np.uint8))
+    stores.edit_json(store / ".zarray", shape=[5000] * 3)
+    tracemalloc.start()
+    with pytest.raises(bp.BrickpoolError, match="has room for 244,140,625 chunks, but"):
+        find_fields(f"{root}/a.zarr")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from napari.layers._layer_actions import _duplicate_layer, _split_rgb
+from numpy.testing import assert_array_equal
 
 import napari_brickpool as bp
 from napari_brickpool.pool import devices
@@ -280,9 +281,22 @@ def test_opening_something_else_puts_the_rectangle_away(user, dataset):
     assert not user.viewer.layers
 
 
-def test_an_unfinished_download_loads_with_a_caution(user, dataset):
-    reference.blank_last_bricks(dataset.paths[1], 4, channels=[0])
+@pytest.mark.parametrize("memory", ["", "150KiB"])
+def test_damaged_bricks_are_marked_and_the_others_shown(user, dataset, memory):
+    reference.blank_last_bricks(dataset.paths[1], 1, channels=[0])
+    z, y, x = np.load(dataset.paths[1] / "brick_coords.npy")[-1] * 8
+    user.type(user.loading.device.limit.native, memory)
     user.open(dataset.root)
     user.click(user.loading.load_button)
-    assert len(user.pools) == 2
-    assert user.problem.startswith("4 of the")
+    layer = user.viewer.layers[1]
+    np.asarray(layer.data[0][z])
+    user.qtbot.waitUntil(lambda: "cross-hatched" in user.problem)
+    user.settle()
+    assert f"at z {z}:{z + 8}, y {y}:{y + 8}, x {x}:{x + 8}, is stored as zeros" in user.problem
+    assert ("Paged" in user.status) == bool(memory)
+    plane, is_damaged = np.asarray(layer.data[0][z]), np.zeros((48, 56), bool)
+    is_damaged[y : y + 8, x : x + 8] = True
+    assert set(plane[is_damaged]) == {-np.inf, np.inf}
+    assert_array_equal(plane[~is_damaged], as_values(dataset.gradient[0, z])[~is_damaged])
+    assert not user.preview("max")
+    assert user.problem.count("is damaged") == 2

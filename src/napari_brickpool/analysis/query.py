@@ -15,6 +15,7 @@ from napari_brickpool.formats.places import Place, user_place
 from napari_brickpool.formats.records import RECORD_VERSION
 from napari_brickpool.pool.statistics import Options
 from napari_brickpool.region import AXES, Region
+from napari_brickpool.sources.alignment import rescaled
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.cells import is_typed, read_cells
 from napari_brickpool.sources.constants import OF_VALUES
@@ -45,7 +46,8 @@ class Query:
             **_source(field.pool),
             "kind": str(field.kind),
             "calibration": None if self.is_raw else _own_calibration(field),
-            "region": ",".join(f"{low}:{high}" for low, high in self.region.ends),
+            "region": _as_text(self.region),
+            "dataset_region": self._dataset_region(),
             "statistic": ",".join(options.statistics),
             "axis": AXES[options.axis],
             "raw": self.is_raw or None,
@@ -63,6 +65,13 @@ class Query:
         """List the files and folders that its answer comes from."""
         pools = [self.field.pool, *([] if self.where is None else [self.where])]
         return inputs_for([pool._found.source for pool in pools], self.options)
+
+    def _dataset_region(self) -> str | None:
+        """As the command counts it, where the source is a folder whose voxels are other ones."""
+        found = self.field.pool._found
+        if found.opened_as[1] is None or found.roi_frame == (shape := found.source.shape):
+            return None
+        return _as_text(rescaled(self.region, shape, found.roi_frame, found.name))
 
     def _slices(self) -> str | None:
         if (slices := self.options.slices) is None:
@@ -83,6 +92,10 @@ def _files_named(record: Record) -> Iterator[Path]:
             yield Path(name)
     if "made_by" in offset:
         yield from _files_named(offset["made_by"])
+
+
+def _as_text(region: Region) -> str:
+    return ",".join(f"{low}:{high}" for low, high in region.ends)
 
 
 def _source(pool: "BrickPool") -> Record:

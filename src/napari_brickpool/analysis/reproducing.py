@@ -75,7 +75,7 @@ def _commands(record: Record, out: str) -> list[list[str]]:
         "kind": record["kind"],
         **record.get("calibration", {}),
         "stat": record["statistic"],
-        "roi": record["region"],
+        "roi": record.get("dataset_region", record["region"]),
         **{name: record.get(name) for name in _SAME_IN_BOTH},
         "offset": earlier[-1][-1] if earlier else offset.get("file"),
         "where": where.get("source"),

@@ -14,6 +14,7 @@ from napari_brickpool.formats.destinations import check_outside_data
 from napari_brickpool.formats.places import Place, reading
 from napari_brickpool.formats.records import read_record, record_file
 from napari_brickpool.formats.sidecar import Sidecar
+from napari_brickpool.options import option
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.provenance import locate, recorded_source
 
@@ -66,7 +67,7 @@ class Target:
         if not self.force and (others := self.other_files()):
             raise BrickpoolError(
                 f"{others[0]} already exists, and is not an earlier export or has changed since. "
-                "Choose another name, or replace it with --force."
+                f"Choose another name, or replace it with {option('force', True)}."
             )
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.options import spelt_as_flags
 
 app = typer.Typer(
     help="Browse and preview huge sparse volumes.",
@@ -27,14 +28,18 @@ Folder = Annotated[
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Region = Annotated[
     str | None,
-    typer.Option(metavar="Z0:Z1,Y0:Y1,X0:X1", help="Half-open voxel ranges; ':' is a whole axis."),
+    typer.Option(
+        metavar="Z0:Z1,Y0:Y1,X0:X1",
+        help="Voxel ranges with the end excluded, as in 1000:2000,:,: or 'z 1000:2000'. On a dataset's "
+        "folder they count the normals' voxels.",
+    ),
 ]
 FitZ = Annotated[
     str | None, typer.Option(metavar="LO:HI", help="The z range in fit-frame voxels instead.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Memory = Annotated[
-    str | None, typer.Option(help="A cap, such as 6GiB. What does not fit in it is paged.")
+    str | None, typer.Option(help="A cap, such as 6GiB, 50% or auto. What does not fit is paged.")
 ]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, whose workers do the work.")
@@ -311,6 +316,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # paths need not suit the console
     try:
-        app(prog_name="brickpool")
+        with spelt_as_flags():
+            app(prog_name="brickpool")
     except BrickpoolError as error:
         sys.exit(f"Error: {error}")

@@ -14,7 +14,7 @@ from napari_brickpool.formats.maps import local_file
 from napari_brickpool.formats.places import user_path, user_place
 from napari_brickpool.pool.statistics import Options, check_statistics, check_suits_normals
 from napari_brickpool.region import AXES, axis_index
-from napari_brickpool.sizes import format_size, parse_size
+from napari_brickpool.sizes import format_size, parse_memory
 from napari_brickpool.sources.calibration import Calibration
 from napari_brickpool.sources.cells import read_cells
 from napari_brickpool.sources.discovery import find_one_field
@@ -71,8 +71,7 @@ def write_preview(given: Arguments) -> None:
     for file in target.protecting(inputs).split(options.statistics):
         file.check()
     warn(why_unpacked(found.source, region), *found.constants.problems)
-    if given.memory is not None:
-        parse_size(given.memory)
+    parse_memory(given.memory)
 
     with ExitStack() as stack:
         cluster = (
@@ -101,10 +100,10 @@ def write_preview(given: Arguments) -> None:
         with progress_bar(f"Computing the {', '.join(options.statistics)}") as progress:
             files = write(query, target, progress)
         if cluster:
-            warn(spread.damage)
+            warn(spread.caution)
             means = f"on the cluster's {', '.join(sorted(spread.devices))}"
         else:
-            warn(*(each._damage for each in (pool, *where)))
+            warn(*(each._caution for each in (pool, *where)))
             mode = f", paged through {format_size(pool.nbytes)}" if pool._is_paged else ""
             means = f"{pool.backend} kernels on {pool.device}{mode}"
     some = "" if given.slices is None else "the chosen slices of "

@@ -16,7 +16,7 @@ from napari_brickpool.formats.places import user_path
 from napari_brickpool.region import Region
 from napari_brickpool.sheets.frames import Frame, Setting
 from napari_brickpool.sheets.importing import SurfaceFiles, open_surfaces
-from napari_brickpool.sizes import parse_size
+from napari_brickpool.sizes import parse_memory
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.discovery import FoundField, find_one_field
 
@@ -44,8 +44,7 @@ class Arguments:
 
 def check_surfaces(given: Arguments) -> None:
     """Ends with 1 if a surface cannot be read, or if none meets a normal."""
-    if given.memory is not None:
-        parse_size(given.memory)
+    parse_memory(given.memory)
     found = find_one_field(given.path, given.field)
     fields = [found, *find_masks(found, given.path, given.where, given.where_field)]
     target = None
@@ -91,7 +90,7 @@ def _ranked(
         with warnings.catch_warnings(action="ignore"):  # they were printed before
             normals = Sampler(Field(pools[0]), pools[1] if pools[1:] else None)
             table = rank_files(normals, files.in_voxels(frame), files.problems, frame, progress)
-        warn(*(pool._damage for pool in pools))
+        warn(*(pool._caution for pool in pools))
     return table
 
 

@@ -16,7 +16,7 @@ from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.places import user_path, user_place
 from napari_brickpool.formats.records import RECORD_VERSION
 from napari_brickpool.region import Roi
-from napari_brickpool.sizes import parse_size
+from napari_brickpool.sizes import parse_memory
 from napari_brickpool.sources.ct import find_ct
 from napari_brickpool.sources.discovery import find_fields
 from napari_brickpool.sources.selection import first_choice, region_of
@@ -33,15 +33,17 @@ _SCREENSHOT_RECORD = {
 def view(
     path: str, *, roi: Roi, fit_z: str | None, device: str, memory: str | None, ct: str | None
 ) -> None:
-    if memory is not None:
-        parse_size(memory)
+    parse_memory(memory)
     findings = find_fields(path)
     warn(*findings.problems)
-    if fit_z is not None:
-        roi = region_of(first_choice(findings.fields), findings.fields, roi, fit_z).slices
-    request = LoadRequest.unprompted(findings.fields, roi, device)  # mistakes end before any window
-    if ct is not None:
-        find_ct(ct, request.placements[0].frame)
+    fields, chosen = findings.fields, first_choice(findings.fields)
+    region = region_of(chosen, fields, roi, fit_z)
+    request = LoadRequest.unprompted(
+        fields, region.slices, device
+    )  # mistakes end before any window
+    if ct is not None:  # a coarser scan changes the voxels that the dock counts
+        region = region_of([*chosen, find_ct(ct, request.placements[0].frame)], fields, roi, fit_z)
+    roi = None if roi is None and fit_z is None else region.slices
     if not _has_display():
         raise BrickpoolError(
             "There is no display to open a window on. Run this on a desktop or over `ssh -X`, "

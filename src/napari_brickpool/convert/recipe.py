@@ -18,6 +18,7 @@ from napari_brickpool.formats.sidecar_meta import check_limits, grid_shape
 from napari_brickpool.formats.sidecar_volume import cut_into_bricks
 from napari_brickpool.formats.volume import Channel, Volume
 from napari_brickpool.formats.window import Window
+from napari_brickpool.options import option
 from napari_brickpool.region import Region, Shape, format_shape, runs, triple
 from napari_brickpool.remote.address import Address
 from napari_brickpool.sizes import MIB
@@ -58,8 +59,8 @@ class Recipe:
             if volume.dtype != np.uint8 and self.window is None:
                 raise BrickpoolError(
                     f"{volume.label} is {volume.dtype}, and a sidecar holds bytes. Give a window, "
-                    "as --window LO:HI or in the Pack dock: LO becomes 1, HI becomes 255, and 0 "
-                    "stays no data."
+                    f"as {option('window', 'LO:HI')} or in the Pack dock: LO becomes 1, HI becomes "
+                    "255, and 0 stays no data."
                 )
         check_limits(self.shape, self.brick, len(self.channels), self.channels[0].volume.label)
 

@@ -13,6 +13,7 @@ from napari_brickpool.formats.files import read_json_object
 from napari_brickpool.formats.publishing import locked, set_aside, unfinished, writing
 from napari_brickpool.formats.sidecar import META, channel_file, is_sidecar_file
 from napari_brickpool.formats.sidecar_meta import FORMAT
+from napari_brickpool.options import option
 
 _LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -29,8 +30,8 @@ def check_replaceable(target: Path, force: bool) -> None:
         raise BrickpoolError(f"{target} already exists, and is no sidecar. Choose another name.")
     if not force:
         raise BrickpoolError(
-            f"{target} already exists. Choose another name, or replace it with --force (in the "
-            "window, a tick box)."
+            f"{target} already exists. Choose another name, or replace it with "
+            f"{option('force', True)} (in the window, a tick box)."
         )
     if others := sorted(
         name for name in names if not is_sidecar_file(name) or (target / name).is_dir()

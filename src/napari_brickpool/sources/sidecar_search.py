@@ -67,8 +67,9 @@ class Outline:
 
     @property
     def stores(self) -> set[str]:
-        """The names of the stores that it was packed from."""
-        return {path_from_store(path)[0] for path, _ in packed_from(self.folder, self.meta)}
+        """The names of the stores that it was packed from, by its record or by its own name."""
+        sources = (*packed_from(self.folder, self.meta), *packed_from(self.folder, None))
+        return {path_from_store(path)[0] for path, _ in sources}
 
     def holds(self, field: ZarrField, dataset: Dataset) -> bool:
         """Whether it is a pack of that field, at any level."""

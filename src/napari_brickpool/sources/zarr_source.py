@@ -19,6 +19,7 @@ from napari_brickpool.formats.sidecar_volume import cut_into_bricks
 from napari_brickpool.formats.volume import Channel
 from napari_brickpool.formats.zarr_volume import ZarrVolume
 from napari_brickpool.interruption import side_by_side
+from napari_brickpool.options import option
 from napari_brickpool.region import Region, format_shape, triple
 from napari_brickpool.remote.address import Address
 from napari_brickpool.sources.kinds import Kind, named_kind
@@ -39,7 +40,7 @@ class ZarrSource:
             if volume.dtype != np.uint8:
                 raise BrickpoolError(
                     f"{volume.label} is {volume.dtype}, and only uint8 opens directly. Pack it "
-                    "through a window first (brickpool pack --window LO:HI)."
+                    f"through a window first, with {option('window', 'LO:HI')}."
                 )
             if volume.shape != first.shape:
                 raise BrickpoolError(
