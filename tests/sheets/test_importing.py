@@ -74,11 +74,49 @@ def test_invalid_vertices_and_masks(tmp_path, field):
     mask = np.full((12, 21, 3), 255, np.uint8)
     mask[7, 13, 0] = mask[0, 20, 1] = 0
     Image.fromarray(mask).save(folder / "mask.tif", compression="tiff_lzw")
-    grid[1, 1] = grid[3, 4] = grid[4, 1] = np.nan
+    grid[1, 1] = grid[2, 2] = grid[3, 4] = grid[4, 1] = np.nan
     assert_array_equal(read(folder, field), grid)
     tifffile.imwrite(folder / "mask.tif", mask[1:, :, 0])
     with pytest.raises(bp.BrickpoolError, match="no multiple"):
         read(folder, field)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "kept", "hole"),
+    [("u1", 255, 254), ("?", True, False), ("u2", 65535, 0), ("u2", 255, 1), ("f4", 255, np.nan)],
+)
+def test_a_mask_under_255_is_a_hole(tmp_path, field, dtype, kept, hole):
+    folder, mask, grid = write_tifxyz(tmp_path / "s", GRID), np.full((6, 7), kept, dtype), GRID + 0
+    mask[2, 3], grid[2, 3] = hole, np.nan
+    tifffile.imwrite(folder / "mask.tif", mask)
+    assert_array_equal(read(folder, field), grid)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "cause"),
+    [
+        ("mask", np.eye(6, 7, dtype="u1"), r"mask\.tif hides the whole surface.*255"),
+        ("mask", np.ones((6, 7), "f4"), "hides the whole surface"),
+        ("mask", np.zeros((6, 7), bool), "hides the whole surface"),
+        ("z", np.zeros((6, 7), "f4"), "no vertex with a z above 0"),
+    ],
+)
+def test_a_surface_is_never_emptied_silently(tmp_path, field, name, values, cause):
+    tifffile.imwrite(write_tifxyz(tmp_path / "s", GRID) / f"{name}.tif", values)
+    with pytest.raises(bp.BrickpoolError, match=cause):
+        read(tmp_path / "s", field)
+
+
+def test_a_hole_of_zeros_does_not_spoil_a_perfect_sheet(tmp_path):
+    pairs = reference.encode_normals(np.ones((3, 40, 40, 40)) * np.eye(3)[0, :, None, None, None])
+    path = reference.write_sidecar(tmp_path / "v", pairs, (8, 8, 8), names=["nx", "ny"])
+    normals, sheet = bp.Field(bp.load(path)), flat_patch((20, 2, 2), (0, 4, 0), (0, 0, 4), (9, 9))
+    write_tifxyz(tmp_path / "s/whole", sheet)
+    sheet[3:6, 3:6] = 0
+    write_tifxyz(tmp_path / "s/holed", sheet)
+    table = bp.check_surfaces(normals, bp.read_surfaces(tmp_path / "s", normals, frame="pool"))
+    assert dict(zip(table["surface"], table["quads"], strict=True)) == {"whole": 64, "holed": 48}
+    assert_allclose([table["median_degrees"], table["p90_degrees"]], 0, atol=0.01)
 
 
 def test_tiffs_as_programs_write_them(tmp_path, field):
@@ -88,6 +126,7 @@ def test_tiffs_as_programs_write_them(tmp_path, field):
     lzw = {"compression": "tiff_lzw", "tiffinfo": {317: 3}}
     Image.fromarray(GRID[..., 2].astype("f4")).save(folder / "x.tif", **lzw)
     (folder / "y.tif").unlink()
+    tifffile.imwrite(folder / "z.tif", GRID[..., 0].astype(">f4"), compression="lzw", predictor=3)
     tifffile.imwrite(folder / "Y.TIFF", GRID[..., 1].astype(">u2"))
     for given in (folder, folder / "meta.json", f'"{folder}/x.tif" ', tmp_path):
         assert_array_equal(read(given, field), GRID)

@@ -35,6 +35,7 @@ MAX_VERTICES = 2**25
 MAX_DEPTH = 3
 
 _MAX_MASK_PIXELS = 2**30
+_MASK_KEEPS = 255
 _PART = re.compile(r"(x|y|z|mask)\.tiff?", re.IGNORECASE)
 
 
@@ -68,6 +69,7 @@ def belongs_to_surface(path: Path) -> bool:
 
 
 def read_tifxyz(folder: Path) -> Grid:
+    """As in VC3D, a vertex is a hole if its z is 0 or less, or its mask is under 255."""
     parts: dict[str, Path] = {}
     with reading(folder):
         for file in sorted(folder.iterdir()):
@@ -83,9 +85,21 @@ def read_tifxyz(folder: Path) -> Grid:
         raise BrickpoolError(f"{folder}: x, y and z differ in size ({shapes}). {FETCH_AGAIN}")
     with np.errstate(over="ignore"):
         grid: Grid = np.stack((z, y, x), -1, dtype=np.float32)
-    is_valid = np.isfinite(grid).all(-1) & (grid != -1).any(-1)
-    if "mask" in parts:
+    is_given = np.isfinite(grid).all(-1) & (grid != -1).any(-1)
+    is_valid = is_given & (grid[..., 0] > 0)
+    if is_given.any() and not is_valid.any():
+        raise BrickpoolError(
+            f"{folder} has no vertex with a z above 0, and all others count as holes. Check "
+            f"{parts['z'].name}, or save the surface again."
+        )
+    if "mask" in parts and is_valid.any():
         is_valid &= _kept(parts["mask"], z.shape)
+        if not is_valid.any():
+            raise BrickpoolError(
+                f"{parts['mask']} hides the whole surface, because every value under "
+                f"{_MASK_KEEPS} is a hole. Save it with {_MASK_KEEPS} where the surface is valid, "
+                "or remove it."
+            )
     grid[~is_valid] = np.nan
     return grid
 
@@ -130,7 +144,7 @@ def _is_our_export(path: Path) -> bool:
 
 
 def _kept(path: Path, shape: tuple[int, ...]) -> NDArray[np.bool_]:
-    """A finer mask keeps a vertex if none of its pixels is 0."""
+    """A finer mask keeps a vertex only if all of its pixels do. One bit keeps by being set."""
     mask = _read_image(path, is_mask=True)
     if any(side % own for side, own in zip(mask.shape, shape, strict=True)):
         raise BrickpoolError(
@@ -138,7 +152,7 @@ def _kept(path: Path, shape: tuple[int, ...]) -> NDArray[np.bool_]:
             f"{format_shape(shape)}. Make it anew, or remove it."
         )
     blocks = mask.reshape(shape[0], len(mask) // shape[0], shape[1], -1)
-    return np.asarray((blocks != 0).all((1, 3)))
+    return np.asarray((blocks if blocks.dtype == bool else blocks >= _MASK_KEEPS).all((1, 3)))
 
 
 def _read_image(path: Path, *, is_mask: bool) -> NDArray[Any]:
@@ -161,24 +175,9 @@ def _read_image(path: Path, *, is_mask: bool) -> NDArray[Any]:
             check_complete(tiff)
             if not is_mask and not (all(page.dataoffsets) and all(page.databytecounts)):
                 raise ValueError("some of its strips or tiles were never written")
-            return _first_channel(path, page)
+            values = page.asarray()
+            return np.asarray(values.take(0, page.axes.index("S")) if "S" in page.axes else values)
     except BrickpoolError:
         raise
     except Exception as error:  # each reader raises its own
         raise BrickpoolError(f"Cannot read {path}: {error}. {FETCH_AGAIN}") from None
-
-
-def _first_channel(path: Path, page: Any) -> NDArray[Any]:
-    from PIL import Image
-    from tifffile import TIFF
-
-    # VC3D's LZW and its predictor for floats are beyond tifffile alone.
-    if page.compression in TIFF.DECOMPRESSORS and page.predictor in (1, 2):
-        values = page.asarray()
-        return np.asarray(values.take(0, page.axes.index("S")) if "S" in page.axes else values)
-    with suppress(Exception):  # with imagecodecs installed it knows them all
-        return np.asarray(page.asarray()).reshape(page.imagelength, page.imagewidth)
-    if page.parent.byteorder == ">" and page.bitspersample > 8:  # Pillow would swap them twice
-        raise ValueError("its compression needs `pip install imagecodecs`")
-    with Image.open(path) as image:
-        return np.atleast_3d(np.asarray(image))[..., 0]
