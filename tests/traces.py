@@ -17,9 +17,9 @@ def write_tifxyz(folder, zyx, meta=None, **options):
     return folder
 
 
-def write_umbilicus(path, zyx):
+def write_umbilicus(path, zyx, **metadata):
     points = [{"x": x, "y": y, "z": z, "score": 100} for z, y, x in np.asarray(zyx).tolist()]
-    path.write_text(json.dumps({"control_points": points}))
+    path.write_text(json.dumps({"control_points": points, "metadata": metadata}))
     return path
 
 

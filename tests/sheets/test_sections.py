@@ -104,7 +104,11 @@ def test_tilt_and_turn_give_the_normal_back():
 
 def test_unrolled_views(load, gradient):
     field = bp.Field(load(gradient, ["c"]))
-    centre = interpolate.interp1d(UMBILICUS[:, 0], UMBILICUS, axis=0, fill_value="extrapolate")
+    between = interpolate.interp1d(UMBILICUS[:, 0], UMBILICUS, axis=0)
+
+    def centre(z):
+        """It holds still below z = 4 and above z = 15."""
+        return np.concatenate((np.asarray(z)[..., None], between(np.clip(z, 4, 15))[..., 1:]), -1)
 
     def outwards(count):
         angles = np.linspace(0, 2 * np.pi, count, endpoint=False)

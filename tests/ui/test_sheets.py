@@ -225,6 +225,47 @@ def test_the_unrolled_slice_follows_a_new_load_and_a_hidden_dock(user, sheets, d
     assert_array_equal(picture(tab)[:20, 0], gradient[3, 20, 30:50])
 
 
+def test_a_chosen_frame_holds_for_one_file(user, sheets, scroll, tmp_path):
+    sheets("surfaces", scroll.inputs)
+    dock, zyx = user.inspect, np.array([(9.0, 3, 3), (20, 1, 2)])
+    for tab, source, write in (
+        ("surfaces", dock.surfaces.source, lambda path: write_tifxyz(path, LEVEL)),
+        ("unroll", dock.unroll.source, lambda path: write_umbilicus(path, zyx)),
+        ("points", dock.points.files[0].source, lambda path: write_points(path, a=zyx)),
+    ):
+        turn_to(user, tab)
+        first, second = (str(write(tmp_path / f"{tab}-{n}")) for n in range(2))
+        user.type(source.path, first)
+        user.pick(source.frame, "pool voxels")
+        user.type(source.path, first)
+        assert "taken as pool voxels" in source.status.value
+        user.type(source.path, second)
+        assert "taken as fit voxels" in source.status.value
+
+
+def test_the_frame_that_an_umbilicus_states(user, sheets, dataset, tmp_path):
+    tab, gradient = sheets("unroll", dataset.root), with_gaps(dataset.gradient)[0]
+    set_number(user, tab.panel.step, 1)
+    user.dock.scene.viewport.slide(0, 12)
+    source, path = tab.source, write_umbilicus(tmp_path / "u", [(40, 40, 60)], voxelsize_um=5)
+
+    def check_centre(y, x):
+        assert not user.inspect.problems.text
+        assert_array_equal(picture(tab)[:9, 0], gradient[12, y, x : x + 9])
+
+    user.type(source.path, str(path))
+    assert "their voxel size is not known" in user.inspect.problems.text
+    assert (picture(tab), source.frame.isVisible(), source.frame.currentText()) == (None, True, "")
+    user.type_constant(Name.VOXEL, "10")
+    assert "units, 2 to a pool voxel. The file states this frame." in source.status.value
+    check_centre(20, 30)
+    user.type_constant(Name.VOXEL, "")
+    assert picture(tab) is None
+    user.type(source.frame.lineEdit(), "4")
+    assert "states" not in source.status.value
+    check_centre(10, 15)
+
+
 def test_an_import_follows_the_units_even_while_it_reads(
     user, sheets, dataset, tmp_path, monkeypatch
 ):

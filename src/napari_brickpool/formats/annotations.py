@@ -1,5 +1,7 @@
 """Umbilici and VC3D's point collections, in their files' own coordinates."""
 
+import json
+import math
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +12,18 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, BeforeValidator
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.files import Finite, Positive, read_json, read_json_object, validated
+from napari_brickpool.formats.files import (
+    Count,
+    Finite,
+    Positive,
+    read_json,
+    read_json_object,
+    read_small_file,
+    validated,
+)
 from napari_brickpool.formats.manifest import SCROLL_FILE, dataset_folders
 from napari_brickpool.formats.places import has_entry
+from napari_brickpool.formats.point_text import parse_points
 from napari_brickpool.sizes import MIB
 
 Points = NDArray[np.float64]
@@ -38,6 +49,25 @@ class _ControlPoint(BaseModel):
 
 class _Umbilicus(BaseModel):
     points: list[Annotated[_ControlPoint, BeforeValidator(_labelled)]]
+
+
+class StatedGrid(BaseModel):
+    """The voxels that an umbilicus counts in, as its `metadata` gives them."""
+
+    voxelsize_um: Positive | None = None
+    volume_slices: Count | None = None
+    volume_height: Count | None = None
+    volume_width: Count | None = None
+
+    @property
+    def shape(self) -> list[float]:
+        """z, y, x. A side that is not stated is NaN."""
+        return [n or math.nan for n in (self.volume_slices, self.volume_height, self.volume_width)]
+
+    def __str__(self) -> str:
+        sides = " x ".join("?" if math.isnan(side) else str(side) for side in self.shape)
+        volume = "" if sides == "? x ? x ?" else f"a volume of {sides} "
+        return f"{volume}voxels{f' of {self.voxelsize_um:g} µm' if self.voxelsize_um else ''}"
 
 
 class _UmbilicusNotes(BaseModel):
@@ -75,20 +105,44 @@ class Collections:
     """RGB from 0 to 1."""
 
 
-def read_umbilicus_file(path: Path) -> tuple[Points, float]:
-    """Also gives the `coordinate_scale` of the dataset around it, which is applied."""
-    content = read_json(path)
+@dataclass(frozen=True)
+class UmbilicusFile:
+    path: Path
+    zyx: Points
+    """In the order of z, and already multiplied by `coordinate_scale`."""
+    coordinate_scale: float
+    """That of the dataset around it. It is 1 for a file that states its own grid."""
+    stated: dict[str, Any]
+
+    def stated_grid(self) -> StatedGrid | None:
+        """It is checked only now, so that a frame given by the user can overrule a bad one."""
+        remedy = "Correct its metadata, or choose the frame yourself."
+        return validated(StatedGrid, self.stated, self.path, remedy) if self.stated else None
+
+
+def read_umbilicus_file(path: Path) -> UmbilicusFile:
+    """Read JSON, or text with z, y, x on each line."""
+    raw = read_small_file(path)
+    text = raw.decode(json.detect_encoding(raw), errors="replace")
+    is_json = path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[", "<"))
+    content = read_json(path) if is_json else parse_points(text, str(path)).tolist()
+    stated = {}
     if isinstance(content, dict):
+        if isinstance(notes := content.get("metadata"), dict):
+            stated = {k: notes[k] for k in StatedGrid.model_fields if notes.get(k) is not None}
         lists = [content[key] for key in ("control_points", "points") if content.get(key)]
         if len(lists) > 1 and lists[0] != lists[1]:
             raise BrickpoolError(f"{path} has control_points and other points. Remove one list.")
         content = next(iter(lists), None)
     if not isinstance(content, list) or not content:
         raise BrickpoolError(
-            f'{path} is no umbilicus: it has no "control_points" with x, y and z. Choose another.'
+            f'{path} is no umbilicus: it has neither "control_points" with x, y and z, nor lines '
+            "of z, y, x. Choose another."
         )
-    points, scale = validated(_Umbilicus, {"points": content}, path, _REMEDY).points, _scale(path)
-    return in_order(np.array([(p.z, p.y, p.x) for p in points]) * scale, str(path)), scale
+    points = validated(_Umbilicus, {"points": content}, path, _REMEDY).points
+    scale = 1 if stated else _scale(path)
+    zyx = in_order(np.array([(p.z, p.y, p.x) for p in points]) * scale, str(path))
+    return UmbilicusFile(path, zyx, scale, stated)
 
 
 def in_order(umbilicus: Points, name: str) -> Points:

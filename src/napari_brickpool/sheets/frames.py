@@ -73,13 +73,20 @@ class Setting:
             raise UnknownFrame(f"The dataset does not say how many {name} make a pool voxel.")
         with suppress(ValueError):
             if Name.FIT_SCALE.admits((scale := float(text),)):
-                shift = self.constants.known(Name.OFFSET)
-                world = World(size=(scale,) * 3, offset=shift.zyx if shift else (0, 0, 0))
-                return Frame(f"{scale:g}", world)
+                return self._unnamed(Constant.of([scale], ""))
         raise BrickpoolError(
             f"There is no frame {given!r:.40}. Give {', '.join(_NAMES)}, or the file's units to a "
             "pool voxel as a positive number, such as 4 or 38.4."
         )
+
+    def frame_of_scale(self, scale: NDArray[np.float64]) -> Frame:
+        """The one with so many units to a pool voxel in z, y and x, by its name if it has one."""
+        unnamed = self._unnamed(Constant.of(scale, ""))
+        for named in map(self.frame, self.known):
+            is_aligned = named.world.offset == unnamed.world.offset
+            if is_aligned and np.allclose(named.world.size, scale, rtol=1e-9, atol=0):
+                return named
+        return unnamed
 
     def frame_for(self, given: str | float, zyx: NDArray[Any], *, is_axis: bool = False) -> Frame:
         """As `frame`. If the dataset does not know it, the error suggests a scale for `zyx`."""
@@ -108,6 +115,10 @@ class Setting:
                 f"{outside:.0%} of the points lie outside the loaded region ({self.region})."
             )
         return Fit()
+
+    def _unnamed(self, scale: Constant) -> Frame:
+        shift = self.constants.known(Name.OFFSET)
+        return Frame(str(scale), World(size=scale.zyx, offset=shift.zyx if shift else (0, 0, 0)))
 
     def _best(self, points: NDArray[Any], is_axis: bool) -> tuple[str, float, str]:
         """The first good frame, its share, and a sentence on other scales that are as good.

@@ -17,6 +17,7 @@ from napari_brickpool.formats.tifxyz import Grid, find_surfaces, read_tifxyz
 from napari_brickpool.progress import Progress, silent
 from napari_brickpool.sheets.frames import Frame, Setting
 from napari_brickpool.sheets.grids import as_grid
+from napari_brickpool.sheets.stated_frames import stated_frame
 from napari_brickpool.sources.alignment import Placement
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ def read_surfaces(path: PathLike, field: "Field", *, frame: str | float = "fit")
     files = open_surfaces([path])
     if files.problems:
         raise BrickpoolError(next(iter(files.problems.values())))
-    return files.in_voxels(_checked_frame(path, field, frame, files.vertices))
+    return files.in_voxels(_checked_frame(path, _setting(field), frame, files.vertices))
 
 
 def read_points(
@@ -91,24 +92,38 @@ def read_points(
     `field` and `frame` are as for `read_surfaces`.
     """
     found = read_collections(local_file(path))
-    zyx = _checked_frame(path, field, frame, found.zyx).to_voxels(found.zyx)
+    zyx = _checked_frame(path, _setting(field), frame, found.zyx).to_voxels(found.zyx)
     return {"zyx": zyx, "collection": found.names, "winding": found.windings}
 
 
-def read_umbilicus(path: PathLike, field: "Field", *, frame: str | float = "fit") -> Points:
-    """`(N, 3)` z, y, x in the order of z. `field` and `frame` are as for `read_surfaces`."""
-    zyx, _ = read_umbilicus_file(local_file(path))
-    return _checked_frame(path, field, frame, zyx, is_axis=True).to_voxels(zyx)
+def read_umbilicus(path: PathLike, field: "Field", *, frame: str | float | None = None) -> Points:
+    """`(N, 3)` z, y, x voxels of `field` in the order of z, from JSON or from lines of z, y, x.
+
+    Args:
+        frame: As for `read_surfaces`. By default it is the one that the file's `metadata`
+            states, and fit voxels if there is none.
+    """
+    file, setting = read_umbilicus_file(local_file(path)), _setting(field)
+    given = (stated_frame(file, setting) or "fit") if frame is None else frame
+    return _checked_frame(path, setting, given, file.zyx, is_axis=True).to_voxels(file.zyx)
 
 
-def _checked_frame(
-    path: PathLike, field: "Field", given: str | float, zyx: NDArray[Any], *, is_axis: bool = False
-) -> Frame:
+def _setting(field: "Field") -> Setting:
     from napari_brickpool.fields.field import check_field
 
     pool = check_field(field).pool
-    setting = Setting(Placement.alone(pool._found.source), pool._region, field._constants)
-    frame = setting.frame_for(given, zyx, is_axis=is_axis)
+    return Setting(Placement.alone(pool._found.source), pool._region, field._constants)
+
+
+def _checked_frame(
+    path: PathLike,
+    setting: Setting,
+    given: Frame | str | float,
+    zyx: NDArray[Any],
+    *,
+    is_axis: bool = False,
+) -> Frame:
+    frame = given if isinstance(given, Frame) else setting.frame_for(given, zyx, is_axis=is_axis)
     if misfit := setting.fit(zyx, frame, is_axis=is_axis).text:
         warnings.warn(f"{path}: {misfit}", stacklevel=3)
     return frame

@@ -18,14 +18,9 @@ class Umbilicus:
         self.points = in_order(checks.coordinates("an umbilicus", points, "N, 3"), "The umbilicus")
 
     def at(self, z: ArrayLike) -> NDArray[np.float64]:
-        """`(..., 3)`. Straight between its points, and straight on past its ends."""
-        points, heights = self.points, np.asarray(z, float)[..., None]
-        if len(points) == 1:
-            points = points + np.array([(0, 0, 0), (1, 0, 0)])
-        after = np.searchsorted(points[:, 0], heights[..., 0]).clip(1, len(points) - 1)
-        start, span = points[after - 1], points[after] - points[after - 1]
-        centres = start + span / span[..., :1] * (heights - start[..., :1])
-        return np.concatenate((heights, centres[..., 1:]), -1)
+        """`(..., 3)`. It is straight between its points, and holds still past its ends."""
+        heights, (own, *across) = np.asarray(z, float), self.points.T
+        return np.stack((heights, *(np.interp(heights, own, each) for each in across)), -1)
 
     def tube(self, radius: float, region: Region) -> Grid:
         """A surface around it, over the region's z."""

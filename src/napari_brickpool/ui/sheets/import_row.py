@@ -20,6 +20,7 @@ from napari_brickpool.ui.sheets.workbench import Workbench
 Content = TypeVar("Content")
 
 _WARNING_STYLE = "QLabel { color: #f0ad4e; }"
+_STATED = " The file states this frame."
 _NO_FIT_SCALE = " The dataset gives no fit scale."
 
 
@@ -29,6 +30,8 @@ class Opened(Generic[Content]):
     summary: str
     points: NDArray[Any]
     """To judge the frame by."""
+    stated_frame: Callable[[Setting], Frame | None] = lambda setting: None
+    """Gives the frame that the file itself states, and raises if that does not suit."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,15 @@ class Imported(Generic[Content]):
     opened: Opened[Content]
     frame: Frame
     fit: Fit
+    reason: str
+    """Why that frame was taken, unless it is the user's or the usual one."""
+
+
+@dataclass(frozen=True)
+class _Unplaced:
+    """The file was read, and waits for the user to choose its frame."""
+
+    problem: str
 
 
 @dataclass(frozen=True)
@@ -45,6 +57,7 @@ class FileKind(Generic[Content]):
     read: Callable[[str, Progress], Opened[Content]]
     is_folder: bool = False
     is_axis: bool = False
+    files: str = "JSON (*.json)"
 
 
 class ImportRow(Generic[Content]):
@@ -55,7 +68,8 @@ class ImportRow(Generic[Content]):
     ) -> None:
         self._bench, self._kind, self._on_change = bench, kind, on_change
         self.imported: Imported[Content] | None = None
-        self._chosen_frame = ""
+        self._file = self._chosen_frame = ""
+        """A chosen frame holds for that one file."""
         self.unread = ""
         """A path that is still to be read, or has failed."""
         self._report = bench.reporter(f"import {id(self)}")
@@ -88,7 +102,7 @@ class ImportRow(Generic[Content]):
 
     def close(self) -> None:
         self._forget()
-        self._chosen_frame = ""
+        self._file = self._chosen_frame = ""
         self.path.clear()
 
     def _forget(self) -> None:
@@ -103,7 +117,7 @@ class ImportRow(Generic[Content]):
             path = QFileDialog.getExistingDirectory(self.widget, title, start)
         else:
             path, _ = QFileDialog.getOpenFileName(
-                self.widget, title, start, "JSON (*.json);;All (*)"
+                self.widget, title, start, f"{self._kind.files};;All (*)"
             )
         if path:
             self.path.setText(path)
@@ -113,7 +127,9 @@ class ImportRow(Generic[Content]):
         """The file before it goes at once, or it would pass for one that fails."""
         if self.path.text().strip():
             self._forget()
-            self.unread = self.path.text()
+            if self.path.text() != self._file:
+                self._file, self._chosen_frame = self.path.text(), ""
+            self.unread = self._file
             self._submit()
         else:
             self.close()
@@ -133,29 +149,24 @@ class ImportRow(Generic[Content]):
 
     def _submit(self) -> None:
         if source := self.imported.opened if self.imported else self.unread:
-            frame, _ = self._frame()
-            self.job.submit(partial(_import, self._kind, source, self._bench.setting, frame))
+            setting, chosen = self._bench.setting, self._chosen_frame
+            self.job.submit(partial(_import, self._kind, source, setting, chosen))
 
-    def _frame(self) -> tuple[Frame, str]:
-        """The chosen one while the dataset knows it, and else the usual one with the reason."""
-        setting = self._bench.setting
-        try:
-            return setting.frame(self._chosen_frame or FIT_VOXELS), ""
-        except UnknownFrame as error:
-            reason = f" {error}" if self._chosen_frame else _NO_FIT_SCALE
-            return setting.frame(setting.known[0]), reason
-
-    def _show(self, imported: Imported[Content]) -> None:
-        self.imported, self.unread, known = imported, "", self._bench.setting.known
+    def _show(self, answer: Imported[Content] | _Unplaced) -> None:
+        if isinstance(answer, _Unplaced):
+            self.imported, self.unread, fit, name = None, self._file, Fit(), ""
+            self.status.value = "Choose the frame that this file counts in."
+            self._report(answer.problem)
+        else:
+            self.imported, self.unread, fit, name = answer, "", answer.fit, answer.frame.name
+            self.status.value = f"{answer.opened.summary}, taken as {answer.frame}.{answer.reason}"
         with QSignalBlocker(self.frame):
             self.frame.clear()
-            self.frame.addItems(known)
-            self.frame.setCurrentText(imported.frame.name)
-        _, unknown = self._frame()
-        self.status.value = f"{imported.opened.summary}, taken as {imported.frame}.{unknown}"
-        self.misfit.value = imported.fit.text
-        self._advice.setVisible(bool(imported.fit.text))
-        self.better_button.setVisible(imported.fit.better is not None)
+            self.frame.addItems(self._bench.setting.known)
+            self.frame.setCurrentText(name)
+        self.misfit.value = fit.text
+        self._advice.setVisible(bool(fit.text))
+        self.better_button.setVisible(fit.better is not None)
         self._details.show()
         self._on_change()
 
@@ -164,8 +175,26 @@ def _import(
     kind: FileKind[Content],
     source: Opened[Content] | str,
     setting: Setting,
-    frame: Frame,
+    chosen: str,
     progress: Progress,
-) -> Imported[Content]:
+) -> Imported[Content] | _Unplaced:
     opened = kind.read(source, progress) if isinstance(source, str) else source
-    return Imported(opened, frame, setting.fit(opened.points, frame, is_axis=kind.is_axis))
+    try:
+        frame, reason = _frame(opened, setting, chosen)
+    except BrickpoolError as error:
+        return _Unplaced(str(error))
+    return Imported(opened, frame, setting.fit(opened.points, frame, is_axis=kind.is_axis), reason)
+
+
+def _frame(opened: Opened[Content], setting: Setting, chosen: str) -> tuple[Frame, str]:
+    """Take the chosen one while the dataset knows it, else the file's own, else the usual one."""
+    reason = ""
+    if chosen:
+        try:
+            return setting.frame(chosen), ""
+        except UnknownFrame as error:
+            reason = f" {error}"
+    if (stated := opened.stated_frame(setting)) is not None:
+        return stated, reason + _STATED
+    usual = setting.frame(setting.known[0])
+    return usual, reason or _NO_FIT_SCALE * (usual.name != FIT_VOXELS)

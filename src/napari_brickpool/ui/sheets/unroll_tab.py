@@ -12,6 +12,7 @@ from napari_brickpool.formats.annotations import Points, read_umbilicus_file
 from napari_brickpool.formats.maps import local_file
 from napari_brickpool.progress import Progress
 from napari_brickpool.sheets.cuts import Cutter
+from napari_brickpool.sheets.stated_frames import stated_frame
 from napari_brickpool.sheets.umbilicus import Umbilicus
 from napari_brickpool.sources.occupancy import rows_in
 from napari_brickpool.ui.parts import button, line, narrow_choice
@@ -30,6 +31,7 @@ PLACED = "umbilicus"
 
 _HINT = "Open an umbilicus, or place points."
 _VIEWS = "Angle against radius, at the slider's z", "Angle against z, at a radius"
+_FILES = "JSON or text (*.json *.txt *.csv *.tsv)"
 _MARK_RADIUS = 1 / 150
 """Of the region's width."""
 
@@ -37,7 +39,7 @@ _MARK_RADIUS = 1 / 150
 class UnrollTab(Tab):
     def __init__(self, bench: Workbench) -> None:
         super().__init__(bench)
-        kind = FileKind("Axis", "An umbilicus file", _read, is_axis=True)
+        kind = FileKind("Axis", "An umbilicus file", _read, is_axis=True, files=_FILES)
         self.source = ImportRow(bench, kind, self.refresh)
         tip = "Click the scroll's centre on a few z slices"
         self.place_button = button("Place points", self._place, tip)
@@ -116,9 +118,10 @@ class UnrollTab(Tab):
 
 
 def _read(path: str, progress: Progress) -> Opened[Points]:
-    points, scale = read_umbilicus_file(local_file(path))
+    file = read_umbilicus_file(local_file(path))
+    points, scale = file.zyx, file.coordinate_scale
     scaled = f" times the dataset's coordinate_scale of {scale:g}" if scale != 1 else ""
-    return Opened(points, f"{len(points):,} point(s){scaled}", points)
+    return Opened(points, f"{len(points):,} point(s){scaled}", points, partial(stated_frame, file))
 
 
 def _section(
