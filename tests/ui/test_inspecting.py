@@ -77,6 +77,45 @@ def test_go_to_and_copy_position(inspector, scroll):
     assert user.dock.scene.position[0] == 20
 
 
+def test_a_clicked_point_outlasts_a_roll_of_the_axes(inspector, dataset):
+    user = inspector(dataset.root)
+    panel, scene = user.inspect.position, user.dock.scene
+    scene.viewport.go_to((20, 40, 50))
+    scene.clicked((20, 11, 7))
+    for _ in range(4):
+        user.viewer.dims.roll()
+        user.settle()
+        user.click(panel.copy_button)
+        assert panel.box.text() == QApplication.clipboard().text() == "7, 11, 20"
+    user.click(panel.go_button)
+    assert (scene.axis, scene.position) == (2, (20, 11, 7))
+    scene.viewport.slide(2, 9)
+    user.settle()
+    assert panel.box.text() == "9, 11, 20"
+
+
+def test_the_plots_follow_a_roll_of_the_axes(inspector, dataset):
+    user = inspector(dataset.root)
+    tab, z = user.inspect.region, user.inspect.subject.ranges[0]
+    for low, high in ((4, 30), (10, 20)):
+        user.type_range(z, low, high)
+        user.click(tab.task.start_button)
+        first, has_data = tab.measured, dataset.gradient[0, low:high] > 0
+        user.type_range(z, 0, 40)  # the plots are still of what was measured
+        for others in ((0, 1), (0, 2), (1, 2)):
+            user.viewer.dims.roll()
+            assert tab.results.isVisible()
+            user.settle()
+            (coverage,) = tab.profile.coverage.listDataItems()
+            assert_allclose(coverage.yData, 100 * has_data.mean(others))
+        assert tab.measured is first
+    user.click(tab.task.start_button, settle=False)
+    user.viewer.dims.roll()
+    user.settle()
+    (coverage,) = tab.profile.coverage.listDataItems()
+    assert_allclose(coverage.yData, 100 * (dataset.gradient[0] > 0).mean((0, 1)))
+
+
 def test_the_region_is_measured_and_plotted(inspector, dataset):
     user = inspector(dataset.root)
     tab, layer = user.inspect.region, user.viewer.layers[1]
@@ -265,7 +304,7 @@ def test_chunks_that_cannot_be_listed_are_not_called_stored(inspector, tmp_path,
 def test_the_mouse_in_a_real_window(window, dataset):
     window.load(dataset.root)
     window.click(window.dock.inspect_button)
-    window.inspect = window.viewer.window.dock_widgets["Inspect (napari-brickpool)"]
+    window.inspect = window.viewer.window.dock_widgets["Inspect (Brick pool)"]
     canvas = window.viewer.window._qt_viewer.canvas.native
     draw(window)
     assert window.viewer.window.geometry()[2:] == (1280, 800)

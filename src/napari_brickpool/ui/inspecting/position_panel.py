@@ -7,7 +7,7 @@ from qtpy.QtCore import QSignalBlocker, Qt, QTimer
 from qtpy.QtWidgets import QApplication, QComboBox, QLabel, QLineEdit, QSizePolicy
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.region import Region, triple
+from napari_brickpool.region import Region, Shape, triple
 from napari_brickpool.sources.constants import Triple
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.sources.positions import as_index, format_xyz, frames, in_frame, parse_xyz
@@ -25,12 +25,14 @@ _MASK_NOTES = {"data": "", "not loaded yet": " (its mask is not loaded yet)"}
 
 
 class PositionPanel:
-    """The box holds the last point that was clicked or gone to, on the slider's plane."""
+    """The box holds the last point that was clicked or gone to, and follows a moving slider."""
 
     def __init__(self, scene: Scene, problems: ProblemBox) -> None:
         self._scene, self._problems = scene, problems
         self._frames: dict[str, World] = {}
         self._point: Triple | None = None
+        self._sliders: Shape | None = None
+        """Where they stood when the point was last looked at."""
         self.read_out = QLabel(textFormat=Qt.TextFormat.PlainText)
         self.read_out.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.read_out.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
@@ -82,11 +84,21 @@ class PositionPanel:
             ]
             for loaded in self._scene.fields:
                 lines += _described(loaded, view.cursor)
-            if self._point is not None:
-                point, plane = list(self._point), round(view.sliders[view.axis])
-                point[view.axis] = point[view.axis] if round(point[view.axis]) == plane else plane
-                self._pin((point[0], point[1], point[2]))
+            self._follow_slider(view.axis)
         self.read_out.setText("\n".join(lines))
+
+    def _follow_slider(self, axis: int) -> None:
+        """Follow only a move: rolling the axes brings up a slider that stands where it was left."""
+        before, now = self._sliders, self._scene.position
+        self._sliders = now
+        if self._point and before and now and before[axis] != now[axis]:
+            z, y, x = (now[n] if n == axis else self._point[n] for n in range(3))
+            self._pin((z, y, x))
+
+    def _choose(self, point: Triple) -> None:
+        self._sliders = self._scene.position
+        self.box.setModified(False)
+        self._pin(point)
 
     def _pin(self, point: Triple | None) -> None:
         self._point = point
@@ -115,16 +127,14 @@ class PositionPanel:
                     f"In {self.frame.currentText()} that is the voxel x, y, z = "
                     f"{format_xyz(index, 0)}, outside the loaded region ({region}).{other}"
                 )
-            self.box.setModified(False)
             view.go_to(index)
-            self._pin(index)
+            self._choose(index)
             self._scene.viewer.cursor.position = self._scene.viewer.dims.point
 
     def _copy(self) -> None:
         if (view := self._scene.viewport) is not None:
             self._read()
-            self.box.setModified(False)
-            self._pin(self._point or view.centre)
+            self._choose(self._point or view.centre)
             QApplication.clipboard().setText(self.box.text())
 
     def _on_frame_chosen(self, name: str) -> None:
@@ -132,8 +142,7 @@ class PositionPanel:
         self._pin(self._point)
 
     def _on_click(self, cursor: Triple) -> None:
-        self.box.setModified(False)
-        self._pin(triple(np.round(cursor)))
+        self._choose(triple(np.round(cursor)))
 
 
 def _described(loaded: "LoadedField", index: Triple) -> list[str]:

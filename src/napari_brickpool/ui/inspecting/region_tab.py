@@ -1,14 +1,16 @@
 """The region, and its tables as plots."""
 
 import math
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QGridLayout, QLabel, QWidget
 
 from napari_brickpool.analysis.picture import CONTRAST_TAIL, Limits
+from napari_brickpool.analysis.query import Query
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.pool.statistics import Options
 from napari_brickpool.sources.kinds import Kind
@@ -20,12 +22,18 @@ from napari_brickpool.ui.plots import HistogramPlot, ProfilePlots, RosePlot
 from napari_brickpool.ui.scene import Scene
 from napari_brickpool.ui.task import Task
 
+if TYPE_CHECKING:
+    from napari_brickpool.ui.loaded_field import LoadedField
+
 
 class RegionTab:
     def __init__(self, scene: Scene, subject: Subject, problems: ProblemBox) -> None:
         self._scene, self._subject, self._problems = scene, subject, problems
         self.measured: jobs.Measured | None = None
-        self.task = Task("Measure", self._show, partial(problems.report, ACTION))
+        self._by_axis: dict[int, jobs.Measured] = {}
+        """The same region along each axis that the viewer has looked along."""
+        self._axis = scene.axis
+        self.task = Task("Measure", self._on_measured, partial(problems.report, ACTION))
         self.all_button = button("All", lambda: subject.set_region(subject.loaded.region))
         self.view_button = button("In view", self._take_view, "What the window shows of each slice")
         self.title, self.table = note(), QWidget()
@@ -54,13 +62,22 @@ class RegionTab:
 
     def follow_scene(self) -> None:
         if self.measured is not None and not self._is_current(self.measured):
-            self.measured = None
+            self.measured, self._by_axis = None, {}
             self.results.hide()
+        if self._axis != self._scene.axis:  # only a turn starts work, so that Cancel lasts
+            self._axis = self._scene.axis
+            self._follow_axis()
 
     def _is_current(self, measured: jobs.Measured) -> bool:
-        loaded, query = measured.loaded, measured.query
-        is_there = loaded in self._scene.fields and query.options.axis == self._scene.axis
-        return is_there and loaded.is_as_in(query)
+        return measured.loaded in self._scene.fields and measured.loaded.is_as_in(measured.query)
+
+    def _follow_axis(self) -> None:
+        """The plots of the last axis stay until those of the viewer's axis are ready."""
+        if (known := self._by_axis.get(axis := self._scene.axis)) is not None:
+            self._show(known)
+        elif self.measured is not None:
+            query = replace(self.measured.query, options=Options((), axis))
+            self._start(self.measured.loaded, query)
 
     def _take_view(self) -> None:
         with reported(self._problems):
@@ -72,12 +89,23 @@ class RegionTab:
     def _measure(self) -> None:
         with reported(self._problems):
             loaded = self._subject.loaded
-            query = loaded.query(self._subject.region, Options((), self._scene.axis))
-            self.task.start("Measuring", partial(jobs.measure, loaded, query), "bricks, ")
+            self._start(loaded, loaded.query(self._subject.region, Options((), self._scene.axis)))
 
-    def _show(self, measured: jobs.Measured) -> None:
+    def _start(self, loaded: "LoadedField", query: Query) -> None:
+        self.task.start("Measuring", partial(jobs.measure, loaded, query), "bricks, ")
+
+    def _on_measured(self, measured: jobs.Measured) -> None:
         if not self._is_current(measured):
             return
+        old, query = self.measured, measured.query
+        if old is None or old.loaded is not measured.loaded or old.query.region != query.region:
+            self._by_axis = {}
+        self._by_axis[query.options.axis] = measured
+        self._show(measured)
+        if query.options.axis != self._scene.axis:
+            self._follow_axis()
+
+    def _show(self, measured: jobs.Measured) -> None:
         self.measured, loaded = measured, measured.loaded
         finer = ", in its own voxels" if max(loaded.placement.ratio) > 1 else ""
         self.title.value = f"{loaded.title}: {measured.query.region}{finer}"
