@@ -21,17 +21,38 @@ contributions:
     - id: napari-brickpool.write_layer
       title: Save a layer as a sidecar
       python_name: napari_brickpool.ui.writer:write_layer
+    - id: napari-brickpool.write_folder
+      title: Save layers into a folder
+      python_name: napari_brickpool.ui.folder_writer:write_folder
   writers:
     - command: napari-brickpool.write_layer
       display_name: Sidecar
       layer_types: ["image"]
       filename_extensions: [".respool"]
+    # napari prefers the writer that lists the fewest types, and its own lists four. No set of
+    # layers matches two of these.
+    - command: napari-brickpool.write_folder
+      display_name: Folder
+      layer_types: ["image+", "points*", "shapes*"]
+    - command: napari-brickpool.write_folder
+      display_name: Folder
+      layer_types: ["image+", "labels+", "points*"]
+    - command: napari-brickpool.write_folder
+      display_name: Folder
+      layer_types: ["image+", "labels+", "shapes+"]
+    - command: napari-brickpool.write_folder
+      display_name: Folder
+      layer_types: ["image+", "labels+", "points+", "shapes+"]
+    - command: napari-brickpool.write_folder
+      display_name: Folder
+      layer_types: ["image+", "vectors+", "labels*", "points*", "shapes*"]
   readers:
     - command: napari-brickpool.get_reader
       accepts_directories: true
       filename_patterns:
         - "meta.json"
         - "*/meta.json"
+        - "*.lasagna.json"
         - "http://*"
         - "https://*"
         - "s3://*"

@@ -21,17 +21,26 @@ _ORIGIN = "the layer"
 
 
 def write_layer(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
+    return [pack_now(sidecar_request(path, data, attributes))]
+
+
+def sidecar_request(path: str, data: Any, attributes: dict[str, Any]) -> PackRequest:
+    """Make the request that saves a layer while the window waits, or raise if it cannot."""
     request = with_layer(PackRequest(sources=None, out=path), data, attributes)
     if any(is_remote(source) for source in request.sources):
         raise BrickpoolError(
             "This layer's bricks are on a server, and the window would freeze while they come. "
             "Choose the layer in the Pack dock, or use `brickpool fetch`."
         )
+    return request
+
+
+def pack_now(request: PackRequest) -> str:
     place, jobs = plan(request, silent)
     run_jobs(jobs, False, silent)
     for problem in problems_of(jobs):
         warnings.warn(problem, stacklevel=1)
-    return [str(place)]
+    return str(place)
 
 
 def with_layer(request: PackRequest, data: Any, attributes: dict[str, Any]) -> PackRequest:

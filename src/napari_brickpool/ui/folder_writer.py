@@ -1,0 +1,96 @@
+"""napari's "Save All Layers": a folder with a sidecar for each field, and a file for the rest."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from napari_builtins import io as builtin  # type: ignore[import-untyped]
+
+from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.destinations import check_outside_data
+from napari_brickpool.formats.places import user_path
+from napari_brickpool.formats.publishing import writing
+from napari_brickpool.ui.lazy_view import LazyView
+from napari_brickpool.ui.writer import pack_now, sidecar_request
+
+LayerData = tuple[Any, dict[str, Any], str]
+
+_FORMATS: dict[str, tuple[str, Callable[[str, Any, dict[str, Any]], object]]] = {
+    "image": (".tif", builtin.napari_write_image),
+    "labels": (".tif", builtin.napari_write_labels),
+    "points": (".csv", builtin.napari_write_points),
+    "shapes": (".csv", builtin.napari_write_shapes),
+    "vectors": (".npy", lambda path, data, attributes: np.save(path, data)),
+}
+_FORBIDDEN = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^\.')
+"""In a file's name, on one system or another."""
+_LONGEST_NAME = 120
+
+
+@dataclass(frozen=True)
+class _Output:
+    suffix: str
+    write: Callable[[str], object]
+
+
+def write_folder(path: str, layers: Sequence[LayerData]) -> list[str]:
+    """Write all of `layers` into the folder at `path`, or none. No file is ever replaced."""
+    folder, outputs = user_path(path), _outputs(layers)
+    for target in (folder / name for name in outputs):
+        check_outside_data(target)
+        if os.path.lexists(target):
+            raise BrickpoolError(f"{target} already exists. Choose another folder.")
+    nearest = next(each for each in (folder, *folder.parents) if each.is_dir())
+    with writing(folder), TemporaryDirectory(".partial", ".", nearest) as scratch:
+        drafts = [Path(scratch, name) for name in outputs]
+        for draft, output in zip(drafts, outputs.values(), strict=True):
+            output.write(str(draft))
+        folder.mkdir(parents=True, exist_ok=True)
+        # napari writes no file for a Shapes layer that is empty.
+        return [str(draft.rename(folder / draft.name)) for draft in drafts if draft.exists()]
+
+
+def _outputs(layers: Sequence[LayerData]) -> dict[str, _Output]:
+    """By the names of their files. Layers that show one field share its sidecar."""
+    outputs: dict[str, _Output] = {}
+    fields, problems = set(), []
+    for data, attributes, kind in layers:
+        try:
+            output = _output(data, attributes, kind)
+        except BrickpoolError as error:
+            problems.append(f"{attributes['name']}: {error}")
+            continue
+        if (field := _field_in(data, attributes)) is None or id(field) not in fields:
+            fields.add(id(field))
+            outputs[_free_name(attributes["name"], output.suffix, list(outputs))] = output
+    if problems:
+        remedy = "Nothing was saved. Select the other layers, and use Save Selected Layers."
+        raise BrickpoolError("\n".join((*problems, remedy)))
+    return outputs
+
+
+def _output(data: Any, attributes: dict[str, Any], kind: str) -> _Output:
+    if _field_in(data, attributes) is not None:
+        request = sidecar_request("", data, attributes)
+        return _Output(".respool", lambda path: pack_now(replace(request, out=path)))
+    if attributes.get("multiscale"):
+        raise BrickpoolError("napari cannot save a multiscale layer. Use the Pack dock for it.")
+    suffix, write = _FORMATS[kind]
+    return _Output(suffix, lambda path: write(path, data, attributes))
+
+
+def _field_in(data: Any, attributes: dict[str, Any]) -> object | None:
+    finest = data[0] if attributes.get("multiscale") else data
+    return getattr(finest.source, "loaded", None) if isinstance(finest, LazyView) else None
+
+
+def _free_name(layer: str, suffix: str, taken: list[str]) -> str:
+    """Some file systems ignore case."""
+    stem, used = _FORBIDDEN.sub("_", layer)[:_LONGEST_NAME], {name.casefold() for name in taken}
+    names = (f"{stem}{f' ({n})' if n > 1 else ''}{suffix}" for n in range(1, len(taken) + 2))
+    return next(name for name in names if name.casefold() not in used)

@@ -1,0 +1,81 @@
+"""File > Save All Layers."""
+
+from pathlib import Path
+
+import napari_builtins
+import numpy as np
+import pytest
+import tifffile
+from npe2 import PluginManifest
+from numpy.testing import assert_array_equal
+
+import napari_brickpool as bp
+from napari_brickpool.ui.extra_layers import Extra
+
+from reference import read_sidecar
+
+
+@pytest.fixture(autouse=True)
+def _writers(npe2pm):
+    """napari's own come first, so that a tie would go to them."""
+    npe2pm.register(
+        PluginManifest.from_file(Path(napari_builtins.__file__).with_name("builtins.yaml"))
+    )
+    npe2pm.register(PluginManifest.from_file(Path(bp.__file__).with_name("napari.yaml")))
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize("more", ["", "points shapes", "labels points", "labels shapes", "vectors"])
+def test_fields_previews_and_overlays_are_saved(user, dataset, tmp_path, more):
+    user.load(dataset.root)
+    user.preview("max")
+    corners, viewer = np.array([[(20.0, 1, 2), (20, 3, 4)]]), user.viewer
+    data = {
+        "points": corners[0],
+        "shapes": corners[..., 1:],
+        "vectors": corners,
+        "labels": np.eye(3, dtype="u1"),
+    }
+    for kind in more.split():
+        getattr(viewer, f"add_{kind}")(data[kind], name=f"../{kind}: 0.5")
+    written = list(map(Path, viewer.layers.save(str(folder := tmp_path / "new/all"))))
+    assert sorted(written) == sorted(folder.iterdir())
+    assert len(written) == len(viewer.layers)
+    files = dict(zip(viewer.layers, written, strict=True))
+    assert_array_equal(read_sidecar(folder / "normals (s).respool"), dataset.pairs)
+    assert_array_equal(read_sidecar(folder / "gradient magnitude (s).respool"), dataset.gradient)
+    assert_array_equal(tifffile.imread(files[user.previews[-1]]), user.previews[-1].data)
+    if more == "vectors":
+        assert_array_equal(np.load(written[-1]), corners)
+    elif more == "labels points":
+        assert_array_equal(np.loadtxt(written[-1], delimiter=",", skiprows=1)[:, 1:], corners[0])
+
+
+def test_names_that_would_clash_are_numbered(user, tmp_path):
+    for value, name in enumerate(("a:b", "A|b")):
+        user.viewer.add_image(np.full((2, 2), value, "u1"), name=name)
+    user.viewer.layers.save(str(tmp_path))
+    saved = {path.name: tifffile.imread(path).max() for path in tmp_path.iterdir()}
+    assert saved == {"a_b.tif": 0, "A_b (2).tif": 1}
+
+
+def test_a_refusal_changes_nothing(user, scroll, tmp_path):
+    user.load(scroll.root)
+    user.viewer.add_points([(1, 2, 3)], name="mine")
+    (tmp_path / "mine.csv").write_text("earlier work")
+    before = contents(tmp_path)
+
+    def refused(folder, cause):
+        with pytest.raises(bp.BrickpoolError, match=cause):
+            user.viewer.layers.save(str(folder))
+        assert contents(tmp_path) == before
+
+    refused(tmp_path, r"mine\.csv already exists")
+    refused(scroll.paths[0] / "all", "never written to")
+    user.viewer.add_image([np.ones((4, 4)), np.ones((2, 2))], name="pyramid")
+    user.dock.scene.extras.show(Extra.SPACING, user.dock.scene.fields[1])
+    user.settle()
+    refused(tmp_path / "all", "(?s)(?=.*pyramid: napari cannot)(?=.*sheet spacing).*Save Selected")
