@@ -60,8 +60,10 @@ class Worker(Generic[Answer]):
         self._running: tuple[_Run[Answer], Future[None]] | None = None
         self._timer = QTimer(owner)
         self._timer.timeout.connect(self._collect)
-        if owner is not None:  # which Qt must own: the collector would run this half cleared
-            owner.destroyed.connect(lambda: self.drop())
+        if owner is not None:
+            # Qt holds a method weakly. A lambda would be called even after the garbage collector
+            # had cleared it, which crashes the process.
+            owner.destroyed.connect(self.drop)
 
     @property
     def busy(self) -> bool:
