@@ -10,7 +10,7 @@ import napari
 from PIL import Image
 from qtpy.QtTest import QTest
 
-from napari_brickpool.ui.reader import DOCK, PLUGIN
+from napari_brickpool.ui.docking import DOCK, open_dock
 from napari_brickpool.ui.requests import SAMPLE_ADDRESS
 from napari_brickpool.ui.settings import FILE_VARIABLE
 
@@ -20,12 +20,11 @@ class Studio:
 
     def __init__(self, viewer: napari.Viewer, second: str, folder: Path, prefix: str) -> None:
         self._viewer, self._folder, self._prefix = viewer, folder, prefix
-        _, self.dock = viewer.window.add_plugin_dock_widget(PLUGIN, DOCK)
-        frame, self.second = viewer.window.add_plugin_dock_widget(PLUGIN, second, tabify=True)
+        self.dock, self.second = open_dock(viewer, DOCK), open_dock(viewer, second)
         viewer.window.resize(1280, 800)
         self.dock.open(SAMPLE_ADDRESS)
         self.settle()
-        frame.raise_()
+        open_dock(viewer, second)
         self.settle()
 
     def settle(self) -> None:

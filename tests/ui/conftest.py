@@ -1,7 +1,9 @@
 import os
+import threading
 
 import pytest
 from napari.components import ViewerModel
+from napari.layers import Layer
 from napari.utils._proxies import PublicOnlyProxy
 
 import napari_brickpool as bp
@@ -18,6 +20,21 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "qapp" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("qt"))
+
+
+@pytest.fixture(autouse=True)
+def layers_built_off_the_main_thread(monkeypatch):
+    """Fail any test that builds one. Raising would not do, because workers catch errors."""
+    built, build = [], Layer.__init__
+
+    def watched(self, *arguments, **options):
+        if threading.current_thread() is not threading.main_thread():
+            built.append(type(self).__name__)
+        build(self, *arguments, **options)
+
+    monkeypatch.setattr(Layer, "__init__", watched)
+    yield built
+    assert not built, "Only the main thread may build a napari layer."
 
 
 @pytest.fixture

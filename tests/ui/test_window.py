@@ -5,6 +5,8 @@ import itertools
 import numpy as np
 import pytest
 from napari.layers._layer_actions import _duplicate_layer
+from npe2 import PluginManager
+from numpy.testing import assert_array_equal
 from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from qtpy.QtGui import QDragEnterEvent, QDropEvent, QOpenGLContext
 from qtpy.QtWidgets import QApplication
@@ -13,6 +15,7 @@ from vispy.gloo.glir import GlirParser
 import napari_brickpool as bp
 
 import reference
+import stores
 from driving import as_values, direction_colours, draw, on_screen
 
 
@@ -104,14 +107,33 @@ def test_a_rectangle_dragged_with_the_mouse_sets_the_ranges(window, dataset):
     assert window.ranges[1:] == [(10, 30), (5, 45)]
 
 
-def test_a_dropped_folder_loads_with_no_click(window, dataset):
-    window.dock.native.parent().hide()
+def drop(window, path, target):
     mime = QMimeData()
-    mime.setUrls([QUrl.fromLocalFile(str(dataset.root))])
+    mime.setUrls([QUrl.fromLocalFile(str(path))])
     rest = Qt.DropAction.CopyAction, mime, Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
     for event in (QDragEnterEvent(QPoint(9, 9), *rest), QDropEvent(QPointF(9, 9), *rest)):
-        QApplication.sendEvent(window.viewer.window._qt_viewer, event)
+        QApplication.sendEvent(target, event)
     window.settle()
+
+
+def test_a_dropped_manifest_loads_or_says_why_not(window, tmp_path):
+    data = stores.write_dataset(tmp_path)
+    (manifest,) = tmp_path.rglob("*.lasagna.json")
+    readers = PluginManager.instance().iter_compatible_readers(str(manifest))
+    assert "napari-brickpool" in [reader.plugin_name for reader in readers]
+    for target in (window.viewer.window._qt_viewer, window.dock.native):
+        window.dock.scene.unload()
+        drop(window, manifest, target)
+        assert_array_equal(window.pools[0].read().cpu(), data.pairs)
+    manifest.write_text("{")
+    window.viewer.open(manifest, plugin="napari-brickpool")
+    window.settle()
+    assert "is not valid JSON" in window.problem
+
+
+def test_a_dropped_folder_loads_with_no_click(window, dataset):
+    window.dock.native.parent().hide()
+    drop(window, dataset.root, window.viewer.window._qt_viewer)
     assert len(window.viewer.layers) == 2
     assert window.dock.native.isVisible()
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from magicgui.widgets import Container, PushButton
 from napari.components import ViewerModel
+from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QDockWidget
 
 from napari_brickpool.fields.colouring import Colouring
@@ -12,13 +13,14 @@ from napari_brickpool.formats.places import PathLike
 from napari_brickpool.region import Roi
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui.controls import ProblemBox
+from napari_brickpool.ui.docking import INSPECT, SHEETS, open_dock
 from napari_brickpool.ui.drops import DropCatcher
 from napari_brickpool.ui.legend import Legend
 from napari_brickpool.ui.load_panel import LoadPanel
 from napari_brickpool.ui.preview_panel import PreviewPanel
-from napari_brickpool.ui.reader import INSPECT, PLUGIN, SHEETS
 from napari_brickpool.ui.scene import scene_of
 from napari_brickpool.ui.settings import recalled, remember
+from napari_brickpool.ui.warming import set_up_units
 
 
 class BrickPoolDock(Container[Any]):
@@ -36,8 +38,8 @@ class BrickPoolDock(Container[Any]):
         scene.colouring = self.legend.colouring.value
         self.inspect_button = PushButton(text="Inspect…", tooltip="Read out, measure and export")
         self.sheets_button = PushButton(text="Sheets…", tooltip="Planes, surfaces and lines")
-        self.inspect_button.clicked.connect(lambda: self._open_dock(INSPECT))
-        self.sheets_button.clicked.connect(lambda: self._open_dock(SHEETS))
+        self.inspect_button.clicked.connect(lambda: open_dock(scene.viewer, INSPECT))
+        self.sheets_button.clicked.connect(lambda: open_dock(scene.viewer, SHEETS))
         self.loading.buttons.extend([self.inspect_button, self.sheets_button])
         parts = self.loading, self.previewing, self.legend, self.problems
         self.extend([part.widget for part in parts])
@@ -46,6 +48,7 @@ class BrickPoolDock(Container[Any]):
         self.native.layout().addStretch(1)
         self.native.setMinimumWidth(330)
         self._drops = DropCatcher(self.native, self.open)
+        QTimer(self.native, singleShot=True, timeout=set_up_units).start()
 
         scene.changed.add(self.native, self._on_scene_changed)
         self._on_scene_changed()
@@ -83,8 +86,3 @@ class BrickPoolDock(Container[Any]):
     def _on_recoloured(self, colouring: Colouring) -> None:
         self.scene.recolour(colouring)
         self.problems.report("settings", remember(colouring=colouring.name))
-
-    def _open_dock(self, name: str) -> None:
-        frame, _ = self.scene.viewer.window.add_plugin_dock_widget(PLUGIN, name, tabify=True)
-        frame.show()
-        frame.raise_()

@@ -1,11 +1,11 @@
-"""Take sidecars dropped on the window, before napari asks which reader to use."""
+"""Take sidecars and manifests dropped on the window, before napari asks which reader to use."""
 
 from collections.abc import Callable
 
 from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import QWidget
 
-from napari_brickpool.sources.discovery import holds_sidecars
+from napari_brickpool.ui.reader import is_only_ours
 
 
 class DropCatcher(QObject):
@@ -22,7 +22,7 @@ class DropCatcher(QObject):
         elif kind in (QEvent.Type.DragEnter, QEvent.Type.Drop) and self._dock.parent() is not None:
             paths = [url.toLocalFile() for url in event.mimeData().urls()]
             wants_chooser = event.modifiers() & Qt.KeyboardModifier.AltModifier
-            if paths and not wants_chooser and all(map(holds_sidecars, paths)):
+            if paths and not wants_chooser and all(map(is_only_ours, paths)):
                 event.setDropAction(Qt.DropAction.CopyAction)
                 event.accept()
                 if kind == QEvent.Type.Drop:

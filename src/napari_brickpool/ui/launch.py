@@ -5,7 +5,7 @@ from typing import Any
 
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.publishing import published
-from napari_brickpool.ui.reader import DOCK, PLUGIN
+from napari_brickpool.ui.docking import DOCK, open_dock
 
 _ROOMY = (1280, 800)
 
@@ -29,7 +29,7 @@ def launch(
     from PIL import Image
 
     viewer = napari.Viewer(title=f"napari: {Path(path.partition('?')[0]).name}")
-    _, dock = viewer.window.add_plugin_dock_widget(PLUGIN, DOCK)
+    dock = open_dock(viewer, DOCK)
     if statistic is not None:
         dock.previewing.statistic.value = statistic
     dock.open(path, **options)

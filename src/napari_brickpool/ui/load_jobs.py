@@ -1,4 +1,7 @@
-"""The slow work behind Open and Load: plain functions, which run on workers and touch no Qt."""
+"""The slow work behind Open and Load: plain functions, which run on workers.
+
+They touch no Qt and build no layer.
+"""
 
 import time
 from collections.abc import Sequence
@@ -87,8 +90,6 @@ def survey(device: str, memory: str | None, held: dict[str, int]) -> Survey:
 
 def warm_up(fields: Sequence[FoundField], device: str) -> bool:
     """Compile what a first picture needs, on pools that hold no brick."""
-    from napari.layers import Image
-
     from napari_brickpool.analysis.rendering import slice_pixels
     from napari_brickpool.pool.devices import resolve_device
     from napari_brickpool.pool.loading import empty_pool
@@ -99,7 +100,6 @@ def warm_up(fields: Sequence[FoundField], device: str) -> bool:
         with empty_pool(found, corner, resolve_device(device), Plan(1, 0, True)) as pool:
             field = calibrated(pool, found.kind, found.constants, {}, (1, 1, 1))
             slice_pixels(field, 0, Colouring.DIRECTION, pool._glance(None, None)[0])
-    Image(np.zeros((2, 2)))  # napari's first layer spends half a second setting up units
     return True
 
 

@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QFileDialog, QMenu
 
 from napari_brickpool.ui import jobs
 from napari_brickpool.ui.controls import ProblemBox, row, stretchy
-from napari_brickpool.ui.reader import DOCK, PLUGIN
+from napari_brickpool.ui.docking import DOCK, open_dock
 from napari_brickpool.ui.task import Task
 
 _FROM_PATH = "a path"
@@ -127,8 +127,7 @@ class PackWidget(Container[Any]):
         self.problems.report("pack", problem)
 
     def _view(self) -> None:
-        _, dock = self._viewer.window.add_plugin_dock_widget(PLUGIN, DOCK)
-        dock.open(self._packed)
+        open_dock(self._viewer, DOCK).open(self._packed)
 
 
 def _box(placeholder: str, tooltip: str) -> LineEdit:

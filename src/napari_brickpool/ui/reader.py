@@ -6,13 +6,13 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats.manifest import MANIFEST_SUFFIX
 from napari_brickpool.formats.places import PathLike
 from napari_brickpool.progress import silent
 from napari_brickpool.remote.address import is_address
 from napari_brickpool.sources.discovery import holds_sidecars, holds_zarr
+from napari_brickpool.ui.docking import DOCK, open_dock
 from napari_brickpool.ui.requests import SAMPLE_ADDRESS, LoadRequest
-
-PLUGIN, DOCK, INSPECT, SHEETS = "napari-brickpool", "Brick pool", "Inspect", "Sheets"
 
 Paths = PathLike | Sequence[PathLike]
 
@@ -24,12 +24,17 @@ def get_reader(path: Paths) -> Callable[[Paths], Sequence[Any]] | None:
     return _read if paths and all(map(_may_be_ours, paths)) else None
 
 
+def is_only_ours(path: str) -> bool:
+    """Whether no other reader could use it. A broken one counts, so that it can be explained."""
+    return path.lower().endswith(MANIFEST_SUFFIX) or holds_sidecars(path)
+
+
 def _may_be_ours(path: str) -> bool:
     """An address is judged by its looks, because this runs on the main thread."""
     if is_address(path):
         suffix = PurePosixPath(path.partition("://")[2].partition("?")[0].partition("/")[2]).suffix
         return suffix in ("", ".zarr", ".json") or suffix.startswith(".respool")
-    return path == SAMPLE_ADDRESS or holds_sidecars(path) or holds_zarr(path)
+    return path == SAMPLE_ADDRESS or is_only_ours(path) or holds_zarr(path)
 
 
 def _read(path: Paths) -> Sequence[Any]:
@@ -37,8 +42,7 @@ def _read(path: Paths) -> Sequence[Any]:
 
     if (viewer := napari.current_viewer()) is None:
         return _read_now(_listed(path))
-    _, dock = viewer.window.add_plugin_dock_widget(PLUGIN, DOCK)
-    dock.open(*_listed(path))
+    open_dock(viewer, DOCK).open(*_listed(path))
     return _NO_LAYERS_YET
 
 

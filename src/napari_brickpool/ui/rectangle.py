@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,14 @@ _STYLE = {"edge_color": "yellow", "face_color": "transparent"}
 
 
 def compile_shapes() -> bool:
-    """napari compiles for seconds at its first Shapes layer. A worker can take that wait."""
-    Shapes()
-    Shapes([np.array([(0, 0), (1, 1)])], shape_type="rectangle")
+    """Compile what napari's first Shapes layer needs, which takes seconds. It runs on a worker."""
+    # Not by building a layer, which only the main thread may do.
+    with suppress(ImportError):  # a napari that is built differently compiles at that layer
+        from napari.layers.shapes._accelerated_triangulate_dispatch import warmup_numba_cache
+        from napari.layers.shapes._shapes_models import Rectangle
+
+        warmup_numba_cache()
+        Rectangle(np.array([(0, 0), (1, 1)]))
     return True
 
 
