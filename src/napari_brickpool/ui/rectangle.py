@@ -25,10 +25,11 @@ def compile_shapes() -> bool:
     # Not by building a layer, which only the main thread may do.
     with suppress(ImportError):  # a napari that is built differently compiles at that layer
         from napari.layers.shapes._accelerated_triangulate_dispatch import warmup_numba_cache
-        from napari.layers.shapes._shapes_models import Rectangle
+        from napari.layers.shapes._shapes_models import Line, Rectangle
 
         warmup_numba_cache()
         Rectangle(np.array([(0, 0), (1, 1)]))
+        Line(np.array([(0, 0, 0), (0, 1, 1)]))
     return True
 
 
