@@ -54,6 +54,18 @@ def test_fields_previews_and_overlays_are_saved(user, dataset, tmp_path, more):
         assert_array_equal(np.loadtxt(written[-1], delimiter=",", skiprows=1)[:, 1:], corners[0])
 
 
+@pytest.mark.parametrize("more", [[], ["labels", "points", "shapes"], ["vectors", "points"]])
+def test_the_dialog_offers_the_folder_first(npe2pm, more):
+    with npe2pm.tmp_plugin(name="drawings") as plugin:
+        kinds = [f"{kind}*" for kind in ("image", "labels", "points", "shapes", "vectors")]
+
+        @plugin.contribute.writer(layer_types=kinds, filename_extensions=[".svg"])
+        def write_svg(path, layers): ...
+
+        first = next(npe2pm.iter_compatible_writers(["image", "image", *more]))
+    assert first.command == "napari-brickpool.write_folder"
+
+
 def test_names_that_would_clash_are_numbered(user, tmp_path):
     for value, name in enumerate(("a:b", "A|b")):
         user.viewer.add_image(np.full((2, 2), value, "u1"), name=name)
