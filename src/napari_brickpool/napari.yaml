@@ -21,17 +21,48 @@ contributions:
     - id: napari-brickpool.write_layer
       title: Save a layer as a sidecar
       python_name: napari_brickpool.ui.writer:write_layer
+    - id: napari-brickpool.write_folder
+      title: Save layers into a folder
+      python_name: napari_brickpool.ui.folder_writer:write_folder
   writers:
     - command: napari-brickpool.write_layer
       display_name: Sidecar
       layer_types: ["image"]
       filename_extensions: [".respool"]
+    # napari prefers writers that have an extension, and then those that list the fewest types.
+    # These two are the dialog's default, ahead of SVG, which lists five.
+    - command: napari-brickpool.write_folder
+      display_name: Folder
+      layer_types: ["image+", "labels*", "points*", "shapes*"]
+      filename_extensions: [".layers"]
+    - command: napari-brickpool.write_folder
+      display_name: Folder
+      layer_types: ["image+", "vectors+", "points*", "shapes*"]
+      filename_extensions: [".layers"]
+    # These take a name with no extension, ahead of napari's own folder writer, which lists four.
+    # No set of layers matches two of them.
+    - command: napari-brickpool.write_folder
+      display_name: Folder
+      layer_types: ["image+", "points*", "shapes*"]
+    - command: napari-brickpool.write_folder
+      display_name: Folder
+      layer_types: ["image+", "labels+", "points*"]
+    - command: napari-brickpool.write_folder
+      display_name: Folder
+      layer_types: ["image+", "labels+", "shapes+"]
+    - command: napari-brickpool.write_folder
+      display_name: Folder
+      layer_types: ["image+", "labels+", "points+", "shapes+"]
+    - command: napari-brickpool.write_folder
+      display_name: Folder
+      layer_types: ["image+", "vectors+", "labels*", "points*", "shapes*"]
   readers:
     - command: napari-brickpool.get_reader
       accepts_directories: true
       filename_patterns:
         - "meta.json"
         - "*/meta.json"
+        - "*.lasagna.json"
         - "http://*"
         - "https://*"
         - "s3://*"
