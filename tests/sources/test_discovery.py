@@ -6,8 +6,9 @@ import pytest
 import napari_brickpool as bp
 from napari_brickpool.region import Region
 from napari_brickpool.sources.alignment import place
-from napari_brickpool.sources.discovery import find_fields, holds_sidecars
+from napari_brickpool.sources.discovery import find_fields
 from napari_brickpool.sources.selection import first_choice, place_fields
+from napari_brickpool.sources.sidecar_search import holds_sidecars
 
 from reference import edit_meta, write_sidecar
 

@@ -164,9 +164,7 @@ def test_a_server_that_lists_nothing(server, tmp_path, dense, stated):
     assert_array_equal(bp.load(f"{server.url}/a.zarr").read().cpu(), dense[:1])
     with pytest.warns(UserWarning, match="missing or all zeros"):
         bp.load(f"{server.url}/a.zarr/1")
-    with pytest.raises(
-        bp.BrickpoolError, match="403.*listing rights"
-    ):  # absent or forbidden: there is no telling
+    with pytest.raises(bp.BrickpoolError, match=r"403.*listing rights"):
         bp.load(f"{server.s3}/a.zarr")
 
 
@@ -321,7 +319,7 @@ def test_blosc_may_have_spare_bytes_but_none_too_few(root, tmp_path, dense, opti
         chunk.write_bytes(chunk.read_bytes() + bytes(16))
     assert_array_equal(bp.load(f"{root}/a.zarr").read().cpu(), dense[:1] | 1)
     chunk.write_bytes(chunk.read_bytes()[:-17])
-    with pytest.raises(bp.BrickpoolError, match="corrupt.*cut short"):
+    with pytest.raises(bp.BrickpoolError, match=r"corrupt.*cut short"):
         bp.load(f"{root}/a.zarr")
 
 

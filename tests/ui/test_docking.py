@@ -1,5 +1,6 @@
 """Each dock appears once, and no worker builds a layer."""
 
+import gc
 import threading
 
 import numpy as np
@@ -31,7 +32,6 @@ def test_a_dock_appears_once_however_it_is_opened(window, dataset, is_menu_first
     window.settle()
     assert dock_names(viewer) == ["Brick pool"]
     viewer.window.remove_dock_widget("all")
-    window.dock.native.deleteLater()
 
     def use_buttons():
         open_dock(viewer, "Pack")
@@ -51,6 +51,19 @@ def test_a_dock_appears_once_however_it_is_opened(window, dataset, is_menu_first
     for name in DOCKS:  # the menu hides a dock that is showing
         dock = open_dock(viewer, name)
         assert getattr(dock, "native", dock).isVisible()
+
+
+def test_a_closed_dock_may_be_collected_on_any_thread(window):
+    gc.disable()
+    try:
+        open_dock(window.viewer, "Pack").native.parent().destroyOnClose()
+        window.qtbot.wait(20)
+        (worker := threading.Thread(target=gc.collect)).start()
+        worker.join()
+    finally:
+        gc.enable()
+    window.settle()
+    assert dock_names(window.viewer) == ["Brick pool"]
 
 
 def test_no_worker_builds_a_layer(user, dataset, layers_built_off_the_main_thread):

@@ -66,11 +66,24 @@ def test_the_dialog_offers_the_folder_first(npe2pm, more):
     assert first.command == "napari-brickpool.write_folder"
 
 
-def test_names_that_would_clash_are_numbered(user, tmp_path):
+def test_layers_of_other_plugins_are_saved_as_napari_saves_them(user, tmp_path):
+    for name in "ab":
+        user.viewer.add_image(np.eye(2, dtype="u1"), name=name)
+    saved = {}
+    for plugin in (None, "napari"):
+        for _ in range(2):
+            user.viewer.layers.save(str(folder := tmp_path / f"by-{plugin}"), plugin=plugin)
+        saved[plugin] = {path.name: path.read_bytes() for path in folder.iterdir()}
+    assert len(saved[None]) == 2
+    assert saved[None] == saved["napari"]
+
+
+def test_names_that_would_clash_are_numbered(user, dataset, tmp_path):
+    user.load(dataset.paths[1])
     for value, name in enumerate(("a:b", "A|b")):
         user.viewer.add_image(np.full((2, 2), value, "u1"), name=name)
     user.viewer.layers.save(str(tmp_path))
-    saved = {path.name: tifffile.imread(path).max() for path in tmp_path.iterdir()}
+    saved = {path.name: tifffile.imread(path).max() for path in tmp_path.glob("*.tif")}
     assert saved == {"a_b.tif": 0, "A_b (2).tif": 1}
 
 
@@ -91,3 +104,16 @@ def test_a_refusal_changes_nothing(user, scroll, tmp_path):
     user.dock.scene.extras.show(Extra.SPACING, user.dock.scene.fields[1])
     user.settle()
     refused(tmp_path / "all", "(?s)(?=.*pyramid: napari cannot)(?=.*sheet spacing).*Save Selected")
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".png"])
+def test_naparis_own_writers_get_a_clear_error(user, dataset, tmp_path, suffix):
+    user.load(dataset.root)
+    with pytest.raises(bp.BrickpoolError, match="Save it as a Brick pool Sidecar"):
+        user.viewer.layers[0].save(str(tmp_path / f"a{suffix}"))
+    user.viewer.add_labels(np.eye(3, dtype="u1"))
+    user.viewer.add_points([(1, 2, 3)])
+    user.viewer.add_shapes()
+    with pytest.raises(bp.BrickpoolError, match="Brick pool Folder"):
+        user.viewer.layers.save(str(tmp_path / "all"))
+    assert not (tmp_path / "all").exists()

@@ -30,8 +30,8 @@ Region = Annotated[
     str | None,
     typer.Option(
         metavar="Z0:Z1,Y0:Y1,X0:X1",
-        help="Voxel ranges with the end excluded, as in 1000:2000,:,: or 'z 1000:2000'. On a dataset's "
-        "folder they count the normals' voxels.",
+        help="Voxel ranges with the end excluded, as in 1000:2000,:,: or 'z 1000:2000'. On a "
+        "dataset's folder they count the normals' voxels.",
     ),
 ]
 FitZ = Annotated[

@@ -1,6 +1,5 @@
 """Umbilici and VC3D's point collections, in their files' own coordinates."""
 
-import json
 import math
 from collections import Counter
 from dataclasses import dataclass
@@ -18,11 +17,10 @@ from napari_brickpool.formats.files import (
     Positive,
     read_json,
     read_json_object,
-    read_small_file,
+    read_text,
     validated,
 )
-from napari_brickpool.formats.manifest import SCROLL_FILE, dataset_folders
-from napari_brickpool.formats.places import has_entry
+from napari_brickpool.formats.manifest import check_calibration_keys, find_scroll_file
 from napari_brickpool.formats.point_text import parse_points
 from napari_brickpool.sizes import MIB
 
@@ -122,8 +120,7 @@ class UmbilicusFile:
 
 def read_umbilicus_file(path: Path) -> UmbilicusFile:
     """Read JSON, or text with z, y, x on each line."""
-    raw = read_small_file(path)
-    text = raw.decode(json.detect_encoding(raw), errors="replace")
+    text = read_text(path)
     is_json = path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[", "<"))
     content = read_json(path) if is_json else parse_points(text, str(path)).tolist()
     stated = {}
@@ -184,8 +181,10 @@ def _colour(given: list[float]) -> NDArray[np.float64]:
 
 
 def _scale(umbilicus: Path) -> float:
-    for path in (folder / SCROLL_FILE for folder in dataset_folders(umbilicus.parent)):
-        if has_entry(path):
-            notes = validated(_ScrollFile, read_json_object(path), path, _REMEDY).umbilicus
-            return notes.coordinate_scale if isinstance(notes, _UmbilicusNotes) else 1
-    return 1
+    if (path := find_scroll_file(umbilicus.parent)) is None:
+        return 1
+    content = read_json_object(path)
+    if not isinstance(notes := validated(_ScrollFile, content, path, _REMEDY).umbilicus, BaseModel):
+        return 1
+    check_calibration_keys(content["umbilicus"], _UmbilicusNotes.model_fields, path)
+    return notes.coordinate_scale

@@ -29,13 +29,10 @@ from napari_brickpool.sources.datasets import find_dataset
 from napari_brickpool.sources.kinds import Kind, guess_kind
 from napari_brickpool.sources.names import Naming, which_are_called
 from napari_brickpool.sources.provenance import USUAL_NAME
-from napari_brickpool.sources.sidecar_search import CACHE_FOLDER, holds_sidecars, is_sidecar
 from napari_brickpool.sources.staleness import check_is_current
 
 if TYPE_CHECKING:
     from napari_brickpool.sources.zarr_source import ZarrSource
-
-__all__ = ["CACHE_FOLDER", "holds_sidecars", "is_sidecar"]
 
 
 @dataclass(frozen=True)

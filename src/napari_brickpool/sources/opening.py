@@ -16,7 +16,7 @@ from napari_brickpool.formats.zarr_codecs import UnknownCodec
 from napari_brickpool.formats.zarr_volume import ZarrVolume
 from napari_brickpool.remote.address import Address
 from napari_brickpool.sources.brick_source import BrickSource
-from napari_brickpool.sources.discovery import is_sidecar
+from napari_brickpool.sources.sidecar_search import is_sidecar
 from napari_brickpool.sources.zarr_source import ZarrSource
 
 

@@ -40,6 +40,9 @@ class _Output:
 
 def write_folder(path: str, layers: Sequence[LayerData]) -> list[str]:
     """Write all of `layers` into the folder at `path`, or none. No file is ever replaced."""
+    if not any(_field_in(data, attributes) for data, attributes, _ in layers):
+        # napari picks a writer by the layers' types alone. Other people's saving stays as it was.
+        return list(builtin.write_layer_data_with_plugins(path, layers))
     folder, outputs = user_path(path), _outputs(layers)
     for target in (folder / name for name in outputs):
         check_outside_data(target)

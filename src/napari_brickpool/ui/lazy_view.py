@@ -4,9 +4,10 @@ import math
 import operator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any, Protocol, Self
+from typing import Any, NoReturn, Protocol, Self
 
 import numpy as np
+from napari.layers._multiscale_data import MultiScaleData
 from numpy.typing import DTypeLike, NDArray
 
 from napari_brickpool.errors import BrickpoolError
@@ -165,15 +166,25 @@ class LazyView:
         return start + round(exact) if is_asked_for else None
 
 
-def levels(source: PixelSource, region: Region) -> list[LazyView]:
+class Levels(MultiScaleData):
+    """napari's own class would give a writer the overview, or a TypeError."""
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NoReturn:
+        raise BrickpoolError(
+            "This layer reads from a brick pool, and cannot be saved as an image. Save it as a "
+            "Brick pool Sidecar, or several layers as a Brick pool Folder. The Inspect dock "
+            "exports a slice."
+        )
+
+
+def levels(source: PixelSource, region: Region) -> Levels:
     """The whole region, and a strided overview for thumbnails and 3-D. No levels between."""
     step = math.ceil(max(np.divide(region.shape, _OVERVIEW_SHAPE)))
     steps = (min(step, max(side // _OVERVIEW_LEAST_SIDE, 1)) for side in region.shape)
     colours = (range(4),) if source.is_rgba else ()
-    return [
-        LazyView(source, (*map(range, region.start, region.stop), *colours)),
-        LazyView(source, (*map(range, region.start, region.stop, steps), *colours), region),
-    ]
+    whole = LazyView(source, (*map(range, region.start, region.stop), *colours))
+    strided = LazyView(source, (*map(range, region.start, region.stop, steps), *colours), region)
+    return Levels([whole, strided])
 
 
 def finest_data(layer: Any) -> Any:

@@ -170,10 +170,12 @@ def fill_fields(fields: Sequence["LoadedField"], progress: Progress) -> float:
 def describe_mode(fields: Sequence["LoadedField"], seconds: float) -> str:
     """Of fields that have been filled as far as they fit."""
     parts, pools = [], [loaded.field.pool for loaded in fields]
-    if resident := [pool.nbytes for pool in pools if pool.resident]:
+    if resident := [loaded.field.pool.nbytes for loaded in fields if not loaded.is_paged]:
         size = format_size(sum(resident))
         parts.append(f"Loaded {size} on {pools[0].device} in {seconds:.2f} s, resident")
-    if paged := [loaded for loaded in fields if not loaded.field.pool.resident]:
+        if any(loaded.field.pool._damage for loaded in fields if not loaded.is_paged):
+            parts[-1] += " but for damaged bricks"
+    if paged := [loaded for loaded in fields if loaded.is_paged]:
         whole = format_size(sum(pool_bytes(f.placement.source, f.own_region) for f in paged))
         room = format_size(sum(loaded.field.pool.nbytes for loaded in paged))
         names = " of " + ", ".join(f.name.partition(" (")[0] for f in paged) if resident else ""

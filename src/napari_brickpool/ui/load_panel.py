@@ -16,10 +16,11 @@ from napari_brickpool.region import Roi
 from napari_brickpool.sizes import format_size
 from napari_brickpool.sources.budgets import plan_pools
 from napari_brickpool.sources.constants import Name
-from napari_brickpool.sources.discovery import Findings, FoundField, is_sidecar
+from napari_brickpool.sources.discovery import Findings, FoundField
 from napari_brickpool.sources.footprint import total_bytes
 from napari_brickpool.sources.occupancy import why_unpacked
 from napari_brickpool.sources.selection import place_fields
+from napari_brickpool.sources.sidecar_search import is_sidecar
 from napari_brickpool.ui import load_jobs
 from napari_brickpool.ui.controls import ProblemBox, note, row, stretchy, tighten
 from napari_brickpool.ui.ct_dialog import CtDialog

@@ -10,7 +10,8 @@ from napari_brickpool.formats.manifest import MANIFEST_SUFFIX
 from napari_brickpool.formats.places import PathLike
 from napari_brickpool.progress import silent
 from napari_brickpool.remote.address import is_address
-from napari_brickpool.sources.discovery import holds_sidecars, holds_zarr
+from napari_brickpool.sources.discovery import holds_zarr
+from napari_brickpool.sources.sidecar_search import holds_sidecars
 from napari_brickpool.ui.docking import DOCK, open_dock
 from napari_brickpool.ui.requests import SAMPLE_ADDRESS, LoadRequest
 

@@ -32,7 +32,7 @@ class Task(Generic[Answer]):
         self.widget: Container[Any] = tighten(Container(widgets=rows, labels=False))
         self._worker = Worker(self.widget.native, self._finish, self._fail)
         self.cancel_button.clicked.connect(self.cancel)
-        self.widget.native.destroyed.connect(lambda: cancel.set())
+        self.widget.native.destroyed.connect(cancel.set)  # no lambda: see `Worker`
 
     @property
     def busy(self) -> bool:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from napari_brickpool.ui.loaded_field import LoadedField
 
 _READ_MS = 30
-_MASK_NOTES = {"data": "", "not loaded yet": " (its mask is not loaded yet)"}
+_MASK_NOTES = {"data": ""} | {s: f" (its mask is {s})" for s in ("not loaded yet", "damaged")}
 
 
 class PositionPanel:
