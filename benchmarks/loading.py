@@ -55,7 +55,7 @@ def checksums(bench: Bench, report: Report) -> None:
             [load_ms(bench, path, repeat=False) for path in (bench.path, unchecked)]
             for _ in range(_PAIRS_OF_LOADS)
         ]
-    checked_ms, unchecked_ms = np.median(pairs, axis=0)
+    checked_ms, unchecked_ms = np.median(pairs, axis=0).tolist()
     against = f"{amount(checked_ms, 'ms')} with them, {amount(unchecked_ms, 'ms')} without"
     cost, limit = 100 * (checked_ms / unchecked_ms - 1), bench.target(cuda=15, cpu=30)
     report.at_most("Load, repeated: what checksums add", cost, "%", limit, against)

@@ -65,7 +65,7 @@ def test_a_region_is_never_packed_where_the_fitter_looks(data, tmp_path, monkeyp
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
     cache = tmp_path / "xdg/vc3d/spiral"
     for out, layout in ((None, "usual"), (data.inputs, "usual"), (None, "cache"), (cache, "cache")):
-        with pytest.raises(bp.BrickpoolError, match=r"fitter looks in .* of its own with out="):
+        with pytest.raises(bp.BrickpoolError, match=r"fitter looks in .* of its own \(out="):
             bp.pack(data.root, out, roi="8:16", layout=layout)
     assert not list(tmp_path.rglob("meta.json"))
     assert bp.pack(data.root, layout="cache").parent == cache / "lasagna"

@@ -94,7 +94,7 @@ def test_a_region_that_was_left_out_is_never_silently_zero(tmp_path, dense):
     ("change", "message"),
     [
         (lambda d: {"sources": []}, "nothing to pack"),
-        (lambda d: {"sources": [d[0].astype(np.uint16)]}, "Channel 0 is uint16.*--window"),
+        (lambda d: {"sources": [d[0].astype(np.uint16)]}, "Channel 0 is uint16.*window="),
         (lambda d: {"sources": [d[0].astype(complex)], "window": "0:1"}, "complex128 values"),
         (lambda d: {"sources": [d[0], d[1, 1:]]}, "Channel 1 is 36 x 21 x 30"),
         (lambda d: {"sources": [d[0, 0]]}, r"shape \(21, 30\)"),

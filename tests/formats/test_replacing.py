@@ -156,7 +156,7 @@ def test_only_a_sidecar_is_replaced_and_only_by_force(tmp_path, sidecar, dense):
     (sidecar / "notes.txt").touch()
     before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
     for out, force, message in (
-        (sidecar, False, "already exists.*--force"),
+        (sidecar, False, "already exists.*force=True"),
         (sidecar, True, "also holds notes.txt"),
         (tmp_path / "docs", True, "is no sidecar"),
         (tmp_path / "docs/a.txt", True, "is no sidecar"),

@@ -48,7 +48,7 @@ def test_a_dataset_is_packed_and_then_viewed(window, tmp_path):
 def test_every_option_reaches_the_pack(user, packer, tmp_path, dense):
     store = stores.write_ome(tmp_path / "a.zarr", {"0": dense[1], "1": dense[0] * np.uint16(2)})
     np.save(tmp_path / "ct.npy", dense[1])
-    assert "--window" in pack(user, packer, source=store, out=tmp_path / "out", level=1)
+    assert "Give a window" in pack(user, packer, source=store, out=tmp_path / "out", level=1)
     assert not pack(
         user, packer, window="2:510", brick="4, 8, 8", roi="3:", mask=tmp_path / "ct.npy"
     )

@@ -67,12 +67,11 @@ def test_the_dialog_offers_the_folder_first(npe2pm, more):
 
 
 def test_layers_of_other_plugins_are_saved_as_napari_saves_them(user, tmp_path):
-    for name in "ab":
+    for name in ("a", "b|c"):
         user.viewer.add_image(np.eye(2, dtype="u1"), name=name)
     saved = {}
     for plugin in (None, "napari"):
-        for _ in range(2):
-            user.viewer.layers.save(str(folder := tmp_path / f"by-{plugin}"), plugin=plugin)
+        user.viewer.layers.save(str(folder := tmp_path / f"by-{plugin}"), plugin=plugin)
         saved[plugin] = {path.name: path.read_bytes() for path in folder.iterdir()}
     assert len(saved[None]) == 2
     assert saved[None] == saved["napari"]

@@ -128,7 +128,9 @@ def test_with_nothing_known_it_says_voxels_and_typing_calibrates_what_is_shown(u
 def test_each_constant_has_its_origin_and_z_can_be_typed_in_fit_voxels(user, tmp_path):
     data = stores.write_dataset(tmp_path)
     with pytest.warns(UserWarning, match="only a region"):
-        bp.pack(tmp_path, brick=8, roi=":22")
+        band = bp.pack(tmp_path, tmp_path / "band", brick=8, roi=":22")
+    for path in data.paths:
+        (band / path.name).rename(path)
     user.open(tmp_path)
     units, region = user.loading.units, user.loading.region
     shown = {name: (units.boxes[name].text(), units.origins[name].text()) for name in Name}

@@ -180,7 +180,7 @@ def _check_away_from_fitter(outs: list[Path], dataset: Dataset) -> None:
         if is_beside or folder.is_relative_to(fitter_cache().resolve()):
             raise BrickpoolError(
                 f"The fitter looks in {folder}, and would take a packed region for the whole "
-                f"field. Give the region a folder of its own with {option('out', flag='-o')}"
+                f"field. Give the region a folder of its own ({option('out', flag='-o')})."
             )
 
 

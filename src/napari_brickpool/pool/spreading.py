@@ -94,7 +94,7 @@ class Spread:
 
         work = partial(_slab_totals, self._order, axis, want, picks)
         results = self._cluster.in_order(work, slabs, report)
-        with blaming_a_change(partial(source.recheck, region)), closing(results):
+        with blaming_a_change(source.confirm), closing(results):
             for slab, (parts, device, blank, seen) in zip(slabs, results, strict=True):
                 self.devices.add(device)
                 self._blank, self._seen = self._blank + blank, self._seen + seen
