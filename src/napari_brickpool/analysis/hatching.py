@@ -10,7 +10,7 @@ _VALUES = np.array([-np.inf, np.inf], np.float32)
 _COLOURS = np.array([(70, 70, 70, 200), (150, 150, 150, 200)], np.uint8)
 """Data is opaque, and no data transparent."""
 _DAMAGE_COLOURS = np.array([(60, 0, 0, 200), (255, 30, 30, 200)], np.uint8)
-_CROSS_PERIOD = 8
+_CROSSES_ACROSS, _CROSS_PERIODS = 64, (8, 32)
 _DOTS_ACROSS = 24
 _LINES_ACROSS, _LEAST_PERIOD, _LINE_SHARE = 24, 6, 6
 
@@ -33,10 +33,11 @@ def hatch(pixels: NDArray[Any], lacking: NDArray[np.bool_]) -> None:
 
 
 def cross_hatch(pixels: NDArray[Any], damaged: NDArray[np.bool_]) -> None:
-    """Draw a fine net over the `damaged` voxels. It is red where the layer has colours."""
+    """Draw a net over the `damaged` voxels. It is red where the layer has colours."""
     marks = _DAMAGE_COLOURS.view(np.uint32)[:, 0] if pixels.ndim == 4 else _VALUES
     target = pixels.view(np.uint32)[..., 0] if pixels.ndim == 4 else pixels
     indices = np.nonzero(damaged)
     rows, columns = (indices[axis] for axis in np.argsort(damaged.shape)[1:])
-    is_line = ((rows + columns) % _CROSS_PERIOD < 2) | ((rows - columns) % _CROSS_PERIOD < 2)
+    period = np.clip(max(damaged.shape) // _CROSSES_ACROSS, *_CROSS_PERIODS)
+    is_line = np.minimum((rows + columns) % period, (rows - columns) % period) < period // 4
     target[indices] = marks[is_line * 1]

@@ -95,7 +95,7 @@ class LoadedField:
     def problems(self) -> list[str]:
         pool = self.field.pool
         failure = "" if pool.resident or pool._read_ahead is None else pool._read_ahead.problem
-        damage = pool._damage and f"{pool._damage} In the layer, they are cross-hatched."
+        damage = pool._damage and f"Damaged bricks are cross-hatched. {pool._damage}"
         return list(filter(None, (failure, damage, pool._caution)))
 
     @property
