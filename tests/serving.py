@@ -23,7 +23,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.folder, self.s3 = folder, f"s3://{BUCKET}"
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.lists, self.stamps, self.login = True, True, None
+        self.lists, self.stamps, self.tags, self.login = True, True, True, None
         self.retry_after, self.regions = 0, ()
         self.requests, self.faults = [], []
         self.gate, self.held = threading.Event(), 0
@@ -109,6 +109,8 @@ class Handler(BaseHTTPRequestHandler):
         data, status = path.read_bytes(), path.stat()
         stamps = {"ETag": f'"{status.st_mtime_ns}"', "Last-Modified": formatdate(status.st_mtime)}
         headers = stamps if self.server.stamps else {}
+        if not self.server.tags:
+            del stamps["ETag"]
         asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         code, body = 200, data
         if self.fault == "gzip" or (self.fault == "gzip unless a range" and not asked):

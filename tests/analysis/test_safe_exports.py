@@ -308,3 +308,11 @@ def test_a_screenshot_replaces_only_an_earlier_one(brickpool, tmp_path, monkeypa
 
 def test_the_command_gives_its_version(brickpool):
     assert brickpool("--version") == (0, f"brickpool {version('napari-brickpool')}\n")
+
+
+def test_the_source_of_a_sidecars_source_is_never_written(tmp_path, dense):
+    np.save(scan := tmp_path / "scan.npy", dense[0])
+    again = bp.pack(bp.pack(scan, tmp_path / "first"), tmp_path / "second", brick=8)
+    with pytest.raises(bp.BrickpoolError, match="never written"):
+        bp.export(bp.Field(bp.load(again)), scan, "max", force=True)
+    assert np.array_equal(np.load(scan), dense[0])

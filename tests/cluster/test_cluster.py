@@ -270,3 +270,10 @@ def test_workers_count_what_a_window_clips(scheduler, tmp_path):
     np.save(tmp_path / "a.npy", np.arange(1, 64_001, dtype=np.uint16).reshape(40, 40, 40))
     with pytest.warns(UserWarning, match="25.00% of the values clipped"):
         bp.pack(tmp_path / "a.npy", tmp_path / "a", window="1:48000", scheduler=scheduler)
+
+
+def test_workers_ask_again_for_absent_chunks(scheduler, tmp_path, server, dense):
+    stores.write_array(tmp_path / "a.zarr", dense[0] | 1)
+    server.fail("/3/1/1", 404, times=2)
+    with pytest.raises(bp.BrickpoolError, match="does not exist, and now it does"):
+        bp.pack(f"{server.url}/a.zarr", tmp_path / "a", scheduler=scheduler)

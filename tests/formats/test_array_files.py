@@ -226,3 +226,10 @@ def test_a_file_that_is_replaced_fails_the_pack(tmp_path, name):
     with pytest.raises(bp.BrickpoolError, match=f"{file.name} changed while"):
         packed(volume, tmp_path, roi="3:")
     assert not (tmp_path / "out").exists()
+
+
+def test_planes_go_by_the_number_that_varies(tmp_path, dense):
+    (folder := tmp_path / "planes").mkdir()
+    for z, plane in enumerate(dense[0, :12]):
+        tifffile.imwrite(folder / f"run2_z{z}_c001.tif", plane)
+    assert_array_equal(read_sidecar(bp.pack(folder, tmp_path / "a")), dense[:1, :12])

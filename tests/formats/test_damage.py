@@ -112,13 +112,16 @@ def test_an_edited_description_is_refused(tmp_path, dense, brickpool):
     assert "changed since it was packed" in brickpool("info", path)[0]
 
 
-def test_one_channel_of_zeros_is_damage_only_in_normals(tmp_path, dense):
+def test_one_channel_of_zeros_is_damage_only_in_normals(tmp_path, dense, brickpool):
     for folder, names in (("a", ["red", "green"]), ("b", ["nx", "ny"])):
         path = reference.write_sidecar(tmp_path / folder, dense | 1, (8, 8, 8), names=names)
         reference.blank_last_bricks(path, 2, channels=[1])
     assert_array_equal(bp.load(tmp_path / "a").read()[0].cpu(), dense[0] | 1)
     with pytest.raises(bp.BrickpoolError, match=r"stored as zeros.* At least 1 more"):
         bp.load(tmp_path / "b")
+    for command in ("pack", "unpack", "fetch"):
+        assert "stored as zeros" in brickpool(command, "b", "-o", "copy")[0]
+        assert brickpool(command, "a", "-o", command)[0] == 0
 
 
 def test_half_a_normal_is_not_packed_and_one_that_was_still_opens(tmp_path, dense):

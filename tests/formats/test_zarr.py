@@ -252,3 +252,29 @@ def test_vc_delta3d_is_used_where_installed(tmp_path, dense, monkeypatch, codec)
     edit_json(store / ".zarray", compressor={"id": codec, "quant": 1})
     assert_array_equal(packed(store, tmp_path), dense[:1])
     assert json.loads((tmp_path / "out" / "meta.json").read_text())["channels"] == [str(store)]
+
+
+@pytest.mark.parametrize("is_in_bucket", [False, True])
+def test_a_chunk_that_arrives_during_the_pack_is_an_error(tmp_path, server, is_in_bucket):
+    store = write_array(tmp_path / "a.zarr", np.ones((16, 16, 16), np.uint8))
+    source, late = f"{server.s3}/a.zarr" if is_in_bucket else store, store / "1/0/1"
+    content = late.read_bytes()
+
+    def arrive(done, total, detail):
+        if done:
+            late.write_bytes(content)
+
+    late.unlink()
+    assert packed(source, tmp_path, progress=arrive, roi=":8")[:, :8].all()
+    late.unlink()
+    with pytest.raises(bp.BrickpoolError, match="1/0/1 changed"):
+        packed(source, tmp_path, progress=arrive)
+
+
+def test_a_transposition_may_be_called_f(tmp_path, dense):
+    filters = zarr.codecs.TransposeCodec(order=(2, 1, 0))
+    header = write_array(tmp_path / "a.zarr", dense[0], version=3, filters=filters) / "zarr.json"
+    codecs = json.loads(header.read_text())["codecs"]
+    codecs[0]["configuration"]["order"] = "F"
+    edit_json(header, codecs=codecs)
+    assert_array_equal(packed(header.parent, tmp_path), dense[:1])

@@ -83,7 +83,13 @@ def test_invalid_vertices_and_masks(tmp_path, field):
 
 @pytest.mark.parametrize(
     ("dtype", "kept", "hole"),
-    [("u1", 255, 254), ("?", True, False), ("u2", 65535, 0), ("u2", 255, 1), ("f4", 255, np.nan)],
+    [
+        ("u1", 255, 254),
+        ("?", True, False),
+        ("u2", 65535, 254 * 257),
+        ("u2", 255, 1),
+        ("f4", 255, np.nan),
+    ],
 )
 def test_a_mask_under_255_is_a_hole(tmp_path, field, dtype, kept, hole):
     folder, mask, grid = write_tifxyz(tmp_path / "s", GRID), np.full((6, 7), kept, dtype), GRID + 0

@@ -31,7 +31,7 @@ def volume(slices, height, width):
 @pytest.mark.parametrize(
     ("scale", "metadata"),
     [
-        (4, {"total_points": 2, "voxelsize_um": None}),
+        (4, {"total_points": 2}),
         (2, {"voxelsize_um": 19.2}),
         (38.4 / 7.91, {"voxelsize_um": 7.91}),
         (16, volume(3061, 7160, 9203)),  # which round up to the field's sides
@@ -56,6 +56,8 @@ def test_a_stated_frame_is_not_scaled_again_by_the_dataset(tmp_path, field):
 @pytest.mark.parametrize(
     ("metadata", "cause"),
     [
+        ({"voxelsize_um": None}, "gives null for voxelsize_um"),
+        ({"voxel_size_um": 19.2}, "nearly voxelsize_um"),
         (
             {"voxelsize_um": 9.6, **volume(384, 896, 1152)},
             "contradicts itself.*4, and the volume 2",

@@ -75,14 +75,17 @@ CHANGES = {
     "other values": lambda values: np.where(values, values // 2 + 1, 0).astype(np.uint8),
     "more data": lambda values: np.where(values, values, 9).astype(np.uint8),
     "another shape": lambda values: values[1:],
+    "another type": lambda values: values * np.uint16(256),
 }
 
 
 @pytest.mark.parametrize("change", CHANGES)
-@pytest.mark.parametrize("packer", ["ours", "ours, moved", "one that records nothing"])
+@pytest.mark.parametrize("packer", ["ours", "ours, moved", "fetch", "one that records nothing"])
 def test_a_sidecar_that_is_out_of_date_is_refused(data, tmp_path, brickpool, change, packer):
     if "ours" in packer:
         bp.pack(data.root, brick=8)
+    elif packer == "fetch":
+        brickpool("fetch", bp.pack(data.root, tmp_path / "far", brick=8), "-o", data.inputs)
     else:
         reference.write_sidecar(data.paths[0], data.pairs, (8, 8, 8))
         reference.edit_meta(data.paths[0], drop=["channels", "channel_names"])
@@ -100,6 +103,8 @@ def test_a_sidecar_that_is_out_of_date_is_refused(data, tmp_path, brickpool, cha
             call()
     assert "out of date" in brickpool("info", root)[0]
     assert [field.name for field in find_fields(root).fields] == NAMES[1:]
+    if "ours" in packer:
+        assert brickpool("verify", pair, "--full")[0] == 1
     if "moved" in packer:
         assert_array_equal(bp.load(data.root, field="normals").read().cpu(), data.pairs)
 
@@ -183,3 +188,50 @@ def test_a_copied_command_counts_the_folders_voxels(data, brickpool):
     command = as_command([Query(field, region, Options(("count",), 0)).record()])
     assert brickpool(*shlex.split(command)[1:-1], "count.npy")[0] == 0
     assert_array_equal(np.load("count.npy"), np.full((38, 55), 12))
+
+
+def test_a_corrupt_chunk_does_not_end_the_comparison(data):
+    bp.pack(data.root, brick=8)
+    array = data.inputs / "las_grad_mag.ome.zarr/4"
+    stores.write_array(array, data.gradient[0] * 2, overwrite=True)
+    for chunk in array.glob("1/*/*"):
+        chunk.write_bytes(b"cut")
+    with pytest.raises(bp.BrickpoolError, match="out of date"):
+        bp.load(data.root, field="grad_mag")
+
+
+def test_the_fitters_cache_is_compared_while_its_run_is_the_datasets(data, tmp_path):
+    cached = bp.pack(data.root, tmp_path / "cache", layout="cache") / "grad_mag_g4"
+    stores.write_array(
+        data.inputs / "las_grad_mag.ome.zarr/4", data.gradient[0] * 2, overwrite=True
+    )
+    with pytest.raises(ValueError, match="out of date"):
+        ResidentBrickPool(cached, device="cpu", label="grad")
+    stores.edit_json(data.inputs / "las.lasagna.json", note="another run")
+    assert_array_equal(bp.load(cached).read().cpu(), data.gradient)
+
+
+def test_a_store_that_only_shares_its_sources_name_is_not_compared(tmp_path, dense):
+    for run, values in zip(("one", "two"), dense, strict=True):
+        stores.write_array(tmp_path / run / "a.zarr", values)
+    bp.pack(tmp_path / "one/a.zarr", tmp_path / "two/from_one")
+    assert_array_equal(bp.load(tmp_path / "two").read().cpu(), dense[:1])
+
+
+def test_no_command_puts_a_region_beside_its_store_under_the_usual_name(data, brickpool, tmp_path):
+    store, far = data.inputs / "las_grad_mag.ome.zarr/4", bp.pack(data.root, tmp_path / "far")
+    for command in (("pack", store, "-o", data.paths[1]), ("fetch", far, "-o", data.inputs)):
+        assert "The fitter looks in" in brickpool(*command, "--roi", "8:16")[0]
+    assert brickpool("pack", store, "--roi", "8:16", "-o", data.inputs / "band")[0] == 0
+    said = brickpool(
+        "preview", data.inputs / "band", "--roi", "16:", "--stat", "max", "-o", "a.npy"
+    )
+    assert "holds nothing of z 16:24" in said[0]
+
+
+def test_fit_z_names_a_misspelt_key_and_unpack_takes_a_field(data, brickpool):
+    bp.pack(data.root)
+    assert brickpool("unpack", data.root, "--field", "sdt", "--roi", "8:9", "-o", "a.zarr")[0] == 0
+    assert_array_equal(bp.load("a.zarr").read().cpu(), data.distance[:, 16:18])
+    stores.edit_json(data.root / "spiral-scroll.json", lasagna_scale=None, **{"lasagna-scale": 2})
+    assert "'lasagna-scale'" in brickpool("info", data.root, "--fit-z", "40:80")[0]

@@ -207,6 +207,7 @@ def test_a_chunk_that_changes_between_reads_is_an_error(server, tmp_path, dense,
     [
         (503, "503"),
         (403, "403"),
+        (410, "is gone"),
         ("drop", "dropped"),
         ("short body", "corrupt"),
         ("login page", "corrupt"),
@@ -271,7 +272,9 @@ def test_a_passing_404_never_reads_as_no_data(server, tmp_path, dense):
 
 
 @pytest.mark.parametrize("encoding", ["gzip", "gzip unless a range"])
-def test_chunks_that_the_server_compresses_are_cached(server, tmp_path, dense, encoding):
+@pytest.mark.parametrize("has_tags", [True, False])
+def test_chunks_that_the_server_compresses_are_cached(server, tmp_path, dense, encoding, has_tags):
+    server.tags = has_tags
     write_array(tmp_path / "a.zarr", dense[0] | 1, compressors=None)
     server.fail(CHUNK, encoding)
     for _ in range(2):
@@ -357,3 +360,16 @@ def test_a_shape_out_of_all_proportion_to_the_chunks_is_refused(root, tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100e6
+
+
+def test_a_redirect_to_nothing_is_no_absent_description(server, tmp_path, dense):
+    write_array(tmp_path / "a.zarr", dense[0], attributes={"_ARRAY_DIMENSIONS": list("xyz")})
+    server.fail("a.zarr/.zattrs", ("a.zarr", "lost.zarr"))
+    with pytest.raises(bp.BrickpoolError, match=r"redirects .*\.zattrs to a place that answers"):
+        bp.load(f"{server.url}/a.zarr")
+
+
+def test_a_part_of_a_whole_scroll_at_full_resolution_opens(tmp_path):
+    store = write_array(tmp_path / "a.zarr", np.full((128,) * 3, 7, np.uint8), (128,) * 3)
+    stores.edit_json(store / ".zarray", shape=[16 * side for side in reference.REAL_SHAPE])
+    assert (bp.load(store, roi=np.s_[:64, :64, :64], device="cpu").read() == 7).all()

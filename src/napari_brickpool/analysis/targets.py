@@ -13,7 +13,7 @@ from napari_brickpool.formats import ome
 from napari_brickpool.formats.destinations import check_outside_data
 from napari_brickpool.formats.places import Place, reading
 from napari_brickpool.formats.records import read_record, record_file
-from napari_brickpool.formats.sidecar import Sidecar
+from napari_brickpool.formats.sidecar import COORDS, Sidecar, open_sidecar
 from napari_brickpool.options import option
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.provenance import locate, recorded_source
@@ -73,11 +73,14 @@ class Target:
 
 def inputs_of(sources: Iterable[BrickSource]) -> Iterator[Place]:
     """Yield what each sidecar was packed from and masked with. Stores are guarded anyway."""
-    for source in sources:
-        if isinstance(source, Sidecar):
-            for place in _packed_from(source):
-                yield place
-                yield from _links_in(place)
+    sidecars, seen = [each for each in sources if isinstance(each, Sidecar)], set[Path]()
+    while sidecars:
+        for place in _packed_from(sidecars.pop()) - seen:
+            seen.add(place)
+            yield place
+            yield from _links_in(place)
+            with suppress(BrickpoolError):  # a sidecar that was packed again has sources too
+                sidecars += [open_sidecar(place)] if os.path.lexists(place / COORDS) else []
 
 
 def _packed_from(sidecar: Sidecar) -> set[Path]:

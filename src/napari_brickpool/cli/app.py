@@ -280,16 +280,17 @@ def cache(
 
 @app.command()
 def unpack(
-    sidecar: Annotated[str, typer.Argument(help="One sidecar.")],
+    sidecar: Annotated[str, typer.Argument(help="A sidecar, or a folder of them.")],
     out: Annotated[str, typer.Option("--out", "-o", help="A new store, such as band.ome.zarr.")],
     roi: Region = None,
     fit_z: FitZ = None,
     levels: Annotated[int | None, typer.Option(help="By default down to 64 voxels.")] = None,
+    field: Annotated[str | None, typer.Option(help="Which of a folder's fields.")] = None,
 ) -> None:
     """Write a region of a sidecar as multiscale OME-Zarr."""
     from napari_brickpool.cli.converting import run_unpack
 
-    run_unpack(sidecar, out, roi, fit_z, levels)
+    run_unpack(sidecar, out, roi, fit_z, levels, field)
 
 
 @app.command()

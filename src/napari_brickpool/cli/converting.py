@@ -58,10 +58,12 @@ def run_fetch(
         print(f"Left out, unless named with --field: {', '.join(left_out)}")
 
 
-def run_unpack(path: str, out: str, roi: str | None, fit_z: str | None, levels: int | None) -> None:
+def run_unpack(
+    path: str, out: str, roi: str | None, fit_z: str | None, levels: int | None, name: str | None
+) -> None:
     from napari_brickpool.convert.unpack import unpack  # only this one needs numba
 
-    field, target = find_one_field(path), user_path(out)
+    field, target = find_one_field(path, name), user_path(out)
     region = region_of([field], [field], roi, fit_z)
     warn(why_unpacked(field.sidecar, region), *field.constants.problems)
     with progress_bar("Unpacking") as progress:

@@ -74,7 +74,7 @@ def _channels(field: FoundField) -> list[Channel]:
         names = list(CHANNEL_NAMES[field.kind][: len(names)])
     if isinstance(source, ZarrSource):
         return [replace(each, name=name) for each, name in zip(source.members, names, strict=True)]
-    volume = SidecarVolume(field.sidecar)
+    volume = SidecarVolume(field.sidecar, is_normals=field.kind is Kind.NORMALS)
     return [Channel(volume, index, name) for index, name in enumerate(names)]
 
 
@@ -121,7 +121,8 @@ def _check_is_current(earlier: Path, job: PackJob, progress: Progress) -> None:
 
 def _read_all(sidecar: Sidecar, progress: Progress) -> None:
     """Reading checks each brick."""
-    volume, rows = SidecarVolume(sidecar), np.arange(1, len(sidecar.coords), dtype=np.int32)
+    volume = SidecarVolume(sidecar, is_normals=False)  # its checksums decide
+    rows = np.arange(1, len(sidecar.coords), dtype=np.int32)
     parts = np.array_split(rows, max(len(rows) * sidecar.brick_bytes // BLOCK_BYTES, 1))
     with closing(in_order(volume.read_rows, parts, 2 * BLOCK_BYTES)) as results:
         for done, _ in enumerate(results, 1):

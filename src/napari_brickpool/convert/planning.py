@@ -17,6 +17,7 @@ from napari_brickpool.convert.pack_jobs import PackJob
 from napari_brickpool.convert.pairing import check_pairing
 from napari_brickpool.convert.recipe import Recipe
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.formats import ome
 from napari_brickpool.formats.destinations import check_outside_data
 from napari_brickpool.formats.places import PathLike, user_path
 from napari_brickpool.formats.replacing import check_replaceable
@@ -37,7 +38,12 @@ from napari_brickpool.sources.datasets import NORMALS, Dataset, ZarrField, find_
 from napari_brickpool.sources.kinds import Kind, named_kind
 from napari_brickpool.sources.names import which_are_called
 from napari_brickpool.sources.opening import is_path, open_volume, source_path
-from napari_brickpool.sources.sidecar_search import CACHE_FOLDER, Outline, sidecars_in
+from napari_brickpool.sources.sidecar_search import (
+    CACHE_FOLDER,
+    Outline,
+    has_usual_name,
+    sidecars_in,
+)
 
 DEFAULT_BRICK = (32, 32, 32)
 LAYOUTS = ("usual", "cache")
@@ -142,8 +148,8 @@ def _dataset_jobs(request: PackRequest, dataset: Dataset, progress: Progress) ->
     chosen, volumes = _chosen_fields(request, dataset), {}
     names = (f"{f.name}_g{f.group}" if identity else dataset.sidecar_name(f) for f in chosen)
     outs = [(folder or _home(each)) / name for each, name in zip(chosen, names, strict=True)]
-    if request.roi is not None:
-        _check_away_from_fitter(outs, dataset)
+    if request.roi is not None and request.out is None:
+        raise _region_in_the_way(outs[0])
     done = [out for out in outs if (out / META).exists()]
     due = [f.name for f, out in zip(chosen, outs, strict=True) if out not in done]
     if due and done and not request.force:
@@ -172,16 +178,26 @@ def fitter_cache() -> Path:
     return user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "vc3d" / "spiral"
 
 
-def _check_away_from_fitter(outs: list[Path], dataset: Dataset) -> None:
-    """The fitter would take a region for the whole field, and read the rest as no data."""
-    stores = [each.store for each in dataset.fields if isinstance(each.store, Path)]
-    for folder in {out.parent.resolve() for out in outs}:
-        is_beside = folder in {store.parent.resolve() for store in stores}
-        if is_beside or folder.is_relative_to(fitter_cache().resolve()):
-            raise BrickpoolError(
-                f"The fitter looks in {folder}, and would take a packed region for the whole "
-                f"field. Give the region a folder of its own ({option('out', flag='-o')})."
-            )
+def _check_away_from_fitter(out: Path, channels: list[Channel]) -> None:
+    """For a region. The fitter would take it for the whole, and read the rest as no data."""
+    folder, paths = out.parent.resolve(), (channel.volume.path for channel in channels)
+    namesake = folder / out.name.partition(".respool")[0]
+    homes = {
+        store.parent.resolve()
+        for path in filter(None, paths)
+        for store in (path, *path.parents[:2])
+        if store.suffix == ".zarr"
+    }
+    is_beside = folder in homes or ome.is_node(namesake)
+    if has_usual_name(out) and (is_beside or folder.is_relative_to(fitter_cache().resolve())):
+        raise _region_in_the_way(out)
+
+
+def _region_in_the_way(out: Path) -> BrickpoolError:
+    return BrickpoolError(
+        f"The fitter looks in {out.parent}, and would take a packed region for the whole field. "
+        f"Give the region a folder of its own ({option('out', flag='-o')})."
+    )
 
 
 def _home(zarr_field: ZarrField) -> Path:
@@ -233,6 +249,8 @@ def job_for(
     brick = _brick_shape(request.brick)
     recipe = Recipe(tuple(channels), brick, region, mask, window, kind is Kind.NORMALS)
     volumes = [*(channel.volume for channel in channels), *([mask.volume] if mask else ())]
+    if region.shape != first.shape:
+        _check_away_from_fitter(out, channels)
     check_replaceable(out, request.force)
     check_outside_data(out, [volume.path for volume in volumes if volume.path])
 

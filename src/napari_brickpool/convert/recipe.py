@@ -173,14 +173,25 @@ class Recipe:
 
     def recheck(self) -> None:
         """Raise if any file has changed since it was read, or has turned up since it was absent."""
-        for volume in {channel.volume for channel in self.channels}:
-            volume.recheck(self.region)
-        if self.mask and (part := self.mask.part_over(self.region)):
-            self.mask.volume.recheck(part)
+        for volume, part in self._parts(self.region):
+            volume.recheck(part)
+
+    def recheck_unlisted(self, block: Region) -> None:
+        """As `recheck`, for the files of `block` that only the process that read them knows of."""
+        for volume, part in self._parts(block.in_voxels(self.brick).meet(self.region)):
+            if isinstance(volume.path, Address) and volume.stored(0) is None:
+                volume.recheck(part)
 
     @cached_property
     def is_remote(self) -> bool:
         return any(isinstance(channel.volume.path, Address) for channel in self.channels)
+
+    def _parts(self, region: Region | None) -> list[tuple[Volume, Region]]:
+        """Each volume, with its own voxels over `region`."""
+        parts = {(channel.volume, region) for channel in self.channels}
+        if self.mask and region:
+            parts.add((self.mask.volume, self.mask.part_over(region)))
+        return [(volume, part) for volume, part in parts if part]
 
     def _layers(self, region: Region) -> Iterator[Region]:
         """`region` in layers of bricks, since a coarse mask's chunk covers very many voxels."""

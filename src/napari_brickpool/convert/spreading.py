@@ -89,6 +89,8 @@ def _pack_slab(order: _Order, blocks: list[Region]) -> Packed:
         recipe = _recipe(order)
     work = partial(disk_cache.bypassed, recipe.stored_bricks)
     cells, bricks, clipped = zip(*map(work, blocks), strict=True)
+    for block in blocks:
+        recipe.recheck_unlisted(block)
     return Packed(np.concatenate(cells), np.concatenate(bricks, axis=1), sum(clipped))
 
 

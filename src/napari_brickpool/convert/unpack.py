@@ -51,7 +51,8 @@ def unpack(
         _check_new(out)
         draft.mkdir()
         pyramid = Pyramid(draft, region.shape, names, levels)
-        _Octree(SidecarVolume(sidecar), region, pyramid, field.kind is Kind.NORMALS).write(progress)
+        volume = SidecarVolume(sidecar, is_normals=(is_normals := field.kind is Kind.NORMALS))
+        _Octree(volume, region, pyramid, is_normals).write(progress)
         _describe(pyramid, field, region)
     return pyramid
 

@@ -72,10 +72,6 @@ class _UmbilicusNotes(BaseModel):
     coordinate_scale: Positive = 1
 
 
-class _ScrollFile(BaseModel):
-    umbilicus: _UmbilicusNotes | str | None = None
-
-
 class _Point(BaseModel):
     p: tuple[Finite, Finite, Finite]
     wind_a: float | None = None
@@ -110,12 +106,19 @@ class UmbilicusFile:
     """In the order of z, and already multiplied by `coordinate_scale`."""
     coordinate_scale: float
     """That of the dataset around it. It is 1 for a file that states its own grid."""
-    stated: dict[str, Any]
+    metadata: dict[str, Any]
 
     def stated_grid(self) -> StatedGrid | None:
         """It is checked only now, so that a frame given by the user can overrule a bad one."""
         remedy = "Correct its metadata, or choose the frame yourself."
-        return validated(StatedGrid, self.stated, self.path, remedy) if self.stated else None
+        if stated := _stated(self.metadata):
+            return validated(StatedGrid, stated, self.path, remedy)
+        check_calibration_keys(self.metadata, StatedGrid.model_fields, self.path)
+        return None
+
+
+def _stated(metadata: dict[str, Any]) -> dict[str, Any]:
+    return {key: metadata[key] for key in StatedGrid.model_fields if metadata.get(key) is not None}
 
 
 def read_umbilicus_file(path: Path) -> UmbilicusFile:
@@ -123,10 +126,10 @@ def read_umbilicus_file(path: Path) -> UmbilicusFile:
     text = read_text(path)
     is_json = path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[", "<"))
     content = read_json(path) if is_json else parse_points(text, str(path)).tolist()
-    stated = {}
+    metadata = {}
     if isinstance(content, dict):
         if isinstance(notes := content.get("metadata"), dict):
-            stated = {k: notes[k] for k in StatedGrid.model_fields if notes.get(k) is not None}
+            metadata = notes
         lists = [content[key] for key in ("control_points", "points") if content.get(key)]
         if len(lists) > 1 and lists[0] != lists[1]:
             raise BrickpoolError(f"{path} has control_points and other points. Remove one list.")
@@ -137,9 +140,9 @@ def read_umbilicus_file(path: Path) -> UmbilicusFile:
             "of z, y, x. Choose another."
         )
     points = validated(_Umbilicus, {"points": content}, path, _REMEDY).points
-    scale = 1 if stated else _scale(path)
+    scale = 1 if _stated(metadata) else _scale(path)
     zyx = in_order(np.array([(p.z, p.y, p.x) for p in points]) * scale, str(path))
-    return UmbilicusFile(path, zyx, scale, stated)
+    return UmbilicusFile(path, zyx, scale, metadata)
 
 
 def in_order(umbilicus: Points, name: str) -> Points:
@@ -183,8 +186,7 @@ def _colour(given: list[float]) -> NDArray[np.float64]:
 def _scale(umbilicus: Path) -> float:
     if (path := find_scroll_file(umbilicus.parent)) is None:
         return 1
-    content = read_json_object(path)
-    if not isinstance(notes := validated(_ScrollFile, content, path, _REMEDY).umbilicus, BaseModel):
+    if not isinstance(notes := read_json_object(path).get("umbilicus"), dict):
         return 1
-    check_calibration_keys(content["umbilicus"], _UmbilicusNotes.model_fields, path)
-    return notes.coordinate_scale
+    check_calibration_keys(notes, _UmbilicusNotes.model_fields, path)
+    return validated(_UmbilicusNotes, notes, path, _REMEDY).coordinate_scale

@@ -83,7 +83,7 @@ def _open_folder(folder: Path) -> Volume:
     volume = _TiffPlanes(folder, planes, stamps)
     with suppress(BrickpoolError):  # the files of an OME-TIFF need not be numbered
         # People count from 0 or from 1. A higher start marks a band of a larger scan.
-        if _in_order(files) == files and (number := _numbered(files[0])[0]) > 1:
+        if _in_order(files) == files and (number := _numbered(files)[0][0]) > 1:
             volume.origin = (number, 0, 0)
     return volume
 
@@ -133,8 +133,11 @@ class _TiffPlanes(Volume):
         return values
 
     def confirm(self) -> None:
-        """Check the files of this thread's last block, or after no read, as at the end, all."""
-        _confirm(self._unconfirmed.pop(threading.get_ident(), self._stamps))
+        """Check the files that this thread has just read."""
+        _confirm(self._unconfirmed.pop(threading.get_ident(), {}))
+
+    def recheck(self, region: Region) -> None:
+        _confirm(self._stamps)
 
 
 def _confirm(stamps: Stamps) -> None:
@@ -165,8 +168,8 @@ def _read_part(path: Path, page: Any, part: Region, out: NDArray[Any]) -> None:
 
 
 def _in_order(files: list[Path]) -> list[Path]:
-    """By the last number in each name, which must count up without a gap."""
-    numbered = sorted(map(_numbered, files))
+    """By their numbers, which must count up without a gap."""
+    numbered = _numbered(files)
     for (number, words, file), (later, other_words, following) in pairwise(numbered):
         if words != other_words or later != number + 1:
             raise BrickpoolError(
@@ -176,11 +179,17 @@ def _in_order(files: list[Path]) -> list[Path]:
     return [file for *_, file in numbered]
 
 
-def _numbered(file: Path) -> tuple[int, tuple[str, str], Path]:
-    """The last number in the file's name, and the words around it."""
-    if not (match := re.fullmatch(r"(.*?)([0-9]+)([^0-9]*)", file.stem)):
-        raise BrickpoolError(f"{file} has no number to give its plane. Move it away, or number it.")
-    return int(match[2]), (match[1], match[3]), file
+def _numbered(files: list[Path]) -> list[tuple[int, list[str], Path]]:
+    """Sort by the last number in which the names differ. Also give the rest of each name."""
+    names = [re.split(r"([0-9]+)", file.stem) for file in files]
+    if bare := [file for file, parts in zip(files, names, strict=True) if len(parts) == 1]:
+        raise BrickpoolError(
+            f"{bare[0]} has no number to give its plane. Move it away, or number it."
+        )
+    places = range(-2, -min(map(len, names)), -2)
+    at = next((at for at in places if len({parts[at] for parts in names}) > 1), -2)
+    pairs = zip(names, files, strict=True)
+    return sorted((int(parts.pop(at)), parts, file) for parts, file in pairs)
 
 
 def _only_page(path: Path) -> Plane:

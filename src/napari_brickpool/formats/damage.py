@@ -45,6 +45,11 @@ def are_blank(
     return blank
 
 
+def lacks_data(is_blank: NDArray[np.bool_], *, is_normals: bool) -> NDArray[np.bool_]:
+    """From `(channels, n)` blanks to `(n,)`. No component of a normal is stored as 0."""
+    return np.asarray(is_blank.any(axis=0) if is_normals else is_blank.all(axis=0))
+
+
 def are_wholly_blank(bricks: NDArray[np.uint8]) -> NDArray[np.bool_]:
     """In every channel of `(channels, n, brick voxels)`."""
     return np.asarray(np.all([are_blank(channel) for channel in bricks], axis=0))

@@ -61,6 +61,7 @@ class StoredConstant(BaseModel):
 
 class Extras(BaseModel):
     crc32c: int | None = None
+    fetched: str | None = None
     sources: list[SourceChannel | None] = []
     roi: tuple[tuple[int, int], tuple[int, int], tuple[int, int]] | None = None
     window: tuple[Finite, Finite] | None = None

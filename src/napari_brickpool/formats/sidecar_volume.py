@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.formats.checksums import fail_checksums
-from napari_brickpool.formats.damage import Damaged, are_wholly_blank
+from napari_brickpool.formats.damage import Damaged, are_blank, are_wholly_blank, lacks_data
 from napari_brickpool.formats.sidecar import Sidecar
 from napari_brickpool.formats.volume import Volume
 from napari_brickpool.region import Region, Shape, triple
@@ -16,11 +16,12 @@ from napari_brickpool.region import Region, Shape, triple
 class SidecarVolume(Volume):
     chunk: Shape
 
-    def __init__(self, sidecar: Sidecar) -> None:
+    def __init__(self, sidecar: Sidecar, *, is_normals: bool) -> None:
         shape = (sidecar.channels, *sidecar.shape)
         super().__init__(str(sidecar.path), sidecar.path, shape, np.uint8)
         self.sidecar, self.chunk = sidecar, sidecar.brick_shape
         self._checksums = sidecar.checksums
+        self._is_normals = is_normals
         self._stored: NDArray[np.bool_] = sidecar.table != 0
         self.names = [name or None for name in sidecar.channel_names]
 
@@ -63,8 +64,8 @@ class SidecarVolume(Volume):
         if self._checksums is not None:
             noted = self._checksums[channels][:, rows]
             return np.asarray(np.any(list(map(fail_checksums, bricks, noted)), axis=0))
-        blank = are_wholly_blank(bricks)
-        if len(bricks) < self.channels and blank.any():
+        blank = lacks_data(np.array(list(map(are_blank, bricks))), is_normals=self._is_normals)
+        if len(bricks) < self.channels and blank.any() and not self._is_normals:
             whole = read_bricks(self.sidecar, rows[blank], range(self.channels))
             blank[blank] = are_wholly_blank(whole)
         return blank

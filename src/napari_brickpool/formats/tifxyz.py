@@ -151,6 +151,8 @@ def _kept(path: Path, shape: tuple[int, ...]) -> NDArray[np.bool_]:
             f"{path} is {format_shape(mask.shape)}, which is no multiple of the surface's "
             f"{format_shape(shape)}. Make it anew, or remove it."
         )
+    if mask.dtype == np.uint16 and mask.max() > _MASK_KEEPS:  # it uses its whole range
+        mask = mask >> 8
     blocks = mask.reshape(shape[0], len(mask) // shape[0], shape[1], -1)
     return np.asarray((blocks if blocks.dtype == bool else blocks >= _MASK_KEEPS).all((1, 3)))
 

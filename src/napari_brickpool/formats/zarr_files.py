@@ -50,6 +50,7 @@ class ChunkFiles(ABC):
 
     def __init__(self, header: Header) -> None:
         self._header, self.keys = header.path, header.keys
+        self._grid = grid_of(header.shape, header.file_shape)
         self._spellings = [self.keys, self.keys.other]  # old stores do not state theirs
 
     def place(self, file: Cell) -> Place:
@@ -83,8 +84,21 @@ class ChunkFiles(ABC):
     def recheck(self, files: Sequence[Cell]) -> None:
         """Look at those of `files` again that were seen before, and raise if one has changed."""
 
+    def check_none_added(self, first: Cell, last: Cell) -> None:
+        """List the files again, and raise if a new one lies between those two corners."""
+        if self.listed is not None:
+            now = self._list()[1]
+            now = now[((now >= first) & (now <= last)).all(axis=1)]
+            flat, known = (np.ravel_multi_index(each.T, self._grid) for each in (now, self.listed))
+            if len(added := now[~np.isin(flat, known)]):
+                raise changed(self.place(tuple(added[0].tolist())))
+
     def forget(self, file: Cell, span: range | None) -> None:  # noqa: B027 (only servers are cached)
         """Drop a corrupt file, or part of one, from the disk cache."""
+
+    @abstractmethod
+    def _list(self) -> tuple[Keys, NDArray[np.int64]]:
+        """The keys that are in use, and the files that exist now."""
 
     def _settle(self, keys: Keys) -> None:
         self.keys, self._spellings = keys, [keys]
@@ -98,8 +112,7 @@ class LocalFiles(ChunkFiles):
         self._marks: dict[Cell, int | None] = {}
         """A checksum of each stamp, which takes less memory. None is for a dead link."""
         if lists:
-            grid = grid_of(header.shape, header.file_shape)
-            keys, self.listed = list_files(folder, self.keys, grid)
+            keys, self.listed = self._list()
             self._settle(keys)
             for file in map(tuple, self.listed.tolist()):
                 try:
@@ -145,27 +158,27 @@ class LocalFiles(ChunkFiles):
     def recheck(self, files: Sequence[Cell]) -> None:
         self.stamps(files)
 
+    def _list(self) -> tuple[Keys, NDArray[np.int64]]:
+        return list_files(Path(self._folder), self.keys, self._grid)
+
 
 class RemoteFiles(ChunkFiles):
     """Only a bucket's listing is trusted. Elsewhere a file is absent if it gets 404 twice."""
 
     def __init__(self, header: Header, folder: Address, *, lists: bool) -> None:
         super().__init__(header)
-        self._folder, self._is_sharded = folder, header.is_sharded
+        self._folder = folder
         self.header_stamp = file_stamp(self._header)
         self._stamps: dict[Cell, Stamp | None] = {}
         self._witness: Cell | None = None
         """The first file seen. An upload that keeps old times and the header shows only there."""
         self._confirming, self._confirmed_at = threading.Lock(), 0.0
 
-        grid = grid_of(header.shape, header.file_shape)
-        is_listable = lists and folder.is_in_bucket and math.prod(grid) <= MOST_LISTED_FILES
+        is_listable = lists and folder.is_in_bucket and math.prod(self._grid) <= MOST_LISTED_FILES
         if is_listable and (listing := folder.listing()):
             is_flat = any(re.match(r"(c|\d+)\.\d", name) for name in listing.is_folder)
-            keys = Keys(self.keys.prefix, "." if is_flat else "/")
-            starts = [keys.name((index,)) + keys.separator for index in range(grid[0])]
-            names = "\n".join(map("\n".join, side_by_side(folder.keys_from, starts)))
-            keys, self.listed = cells_named(names, folder, keys, grid)
+            self._settle(Keys(self.keys.prefix, "." if is_flat else "/"))
+            keys, self.listed = self._list()
             self._settle(keys)
 
     def stamps(self, files: Sequence[Cell]) -> list[Stamp | None]:
@@ -214,6 +227,11 @@ class RemoteFiles(ChunkFiles):
         seen = [file for file in files if file in self._stamps]
         _ask_about(lambda file: self._note(file, self._ask(file, 0)), seen)
 
+    def _list(self) -> tuple[Keys, NDArray[np.int64]]:
+        starts = [self.keys.name((index,)) + self.keys.separator for index in range(self._grid[0])]
+        names = "\n".join(map("\n".join, side_by_side(self._folder.keys_from, starts)))
+        return cells_named(names, self._folder, self.keys, self._grid)
+
     def _shard(self, file: Cell) -> RemoteFile:
         stamp, address = self.stamp(file), self._folder / self.keys.name(file)
         assert stamp is not None
@@ -225,7 +243,9 @@ class RemoteFiles(ChunkFiles):
             # A server that has lost the whole store answers 404 too, and so do some for a moment.
             self.confirm()
             reply = self._ask(file, most_bytes)
-        self._note(file, reply)
+        # A server may compress whole files and not ranges, and then stamps them differently.
+        is_compressed = reply is not None and reply.is_encoded and most_bytes
+        self._note(file, self._ask(file, 0) if is_compressed else reply)
         return None if reply is None else reply.body
 
     def _ask(self, file: Cell, most_bytes: int) -> Reply | None:
@@ -237,8 +257,6 @@ class RemoteFiles(ChunkFiles):
 
     def _note(self, file: Cell, reply: Reply | None) -> None:
         address, stamp = self._folder / self.keys.name(file), None if reply is None else reply.stamp
-        if stamp is not None and stamp.tag and not self._is_sharded:
-            stamp = stamp._replace(size=0)  # a server may compress whole files, and not ranges
         if reply is None and (self.listed is not None or self._stamps.get(file)):
             raise changed_on_server(address, is_gone=True)
         if reply is not None and 0 < self._folder.opened_at < reply.stamp.modified <= reply.sent:

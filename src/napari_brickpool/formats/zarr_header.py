@@ -135,7 +135,9 @@ def cause_of(error: Exception) -> str:
     """Without tensorstore's trail of source files and specifications."""
     text = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
     text = re.sub(r'Error (reading|opening) (local file )?"[^"]*"( driver)?: |^[A-Z_]+: ', "", text)
-    return re.split(r" \[(?:source locations|tensorstore_spec|os_error_code)", text)[0][:300]
+    return re.split(r" \[(?:source locations|tensorstore_spec|os_error_code)", text)[0][
+        :300
+    ].rstrip(".")
 
 
 def _spelt_out_2(content: Metadata, folder: Place) -> Metadata:
@@ -165,9 +167,14 @@ def _spelt_out_3(content: Metadata, folder: Place) -> Metadata:
         settings = dict(own["configuration"])
         for key in settings.keys() & {"codecs", "index_codecs"}:
             settings[key] = list(map(codec, settings[key]))
+        if settings.get("order") in ("C", "F"):  # as drafts of Zarr 3 wrote a transposition
+            step = 1 if settings["order"] == "C" else -1
+            settings["order"] = list(range(len(content["shape"])))[::step]
         return own | {"configuration": settings}
 
     return content | {
+        "zarr_format": 3,
+        "node_type": "array",
         "codecs": list(map(codec, content["codecs"])),
         "chunk_key_encoding": named(content["chunk_key_encoding"]),
         "attributes": {},

@@ -21,7 +21,7 @@ from napari_brickpool.remote.address import Address
 from napari_brickpool.sizes import GIB, MIB, format_size
 
 MAX_CHUNK_BYTES = 2 * GIB
-FREE_GRID_CELLS, GRID_CELLS_PER_CHUNK = 2**25, 2**13
+FREE_GRID_CELLS, GRID_CELLS_PER_CHUNK = 2**26, 2**13
 """Each place for a chunk takes memory. More than the first figure need one stored in so many."""
 
 _EMPTY = 2**64 - 1
@@ -91,6 +91,9 @@ class ZarrVolume(Volume):
     def recheck(self, region: Region) -> None:
         self._files.confirm()
         self._files.recheck(self._files_in(region, slice(None)))
+        cells = region.in_bricks(self.chunk)
+        corners = np.array([(0, *cells.start), np.subtract((len(self._present), *cells.stop), 1)])
+        self._files.check_none_added(*(file for file, _ in self._places(corners)))
 
     def version(self, region: Region) -> str | None:
         files = self._files_in(region, slice(None))
@@ -253,7 +256,7 @@ class ZarrVolume(Volume):
     def _check_room(self, stored: int) -> None:
         room, most = math.prod(self._grid), max(FREE_GRID_CELLS, GRID_CELLS_PER_CHUNK * stored)
         if room > most:
-            holds = f"holds only {stored:,}" if stored else "they cannot be listed"
+            holds = f"holds only {stored:,}" if stored else "no listing shows how many it holds"
             raise BrickpoolError(
                 f"{self._folder} has room for {room:,} chunks, but {holds}. The limit is then "
                 f"{most:,}, because each place takes memory. Check the shape in its header, use "

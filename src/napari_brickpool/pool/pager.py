@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.damage import Damaged
+from napari_brickpool.formats.damage import Damaged, lacks_data
 from napari_brickpool.formats.sidecar import Sidecar
 from napari_brickpool.interruption import POLL_SECONDS, check_stop
 from napari_brickpool.kernels.interface import ABSENT, NOT_LOADED, Bricks
@@ -276,8 +276,7 @@ class Pager:
         self, checks: Checks, rows: NDArray[np.int32]
     ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Say which bricks are damaged, and which are zeros. Zarr may store zeros."""
-        # No component of a normal is stored as 0.
-        is_blank = np.asarray((np.any if self._is_normals else np.all)(checks.is_blank, axis=0))
+        is_blank = lacks_data(checks.is_blank, is_normals=self._is_normals)
         if not isinstance(self.source, Sidecar):
             return np.zeros_like(is_blank), is_blank
         is_damaged = np.asarray(checks.fails_checksum.any(0)) if self._has_checksums else is_blank

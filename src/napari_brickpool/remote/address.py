@@ -24,7 +24,7 @@ _MARKERS = ("meta.json", ".zattrs", ".zarray", "zarr.json", ".zgroup")
 """By these a folder shows on a server that lists none."""
 _LARGEST_PAGE = 64 * MIB
 _UNQUOTED = "/:@!$&'()*,;=~"
-_MISSING, _FORBIDDEN = (404, 410), 403
+_FORBIDDEN, _NOT_FOUND, _GONE = 403, 404, 410
 
 
 def is_address(text: str) -> bool:
@@ -45,6 +45,8 @@ class _Visit:
     was_forbidden: bool = False
     moves: set[tuple[str, str]] = field(default_factory=set)
     """Redirects that led to the store's own descriptions: the whole store has moved that way."""
+    dead_ends: dict[PurePosixPath, tuple[str, str]] = field(default_factory=dict)
+    """The redirects of files that were looked for, where they ended in 404."""
 
 
 @dataclass(frozen=True)
@@ -155,13 +157,10 @@ class Address:
     def get(self, *, span: range | None = None, limit: int = 0) -> web.Reply | None:
         """As `web.get`. None if the server says that there is no such file."""
         reply = self._ask(quote(str(self.path), _UNQUOTED), self._visit.query, span, limit)
-        if reply.status in _MISSING:
-            if not reply.redirected_to or self._move(reply) in self._visit.moves:
-                return None
-            raise BrickpoolError(
-                f"The server redirects {self} to a place that answers {reply.status}, so the file "
-                "is lost rather than absent. Try again later, or tell the server's owner."
-            )
+        if reply.status == _NOT_FOUND:
+            if reply.redirected_to and self._move(reply) not in self._visit.moves:
+                raise self._lost()
+            return None
         if reply.status not in (200, 206, 416):  # the last: a range of too short a file
             raise self._refused(reply.status)
         return reply
@@ -173,6 +172,7 @@ class Address:
             self._visit.texts[self.path] = reply.body
             if reply.redirected_to:
                 self._visit.moves.add(self._move(reply))
+            self._check_none_lost()
         return self._visit.texts[self.path]
 
     def _move(self, reply: web.Reply) -> tuple[str, str]:
@@ -181,6 +181,19 @@ class Address:
         while own and other and own[-1] == other[-1]:
             del own[-1], other[-1]
         return "/".join(own), "/".join(other)
+
+    def _check_none_lost(self) -> None:
+        """A dead redirect shows as a loss once another file of its folder has come another way."""
+        visit = self._visit
+        for path, move in list(visit.dead_ends.items()):
+            if move not in visit.moves and any(p.parent == path.parent for p in list(visit.texts)):
+                raise replace(self, path=path)._lost()
+
+    def _lost(self) -> BrickpoolError:
+        return BrickpoolError(
+            f"The server redirects {self} to a place that answers 404, so the file is lost rather "
+            "than absent. Try again later, or tell the server's owner."
+        )
 
     def _probe(self) -> bool | None:
         visit = self._visit
@@ -192,6 +205,12 @@ class Address:
             reply = self._ask(quote(str(self.path), _UNQUOTED), visit.query)
             is_page = "html" in reply.headers.get("Content-Type", "")
             is_there = reply.status == 416 or self._is_there(reply)
+            # Some sites redirect every absent file to one page, which has another name.
+            if reply.status == _NOT_FOUND and unquote(reply.redirected_to).endswith(
+                f"/{self.name}"
+            ):
+                visit.dead_ends[self.path] = self._move(reply)
+                self._check_none_lost()
             visit.probes[self.path] = (not is_page or reply.status == 416) if is_there else None
         return visit.probes[self.path]
 
@@ -230,7 +249,9 @@ class Address:
     def _is_there(self, reply: web.Reply, *, is_folder: bool = False) -> bool:
         if reply.status in (200, 206):
             return True
-        if reply.status == 401 or not (is_folder or reply.status in (*_MISSING, _FORBIDDEN)):
+        if reply.status == 401 or not (
+            is_folder or reply.status in (_FORBIDDEN, _NOT_FOUND, _GONE)
+        ):
             raise self._refused(reply.status)
         self._visit.was_forbidden |= reply.status == _FORBIDDEN and not is_folder
         return False
@@ -244,7 +265,7 @@ class Address:
         return reply
 
     def _refused(self, status: int) -> BrickpoolError:
-        remedy = "Check the address."
+        remedy = "The file was there, and is gone." if status == _GONE else "Check the address."
         if status == 401 and self._visit.login:
             remedy = "It does not accept that login. Check the name and the password."
         elif status == _FORBIDDEN and self._visit.texts and self.parent.listing() is None:

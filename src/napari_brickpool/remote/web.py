@@ -62,6 +62,10 @@ class Reply:
     """Where redirects led, without the query. Empty if there were none."""
 
     @property
+    def is_encoded(self) -> bool:
+        return _is_encoded(self.headers)
+
+    @property
     def sent(self) -> int:
         """By the server's clock, as `Stamp.modified`."""
         return _time_in(self.headers, "Date")

@@ -28,7 +28,7 @@ from napari_brickpool.sources.contents import Contents, Unpacked, roi_frame
 from napari_brickpool.sources.datasets import find_dataset
 from napari_brickpool.sources.kinds import Kind, guess_kind
 from napari_brickpool.sources.names import Naming, which_are_called
-from napari_brickpool.sources.provenance import USUAL_NAME
+from napari_brickpool.sources.sidecar_search import has_usual_name
 from napari_brickpool.sources.staleness import check_is_current
 
 if TYPE_CHECKING:
@@ -189,9 +189,7 @@ def _candidates(given: list[Place], is_for_verify: bool) -> tuple[list[_Candidat
         for outline in contents.sidecars:
             folder, is_named = outline.folder, outline.folder in given
             # One that was given by name is compared only if that name says whose copy it is.
-            compares = not is_for_verify and not (
-                is_named and not USUAL_NAME.fullmatch(folder.name)
-            )
+            compares = not is_for_verify and (not is_named or has_usual_name(folder))
             naming = Naming(folder.name, outline.kind, outline.channel_names)
             open_it = partial(_open_sidecar, folder, is_named, compares, contents)
             # One that is reached by two links keeps its first name.

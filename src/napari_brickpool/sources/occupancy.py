@@ -82,6 +82,8 @@ def why_unpacked(source: BrickSource, region: Region) -> str | None:
 
 def why_empty(source: BrickSource, region: Region) -> str | None:
     """Say where the data is, if none of it is in `region`."""
+    if (packed := source.packed_region).meet(region) is None:
+        return f"{source.path} was packed over {packed} only, and holds nothing of {region}."
     if any(layer.any() for layer in rows_in(source, region)):  # seldom past the first
         return None
     if (bounds := data_bounds(source)) is None:

@@ -16,6 +16,7 @@ from napari_brickpool.formats.zarr_codecs import UnknownCodec
 from napari_brickpool.formats.zarr_volume import ZarrVolume
 from napari_brickpool.remote.address import Address
 from napari_brickpool.sources.brick_source import BrickSource
+from napari_brickpool.sources.kinds import Kind, guess_kind
 from napari_brickpool.sources.sidecar_search import is_sidecar
 from napari_brickpool.sources.zarr_source import ZarrSource
 
@@ -62,7 +63,8 @@ def open_volume(source: Any, label: str, level: str | None = None) -> Volume:
         if level is not None:
             raise BrickpoolError(f"{path} has no level {level}. Leave that out, or check the path.")
         if path.is_dir() and is_sidecar(path):
-            return SidecarVolume(open_sidecar(path))
+            sidecar = open_sidecar(path)
+            return SidecarVolume(sidecar, is_normals=guess_kind(sidecar) is Kind.NORMALS)
         if isinstance(path, Address):
             raise BrickpoolError(
                 f"{path} is no Zarr store and no sidecar. Other sources must be downloaded first."

@@ -38,7 +38,12 @@ def source_array(sidecar: Sidecar, channel: int) -> Place | None:
 
 
 def locate(recorded: str, sidecar: Sidecar) -> Place | None:
-    """Where it was; else beside the sidecar or in the root, as when a dataset was moved."""
+    """Where it was, or beside the sidecar, as when a dataset was moved.
+
+    A sidecar with its store's name belongs to the store beside it, also in a copy of the dataset.
+    """
+    if USUAL_NAME.fullmatch(sidecar.path.name) and (beside := locate_beside(recorded, sidecar)):
+        return beside
     # A share or server that a file names is never contacted, and a remote file names nothing here.
     is_local = Path(recorded).is_absolute() and not re.match(r"[\\/]{2}", recorded)
     if is_local and isinstance(sidecar.path, Path) and _is_other(Path(recorded), sidecar):

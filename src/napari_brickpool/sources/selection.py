@@ -85,7 +85,12 @@ def _as_typed(
     if region.ends[0] != whole.ends[0]:
         raise BrickpoolError("The z range is given twice. Write ':' for z in the region.")
     placements = place_fields(chosen, among)
-    if (scale := frame_constants(chosen, placements).known(Name.FIT_SCALE)) is None:
+    constants = frame_constants(chosen, placements)
+    if (scale := constants.known(Name.FIT_SCALE)) is None and constants.problems:
+        raise BrickpoolError(
+            "\n".join((f"The fit voxels of {name} are not known.", *constants.problems))
+        )
+    if scale is None:
         raise BrickpoolError(
             f"No {SCROLL_FILE} gives the lasagna_scale of {name}, so its fit voxels are not "
             f"known. Add that file to the dataset, or give the range in voxels ({option('roi')})."

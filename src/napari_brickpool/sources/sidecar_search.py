@@ -139,6 +139,11 @@ def _remote_children(folder: Address) -> list[Address]:
     return children
 
 
+def has_usual_name(folder: Place) -> bool:
+    """Whether it is named as the fitter expects, beside a store or in its cache."""
+    return _SIDECAR_NAME.fullmatch(folder.name) is not None
+
+
 def is_sidecar(folder: Place) -> bool:
     if _SIDECAR_NAME.fullmatch(folder.name):
         return True
