@@ -46,7 +46,8 @@ def test_a_dataset_is_packed_and_then_viewed(window, tmp_path):
 
 
 def test_every_option_reaches_the_pack(user, packer, tmp_path, dense):
-    store = stores.write_ome(tmp_path / "a.zarr", {"0": dense[1], "1": dense[0] * np.uint16(2)})
+    levels = {"0": np.kron(dense[1], np.ones((2, 2, 2), np.uint8)), "1": dense[0] * np.uint16(2)}
+    store = stores.write_ome(tmp_path / "a.zarr", levels)
     np.save(tmp_path / "ct.npy", dense[1])
     assert "Give a window" in pack(user, packer, source=store, out=tmp_path / "out", level=1)
     assert not pack(

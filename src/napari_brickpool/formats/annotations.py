@@ -113,7 +113,10 @@ class UmbilicusFile:
         remedy = "Correct its metadata, or choose the frame yourself."
         if stated := _stated(self.metadata):
             return validated(StatedGrid, stated, self.path, remedy)
-        check_calibration_keys(self.metadata, StatedGrid.model_fields, self.path)
+        try:
+            check_calibration_keys(self.metadata, StatedGrid.model_fields, self.path)
+        except BrickpoolError as error:
+            raise BrickpoolError(f"{error} Or choose the frame yourself.") from None
         return None
 
 
