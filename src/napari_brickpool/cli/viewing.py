@@ -38,9 +38,8 @@ def view(
     warn(*findings.problems)
     fields, chosen = findings.fields, first_choice(findings.fields)
     region = region_of(chosen, fields, roi, fit_z)
-    request = LoadRequest.unprompted(
-        fields, region.slices, device
-    )  # mistakes end before any window
+    # The request is made first, so that a mistake is reported before any window opens.
+    request = LoadRequest.unprompted(fields, region.slices, device)
     if ct is not None:  # a coarser scan changes the voxels that the dock counts
         region = region_of([*chosen, find_ct(ct, request.placements[0].frame)], fields, roi, fit_z)
     roi = None if roi is None and fit_z is None else region.slices

@@ -28,11 +28,11 @@ def find_holes(mask: Mask, region: Region) -> list[Hole]:
 
     Writers leave out chunks of zeros, but a real cavity does not end exactly at every face.
     """
-    from scipy import ndimage
-
     volume, part = mask.volume, mask.part_over(region)
     if not isinstance(volume, ZarrVolume) or volume.fill_value or part is None:
         return []
+    from scipy import ndimage
+
     grid, cells = Region.whole(volume.shape).in_bricks(volume.chunk), part.in_bricks(volume.chunk)
     if volume.stored(0) is None:  # each chunk costs a request, so look only just past the region
         grid = Region(triple(np.subtract(cells.start, 2)), triple(np.add(cells.stop, 2))).clip(grid)

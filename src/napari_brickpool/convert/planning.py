@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from napari_brickpool.convert.mask import Mask
-from napari_brickpool.convert.mask_holes import describe_holes
+from napari_brickpool.convert.mask_holes import describe_holes, find_holes
 from napari_brickpool.convert.pack_jobs import PackJob
 from napari_brickpool.convert.pairing import check_pairing
 from napari_brickpool.convert.recipe import Recipe
@@ -269,7 +269,7 @@ def job_for(
         )
     if kind is Kind.NORMALS:
         check_pairing(recipe, progress)
-    if holes := recipe.holes_over_data():
+    if recipe.mask and (holes := recipe.over_data(find_holes(recipe.mask, recipe.region))):
         raise BrickpoolError(describe_holes(holes))
     if isinstance(first, SidecarVolume):
         constants = constants_of(first.sidecar, kind)

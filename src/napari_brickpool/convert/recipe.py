@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.convert.mask import Mask
-from napari_brickpool.convert.mask_holes import Hole, find_holes
+from napari_brickpool.convert.mask_holes import Hole
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.places import digest
 from napari_brickpool.formats.sidecar_meta import check_limits, grid_shape
@@ -160,9 +160,8 @@ class Recipe:
             self._check_components(cells, bricks, has_data[:, is_stored])
         return Packed(cells, bricks, clipped)
 
-    def holes_over_data(self) -> list[Hole]:
-        """The chunks lost from the mask under which a source has data."""
-        holes = find_holes(self.mask, self.region) if self.mask else []
+    def over_data(self, holes: list[Hole]) -> list[Hole]:
+        """Keep those of the mask's lost chunks under which a source has data."""
         return [hole for hole in holes if any(map(self._has_data, self._layers(hole.voxels)))]
 
     def version(self, block: Region | None = None) -> str | None:

@@ -44,14 +44,18 @@ class Comparison:
 
 
 def check_mask(sidecar: Sidecar, comparison: Comparison) -> Iterator[Outcome]:
-    """A sidecar packed under a mask with a lost chunk equals its recipe, so this looks apart."""
+    """Look for chunks that the mask has lost.
+
+    Comparing with the source cannot show them, because the comparison applies the same mask.
+    """
     if (mask := _mask(sidecar, comparison)) is None:
         return
     try:
-        holes = find_holes(mask, sidecar.packed_region)
-        with suppress(BrickpoolError):  # without the source, any of them may have dropped data
-            channels = _given_channels(sidecar, comparison.sources) or _recorded_channels(sidecar)
-            holes = holes and _recipe(sidecar, channels, mask).holes_over_data()
+        if holes := find_holes(mask, sidecar.packed_region):
+            with suppress(BrickpoolError):  # without the source, any of them may have dropped data
+                given = _given_channels(sidecar, comparison.sources)
+                recipe = _recipe(sidecar, given or _recorded_channels(sidecar), mask)
+                holes = recipe.over_data(holes)
     except Cancelled:
         raise
     except BrickpoolError as error:

@@ -135,9 +135,8 @@ def cause_of(error: Exception) -> str:
     """Without tensorstore's trail of source files and specifications."""
     text = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
     text = re.sub(r'Error (reading|opening) (local file )?"[^"]*"( driver)?: |^[A-Z_]+: ', "", text)
-    return re.split(r" \[(?:source locations|tensorstore_spec|os_error_code)", text)[0][
-        :300
-    ].rstrip(".")
+    cause = re.split(r" \[(?:source locations|tensorstore_spec|os_error_code)", text)[0]
+    return cause[:300].rstrip(".")
 
 
 def _spelt_out_2(content: Metadata, folder: Place) -> Metadata:

@@ -21,8 +21,10 @@ from napari_brickpool.remote.address import Address
 from napari_brickpool.sizes import GIB, MIB, format_size
 
 MAX_CHUNK_BYTES = 2 * GIB
-FREE_GRID_CELLS, GRID_CELLS_PER_CHUNK = 2**26, 2**13
-"""Each place for a chunk takes memory. More than the first figure need one stored in so many."""
+FREE_GRID_CELLS = 2**26
+"""An array may have room for this many chunks, however few it stores. Each place takes memory."""
+GRID_CELLS_PER_CHUNK = 2**13
+"""A larger array may have this many places for each chunk that it does store."""
 
 _EMPTY = 2**64 - 1
 """In a shard's index."""
@@ -73,9 +75,8 @@ class ZarrVolume(Volume):
         """Say which of some chunks do not exist. Unlike `stored`, it asks where it must."""
         absent = ~self._present[channel // self._channel_chunk, *chunks.slices]
         if self._files.listed is None or self._decode_index is not None:
-            cells = np.insert(np.argwhere(~absent) + chunks.start, 0, 0, axis=1)
-            cells[:, 0] = channel // self._channel_chunk
-            places = self._places(cells)
+            cells = np.argwhere(~absent) + chunks.start
+            places = self._places(np.insert(cells, 0, channel // self._channel_chunk, axis=1))
             self._files.stamps(list({file for file, _ in places}))
             absent[~absent] = [not self._exists(*place) for place in places]
         return absent

@@ -80,7 +80,10 @@ def find_dataset(path: Place, level: str | None) -> Dataset | None:
 
 
 def datasets_beside_sidecars(path: Place, packed: Container[str]) -> list[Dataset]:
-    """As `find_dataset`, for each manifest. Stores named in `packed` need not be in order."""
+    """Find the dataset of each manifest, as `find_dataset` does for one.
+
+    The stores named in `packed` have sidecars, and are left out unless a manifest lists them.
+    """
     manifests: list[Manifest | None] = []
     folders: list[Place] = []
     with suppress(BrickpoolError):  # the search for units reports a broken file

@@ -58,7 +58,7 @@ class FoundField:
         guessed = self.of_kind(cast("ZarrSource", self.source).kind)
         return self.found_in, guessed.name if guessed.kind is Kind.SCALAR else str(guessed.kind)
 
-    @property
+    @cached_property
     def roi_frame(self) -> Shape:
         """The voxels that a command's region counts, on the path that was opened."""
         own = self.source.shape

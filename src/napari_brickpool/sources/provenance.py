@@ -62,9 +62,10 @@ def path_from_store(recorded: str) -> list[str]:
     """The parts of a path from its store or file on, such as ["scan.ome.zarr", "4"]."""
     parts = [part for part in re.split(r"[\\/]", recorded) if part not in ("", ".", "..")]
     stores = [index for index, part in enumerate(parts) if part.endswith(".zarr")]
-    return (parts[stores[-1] :] if stores else parts[-2 if recorded[-1:].isdigit() else -1 :]) or [
-        ""
-    ]
+    if stores:
+        return parts[stores[-1] :]
+    is_level = recorded[-1:].isdigit()
+    return parts[-2 if is_level else -1 :] or [""]
 
 
 def _recorded(meta: SidecarMeta) -> list[Source | None]:
