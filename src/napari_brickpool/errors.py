@@ -21,8 +21,6 @@ def blaming_a_change(*confirmations: Callable[[], None]) -> Iterator[None]:
     """A source that was replaced fails in ways that suggest other causes."""
     try:
         yield
-    except Cancelled:
-        raise
     except BrickpoolError:
         for confirm in confirmations:
             confirm()

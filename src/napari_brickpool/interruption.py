@@ -23,18 +23,31 @@ threading._register_atexit(EXITING.set)  # type: ignore[attr-defined]
 _STOPS: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
 
 
+class _Stopped(BaseException):
+    """Carries a cancellation up to `until`.
+
+    Like `KeyboardInterrupt` it is no `Exception`, so no handler on the way can mistake it for a
+    missing or unreadable file and carry on.
+    """
+
+
 def until(stop: threading.Event, work: Callable[..., Result], *arguments: Any) -> Result:
-    """Call `work`. Once `stop` is set, its waits raise `Cancelled`."""
-    token = _STOPS.set((*_STOPS.get(), stop))
+    """Call `work`. Once `stop` is set, the next wait in it ends it, and this raises `Cancelled`."""
+    outer = _STOPS.get()
+    token = _STOPS.set((*outer, stop))
     try:
         return work(*arguments)
+    except _Stopped as stopped:
+        if any(each.is_set() for each in outer):
+            raise
+        raise Cancelled(str(stopped)) from None
     finally:
         _STOPS.reset(token)
 
 
-def check_stop() -> None:
+def check_stop(work: str = "The work") -> None:
     if any(stop.is_set() for stop in _STOPS.get()):
-        raise Cancelled("The work was cancelled.")
+        raise _Stopped(f"{work} was cancelled.")
 
 
 def pause(seconds: float) -> None:

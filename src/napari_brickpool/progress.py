@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from napari_brickpool.errors import Cancelled
-from napari_brickpool.interruption import until
+from napari_brickpool.interruption import check_stop, until
 from napari_brickpool.sizes import GIB, MIB
 
 Result = TypeVar("Result")
@@ -26,6 +26,7 @@ def cancellable(progress: Progress | None, cancel: threading.Event | None, work:
     def report(done: int, total: int, detail: str) -> None:
         (progress or silent)(done, total, detail)
         if cancel is not None and cancel.is_set():
+            check_stop(work)  # inside `until`, this passes every handler of bad input
             raise Cancelled(f"{work} was cancelled.")
 
     return report

@@ -12,7 +12,7 @@ from napari_brickpool.convert.pack_jobs import PackJob, fetched_version
 from napari_brickpool.convert.parallel import in_order
 from napari_brickpool.convert.planning import PackRequest, job_for
 from napari_brickpool.convert.recipe import BLOCK_BYTES
-from napari_brickpool.errors import BrickpoolError, Cancelled
+from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.files import read_json_object
 from napari_brickpool.formats.places import digest
 from napari_brickpool.formats.sidecar import META, Sidecar, open_sidecar
@@ -111,8 +111,6 @@ def _check_is_current(earlier: Path, job: PackJob, progress: Progress) -> None:
         )
     try:
         _read_all(open_sidecar(earlier), progress)
-    except Cancelled:
-        raise
     except BrickpoolError as error:
         raise BrickpoolError(
             f"{earlier} was fetched, but is not sound. {remedy}\n{error}"

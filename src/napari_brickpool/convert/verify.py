@@ -10,7 +10,7 @@ import numpy as np
 from napari_brickpool.convert.outcome import Outcome, Verdict, bricks_text
 from napari_brickpool.convert.verify_bricks import check_bricks
 from napari_brickpool.convert.verify_source import Comparison, check_mask, check_source
-from napari_brickpool.errors import BrickpoolError, Cancelled
+from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.sidecar_meta import grid_shape
 from napari_brickpool.progress import Progress
 from napari_brickpool.region import runs, triple
@@ -78,8 +78,6 @@ def verify(
         )
         try:
             outcomes.extend(check_bricks(field, progress))
-        except Cancelled:
-            raise
         except BrickpoolError as error:
             outcomes.append(Outcome(sidecar, "bricks", Verdict.FAULT, str(error)))
         outcomes.append(check_source(sidecar, comparison, progress))

@@ -14,7 +14,7 @@ from napari_brickpool.convert.mask_holes import describe_holes, find_holes
 from napari_brickpool.convert.outcome import Outcome, Verdict, bricks_text
 from napari_brickpool.convert.parallel import in_order
 from napari_brickpool.convert.recipe import Recipe
-from napari_brickpool.errors import BrickpoolError, Cancelled
+from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats import ome
 from napari_brickpool.formats.places import Place
 from napari_brickpool.formats.sidecar import Sidecar
@@ -56,8 +56,6 @@ def check_mask(sidecar: Sidecar, comparison: Comparison) -> Iterator[Outcome]:
                 given = _given_channels(sidecar, comparison.sources)
                 recipe = _recipe(sidecar, given or _recorded_channels(sidecar), mask)
                 holes = recipe.over_data(holes)
-    except Cancelled:
-        raise
     except BrickpoolError as error:
         yield Outcome(sidecar, "mask", Verdict.FAULT, str(error))
         return
@@ -88,8 +86,6 @@ def check_source(sidecar: Sidecar, comparison: Comparison, progress: Progress) -
             for done, cells in enumerate(results, 1):
                 parts.append(cells)
                 progress(done, len(blocks), f"blocks of {channels[0].volume.label}")
-    except Cancelled:
-        raise
     except BrickpoolError as error:
         return outcome(Verdict.FAULT, str(error))
     looked_at = bricks_text(sum(math.prod(block.shape) for block in blocks))

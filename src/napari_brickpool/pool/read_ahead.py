@@ -49,7 +49,7 @@ class ReadAhead:
                 stride = view.region.start[axis] - last.view.region.start[axis] or last.stride
             self._last[viewer] = self._waiting[viewer] = _Wish(view, axis, stride)
             if not self.busy:
-                threading.Thread(None, until, "brickpool-read-ahead", (EXITING, self._work)).start()
+                threading.Thread(None, self._work, "brickpool-read-ahead").start()
                 self.busy = True
 
     def _work(self) -> None:
@@ -60,7 +60,7 @@ class ReadAhead:
                     return
                 wish = self._waiting.pop(viewer := next(iter(self._waiting)))
             try:
-                self._grant(viewer, wish)
+                until(EXITING, self._grant, viewer, wish)
             except PoolClosed:
                 pass
             except BrickpoolError as error:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
-from napari_brickpool.errors import BrickpoolError, Cancelled
+from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats import ome
 from napari_brickpool.formats.manifest import MANIFEST_SUFFIX
 from napari_brickpool.formats.places import Place
@@ -41,8 +41,6 @@ class Contents:
             return cls(sidecars, [])
         try:
             datasets = datasets_beside_sidecars(place, set().union(*(s.stores for s in sidecars)))
-        except Cancelled:
-            raise
         except BrickpoolError as error:
             return cls(sidecars, [], (str(error),))
         # People often keep a manifest, and delete its stores.

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from itertools import compress
 from typing import TYPE_CHECKING, cast
 
-from napari_brickpool.errors import BrickpoolError, Cancelled
+from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats import ome
 from napari_brickpool.formats.manifest import MANIFEST_SUFFIX
 from napari_brickpool.formats.places import Place, PlaceLike, has_entry, no_such_place, user_place
@@ -253,8 +253,6 @@ def _opened(candidates: Sequence[_Candidate], earlier: Sequence[str]) -> Finding
     for candidate in candidates:
         try:
             fields.append(candidate.open())
-        except Cancelled:
-            raise
         except BrickpoolError as error:
             problems.append(str(error))
     fields.sort(key=lambda each: (str(each.source.path.parent), list(Kind).index(each.kind)))

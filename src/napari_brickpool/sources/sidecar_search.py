@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from napari_brickpool.errors import BrickpoolError, Cancelled
+from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats import ome
 from napari_brickpool.formats.files import read_json_object
 from napari_brickpool.formats.manifest import INPUTS, named_manifest
@@ -48,8 +48,6 @@ class Outline:
     def of(cls, folder: Place) -> Self:
         try:
             return cls(folder, parse_meta(read_json_object(folder / META), folder / META))
-        except Cancelled:
-            raise
         except BrickpoolError:  # opening it says why
             return cls(folder, None)
 
@@ -155,7 +153,5 @@ def is_sidecar(folder: Place) -> bool:
         return False
     try:
         return read_json_object(folder / META).get("format") in _OWN_FORMATS
-    except Cancelled:
-        raise
     except BrickpoolError:
         return False

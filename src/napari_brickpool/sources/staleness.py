@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from napari_brickpool.errors import BrickpoolError, Cancelled
+from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats import ome
 from napari_brickpool.formats.manifest import manifests_in, read_manifest
 from napari_brickpool.formats.places import Place
@@ -78,8 +78,6 @@ def _if_readable(look: Callable[[], Result]) -> Result | None:
     """The sidecar may well be the only whole copy, and its own damage shows when it is loaded."""
     try:
         return look()
-    except Cancelled:
-        raise
     except BrickpoolError:
         return None
 
