@@ -25,6 +25,7 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.lists, self.stamps, self.tags, self.login = True, True, True, None
         self.retry_after, self.regions = 0, ()
+        self.ageing = 1  # seconds added to each file's age, so that no client waits for a new one
         self.requests, self.faults = [], []
         self.gate, self.held = threading.Event(), 0
         self._lock = threading.Lock()
@@ -107,7 +108,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def send_file(self, path):
         data, status = path.read_bytes(), path.stat()
-        stamps = {"ETag": f'"{status.st_mtime_ns}"', "Last-Modified": formatdate(status.st_mtime)}
+        date = formatdate(status.st_mtime - self.server.ageing)
+        stamps = {"ETag": f'"{status.st_mtime_ns}"', "Last-Modified": date}
         headers = stamps if self.server.stamps else {}
         if not self.server.tags:
             del stamps["ETag"]

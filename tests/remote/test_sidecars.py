@@ -376,3 +376,15 @@ def test_a_broken_cache_costs_only_time(server, sidecar, dense, monkeypatch, dam
     server.requests.clear()
     assert_array_equal(bp.load(f"{server.url}/volume").read().cpu(), dense)
     assert sum(server.sent("channel_0")) > 10_000
+
+
+def test_a_chunk_rewritten_within_a_second_is_not_served_from_the_cache(server, tmp_path):
+    server.ageing, server.tags = 0, False
+    store = stores.write_array(tmp_path / "a.zarr", np.ones((8, 8, 8), np.uint8), compressors=None)
+    os.utime(store / ".zarray", (1e9, 1e9))
+    bp.load(store, device="cpu").read()  # compiles, so that the rest is quick
+    time.sleep(1.05 - time.time() % 1)
+    for value in (10, 99):
+        (store / "0/0/0").write_bytes(bytes([value]) * 8**3)
+        pool = bp.load(f"{server.url}/a.zarr", device="cpu")
+        assert pool.read().unique().tolist() == [value]

@@ -129,7 +129,8 @@ def test_a_store_that_is_replaced_while_open_is_an_error(root, tmp_path, dense):
         pool.read(np.s_[:8])
 
 
-def test_a_chunk_written_since_the_opening_is_an_error(root, tmp_path, dense):
+def test_a_chunk_written_since_the_opening_is_an_error(root, server, tmp_path, dense):
+    server.ageing = 0
     store = write_array(tmp_path / "a.zarr", dense[0] | 1)
     os.utime(store / "0/0/0", (0, time.time() + 1e6))  # as from a machine whose clock is wrong
     pool = bp.load(f"{root}/a.zarr", memory=5000, paged=True)

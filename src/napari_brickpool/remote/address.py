@@ -4,12 +4,13 @@ import os
 import posixpath
 import re
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import PurePosixPath
 from typing import Self
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.interruption import pause
 from napari_brickpool.remote import web
 from napari_brickpool.remote.listings import Listing, of_bucket_page, of_index_page
 from napari_brickpool.sizes import MIB
@@ -156,7 +157,10 @@ class Address:
 
     def get(self, *, span: range | None = None, limit: int = 0) -> web.Reply | None:
         """As `web.get`. None if the server says that there is no such file."""
-        reply = self._ask(quote(str(self.path), _UNQUOTED), self._visit.query, span, limit)
+        ask = partial(self._ask, quote(str(self.path), _UNQUOTED), self._visit.query, span, limit)
+        if (reply := ask()).is_just_written:
+            pause(web.DATE_STEP_SECONDS)
+            reply = ask()
         if reply.status == _NOT_FOUND:
             if reply.redirected_to and self._move(reply) not in self._visit.moves:
                 raise self._lost()

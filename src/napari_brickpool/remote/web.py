@@ -28,6 +28,7 @@ FIRST_PAUSE_SECONDS = 0.25
 TIMEOUT_SECONDS = 20.0
 CONNECTIONS = 24
 """To one server, over all threads."""
+DATE_STEP_SECONDS = 1.0
 
 _LONGEST_PAUSE_SECONDS = 60
 _PIECE_BYTES = 256 * KIB
@@ -69,6 +70,15 @@ class Reply:
     def sent(self) -> int:
         """By the server's clock, as `Stamp.modified`."""
         return _time_in(self.headers, "Date")
+
+    @property
+    def is_just_written(self) -> bool:
+        """Whether the file could still be rewritten under the same stamp.
+
+        Dates count whole seconds. An ETag does not help: nginx makes it from the date, and Tornado
+        keeps a file's first one.
+        """
+        return self.status in (200, 206) and 0 < self.stamp.modified == self.sent
 
 
 class _Passing(Exception):
