@@ -8,6 +8,8 @@ import pytest
 import tifffile
 from npe2 import PluginManifest
 from numpy.testing import assert_array_equal
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QApplication, QPushButton
 
 import napari_brickpool as bp
 from napari_brickpool.ui.extra_layers import Extra
@@ -105,14 +107,39 @@ def test_a_refusal_changes_nothing(user, scroll, tmp_path):
     refused(tmp_path / "all", "(?s)(?=.*pyramid: napari cannot)(?=.*sheet spacing).*Save Selected")
 
 
-@pytest.mark.parametrize("suffix", [".tif", ".png"])
+@pytest.mark.parametrize("suffix", [".tif", ".png", ".jpg"])
 def test_naparis_own_writers_get_a_clear_error(user, dataset, tmp_path, suffix):
     user.load(dataset.root)
+    (earlier := tmp_path / f"a{suffix}").write_bytes(b"earlier work")
     with pytest.raises(bp.BrickpoolError, match="Save it as a Brick pool Sidecar"):
-        user.viewer.layers[0].save(str(tmp_path / f"a{suffix}"))
+        user.viewer.layers[0].save(str(earlier))
+    assert earlier.read_bytes() == b"earlier work"
     user.viewer.add_labels(np.eye(3, dtype="u1"))
     user.viewer.add_points([(1, 2, 3)])
     user.viewer.add_shapes()
     with pytest.raises(bp.BrickpoolError, match="Brick pool Folder"):
         user.viewer.layers.save(str(tmp_path / "all"))
     assert not (tmp_path / "all").exists()
+
+
+@pytest.mark.parametrize("name", ["all.layers", "one.respool"])
+def test_a_slow_save_shows_progress_and_can_be_cancelled(user, dataset, server, tmp_path, name):
+    user.load(f"{server.url}/{dataset.paths[1].relative_to(tmp_path)}")
+    server.fail("u8", "stall")
+    before = contents(tmp_path)
+
+    def save_and(answer):
+        def on_dialog():
+            if (dialog := QApplication.activeModalWidget()) and server.held:
+                timer.stop()
+                answer(dialog)
+
+        server.held, timer = 0, QTimer(timeout=on_dialog)
+        timer.start(10)
+        return user.viewer.layers.save(str(tmp_path / name))
+
+    with pytest.raises(bp.Cancelled, match="Saving was cancelled"):
+        save_and(lambda dialog: user.click(dialog.findChild(QPushButton), settle=False))
+    assert contents(tmp_path) == before
+    (written,) = save_and(lambda dialog: server.gate.set())
+    assert_array_equal(read_sidecar(Path(written)), dataset.gradient)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,12 +12,14 @@ from typing import Any
 import numpy as np
 from napari_builtins import io as builtin  # type: ignore[import-untyped]
 
+from napari_brickpool.convert.planning import PackRequest
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.destinations import check_outside_data
 from napari_brickpool.formats.places import user_path
 from napari_brickpool.formats.publishing import writing
+from napari_brickpool.progress import Progress
 from napari_brickpool.ui.lazy_view import LazyView
-from napari_brickpool.ui.writer import pack_now, sidecar_request
+from napari_brickpool.ui.writer import Saved, save, with_layer, write_sidecar
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -35,7 +38,8 @@ _LONGEST_NAME = 120
 @dataclass(frozen=True)
 class _Output:
     suffix: str
-    write: Callable[[str], object]
+    write: Callable[[str, Progress], list[str]]
+    """Takes the path, and returns any warnings."""
 
 
 def write_folder(path: str, layers: Sequence[LayerData]) -> list[str]:
@@ -48,14 +52,22 @@ def write_folder(path: str, layers: Sequence[LayerData]) -> list[str]:
         check_outside_data(target)
         if os.path.lexists(target):
             raise BrickpoolError(f"{target} already exists. Choose another folder.")
+    return save(partial(_write_all, folder, outputs))
+
+
+def _write_all(folder: Path, outputs: dict[str, _Output], progress: Progress) -> Saved:
+    problems = []
     nearest = next(each for each in (folder, *folder.parents) if each.is_dir())
     with writing(folder), TemporaryDirectory(".partial", ".", nearest) as scratch:
         drafts = [Path(scratch, name) for name in outputs]
         for draft, output in zip(drafts, outputs.values(), strict=True):
-            output.write(str(draft))
+            progress(0, 0, f"Writing {draft.name}")
+            problems += output.write(str(draft), progress)
+        progress(0, 0, "Finishing")  # the last moment to cancel
         folder.mkdir(parents=True, exist_ok=True)
         # napari writes no file for a Shapes layer that is empty.
-        return [str(draft.rename(folder / draft.name)) for draft in drafts if draft.exists()]
+        paths = [str(draft.rename(folder / draft.name)) for draft in drafts if draft.exists()]
+    return Saved(paths, problems)
 
 
 def _outputs(layers: Sequence[LayerData]) -> dict[str, _Output]:
@@ -79,12 +91,20 @@ def _outputs(layers: Sequence[LayerData]) -> dict[str, _Output]:
 
 def _output(data: Any, attributes: dict[str, Any], kind: str) -> _Output:
     if _field_in(data, attributes) is not None:
-        request = sidecar_request("", data, attributes)
-        return _Output(".respool", lambda path: pack_now(replace(request, out=path)))
+        request = with_layer(PackRequest(sources=None), data, attributes)
+        return _Output(
+            ".respool",
+            lambda path, progress: write_sidecar(replace(request, out=path), progress).problems,
+        )
     if attributes.get("multiscale"):
         raise BrickpoolError("napari cannot save a multiscale layer. Use the Pack dock for it.")
     suffix, write = _FORMATS[kind]
-    return _Output(suffix, lambda path: write(path, data, attributes))
+
+    def write_file(path: str, progress: Progress) -> list[str]:
+        write(path, data, attributes)
+        return []
+
+    return _Output(suffix, write_file)
 
 
 def _field_in(data: Any, attributes: dict[str, Any]) -> object | None:

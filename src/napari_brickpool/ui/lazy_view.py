@@ -176,6 +176,11 @@ class Levels(MultiScaleData):
             "exports a slice."
         )
 
+    @property
+    def nbytes(self) -> NoReturn:
+        """Refuse already here: tifffile asks for this, then empties the file, and then reads."""
+        self.__array__()
+
 
 def levels(source: PixelSource, region: Region) -> Levels:
     """The whole region, and a strided overview for thumbnails and 3-D. No levels between."""

@@ -1,9 +1,10 @@
 """Layers as sources of a pack, and napari's "Save layer" as a sidecar."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,35 +13,37 @@ from napari_brickpool.convert.planning import PackRequest, plan, problems_of
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.ome import MICROMETRES
 from napari_brickpool.formats.volume import ArrayVolume
-from napari_brickpool.progress import silent
+from napari_brickpool.progress import Progress
 from napari_brickpool.sources.constants import OF_VALUES, Constant, Constants, Name
-from napari_brickpool.sources.opening import is_remote, stored_channels
+from napari_brickpool.sources.opening import stored_channels
 from napari_brickpool.ui.lazy_view import LazyView
+from napari_brickpool.ui.waiting import wait_for
 
 _ORIGIN = "the layer"
 
 
+class Saved(NamedTuple):
+    paths: list[str]
+    problems: list[str]
+
+
 def write_layer(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
-    return [pack_now(sidecar_request(path, data, attributes))]
-
-
-def sidecar_request(path: str, data: Any, attributes: dict[str, Any]) -> PackRequest:
-    """Make the request that saves a layer while the window waits, or raise if it cannot."""
     request = with_layer(PackRequest(sources=None, out=path), data, attributes)
-    if any(is_remote(source) for source in request.sources):
-        raise BrickpoolError(
-            "This layer's bricks are on a server, and the window would freeze while they come. "
-            "Choose the layer in the Pack dock, or use `brickpool fetch`."
-        )
-    return request
+    return save(partial(write_sidecar, request))
 
 
-def pack_now(request: PackRequest) -> str:
-    place, jobs = plan(request, silent)
-    run_jobs(jobs, False, silent)
-    for problem in problems_of(jobs):
+def save(job: Callable[[Progress], Saved]) -> list[str]:
+    """Run `job` behind a dialog with its progress and Cancel, and return the paths it wrote."""
+    paths, problems = wait_for("Saving", job, "bricks, ")
+    for problem in problems:
         warnings.warn(problem, stacklevel=1)
-    return str(place)
+    return paths
+
+
+def write_sidecar(request: PackRequest, progress: Progress) -> Saved:
+    place, jobs = plan(request, progress)
+    run_jobs(jobs, False, progress)
+    return Saved([str(place)], problems_of(jobs))
 
 
 def with_layer(request: PackRequest, data: Any, attributes: dict[str, Any]) -> PackRequest:
