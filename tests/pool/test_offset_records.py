@@ -66,3 +66,9 @@ def test_a_record_does_not_speak_for_a_later_array(pool, tmp_path):
     (path,) = bp.export(bp.Field(pool, calibration=MM), tmp_path / "a.npy", "max", axis="x")
     np.save(path, np.ones((8, 8), np.float32))
     assert_allclose(bp.Field(pool).preview("max", offset=path), VALUES.max(0) - 1)
+
+
+def test_a_sum_is_no_offset(pool, tmp_path):
+    (path,) = bp.export(bp.Field(pool), tmp_path / "a.tif", "sum")
+    with pytest.raises(bp.BrickpoolError, match="is a sum over slices"):
+        pool.preview("mean", offset=path)

@@ -32,6 +32,11 @@ def check_place(name: str, record: Record, region: Region, axis: int) -> None:
 
 def check_unit(name: str, record: Record, unit: str) -> None:
     """`unit` is as `plain_unit` gives it."""
+    if record.get("statistic") == "sum":
+        raise BrickpoolError(
+            f"The offset {name} is a sum over slices, and an offset is taken from each single "
+            "slice. Give their mean."
+        )
     if (own := plain_unit(str(record.get("unit")), str(record.get("kind")))) != unit:
         raise BrickpoolError(
             f'The offset {name} is in "{own}", and the values that it is taken from are in '
