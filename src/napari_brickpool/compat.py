@@ -19,6 +19,7 @@ from napari_brickpool.formats.damage import Damaged
 from napari_brickpool.formats.places import PathLike
 from napari_brickpool.kernels.interface import ABSENT
 from napari_brickpool.pool.brick_pool import BrickPool
+from napari_brickpool.pool.cautions import warn_the_caller
 from napari_brickpool.pool.loading import load_region
 from napari_brickpool.progress import Progress, silent
 from napari_brickpool.region import Region, triple
@@ -163,6 +164,8 @@ def _open(
     ):
         if expected not in (None, actual):
             raise _WrongSidecar(f"{label}: the {what} of {path} is {actual}; expected {expected}.")
+    if found.snapshot_note:
+        warn_the_caller(f"{label}: {found.snapshot_note}")
     return found
 
 

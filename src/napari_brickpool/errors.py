@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 
 class BrickpoolError(Exception):
@@ -25,3 +28,11 @@ def blaming_a_change(*confirmations: Callable[[], None]) -> Iterator[None]:
         for confirm in confirmations:
             confirm()
         raise
+
+
+def unless_unreadable(look: Callable[[], Result]) -> Result | None:
+    """Return what `look` finds, or None if its files cannot be read."""
+    try:
+        return look()
+    except BrickpoolError:
+        return None

@@ -129,7 +129,8 @@ def test_a_mask_a_window_and_a_region_are_no_change(tmp_path, dense):
     stores.write_array(store, dense[0] * np.uint16(3), overwrite=True)
     with pytest.raises(bp.BrickpoolError, match="out of date"):
         bp.load(tmp_path)
-    assert_array_equal(bp.load(tmp_path / "packed").read().cpu(), expected)
+    with pytest.warns(UserWarning, match="is a snapshot"):
+        assert_array_equal(bp.load(tmp_path / "packed").read().cpu(), expected)
 
 
 @pytest.fixture
@@ -208,7 +209,8 @@ def test_the_fitters_cache_is_compared_while_its_run_is_the_datasets(data, tmp_p
     with pytest.raises(ValueError, match="out of date"):
         ResidentBrickPool(cached, device="cpu", label="grad")
     stores.edit_json(data.inputs / "las.lasagna.json", note="another run")
-    assert_array_equal(bp.load(cached).read().cpu(), data.gradient)
+    with pytest.warns(UserWarning, match="is a snapshot"):
+        assert_array_equal(bp.load(cached).read().cpu(), data.gradient)
 
 
 def test_a_store_that_only_shares_its_sources_name_is_not_compared(tmp_path, dense):

@@ -65,7 +65,7 @@ def run_unpack(
 
     field, target = find_one_field(path, name), user_path(out)
     region = region_of([field], [field], roi, fit_z)
-    warn(why_unpacked(field.sidecar, region), *field.constants.problems)
+    warn(why_unpacked(field.sidecar, region), field.snapshot_note, *field.constants.problems)
     with progress_bar("Unpacking") as progress:
         pyramid = unpack(field, region, target, levels, progress)
     print(

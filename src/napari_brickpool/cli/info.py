@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from napari_brickpool.cli.terminal import warn
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.sidecar import Sidecar
 from napari_brickpool.formats.sidecar_meta import SidecarMeta
@@ -39,6 +40,7 @@ def print_info(path: str, *, roi: str | None, fit_z: str | None, as_json: bool) 
         print(json.dumps({"fields": facts, "problems": problems}, indent=2))
     else:
         print("\n\n".join(map(_describe, fields, regions)))
+    warn(*(field.snapshot_note for field in fields))
     if problems:
         raise BrickpoolError("\n".join(problems))
 

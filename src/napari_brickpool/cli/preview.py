@@ -70,7 +70,7 @@ def write_preview(given: Arguments) -> None:
     inputs = inputs_for([each.source for each in (found, *masks)], options)
     for file in target.protecting(inputs).split(options.statistics):
         file.check()
-    warn(why_unpacked(found.source, region), *found.constants.problems)
+    warn(why_unpacked(found.source, region), found.snapshot_note, *found.constants.problems)
     parse_memory(given.memory)
 
     with ExitStack() as stack:

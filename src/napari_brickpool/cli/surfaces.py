@@ -63,7 +63,9 @@ def check_surfaces(given: Arguments) -> None:
     fit = setting.fit(vertices, frame)
     del vertices
     remedy = f" Try --frame {fit.better.split()[0]}." if fit.better else ""
-    warn(*found.constants.problems, *files.problems.values(), fit.text + remedy)
+    warn(
+        found.snapshot_note, *found.constants.problems, *files.problems.values(), fit.text + remedy
+    )
 
     table = _ranked(fields, files, frame, given)
     print(f"{len(files.folders):,} surface(s), taken as {frame}. Angles to the normals:")

@@ -61,7 +61,7 @@ def plan_fetch(
         if earlier is None:
             jobs.append(job)
         else:
-            _check_is_current(earlier, job, progress)
+            _check_is_same(earlier, job, progress)
             finished.append(target)
     return jobs, finished
 
@@ -95,7 +95,7 @@ def _earlier_fetch(target: Path) -> Path | None:
     return None
 
 
-def _check_is_current(earlier: Path, job: PackJob, progress: Progress) -> None:
+def _check_is_same(earlier: Path, job: PackJob, progress: Progress) -> None:
     """Raise unless `earlier` is a sound copy of what the source holds now."""
     remedy = f"Fetch it again with {option('force', True)}, or choose another name."
     progress(0, 0, "asking whether the source has changed")

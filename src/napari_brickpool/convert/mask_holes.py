@@ -6,10 +6,10 @@ from itertools import product
 
 import numpy as np
 
-from napari_brickpool.convert.mask import Mask
 from napari_brickpool.formats.zarr_volume import ZarrVolume
 from napari_brickpool.interruption import check_stop
 from napari_brickpool.region import Region, Shape, triple
+from napari_brickpool.sources.mask import Mask
 
 _NAMED = 5
 

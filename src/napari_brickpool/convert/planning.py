@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from napari_brickpool.convert.mask import Mask
 from napari_brickpool.convert.mask_holes import describe_holes, find_holes
 from napari_brickpool.convert.pack_jobs import PackJob
 from napari_brickpool.convert.pairing import check_pairing
@@ -36,12 +35,13 @@ from napari_brickpool.sources.constants import Constant, Constants, Name
 from napari_brickpool.sources.contents import Contents, roi_frame, store_shapes
 from napari_brickpool.sources.datasets import NORMALS, Dataset, ZarrField, find_dataset
 from napari_brickpool.sources.kinds import Kind, named_kind
+from napari_brickpool.sources.mask import Mask
 from napari_brickpool.sources.names import which_are_called
 from napari_brickpool.sources.opening import is_path, open_volume, source_path
+from napari_brickpool.sources.provenance import has_usual_name
 from napari_brickpool.sources.sidecar_search import (
     CACHE_FOLDER,
     Outline,
-    has_usual_name,
     sidecars_in,
 )
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.convert.mask import Mask
 from napari_brickpool.convert.mask_holes import Hole
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.places import digest
@@ -22,6 +21,7 @@ from napari_brickpool.options import option
 from napari_brickpool.region import Region, Shape, format_shape, runs, triple
 from napari_brickpool.remote.address import Address
 from napari_brickpool.sizes import MIB
+from napari_brickpool.sources.mask import Mask
 from napari_brickpool.sources.occupancy import overlapping
 
 BLOCK_BYTES = 4 * MIB

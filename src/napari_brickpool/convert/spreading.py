@@ -11,7 +11,6 @@ from itertools import groupby
 import numpy as np
 from google_crc32c import value as crc32c
 
-from napari_brickpool.convert.mask import Mask
 from napari_brickpool.convert.recipe import Packed, Recipe
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.formats.places import Place, afresh
@@ -20,6 +19,7 @@ from napari_brickpool.formats.window import Window
 from napari_brickpool.region import Region, Shape
 from napari_brickpool.remote import disk_cache
 from napari_brickpool.sizes import MIB
+from napari_brickpool.sources.mask import Mask
 from napari_brickpool.sources.opening import open_volume
 
 SLAB_BYTES = 128 * MIB

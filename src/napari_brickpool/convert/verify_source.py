@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.convert.mask import Mask
 from napari_brickpool.convert.mask_holes import describe_holes, find_holes
 from napari_brickpool.convert.outcome import Outcome, Verdict, bricks_text
 from napari_brickpool.convert.parallel import in_order
@@ -26,6 +25,7 @@ from napari_brickpool.region import Region, format_shape, triple
 from napari_brickpool.remote.address import is_address
 from napari_brickpool.sizes import MIB
 from napari_brickpool.sources.channels import channels_of
+from napari_brickpool.sources.mask import Mask
 from napari_brickpool.sources.occupancy import overlapping
 from napari_brickpool.sources.opening import open_volume, source_path
 from napari_brickpool.sources.provenance import locate, recorded_source

@@ -47,10 +47,13 @@ def tiff_files(folder: Path) -> list[Path]:
     return [file for file in files if not file.name.startswith(".")]
 
 
-def open_tiff(path: Path) -> Volume:
-    """One file whose pages are z planes, a folder of numbered planes, or an OME-TIFF's files."""
+def open_tiff(path: Path, *, quickly: bool = False) -> Volume:
+    """One file whose pages are z planes, a folder of numbered planes, or an OME-TIFF's files.
+
+    With `quickly`, the files of a folder are not opened until their planes are read.
+    """
     if path.is_dir():
-        return _open_folder(path)
+        return _open_folder(path, quickly)
     stamp = file_stamp(path)
     with _stack(path) as tiff:
         tiff_stack.check(tiff, path)
@@ -64,7 +67,7 @@ def open_tiff(path: Path) -> Volume:
     return _TiffPlanes(path, planes, {file: file_stamp(file) for file, _ in planes} | {path: stamp})
 
 
-def _open_folder(folder: Path) -> Volume:
+def _open_folder(folder: Path, quickly: bool) -> Volume:
     stamps = {file: file_stamp(file) for file in sorted(tiff_files(folder))}
     first = next(iter(stamps))
     with _stack(first) as tiff:
@@ -72,7 +75,7 @@ def _open_folder(folder: Path) -> Volume:
             tiff_stack.check(tiff, first)
             planes = tiff_stack.planes(tiff, first)
     if not is_declared:
-        planes = [_only_page(file) for file in _in_order(list(stamps))]
+        planes = [(file, None) if quickly else _only_page(file) for file in _in_order(list(stamps))]
     files = [file for file, _ in planes]
     if strays := is_declared and _not_among(list(stamps), files):
         raise BrickpoolError(
@@ -209,7 +212,8 @@ def _map(path: Path, dtype: np.dtype[Any], offset: int, shape: tuple[int, ...]) 
 @contextmanager
 def _page(plane: Plane) -> Iterator[Any]:
     with _decoding(plane[0], "TIFF file"), tifffile.TiffFile(plane[0]) as tiff:
-        tiff.filehandle.seek(plane[1])  # by index, tifffile would walk all earlier pages
+        # By index, tifffile would walk all earlier pages.
+        tiff.filehandle.seek(plane[1] or tiff.pages.first.offset)
         yield tifffile.TiffPage(tiff, 0)
 
 

@@ -28,6 +28,12 @@ class SidecarVolume(Volume):
     def stored(self, channel: int) -> NDArray[np.bool_]:
         return self._stored
 
+    def lacks(self, channel: int, region: Region) -> NDArray[np.bool_]:
+        lacking = np.ones(region.shape, bool)
+        if (held := self.sidecar.packed_region.meet(region)) is not None:
+            lacking[held.inside(region)] = False
+        return lacking
+
     def confirm(self) -> None:
         if isinstance(self.path, Path):  # a server's replies are each checked
             self.sidecar.confirm()

@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 from napari_brickpool.errors import BrickpoolError
 from napari_brickpool.region import format_shape
 
-Plane = tuple[Path, int]
-"""A file, and where in it the page's header lies."""
+Plane = tuple[Path, int | None]
+"""A file, and where in it the page's header lies. None is the file's first page."""
 
 _OF_ANY_CHANNEL = {"ID", "SamplesPerPixel"}
 

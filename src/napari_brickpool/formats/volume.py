@@ -52,6 +52,10 @@ class Volume(ABC):
         """The chunks outside of which all is 0. None if that is not known."""
         return None
 
+    def lacks(self, channel: int, region: Region) -> NDArray[np.bool_]:
+        """Mark the voxels of `region` for which nothing is stored, so that they may be lost."""
+        return np.zeros(region.shape, bool)
+
     def confirm(self) -> None:  # noqa: B027 (most volumes have nothing to confirm)
         """What was read may be trusted only once this has passed."""
 

@@ -81,6 +81,12 @@ class ZarrVolume(Volume):
             absent[~absent] = [not self._exists(*place) for place in places]
         return absent
 
+    def lacks(self, channel: int, region: Region) -> NDArray[np.bool_]:
+        lacking, chunks = np.zeros(region.shape, bool), region.in_bricks(self.chunk)
+        for cell in np.argwhere(self.absent_chunks(channel, chunks)) + chunks.start:
+            lacking[Region.cell(cell).in_voxels(self.chunk).clip(region).inside(region)] = True
+        return lacking
+
     def confirm(self) -> None:
         self._files.confirm()
 

@@ -62,7 +62,7 @@ def load(
     whole = f"{source.path} ({format_shape(source.shape)} voxels)"
     region = Region.whole(source.shape).select(roi, whole)
     unpacked = None if roi is None else why_unpacked(source, region)
-    if caution := why_empty(source, region) or unpacked:
+    for caution in filter(None, (why_empty(source, region) or unpacked, found.snapshot_note)):
         warnings.warn(caution, stacklevel=2)
     report = cancellable(progress, cancel, f"Loading {source.path}")
     pool = load_region(found, region, device, memory, report, backend, paged=paged)

@@ -28,7 +28,6 @@ from napari_brickpool.sources.contents import Contents, Unpacked, roi_frame
 from napari_brickpool.sources.datasets import find_dataset
 from napari_brickpool.sources.kinds import Kind, guess_kind
 from napari_brickpool.sources.names import Naming, which_are_called
-from napari_brickpool.sources.sidecar_search import has_usual_name
 from napari_brickpool.sources.staleness import check_is_current
 
 if TYPE_CHECKING:
@@ -49,6 +48,8 @@ class FoundField:
     """Of a Zarr field, what was opened: its store alone may lack a channel or name no level."""
     beside: Contents | None = field(default=None, compare=False, repr=False)
     """All that the opened folder holds."""
+    snapshot_note: str = field(default="", compare=False)
+    """Says that its source has changed since it was packed. Empty if that is not so."""
 
     @property
     def opened_as(self) -> tuple[Place, str | None]:
@@ -188,10 +189,8 @@ def _candidates(given: list[Place], is_for_verify: bool) -> tuple[list[_Candidat
         contents = Contents.of(top)
         for outline in contents.sidecars:
             folder, is_named = outline.folder, outline.folder in given
-            # One that was given by name is compared only if that name says whose copy it is.
-            compares = not is_for_verify and (not is_named or has_usual_name(folder))
             naming = Naming(folder.name, outline.kind, outline.channel_names)
-            open_it = partial(_open_sidecar, folder, is_named, compares, contents)
+            open_it = partial(_open_sidecar, folder, is_named, not is_for_verify, contents)
             # One that is reached by two links keeps its first name.
             sidecars.setdefault(folder.resolve(), _Candidate(folder, naming, open_it))
         if not (contents.sidecars and is_for_verify):
@@ -202,9 +201,9 @@ def _candidates(given: list[Place], is_for_verify: bool) -> tuple[list[_Candidat
 
 def _open_sidecar(folder: Place, is_named: bool, compares: bool, beside: Contents) -> FoundField:
     sidecar = open_sidecar(folder)
-    if compares:
-        check_is_current(sidecar)
-    return FoundField(sidecar, guess_kind(sidecar), is_named, folder.name, beside=beside)
+    note = check_is_current(sidecar, is_named=is_named) if compares else ""
+    kind = guess_kind(sidecar)
+    return FoundField(sidecar, kind, is_named, folder.name, beside=beside, snapshot_note=note)
 
 
 def _store_candidates(top: Place, contents: Contents) -> list[_Candidate]:

@@ -25,11 +25,6 @@ def is_path(source: object) -> bool:
     return isinstance(source, str | os.PathLike | Address)
 
 
-def is_remote(source: object) -> bool:
-    place = source.volume.path if isinstance(source, Channel) else source
-    return isinstance(place, Address)
-
-
 def stored_channels(source: BrickSource) -> list[Place] | list[Channel]:
     """What to pack, for a copy of `source`."""
     return list(source.members) if isinstance(source, ZarrSource) else [source.path]
@@ -41,8 +36,13 @@ def source_path(source: Any) -> Place:
     return path.parent if path.name in ome.METADATA_FILES else path
 
 
-def open_volume(source: Any, label: str, level: str | None = None) -> Volume:
-    """`label` is what messages call a source that has no path."""
+def open_volume(
+    source: Any, label: str, level: str | None = None, *, quickly: bool = False
+) -> Volume:
+    """`label` is what messages call a source that has no path.
+
+    `quickly` is for reading a few voxels: the source's files are not listed or checked in advance.
+    """
     if isinstance(source, Volume):
         return source
     if folder := _folder_of_zarr_array(source):
@@ -55,11 +55,11 @@ def open_volume(source: Any, label: str, level: str | None = None) -> Volume:
     path = source_path(source)
     with reading(path):
         if ome.is_node(path) or (ome.is_node(path.parent) and not path.is_file()):
-            return ZarrVolume(ome.find_array(path, level))
+            return ZarrVolume(ome.find_array(path, level), lists=not quickly)
         if not (path.is_dir() or path.exists()):
             raise no_such_place(path)
         if level is not None and (path / level).is_dir():
-            return open_volume(path / level, label)
+            return open_volume(path / level, label, quickly=quickly)
         if level is not None:
             raise BrickpoolError(f"{path} has no level {level}. Leave that out, or check the path.")
         if path.is_dir() and is_sidecar(path):
@@ -72,7 +72,7 @@ def open_volume(source: Any, label: str, level: str | None = None) -> Volume:
         if path.suffix.lower() == ".npy":
             return open_npy(path)
         if tiff_files(path) if path.is_dir() else path.suffix.lower() in TIFF_SUFFIXES:
-            return open_tiff(path)
+            return open_tiff(path, quickly=quickly)
         if path.is_dir() and ome.present_levels(path):  # levels downloaded without their root
             raise BrickpoolError(f"{path} has no Zarr attributes. {ome.other_levels(path)}")
         ome.check_has_header(path)

@@ -12,7 +12,23 @@ from napari_brickpool.formats.sidecar_meta import SidecarMeta
 Source = tuple[str, int]
 """A path, and the channel's place in what lies there."""
 
-USUAL_NAME = re.compile(r"(.+\.zarr)\.respool_g(\d+)(_pair)?")
+_BESIDE_A_STORE = re.compile(r"(.+)\.respool_g(\d+)(_pair)?")
+_IN_THE_CACHE = re.compile(r"(normals|grad_mag|surf_sdt)_g\d+")
+_SOURCE_SUFFIX = re.compile(r"(\.ome)?\.(zarr|tiff?|npy)$", re.IGNORECASE)
+
+
+def has_usual_name(folder: Place) -> bool:
+    """Whether it is named as the fitter expects, beside a store or in its cache."""
+    return any(name.fullmatch(folder.name) for name in (_BESIDE_A_STORE, _IN_THE_CACHE))
+
+
+def is_named_after(folder: Place, recorded: str) -> bool:
+    """Whether its name says that it is the copy of that source, as scan.respool of scan.tif."""
+    source, stem = path_from_store(recorded)[0], folder.name.removesuffix(".respool")
+    return bool(_BESIDE_A_STORE.fullmatch(folder.name)) or stem in (
+        source,
+        _SOURCE_SUFFIX.sub("", source),
+    )
 
 
 def recorded_source(sidecar: Sidecar, channel: int) -> Source | None:
@@ -25,7 +41,7 @@ def packed_from(folder: Place, meta: SidecarMeta | None) -> list[Source]:
     if meta and (meta.extras.sources or any(_recorded(meta))):
         sources = _recorded(meta)
         return list(filter(None, sources)) if all(sources) else []
-    if not (match := USUAL_NAME.fullmatch(folder.name)):
+    if not (match := _BESIDE_A_STORE.fullmatch(folder.name)) or not match[1].endswith(".zarr"):
         return []
     partner = [re.sub(r"nx(?=(\.ome)?\.zarr$)", "ny", match[1])] if match[3] else []
     stores = [match[1], *partner]
@@ -40,9 +56,11 @@ def source_array(sidecar: Sidecar, channel: int) -> Place | None:
 def locate(recorded: str, sidecar: Sidecar) -> Place | None:
     """Where it was, or beside the sidecar, as when a dataset was moved.
 
-    A sidecar with its store's name belongs to the store beside it, also in a copy of the dataset.
+    A sidecar with its source's name belongs to the source beside it, also in a copy of the dataset.
     """
-    if USUAL_NAME.fullmatch(sidecar.path.name) and (beside := locate_beside(recorded, sidecar)):
+    sources = (recorded, *(path for path, _ in packed_from(sidecar.path, sidecar.meta)))
+    is_namesake = any(is_named_after(sidecar.path, path) for path in sources)
+    if is_namesake and (beside := locate_beside(recorded, sidecar)):
         return beside
     # A share or server that a file names is never contacted, and a remote file names nothing here.
     is_local = Path(recorded).is_absolute() and not re.match(r"[\\/]{2}", recorded)

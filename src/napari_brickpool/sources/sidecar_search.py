@@ -20,7 +20,7 @@ from napari_brickpool.interruption import side_by_side
 from napari_brickpool.remote.address import Address
 from napari_brickpool.sources.datasets import Dataset, ZarrField
 from napari_brickpool.sources.kinds import Kind, named_kind
-from napari_brickpool.sources.provenance import packed_from, path_from_store
+from napari_brickpool.sources.provenance import has_usual_name, packed_from, path_from_store
 
 CACHE_FOLDER = "lasagna"
 """It holds one folder of sidecars for each run."""
@@ -30,7 +30,6 @@ _WAYPOINTS = (INPUTS, "vc3d", "spiral", CACHE_FOLDER)
 _MAX_DEPTH = 5
 _MOST_REMOTE_FOLDERS = 64
 """Where there are more, only those with a sidecar's usual name are looked into."""
-_SIDECAR_NAME = re.compile(r".*\.respool_g\d+(_pair)?|(normals|grad_mag|surf_sdt)_g\d+")
 _UNNAMED = ([""], ["", ""])
 """The channels of a sidecar that names none."""
 _OWN_FORMATS = (FORMAT, "compact_patch_normals")
@@ -122,7 +121,7 @@ def _children(folder: Path) -> Iterator[Path]:
         if child == set_aside(replaced) and not os.path.lexists(replaced):
             yield replaced
         elif not name.startswith(".") and (
-            _SIDECAR_NAME.fullmatch(name)  # a dead link or a locked folder deserves its error
+            has_usual_name(child)  # a dead link or a locked folder deserves its error
             or (os.access(child, os.R_OK) and child.is_dir())
         ):
             yield child
@@ -132,18 +131,13 @@ def _remote_children(folder: Address) -> list[Address]:
     names = (name for name in folder_names(folder) if name[0] != "." and not name.endswith(".zarr"))
     children = [folder / name for name in names if (folder / name).is_dir()]
     if len(children) > _MOST_REMOTE_FOLDERS:
-        children = [c for c in children if _SIDECAR_NAME.fullmatch(c.name) or c.name in _WAYPOINTS]
+        children = [c for c in children if has_usual_name(c) or c.name in _WAYPOINTS]
     side_by_side(Address.listing, children)  # which settles most later questions
     return children
 
 
-def has_usual_name(folder: Place) -> bool:
-    """Whether it is named as the fitter expects, beside a store or in its cache."""
-    return _SIDECAR_NAME.fullmatch(folder.name) is not None
-
-
 def is_sidecar(folder: Place) -> bool:
-    if _SIDECAR_NAME.fullmatch(folder.name):
+    if has_usual_name(folder):
         return True
     if any(has_entry(folder / name) for name in (COORDS, channel_file(0))):
         return True

@@ -202,7 +202,8 @@ class LoadPanel:
                 unpacked = map(
                     why_unpacked, (f.source for f in request.fields), request.own_regions
                 )
-                cautions = [*self.units.constants.problems, *filter(None, unpacked)]
+                notes = (field.snapshot_note for field in request.fields)
+                cautions = [*self.units.constants.problems, *filter(None, (*unpacked, *notes))]
             if request is not None and (budget := self.device.budget) is not None:
                 estimate += f" of {format_size(budget.nbytes)} ({budget.origin})"
                 sources = [field.source for field in request.fields]

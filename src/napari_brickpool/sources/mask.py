@@ -1,7 +1,9 @@
 """A CT mask: a voxel is dropped where the scan has 0, or does not reach."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +27,7 @@ class Mask:
     """Field voxels per mask voxel."""
 
     @classmethod
-    def open(cls, source: Any, shape: Shape) -> Self:
+    def open(cls, source: Any, shape: Shape, *, quickly: bool = False) -> Self:
         """Of a multiscale store, the finest level that suits a field of `shape`."""
         if (
             is_path(source)
@@ -37,7 +39,7 @@ class Mask:
                 found = "; ".join(f"level {k.name} is {format_shape(v)}" for k, v in shapes.items())
                 raise _misfit(f"In the mask {store}, {found or 'no level holds chunks'}", shape)
             source = max(suited, key=lambda level: math.prod(shapes[level]))
-        volume = open_volume(source, "The mask")
+        volume = open_volume(source, "The mask", quickly=quickly)
         if volume.channels != 1:
             raise BrickpoolError(f"{volume.label} has {volume.channels} channels. A mask has one.")
         if (ratio := _ratio(shape, volume.shape)) is None:
@@ -80,17 +82,11 @@ class Mask:
 
     def keeps(self, region: Region) -> NDArray[np.bool_] | None:
         """None where it keeps nothing."""
-        cells = region.in_bricks(self.ratio)
-        kept = np.zeros(cells.shape, bool)
-        if (covered := self.part_over(region)) is not None:
-            values = self.volume.read(covered, slice(0, 1))[0]
-            kept[covered.inside(cells)] = np.abs(values) > 0 if values.dtype.kind == "f" else values
-            self.volume.confirm()
-        if not kept.any():
-            return None
-        for axis in (2, 1, 0):
-            kept = kept.repeat(self.ratio[axis], axis) if self.ratio[axis] > 1 else kept
-        return kept[region.inside(cells.in_voxels(self.ratio))]
+        return self._stretched(self._is_scan, region)
+
+    def lacks(self, region: Region) -> NDArray[np.bool_] | None:
+        """Mark the field's voxels over which the mask stores nothing. None if there are none."""
+        return self._stretched(partial(self.volume.lacks, 0), region)
 
     def describe(self) -> dict[str, Any]:
         """As the format's `ct_mask`."""
@@ -98,6 +94,25 @@ class Mask:
         is_level = path is not None and ome.is_node(path.parent)
         place = (path.parent, path.name) if path and is_level else (path or "", "")
         return {"path": str(place[0]), "group": place[1], "ratio": self.ratio}
+
+    def _is_scan(self, part: Region) -> NDArray[np.bool_]:
+        values = self.volume.read(part, slice(0, 1))[0]
+        self.volume.confirm()
+        return np.asarray(np.abs(values) > 0 if values.dtype.kind == "f" else values, bool)
+
+    def _stretched(
+        self, mark: Callable[[Region], NDArray[np.bool_]], region: Region
+    ) -> NDArray[np.bool_] | None:
+        """Apply `mark` to the mask's own voxels, and give the result in the field's."""
+        cells = region.in_bricks(self.ratio)
+        marked = np.zeros(cells.shape, bool)
+        if (covered := self.part_over(region)) is not None:
+            marked[covered.inside(cells)] = mark(covered)
+        if not marked.any():
+            return None
+        for axis in (2, 1, 0):
+            marked = marked.repeat(self.ratio[axis], axis) if self.ratio[axis] > 1 else marked
+        return marked[region.inside(cells.in_voxels(self.ratio))]
 
 
 def _ratio(field: Shape, mask: Shape) -> Shape | None:

@@ -1,0 +1,107 @@
+"""Compare a few bricks of a sidecar with what packing its source would give now."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from itertools import compress
+
+import numpy as np
+
+from napari_brickpool.errors import unless_unreadable
+from napari_brickpool.formats.places import Place
+from napari_brickpool.formats.sidecar import Sidecar
+from napari_brickpool.formats.sidecar_volume import SidecarVolume
+from napari_brickpool.formats.volume import Volume
+from napari_brickpool.formats.window import Window
+from napari_brickpool.interruption import side_by_side
+from napari_brickpool.region import Region, Shape, format_shape
+from napari_brickpool.sizes import MIB
+from napari_brickpool.sources.kinds import Kind, guess_kind
+from napari_brickpool.sources.mask import Mask
+from napari_brickpool.sources.occupancy import scattered_bricks
+from napari_brickpool.sources.opening import open_volume
+from napari_brickpool.sources.provenance import locate
+
+_STORED_BRICKS, _OTHER_BRICKS = 12, 4
+_SAMPLE_BYTES = 32 * MIB
+"""Where a source's chunks are large, fewer planes of each brick are compared, then fewer bricks."""
+
+
+def difference(
+    sidecar: Sidecar, channel: int, place: Place, index: int, has_unknown_mask: bool
+) -> str | None:
+    """Say how channel `index` of the source at `place` differs from the sidecar's `channel`."""
+    source, extras = open_volume(place, str(place), quickly=True), sidecar.meta.extras
+    if source.shape != sidecar.shape:
+        shapes = format_shape(source.shape), format_shape(sidecar.shape)
+        return f"{place} is now {shapes[0]} voxels, not {shapes[1]}"
+    if extras.is_rescaled and not extras.window and not isinstance(source, SidecarVolume):
+        return None  # an earlier pack's window is not known
+    if index >= source.channels or (source.dtype != np.uint8 and not extras.window):
+        return f"{place} now holds {source.channels} channel(s) of {source.dtype}"
+    mask = unless_unreadable(partial(_recorded_mask, sidecar))
+    has_unknown_mask |= sidecar.meta.ct_mask is not None and mask is None
+    packed = SidecarVolume(sidecar, is_normals=guess_kind(sidecar) is Kind.NORMALS)
+    check = _Check(packed, channel, source, index, mask, has_unknown_mask)
+    boxes = _affordable(_sample(sidecar), source, source.chunk)
+    boxes = _affordable(boxes, mask.volume, mask.chunk) if mask else boxes
+    verdicts = side_by_side(unless_unreadable, [partial(check.differs, box) for box in boxes])
+    subject = f"{place}, masked by {mask.volume.label}," if mask else place
+    return next(
+        (f"{subject} now holds other values at {b}" for b in compress(boxes, verdicts)), None
+    )
+
+
+@dataclass(frozen=True)
+class _Check:
+    packed: SidecarVolume
+    channel: int
+    source: Volume
+    index: int
+    mask: Mask | None
+    has_unknown_mask: bool
+
+    def differs(self, box: Region) -> bool:
+        """People delete chunks once they are packed, so what is missing is no difference."""
+        ours = self.packed.read(box, slice(None))
+        theirs = self.source.read(box, slice(self.index, self.index + 1))[0]
+        window, has_data = self.packed.sidecar.meta.extras.window, ours.any(axis=0)
+        differs = ours[self.channel] != (Window(*window).apply(theirs) if window else theirs)
+        if self.has_unknown_mask:
+            differs &= has_data
+        if self.mask is not None:
+            drops = np.True_ if (keeps := self.mask.keeps(box)) is None else ~keeps
+            differs &= has_data | ~drops
+            if (should_be_gone := has_data & drops).any():
+                lacks = self.mask.lacks(box)
+                differs |= should_be_gone if lacks is None else should_be_gone & ~lacks
+        return bool(differs.any() and (differs & ~self.source.lacks(self.index, box)).any())
+
+
+def _recorded_mask(sidecar: Sidecar) -> Mask | None:
+    recorded = sidecar.meta.ct_mask
+    place = locate(recorded.place, sidecar) if recorded else None
+    return None if place is None else Mask.open(place, sidecar.shape, quickly=True)
+
+
+def _sample(sidecar: Sidecar) -> list[Region]:
+    """Stored bricks, and a few places anywhere, in case the source has data that it lacked."""
+    region, brick = sidecar.packed_region, sidecar.brick_shape
+    stored = np.unravel_index(
+        scattered_bricks(sidecar, region, _STORED_BRICKS), sidecar.table.shape
+    )
+    grid = region.in_bricks(brick)
+    others = np.random.default_rng(0).integers(grid.start, grid.stop, (_OTHER_BRICKS, 3))
+    cells = dict.fromkeys(map(Region.cell, (*np.transpose(stored), *others)))
+    most = max(_SAMPLE_BYTES // sidecar.brick_voxels, 1)
+    return [cell.in_voxels(brick).clip(region) for cell in cells][:most]
+
+
+def _affordable(boxes: list[Region], volume: Volume, chunk: Shape | None) -> list[Region]:
+    """Trim the sample to what `volume` can decode quickly. `chunk` counts the field's voxels."""
+    if chunk is None or volume.chunk is None:
+        return boxes
+    chunk_bytes = math.prod(volume.chunk) * volume.dtype.itemsize
+    boxes = boxes[: max(_SAMPLE_BYTES // chunk_bytes, 1)]
+    depth = chunk[0] * max(_SAMPLE_BYTES // (len(boxes) * chunk_bytes), 1)
+    return [box.along(0, box.start[0], min(box.start[0] + depth, box.stop[0])) for box in boxes]

@@ -1,0 +1,127 @@
+"""Sidecars whose source or mask has changed, for each kind of source."""
+
+import shutil
+from functools import partial
+
+import numpy as np
+import pytest
+import tifffile
+from numpy.testing import assert_array_equal
+
+import napari_brickpool as bp
+from napari_brickpool.compat import ResidentBrickPool
+from napari_brickpool.sources import spot_check
+
+import stores
+
+pytestmark = pytest.mark.filterwarnings("error:.*snapshot")
+
+
+def write_planes(folder, values):
+    folder.mkdir(exist_ok=True)
+    for z, plane in enumerate(values):
+        tifffile.imwrite(folder / f"{z:03}.tif", plane, compression="zlib")
+
+
+WRITERS = {
+    "scan.npy": np.save,
+    "scan.tif": tifffile.imwrite,
+    "scan.ome.tif": partial(tifffile.imwrite, compression="zlib", metadata={"axes": "ZYX"}),
+    "scan": write_planes,
+    "scan.zarr": partial(stores.write_array, overwrite=True),
+}
+
+
+@pytest.fixture
+def values():
+    return np.random.default_rng(0).integers(1, 200, (20, 24, 30), np.uint8)
+
+
+def loaded(path):
+    return bp.load(path, device="cpu").read().numpy()[0]
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_sidecar_named_after_its_source_follows_it(tmp_path, values, name):
+    WRITERS[name](source := tmp_path / name, values)
+    sidecar = bp.pack(source, tmp_path / "scan.respool", brick=8)
+    WRITERS[name](source, values)  # new files, with the same values
+    assert_array_equal(loaded(sidecar), values)
+    WRITERS[name](source, values + 1)
+    for path in (sidecar, tmp_path):
+        with pytest.raises(bp.BrickpoolError, match=rf"out of date: .*{name} now holds other"):
+            bp.load(path)
+    assert_array_equal(loaded(bp.pack(source, sidecar, force=True)), values + 1)
+
+
+def test_a_sidecar_of_a_sidecar_follows_it(tmp_path, values):
+    source = bp.pack(values, tmp_path / "scan")
+    sidecar = bp.pack(source, tmp_path / "scan.respool", brick=8)
+    bp.pack(values, source, roi="0:5", force=True)  # what it no longer holds is no change
+    assert_array_equal(loaded(sidecar), values)
+    bp.pack(values + 1, source, force=True)
+    with pytest.raises(bp.BrickpoolError, match="out of date"):
+        bp.load(sidecar)
+
+
+@pytest.mark.parametrize("out", ["monday", "far/scan.respool"])
+def test_a_snapshot_keeps_its_values_and_says_that_it_is_one(
+    tmp_path, values, brickpool, monkeypatch, out
+):
+    np.save(source := tmp_path / "scan.npy", values)
+    sidecar = bp.pack(source, tmp_path / out)
+    np.save(source, values + 1)
+    with pytest.warns(UserWarning, match=r"is a snapshot .*scan\.npy now holds other"):
+        assert_array_equal(loaded(sidecar), values)
+    with pytest.warns(UserWarning, match="is a snapshot"):
+        ResidentBrickPool(sidecar, device="cpu", label="scan")
+    said = []
+    monkeypatch.setattr("builtins.print", lambda text, **_: said.append(text))
+    for command in (
+        ["info"],
+        ["preview", "--stat", "max", "-o", "a.npy"],
+        ["unpack", "-o", "a.zarr"],
+    ):
+        assert brickpool(*command, sidecar)[0] == 0
+    assert sum("is a snapshot" in line for line in said) == 3
+    source.write_bytes(b"unreadable")
+    assert_array_equal(loaded(sidecar), values)
+
+
+@pytest.mark.parametrize("name", ["scan.npy", "scan.tif", "scan.zarr"])
+@pytest.mark.parametrize("change", ["keeps more", "keeps less"])
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_a_changed_mask_puts_a_sidecar_out_of_date(tmp_path, values, name, change, is_copied):
+    rng, folder = np.random.default_rng(1), tmp_path / "run"
+    mask, other = (rng.random((2, 10, 12, 15)) < 0.7).astype(np.uint8)
+    folder.mkdir()
+    WRITERS[name](folder / name, mask)
+    np.save(folder / "field.npy", values)
+    bp.pack(folder / "field.npy", folder / "field.respool", mask=folder / name, brick=8)
+    folder = shutil.copytree(folder, tmp_path / "copy") if is_copied else folder
+    expected = values * np.kron(mask, np.ones((2, 2, 2), np.uint8))
+    assert_array_equal(loaded(folder / "field.respool"), expected)
+    WRITERS[name](folder / name, mask | other if change == "keeps more" else mask & other)
+    with pytest.raises(bp.BrickpoolError, match=rf"out of date: .*masked by .*{name}"):
+        bp.load(folder / "field.respool")
+
+
+@pytest.mark.parametrize("deleted", ["", "0", "1/1"])
+def test_a_mask_may_be_deleted_in_whole_or_part(tmp_path, values, deleted):
+    mask = stores.write_array(tmp_path / "ct.zarr", (values > 50).astype(np.uint8))
+    np.save(tmp_path / "scan.npy", values)
+    sidecar = bp.pack(tmp_path / "scan.npy", tmp_path / "scan.respool", mask=mask, brick=8)
+    shutil.rmtree(mask / deleted)
+    assert_array_equal(loaded(sidecar), values * (values > 50))
+
+
+def test_few_of_a_large_stacks_files_are_opened(tmp_path, values, monkeypatch):
+    write_planes(tmp_path / "scan", tall := np.tile(values, (10, 1, 1)))
+    sidecar = bp.pack(tmp_path / "scan", tmp_path / "scan.respool", brick=8)
+    write_planes(tmp_path / "scan", tall + 1)
+    opened, open_tiff = set(), tifffile.TiffFile
+    monkeypatch.setattr(spot_check, "_SAMPLE_BYTES", 4 * values[0].nbytes)
+    monkeypatch.setattr(tifffile, "TiffFile", lambda f, **k: opened.add(f) or open_tiff(f, **k))
+    with pytest.raises(bp.BrickpoolError, match="out of date"):
+        bp.load(sidecar)
+    assert len(opened) <= 4 + 1
