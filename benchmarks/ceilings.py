@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.report import gb_per_s
 from benchmarks.timing import median_ms, once_ms
-from napari_brickpool.sizes import MIB
+from napari_brickpool.core.sizes import MIB
 
 _BLOCK, _READERS = 16 * MIB, 16
 

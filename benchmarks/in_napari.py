@@ -24,9 +24,9 @@ from benchmarks.plain import PlainPool
 from benchmarks.previews import STATISTICS
 from benchmarks.report import Report, amount
 from benchmarks.timing import median_ms
+from napari_brickpool.core.sizes import MIB
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.pool.devices import release_cached
-from napari_brickpool.sizes import MIB
 from napari_brickpool.ui.dock import BrickPoolDock
 from napari_brickpool.ui.jobs import compute_previews
 from napari_brickpool.ui.loaded_field import LoadedField

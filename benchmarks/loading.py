@@ -15,9 +15,9 @@ from benchmarks.plain import PlainPool
 from benchmarks.report import Report, amount
 from benchmarks.timing import median_ms, once_ms
 from benchmarks.volumes import channel_files
-from napari_brickpool.formats.sidecar import COORDS, META, TABLE
-from napari_brickpool.formats.sidecar_meta import EXTRAS
-from napari_brickpool.sizes import MIB
+from napari_brickpool.core.sizes import MIB
+from napari_brickpool.io.sidecar.meta import EXTRAS
+from napari_brickpool.io.sidecar.reader import COORDS, META, TABLE
 
 _PAIRS_OF_LOADS = 11
 

@@ -17,7 +17,7 @@ from benchmarks.plain import PlainPool
 from benchmarks.report import Report, gb_per_s
 from benchmarks.timing import median_ms
 from benchmarks.volumes import BRICK, stored_bytes, volume
-from napari_brickpool.convert import synthetic_scroll
+from napari_brickpool.convert.sample import synthetic_scroll
 
 _DEEPEST = 512
 _TARGET = 0.7

@@ -24,8 +24,8 @@ from benchmarks.in_napari import settle
 from benchmarks.loading import drop_cache, load_ms, warm_cache
 from benchmarks.report import Report, amount
 from benchmarks.timing import once_ms
+from napari_brickpool.core.sizes import GIB, MIB, format_size
 from napari_brickpool.pool.devices import release_cached
-from napari_brickpool.sizes import GIB, MIB, format_size
 from napari_brickpool.ui.dock import BrickPoolDock
 
 OCCUPANCY = 0.2202

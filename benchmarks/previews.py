@@ -13,8 +13,8 @@ from benchmarks.plain import PlainPool, along_z
 from benchmarks.report import Report, amount
 from benchmarks.timing import median_ms, once_ms
 from benchmarks.volumes import BRICK
+from napari_brickpool.core.sizes import MIB
 from napari_brickpool.pool.devices import free_memory
-from napari_brickpool.sizes import MIB
 
 STATISTICS = ("max", "sum", "mean", "stdev")
 _CPU_TARGETS_ALONG_Z = {"max": 0.5, "sum": 0.5, "mean": 0.4, "stdev": 0.3}

@@ -19,7 +19,7 @@ from benchmarks.bench import Bench, check_equal
 from benchmarks.report import Report, amount, gb_per_s
 from benchmarks.timing import once_ms
 from napari_brickpool.cli.converting import run_fetch
-from napari_brickpool.remote import disk_cache
+from napari_brickpool.io.remote import disk_cache
 
 _BAND = 256
 

@@ -15,8 +15,8 @@ from benchmarks.plain import PlainPool
 from benchmarks.report import Report, amount
 from benchmarks.timing import median_ms
 from benchmarks.volumes import BRICK
+from napari_brickpool.core.sizes import MIB
 from napari_brickpool.pool.devices import free_memory, release_cached
-from napari_brickpool.sizes import MIB
 
 _GENTLE_TILT, _TILTS, _TURN = 12, (12, 45, 80), 25
 """In degrees. A gentle one keeps the rivals' dense copy within memory."""

@@ -12,7 +12,7 @@ from benchmarks.loading import load_ms, warm_cache
 from benchmarks.report import Report, amount
 from benchmarks.timing import median_ms
 from benchmarks.volumes import BRICK, volume
-from napari_brickpool.sizes import MIB
+from napari_brickpool.core.sizes import MIB
 
 
 def other_sizes(bench: Bench, report: Report) -> None:

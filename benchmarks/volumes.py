@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_brickpool.formats.replacing import replacing
-from napari_brickpool.formats.sidecar_meta import grid_shape
-from napari_brickpool.formats.sidecar_writer import Batch, write_sidecar
+from napari_brickpool.io.sidecar.atomic_swap import replacing
+from napari_brickpool.io.sidecar.meta import grid_shape
+from napari_brickpool.io.sidecar.writer import Batch, write_sidecar
 
 BRICK, OCCUPANCY = 32, 0.2725
 _LAYERS_AT_ONCE = 8

@@ -8,7 +8,7 @@ import numpy as np
 from qtpy.QtWidgets import QLineEdit
 
 import napari_brickpool as bp
-from napari_brickpool.convert.synthetic_scroll import on_sheet
+from napari_brickpool.convert.sample.synthetic_scroll import on_sheet
 from napari_brickpool.ui.docking import SHEETS
 from napari_brickpool.ui.sheets.line_tab import LINES
 from scripts.studio import Studio, main

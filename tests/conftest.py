@@ -8,7 +8,7 @@ import torch
 
 import napari_brickpool as bp
 from napari_brickpool.cli.app import main
-from napari_brickpool.remote import disk_cache, web
+from napari_brickpool.io.remote import disk_cache, web
 
 import reference
 import serving

@@ -4,7 +4,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 from napari_brickpool.compat import ResidentBrickPool, SparseLasagnaStore
-from napari_brickpool.kernels.choice import choose_backend
+from napari_brickpool.kernels.dispatch import choose_backend
 
 import reference
 

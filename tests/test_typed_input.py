@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import napari_brickpool as bp
+from napari_brickpool.core.region import Region, parse_range
 from napari_brickpool.pool import devices
-from napari_brickpool.region import Region, parse_range
 
 WHOLE = Region.whole((5000, 5000, 5000))
 ALL = (0, 5000)

@@ -7,7 +7,7 @@ package costs no torch, numba, Qt or napari.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from napari_brickpool.errors import BrickpoolError, Cancelled, DoesNotFit
+from napari_brickpool.core.errors import BrickpoolError, Cancelled, DoesNotFit
 
 if TYPE_CHECKING:
     from napari_brickpool.analysis.export import export
@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from napari_brickpool.analysis.measuring import histogram, profile, rose, summary
     from napari_brickpool.analysis.probing import probe
     from napari_brickpool.analysis.sparse import from_csr, to_csr
-    from napari_brickpool.convert.pack import pack
-    from napari_brickpool.convert.synthetic_scroll import demo_folder
+    from napari_brickpool.convert.pack.packing import pack
+    from napari_brickpool.convert.sample.dataset import demo_folder
     from napari_brickpool.fields.field import Field
     from napari_brickpool.pool.brick_pool import BrickPool
     from napari_brickpool.pool.loading import load
@@ -66,13 +66,13 @@ _HOMES = {
     "Field": "fields.field",
     "check_surfaces": "sheets.ranking",
     "count_windings": "sheets.lines",
-    "demo_folder": "convert.synthetic_scroll",
+    "demo_folder": "convert.sample.dataset",
     "export": "analysis.export",
     "from_csr": "analysis.sparse",
     "glyphs": "analysis.glyphs",
     "histogram": "analysis.measuring",
     "load": "pool.loading",
-    "pack": "convert.pack",
+    "pack": "convert.pack.packing",
     "point_density": "sheets.density",
     "probe": "analysis.probing",
     "profile": "analysis.measuring",

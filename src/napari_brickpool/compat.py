@@ -14,16 +14,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_brickpool.errors import BrickpoolError, DoesNotFit
-from napari_brickpool.formats.damage import Damaged
-from napari_brickpool.formats.places import PathLike
+from napari_brickpool.core.errors import BrickpoolError, DoesNotFit
+from napari_brickpool.core.progress import Progress, silent
+from napari_brickpool.core.region import Region, triple
+from napari_brickpool.core.sizes import MIB
+from napari_brickpool.io.paths import PathLike
+from napari_brickpool.io.sidecar.damage import Damaged
 from napari_brickpool.kernels.interface import ABSENT
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.cautions import warn_the_caller
 from napari_brickpool.pool.loading import load_region
-from napari_brickpool.progress import Progress, silent
-from napari_brickpool.region import Region, triple
-from napari_brickpool.sizes import MIB
 from napari_brickpool.sources.discovery import FoundField, find_one_field
 from napari_brickpool.sources.occupancy import why_empty, why_unpacked
 

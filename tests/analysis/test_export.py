@@ -14,8 +14,8 @@ from PIL import Image
 from scipy import sparse
 
 import napari_brickpool as bp
-from napari_brickpool.formats.maps import read_map
-from napari_brickpool.region import Region
+from napari_brickpool.core.region import Region
+from napari_brickpool.io.maps import read_map
 from napari_brickpool.sources.picks import format_slices, pick_slices
 
 import reference

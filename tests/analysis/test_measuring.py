@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import napari_brickpool as bp
 from napari_brickpool.analysis import projecting
 from napari_brickpool.analysis.planes import finest_fit
-from napari_brickpool.progress import silent
-from napari_brickpool.region import Region
+from napari_brickpool.core.progress import silent
+from napari_brickpool.core.region import Region
 from napari_brickpool.sources.positions import format_xyz, parse_xyz
 
 import reference

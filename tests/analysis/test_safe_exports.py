@@ -18,7 +18,7 @@ import napari_brickpool as bp
 from napari_brickpool.analysis.sharing import shareable, short_names, without_folders
 from napari_brickpool.analysis.targets import Target
 from napari_brickpool.cli import viewing
-from napari_brickpool.formats.publishing import published
+from napari_brickpool.io.atomic_write import published
 from napari_brickpool.sheets.sampler import Sampler
 from napari_brickpool.ui.sheets import jobs
 

@@ -13,9 +13,9 @@ import torch
 from numpy.testing import assert_array_equal
 
 import napari_brickpool as bp
-from napari_brickpool import cluster as clusters
-from napari_brickpool.convert import spreading as pack_spreading
-from napari_brickpool.pool import spreading
+from napari_brickpool.convert.pack import distributed as pack_on_cluster
+from napari_brickpool.core import cluster as clusters
+from napari_brickpool.pool import distributed as on_cluster
 
 import reference
 import stores
@@ -75,7 +75,7 @@ def same_files(first, second):
 
 
 def test_a_dataset_packs_to_the_same_bytes(scheduler, tmp_path, brickpool, monkeypatch):
-    monkeypatch.setattr(pack_spreading, "SLAB_BYTES", 9000)
+    monkeypatch.setattr(pack_on_cluster, "SLAB_BYTES", 9000)
     data = stores.write_dataset(tmp_path / "scroll")
     ct = stores.write_array(tmp_path / "ct.zarr", data.distance[0, ::4, ::4, ::4] // 64)
     options = "pack", data.root, "--brick", "8", "--mask", ct, "--roi", "3:22,:,:"
@@ -133,7 +133,7 @@ def test_a_worker_with_other_data_is_refused(scheduler, tmp_path, dense, brickpo
         return connected(address)
 
     store = stores.write_array(tmp_path / "a.zarr", dense[0])
-    for module in ("convert.pack_jobs", "cli.preview"):
+    for module in ("convert.pack.jobs", "cli.preview"):
         monkeypatch.setattr(f"napari_brickpool.{module}.connected", lose_a_chunk_first)
     for command in (("pack", "-o", "out"), ("preview", "--stat", "max", "-o", "out.npy")):
         code, _ = brickpool(command[0], store, *command[1:], "--scheduler", scheduler)
@@ -162,7 +162,7 @@ def test_a_replaced_source_is_named_as_the_cause(
         return connected(address)
 
     publish(dense[0] | 1)
-    for module in ("convert.pack_jobs", "cli.preview"):
+    for module in ("convert.pack.jobs", "cli.preview"):
         monkeypatch.setattr(f"napari_brickpool.{module}.connected", replace_it_first)
     code, _ = brickpool(*command.split(), source, "--scheduler", scheduler)
     assert "changed while it was being read" in code
@@ -171,7 +171,7 @@ def test_a_replaced_source_is_named_as_the_cause(
 
 def test_a_workers_stale_copy_is_refused(scheduler, tmp_path, dense, brickpool, monkeypatch):
     ours, stale = (bp.pack([c | 1], tmp_path / f"{n}", brick=8) for n, c in enumerate(dense))
-    for module in (spreading, pack_spreading):
+    for module in (on_cluster, pack_on_cluster):
         monkeypatch.setattr(module, "afresh", lambda place: stale)
     for command in (("pack", "-o", "out"), ("preview", "--stat", "max", "-o", "out.npy")):
         code, _ = brickpool(*command, ours, "--scheduler", scheduler)
@@ -209,9 +209,13 @@ def test_workers_of_a_machine_take_its_cards_in_turn(scheduler, monkeypatch):
         assert sorted(cluster._ranks().values()) == [0, 1]
         ranks = cluster.in_order(lambda _: clusters.rank_on_host(), range(40), lambda _: None)
         assert set(ranks) == {0, 1}
-    monkeypatch.setattr(spreading, "available_devices", lambda: ["cuda:0", "cuda:1", "cpu"])
-    assert [spreading.worker_device("auto", n) for n in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
-    assert spreading.worker_device("cpu", 1) == "cpu"
+    monkeypatch.setattr(on_cluster, "available_devices", lambda: ["cuda:0", "cuda:1", "cpu"])
+    assert [on_cluster.worker_device("auto", n) for n in range(3)] == [
+        "cuda:0",
+        "cuda:1",
+        "cuda:0",
+    ]
+    assert on_cluster.worker_device("cpu", 1) == "cpu"
 
 
 @pytest.mark.parametrize("work", ["preview", "pack"])

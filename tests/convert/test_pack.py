@@ -9,7 +9,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 import napari_brickpool as bp
-from napari_brickpool.convert import recipe
+from napari_brickpool.convert.pack import recipe
 
 import reference
 import stores

@@ -1,7 +1,8 @@
 import numpy as np
 
 import napari_brickpool as bp
-from napari_brickpool.convert.synthetic_scroll import DENSITY_SCALE, SHAPE, demo_folder, truth
+from napari_brickpool.convert.sample.dataset import demo_folder
+from napari_brickpool.convert.sample.synthetic_scroll import DENSITY_SCALE, SHAPE, truth
 from napari_brickpool.sources.discovery import find_fields
 
 from reference import degrees_between

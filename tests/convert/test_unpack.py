@@ -15,7 +15,7 @@ import stores
 
 @pytest.fixture(autouse=True)
 def _small_chunks(monkeypatch):
-    for module in ("convert.unpack", "formats.ome_writer"):
+    for module in ("convert.unpack", "io.zarr.ome_writer"):
         monkeypatch.setattr(f"napari_brickpool.{module}.CHUNK", 4)
 
 

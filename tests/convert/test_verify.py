@@ -102,7 +102,7 @@ def test_a_given_store_is_compared_at_the_sidecars_level(data, verify):
 
 
 def test_a_sample_says_so_and_full_misses_nothing(data, verify, brickpool, monkeypatch):
-    monkeypatch.setattr("napari_brickpool.convert.verify_source.SAMPLE_BYTES", 1)
+    monkeypatch.setattr("napari_brickpool.convert.verify.source.SAMPLE_BYTES", 1)
     assert "a sample of" in brickpool("verify", data.paths[2])[1]
     array = zarr.open_array(data.inputs / "las_surf_sdt.ome.zarr/1")
     for z in (0, 46):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import napari_brickpool as bp
+from napari_brickpool.core.progress import silent
 from napari_brickpool.pool.tallies import pair_counts
-from napari_brickpool.progress import silent
 
 from driving import direction_colours
 from reference import random_roi, sparse_bytes, whole, write_sidecar

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import napari_brickpool as bp
-from napari_brickpool.kernels import triton_tuning as tuning
+from napari_brickpool.kernels.triton import tuning as tuning
 
 import reference
 
@@ -98,7 +98,7 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(card, tmp_path):
 @pytest.fixture
 def backend(monkeypatch):
     """The Triton back end, which finds any work worth tuning."""
-    backend = import_module("napari_brickpool.kernels.triton_backend")
+    backend = import_module("napari_brickpool.kernels.triton.backend")
     monkeypatch.setattr(backend, "POOL_WORTH_TUNING", 0)
     monkeypatch.setattr(backend, "LAUNCH_WORTH_TUNING", 0)
     return backend

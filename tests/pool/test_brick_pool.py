@@ -98,7 +98,7 @@ def test_threads_get_right_answers_or_an_error_across_a_close(pool, dense):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_shared_work_is_exact_in_threads_and_after_a_fork(sidecar, dense, monkeypatch):
-    monkeypatch.setattr("napari_brickpool.kernels.numba_backend._VOXELS_WORTH_A_SHARE", 8)
+    monkeypatch.setattr("napari_brickpool.kernels.numba.backend._VOXELS_WORTH_A_SHARE", 8)
     pool = bp.load(sidecar, device="cpu")
     values, means = np.where(dense.any(0), dense, np.nan), reference.statistic("mean", dense, 2)
 
@@ -125,7 +125,7 @@ def test_a_thread_that_cannot_start_is_an_error(sidecar, monkeypatch):
 
     pool = bp.load(sidecar, device="cpu")
     assert pool.backend == "numba"
-    backend = "napari_brickpool.kernels.numba_backend"
+    backend = "napari_brickpool.kernels.numba.backend"
     monkeypatch.setattr(f"{backend}._VOXELS_WORTH_A_SHARE", 8)
     monkeypatch.setattr(f"{backend}._helpers", lambda process: ThreadPoolExecutor(1))
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
@@ -179,7 +179,8 @@ def test_closing_gives_the_memory_back_to_the_driver(tmp_path):
 def test_new_regions_compile_nothing(sidecar):
     tuned = bp.load(sidecar).backend
     voxelwise, reduction = (
-        import_module(f"napari_brickpool.kernels.{tuned}_{part}") for part in ("kernels", "reduce")
+        import_module(f"napari_brickpool.kernels.{tuned}.{part}")
+        for part in ("voxelwise", "reduction")
     )
 
     def compiled():
@@ -189,7 +190,7 @@ def test_new_regions_compile_nothing(sidecar):
     counts = []
     for roi in (np.s_[3:30, 2:20, 5:29], np.s_[0:16, 0:16, 0:16], np.s_[1:18, 1:2, 1:18]):
         if tuned == "triton":  # let Triton itself say whether its kernel still suits
-            import_module("napari_brickpool.kernels.triton_backend")._compiled.clear()
+            import_module("napari_brickpool.kernels.triton.backend")._compiled.clear()
         with bp.load(sidecar, roi=roi) as pool:
             pool.read(), pool.preview("stdev")
         counts.append(compiled())

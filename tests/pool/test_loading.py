@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import napari_brickpool as bp
-from napari_brickpool.formats import sidecar as sidecar_format
-from napari_brickpool.kernels import choice
+from napari_brickpool.core.sizes import format_size, parse_size
+from napari_brickpool.io.sidecar import reader as sidecar_format
+from napari_brickpool.kernels import dispatch
 from napari_brickpool.pool import devices, pager, upload
-from napari_brickpool.sizes import format_size, parse_size
 
 from reference import write_sidecar
 
@@ -173,14 +173,14 @@ def test_a_broken_compiler_falls_back_to_torch_and_says_so(sidecar, dense, monke
     def refuse(kernels, device):
         raise RuntimeError("no C compiler")
 
-    monkeypatch.setattr(choice, "_try_out", refuse)
-    choice.choose_backend.cache_clear()
+    monkeypatch.setattr(dispatch, "_try_out", refuse)
+    dispatch.choose_backend.cache_clear()
     try:
         with pytest.warns(UserWarning, match="slower torch kernels.*no C compiler"):
             assert bp.load(sidecar).backend == "torch"
         np.testing.assert_array_equal(bp.load(sidecar).read().cpu(), dense)
     finally:
-        choice.choose_backend.cache_clear()
+        dispatch.choose_backend.cache_clear()
 
 
 def test_the_tuned_back_end_is_the_default(sidecar):

@@ -7,8 +7,8 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
+from napari_brickpool.core.region import Region
 from napari_brickpool.pool.statistics import STATISTICS
-from napari_brickpool.region import Region
 from napari_brickpool.sources.cells import read_cells
 from napari_brickpool.sources.picks import pick_slices
 

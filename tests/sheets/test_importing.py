@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import napari_brickpool as bp
-from napari_brickpool.formats import tifxyz
+from napari_brickpool.io import tifxyz
 from napari_brickpool.sheets import importing
 
 import reference

@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
-from napari_brickpool.convert import synthetic_scroll as scroll
-from napari_brickpool.region import Region
+from napari_brickpool.convert.sample import synthetic_scroll as scroll
+from napari_brickpool.core.region import Region
 from napari_brickpool.sheets import ranking
 from napari_brickpool.sheets.cuts import Cutter
 from napari_brickpool.sheets.density import splat

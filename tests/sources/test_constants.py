@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import napari_brickpool as bp
-from napari_brickpool.formats.manifest import named_manifest
+from napari_brickpool.io.manifest import named_manifest
 from napari_brickpool.sources.constants import Constant, Name
 from napari_brickpool.sources.discovery import find_one_field
 

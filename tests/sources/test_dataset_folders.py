@@ -9,11 +9,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import napari_brickpool as bp
+from napari_brickpool.analysis.codegen import as_command
 from napari_brickpool.analysis.query import Query
-from napari_brickpool.analysis.reproducing import as_command
 from napari_brickpool.compat import ResidentBrickPool
+from napari_brickpool.core.region import Region
 from napari_brickpool.pool.statistics import Options
-from napari_brickpool.region import Region
 from napari_brickpool.sources.discovery import find_fields
 
 import reference

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import napari_brickpool as bp
-from napari_brickpool.region import Region
+from napari_brickpool.core.region import Region
 from napari_brickpool.sources.alignment import place
 from napari_brickpool.sources.discovery import find_fields
 from napari_brickpool.sources.selection import first_choice, place_fields

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
-from napari_brickpool.formats import zarr_files
+from napari_brickpool.io.zarr import chunk_files
 from napari_brickpool.sources.ct import find_ct
 from napari_brickpool.sources.discovery import find_fields
 
@@ -176,7 +176,7 @@ def test_a_bucket_is_asked_only_for_listed_chunks_unless_it_is_huge(
     bp.load(f"{server.s3}/a.zarr")
     assert sum(size > 1 for size in server.sent(CHUNK)) == len(list(store.glob("*/*/*")))
     assert 0 not in server.sent(CHUNK)
-    monkeypatch.setattr(zarr_files, "MOST_LISTED_FILES", 10)
+    monkeypatch.setattr(chunk_files, "MOST_LISTED_FILES", 10)
     assert_array_equal(bp.load(f"{server.s3}/a.zarr").read().cpu(), dense[:1])
     assert 0 in server.sent(CHUNK)
 

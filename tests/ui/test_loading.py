@@ -11,8 +11,8 @@ from napari.layers._layer_actions import _duplicate_layer, _split_rgb
 from numpy.testing import assert_array_equal
 
 import napari_brickpool as bp
+from napari_brickpool.core.sizes import format_size
 from napari_brickpool.pool import devices
-from napari_brickpool.sizes import format_size
 from napari_brickpool.ui import load_jobs
 from napari_brickpool.ui.dock import BrickPoolDock
 

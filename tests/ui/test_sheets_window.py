@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from qtpy.QtCore import QPoint, Qt
 
 import napari_brickpool as bp
-from napari_brickpool.convert import synthetic_scroll as scroll
+from napari_brickpool.convert.sample import synthetic_scroll as scroll
 from napari_brickpool.sheets.orientation import plane_axes
 
 import reference

@@ -14,10 +14,10 @@ from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QApplication, QLabel, QPushButton
 
 import napari_brickpool as bp
-from napari_brickpool.formats.sidecar import Sidecar
+from napari_brickpool.core.sizes import parse_size
+from napari_brickpool.io.remote import web
+from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.pool import pager
-from napari_brickpool.remote import web
-from napari_brickpool.sizes import parse_size
 from napari_brickpool.ui.reader import get_reader
 from napari_brickpool.ui.writer import write_layer
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from napari_brickpool.convert.synthetic_scroll import GAP, SEAM, SEAM_STEP
+from napari_brickpool.convert.sample.synthetic_scroll import GAP, SEAM, SEAM_STEP
 from scripts.draw_tutorial import follow
 
 TEXT = (Path(__file__).parents[2] / "docs/tutorial.md").read_text(encoding="utf-8")

@@ -5,10 +5,10 @@ import torch
 from numpy.typing import NDArray
 
 from napari_brickpool.analysis.planes import masked_bytes
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Roi
 from napari_brickpool.fields.field import Field, Mask, check_field
 from napari_brickpool.pool.devices import to_host
-from napari_brickpool.region import Roi
 from napari_brickpool.sources.kinds import Kind
 
 

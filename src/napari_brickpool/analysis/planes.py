@@ -4,9 +4,9 @@ import math
 
 from torch import Tensor
 
+from napari_brickpool.core.region import Region, Roi, Slices
+from napari_brickpool.core.sizes import MIB
 from napari_brickpool.fields.field import Field, Mask, pool_of
-from napari_brickpool.region import Region, Roi, Slices
-from napari_brickpool.sizes import MIB
 
 VOLUME_BYTES, VOLUME_SIDE = 512 * MIB, 2048
 """Of a volume that is to be drawn. OpenGL promises no longer side."""

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Region, Shape, Slices, triple
 from napari_brickpool.fields.field import Field, check_field
-from napari_brickpool.region import Region, Shape, Slices, triple
 from napari_brickpool.sources.occupancy import count_bricks
 from napari_brickpool.sources.picks import whole_numbers
 from napari_brickpool.sources.positions import POOL_VOXELS, frames, in_frame

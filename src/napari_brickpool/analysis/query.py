@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from napari_brickpool.analysis.targets import inputs_of
-from napari_brickpool.formats.maps import NamedMap
-from napari_brickpool.formats.maps import Record as Record
-from napari_brickpool.formats.places import Place, user_place
-from napari_brickpool.formats.records import RECORD_VERSION
+from napari_brickpool.core.region import AXES, Region
+from napari_brickpool.io.export_records import RECORD_VERSION
+from napari_brickpool.io.maps import NamedMap
+from napari_brickpool.io.maps import Record as Record
+from napari_brickpool.io.paths import Place, user_place
 from napari_brickpool.pool.statistics import Options
-from napari_brickpool.region import AXES, Region
 from napari_brickpool.sources.alignment import rescaled
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.cells import is_typed, read_cells

@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.analysis.answer import Answer
 from napari_brickpool.analysis.contrast import ContrastProbe
 from napari_brickpool.analysis.picture import RGBA_CONTRAST, Contrast, Picture
+from napari_brickpool.analysis.preview import Answer
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.colours import colour_bytes, colour_vectors
 from napari_brickpool.fields.field import Field

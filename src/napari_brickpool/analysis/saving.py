@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from napari_brickpool.analysis.picture import Picture
 from napari_brickpool.analysis.sharing import shareable, short_names, without_folders
 from napari_brickpool.analysis.targets import NPY, Target
-from napari_brickpool.formats.maps import RECORD, Record
-from napari_brickpool.formats.publishing import published
-from napari_brickpool.formats.records import CHECKSUM, record_file
-from napari_brickpool.region import AXES, other_axes
+from napari_brickpool.core.region import AXES, other_axes
+from napari_brickpool.io.atomic_write import published
+from napari_brickpool.io.export_records import CHECKSUM, record_file
+from napari_brickpool.io.maps import RECORD, Record
 
 if TYPE_CHECKING:
     from PIL.Image import Image

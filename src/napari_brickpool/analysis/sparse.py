@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from torch import Tensor
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import format_shape
 from napari_brickpool.pool.devices import check_result_fits, resolve_device, to_host
-from napari_brickpool.region import format_shape
 
 
 def to_csr(values: Tensor | ArrayLike) -> Any:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats import ome
-from napari_brickpool.formats.destinations import check_outside_data
-from napari_brickpool.formats.places import Place, reading
-from napari_brickpool.formats.records import read_record, record_file
-from napari_brickpool.formats.sidecar import COORDS, Sidecar, open_sidecar
-from napari_brickpool.options import option
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.options import option
+from napari_brickpool.io.destinations import check_outside_data
+from napari_brickpool.io.export_records import read_record, record_file
+from napari_brickpool.io.paths import Place, reading
+from napari_brickpool.io.sidecar.reader import COORDS, Sidecar, open_sidecar
+from napari_brickpool.io.zarr import ome
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.provenance import locate, recorded_source
 

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.options import spelt_as_flags
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.options import spelt_as_flags
 
 app = typer.Typer(
     help="Browse and preview huge sparse volumes.",
@@ -230,7 +230,7 @@ def pack(
 ) -> None:
     """Pack volumes into sidecars."""
     from napari_brickpool.cli.converting import run_pack
-    from napari_brickpool.convert.planning import PackRequest
+    from napari_brickpool.convert.pack.planning import PackRequest
 
     request = PackRequest(
         sources=sources,
@@ -308,7 +308,7 @@ def verify(
 ) -> None:
     """Read every brick, and name those at fault."""
     from napari_brickpool.cli.converting import run_verify
-    from napari_brickpool.convert.verify_source import Comparison
+    from napari_brickpool.convert.verify.source import Comparison
 
     run_verify(path, Comparison(full, tuple(source or ()), mask), strict=strict, as_json=as_json)
 

@@ -2,8 +2,8 @@
 
 import json
 
-from napari_brickpool.remote import disk_cache
-from napari_brickpool.sizes import format_size
+from napari_brickpool.core.sizes import format_size
+from napari_brickpool.io.remote import disk_cache
 
 
 def run_cache(*, clear: bool, as_json: bool) -> None:

@@ -6,15 +6,15 @@ import sys
 
 from napari_brickpool.cli.terminal import progress_bar, warn
 from napari_brickpool.convert.fetch import plan_fetch
-from napari_brickpool.convert.outcome import Verdict
-from napari_brickpool.convert.pack_jobs import describe, run_jobs
-from napari_brickpool.convert.planning import PackRequest, plan, problems_of
-from napari_brickpool.convert.verify import verify
-from napari_brickpool.convert.verify_source import Comparison
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.places import user_path
-from napari_brickpool.formats.publishing import unfinished
-from napari_brickpool.region import format_shape
+from napari_brickpool.convert.pack.jobs import describe, run_jobs
+from napari_brickpool.convert.pack.planning import PackRequest, plan, problems_of
+from napari_brickpool.convert.verify.outcome import Verdict
+from napari_brickpool.convert.verify.report import verify
+from napari_brickpool.convert.verify.source import Comparison
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import format_shape
+from napari_brickpool.io.atomic_write import unfinished
+from napari_brickpool.io.paths import user_path
 from napari_brickpool.sources.discovery import (
     fields_called,
     find_fields,

@@ -4,11 +4,11 @@ import json
 from typing import Any
 
 from napari_brickpool.cli.terminal import warn
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.sidecar import Sidecar
-from napari_brickpool.formats.sidecar_meta import SidecarMeta
-from napari_brickpool.region import Region, format_shape
-from napari_brickpool.sizes import format_size
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Region, format_shape
+from napari_brickpool.core.sizes import format_size
+from napari_brickpool.io.sidecar.meta import SidecarMeta
+from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.constants import Name
 from napari_brickpool.sources.discovery import FoundField, find_fields

@@ -3,9 +3,9 @@
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.progress import Progress
-from napari_brickpool.region import Region, format_shape
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import Progress
+from napari_brickpool.core.region import Region, format_shape
 from napari_brickpool.sources.budgets import plan_pools
 from napari_brickpool.sources.discovery import FoundField, find_one_field
 

@@ -8,13 +8,13 @@ from napari_brickpool.analysis.query import Query, inputs_for
 from napari_brickpool.analysis.targets import Target
 from napari_brickpool.cli.pools import find_masks, open_pools
 from napari_brickpool.cli.terminal import progress_bar, warn
-from napari_brickpool.cluster import connected
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.maps import local_file
-from napari_brickpool.formats.places import user_path, user_place
+from napari_brickpool.core.cluster import connected
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import AXES, axis_index
+from napari_brickpool.core.sizes import format_size, parse_memory
+from napari_brickpool.io.maps import local_file
+from napari_brickpool.io.paths import user_path, user_place
 from napari_brickpool.pool.statistics import Options, check_statistics, check_suits_normals
-from napari_brickpool.region import AXES, axis_index
-from napari_brickpool.sizes import format_size, parse_memory
 from napari_brickpool.sources.calibration import Calibration
 from napari_brickpool.sources.cells import read_cells
 from napari_brickpool.sources.discovery import find_one_field
@@ -81,7 +81,7 @@ def write_preview(given: Arguments) -> None:
             # Imported late, so that most mistakes are reported without waiting for torch.
             from napari_brickpool.analysis.export import write
             from napari_brickpool.fields.field import Field
-            from napari_brickpool.pool.spreading import Spread
+            from napari_brickpool.pool.distributed import Spread
 
             if cluster:
                 opened_as = place, given.field

@@ -12,11 +12,11 @@ from napari_brickpool.analysis.saving import save_table
 from napari_brickpool.analysis.targets import CSV, Target, inputs_of
 from napari_brickpool.cli.pools import find_masks, open_pools
 from napari_brickpool.cli.terminal import progress_bar, warn
-from napari_brickpool.formats.places import user_path
-from napari_brickpool.region import Region
+from napari_brickpool.core.region import Region
+from napari_brickpool.core.sizes import parse_memory
+from napari_brickpool.io.paths import user_path
 from napari_brickpool.sheets.frames import Frame, Setting
 from napari_brickpool.sheets.importing import SurfaceFiles, open_surfaces
-from napari_brickpool.sizes import parse_memory
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.discovery import FoundField, find_one_field
 

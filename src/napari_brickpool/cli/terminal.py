@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
-from napari_brickpool.progress import Progress
+from napari_brickpool.core.progress import Progress
 
 
 def warn(*messages: str | None) -> None:

@@ -11,12 +11,12 @@ from tempfile import TemporaryDirectory
 from napari_brickpool.analysis.saving import save_image
 from napari_brickpool.analysis.targets import PNG, Target
 from napari_brickpool.cli.terminal import progress_bar, warn
-from napari_brickpool.convert.synthetic_scroll import demo_folder
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.places import user_path, user_place
-from napari_brickpool.formats.records import RECORD_VERSION
-from napari_brickpool.region import Roi
-from napari_brickpool.sizes import parse_memory
+from napari_brickpool.convert.sample.dataset import demo_folder
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Roi
+from napari_brickpool.core.sizes import parse_memory
+from napari_brickpool.io.export_records import RECORD_VERSION
+from napari_brickpool.io.paths import user_path, user_place
 from napari_brickpool.sources.ct import find_ct
 from napari_brickpool.sources.discovery import find_fields
 from napari_brickpool.sources.selection import first_choice, region_of

@@ -14,7 +14,7 @@ Sums = NDArray[np.float64]
 xy, xz and yz, and of x, y and z. float64 holds the whole numbers among them exactly."""
 
 _NORMAL_PARTS = 9
-# Not those of `numba_kernels`, which imports torch.
+# Not those of `kernels.numba`, which import torch.
 _kernel = njit(nogil=True, cache=True, error_model="numpy")
 _leading_axis = njit(inline="always", error_model="numpy")(leading_axis)
 

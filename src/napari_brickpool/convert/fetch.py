@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from napari_brickpool.convert.pack_jobs import PackJob, fetched_version
+from napari_brickpool.convert.pack.jobs import PackJob, fetched_version
+from napari_brickpool.convert.pack.planning import PackRequest, job_for
+from napari_brickpool.convert.pack.recipe import BLOCK_BYTES
 from napari_brickpool.convert.parallel import in_order
-from napari_brickpool.convert.planning import PackRequest, job_for
-from napari_brickpool.convert.recipe import BLOCK_BYTES
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.files import read_json_object
-from napari_brickpool.formats.places import digest
-from napari_brickpool.formats.sidecar import META, Sidecar, open_sidecar
-from napari_brickpool.formats.sidecar_meta import EXTRAS, FETCHED
-from napari_brickpool.formats.sidecar_volume import SidecarVolume
-from napari_brickpool.formats.volume import Channel
-from napari_brickpool.options import option
-from napari_brickpool.progress import Progress
-from napari_brickpool.region import Region
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.options import option
+from napari_brickpool.core.progress import Progress
+from napari_brickpool.core.region import Region
+from napari_brickpool.io.files import read_json_object
+from napari_brickpool.io.paths import digest
+from napari_brickpool.io.sidecar.meta import EXTRAS, FETCHED
+from napari_brickpool.io.sidecar.reader import META, Sidecar, open_sidecar
+from napari_brickpool.io.sidecar.volume import SidecarVolume
+from napari_brickpool.io.volume import Channel
 from napari_brickpool.sources.discovery import FoundField
 from napari_brickpool.sources.kinds import CHANNEL_NAMES, Kind, named_kind
 from napari_brickpool.sources.occupancy import why_empty

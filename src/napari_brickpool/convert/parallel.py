@@ -9,9 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from napari_brickpool.interruption import check_stop, results_of, until
-from napari_brickpool.remote.disk_cache import bypassed
-from napari_brickpool.sizes import MIB
+from napari_brickpool.core.cancellation import check_stop, results_of, until
+from napari_brickpool.core.sizes import MIB
+from napari_brickpool.io.remote.disk_cache import bypassed
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

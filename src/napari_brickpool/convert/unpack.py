@@ -10,14 +10,14 @@ import numpy as np
 
 from napari_brickpool.convert.averaging import Sums, average, halve, halve_bytes
 from napari_brickpool.convert.parallel import in_order
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.destinations import check_outside_data
-from napari_brickpool.formats.ome_writer import CHUNK, Pyramid
-from napari_brickpool.formats.publishing import published
-from napari_brickpool.formats.sidecar_volume import SidecarVolume
-from napari_brickpool.progress import Progress
-from napari_brickpool.region import Region, Shape, triple
-from napari_brickpool.sizes import MIB
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import Progress
+from napari_brickpool.core.region import Region, Shape, triple
+from napari_brickpool.core.sizes import MIB
+from napari_brickpool.io.atomic_write import published
+from napari_brickpool.io.destinations import check_outside_data
+from napari_brickpool.io.sidecar.volume import SidecarVolume
+from napari_brickpool.io.zarr.ome_writer import CHUNK, Pyramid
 from napari_brickpool.sources.constants import OF_VALUES, Name
 from napari_brickpool.sources.discovery import FoundField
 from napari_brickpool.sources.kinds import CHANNEL_NAMES, Kind

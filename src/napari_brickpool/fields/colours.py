@@ -7,8 +7,8 @@ from torch import Tensor
 
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.normals import decode_normals, unit_vectors
-from napari_brickpool.kernels import torch_backend
 from napari_brickpool.kernels.interface import Backend
+from napari_brickpool.kernels.torch import backend as torch_backend
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
 

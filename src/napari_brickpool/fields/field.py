@@ -11,7 +11,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import Progress, cancellable
+from napari_brickpool.core.region import Roi, axis_index
 from napari_brickpool.fields.normals import decode_normals
 from napari_brickpool.kernels.interface import Decoding, Want
 from napari_brickpool.pool.brick_pool import BrickPool
@@ -21,8 +23,6 @@ from napari_brickpool.pool.offsets import Cells, Map
 from napari_brickpool.pool.previews import Previews, needs
 from napari_brickpool.pool.statistics import OF_AXES, Options, check_statistics, check_suits_normals
 from napari_brickpool.pool.sweep import Sweep
-from napari_brickpool.progress import Progress, cancellable
-from napari_brickpool.region import Roi, axis_index
 from napari_brickpool.sources.calibration import Calibration
 from napari_brickpool.sources.constants import DENSITY_UNIT, OF_VALUES, Constants, Name, Triple
 from napari_brickpool.sources.kinds import Kind, parse_kind

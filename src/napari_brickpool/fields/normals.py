@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from napari_brickpool.kernels.torch_backend import look_up
+from napari_brickpool.kernels.torch.backend import look_up
 from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 

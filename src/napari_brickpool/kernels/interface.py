@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.region import Region, Shape, other_axes
+from napari_brickpool.core.region import Region, Shape, other_axes
 
 Flags = NDArray[np.bool_]
 

@@ -13,10 +13,13 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.damage import Damaged
-from napari_brickpool.interruption import POLL_SECONDS, pause
-from napari_brickpool.kernels.choice import Choice, choose_backend
+from napari_brickpool.core.cancellation import POLL_SECONDS, pause
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import Pace, Progress, cancellable
+from napari_brickpool.core.region import Region, Roi, Shape, Slices, axis_index, format_shape
+from napari_brickpool.core.sizes import format_size
+from napari_brickpool.io.sidecar.damage import Damaged
+from napari_brickpool.kernels.dispatch import Choice, choose_backend
 from napari_brickpool.kernels.interface import Bricks, Decoding, Reach
 from napari_brickpool.pool import paged, paged_samples
 from napari_brickpool.pool.cautions import warn_the_caller
@@ -25,17 +28,14 @@ from napari_brickpool.pool.masked_samples import apply_mask
 from napari_brickpool.pool.offsets import Cells, Map
 from napari_brickpool.pool.pager import Pager, PoolClosed
 from napari_brickpool.pool.points import as_points, as_positions, check_inside
+from napari_brickpool.pool.prefetch import ReadAhead
 from napari_brickpool.pool.previews import Previews, needs
-from napari_brickpool.pool.read_ahead import ReadAhead
 from napari_brickpool.pool.statistics import Options, check_statistics
 from napari_brickpool.pool.sweep import Elsewhere, Operand, Sweep
-from napari_brickpool.progress import Pace, Progress, cancellable
-from napari_brickpool.region import Region, Roi, Shape, Slices, axis_index, format_shape
-from napari_brickpool.sizes import format_size
 from napari_brickpool.sources.discovery import FoundField
 from napari_brickpool.sources.occupancy import scattered_bricks
+from napari_brickpool.sources.partition import View
 from napari_brickpool.sources.picks import Picked
-from napari_brickpool.sources.pieces import View
 
 _LOADED = "the loaded region"
 _SAMPLED_VOXELS = 2**18

@@ -3,7 +3,7 @@
 import inspect
 import warnings
 
-from napari_brickpool.formats.sidecar import Sidecar
+from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.sources.brick_source import BrickSource
 
 

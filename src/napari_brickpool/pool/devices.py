@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.errors import BrickpoolError, DoesNotFit
+from napari_brickpool.core.errors import BrickpoolError, DoesNotFit
+from napari_brickpool.core.sizes import MIB, Share, format_size, parse_memory
 from napari_brickpool.pool import cgroups
-from napari_brickpool.sizes import MIB, Share, format_size, parse_memory
 from napari_brickpool.sources.budgets import Budget
 
 LARGEST_TENSOR = {"mps": 2**31 - 1}

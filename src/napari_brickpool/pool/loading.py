@@ -10,16 +10,16 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from napari_brickpool.errors import DoesNotFit
-from napari_brickpool.formats.places import PathLike
-from napari_brickpool.kernels.choice import check_backend
+from napari_brickpool.core.errors import DoesNotFit
+from napari_brickpool.core.progress import Progress, cancellable, interruptible
+from napari_brickpool.core.region import Region, Roi, format_shape
+from napari_brickpool.core.sizes import format_size
+from napari_brickpool.io.paths import PathLike
+from napari_brickpool.kernels.dispatch import check_backend
 from napari_brickpool.kernels.interface import ABSENT, NOT_LOADED, Bricks, allocate
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.devices import memory_budget, release_cached, resolve_device
 from napari_brickpool.pool.pager import Pager
-from napari_brickpool.progress import Progress, cancellable, interruptible
-from napari_brickpool.region import Region, Roi, format_shape
-from napari_brickpool.sizes import format_size
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.budgets import Plan, plan_pools, planned_bytes
 from napari_brickpool.sources.discovery import FoundField, find_one_field

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from napari_brickpool.kernels.interface import Decoding, Reach
-from napari_brickpool.kernels.torch_sample import interpolate
+from napari_brickpool.kernels.torch.sampling import interpolate
 
 Gather = Callable[[Tensor], Tensor]
 """`(..., 3)` to `(..., C)`, with zeros outside the loaded region."""

@@ -2,9 +2,9 @@
 
 import re
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.maps import Record
-from napari_brickpool.region import AXES, Region, other_axes
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import AXES, Region, other_axes
+from napari_brickpool.io.maps import Record
 from napari_brickpool.sources.kinds import Kind
 
 STORED_BYTES = "stored bytes"

@@ -10,15 +10,15 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.maps import NamedMap
-from napari_brickpool.formats.places import PathLike
-from napari_brickpool.formats.records import read_named_map
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import AXES, format_shape
+from napari_brickpool.io.export_records import read_named_map
+from napari_brickpool.io.maps import NamedMap
+from napari_brickpool.io.paths import PathLike
 from napari_brickpool.kernels.interface import Decoding, Totals, Want, preview_size
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.offset_records import check_place, check_unit
 from napari_brickpool.pool.sweep import Sweep
-from napari_brickpool.region import AXES, format_shape
 from napari_brickpool.sources.cells import cells_of, read_cells
 from napari_brickpool.sources.picks import Indices
 

@@ -5,11 +5,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.kernels.interface import Backend, allocate
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.pager import Pager
-from napari_brickpool.region import Region, Shape
-from napari_brickpool.sources.pieces import View, pieces
+from napari_brickpool.sources.partition import View, pieces
 
 _POINTS_AT_ONCE = 2**18
 

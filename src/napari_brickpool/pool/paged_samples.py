@@ -8,12 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.errors import DoesNotFit
+from napari_brickpool.core.errors import DoesNotFit
+from napari_brickpool.core.sizes import format_size
 from napari_brickpool.kernels.interface import Backend, Bricks, Decoding, Reach, allocate
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.pager import Pager
-from napari_brickpool.sizes import format_size
-from napari_brickpool.sources.pieces import Cells
+from napari_brickpool.sources.partition import Cells
 
 _POINTS_AT_ONCE = 2**18
 _CORNERS = np.arange(8)

@@ -8,19 +8,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.damage import Damaged, lacks_data
-from napari_brickpool.formats.sidecar import Sidecar
-from napari_brickpool.interruption import POLL_SECONDS, check_stop
+from napari_brickpool.core.cancellation import POLL_SECONDS, check_stop
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.sizes import GIB, MIB
+from napari_brickpool.io.remote.address import Address
+from napari_brickpool.io.sidecar.damage import Damaged, lacks_data
+from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.kernels.interface import ABSENT, NOT_LOADED, Bricks
 from napari_brickpool.pool.cautions import why_suspect
 from napari_brickpool.pool.devices import finish_work, promise
 from napari_brickpool.pool.upload import Checks, Slots, upload
-from napari_brickpool.remote.address import Address
-from napari_brickpool.sizes import GIB, MIB
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.occupancy import count_bricks
-from napari_brickpool.sources.pieces import Cells, View
+from napari_brickpool.sources.partition import Cells, View
 
 LOCAL_BATCH_BYTES, REMOTE_BATCH_BYTES = 2 * GIB, 64 * MIB
 """Bricks become visible a batch at a time, and others who need one of them wait for its batch."""

@@ -7,8 +7,8 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.region import Region, triple
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Region, triple
 
 
 class OutsideRegion(BrickpoolError, IndexError):

@@ -9,13 +9,13 @@ from functools import reduce
 import numpy as np
 import torch
 
+from napari_brickpool.core.region import Region, Shape, other_axes, runs
 from napari_brickpool.kernels.interface import MAX_DEPTH, Totals, Want, allocate, preview_size
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.pager import Pager
 from napari_brickpool.pool.sweep import Sweep
-from napari_brickpool.region import Region, Shape, other_axes, runs
+from napari_brickpool.sources.partition import preview_axes
 from napari_brickpool.sources.picks import Indices, around, flags_in
-from napari_brickpool.sources.pieces import preview_axes
 
 _TOTALS_BYTES, _PREVIEW_BYTES = 20, 32
 """Per pixel and channel. The second counts temporaries and the result too."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.sources.picks import Picked
 
 STATISTICS = ("max", "min", "mean", "sum", "stdev", "count", "brightest", "radiograph")

@@ -6,12 +6,12 @@ from contextlib import closing
 import torch
 from torch import Tensor
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import other_axes
 from napari_brickpool.kernels.interface import NO_WEIGHT, Decoding, Totals, Want
 from napari_brickpool.pool.offsets import Offset
 from napari_brickpool.pool.reduction import Reduction, place_of
 from napari_brickpool.pool.sweep import Sweep
-from napari_brickpool.region import other_axes
 from napari_brickpool.sources.picks import around, flags_in
 
 

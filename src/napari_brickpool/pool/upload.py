@@ -14,11 +14,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.formats.checksums import fail_checksums
-from napari_brickpool.formats.damage import are_blank
-from napari_brickpool.interruption import results_of, until
+from napari_brickpool.core.cancellation import results_of, until
+from napari_brickpool.core.sizes import KIB, MIB
+from napari_brickpool.io.sidecar.checksums import fail_checksums
+from napari_brickpool.io.sidecar.damage import are_blank
 from napari_brickpool.pool.devices import finish_work
-from napari_brickpool.sizes import KIB, MIB
 from napari_brickpool.sources.brick_source import BrickSource
 
 CHUNK_BYTES = 64 * MIB

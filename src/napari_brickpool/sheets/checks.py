@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.region import Region
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Region
 
 FARTHEST = 1e9
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.formats.tifxyz import Grid
-from napari_brickpool.region import Region
+from napari_brickpool.core.region import Region
+from napari_brickpool.io.tifxyz import Grid
 
 Segments = NDArray[np.float64]
 """`(N, 2, 3)`: both ends of each."""

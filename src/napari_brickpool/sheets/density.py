@@ -8,9 +8,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Region, Shape, triple
 from napari_brickpool.fields.field import Field, check_field
-from napari_brickpool.region import Region, Shape, triple
 from napari_brickpool.sheets import checks
 from napari_brickpool.sheets.sampler import precise
 from napari_brickpool.sources.alignment import Placement

@@ -9,10 +9,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.fields.field import Field, Mask
-from napari_brickpool.formats.tifxyz import Grid
-from napari_brickpool.progress import Progress, cancellable
+from napari_brickpool.io.tifxyz import Grid
 from napari_brickpool.sheets import checks
 from napari_brickpool.sheets.grids import NO_QUAD, as_grid, spacing, valid_quads
 from napari_brickpool.sheets.mesh import Mesh

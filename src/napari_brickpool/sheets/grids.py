@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.tifxyz import MAX_VERTICES, Grid
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.io.tifxyz import MAX_VERTICES, Grid
 from napari_brickpool.sheets import checks
 
 NO_QUAD = "It has no quad with four valid corners."

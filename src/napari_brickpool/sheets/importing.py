@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.annotations import Points, read_collections, read_umbilicus_file
-from napari_brickpool.formats.maps import local_file
-from napari_brickpool.formats.places import PathLike
-from napari_brickpool.formats.tifxyz import Grid, find_surfaces, read_tifxyz
-from napari_brickpool.progress import Progress, silent
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import Progress, silent
+from napari_brickpool.io.annotations import Points, read_collections, read_umbilicus_file
+from napari_brickpool.io.maps import local_file
+from napari_brickpool.io.paths import PathLike
+from napari_brickpool.io.tifxyz import Grid, find_surfaces, read_tifxyz
 from napari_brickpool.sheets.frames import Frame, Setting
 from napari_brickpool.sheets.grids import as_grid
 from napari_brickpool.sheets.stated_frames import stated_frame

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from napari_brickpool.analysis.measuring import Table
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import format_shape
 from napari_brickpool.fields.field import Field, Mask
 from napari_brickpool.pool.devices import to_host
-from napari_brickpool.region import format_shape
 from napari_brickpool.sheets import checks
 from napari_brickpool.sheets.sampler import Sampler, degrees_between, precise
 from napari_brickpool.sources.constants import DENSITY_UNIT, Name

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.fields.field import Field, Mask
 from napari_brickpool.pool.devices import to_host
-from napari_brickpool.progress import Progress, cancellable
 from napari_brickpool.sheets import checks
 from napari_brickpool.sheets.limits import MAX_SIDE
 from napari_brickpool.sheets.orientation import plane_axes, tilt_and_turn

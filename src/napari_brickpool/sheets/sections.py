@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import Progress, silent
 from napari_brickpool.pool.devices import check_result_fits
-from napari_brickpool.progress import Progress, silent
 from napari_brickpool.sheets import checks
 from napari_brickpool.sheets.limits import MAX_PIXELS, MAX_SIDE, MAX_THICKNESS, STATISTICS
 from napari_brickpool.sheets.sampler import Sampler, precise

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.annotations import StatedGrid, UmbilicusFile
-from napari_brickpool.region import format_shape
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import format_shape
+from napari_brickpool.io.annotations import StatedGrid, UmbilicusFile
 from napari_brickpool.sheets.frames import Frame, Setting
 from napari_brickpool.sources.constants import Constant, Name
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from napari_brickpool.formats.annotations import in_order
-from napari_brickpool.formats.tifxyz import Grid
-from napari_brickpool.region import Region
+from napari_brickpool.core.region import Region
+from napari_brickpool.io.annotations import in_order
+from napari_brickpool.io.tifxyz import Grid
 from napari_brickpool.sheets import checks
 
 _TUBE_SIDES = 120

@@ -7,9 +7,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.fields.field import Field, Mask
-from napari_brickpool.progress import Progress, cancellable
 from napari_brickpool.sheets import checks
 from napari_brickpool.sheets.sampler import Sampler, precise
 from napari_brickpool.sheets.sections import Axis, Section, resample

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.region import Region, Shape, format_shape, triple
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Region, Shape, format_shape, triple
 from napari_brickpool.sources.brick_source import BrickSource
 
 MAX_RATIO = 16

@@ -6,9 +6,9 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.formats.places import Place
-from napari_brickpool.formats.sidecar import ReadRows
-from napari_brickpool.region import Region, Shape
+from napari_brickpool.core.region import Region, Shape
+from napari_brickpool.io.paths import Place
+from napari_brickpool.io.sidecar.reader import ReadRows
 
 
 class BrickSource(Protocol):

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from napari_brickpool.errors import DoesNotFit
-from napari_brickpool.region import Region
-from napari_brickpool.sizes import MIB, format_size
+from napari_brickpool.core.errors import DoesNotFit
+from napari_brickpool.core.region import Region
+from napari_brickpool.core.sizes import MIB, format_size
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.footprint import pool_bytes, slots_bytes
 from napari_brickpool.sources.occupancy import count_bricks

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.files import read_start, read_text
-from napari_brickpool.formats.maps import local_file, read_map
-from napari_brickpool.formats.places import file_stamp
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.io.files import read_start, read_text
+from napari_brickpool.io.maps import local_file, read_map
+from napari_brickpool.io.paths import file_stamp
 from napari_brickpool.sources.picks import Indices, typed_numbers, whole_numbers
 
 _NO_CONTENT = re.compile(r"[\ufeff\x1a\s,;]*(#(\s.*)?)?")

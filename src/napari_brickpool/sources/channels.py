@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats import ome
-from napari_brickpool.formats.places import Place
-from napari_brickpool.formats.volume import Channel, Volume
-from napari_brickpool.formats.zarr_volume import ZarrVolume
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.io.paths import Place
+from napari_brickpool.io.volume import Channel, Volume
+from napari_brickpool.io.zarr import ome
+from napari_brickpool.io.zarr.volume import ZarrVolume
 from napari_brickpool.sources.datasets import ZarrField
 
 

@@ -8,15 +8,15 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, cast
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats import manifest as manifests
-from napari_brickpool.formats import ome
-from napari_brickpool.formats.files import read_json_object
-from napari_brickpool.formats.manifest import SCROLL_FILE, Entry, Manifest
-from napari_brickpool.formats.places import Place, folder_names
-from napari_brickpool.formats.sidecar import META, Sidecar
-from napari_brickpool.formats.sidecar_meta import parse_meta
-from napari_brickpool.region import Shape
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Shape
+from napari_brickpool.io import manifest as manifests
+from napari_brickpool.io.files import read_json_object
+from napari_brickpool.io.manifest import SCROLL_FILE, Entry, Manifest
+from napari_brickpool.io.paths import Place, folder_names
+from napari_brickpool.io.sidecar.meta import parse_meta
+from napari_brickpool.io.sidecar.reader import META, Sidecar
+from napari_brickpool.io.zarr import ome
 from napari_brickpool.sources.alignment import whole_ratio
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.constants import OF_POSITIONS, OF_VALUES, Constant, Constants, Name

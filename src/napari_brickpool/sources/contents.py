@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats import ome
-from napari_brickpool.formats.manifest import MANIFEST_SUFFIX
-from napari_brickpool.formats.places import Place
-from napari_brickpool.region import Shape
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Shape
+from napari_brickpool.io.manifest import MANIFEST_SUFFIX
+from napari_brickpool.io.paths import Place
+from napari_brickpool.io.zarr import ome
 from napari_brickpool.sources.alignment import whole_ratio
 from napari_brickpool.sources.datasets import (
     Dataset,

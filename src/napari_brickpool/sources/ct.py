@@ -3,10 +3,10 @@
 import math
 from dataclasses import replace
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats import ome
-from napari_brickpool.formats.places import Place, PlaceLike
-from napari_brickpool.region import Shape, format_shape
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Shape, format_shape
+from napari_brickpool.io.paths import Place, PlaceLike
+from napari_brickpool.io.zarr import ome
 from napari_brickpool.sources.alignment import MAX_RATIO, whole_ratio
 from napari_brickpool.sources.discovery import FoundField, find_one_field, starting_place
 from napari_brickpool.sources.kinds import Kind

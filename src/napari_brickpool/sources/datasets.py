@@ -5,9 +5,8 @@ from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats import ome
-from napari_brickpool.formats.manifest import (
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.io.manifest import (
     INPUTS,
     Entry,
     Manifest,
@@ -17,7 +16,8 @@ from napari_brickpool.formats.manifest import (
     read_manifest,
     read_scroll_file,
 )
-from napari_brickpool.formats.places import Place, folder_names
+from napari_brickpool.io.paths import Place, folder_names
+from napari_brickpool.io.zarr import ome
 from napari_brickpool.sources.kinds import Kind, kind_called
 from napari_brickpool.sources.names import Naming
 

@@ -6,11 +6,13 @@ from functools import cached_property, partial
 from itertools import compress
 from typing import TYPE_CHECKING, cast
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats import ome
-from napari_brickpool.formats.manifest import MANIFEST_SUFFIX
-from napari_brickpool.formats.places import Place, PlaceLike, has_entry, no_such_place, user_place
-from napari_brickpool.formats.sidecar import (
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.options import option
+from napari_brickpool.core.region import Shape
+from napari_brickpool.io.manifest import MANIFEST_SUFFIX
+from napari_brickpool.io.paths import Place, PlaceLike, has_entry, no_such_place, user_place
+from napari_brickpool.io.remote.address import Address
+from napari_brickpool.io.sidecar.reader import (
     META,
     TABLE,
     Sidecar,
@@ -18,9 +20,7 @@ from napari_brickpool.formats.sidecar import (
     open_sidecar,
     sidecar_folder,
 )
-from napari_brickpool.options import option
-from napari_brickpool.region import Shape
-from napari_brickpool.remote.address import Address
+from napari_brickpool.io.zarr import ome
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.constant_search import constants_of_source
 from napari_brickpool.sources.constants import Constants

@@ -3,8 +3,8 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 
-from napari_brickpool.region import Region
-from napari_brickpool.sizes import format_size
+from napari_brickpool.core.region import Region
+from napari_brickpool.core.sizes import format_size
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.occupancy import count_bricks

@@ -6,9 +6,9 @@ from enum import StrEnum
 
 import numpy as np
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.sidecar import Sidecar
-from napari_brickpool.sizes import KIB
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.sizes import KIB
+from napari_brickpool.io.sidecar.reader import Sidecar
 
 NORMAL_ZERO, NORMAL_UNIT = 128, 127
 """A normal's component is (byte - NORMAL_ZERO) / NORMAL_UNIT."""

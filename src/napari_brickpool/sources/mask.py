@@ -9,13 +9,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats import ome
-from napari_brickpool.formats.sidecar_meta import grid_shape
-from napari_brickpool.formats.sidecar_volume import SidecarVolume
-from napari_brickpool.formats.volume import Volume
-from napari_brickpool.region import Region, Shape, format_shape, triple
-from napari_brickpool.sources.opening import is_path, open_volume, source_path
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Region, Shape, format_shape, triple
+from napari_brickpool.io.sidecar.meta import grid_shape
+from napari_brickpool.io.sidecar.volume import SidecarVolume
+from napari_brickpool.io.volume import Volume
+from napari_brickpool.io.zarr import ome
+from napari_brickpool.sources.open_volume import is_path, open_volume, source_path
 
 _MISPLACED = "it masks the wrong voxels."
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.region import Region, Shape, other_axes, runs, triple
+from napari_brickpool.core.region import Region, Shape, other_axes, runs, triple
 from napari_brickpool.sources.brick_source import BrickSource
 
 

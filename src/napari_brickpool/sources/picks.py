@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.region import AXES, Region
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import AXES, Region
 
 Indices = NDArray[np.intp]
 Picked = str | slice | ArrayLike

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.sources.constants import Constants, Triple
 from napari_brickpool.sources.world import World, worlds
 

@@ -4,10 +4,10 @@ import os
 import re
 from pathlib import Path
 
-from napari_brickpool.formats.manifest import dataset_folders
-from napari_brickpool.formats.places import Place
-from napari_brickpool.formats.sidecar import Sidecar
-from napari_brickpool.formats.sidecar_meta import SidecarMeta
+from napari_brickpool.io.manifest import dataset_folders
+from napari_brickpool.io.paths import Place
+from napari_brickpool.io.sidecar.meta import SidecarMeta
+from napari_brickpool.io.sidecar.reader import Sidecar
 
 Source = tuple[str, int]
 """A path, and the channel's place in what lies there."""

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.manifest import SCROLL_FILE
-from napari_brickpool.options import option
-from napari_brickpool.region import Region, Roi, Shape, parse_range
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.options import option
+from napari_brickpool.core.region import Region, Roi, Shape, parse_range
+from napari_brickpool.io.manifest import SCROLL_FILE
 from napari_brickpool.sources.alignment import Placement, place, rescaled, whole_ratio
 from napari_brickpool.sources.constants import Constants, Name, from_fit_z
 from napari_brickpool.sources.discovery import FoundField

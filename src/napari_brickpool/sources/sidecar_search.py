@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats import ome
-from napari_brickpool.formats.files import read_json_object
-from napari_brickpool.formats.manifest import INPUTS, named_manifest
-from napari_brickpool.formats.places import Place, PlaceLike, folder_names, has_entry
-from napari_brickpool.formats.publishing import set_aside
-from napari_brickpool.formats.sidecar import COORDS, META, channel_file, sidecar_folder
-from napari_brickpool.formats.sidecar_meta import FORMAT, SidecarMeta, parse_meta
-from napari_brickpool.interruption import side_by_side
-from napari_brickpool.remote.address import Address
+from napari_brickpool.core.cancellation import side_by_side
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.io.atomic_write import set_aside
+from napari_brickpool.io.files import read_json_object
+from napari_brickpool.io.manifest import INPUTS, named_manifest
+from napari_brickpool.io.paths import Place, PlaceLike, folder_names, has_entry
+from napari_brickpool.io.remote.address import Address
+from napari_brickpool.io.sidecar.meta import FORMAT, SidecarMeta, parse_meta
+from napari_brickpool.io.sidecar.reader import COORDS, META, channel_file, sidecar_folder
+from napari_brickpool.io.zarr import ome
 from napari_brickpool.sources.datasets import Dataset, ZarrField
 from napari_brickpool.sources.kinds import Kind, named_kind
 from napari_brickpool.sources.provenance import has_usual_name, packed_from, path_from_store

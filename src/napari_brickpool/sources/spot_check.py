@@ -7,19 +7,19 @@ from itertools import compress
 
 import numpy as np
 
-from napari_brickpool.errors import unless_unreadable
-from napari_brickpool.formats.places import Place
-from napari_brickpool.formats.sidecar import Sidecar
-from napari_brickpool.formats.sidecar_volume import SidecarVolume
-from napari_brickpool.formats.volume import Volume
-from napari_brickpool.formats.window import Window
-from napari_brickpool.interruption import side_by_side
-from napari_brickpool.region import Region, Shape, format_shape
-from napari_brickpool.sizes import MIB
+from napari_brickpool.core.cancellation import side_by_side
+from napari_brickpool.core.errors import unless_unreadable
+from napari_brickpool.core.region import Region, Shape, format_shape
+from napari_brickpool.core.sizes import MIB
+from napari_brickpool.io.paths import Place
+from napari_brickpool.io.sidecar.reader import Sidecar
+from napari_brickpool.io.sidecar.volume import SidecarVolume
+from napari_brickpool.io.volume import Volume
+from napari_brickpool.io.window import Window
 from napari_brickpool.sources.kinds import Kind, guess_kind
 from napari_brickpool.sources.mask import Mask
 from napari_brickpool.sources.occupancy import scattered_bricks
-from napari_brickpool.sources.opening import open_volume
+from napari_brickpool.sources.open_volume import open_volume
 from napari_brickpool.sources.provenance import locate
 
 _STORED_BRICKS, _OTHER_BRICKS = 12, 4

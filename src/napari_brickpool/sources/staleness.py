@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from functools import partial
 
-from napari_brickpool.errors import BrickpoolError, unless_unreadable
-from napari_brickpool.formats import ome
-from napari_brickpool.formats.manifest import manifests_in, read_manifest
-from napari_brickpool.formats.places import Place
-from napari_brickpool.formats.sidecar import Sidecar
-from napari_brickpool.options import option
-from napari_brickpool.remote.address import is_address
+from napari_brickpool.core.errors import BrickpoolError, unless_unreadable
+from napari_brickpool.core.options import option
+from napari_brickpool.io.manifest import manifests_in, read_manifest
+from napari_brickpool.io.paths import Place
+from napari_brickpool.io.remote.address import is_address
+from napari_brickpool.io.sidecar.reader import Sidecar
+from napari_brickpool.io.zarr import ome
 from napari_brickpool.sources.provenance import (
     Source,
     has_usual_name,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_brickpool.region import Shape
+from napari_brickpool.core.region import Shape
 from napari_brickpool.sources.constants import Constants, Name, Triple
 
 MICROMETRES = "µm"

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import cache
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats import ome
-from napari_brickpool.formats.places import Place
-from napari_brickpool.formats.zarr_volume import ZarrVolume
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.io.paths import Place
+from napari_brickpool.io.zarr import ome
+from napari_brickpool.io.zarr.volume import ZarrVolume
 from napari_brickpool.sources.channels import channels_of, dataset_channels
 from napari_brickpool.sources.datasets import NORMALS, Dataset, ZarrField
 from napari_brickpool.sources.zarr_source import ZarrSource

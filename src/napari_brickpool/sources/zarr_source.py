@@ -10,18 +10,18 @@ import numpy as np
 from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.damage import are_blank
-from napari_brickpool.formats.places import Place, digest
-from napari_brickpool.formats.sidecar import ReadRows
-from napari_brickpool.formats.sidecar_meta import check_limits, grid_shape
-from napari_brickpool.formats.sidecar_volume import cut_into_bricks
-from napari_brickpool.formats.volume import Channel
-from napari_brickpool.formats.zarr_volume import ZarrVolume
-from napari_brickpool.interruption import side_by_side
-from napari_brickpool.options import option
-from napari_brickpool.region import Region, format_shape, triple
-from napari_brickpool.remote.address import Address
+from napari_brickpool.core.cancellation import side_by_side
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.options import option
+from napari_brickpool.core.region import Region, format_shape, triple
+from napari_brickpool.io.paths import Place, digest
+from napari_brickpool.io.remote.address import Address
+from napari_brickpool.io.sidecar.damage import are_blank
+from napari_brickpool.io.sidecar.meta import check_limits, grid_shape
+from napari_brickpool.io.sidecar.reader import ReadRows
+from napari_brickpool.io.sidecar.volume import cut_into_bricks
+from napari_brickpool.io.volume import Channel
+from napari_brickpool.io.zarr.volume import ZarrVolume
 from napari_brickpool.sources.kinds import Kind, named_kind
 from napari_brickpool.sources.occupancy import overlapping
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from napari.components import ViewerModel
 
-from napari_brickpool.region import AXES
+from napari_brickpool.core.region import AXES
 from napari_brickpool.sources.world import MICROMETRES, World
 
 if TYPE_CHECKING:

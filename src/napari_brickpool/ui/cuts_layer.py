@@ -9,7 +9,7 @@ from napari.layers import Vectors
 from numpy.typing import NDArray
 from qtpy.QtCore import QTimer
 
-from napari_brickpool.region import Region
+from napari_brickpool.core.region import Region
 from napari_brickpool.sheets.cuts import Cutter, clipped
 from napari_brickpool.ui.worker import Worker
 

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from napari_brickpool.core.region import Slices
 from napari_brickpool.fields.field import Field
 from napari_brickpool.pool.devices import to_host
-from napari_brickpool.region import Slices
 from napari_brickpool.ui.field_pixels import FieldPixels
 from napari_brickpool.ui.lazy_view import Purpose
 

@@ -8,9 +8,9 @@ from napari.components import ViewerModel
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QDockWidget
 
+from napari_brickpool.core.region import Roi
 from napari_brickpool.fields.colouring import Colouring
-from napari_brickpool.formats.places import PathLike
-from napari_brickpool.region import Roi
+from napari_brickpool.io.paths import PathLike
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui.controls import ProblemBox
 from napari_brickpool.ui.docking import INSPECT, SHEETS, open_dock

@@ -8,7 +8,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QMessageBox, QWidget
 
 from napari_brickpool.analysis.targets import CSV, IMAGE_SUFFIXES, Target
-from napari_brickpool.formats.places import Place, user_path
+from napari_brickpool.io.paths import Place, user_path
 from napari_brickpool.ui.settings import recalled
 
 IMAGE_FILES = {

@@ -9,7 +9,7 @@ import numpy as np
 from napari.layers import Image, Layer
 from numpy.typing import NDArray
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui.glyph_layer import GlyphLayer
 from napari_brickpool.ui.lazy_view import levels

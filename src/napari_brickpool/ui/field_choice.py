@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from qtpy.QtCore import QSignalBlocker
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui.parts import narrow_choice
 from napari_brickpool.ui.scene import Scene

@@ -9,7 +9,7 @@ from typing import Any
 from magicgui.widgets import CheckBox, ComboBox, Container
 from qtpy.QtWidgets import QFrame, QScrollArea
 
-from napari_brickpool.region import format_shape
+from napari_brickpool.core.region import format_shape
 from napari_brickpool.sources.discovery import FoundField
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.sources.selection import first_choice

@@ -15,11 +15,11 @@ from napari_brickpool.analysis.planes import apply_mask
 from napari_brickpool.analysis.projecting import project
 from napari_brickpool.analysis.query import Query
 from napari_brickpool.analysis.rendering import slice_pixels
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import silent
+from napari_brickpool.core.region import Region, Slices
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.statistics import Options
-from napari_brickpool.progress import silent
-from napari_brickpool.region import Region, Slices
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui.lazy_view import Purpose
 

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from napari_builtins import io as builtin  # type: ignore[import-untyped]
 
-from napari_brickpool.convert.planning import PackRequest
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.destinations import check_outside_data
-from napari_brickpool.formats.places import user_path
-from napari_brickpool.formats.publishing import writing
-from napari_brickpool.progress import Progress
+from napari_brickpool.convert.pack.planning import PackRequest
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import Progress
+from napari_brickpool.io.atomic_write import writing
+from napari_brickpool.io.destinations import check_outside_data
+from napari_brickpool.io.paths import user_path
 from napari_brickpool.ui.lazy_view import LazyView
 from napari_brickpool.ui.writer import Saved, save, with_layer, write_sidecar
 

@@ -9,7 +9,7 @@ from napari.layers import Vectors
 from numpy.typing import NDArray
 from qtpy.QtCore import QTimer
 
-from napari_brickpool.region import Region, other_axes
+from napari_brickpool.core.region import Region, other_axes
 from napari_brickpool.ui.worker import Worker
 
 if TYPE_CHECKING:

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from napari_brickpool.analysis.picture import Picture
 from napari_brickpool.analysis.query import Record
-from napari_brickpool.formats.places import afresh
-from napari_brickpool.progress import Progress, silent
+from napari_brickpool.core.progress import Progress, silent
+from napari_brickpool.io.paths import afresh
 from napari_brickpool.sources.discovery import FoundField, search_fields
 from napari_brickpool.sources.occupancy import why_empty
 from napari_brickpool.ui.preview_choice import PreviewRequest
 
 if TYPE_CHECKING:
-    from napari_brickpool.convert.verify import Report
+    from napari_brickpool.convert.verify.report import Report
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ class PackResult:
 
 def pack_source(source: Any, options: dict[str, Any], progress: Progress) -> PackResult:
     """`source` is a path, or a layer's data and attributes."""
-    from napari_brickpool.convert.pack_jobs import describe, run_jobs
-    from napari_brickpool.convert.planning import PackRequest, plan, problems_of
+    from napari_brickpool.convert.pack.jobs import describe, run_jobs
+    from napari_brickpool.convert.pack.planning import PackRequest, plan, problems_of
     from napari_brickpool.ui.writer import with_layer
 
     request = PackRequest(sources=source, **options)
@@ -72,7 +72,7 @@ def find_faults(
     field: FoundField, beside: Sequence[FoundField], progress: Progress
 ) -> tuple[NDArray[np.integer], list[str]]:
     """The cells of the bricks that `verify` faults, and its words."""
-    from napari_brickpool.convert.outcome import Verdict
+    from napari_brickpool.convert.verify.outcome import Verdict
 
     path, report = field.sidecar.path, _verified([field, *beside], False, progress)
     faults = [o for o in report.outcomes if o.verdict is Verdict.FAULT and o.sidecar.path == path]
@@ -85,8 +85,8 @@ def find_faults(
 
 def _verified(fields: Sequence[FoundField], full: bool, progress: Progress) -> "Report":
     """The files are opened anew, and the kinds are the user's."""
-    from napari_brickpool.convert.verify import verify
-    from napari_brickpool.convert.verify_source import Comparison
+    from napari_brickpool.convert.verify.report import verify
+    from napari_brickpool.convert.verify.source import Comparison
 
     kinds = {field.source.path: field.kind for field in fields}
     findings = search_fields(*(afresh(path) for path in kinds))
@@ -98,7 +98,7 @@ def _verified(fields: Sequence[FoundField], full: bool, progress: Progress) -> "
 
 
 def compute_previews(request: PreviewRequest, progress: Progress = silent) -> PreviewResult:
-    from napari_brickpool.analysis.answer import Answer
+    from napari_brickpool.analysis.preview import Answer
     from napari_brickpool.analysis.rendering import preview_pictures
 
     started = time.perf_counter()

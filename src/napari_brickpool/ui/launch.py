@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.publishing import published
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.io.atomic_write import published
 from napari_brickpool.ui.docking import DOCK, open_dock
 
 _ROOMY = (1280, 800)

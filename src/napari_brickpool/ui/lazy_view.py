@@ -10,8 +10,8 @@ import numpy as np
 from napari.layers._multiscale_data import MultiScaleData
 from numpy.typing import DTypeLike, NDArray
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.region import (
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import (
     Region,
     Slices,
     format_shape,
@@ -19,7 +19,7 @@ from napari_brickpool.region import (
     other_axes,
     triple,
 )
-from napari_brickpool.sizes import MIB, format_size
+from napari_brickpool.core.sizes import MIB, format_size
 
 MAX_READ_BYTES = 512 * MIB
 _CHUNK_SIDE = 256

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_brickpool.convert.synthetic_scroll import demo_folder
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.convert.sample.dataset import demo_folder
+from napari_brickpool.core.cancellation import check_stop
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import Pace, Progress
+from napari_brickpool.core.region import Region, Shape
+from napari_brickpool.core.sizes import format_size
 from napari_brickpool.fields.colouring import Colouring
-from napari_brickpool.formats.places import Place, PlaceLike
-from napari_brickpool.interruption import check_stop
-from napari_brickpool.progress import Pace, Progress
-from napari_brickpool.region import Region, Shape
-from napari_brickpool.remote.address import Address
-from napari_brickpool.sizes import format_size
+from napari_brickpool.io.paths import Place, PlaceLike
+from napari_brickpool.io.remote.address import Address
 from napari_brickpool.sources.budgets import Budget, Plan, plan_pools
 from napari_brickpool.sources.ct import find_ct
 from napari_brickpool.sources.discovery import Findings, FoundField, find_fields

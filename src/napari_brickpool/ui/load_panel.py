@@ -9,11 +9,11 @@ from typing import Any
 from magicgui.widgets import Container, LineEdit, PushButton
 from qtpy.QtWidgets import QFileDialog
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.places import Place, user_place
-from napari_brickpool.formats.sidecar import Sidecar
-from napari_brickpool.region import Roi
-from napari_brickpool.sizes import format_size
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Roi
+from napari_brickpool.core.sizes import format_size
+from napari_brickpool.io.paths import Place, user_place
+from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.sources.budgets import plan_pools
 from napari_brickpool.sources.constants import Name
 from napari_brickpool.sources.discovery import Findings, FoundField

@@ -7,17 +7,17 @@ from typing import Any
 from napari_brickpool.analysis.picture import Contrast, Limits
 from napari_brickpool.analysis.query import Query
 from napari_brickpool.analysis.rendering import slice_colormap
+from napari_brickpool.core.region import AXES, Region, Shape
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.field import Field
 from napari_brickpool.pool.brick_pool import BrickPool
-from napari_brickpool.pool.read_ahead import FORERUNNER
+from napari_brickpool.pool.prefetch import FORERUNNER
 from napari_brickpool.pool.statistics import Options
-from napari_brickpool.region import AXES, Region, Shape
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.calibration import AS_STORED
 from napari_brickpool.sources.constants import OF_VALUES, Constant, Constants, Name
 from napari_brickpool.sources.kinds import Kind
-from napari_brickpool.sources.pieces import View
+from napari_brickpool.sources.partition import View
 from napari_brickpool.sources.world import World
 from napari_brickpool.ui.field_pixels import FieldPixels
 from napari_brickpool.ui.lazy_view import PixelSource, levels

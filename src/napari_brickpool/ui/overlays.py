@@ -9,7 +9,7 @@ from napari.layers import Image, Layer
 from numpy.typing import NDArray
 from qtpy.QtCore import QTimer
 
-from napari_brickpool.region import AXES, Shape
+from napari_brickpool.core.region import AXES, Shape
 from napari_brickpool.ui.cuts_layer import CutsLayer
 from napari_brickpool.ui.listeners import Listeners
 from napari_brickpool.ui.moving import move

@@ -14,7 +14,7 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.ui.controls import CAPTION_WIDTH, ProblemBox
 
 ACTION = "action"

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from napari_brickpool.analysis.query import Query
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import AXES, Region
 from napari_brickpool.fields.colouring import Colouring
-from napari_brickpool.formats.maps import NamedMap
+from napari_brickpool.io.maps import NamedMap
 from napari_brickpool.pool.statistics import OF_SCALARS, Options
-from napari_brickpool.region import AXES, Region
 from napari_brickpool.sources.cells import cells_of, read_cells
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.sources.picks import Indices, pick_slices, within

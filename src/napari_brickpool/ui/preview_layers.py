@@ -8,8 +8,8 @@ from napari.components import ViewerModel
 from napari.layers import Image, Layer
 
 from napari_brickpool.analysis.picture import Limits, Picture
-from napari_brickpool.formats.maps import RECORD
-from napari_brickpool.region import AXES, other_axes
+from napari_brickpool.core.region import AXES, other_axes
+from napari_brickpool.io.maps import RECORD
 from napari_brickpool.ui.grid import Grid
 from napari_brickpool.ui.moving import move
 

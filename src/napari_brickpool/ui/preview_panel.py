@@ -4,8 +4,8 @@ from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, Container, PushButton
 
+from napari_brickpool.core.region import AXES
 from napari_brickpool.pool.statistics import STATISTICS
-from napari_brickpool.region import AXES
 from napari_brickpool.ui.controls import ProblemBox, RangeControl, row, tighten
 from napari_brickpool.ui.progress_display import ProgressDisplay
 from napari_brickpool.ui.scene import Scene

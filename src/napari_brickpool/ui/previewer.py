@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from napari.layers import Layer
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.ui import jobs
 from napari_brickpool.ui.listeners import Listeners
 from napari_brickpool.ui.preview_choice import PreviewChoice

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.manifest import MANIFEST_SUFFIX
-from napari_brickpool.formats.places import PathLike
-from napari_brickpool.progress import silent
-from napari_brickpool.remote.address import is_address
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import silent
+from napari_brickpool.io.manifest import MANIFEST_SUFFIX
+from napari_brickpool.io.paths import PathLike
+from napari_brickpool.io.remote.address import is_address
 from napari_brickpool.sources.discovery import holds_zarr
 from napari_brickpool.sources.sidecar_search import holds_sidecars
 from napari_brickpool.ui.docking import DOCK, open_dock

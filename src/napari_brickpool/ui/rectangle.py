@@ -9,7 +9,7 @@ import numpy as np
 from napari.layers import Image, Shapes
 from qtpy.QtCore import QObject, QTimer
 
-from napari_brickpool.region import Region
+from napari_brickpool.core.region import Region
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.occupancy import rows_in
 from napari_brickpool.sources.world import World

@@ -7,8 +7,8 @@ from typing import Any
 
 from magicgui.widgets import Container, PushButton
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.region import AXES, Region, format_shape
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import AXES, Region, format_shape
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.constants import from_fit_z
 from napari_brickpool.sources.world import World

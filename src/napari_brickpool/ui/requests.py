@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.region import Region, Roi, Shape, triple
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Region, Roi, Shape, triple
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.constants import Constant, Name
 from napari_brickpool.sources.discovery import FoundField

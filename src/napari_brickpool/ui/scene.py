@@ -11,9 +11,9 @@ from napari.components import ViewerModel
 from napari.layers import Image, Layer
 from qtpy.QtCore import QTimer
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import AXES, Shape, other_axes, triple
 from napari_brickpool.fields.colouring import Colouring
-from napari_brickpool.region import AXES, Shape, other_axes, triple
 from napari_brickpool.sources.constants import Constants, Triple
 from napari_brickpool.ui.canvas_guards import flush_in_own_context, lay_out_before_drawing
 from napari_brickpool.ui.canvas_labels import CanvasLabels

@@ -7,9 +7,9 @@ from typing import Any
 
 from platformdirs import user_config_path
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.files import read_json_object
-from napari_brickpool.formats.publishing import published
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.io.atomic_write import published
+from napari_brickpool.io.files import read_json_object
 
 VERSION = 1
 FILE_VARIABLE = "BRICKPOOL_SETTINGS"

@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 
 from magicgui.widgets import Container, PushButton
 
-from napari_brickpool.interruption import until
-from napari_brickpool.progress import Progress, cancellable
+from napari_brickpool.core.cancellation import until
+from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.ui.controls import row, tighten
 from napari_brickpool.ui.progress_display import ProgressDisplay
 from napari_brickpool.ui.worker import Worker

@@ -6,7 +6,7 @@ from functools import partial
 from qtpy.QtCore import QSignalBlocker
 from qtpy.QtWidgets import QComboBox, QDialog, QGridLayout, QLabel, QLineEdit, QWidget
 
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.calibration import AS_STORED
 from napari_brickpool.sources.constants import OF_POSITIONS, OF_VALUES, Constant, Constants, Name

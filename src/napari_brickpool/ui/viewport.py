@@ -7,7 +7,7 @@ import numpy as np
 from napari.components import ViewerModel
 from numpy.typing import NDArray
 
-from napari_brickpool.region import Region, triple
+from napari_brickpool.core.region import Region, triple
 from napari_brickpool.sources.constants import Triple
 from napari_brickpool.sources.world import World
 

@@ -8,9 +8,9 @@ from typing import TypeVar
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QApplication, QDialog, QDialogButtonBox, QMainWindow, QVBoxLayout
 
-from napari_brickpool.errors import Cancelled
-from napari_brickpool.interruption import until
-from napari_brickpool.progress import Progress, cancellable, silent
+from napari_brickpool.core.cancellation import until
+from napari_brickpool.core.errors import Cancelled
+from napari_brickpool.core.progress import Progress, cancellable, silent
 from napari_brickpool.ui.progress_display import ProgressDisplay
 
 Answer = TypeVar("Answer")

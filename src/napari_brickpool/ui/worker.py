@@ -9,8 +9,8 @@ from typing import Generic, TypeVar
 
 from qtpy.QtCore import QObject, QTimer
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.interruption import EXITING, until
+from napari_brickpool.core.cancellation import EXITING, until
+from napari_brickpool.core.errors import BrickpoolError
 
 Answer = TypeVar("Answer")
 

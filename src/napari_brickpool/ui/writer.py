@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from napari_brickpool.convert.pack_jobs import run_jobs
-from napari_brickpool.convert.planning import PackRequest, plan, problems_of
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.ome import MICROMETRES
-from napari_brickpool.formats.volume import ArrayVolume
-from napari_brickpool.progress import Progress
+from napari_brickpool.convert.pack.jobs import run_jobs
+from napari_brickpool.convert.pack.planning import PackRequest, plan, problems_of
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import Progress
+from napari_brickpool.io.volume import ArrayVolume
+from napari_brickpool.io.zarr.ome import MICROMETRES
 from napari_brickpool.sources.constants import OF_VALUES, Constant, Constants, Name
-from napari_brickpool.sources.opening import stored_channels
+from napari_brickpool.sources.open_volume import stored_channels
 from napari_brickpool.ui.lazy_view import LazyView
 from napari_brickpool.ui.waiting import wait_for
 

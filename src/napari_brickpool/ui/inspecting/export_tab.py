@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from qtpy.QtWidgets import QApplication, QComboBox
 
+from napari_brickpool.analysis.codegen import as_command, as_python
 from napari_brickpool.analysis.picture import Contrast, Picture
 from napari_brickpool.analysis.query import PLANES, TABLES, Query, Record
-from napari_brickpool.analysis.reproducing import as_command, as_python
 from napari_brickpool.analysis.targets import inputs_of
-from napari_brickpool.errors import BrickpoolError
+from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.pool.statistics import Options
 from napari_brickpool.ui.controls import ProblemBox, note
 from napari_brickpool.ui.export_dialog import IMAGE_FILES, TABLE_FILES, ask_for_target

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from napari_brickpool.analysis.picture import Picture
 from napari_brickpool.analysis.query import Query
 from napari_brickpool.analysis.targets import Target
+from napari_brickpool.core.progress import Progress
+from napari_brickpool.core.region import Slices
 from napari_brickpool.fields.colouring import Colouring
-from napari_brickpool.progress import Progress
-from napari_brickpool.region import Slices
 from napari_brickpool.sources.kinds import Kind
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ from napari.layers import Image
 from numpy.typing import NDArray
 from qtpy.QtWidgets import QCheckBox
 
-from napari_brickpool.convert.outcome import bricks_text
-from napari_brickpool.formats.sidecar import Sidecar
+from napari_brickpool.convert.verify.outcome import bricks_text
+from napari_brickpool.core.progress import Progress
+from napari_brickpool.core.region import Region
+from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.pool.statistics import Options
-from napari_brickpool.progress import Progress
-from napari_brickpool.region import Region
 from napari_brickpool.ui.controls import ProblemBox, note
 from napari_brickpool.ui.extra_layers import Extra
 from napari_brickpool.ui.inspecting import jobs

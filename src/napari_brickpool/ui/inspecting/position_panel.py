@@ -6,8 +6,8 @@ import numpy as np
 from qtpy.QtCore import QSignalBlocker, Qt, QTimer
 from qtpy.QtWidgets import QApplication, QComboBox, QLabel, QLineEdit, QSizePolicy
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.region import Region, Shape, triple
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Region, Shape, triple
 from napari_brickpool.sources.constants import Triple
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.sources.positions import as_index, format_xyz, frames, in_frame, parse_xyz

@@ -9,9 +9,9 @@ from napari.layers import Image
 from qtpy.QtCore import QSignalBlocker, Qt
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QLineEdit, QMenu, QPushButton, QSizePolicy
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.maps import RECORD, NamedMap, Record
-from napari_brickpool.formats.records import read_named_map, read_record
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.io.export_records import read_named_map, read_record
+from napari_brickpool.io.maps import RECORD, NamedMap, Record
 from napari_brickpool.pool.statistics import STATISTICS
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui.controls import ProblemBox, note

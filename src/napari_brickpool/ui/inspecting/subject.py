@@ -1,6 +1,6 @@
 """The field and the region that the tabs are about."""
 
-from napari_brickpool.region import AXES, Region
+from napari_brickpool.core.region import AXES, Region
 from napari_brickpool.ui.controls import RangeControl
 from napari_brickpool.ui.field_choice import FieldChoice
 from napari_brickpool.ui.scene import Scene

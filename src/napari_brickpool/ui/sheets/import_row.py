@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from qtpy.QtCore import QSignalBlocker
 from qtpy.QtWidgets import QFileDialog, QLineEdit
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.progress import Progress
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import Progress
 from napari_brickpool.sheets.frames import FIT_VOXELS, Fit, Frame, Setting, UnknownFrame
 from napari_brickpool.ui.controls import note
 from napari_brickpool.ui.parts import button, column, line, narrow_choice

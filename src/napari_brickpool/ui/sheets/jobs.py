@@ -13,9 +13,9 @@ from napari_brickpool.analysis import saving
 from napari_brickpool.analysis.picture import Picture
 from napari_brickpool.analysis.query import Query, Record
 from napari_brickpool.analysis.targets import PNG, Target
+from napari_brickpool.core.progress import Progress
 from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.pool.statistics import Options
-from napari_brickpool.progress import Progress
 from napari_brickpool.sources.constants import Triple
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class Sampled:
 
 
 def sample_section(request: Request, progress: Progress) -> Sampled:
-    from napari_brickpool.analysis.answer import unit_of
+    from napari_brickpool.analysis.preview import unit_of
     from napari_brickpool.analysis.rendering import section_pictures
     from napari_brickpool.sheets.sections import angles, resample
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from qtpy.QtCore import Qt
 
 from napari_brickpool.analysis.query import Record
-from napari_brickpool.progress import Progress
+from napari_brickpool.core.progress import Progress
 from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.ui.controls import note
 from napari_brickpool.ui.export_dialog import TABLE_FILES

@@ -6,8 +6,8 @@ from typing import Generic, TypeVar
 
 from qtpy.QtCore import QTimer
 
-from napari_brickpool.interruption import check_stop
-from napari_brickpool.progress import Progress
+from napari_brickpool.core.cancellation import check_stop
+from napari_brickpool.core.progress import Progress
 from napari_brickpool.ui.parts import button, line
 from napari_brickpool.ui.progress_display import ProgressDisplay
 from napari_brickpool.ui.worker import Worker

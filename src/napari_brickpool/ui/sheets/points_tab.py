@@ -12,11 +12,11 @@ from napari.utils.colormaps import Colormap, ensure_colormap
 from numpy.typing import NDArray
 from qtpy.QtWidgets import QLabel
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.annotations import Collections, read_collections
-from napari_brickpool.formats.maps import local_file
-from napari_brickpool.progress import Progress
-from napari_brickpool.region import Region, triple
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import Progress
+from napari_brickpool.core.region import Region, triple
+from napari_brickpool.io.annotations import Collections, read_collections
+from napari_brickpool.io.maps import local_file
 from napari_brickpool.sheets.frames import Setting, within
 from napari_brickpool.ui.controls import note
 from napari_brickpool.ui.parts import ACTION, button, column, line, narrow_choice, page, reported

@@ -9,8 +9,8 @@ import numpy as np
 from qtpy.QtWidgets import QCheckBox
 
 from napari_brickpool.analysis.query import Record
-from napari_brickpool.formats.tifxyz import Grid
-from napari_brickpool.progress import Progress
+from napari_brickpool.core.progress import Progress
+from napari_brickpool.io.tifxyz import Grid
 from napari_brickpool.sheets.cuts import Cutter
 from napari_brickpool.sheets.frames import Frame, some_of
 from napari_brickpool.sheets.grids import spacing, valid_quads

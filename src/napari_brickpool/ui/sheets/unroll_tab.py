@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from napari.layers import Points as PointsLayer
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.formats.annotations import Points, read_umbilicus_file
-from napari_brickpool.formats.maps import local_file
-from napari_brickpool.progress import Progress
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import Progress
+from napari_brickpool.io.annotations import Points, read_umbilicus_file
+from napari_brickpool.io.maps import local_file
 from napari_brickpool.sheets.cuts import Cutter
 from napari_brickpool.sheets.stated_frames import stated_frame
 from napari_brickpool.sheets.umbilicus import Umbilicus

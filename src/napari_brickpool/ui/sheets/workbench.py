@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_brickpool.errors import BrickpoolError
-from napari_brickpool.region import Region
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Region
 from napari_brickpool.sheets.frames import Setting
 from napari_brickpool.sources.constants import Triple
 from napari_brickpool.sources.kinds import Kind

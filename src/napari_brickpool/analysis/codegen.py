@@ -1,0 +1,86 @@
+"""The Python and the command that compute a recorded preview again."""
+
+import shlex
+from typing import Any
+
+from napari_brickpool.analysis.query import Record
+from napari_brickpool.core.errors import BrickpoolError
+
+_SAME_IN_BOTH = ("axis", "slices", "cells", "mu")
+
+
+def as_python(records: list[Record]) -> str:
+    """It leaves `previews`: for each record, the tensors by their statistics."""
+    lines = ["import napari_brickpool as bp", "", "previews = []"]
+    for record in records:
+        lines += _python(record, "previews.append(field.previews({}))")
+    return "\n".join(lines) + "\n"
+
+
+def as_command(records: list[Record]) -> str:
+    """For a POSIX shell. It writes preview.tif, numbered if there are several records."""
+    commands = []
+    for number, record in enumerate(records, 1):
+        commands += _commands(record, f"preview{number if len(records) > 1 else ''}.tif")
+    return " &&\n".join(map(shlex.join, commands))
+
+
+def _python(record: Record, statement: str, *, is_offset: bool = False) -> list[str]:
+    lines, offset, statistics = [], record.get("offset", {}), record["statistic"].split(",")
+    arguments = [repr(statistics[0] if is_offset else statistics)]
+    arguments += [f"{name}={record[name]!r}" for name in _SAME_IN_BOTH if name in record]
+    if "made_by" in offset:
+        lines += _python(offset["made_by"], "offset = field.preview({})", is_offset=True)
+        arguments.append("offset=offset")
+    elif "layer" in offset:
+        level = "[0]" if offset["multiscale"] else ""
+        arguments.append(f"offset=viewer.layers[{offset['layer']!r}].data{level}")
+    elif offset:
+        arguments.append(f"offset={offset['file']!r}")
+    pools = [f"{_load(record, record['region'])} as pool"]
+    if "where" in record:
+        pools.append(f"{_load(record['where'], record['region'])} as mask")
+        arguments.append("where=mask")
+    meaning = f"kind={record['kind']!r}"
+    if "calibration" in record:
+        meaning += f", calibration=bp.Calibration({_keywords(record['calibration'])})"
+    return [
+        *lines,
+        "with " + ", \\\n     ".join(pools) + ":",
+        f"    field = bp.Field(pool, {meaning})",
+        f"    {statement.format(', '.join(arguments))}",
+    ]
+
+
+def _load(source: Record, region: str) -> str:
+    named = {"field": source["field"]} if "field" in source else {}
+    return f"bp.load({source['source']!r}, {_keywords({**named, 'roi': region, 'paged': True})})"
+
+
+def _keywords(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in values.items())
+
+
+def _commands(record: Record, out: str) -> list[list[str]]:
+    earlier, offset, where = [], record.get("offset", {}), record.get("where", {})
+    if "made_by" in offset:
+        earlier = _commands(offset["made_by"], f"offset-of-{out}")
+    elif "layer" in offset:
+        raise BrickpoolError(
+            f"A command cannot reach the layer {offset['layer']}. Save it as a TIFF, and choose "
+            "that file as the offset."
+        )
+    flags = {
+        "field": record.get("field"),
+        "kind": record["kind"],
+        **record.get("calibration", {}),
+        "stat": record["statistic"],
+        "roi": record.get("dataset_region", record["region"]),
+        **{name: record.get(name) for name in _SAME_IN_BOTH},
+        "offset": earlier[-1][-1] if earlier else offset.get("file"),
+        "where": where.get("source"),
+        "where-field": where.get("field"),
+    }
+    # Joined by "=", so that no value can pass for an option.
+    words = [f"--{name}={value}" for name, value in flags.items() if value is not None]
+    return [*earlier, ["brickpool", "preview", record["source"], *words, "-o", out]]

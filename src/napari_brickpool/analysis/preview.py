@@ -1,0 +1,62 @@
+"""`Answer`: the previews of a query, from one pass over the bricks."""
+
+from functools import cached_property
+
+from torch import Tensor
+
+from napari_brickpool.analysis.query import Query, Record
+from napari_brickpool.core.progress import Progress
+from napari_brickpool.fields.field import Field
+from napari_brickpool.kernels.interface import Decoding, Want
+from napari_brickpool.pool.offset_records import STORED_BYTES
+from napari_brickpool.pool.previews import Previews, needs
+from napari_brickpool.sources.kinds import Kind
+
+
+def unit_of(field: Field, statistic: str) -> str:
+    if field.kind is not Kind.NORMALS:
+        return field.unit
+    units = {"mean": "unit z, y, x", "stdev": "degrees", "angle": "degrees"}
+    return units.get(statistic, STORED_BYTES)
+
+
+class Answer:
+    def __init__(self, query: Query, progress: Progress) -> None:
+        self.query, field, roi = query, query.field, query.region.slices
+        if query.is_raw:
+            want = needs(query.options.statistics) | Want.COUNT
+            with field._sweeping(roi, query.where, progress) as sweep:
+                self.previews = Previews(sweep, query.options, want, Decoding())
+        else:
+            self.previews = field._previews(query.options, roi, query.where, progress)
+
+    @property
+    def has_offset(self) -> bool:
+        return self.query.options.offset is not None
+
+    def values(self, name: str, *, is_corrected: bool) -> Tensor:
+        """As `preview` gives them: the pool's if the query is raw, and else the field's."""
+        if not self.query.is_raw:
+            return self.query.field._finished(self.previews, name, is_corrected=is_corrected)
+        return (self.previews.corrected if is_corrected else self.previews.stored)(name)
+
+    def unit(self, name: str) -> str:
+        if unit := {"count": "valid voxels", "radiograph": "transmission"}.get(name):
+            return unit
+        return STORED_BYTES if self.query.is_raw else unit_of(self.query.field, name)
+
+    @cached_property
+    def record(self) -> Record:
+        """Of all its statistics."""
+        has_mu = "radiograph" in self.query.options.statistics
+        mu = self.previews.mu if has_mu else None
+        return self.query.record(mu=mu, brightest_index=self.previews.index)
+
+    def record_of(self, name: str, *, is_corrected: bool) -> Record:
+        unused = {"mu"} if name != "radiograph" else set()
+        unused |= {"brightest_index"} if name != "brightest" else set()
+        unused |= set() if is_corrected else {"offset", "cells"}
+        record = {key: value for key, value in self.record.items() if key not in unused}
+        if name == "brightest" and self.has_offset and not is_corrected:  # the offset chose it
+            record["slices"] = str(self.previews.index)
+        return record | {"statistic": name, "unit": self.unit(name)}

@@ -1,0 +1,1 @@
+"""Make sidecars from other volumes."""

@@ -1,0 +1,112 @@
+"""A pack's bricks from the workers of a cluster. They only read: the command alone writes."""
+
+import math
+import threading
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import groupby
+
+import numpy as np
+from google_crc32c import value as crc32c
+
+from napari_brickpool.convert.pack.recipe import Packed, Recipe
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Region, Shape
+from napari_brickpool.core.sizes import MIB
+from napari_brickpool.io.paths import Place, afresh
+from napari_brickpool.io.remote import disk_cache
+from napari_brickpool.io.volume import Channel, Volume
+from napari_brickpool.io.window import Window
+from napari_brickpool.sources.mask import Mask
+from napari_brickpool.sources.open_volume import open_volume
+
+SLAB_BYTES = 128 * MIB
+"""A layer of tiles that is larger is cut."""
+
+_opening = threading.Lock()
+
+
+@dataclass(frozen=True)
+class _Original:
+    """A volume, as a worker can open it."""
+
+    place: Place
+    fingerprint: object
+
+
+@dataclass(frozen=True)
+class _Order:
+    run: uuid.UUID
+    channels: tuple[tuple[_Original, int, str], ...]
+    brick: Shape
+    region: Region
+    mask: tuple[_Original, Shape] | None
+    window: Window | None
+    is_normals: bool
+
+
+def slabs_of(recipe: Recipe, blocks: list[Region]) -> list[list[Region]]:
+    brick_bytes = len(recipe.channels) * math.prod(recipe.brick)
+    slabs: list[list[Region]] = []
+    for _, layer in groupby(blocks, lambda block: block.start[0]):
+        size = SLAB_BYTES
+        for block in layer:
+            if (size := size + (own := math.prod(block.shape) * brick_bytes)) > SLAB_BYTES:
+                slabs.append([])
+                size = own
+            slabs[-1].append(block)
+    return slabs
+
+
+def slab_packer(recipe: Recipe) -> Callable[[list[Region]], Packed]:
+    """It can be sent to a worker."""
+    channels = tuple((_original(c.volume), c.index, c.name) for c in recipe.channels)
+    mask = (_original(recipe.mask.volume), recipe.mask.ratio) if recipe.mask else None
+    rest = recipe.brick, recipe.region, mask, recipe.window, recipe.is_normals
+    return partial(_pack_slab, _Order(uuid.uuid4(), channels, *rest))
+
+
+def _original(volume: Volume) -> _Original:
+    if volume.path is None:
+        raise BrickpoolError(
+            f"{volume.label} is an array in this process, which workers cannot read. Give a path "
+            "or an address that they share, or leave the scheduler out."
+        )
+    return _Original(afresh(volume.path), _fingerprint(volume))
+
+
+def _fingerprint(volume: Volume) -> object:
+    """A worker whose copy lacks chunks would pack zeros for them."""
+    maps = (volume.stored(channel) for channel in range(volume.channels))
+    sums = tuple(None if each is None else crc32c(each.tobytes()) for each in maps)
+    return volume.shape, volume.dtype.str, volume.chunk, sums, volume.fingerprint()
+
+
+def _pack_slab(order: _Order, blocks: list[Region]) -> Packed:
+    with _opening:
+        recipe = _recipe(order)
+    work = partial(disk_cache.bypassed, recipe.stored_bricks)
+    cells, bricks, clipped = zip(*map(work, blocks), strict=True)
+    for block in blocks:
+        recipe.recheck_unlisted(block)
+    return Packed(np.concatenate(cells), np.concatenate(bricks, axis=1), sum(clipped))
+
+
+@lru_cache(maxsize=1)
+def _recipe(order: _Order) -> Recipe:
+    volumes = {each: _opened(each) for each in {original for original, _, _ in order.channels}}
+    channels = tuple(Channel(volumes[each], index, name) for each, index, name in order.channels)
+    mask = order.mask and Mask(_opened(order.mask[0]), order.mask[1])
+    return Recipe(channels, order.brick, order.region, mask, order.window, order.is_normals)
+
+
+def _opened(original: _Original) -> Volume:
+    volume = open_volume(original.place, str(original.place))
+    if _fingerprint(volume) != original.fingerprint:
+        raise BrickpoolError(
+            f"{original.place} holds other chunks here than where the command runs. Give all "
+            "machines the same data at that path, or use an address."
+        )
+    return volume

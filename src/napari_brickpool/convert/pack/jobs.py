@@ -1,0 +1,220 @@
+"""Follow a recipe into a sidecar."""
+
+import math
+import uuid
+from collections.abc import Generator, Mapping
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_brickpool.convert.pack.distributed import slab_packer, slabs_of
+from napari_brickpool.convert.pack.recipe import Recipe
+from napari_brickpool.convert.parallel import in_order
+from napari_brickpool.core.cluster import Cluster, connected
+from napari_brickpool.core.errors import BrickpoolError, blaming_a_change
+from napari_brickpool.core.progress import Pace, Progress
+from napari_brickpool.core.region import Region, format_shape
+from napari_brickpool.core.sizes import format_size
+from napari_brickpool.io.paths import digest
+from napari_brickpool.io.sidecar.atomic_swap import replacing
+from napari_brickpool.io.sidecar.journal import Version
+from napari_brickpool.io.sidecar.meta import EXTRAS, FETCHED
+from napari_brickpool.io.sidecar.writer import Batch, open_journal, write_bricks, write_index
+from napari_brickpool.sources.constants import Constants, Name
+from napari_brickpool.sources.discovery import find_one_field
+from napari_brickpool.sources.footprint import pool_bytes
+from napari_brickpool.sources.occupancy import count_bricks
+
+
+@dataclass(frozen=True)
+class PackJob:
+    recipe: Recipe
+    out: Path
+    constants: Constants
+    is_rescaled: bool
+    identity: str | None = None
+    is_for_fitter: bool = False
+    fetch: str | None = None
+    """Stands for the source and the region that a fetch copies. Such a job can be resumed."""
+    more_meta: Mapping[str, Any] = field(default_factory=dict)
+
+
+def run_jobs(
+    jobs: list[PackJob], force: bool, progress: Progress, scheduler: str | None = None
+) -> None:
+    """One after another. Progress counts the bricks looked at, over all of them."""
+    plans = [job.recipe.blocks(job.recipe.tiles_with_chunks()) for job in jobs]
+    with connected(scheduler) if scheduler is not None else nullcontext() as cluster:
+        tally = _Tally(jobs, plans, progress)
+        for job, blocks in zip(jobs, plans, strict=True):
+            _run_job(job, blocks, force, tally, cluster)
+
+
+class _Tally:
+    def __init__(self, jobs: list[PackJob], plans: list[list[Region]], progress: Progress) -> None:
+        self._progress, self._done, self._done_bytes = progress, 0, 0
+        self._total = sum(map(_count, plans))
+        self._pace = Pace(sum(map(_bytes, jobs, plans)))
+
+    def say(self, detail: str) -> None:
+        self._progress(self._done, self._total, detail or self._pace.describe(self._done_bytes))
+
+    def add(self, job: PackJob, blocks: list[Region]) -> None:
+        self._done += _count(blocks)
+        self._done_bytes += _bytes(job, blocks)
+        self.say("")
+
+    def skip(self, job: PackJob, blocks: list[Region]) -> None:
+        self._done += _count(blocks)
+        self._pace = replace(self._pace, total_bytes=self._pace.total_bytes - _bytes(job, blocks))
+
+
+def _count(blocks: list[Region]) -> int:
+    return sum(math.prod(block.shape) for block in blocks)
+
+
+def _bytes(job: PackJob, blocks: list[Region]) -> int:
+    return _count(blocks) * len(job.recipe.channels) * math.prod(job.recipe.brick)
+
+
+@dataclass
+class _Counts:
+    """Of one job. Voxels are counted only under a window."""
+
+    bricks: int = 0
+    voxels: int = 0
+    clipped: int = 0
+
+
+def _run_job(
+    job: PackJob, blocks: list[Region], force: bool, tally: _Tally, cluster: Cluster | None
+) -> None:
+    recipe, names = job.recipe, [channel.name for channel in job.recipe.channels]
+    tally.say("starting")
+    waiting = partial(tally.say, f"waiting for another packer of {job.out.name}")
+    with replacing(job.out, force, waiting, resumes=job.fetch is not None) as draft:
+        journal, counts = None, _Counts()
+        if job.fetch is not None:
+            tally.say("checking what an earlier run left")
+            journal = open_journal(draft, len(names), recipe.brick, _entry_versions(job, blocks))
+            kept = journal.entries[1:]
+            tally.skip(job, blocks[: len(kept)])
+            blocks, counts.bricks = blocks[len(kept) :], sum(len(cells) for cells, _ in kept)
+        with closing(_batches(job, blocks, counts, tally, cluster)) as batches:
+            entries = write_bricks(draft, recipe.brick, names, batches, journal)
+        tally.say(f"finishing {job.out.name}")
+        recipe.recheck()
+        _check_has_data(recipe, counts)
+        write_index(draft, recipe.shape, recipe.brick, names, entries, _meta(job, counts))
+        if journal:
+            journal.remove()
+
+
+def _entry_versions(job: PackJob, blocks: list[Region]) -> Version:
+    """The first entry is the empty row's, and each later one a block's."""
+    layout = digest(job.fetch, blocks)
+
+    def version(entry: int) -> str:
+        own = job.recipe.version(blocks[entry - 1]) if 0 < entry <= len(blocks) else "none"
+        return f"{layout} {own or uuid.uuid4()}"
+
+    return version
+
+
+def _batches(
+    job: PackJob, blocks: list[Region], counts: _Counts, tally: _Tally, cluster: Cluster | None
+) -> Generator[Batch, None, None]:
+    recipe = job.recipe
+    if cluster is None:
+        steps, is_remote = [[block] for block in blocks], recipe.is_remote
+        results = in_order(recipe.stored_bricks, blocks, recipe.block_bytes, is_remote=is_remote)
+    else:
+        steps = slabs_of(recipe, blocks)
+        results = cluster.in_order(slab_packer(recipe), steps, tally.say)
+    with blaming_a_change(*(volume.confirm for volume in recipe.volumes)), closing(results):
+        for step, (cells, bricks, clipped) in zip(steps, results, strict=True):
+            yield cells, bricks
+            counts.bricks += len(cells)
+            counts.voxels += int(np.count_nonzero(bricks)) if recipe.window else 0
+            counts.clipped += clipped
+            tally.add(job, step)
+
+
+def _check_has_data(recipe: Recipe, counts: _Counts) -> None:
+    label, is_part = recipe.channels[0].volume.label, recipe.region.shape != recipe.shape
+    if not counts.bricks and (recipe.mask or recipe.is_remote or is_part):
+        raise BrickpoolError(
+            f"{label} has no data in {recipe.region}"
+            f"{' under that mask' if recipe.mask else ''}. Check the region and its frame."
+        )
+    if 0 < counts.voxels == counts.clipped:
+        raise BrickpoolError(
+            f"The window {recipe.window} clips every value of {label}: none lies within it. Give "
+            "LO:HI in the source's own values, with nothing between thousands."
+        )
+
+
+def describe(job: PackJob, *, briefly: bool = False) -> str:
+    """Of a finished job. It is opened, so that what is said is what a reader gets."""
+    found = find_one_field(job.out)
+    sidecar, size = found.sidecar, found.constants.known(Name.VOXEL)
+    whole = Region.whole(sidecar.shape)
+    sources = dict.fromkeys(channel.volume.label for channel in job.recipe.channels)
+    facts = (
+        f"{found.kind.label}, {format_shape(sidecar.shape)} voxels"
+        f"{f' of {size} µm' if size else ''}, {count_bricks(sidecar, whole):,} bricks, "
+        f"{format_size(pool_bytes(sidecar, whole))}"
+    )
+    if mask := job.recipe.mask:
+        facts += f", masked by {mask.volume.label} at the ratio {format_shape(mask.ratio)}"
+    if job.recipe.window:
+        facts += f", {sidecar.meta.extras.clipping}"
+    if job.recipe.region != whole:
+        facts += f", {job.recipe.region} only"
+    return (
+        f"Wrote {facts}." if briefly else f"Wrote {job.out}: {facts}, from {' and '.join(sources)}"
+    )
+
+
+def fetched_version(job: PackJob) -> str | None:
+    """What a fetch notes in its sidecar. None if the source's versions cannot be told apart."""
+    return (version := job.recipe.version()) and digest(job.fetch, version)
+
+
+def _meta(job: PackJob, counts: _Counts) -> dict[str, Any]:
+    recipe, region = job.recipe, job.recipe.region
+    paths = [channel.volume.path for channel in recipe.channels]
+    chunk = recipe.channels[0].volume.chunk or recipe.brick
+    extras: dict[str, Any] = {
+        "sources": [
+            path and {"path": str(path), "channel": channel.index}
+            for path, channel in zip(paths, recipe.channels, strict=True)
+        ],
+        "constants": {
+            name: {"values": each.values, "origin": each.origin}
+            for name, each in job.constants.found.items()
+            if not each.is_guess
+        },
+    }
+    if region != Region.whole(recipe.shape):
+        extras["roi"] = region.ends
+    if job.is_rescaled:
+        extras["is_rescaled"] = True
+    if job.fetch:
+        extras[FETCHED] = fetched_version(job) or "unknown"
+    if recipe.window:
+        extras["window"] = recipe.window.low, recipe.window.high
+        extras["clipped"] = counts.clipped / max(counts.voxels, 1)
+    return {
+        # The format has bricks divide it.
+        "source_chunk_shape": recipe.brick if np.mod(chunk, recipe.brick).any() else chunk,
+        "channels": [str(c.volume.path or c.name) for c in recipe.channels],
+        "ct_mask": recipe.mask and recipe.mask.describe(),
+        **({"lasagna_identity": job.identity} if job.identity else {}),
+        **job.more_meta,
+        EXTRAS: extras,
+    }

@@ -1,0 +1,81 @@
+"""`pack`: from arrays, stores or a dataset to sidecars."""
+
+import threading
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from napari_brickpool.convert.pack.jobs import run_jobs
+from napari_brickpool.convert.pack.planning import PackRequest, plan, problems_of
+from napari_brickpool.core.progress import Progress, cancellable, interruptible
+from napari_brickpool.core.region import Roi
+from napari_brickpool.io.paths import PathLike
+from napari_brickpool.io.sidecar.reader import open_sidecar
+
+
+def pack(
+    sources: Any,
+    out: PathLike | None = None,
+    *,
+    brick: int | Sequence[int] | None = None,
+    roi: Roi = None,
+    mask: Any = None,
+    window: Sequence[float] | str | None = None,
+    level: str | int | None = None,
+    names: Sequence[str] | None = None,
+    fields: Sequence[str] | None = None,
+    layout: str = "usual",
+    force: bool = False,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+    cancel: threading.Event | None = None,
+) -> Path:
+    """Write version 2 sidecars. Each appears whole or not at all.
+
+    Args:
+        sources: Arrays or paths, whose channels go into one sidecar. Or one dataset folder or
+            manifest, which gives a sidecar for each field.
+        out: The sidecar; for a dataset, the folder that gets them. None is beside the stores.
+        brick: The brick's side, or its z, y, x shape. None is 32.
+        roi: Only this part is packed. Shape and coordinates stay those of the whole array.
+            It needs `out`.
+        mask: A CT volume. Voxels at which it is 0 are dropped.
+        window: The values that become the bytes 1 and 255. Needed unless the source is uint8.
+            A warning gives the share of the values that it clipped, if there are any.
+        level: The path of a level in multiscale stores. None is the manifest's, or the finest.
+        names: One for each channel. "nx" and "ny", "grad_mag" or "surf_sdt" mark the field's kind.
+        fields: Those of a dataset to pack, such as "normals" and "grad_mag". None is all.
+        layout: "cache" names a dataset's sidecars as the fitter's cache at `out` does.
+        force: Replace existing sidecars.
+        scheduler: The address of a Dask scheduler, whose workers then read the sources.
+        progress: Called with bricks looked at, bricks in all and a line of detail.
+        cancel: Set it from any thread to end the pack with `Cancelled`.
+
+    Returns:
+        The sidecar, or the folder that holds a dataset's sidecars.
+    """
+    request = PackRequest(
+        sources=sources,
+        out=out,
+        brick=brick,
+        roi=roi,
+        mask=mask,
+        window=window,
+        level=level,
+        names=names,
+        fields=fields,
+        layout=layout,
+        force=force,
+    )
+    place, jobs = interruptible(cancel, plan, request, cancellable(None, cancel, "Packing"))
+    for problem in problems_of(jobs):
+        warnings.warn(problem, stacklevel=2)
+    interruptible(
+        cancel, run_jobs, jobs, force, cancellable(progress, cancel, "Packing"), scheduler
+    )
+    for job in (job for job in jobs if job.recipe.window):
+        if (noted := open_sidecar(job.out).meta.extras).clipped:
+            text = f"{job.out} has {noted.clipping} by the window {job.recipe.window}."
+            warnings.warn(text, stacklevel=2)
+    return place

@@ -1,0 +1,230 @@
+"""What a sidecar is made from. Packing follows it, and verifying follows it again."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.convert.pack.mask_holes import Hole
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.options import option
+from napari_brickpool.core.region import Region, Shape, format_shape, runs, triple
+from napari_brickpool.core.sizes import MIB
+from napari_brickpool.io.paths import digest
+from napari_brickpool.io.remote.address import Address
+from napari_brickpool.io.sidecar.meta import check_limits, grid_shape
+from napari_brickpool.io.sidecar.volume import cut_into_bricks
+from napari_brickpool.io.volume import Channel, Volume
+from napari_brickpool.io.window import Window
+from napari_brickpool.sources.mask import Mask
+from napari_brickpool.sources.occupancy import overlapping
+
+BLOCK_BYTES = 4 * MIB
+"""Large enough to hide Python, and small enough to be cut up while it is in the cache."""
+_LARGEST_TILE_BYTES = 256 * MIB
+_LEAST_TILE_SIDE = 16
+
+
+class Packed(NamedTuple):
+    """The bricks that some blocks give."""
+
+    cells: NDArray[np.intp]
+    bricks: NDArray[np.uint8]
+    clipped: int
+    """How many of their values lay beyond the window."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    channels: tuple[Channel, ...]
+    brick: Shape
+    region: Region
+    mask: Mask | None
+    window: Window | None
+    is_normals: bool = False
+
+    def __post_init__(self) -> None:
+        for volume in (channel.volume for channel in self.channels):
+            if volume.shape != self.shape:
+                raise BrickpoolError(
+                    f"{volume.label} is {format_shape(volume.shape)}, and "
+                    f"{self.channels[0].volume.label} is {format_shape(self.shape)}. Give "
+                    "sources of one shape."
+                )
+            if volume.dtype != np.uint8 and self.window is None:
+                raise BrickpoolError(
+                    f"{volume.label} is {volume.dtype}, and a sidecar holds bytes. Give a window, "
+                    f"as {option('window', 'LO:HI')} or in the Pack dock: LO becomes 1, HI becomes "
+                    "255, and 0 stays no data."
+                )
+        check_limits(self.shape, self.brick, len(self.channels), self.channels[0].volume.label)
+
+    @property
+    def shape(self) -> Shape:
+        return self.channels[0].volume.shape
+
+    @cached_property
+    def volumes(self) -> set[Volume]:
+        return {each.volume for each in (*self.channels, self.mask) if each}
+
+    @cached_property
+    def tile(self) -> Shape:
+        """Whole bricks, and where that is cheap whole chunks too, so that none is decoded twice."""
+        chunks = [channel.volume.chunk for channel in self.channels]
+        known = [chunk for chunk in (*chunks, self.mask and self.mask.chunk) if chunk]
+        counts = []
+        for axis, brick in enumerate(self.brick):
+            sides = [brick, *(chunk[axis] for chunk in known)]
+            side = max(min(math.lcm(*sides), 4 * max(sides), self.shape[axis]), _LEAST_TILE_SIDE)
+            counts.append(-(-side // brick))
+        while max(counts) > 1 and self._bytes(counts) > _LARGEST_TILE_BYTES:
+            widest = max(
+                range(3), key=lambda axis: (counts[axis] > 1) * counts[axis] * self.brick[axis]
+            )
+            counts[widest] = -(-counts[widest] // 2)
+        return triple(np.multiply(counts, self.brick))
+
+    @property
+    def block_bytes(self) -> int:
+        """At most, as read from the sources."""
+        return max(BLOCK_BYTES, self._bytes(np.floor_divide(self.tile, self.brick).tolist()))
+
+    def tiles_with_chunks(self) -> NDArray[np.bool_]:
+        """Outside these tiles the sidecar is empty."""
+        grid = grid_shape(self.shape, self.tile)
+
+        def tiles(stored: NDArray[np.bool_] | None, chunk: Shape | None) -> NDArray[np.bool_]:
+            if stored is None or chunk is None:
+                return np.ones(grid, bool)
+            return overlapping(stored, chunk, self.tile, grid)
+
+        wanted, inside = np.zeros(grid, bool), self.region.in_bricks(self.tile).slices
+        for channel in self.channels:
+            wanted[inside] |= tiles(channel.volume.stored(channel.index), channel.volume.chunk)[
+                inside
+            ]
+        return wanted & tiles(self.mask.volume.stored(0), self.mask.chunk) if self.mask else wanted
+
+    def blocks(self, tiles: NDArray[np.bool_]) -> list[Region]:
+        """`tiles` joined along x, in z order, as cells of the brick grid."""
+        per_tile = triple(np.floor_divide(self.tile, self.brick))
+        at_once = max(BLOCK_BYTES // self._bytes(per_tile), 1)
+        grid, blocks = Region.whole(grid_shape(self.shape, self.brick)), []
+        for z, y in np.argwhere(tiles.any(axis=2)).tolist():
+            for left, right in runs(tiles[z, y]).tolist():
+                for x in range(left, right, at_once):
+                    run = Region((z, y, x), (z + 1, y + 1, min(x + at_once, right)))
+                    blocks.append(run.in_voxels(per_tile).clip(grid))
+        return blocks
+
+    def bricks(self, block: Region) -> tuple[NDArray[np.uint8], int]:
+        """`(channels, cells of block, brick voxels)` with zeros for padding; and voxels clipped."""
+        voxels = block.in_voxels(self.brick)
+        shape = len(self.channels), math.prod(block.shape), math.prod(self.brick)
+        part = voxels.meet(self.region)
+        keeps = self.mask.keeps(part) if self.mask and part else None
+        if part is None or (self.mask and keeps is None):
+            return np.zeros(shape, np.uint8), 0
+        out, done, clipped = np.empty(shape, np.uint8), 0, 0
+        for volume, channels in self._reads:
+            dense = volume.read(part, channels)
+            if self.window:
+                is_clipped = self.window.clips(dense)
+                clipped += int(
+                    np.count_nonzero(is_clipped if keeps is None else is_clipped & keeps)
+                )
+                dense = self.window.apply(dense)
+            dense = dense if keeps is None else dense * keeps
+            if part != voxels:
+                dense, values = np.zeros((len(dense), *voxels.shape), np.uint8), dense
+                dense[:, *part.inside(voxels)] = values
+            cut_into_bricks(dense, self.brick, out[done : done + len(dense)])
+            done += len(dense)
+        for volume in self.volumes:
+            volume.confirm()
+        return out, clipped
+
+    def stored_bricks(self, block: Region) -> Packed:
+        """Those of `block` that hold data."""
+        bricks, clipped = self.bricks(block)
+        has_data = bricks.max(axis=2) != 0
+        is_stored = has_data.any(axis=0)
+        cells = np.argwhere(is_stored.reshape(block.shape)) + block.start
+        bricks = bricks if is_stored.all() else bricks.compress(is_stored, axis=1)
+        if self.is_normals:
+            self._check_components(cells, bricks, has_data[:, is_stored])
+        return Packed(cells, bricks, clipped)
+
+    def over_data(self, holes: list[Hole]) -> list[Hole]:
+        """Keep those of the mask's lost chunks under which a source has data."""
+        return [hole for hole in holes if any(map(self._has_data, self._layers(hole.voxels)))]
+
+    def version(self, block: Region | None = None) -> str | None:
+        """Of the files that hold `block`, or all of the region. None if it cannot be known."""
+        part = self.region if block is None else block.in_voxels(self.brick).meet(self.region)
+        versions = [volume.version(part) for volume, _ in self._reads] if part else []
+        return digest(versions) if all(versions) else None
+
+    def recheck(self) -> None:
+        """Raise if any file has changed since it was read, or has turned up since it was absent."""
+        for volume, part in self._parts(self.region):
+            volume.recheck(part)
+
+    def recheck_unlisted(self, block: Region) -> None:
+        """As `recheck`, for the files of `block` that only the process that read them knows of."""
+        for volume, part in self._parts(block.in_voxels(self.brick).meet(self.region)):
+            if isinstance(volume.path, Address) and volume.stored(0) is None:
+                volume.recheck(part)
+
+    @cached_property
+    def is_remote(self) -> bool:
+        return any(isinstance(channel.volume.path, Address) for channel in self.channels)
+
+    def _parts(self, region: Region | None) -> list[tuple[Volume, Region]]:
+        """Each volume, with its own voxels over `region`."""
+        parts = {(channel.volume, region) for channel in self.channels}
+        if self.mask and region:
+            parts.add((self.mask.volume, self.mask.part_over(region)))
+        return [(volume, part) for volume, part in parts if part]
+
+    def _layers(self, region: Region) -> Iterator[Region]:
+        """`region` in layers of bricks, since a coarse mask's chunk covers very many voxels."""
+        for z in range(region.start[0], region.stop[0], self.brick[0]):
+            yield region.along(0, z, min(z + self.brick[0], region.stop[0]))
+
+    def _has_data(self, region: Region) -> bool:
+        return any(volume.read(region, channels).any() for volume, channels in self._reads)
+
+    def _check_components(
+        self, cells: NDArray[np.intp], bricks: NDArray[np.uint8], has_data: NDArray[np.bool_]
+    ) -> None:
+        """Where chunks cannot be listed, only the bytes show that one store lacks one."""
+        for channel, own, lacks in zip(self.channels, bricks, ~has_data, strict=True):
+            if self.is_remote and channel.volume.stored(channel.index) is None:
+                lacks = ((own == 0) & bricks.any(axis=0)).any(axis=1)
+            if lacks.any():
+                box = Region.cell(cells[lacks.argmax()]).in_voxels(self.brick).clip(self.region)
+                raise BrickpoolError(
+                    f"{channel.volume.label} has nothing in part of {box}, where the normals' "
+                    "other components have data: a chunk is missing. Pack a region without it."
+                )
+
+    @cached_property
+    def _reads(self) -> list[tuple[Volume, slice]]:
+        """Neighbouring channels of one array share their chunks."""
+        reads = []
+        for (volume, _), run in groupby(
+            enumerate(self.channels), lambda c: (c[1].volume, c[1].index - c[0])
+        ):
+            indices = [channel.index for _, channel in run]
+            reads.append((volume, slice(indices[0], indices[-1] + 1)))
+        return reads
+
+    def _bytes(self, bricks: Any) -> int:
+        per_voxel = sum(channel.volume.dtype.itemsize for channel in self.channels)
+        return int(math.prod(bricks) * math.prod(self.brick) * per_voxel)

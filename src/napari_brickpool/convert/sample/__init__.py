@@ -1,0 +1,1 @@
+"""Make the sample dataset, a synthetic scroll."""

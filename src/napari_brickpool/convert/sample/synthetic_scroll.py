@@ -1,0 +1,100 @@
+"""The sample: a synthetic scroll, made from a formula so that its true fields are known.
+
+One sheet is wound into a wobbling, squashed spiral. Its winding number rises by one from each
+turn to the next, fastest on the sheet itself. The normals are the direction of that function's
+gradient, and the winding density is the gradient's length. Two faults are planted in it, for
+the tutorial to find.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
+
+Reals = NDArray[np.floating[Any]]
+
+SHAPE = (192, 448, 576)
+FIT_SCALE = 4
+DENSITY_SCALE = 1000
+"""Stored gradient magnitude per (winding per voxel)."""
+GAP = np.s_[32:64, 96:160, 320:416]
+"""Both fields lack these voxels."""
+SEAM, SEAM_STEP = np.s_[144:, :, 320:], 10
+"""Here the stored gradient magnitude is too high by so much."""
+
+_TURN = 2 * np.pi
+_PITCH = 23.0
+_SQUASH = 1.35
+_CRISPNESS = 0.65
+_FIRST_TURN, _LAST_TURN = 0.9, 10.2
+_DRIFT, _DRIFT_RATE = 9.0, 0.017
+_WOBBLES = ((0.045, 3, 0.011, 0.0), (0.022, 5, -0.019, 1.0), (0.008, 11, 0.027, 2.0))
+"""Amplitude, waves per turn, radians per z voxel, and phase."""
+
+
+@dataclass(frozen=True)
+class Truth:
+    winding: Reals
+    """Jumps by one across the half-plane behind the axis, as any spiral's must."""
+    gradient: Reals
+    """Of the winding number: `(3, ...)` z, y, x, per voxel."""
+    has_data: NDArray[np.bool_]
+
+
+def truth(z: Reals, y: Reals, x: Reals) -> Truth:
+    """The scroll at coordinates that broadcast together."""
+    u = x - (SHAPE[2] / 2 + 0.25 + _DRIFT * np.sin(_DRIFT_RATE * z))
+    v = (y - (SHAPE[1] / 2 + 0.25)) * _SQUASH
+    radius, angle = np.hypot(u, v), np.arctan2(v, u)
+    swell, swell_per_angle, swell_per_z = np.ones_like(angle), 0 * angle, 0 * angle
+    for amplitude, waves, rate, phase in _WOBBLES:
+        wave = waves * angle + (rate * z + phase)
+        slope = amplitude * np.cos(wave)
+        swell += amplitude * np.sin(wave)
+        swell_per_angle += waves * slope
+        swell_per_z += rate * slope
+
+    even = radius * swell / _PITCH - angle / _TURN
+    per_radius = swell / _PITCH
+    per_arc = swell_per_angle / _PITCH - 1 / (_TURN * radius)
+    per_u = (per_radius * u - per_arc * v) / radius
+    per_v = (per_radius * v + per_arc * u) / radius
+    per_z = radius * swell_per_z / _PITCH - per_u * _DRIFT * _DRIFT_RATE * np.cos(_DRIFT_RATE * z)
+    crowding = 1 - _CRISPNESS * np.cos(_TURN * even)
+
+    turn = np.floor(even)
+    along_sheet = turn + angle / _TURN
+    gap = 0.85 * np.sin(_TURN * 0.83 * along_sheet + 0.02 * z) * np.sin(2.3 * along_sheet) - 0.35
+    return Truth(
+        winding=even - _CRISPNESS * np.sin(_TURN * even) / _TURN,
+        gradient=np.stack((per_z, per_v * _SQUASH, per_u)) * crowding,
+        has_data=(along_sheet > _FIRST_TURN) & (along_sheet < _LAST_TURN) & (even - turn > gap),
+    )
+
+
+def axis_at(z: Reals) -> Reals:
+    """The umbilicus, as `(..., 3)` z, y, x."""
+    x = SHAPE[2] / 2 + 0.25 + _DRIFT * np.sin(_DRIFT_RATE * z)
+    return np.stack((z, np.full_like(z, SHAPE[1] / 2 + 0.25), x), -1)
+
+
+def on_sheet(z: Reals, turns: Reals, astray: Reals | float = 0) -> Reals:
+    """`(..., 3)` points so many `turns` along the sheet, and `astray` windings further out."""
+    angle = _TURN * turns
+    swell = 1 + sum(a * np.sin(n * angle + rate * z + phase) for a, n, rate, phase in _WOBBLES)
+    radius = _PITCH * (turns + 0.5 + astray) / swell
+    outwards = np.stack((0 * angle, np.sin(angle) / _SQUASH, np.cos(angle)), -1)
+    return np.asarray(axis_at(z) + radius[..., None] * outwards)
+
+
+def encode(scroll: Truth) -> NDArray[np.uint8]:
+    """`(3, ...)` bytes: nx, ny and gradient magnitude."""
+    dz, dy, dx = scroll.gradient
+    density = np.sqrt(dz * dz + dy * dy + dx * dx)
+    upwards = np.where(dz < 0, -1 / density, 1 / density) * NORMAL_UNIT
+    channels = (dx * upwards + NORMAL_ZERO, dy * upwards + NORMAL_ZERO, density * DENSITY_SCALE)
+    stored: NDArray[np.uint8] = np.stack(channels).round().clip(1, 255).astype(np.uint8)
+    return stored * scroll.has_data

@@ -1,0 +1,1 @@
+"""Check sidecars against their checksums, their sources and each other."""

@@ -1,0 +1,99 @@
+"""Waits that end when their work is given up, however deep in a call they lie."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeVar
+
+from napari_brickpool.core.errors import Cancelled
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+POLL_SECONDS = 0.1
+_WAITING_THREADS = 8
+
+EXITING = threading.Event()
+"""For work in the background, which must not hold up the program's end."""
+# `atexit` would come only after all threads have been waited for.
+threading._register_atexit(EXITING.set)  # type: ignore[attr-defined]
+
+_STOPS: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
+
+
+class _Stopped(BaseException):
+    """Carries a cancellation up to `until`.
+
+    Like `KeyboardInterrupt` it is no `Exception`, so no handler on the way can mistake it for a
+    missing or unreadable file and carry on.
+    """
+
+
+def until(stop: threading.Event, work: Callable[..., Result], *arguments: Any) -> Result:
+    """Call `work`. Once `stop` is set, the next wait in it ends it, and this raises `Cancelled`."""
+    outer = _STOPS.get()
+    token = _STOPS.set((*outer, stop))
+    try:
+        return work(*arguments)
+    except _Stopped as stopped:
+        if any(each.is_set() for each in outer):
+            raise
+        raise Cancelled(str(stopped)) from None
+    finally:
+        _STOPS.reset(token)
+
+
+def check_stop(work: str = "The work") -> None:
+    if any(stop.is_set() for stop in _STOPS.get()):
+        raise _Stopped(f"{work} was cancelled.")
+
+
+def pause(seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        check_stop()
+        time.sleep(min(left, POLL_SECONDS))
+
+
+def results_of(futures: Sequence[Future[Result]], on_wait: Callable[[], object]) -> list[Result]:
+    """Raises the first failure at once. `on_wait` is called regularly, and may raise."""
+    while True:
+        done, waiting = wait(futures, POLL_SECONDS, FIRST_EXCEPTION)
+        if not waiting:
+            return [future.result() for future in futures]
+        for future in done:
+            future.result()
+        on_wait()
+
+
+def abandonable(work: Callable[[], Result]) -> Result:
+    """For a call that can hang. Neither a stop nor the program's end waits for it."""
+    future: Future[Result] = Future()
+    stop = threading.Event()
+
+    def run() -> None:
+        try:
+            future.set_result(until(stop, work))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(None, copy_context().run, "brickpool-request", (run,), daemon=True).start()
+    try:
+        return results_of([future], check_stop)[0]
+    finally:
+        stop.set()
+
+
+def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """For work that waits on a network. A failure leaves the others behind: write to no buffer."""
+    if len(items) == 1:
+        return [work(items[0])]
+    stop, executor = threading.Event(), ThreadPoolExecutor(_WAITING_THREADS, "brickpool-network")
+    try:
+        futures = [executor.submit(copy_context().run, until, stop, work, item) for item in items]
+        return results_of(futures, check_stop)
+    finally:
+        stop.set()
+        executor.shutdown(wait=False, cancel_futures=True)

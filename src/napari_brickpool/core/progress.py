@@ -1,0 +1,55 @@
+"""Progress reports, counted in bricks."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from napari_brickpool.core.cancellation import check_stop, until
+from napari_brickpool.core.errors import Cancelled
+from napari_brickpool.core.sizes import GIB, MIB
+
+Result = TypeVar("Result")
+
+Progress = Callable[[int, int, str], object]
+"""Called with bricks done, bricks in all, and a line of detail."""
+
+
+def silent(done: int, total: int, detail: str) -> None:
+    """Report nothing."""
+
+
+def cancellable(progress: Progress | None, cancel: threading.Event | None, work: str) -> Progress:
+    """Reports to `progress`, and then ends `work` if `cancel` is set."""
+
+    def report(done: int, total: int, detail: str) -> None:
+        (progress or silent)(done, total, detail)
+        if cancel is not None and cancel.is_set():
+            check_stop(work)  # inside `until`, this passes every handler of bad input
+            raise Cancelled(f"{work} was cancelled.")
+
+    return report
+
+
+def interruptible(
+    cancel: threading.Event | None, work: Callable[..., Result], *arguments: Any
+) -> Result:
+    """For work that reports no progress while it waits for a server."""
+    return work(*arguments) if cancel is None else until(cancel, work, *arguments)
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Rate and time left of a transfer that starts now."""
+
+    total_bytes: int
+    started: float = field(default_factory=time.perf_counter)
+
+    def describe(self, done_bytes: int) -> str:
+        elapsed = time.perf_counter() - self.started
+        if done_bytes <= 0 or elapsed <= 0:
+            return "starting"
+        rate = done_bytes / elapsed
+        speed = f"{rate / GIB:.2f} GiB/s" if rate >= 100 * MIB else f"{rate / MIB:.1f} MiB/s"
+        return f"{speed}, {(self.total_bytes - done_bytes) / rate:.0f} s left"

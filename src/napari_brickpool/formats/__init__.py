@@ -1,1 +1,0 @@
-"""Files to NumPy and back. No torch."""

@@ -1,0 +1,271 @@
+"""`.npy` files, multi-page TIFFs and folders of TIFF planes."""
+
+import logging
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Region, format_shape, triple
+from napari_brickpool.core.sizes import MIB
+from napari_brickpool.io import tiff_stack
+from napari_brickpool.io.files import read_text
+from napari_brickpool.io.paths import FETCH_AGAIN, changed, file_stamp, reading
+from napari_brickpool.io.remote.web import Stamp
+from napari_brickpool.io.tiff_stack import Plane
+from napari_brickpool.io.volume import ArrayVolume, Volume
+
+TIFF_SUFFIXES = (".tif", ".tiff")
+
+_LONGEST_DESCRIPTION = 256 * MIB
+
+Stamps = dict[Path, Stamp]
+"""Each file as it was when the volume was opened."""
+
+
+def open_npy(path: Path) -> Volume:
+    def mapped() -> Any:
+        """Anew for each read, so that the pages which it touched do not pile up."""
+        with _decoding(path, "NumPy array file"):
+            return np.lib.format.open_memmap(path, "r")
+
+    return _MappedFile(path, file_stamp(path), mapped)
+
+
+def tiff_files(folder: Path) -> list[Path]:
+    with reading(folder):
+        files = [file for file in folder.iterdir() if file.suffix.lower() in TIFF_SUFFIXES]
+    return [file for file in files if not file.name.startswith(".")]
+
+
+def open_tiff(path: Path, *, quickly: bool = False) -> Volume:
+    """One file whose pages are z planes, a folder of numbered planes, or an OME-TIFF's files.
+
+    With `quickly`, the files of a folder are not opened until their planes are read.
+    """
+    if path.is_dir():
+        return _open_folder(path, quickly)
+    stamp = file_stamp(path)
+    with _stack(path) as tiff:
+        tiff_stack.check(tiff, path)
+        series = tiff.series[0]
+        is_all_here = series.keyframe.parent is tiff and not series.is_multifile
+        if len(tiff.series) == 1 and is_all_here and series.dataoffset is not None:
+            dtype = np.dtype(series.dtype).newbyteorder(tiff.byteorder)
+            mapped = partial(_map, path, dtype, series.dataoffset, series.shape)
+            return _MappedFile(path, stamp, mapped)
+        planes = tiff_stack.planes(tiff, path)
+    return _TiffPlanes(path, planes, {file: file_stamp(file) for file, _ in planes} | {path: stamp})
+
+
+def _open_folder(folder: Path, quickly: bool) -> Volume:
+    stamps = {file: file_stamp(file) for file in sorted(tiff_files(folder))}
+    first = next(iter(stamps))
+    with _stack(first) as tiff:
+        if is_declared := tiff_stack.spans_files(tiff):
+            tiff_stack.check(tiff, first)
+            planes = tiff_stack.planes(tiff, first)
+    if not is_declared:
+        planes = [(file, None) if quickly else _only_page(file) for file in _in_order(list(stamps))]
+    files = [file for file, _ in planes]
+    if strays := is_declared and _not_among(list(stamps), files):
+        raise BrickpoolError(
+            f"{strays[0]} is no part of the stack that {first.name} describes. Move it away, or "
+            "give one file of the stack."
+        )
+    stamps |= {file: file_stamp(file) for file in set(files) - stamps.keys()}
+    volume = _TiffPlanes(folder, planes, stamps)
+    with suppress(BrickpoolError):  # the files of an OME-TIFF need not be numbered
+        # People count from 0 or from 1. A higher start marks a band of a larger scan.
+        if _in_order(files) == files and (number := _numbered(files)[0][0]) > 1:
+            volume.origin = (number, 0, 0)
+    return volume
+
+
+def _not_among(files: list[Path], others: list[Path]) -> list[Path]:
+    real = {file.resolve() for file in others}
+    return [file for file in files if file.resolve() not in real]
+
+
+class _MappedFile(ArrayVolume):
+    def __init__(self, path: Path, stamp: Stamp, mapped: Callable[[], Any]) -> None:
+        super().__init__(str(path), path, mapped)
+        self._stamps = {path: stamp}
+
+    def confirm(self) -> None:
+        _confirm(self._stamps)
+
+
+class _TiffPlanes(Volume):
+    def __init__(self, path: Path, planes: list[Plane], stamps: Stamps) -> None:
+        self._planes, self._stamps = planes, stamps
+        self._unconfirmed: dict[int, Stamps] = {}
+        """For each thread, the files that it has read since it last confirmed."""
+        with _page(planes[0]) as page:
+            self._form = page.shape, page.dtype
+            segment = None if page.is_final else page.chunks
+        if len(self._form[0]) != 2:
+            raise BrickpoolError(f"{planes[0][0]} is not a greyscale plane. Convert it to one.")
+        super().__init__(str(path), path, (len(planes), *self._form[0]), self._form[1])
+        self.chunk = segment and (1, segment[0], self.shape[2])
+
+    def read(self, region: Region, channels: slice) -> NDArray[Any]:
+        values = np.zeros((1, *region.shape), self.dtype)
+        band = region.along(0, 0, 1)
+        planes = self._planes[region.slices[0]]
+        unconfirmed = self._unconfirmed.setdefault(threading.get_ident(), {})
+        unconfirmed.update((file, self._stamps[file]) for file, _ in planes)
+        for out, plane in zip(values[0], planes, strict=True):
+            with _page(plane) as page:
+                if (page.shape, page.dtype) != self._form:
+                    raise BrickpoolError(
+                        f"{plane[0]} is {format_shape(page.shape)} {page.dtype}, and "
+                        f"{self._planes[0][0].name} is {format_shape(self.shape[1:])} "
+                        f"{self.dtype}. Give planes of one shape and type."
+                    )
+                _read_part(plane[0], page, band, out[None])
+        return values
+
+    def confirm(self) -> None:
+        """Check the files that this thread has just read."""
+        _confirm(self._unconfirmed.pop(threading.get_ident(), {}))
+
+    def recheck(self, region: Region) -> None:
+        _confirm(self._stamps)
+
+
+def _confirm(stamps: Stamps) -> None:
+    for file, stamp in stamps.items():
+        if file_stamp(file) != stamp:
+            raise changed(file)
+
+
+def _read_part(path: Path, page: Any, part: Region, out: NDArray[Any]) -> None:
+    """Only the strips or tiles that `part` meets are decoded."""
+    if page.is_final:
+        dtype = page.dtype.newbyteorder(page.parent.byteorder)
+        out[...] = _map(path, dtype, page.dataoffsets[0], (1, *page.shape))[part.slices]
+        return
+    segment, file = triple((1, *page.chunks)), page.parent.filehandle
+    cells, across = part.in_bricks(segment), -(-page.shape[1] // segment[2])
+    for cell in np.argwhere(np.ones(cells.shape)) + cells.start:
+        index = int(cell[1] * across + cell[2])
+        if not (size := page.databytecounts[index]):
+            raise ValueError(f"segment {index} was never written")
+        file.seek(page.dataoffsets[index])
+        if len(data := file.read(size)) < size:
+            raise ValueError("it is truncated")
+        pixels = page.decode(data, index, jpegtables=page.jpegtables)[0][..., 0]
+        box = Region.cell(cell).in_voxels(segment)
+        shared = box.clip(part)
+        out[shared.inside(part)] = pixels[shared.inside(box)]
+
+
+def _in_order(files: list[Path]) -> list[Path]:
+    """By their numbers, which must count up without a gap."""
+    numbered = _numbered(files)
+    for (number, words, file), (later, other_words, following) in pairwise(numbered):
+        if words != other_words or later != number + 1:
+            raise BrickpoolError(
+                f"In {file.parent}, {following.name} is not the plane after {file.name}: one is "
+                "missing, or does not belong. The planes must be numbered without gaps."
+            )
+    return [file for *_, file in numbered]
+
+
+def _numbered(files: list[Path]) -> list[tuple[int, list[str], Path]]:
+    """Sort by the last number in which the names differ. Also give the rest of each name."""
+    names = [re.split(r"([0-9]+)", file.stem) for file in files]
+    if bare := [file for file, parts in zip(files, names, strict=True) if len(parts) == 1]:
+        raise BrickpoolError(
+            f"{bare[0]} has no number to give its plane. Move it away, or number it."
+        )
+    places = range(-2, -min(map(len, names)), -2)
+    at = next((at for at in places if len({parts[at] for parts in names}) > 1), -2)
+    pairs = zip(names, files, strict=True)
+    return sorted((int(parts.pop(at)), parts, file) for parts, file in pairs)
+
+
+def _only_page(path: Path) -> Plane:
+    with _tiff(path, is_ome=False) as tiff:
+        if len(tiff.pages) != 1:
+            raise BrickpoolError(
+                f"{path} has {len(tiff.pages)} pages. In a folder each file is one plane."
+            )
+        return path, tiff.pages.first.offset
+
+
+def _map(path: Path, dtype: np.dtype[Any], offset: int, shape: tuple[int, ...]) -> NDArray[Any]:
+    with _decoding(path, "TIFF file"):
+        return np.memmap(path, dtype, "r", offset, shape)
+
+
+@contextmanager
+def _page(plane: Plane) -> Iterator[Any]:
+    with _decoding(plane[0], "TIFF file"), tifffile.TiffFile(plane[0]) as tiff:
+        # By index, tifffile would walk all earlier pages.
+        tiff.filehandle.seek(plane[1] or tiff.pages.first.offset)
+        yield tifffile.TiffPage(tiff, 0)
+
+
+@contextmanager
+def _stack(path: Path) -> Iterator[Any]:
+    """Open a TIFF with its OME description, which may lie in another file."""
+    with _decoding(path, "TIFF file"), tifffile.TiffFile(path) as own:
+        description = own.ome_metadata
+        if name := tiff_stack.description_file(description):
+            if (other := path.parent / name).suffix.lower() in TIFF_SUFFIXES:
+                with _tiff(other, is_ome=False) as tiff:
+                    description = tiff.pages.first.description
+            else:
+                description = read_text(other, _LONGEST_DESCRIPTION)
+            description = tiff_stack.borrowed(description)
+    # tifffile would put its own note of the shape before the planes' declared order.
+    options = {"omexml": description, "is_shaped": False} if description else {}
+    with _tiff(path, **options) as tiff:
+        yield tiff
+
+
+@contextmanager
+def _tiff(path: Path, **options: Any) -> Iterator[Any]:
+    """tifffile only logs a broken chain of pages, and then gives a shorter stack."""
+
+    def refuse(record: logging.LogRecord) -> bool:
+        if is_ours := record.levelno >= logging.ERROR and record.thread == thread:
+            complaints.append(record.getMessage())
+        # That it would read missing planes as zeros is untrue here, where they are refused.
+        return not is_ours and not (record.thread == thread and "zeroed" in record.getMessage())
+
+    complaints: list[str] = []
+    thread = threading.get_ident()
+    tifffile.logger().addFilter(refuse)
+    try:
+        with _decoding(path, "TIFF file"), tifffile.TiffFile(path, **options) as tiff:
+            if len(tiff.pages) == 0 or tiff.series is None or complaints:
+                raise ValueError(complaints[0] if complaints else "it has no page")
+            yield tiff
+    finally:
+        tifffile.logger().removeFilter(refuse)
+
+
+@contextmanager
+def _decoding(path: Path, what: str) -> Iterator[None]:
+    file_stamp(path)
+    try:
+        with reading(path):
+            yield
+    except BrickpoolError:
+        raise
+    except Exception as error:  # each codec raises its own
+        raise BrickpoolError(
+            f"{path} cannot be read as a whole {what}: {error}. {FETCH_AGAIN}"
+        ) from None

@@ -1,0 +1,141 @@
+"""Paths and addresses as users give them, and what can be asked of both."""
+
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from urllib.parse import urlparse
+from urllib.request import url2pathname
+
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.io.atomic_write import unfinished
+from napari_brickpool.io.remote.address import MAX_ENTRIES, Address, is_address
+from napari_brickpool.io.remote.web import Stamp
+
+PathLike = str | os.PathLike[str]
+Place = Path | Address
+PlaceLike = PathLike | Address
+
+FETCH_AGAIN = "Copy or download it again, or make it anew."
+
+_LIKE_AN_ADDRESS = re.compile(r"/((https?|s3):|[\w.-]+:\d+|www\.[\w.-]+)/", re.IGNORECASE)
+
+
+def user_place(place: PlaceLike) -> Place:
+    """From typed or pasted text, which may carry quotes, spaces or `~`. Nothing is contacted."""
+    if isinstance(place, Address):
+        return place
+    try:
+        text = os.fsdecode(place)
+    except TypeError:
+        raise BrickpoolError(f"Expected a path, and got a {type(place).__name__}.") from None
+    if not os.path.lexists(text):
+        text = text.strip()
+        if len(text) > 1 and text[0] + text[-1] in ("''", '""', "<>"):
+            text = text[1:-1]
+        if text.startswith("file://"):
+            text = url2pathname(urlparse(text).path)
+    if not text or "\0" in text:
+        raise BrickpoolError(f"{text!r} is not a path. Give a file or a folder.")
+    if is_address(text):
+        return Address.parse(text)
+    if "://" in text:
+        raise BrickpoolError(
+            f"{text.partition('://')[0]}:// addresses cannot be read. Give a path, or an http://, "
+            "https:// or s3:// address."
+        )
+    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's own can raise)
+
+
+def user_path(path: PathLike) -> Path:
+    """As `user_place`, for what is written."""
+    if isinstance(place := user_place(path), Address):
+        raise BrickpoolError(f"{place} is remote, and cannot be written. Give a local path.")
+    return place
+
+
+def tidied(place: Place) -> Place:
+    """Without `..`."""
+    return place if isinstance(place, Address) else Path(os.path.normpath(place))
+
+
+def afresh(place: Place) -> Place:
+    """With nothing remembered of what a server said."""
+    return place.afresh() if isinstance(place, Address) else place
+
+
+def has_entry(place: Place) -> bool:
+    """A dead link counts, so that reading it says what is wrong."""
+    return place.exists() if isinstance(place, Address) else os.path.lexists(place)
+
+
+def no_such_place(place: Place) -> BrickpoolError:
+    if isinstance(place, Path):
+        remedy = "Check the path."
+        if _LIKE_AN_ADDRESS.search(place.as_posix()):
+            remedy = "An address begins with http://, https:// or s3://."
+        elif os.path.lexists(unfinished(place)):
+            remedy = "A fetch or pack of it is unfinished. Run that command again."
+        return BrickpoolError(f"{place} does not exist. {remedy}")
+    locked = ", or the server does not let us see it (403)" if place.was_forbidden else ""
+    return BrickpoolError(
+        f"{place} does not exist{locked}. Check the address. If the server lists no folders, "
+        "give the sidecar or the store itself."
+    )
+
+
+def changed(place: Place) -> BrickpoolError:
+    return BrickpoolError(
+        f"{place} changed while it was being read. Wait for whatever writes it, then open it again."
+    )
+
+
+@contextmanager
+def reading(place: Place) -> Iterator[None]:
+    """Turn the system's errors about `place` into ours."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise BrickpoolError(f"{place} is missing. {FETCH_AGAIN}") from None
+    except OSError as error:
+        raise BrickpoolError(
+            f"Cannot read {place}: {error.strerror or error}. Check the drive and the permissions."
+        ) from None
+
+
+def folder_names(folder: Place) -> list[str]:
+    """Empty where a server lists no folders."""
+    if isinstance(folder, Address):
+        return (
+            sorted(islice(listing.is_folder, MAX_ENTRIES)) if (listing := folder.listing()) else []
+        )
+    with reading(folder), os.scandir(folder) as entries:
+        return sorted(entry.name for entry in islice(entries, MAX_ENTRIES))
+
+
+def file_stamp(file: Place) -> Stamp:
+    """Of an ordinary file, as it is now. Opening anything else, such as a pipe, could hang."""
+    with reading(file):
+        if isinstance(file, Address):
+            if (reply := file.get()) is None:
+                raise FileNotFoundError
+            return reply.stamp
+        status = file.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise BrickpoolError(f"{file} is not an ordinary file. {FETCH_AGAIN}")
+    return stamp_of(status)
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    """Copying tools keep a file's size and time, but they cannot keep its inode's time."""
+    changed_at = 0 if os.name == "nt" else status.st_ctime_ns  # there it is no such time
+    return Stamp(status.st_size, status.st_mtime_ns, f"{status.st_ino} {changed_at}")
+
+
+def digest(*facts: object) -> str:
+    """A short text that changes whenever any of the plain values in `facts` does."""
+    return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()

@@ -1,0 +1,1 @@
+"""Read, check and write sidecars, the folders of packed bricks."""

@@ -1,0 +1,55 @@
+"""Damaged bricks: those that fail their checksums or, where there are none, hold only zeros.
+
+No packer stores a brick of zeros, but a download that reserved its files leaves them.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Region, triple
+from napari_brickpool.io.paths import FETCH_AGAIN
+from napari_brickpool.io.sidecar.reader import Sidecar
+
+_SCATTERED = np.arange(1, 18) * 0.618034 % 1
+"""Places all over a brick of any shape, as shares of its voxels."""
+
+
+class Damaged(BrickpoolError):
+    @classmethod
+    def of(cls, sidecar: Sidecar, cells: NDArray[np.integer]) -> "Damaged":
+        """`cells` are flat indices into the brick grid."""
+        first = triple(np.unravel_index(cells.min(), sidecar.table.shape))
+        voxels = Region.cell(first).in_voxels(sidecar.brick_shape).clip(Region.whole(sidecar.shape))
+        cause = (
+            "is stored as zeros, as an unfinished download leaves it"
+            if sidecar.checksums is None
+            else "fails its checksum: it has changed since it was packed"
+        )
+        more = f" At least {len(cells) - 1:,} more are damaged too." if len(cells) > 1 else ""
+        return cls(
+            f"{sidecar.path} is damaged. The brick {first}, at {voxels}, {cause}.{more} "
+            f"{FETCH_AGAIN} `brickpool verify` lists all damaged bricks."
+        )
+
+
+def are_blank(
+    bricks: NDArray[np.uint8], chosen: NDArray[np.integer] | None = None
+) -> NDArray[np.bool_]:
+    """Of `(n, brick voxels)`. One byte clears most bricks, so this costs a load next to nothing."""
+    probes = (_SCATTERED * bricks.shape[1]).astype(np.intp)
+    chosen = np.arange(len(bricks)) if chosen is None else chosen
+    blank = np.asarray(bricks[chosen, probes[0]] == 0)
+    blank[blank] = ~bricks[np.ix_(chosen[blank], probes)].any(axis=1)
+    blank[blank] = [not np.count_nonzero(bricks[index]) for index in chosen[blank]]
+    return blank
+
+
+def lacks_data(is_blank: NDArray[np.bool_], *, is_normals: bool) -> NDArray[np.bool_]:
+    """From `(channels, n)` blanks to `(n,)`. No component of a normal is stored as 0."""
+    return np.asarray(is_blank.any(axis=0) if is_normals else is_blank.all(axis=0))
+
+
+def are_wholly_blank(bricks: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """In every channel of `(channels, n, brick voxels)`."""
+    return np.asarray(np.all([are_blank(channel) for channel in bricks], axis=0))

@@ -1,0 +1,108 @@
+"""A sidecar read on the host, with no pool."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.core.region import Region, Shape, triple
+from napari_brickpool.io.sidecar.checksums import fail_checksums
+from napari_brickpool.io.sidecar.damage import Damaged, are_blank, are_wholly_blank, lacks_data
+from napari_brickpool.io.sidecar.reader import Sidecar
+from napari_brickpool.io.volume import Volume
+
+
+class SidecarVolume(Volume):
+    chunk: Shape
+
+    def __init__(self, sidecar: Sidecar, *, is_normals: bool) -> None:
+        shape = (sidecar.channels, *sidecar.shape)
+        super().__init__(str(sidecar.path), sidecar.path, shape, np.uint8)
+        self.sidecar, self.chunk = sidecar, sidecar.brick_shape
+        self._checksums = sidecar.checksums
+        self._is_normals = is_normals
+        self._stored: NDArray[np.bool_] = sidecar.table != 0
+        self.names = [name or None for name in sidecar.channel_names]
+
+    def stored(self, channel: int) -> NDArray[np.bool_]:
+        return self._stored
+
+    def lacks(self, channel: int, region: Region) -> NDArray[np.bool_]:
+        lacking = np.ones(region.shape, bool)
+        if (held := self.sidecar.packed_region.meet(region)) is not None:
+            lacking[held.inside(region)] = False
+        return lacking
+
+    def confirm(self) -> None:
+        if isinstance(self.path, Path):  # a server's replies are each checked
+            self.sidecar.confirm()
+
+    def version(self, region: Region) -> str | None:
+        return self.sidecar.version
+
+    def fingerprint(self) -> object:
+        return self.sidecar.fingerprint
+
+    def read(self, region: Region, channels: slice) -> NDArray[Any]:
+        cells = region.in_bricks(self.chunk)
+        rows = self.sidecar.table[cells.slices]
+        bricks = self.read_rows(rows[rows != 0], channels)
+        voxels = cells.in_voxels(self.chunk)
+        dense = np.zeros((len(bricks), *voxels.shape), np.uint8)
+        as_bricks(dense, self.chunk)[:, rows != 0] = bricks.reshape(*bricks.shape[:2], *self.chunk)
+        return dense[:, *region.inside(voxels)]
+
+    def read_rows(
+        self, rows: NDArray[np.int32], channels: slice = slice(None)
+    ) -> NDArray[np.uint8]:
+        """As `read_bricks`, but a damaged brick raises."""
+        bricks = read_bricks(self.sidecar, rows, range(self.channels)[channels])
+        if (is_damaged := self._damaged(rows, channels, bricks)).any():
+            cells = tuple(self.sidecar.coords[rows[is_damaged]].T)
+            raise Damaged.of(self.sidecar, np.ravel_multi_index(cells, self._stored.shape))
+        return bricks
+
+    def _damaged(
+        self, rows: NDArray[np.int32], channels: slice, bricks: NDArray[np.uint8]
+    ) -> NDArray[np.bool_]:
+        """A copy would hide these, behind new checksums."""
+        if self._checksums is not None:
+            noted = self._checksums[channels][:, rows]
+            return np.asarray(np.any(list(map(fail_checksums, bricks, noted)), axis=0))
+        blank = lacks_data(np.array(list(map(are_blank, bricks))), is_normals=self._is_normals)
+        if len(bricks) < self.channels and blank.any() and not self._is_normals:
+            whole = read_bricks(self.sidecar, rows[blank], range(self.channels))
+            blank[blank] = are_wholly_blank(whole)
+        return blank
+
+
+def read_bricks(sidecar: Sidecar, rows: NDArray[np.int32], channels: range) -> NDArray[np.uint8]:
+    """`(channels, rows, brick voxels)`, padding included."""
+    bricks = np.empty((len(channels), len(rows), sidecar.brick_voxels), np.uint8)
+    with sidecar.opened() as read_rows:
+        for channel, out in zip(channels, bricks, strict=True):
+            if len(rows):
+                read_rows(channel, rows, out)
+    return bricks
+
+
+def as_bricks(dense: NDArray[Any], brick: Shape) -> NDArray[Any]:
+    """A view of `(C, z, y, x)` as `(C, *grid, *brick)`."""
+    gz, gy, gx = triple(np.floor_divide(dense.shape[1:], brick))
+    split = dense.reshape(len(dense), gz, brick[0], gy, brick[1], gx, brick[2])
+    return split.transpose(0, 1, 3, 5, 2, 4, 6)
+
+
+def clear_padding(sidecar: Sidecar, bricks: NDArray[np.uint8], cells: NDArray[np.intp]) -> None:
+    """Zero what `(channels, cells, brick voxels)` holds past the array's edge."""
+    cubes = bricks.reshape(*bricks.shape[:2], *sidecar.brick_shape)
+    for axis, (side, size) in enumerate(zip(sidecar.shape, sidecar.brick_shape, strict=True)):
+        cubes[:, cells[:, axis] == side // size, *[slice(None)] * axis, side % size :] = 0
+
+
+def cut_into_bricks(dense: NDArray[np.uint8], brick: Shape, out: NDArray[np.uint8]) -> None:
+    """A brick's row is moved as one element, which is much quicker than byte by byte."""
+    row = f"V{brick[2]}"
+    rows = as_bricks(np.ascontiguousarray(dense).view(row), (*brick[:2], 1))
+    out.view(row).reshape(rows.shape)[...] = rows

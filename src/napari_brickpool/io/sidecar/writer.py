@@ -1,0 +1,135 @@
+"""Write a version 2 sidecar from a stream of bricks."""
+
+import io
+import json
+import math
+import os
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.core.region import Shape
+from napari_brickpool.core.sizes import MIB
+from napari_brickpool.io.sidecar.checksums import META_CHECKSUM, brick_checksums, meta_checksum
+from napari_brickpool.io.sidecar.journal import Entry, Journal, Version
+from napari_brickpool.io.sidecar.meta import EXTRAS, FORMAT, VERSION, grid_shape
+from napari_brickpool.io.sidecar.reader import (
+    CHECKSUMS,
+    COORDS,
+    META,
+    TABLE,
+    channel_file,
+    is_sidecar_file,
+)
+
+Batch = tuple[NDArray[np.integer], NDArray[np.uint8]]
+"""Grid cells `(n, 3)` and their bricks `(channels, n, brick voxels)`."""
+
+_FLUSH_BYTES = 16 * MIB
+
+
+def write_sidecar(
+    folder: Path,
+    shape: Shape,
+    brick: Shape,
+    names: Sequence[str],
+    batches: Iterable[Batch],
+    more_meta: dict[str, Any],
+) -> None:
+    """Into a folder that the caller publishes."""
+    write_index(folder, shape, brick, names, write_bricks(folder, brick, names, batches), more_meta)
+
+
+def write_bricks(
+    folder: Path,
+    brick: Shape,
+    names: Sequence[str],
+    batches: Iterable[Batch],
+    journal: Journal | None = None,
+) -> list[Entry]:
+    """Write the channels' files. `batches` follow any that the `journal` has."""
+    empty: Batch = np.full((1, 3), -1), np.zeros((len(names), 1, math.prod(brick)), np.uint8)
+    entries = list(journal.entries) if journal else []
+    with ExitStack() as stack:
+        paths = [folder / channel_file(channel) for channel in range(len(names))]
+        files = [stack.enter_context(path.open("ab" if entries else "wb")) for path in paths]
+        flusher = stack.enter_context(ThreadPoolExecutor(1, "brickpool-flusher"))
+        flush, unflushed = flusher.submit(lambda: None), 0
+        for batch_cells, bricks in chain([] if entries else [empty], batches):
+            entries.append((batch_cells.astype(np.int32), brick_checksums(bricks)))
+            for file, channel_bricks in zip(files, bricks, strict=True):
+                file.write(np.ascontiguousarray(channel_bricks).data)
+            if journal:
+                journal.add(entries[-1])
+            if (unflushed := unflushed + bricks.nbytes) >= _FLUSH_BYTES and flush.done():
+                flush.result()
+                flush, unflushed = flusher.submit(_flush, files), 0
+        flush.result()
+    return entries
+
+
+def write_index(
+    folder: Path,
+    shape: Shape,
+    brick: Shape,
+    names: Sequence[str],
+    entries: list[Entry],
+    more_meta: dict[str, Any],
+) -> None:
+    """Write the tables, the checksums, and last `meta.json`."""
+    cells, checksums = zip(*entries, strict=True)
+    coords = np.concatenate(cells)
+    table = np.zeros(grid_shape(shape, brick), np.int32)
+    table[tuple(coords[1:].T)] = np.arange(1, len(coords))
+    for name, array in ((TABLE, table), (COORDS, coords), (CHECKSUMS, np.hstack(checksums))):
+        _save(folder / name, array)
+    meta: dict[str, Any] = {
+        "format": FORMAT,
+        "version": VERSION,
+        "array_shape": shape,
+        "source_chunk_shape": brick,
+        "brick_shape": brick,
+        "grid_shape": table.shape,
+        "rows": len(coords),
+        "channels": list(names),
+        "channel_names": list(names),
+        "dtype": "u1",
+        "ct_mask": None,
+        "created": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S%z"),
+        EXTRAS: {},
+    }
+    meta = json.loads(json.dumps(meta | more_meta))
+    meta[EXTRAS][META_CHECKSUM] = meta_checksum(meta, coords)
+    (folder / META).write_text(json.dumps(meta, indent=2) + "\n", encoding="utf-8")
+
+
+def open_journal(folder: Path, channels: int, brick: Shape, version: Version) -> Journal:
+    """Its first entry is the empty row's. Whatever else lies in `folder` is removed."""
+    files = [folder / channel_file(channel) for channel in range(channels)]
+    journal = Journal(files, math.prod(brick), version)
+    for path in folder.iterdir():
+        if is_sidecar_file(path.name) and path not in files:
+            path.unlink()
+    return journal
+
+
+def _flush(files: list[io.BufferedWriter]) -> None:
+    """The disk works while chunks are decoded, and not only when the sidecar is published."""
+    for file in files:
+        os.fsync(file.fileno())
+        if hasattr(os, "posix_fadvise"):  # the same few pages then serve the whole file
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _save(path: Path, array: NDArray[Any]) -> None:
+    """`np.save` on a file can miss a full disk, because it ignores errors of its last flush."""
+    content = io.BytesIO()
+    np.save(content, np.ascontiguousarray(array))
+    path.write_bytes(content.getbuffer())

@@ -1,0 +1,114 @@
+"""What can be packed: an array of channels, z, y and x, read a region at a time."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.ma import MaskedArray  # now: NumPy's import on first use fails between threads
+from numpy.typing import NDArray
+
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Region, Shape, triple
+from napari_brickpool.io.paths import Place
+from napari_brickpool.io.sidecar.meta import MAX_CHANNELS
+
+
+class Volume(ABC):
+    """Any thread may read."""
+
+    chunk: Shape | None = None
+    """The boxes in which it is cheapest to read."""
+    origin: Shape = (0, 0, 0)
+    """Where its first voxel lies in the scan that it is a part of."""
+
+    def __init__(self, label: str, path: Place | None, shape: Sequence[int], dtype: Any) -> None:
+        """`shape` may have leading axes, of which one may be longer than 1: the channels."""
+        self.label, self.path = label, path
+        leading = [side for side in shape[:-3] if side != 1]
+        if len(shape) < 3 or len(leading) > 1 or 0 in shape or math.prod(leading) > MAX_CHANNELS:
+            raise BrickpoolError(
+                f"{label} has the shape {tuple(shape)}. Give z, y and x, none of them empty, "
+                f"with at most one axis of up to {MAX_CHANNELS} channels in front."
+            )
+        self.shape = triple(shape[-3:])
+        self.channels = math.prod(leading)
+        self._leading = tuple(shape[:-3])
+        try:
+            self.dtype: np.dtype[Any] = np.dtype(dtype)
+        except TypeError:
+            self.dtype = np.dtype(object)
+        if self.dtype.kind not in "buif":
+            raise BrickpoolError(f"{label} holds {dtype} values. Give integers or real numbers.")
+        self.names: list[str | None] = [None] * self.channels
+
+    @abstractmethod
+    def read(self, region: Region, channels: slice) -> NDArray[Any]:
+        """`(channels, dz, dy, dx)`. The caller must not write to it."""
+
+    def stored(self, channel: int) -> NDArray[np.bool_] | None:
+        """The chunks outside of which all is 0. None if that is not known."""
+        return None
+
+    def lacks(self, channel: int, region: Region) -> NDArray[np.bool_]:
+        """Mark the voxels of `region` for which nothing is stored, so that they may be lost."""
+        return np.zeros(region.shape, bool)
+
+    def confirm(self) -> None:  # noqa: B027 (most volumes have nothing to confirm)
+        """What was read may be trusted only once this has passed."""
+
+    def recheck(self, region: Region) -> None:
+        """As `confirm`, with a new look at each file of `region`. Call it once, at the end."""
+        self.confirm()
+
+    def version(self, region: Region) -> str | None:
+        """Of the files that hold `region`. None if nothing would show that they had changed."""
+        return None
+
+    def fingerprint(self) -> object:
+        """What tells this content from another of its shape, and is the same in every copy."""
+        return None
+
+    def chunk_name(self, channel: int, cell: Shape) -> str:
+        return f"{self.label}, chunk {cell}"
+
+    def _front(self, channels: slice) -> tuple[int | slice, ...]:
+        """Indices for the leading axes, which keep the channel axis if there is one."""
+        return tuple(0 if side == 1 else channels for side in self._leading)
+
+
+@dataclass(frozen=True)
+class Channel:
+    volume: Volume
+    index: int
+    name: str
+
+
+class ArrayVolume(Volume):
+    """Anything that slices as NumPy does. `fetch` gives it anew for each read."""
+
+    def __init__(self, label: str, path: Place | None, fetch: Callable[[], Any]) -> None:
+        array = fetch()
+        dtype = getattr(array.dtype, "numpy_dtype", array.dtype)  # tensorstore's own type
+        is_torch = str(dtype).startswith("torch.")
+        super().__init__(label, path, array.shape, str(dtype)[6:] if is_torch else dtype)
+        self._fetch = fetch
+        chunks = getattr(array, "chunksize", getattr(array, "chunks", None))  # Dask, Zarr, HDF5
+        if isinstance(chunks, tuple) and all(isinstance(side, int) for side in chunks):
+            self.chunk = triple(chunks[-3:])
+
+    def read(self, region: Region, channels: slice) -> NDArray[Any]:
+        try:
+            part = self._fetch()[(*self._front(channels), *region.slices)]
+            if hasattr(part, "detach"):
+                part = part.detach().cpu()
+            values = np.asarray(part.filled(0) if isinstance(part, MaskedArray) else part)
+        except BrickpoolError:
+            raise
+        except Exception as error:  # a lazy array's reader raises its own
+            raise BrickpoolError(
+                f"{self.label} cannot be read at {region}: {error}. Check the data behind it."
+            ) from error
+        return values.reshape(-1, *region.shape)

@@ -1,0 +1,68 @@
+"""From other data types to bytes."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.core.errors import BrickpoolError
+
+_PIECE = 2**17
+
+
+@dataclass(frozen=True)
+class Window:
+    """`low` becomes 1 and `high` 255, and values beyond are clipped. 0 and NaN become 0."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def parse(cls, given: Any) -> Self:
+        try:
+            low, high = map(float, given.split(":") if isinstance(given, str) else given)
+        except (TypeError, ValueError):
+            low = high = math.nan
+        if not 0 < high - low < math.inf:
+            raise BrickpoolError(
+                f"{given!r} is no window. Give LO:HI with the lower number first, as in 0:65535 "
+                "or -1.5:1.5"
+            )
+        return cls(low, high)
+
+    def apply(self, values: NDArray[Any]) -> NDArray[np.uint8]:
+        """A piece at a time, because the temporaries take many times the room of the values."""
+        is_short = values.dtype.kind in "iu" and values.itemsize <= 2 and values.dtype.isnative
+        flat, out = values.ravel(), np.empty(values.size, np.uint8)
+        for piece in (slice(first, first + _PIECE) for first in range(0, len(flat), _PIECE)):
+            if is_short:
+                out[piece] = _table(self, flat.dtype).take(flat[piece].view(f"u{flat.itemsize}"))
+            else:
+                out[piece] = self._compute(flat[piece])
+        return out.reshape(values.shape)
+
+    def clips(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+        """Say which values lie beyond it. 0 and NaN are no data, and so are not clipped."""
+        low, high = self.low, self.high
+        if values.dtype.kind in "iu":  # against a float, each value would be converted first
+            low, high = math.ceil(low), math.floor(high)
+        return np.asarray(((values < low) | (values > high)) & (values != 0))
+
+    def __str__(self) -> str:
+        return f"{self.low:g}:{self.high:g}"
+
+    def _compute(self, values: NDArray[Any]) -> NDArray[np.uint8]:
+        steps = values.astype(np.float64).clip(self.low, self.high)
+        steps -= self.low
+        steps *= 254
+        steps /= self.high - self.low
+        has_data = (values != 0) & ~np.isnan(steps)
+        return np.where(has_data, steps.round() + 1, 0).astype(np.uint8)
+
+
+@cache
+def _table(window: Window, dtype: np.dtype[Any]) -> NDArray[np.uint8]:
+    return window._compute(np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype))

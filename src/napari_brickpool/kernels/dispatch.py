@@ -1,0 +1,76 @@
+"""Pick the fastest back end that works on a device."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import cast
+
+import torch
+
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Region
+from napari_brickpool.kernels.interface import Backend, Bricks
+
+_TUNED = {"cuda": "triton", "cpu": "numba"}
+_OLDEST_CARD = (7, 0)
+"""The lowest compute capability that Triton compiles for."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str
+    kernels: Backend
+    fallback_reason: str = ""
+
+    def __str__(self) -> str:
+        reason = f" ({self.fallback_reason})" if self.fallback_reason else ""
+        return f"{self.name} kernels{reason}"
+
+
+def check_backend(name: str, device: torch.device) -> None:
+    allowed = list(dict.fromkeys(["auto", _TUNED.get(device.type, "torch"), "torch"]))
+    if name not in allowed:
+        raise BrickpoolError(
+            f"There is no back end {name!r} on {device}. Use one of: {', '.join(allowed)}."
+        )
+
+
+@cache
+def choose_backend(name: str, device: torch.device) -> Choice:
+    """Importing and trying a compiler takes a second or so, once in a process."""
+    tuned = _TUNED.get(device.type)
+    if name == "torch" or tuned is None:
+        return Choice("torch", _import("torch"))
+    if not (reason := _why_too_old(device)):
+        try:
+            kernels = _import(tuned)
+            _try_out(kernels, device)
+            return Choice(tuned, kernels)
+        except Exception as error:  # a missing package, C compiler or driver each raise their own
+            reason = f"{tuned} does not work here: {type(error).__name__}: {error}".splitlines()[0]
+            if name == tuned:
+                raise BrickpoolError(f"{reason}. Repair it, or use backend='auto'.") from error
+    if name == tuned:
+        raise BrickpoolError(f"{reason}. Use backend='auto'.")
+    warnings.warn(f"Using the slower torch kernels. {reason}", stacklevel=2)
+    return Choice("torch", _import("torch"), reason)
+
+
+def _why_too_old(device: torch.device) -> str:
+    """A trial would not tell: on an old card a simple kernel may compile, and a later one not."""
+    if device.type != "cuda" or (own := torch.cuda.get_device_capability(device)) >= _OLDEST_CARD:
+        return ""
+    needed, found = (f"{major}.{minor}" for major, minor in (_OLDEST_CARD, own))
+    return f"triton needs compute capability {needed}, and {device} has {found}"
+
+
+def _import(name: str) -> Backend:
+    return cast(Backend, import_module(f"napari_brickpool.kernels.{name}.backend"))
+
+
+def _try_out(kernels: Backend, device: torch.device) -> None:
+    one = (1, 1, 1)
+    slots = torch.zeros((1, 1, 1), dtype=torch.uint8, device=device)
+    table = torch.zeros(one, dtype=torch.int32, device=device)
+    kernels.read(Bricks(slots, table, one, Region.whole(one), 0), (0, 0, 0), one, one)

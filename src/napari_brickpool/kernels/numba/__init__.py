@@ -1,0 +1,1 @@
+"""The CPU back end. `backend` is its interface, and the rest are numba kernels."""

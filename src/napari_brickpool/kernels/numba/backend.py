@@ -1,0 +1,186 @@
+"""The CPU back end: numba kernels on plain threads."""
+
+import math
+import os
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from napari_brickpool.core.region import Region, Shape
+from napari_brickpool.kernels.interface import (
+    Bricks,
+    Decoding,
+    Flags,
+    Reach,
+    Totals,
+    Want,
+    allocate,
+    depth_first,
+    histogram_bins,
+    preview_size,
+    voxel_strides,
+)
+from napari_brickpool.kernels.numba import reduction, sampling, tallies, voxelwise
+from napari_brickpool.kernels.torch import backend as torch_backend
+
+_VOXELS_WORTH_A_SHARE = 2**19
+_SHARES_PER_THREAD = 8
+"""Occupancy is uneven, so threads take several small shares each."""
+
+colour_directions = torch_backend.colour_directions
+
+
+def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
+    out = bricks.slots.new_empty((len(points), bricks.channels))
+    bounds = bricks.region.start, bricks.region.stop
+    arguments = _layout(bricks), *bounds, origin, points.contiguous().numpy(), out.numpy()
+    _share(voxelwise.gather, len(points), 16, *arguments)
+    return out
+
+
+def sample(bricks: Bricks, points: Tensor, reach: Reach, decoding: Decoding | None) -> Tensor:
+    width = 3 if decoding is None else bricks.channels
+    out = allocate((len(points), width), torch.float32, points.device)
+    bounds = bricks.region.start, bricks.region.stop, *reach
+    arguments = _layout(bricks), bounds, points.contiguous().numpy(), out.numpy()
+    if decoding is None:
+        _share(sampling.sample_axes, len(points), 128, *arguments)
+    else:
+        _share(sampling.sample_values, len(points), 64, *arguments, *decoding)
+    return out
+
+
+def read(bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
+    out = np.zeros((bricks.channels, *shape), np.uint8)
+    items = shape[0] if shape[0] > 1 else shape[1]
+    # However short a line is, it costs a fetch from memory.
+    voxels_each = math.prod(shape[:2]) * (shape[2] + 16) // items
+    _share(voxelwise.read, items, voxels_each, _layout(bricks), start, step, shape, out.ravel())
+    return torch.from_numpy(out)
+
+
+def reduce(
+    bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks | None, picks: Flags | None
+) -> Totals:
+    totals = Totals.blank(bricks, preview_size(region, axis), want)
+    layers, rows, columns = depth_first(region.in_bricks(bricks.brick).shape, axis)
+    _share(
+        reduction.reduce,
+        rows * columns,
+        layers * math.prod(bricks.brick),
+        _layout(bricks, axis),
+        _layout(where or bricks, axis),
+        where is not None,
+        np.empty(0, bool) if picks is None else picks,
+        depth_first(region.start, axis),
+        depth_first(region.stop, axis),
+        *(part.numpy() for part in totals.parts),
+    )
+    return totals
+
+
+def histogram(bricks: Bricks, region: Region, where: Bricks | None, channel: int) -> Tensor:
+    no_weights = torch.empty(0, dtype=torch.int64)
+    return _tally(bricks, region, 0, where, no_weights, channel, histogram_bins(bricks, channel))
+
+
+def weigh(
+    bricks: Bricks, region: Region, axis: int, where: Bricks | None, weights: Tensor, unit: int
+) -> Tensor:
+    return _tally(bricks, region, axis, where, weights, unit, 2 * region.shape[axis]).view(2, -1)
+
+
+def decode(statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
+    values = totals.maximum if statistic == "max" else totals.total
+    out = allocate(values.shape, torch.float32, values.device)
+    parts = tuple(part.flatten(1).numpy() for part in totals.parts[:4])
+    arguments = voxelwise.DECODED.index(statistic), parts, *decoding, out.flatten(1).numpy()
+    _share(voxelwise.decode, totals.count.numel(), 4, *arguments)
+    return out
+
+
+def look_up(stored: Tensor, palette: Tensor) -> Tensor:
+    out = allocate(stored.shape[1:], torch.int32, stored.device)
+    arrays = stored.flatten(1).numpy(), palette.view(torch.int32).numpy(), out.view(-1).numpy()
+    _share(voxelwise.look_up, out.numel(), 1, *arrays)
+    return out.view(palette.dtype)
+
+
+def principal_axes(products: Tensor, count: Tensor) -> Tensor:
+    out = allocate((4, *products.shape[1:]), torch.float32, products.device)
+    arrays = products.flatten(1).numpy(), count.flatten().numpy(), out.flatten(1).numpy()
+    _share(voxelwise.principal_axes, count.numel(), 64, *arrays)
+    return out
+
+
+def _tally(
+    bricks: Bricks,
+    region: Region,
+    axis: int,
+    where: Bricks | None,
+    weights: Tensor,
+    setting: int,
+    size: int,
+) -> Tensor:
+    pools = _layout(bricks, axis), _layout(where or bricks, axis), where is not None
+    ends = depth_first(region.start, axis), depth_first(region.stop, axis)
+    by_thread: defaultdict[int, NDArray[np.int64]] = defaultdict(lambda: np.zeros(size, np.int64))
+
+    def add(first: int, last: int) -> None:
+        own = by_thread[threading.get_ident()]
+        tallies.tally(first, last, *pools, *ends, weights.numpy().ravel(), setting, own)
+
+    _share(add, math.prod(region.in_bricks(bricks.brick).shape), math.prod(bricks.brick))
+    return torch.from_numpy(np.sum(list(by_thread.values()), axis=0))
+
+
+def _layout(bricks: Bricks, axis: int = 0) -> voxelwise.Layout:
+    return voxelwise.Layout(
+        bricks.slots.numpy().ravel(),
+        bricks.channels,
+        math.prod(bricks.slots.shape[1:]),
+        bricks.table.numpy().ravel(),
+        depth_first(bricks.table.stride(), axis),
+        depth_first(bricks.brick, axis),
+        depth_first(voxel_strides(bricks.brick), axis),
+    )
+
+
+def _share(kernel: Callable[..., None], items: int, voxels_each: int, *arguments: object) -> None:
+    """Run `kernel(first, last, *arguments)` over all items, on as many threads as pay."""
+    worthwhile = min(items, items * voxels_each // _VOXELS_WORTH_A_SHARE)
+    count = max(min(worthwhile, torch.get_num_threads() * _SHARES_PER_THREAD), 1)
+    shares = deque(pairwise(items * share // count for share in range(count + 1)))
+
+    def take_shares() -> None:
+        while True:
+            try:
+                share = shares.popleft()
+            except IndexError:
+                return
+            kernel(*share, *arguments)
+
+    # Once the main thread has ended, an executor takes no more work.
+    threads = min(torch.get_num_threads(), count) if threading.main_thread().is_alive() else 1
+    try:
+        helpers = [_helpers(os.getpid()).submit(take_shares) for _ in range(threads - 1)]
+        take_shares()
+    finally:
+        shares.clear()
+    for helper in helpers:
+        if not helper.cancel():  # one that is busy with another call is not waited for
+            helper.result()
+
+
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """One set for each process: a forked data loader inherits no threads."""
+    return ThreadPoolExecutor(os.cpu_count(), "brickpool-kernel")

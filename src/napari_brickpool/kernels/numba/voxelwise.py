@@ -1,0 +1,197 @@
+"""The CPU's inner loops. Each fills a range of the output, so that threads can share it.
+
+They release the GIL and leave threading to the caller: numba's own `parallel=True` aborts the
+process when two threads enter it. Inner loops index with unsigned offsets: checks for negative
+ones keep LLVM from vectorising.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from napari_brickpool.core.region import Shape
+from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
+from napari_brickpool.kernels.interface import PRODUCT_SCALE
+from napari_brickpool.kernels.numba.simd import LANES, copy_vector
+
+Bytes = NDArray[np.uint8]
+Int32s = NDArray[np.int32]
+Int64s = NDArray[np.int64]
+Floats = NDArray[np.float32]
+
+allocating_kernel = njit(nogil=True, cache=True, error_model="numpy")
+kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
+"""With no reference counts, which all threads would fight over."""
+inlined = njit(inline="always", error_model="numpy")
+inlined_leading_axis = inlined(leading_axis)
+
+_GATHER_BATCH = 512
+DECODED = ("max", "sum", "mean", "stdev")
+_MAX, _SUM, _MEAN = range(3)
+
+
+class Layout(NamedTuple):
+    """A pool's arrays, flat, with the axes in the order that the kernel walks them."""
+
+    voxels: Bytes
+    channels: int
+    per_channel: int
+    table: Int32s
+    table_strides: Shape
+    brick: Shape
+    voxel_strides: Shape
+
+
+@inlined
+def locate(pool: Layout, i: int, j: int, k: int) -> int:
+    """Where a voxel lies in a channel. 32-bit division is the quicker one."""
+    bi = np.int64(np.uint32(i) // np.uint32(pool.brick[0]))
+    bj = np.int64(np.uint32(j) // np.uint32(pool.brick[1]))
+    bk = np.int64(np.uint32(k) // np.uint32(pool.brick[2]))
+    cell = bi * pool.table_strides[0] + bj * pool.table_strides[1] + bk * pool.table_strides[2]
+    return int(
+        max(pool.table[cell], 0) * pool.brick[0] * pool.brick[1] * pool.brick[2]
+        + (i - bi * pool.brick[0]) * pool.voxel_strides[0]
+        + (j - bj * pool.brick[1]) * pool.voxel_strides[1]
+        + (k - bk * pool.brick[2]) * pool.voxel_strides[2]
+    )
+
+
+@inlined
+def copy_run(source: Bytes, start: int, step: int, target: Bytes, at: int, count: int) -> None:
+    in_vectors = count & -LANES if step == 1 else 0
+    for n in range(0, in_vectors, LANES):
+        copy_vector(source, start + n, target, at + n)
+    for n in range(in_vectors, count):
+        target[np.uint64(at + n)] = source[np.uint64(start + n * step)]
+
+
+@inlined
+def _steps_in_brick(position: int, step: int, side: int, most: int) -> int:
+    return min((side - position % side + step - 1) // step, most)
+
+
+@allocating_kernel
+def gather(
+    first: int,
+    last: int,
+    pool: Layout,
+    start: Shape,
+    stop: Shape,
+    origin: Shape,
+    points: Int64s,
+    out: Bytes,
+) -> None:
+    """Locating a batch first lets many of its fetches be under way at once."""
+    voxels = np.empty(_GATHER_BATCH, np.int64)
+    for batch in range(first, last, _GATHER_BATCH):
+        count = min(_GATHER_BATCH, last - batch)
+        for n in range(count):
+            z, y, x = points[batch + n, 0], points[batch + n, 1], points[batch + n, 2]
+            z, y, x = z + origin[0], y + origin[1], x + origin[2]
+            voxels[n] = 0
+            if start[0] <= z < stop[0] and start[1] <= y < stop[1] and start[2] <= x < stop[2]:
+                voxels[n] = locate(pool, z, y, x)
+        for channel in range(pool.channels):
+            for n in range(count):
+                source = np.uint64(channel * pool.per_channel + voxels[n])
+                out[np.uint64(batch + n), channel] = pool.voxels[source]
+
+
+@kernel
+def read(
+    first: int, last: int, pool: Layout, start: Shape, step: Shape, shape: Shape, out: Bytes
+) -> None:
+    """Fill planes `first` to `last` of `out`, or rows if it has one plane. It starts as zeros."""
+    depth, height, width = shape
+    front, back, top, bottom = (first, last, 0, height) if depth > 1 else (0, 1, first, last)
+    i = front
+    while i < back:
+        z, j = start[0] + i * step[0], top
+        planes = _steps_in_brick(z, step[0], pool.brick[0], back - i)
+        while j < bottom:
+            y, k = start[1] + j * step[1], 0
+            rows = _steps_in_brick(y, step[1], pool.brick[1], bottom - j)
+            while k < width:
+                x = start[2] + k * step[2]
+                columns = _steps_in_brick(x, step[2], pool.brick[2], width - k)
+                voxel = locate(pool, z, y, x)
+                if voxel >= pool.brick[0] * pool.voxel_strides[0]:
+                    at = (i * height + j) * width + k
+                    _copy_box(pool, voxel, step, (planes, rows, columns), shape, out, at)
+                k += columns
+            j += rows
+        i += planes
+
+
+@inlined
+def _copy_box(
+    pool: Layout, voxel: int, step: Shape, box: Shape, shape: Shape, out: Bytes, at: int
+) -> None:
+    voxels, (depth, height, width) = pool.voxels, shape
+    per_plane, per_row = step[0] * pool.voxel_strides[0], step[1] * pool.voxel_strides[1]
+    for channel in range(pool.channels):
+        for plane in range(box[0]):
+            source = channel * pool.per_channel + voxel + plane * per_plane
+            target = at + (channel * depth + plane) * height * width
+            if width == 1:
+                copy_run(voxels, source, per_row, out, target, box[1])
+                continue
+            for row in range(box[1]):
+                copy_run(voxels, source + row * per_row, step[2], out, target + row * width, box[2])
+
+
+@kernel
+def look_up(first: int, last: int, stored: Bytes, palette: Int32s, out: Int32s) -> None:
+    low, high, entries = stored[0, first:last], stored[-1, first:last], out[first:last]
+    if len(stored) == 1:
+        for n in range(last - first):
+            entries[n] = palette[low[n]]
+    else:
+        for n in range(last - first):
+            entries[n] = palette[np.uint16(low[n] + 256 * high[n])]
+
+
+@kernel
+def decode(
+    first: int,
+    last: int,
+    statistic: int,
+    totals: tuple[Bytes, Int64s, Int64s, Int32s],
+    zero: int,
+    scale: float,
+    out: Floats,
+) -> None:
+    maximum, total, squares, count = totals
+    for channel in range(len(out)):
+        for n in range(np.uint64(first), np.uint64(last)):
+            voxels = count[0, n]
+            if voxels == 0:
+                value = np.nan
+            elif statistic == _MAX:
+                value = float(np.int64(maximum[channel, n]) - zero)
+            elif statistic == _SUM:
+                value = float(total[channel, n] - zero * voxels)
+            elif statistic == _MEAN:
+                value = (total[channel, n] - zero * voxels) / voxels
+            else:
+                value = np.sqrt(squares[channel, n] * voxels - total[channel, n] ** 2) / voxels
+            out[channel, n] = value * scale
+
+
+@kernel
+def principal_axes(first: int, last: int, products: Int64s, count: Int32s, out: Floats) -> None:
+    for n in range(first, last):
+        if count[n] == 0:
+            for part in range(4):
+                out[part, n] = np.nan
+            continue
+        scale = 1 / (float(count[n]) * PRODUCT_SCALE)
+        xx, yy, xy = products[0, n] * scale, products[1, n] * scale, products[2, n] * scale
+        xz, yz = products[3, n] * scale, products[4, n] * scale
+        z, y, x, rest = inlined_leading_axis(xx, yy, xy, xz, yz, SQUARINGS)
+        length = np.sqrt(z * z + y * y + x * x)
+        out[0, n], out[1, n], out[2, n] = z / length, y / length, x / length
+        out[3, n] = np.degrees(np.arcsin(np.sqrt(min(max(rest, 0.0), 1.0))))

@@ -1,0 +1,262 @@
+"""Plain torch: the portable back end, for MPS and for CUDA without Triton."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from napari_brickpool.core.region import Region, Shape, other_axes
+from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
+from napari_brickpool.kernels.interface import (
+    GREY,
+    HUES,
+    NO_WEIGHT,
+    PRODUCT_SCALE,
+    Bricks,
+    Decoding,
+    Flags,
+    Reach,
+    Totals,
+    Want,
+    depth_first,
+    histogram_bins,
+    preview_size,
+)
+from napari_brickpool.kernels.torch.sampling import interpolate
+from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
+
+_TEMPORARY_BYTES = 64
+"""Per voxel and channel, at most."""
+_LEAST_BATCH = 2**12
+
+
+def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
+    out = bricks.slots.new_empty((len(points), bricks.channels))
+    for batch in _batches(len(points), _voxels_at_once(bricks)):
+        axes = zip(points[batch].long().unbind(1), origin, strict=True)
+        out[batch] = _voxels_at(bricks, [index + at if at else index for index, at in axes]).T
+    return out
+
+
+def sample(bricks: Bricks, points: Tensor, reach: Reach, decoding: Decoding | None) -> Tensor:
+    width = 3 if decoding is None else bricks.channels
+    out = points.new_empty((len(points), width), dtype=torch.float32)
+    for batch in _batches(len(points), _voxels_at_once(bricks) // 16):
+        out[batch] = interpolate(partial(_voxels_at, bricks), points[batch], reach, decoding).T
+    return out
+
+
+def read(bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
+    out = bricks.slots.new_empty((bricks.channels, shape[0] * shape[1], shape[2]))
+    x = start[2] + step[2] * torch.arange(shape[2], device=out.device)
+    for batch in _batches(out.shape[1], _voxels_at_once(bricks) // shape[2]):
+        line = torch.arange(batch.start, batch.stop, device=out.device)[:, None]
+        z, y = start[0] + step[0] * (line // shape[1]), start[1] + step[1] * (line % shape[1])
+        out[:, batch] = _voxels_at(bricks, (z, y, x))
+    return out.view(bricks.channels, *shape)
+
+
+def reduce(
+    bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks | None, picks: Flags | None
+) -> Totals:
+    _, height, width = depth_first(bricks.brick, axis)
+    tiles = Totals.blank(
+        bricks, (*preview_size(region.in_bricks(bricks.brick), axis), height, width), want, 0
+    )
+    # Bricks of one layer never share a tile, so plain indexed updates need no atomics.
+    for batch in _stored_voxels(bricks, region, axis, where, picks):
+        _add_to_tiles(tiles, batch.row, batch.column, batch.voxels, want)
+
+    _, top, left = depth_first(region.start, axis)
+    _, rows, columns = depth_first(region.shape, axis)
+    images = (part.transpose(2, 3).flatten(3).flatten(1, 2) for part in tiles.parts)
+    crop = (
+        image.narrow(1, top % height, rows).narrow(2, left % width, columns) for image in images
+    )
+    return Totals(*(image.contiguous() for image in crop))
+
+
+def histogram(bricks: Bricks, region: Region, where: Bricks | None, channel: int) -> Tensor:
+    bins = histogram_bins(bricks, channel)
+    counts = bricks.slots.new_zeros(bins, dtype=torch.int64)
+    for batch in _stored_voxels(bricks, region, 0, where, None):
+        is_valid = (batch.voxels.amax(0) != 0) & _in_region(batch.position, region)
+        codes = _codes(batch.voxels[channel : channel + 2])
+        counts += torch.bincount(codes[is_valid], minlength=bins)
+    return counts
+
+
+def weigh(
+    bricks: Bricks, region: Region, axis: int, where: Bricks | None, weights: Tensor, unit: int
+) -> Tensor:
+    sums = weights.new_zeros((2, region.shape[axis]))
+    for batch in _stored_voxels(bricks, region, axis, where, None):
+        plane, row, column = (
+            (batch.position[each] - region.start[each]).clamp(0, region.shape[each] - 1)
+            for each in (axis, *other_axes(axis))
+        )
+        weight = weights[row, column]
+        is_valid = (batch.voxels.amax(0) != 0) & _in_region(batch.position, region)
+        is_valid &= weight != NO_WEIGHT
+        values = (batch.voxels.sum(0) * unit - bricks.channels * weight) * is_valid
+        sums[:, plane.flatten()] += torch.stack(
+            [each.sum((0, 2, 3)) for each in (values, is_valid)]
+        )
+    return sums
+
+
+def decode(statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
+    count = totals.count.long()
+    if statistic == "max":
+        exact = totals.maximum.long() - decoding.zero
+    elif statistic == "stdev":
+        exact = (totals.squares * count).addcmul_(totals.total, totals.total, value=-1)
+    else:
+        exact = totals.total - decoding.zero * count
+    values = exact.to(torch.float32 if count.is_mps else torch.float64)  # MPS has no float64
+    if statistic == "stdev":
+        values.sqrt_()
+    if statistic in ("mean", "stdev"):
+        values.div_(count)
+    return values.mul_(decoding.scale).float().masked_fill_(count == 0, math.nan)
+
+
+def look_up(stored: Tensor, palette: Tensor) -> Tensor:
+    index = _codes(stored)
+    return palette.index_select(-1, index.view(-1)).view(*palette.shape[:-1], *index.shape)
+
+
+def principal_axes(products: Tensor, count: Tensor) -> Tensor:
+    means, counts = products.flatten(1), count.flatten()
+    out = products.new_empty((4, len(counts)), dtype=torch.float32)
+    for batch in _batches(len(counts), 2**18):
+        xx, yy, xy, xz, yz = means[:, batch] / (counts[batch].float() * PRODUCT_SCALE)
+        z, y, x, rest = leading_axis(xx, yy, xy, xz, yz, SQUARINGS)
+        out[:3, batch] = torch.stack((z, y, x)) / (z * z + y * y + x * x).sqrt()
+        out[3, batch] = rest.clamp(0, 1).sqrt().asin().rad2deg()
+    return out.view(4, *products.shape[1:])
+
+
+def colour_directions(vectors: Tensor) -> Tensor:
+    _, y, x = vectors
+    cosine, sine = x * x - y * y, 2 * x * y
+    return as_rgba([GREY + a * cosine + b * sine for a, b in HUES], x)
+
+
+def as_rgba(rgb: Sequence[Tensor], component: Tensor) -> Tensor:
+    """Overwrites `rgb`. Transparent where `component` is NaN."""
+    planes = (
+        plane.nan_to_num_(0).round_().to(torch.uint8) for plane in (*rgb, 255 + 0 * component)
+    )
+    return torch.stack(tuple(planes), dim=-1)
+
+
+def _codes(stored: Tensor) -> Tensor:
+    last = stored[-1].int()
+    return last if len(stored) == 1 else torch.add(stored[0], last, alpha=256)
+
+
+class _Batch(NamedTuple):
+    """Bricks of one layer, cut to the region's depth but not to its rows and columns."""
+
+    row: Tensor
+    column: Tensor
+    """Both count bricks from the region's first."""
+    voxels: Tensor
+    """`(C, bricks, depth, height, width)`, and 0 where they are masked."""
+    position: list[Tensor]
+    """z, y and x, which broadcast to one channel's voxels."""
+
+
+def _stored_voxels(
+    bricks: Bricks, region: Region, axis: int, where: Bricks | None, picks: Flags | None
+) -> Iterator[_Batch]:
+    cells = region.in_bricks(bricks.brick)
+    order = (axis, *other_axes(axis))
+    table = bricks.table[cells.slices].permute(order)
+    depth, height, width = depth_first(bricks.brick, axis)
+    first_layer, first_row, first_column = depth_first(cells.start, axis)
+    slots = bricks.slots.view(bricks.channels, -1, *bricks.brick)
+    slots = slots.permute(0, 1, *(2 + index for index in order))
+    local = torch.arange(max(bricks.brick), device=slots.device)
+
+    for layer in table.flatten(1).any(1).nonzero().flatten().tolist():
+        top = (first_layer + layer) * depth
+        planes = slice(max(region.start[axis] - top, 0), min(region.stop[axis] - top, depth))
+        picked: slice | list[int] = slice(None)
+        if picks is not None:
+            own = picks[top + planes.start - region.start[axis] :][: planes.stop - planes.start]
+            if not (picked := own.nonzero()[0].tolist()):
+                continue
+        stored = table[layer].nonzero()
+        for batch in _batches(len(stored), _voxels_at_once(bricks) // math.prod(bricks.brick)):
+            row, column = stored[batch].unbind(1)
+            voxels = slots[:, :, planes][:, table[layer, row, column]][:, :, picked]
+            along = {
+                order[0]: top + local[planes][picked, None, None],
+                order[1]: (first_row + row).view(-1, 1, 1, 1) * height + local[:height, None],
+                order[2]: (first_column + column).view(-1, 1, 1, 1) * width + local[:width],
+            }
+            position = [along[index] for index in range(3)]
+            if where is not None:
+                voxels = voxels * (_voxels_at(where, position).amax(0) != 0)
+            yield _Batch(row, column, voxels, position)
+
+
+def _in_region(zyx: Sequence[Tensor], region: Region) -> Tensor:
+    z, y, x = ((at >= low) & (at < high) for at, (low, high) in zip(zyx, region.ends, strict=True))
+    return z & y & x
+
+
+def _add_to_tiles(tiles: Totals, row: Tensor, column: Tensor, voxels: Tensor, want: Want) -> None:
+    """`voxels` is `(C, bricks, depth, height, width)`."""
+    at = (slice(None), row, column)
+    if Want.MAXIMUM in want:
+        tiles.maximum[at] = torch.maximum(tiles.maximum[at], voxels.amax(2))
+    if Want.TOTAL in want:
+        tiles.total[at] += voxels.sum(2, dtype=torch.int32)
+    if Want.SQUARES in want:
+        tiles.squares[at] += voxels.int().square_().sum(2, dtype=torch.int32)
+    if want & (Want.COUNT | Want.PRODUCTS | Want.SHORTFALL):
+        valid = voxels.amax(0, keepdim=True) != 0
+        if Want.SHORTFALL in want:
+            tiles.shortfall[at] = torch.maximum(tiles.shortfall[at], (~voxels * valid).amax(2))
+        if Want.COUNT in want:
+            tiles.count[at] += valid.sum(2, dtype=torch.int32)
+        if Want.PRODUCTS in want:
+            tiles.products[at] += _sum_products(voxels, valid[0])
+
+
+def _sum_products(voxels: Tensor, valid: Tensor) -> Tensor:
+    x, y, *signed = voxels.float() - NORMAL_ZERO
+    in_plane = x * x + y * y
+    z = signed[0] if signed else (NORMAL_UNIT**2 - in_plane).clamp_(min=0).sqrt_()
+    length = (in_plane + z * z).clamp_(min=1) if signed else in_plane.clamp_(min=NORMAL_UNIT**2)
+    weight = valid * (PRODUCT_SCALE / length)
+    pairs = ((x, x), (y, y), (x, y), (x, z), (y, z))
+    return torch.stack([(a * b * weight).round_().long().sum(1) for a, b in pairs])
+
+
+def _voxels_at(bricks: Bricks, zyx: Sequence[Tensor]) -> Tensor:
+    """`(C, ...)` bytes at coordinates that broadcast together; zeros outside the loaded region."""
+    inside = torch.ones((), dtype=torch.bool, device=bricks.slots.device)
+    cell = offset = torch.zeros((), dtype=torch.int64, device=bricks.slots.device)
+    for axis, index in enumerate(zyx):
+        clamped = index.clamp(bricks.region.start[axis], bricks.region.stop[axis] - 1)
+        inside = inside & (clamped == index)
+        cell = cell * bricks.table.shape[axis] + clamped // bricks.brick[axis]
+        offset = offset * bricks.brick[axis] + clamped % bricks.brick[axis]
+    slot = bricks.table.view(-1)[cell] * inside
+    return bricks.slots.flatten(1)[:, slot.long() * bricks.slots.shape[2] + offset]
+
+
+def _voxels_at_once(bricks: Bricks) -> int:
+    return max(bricks.working_bytes // (_TEMPORARY_BYTES * bricks.channels), _LEAST_BATCH)
+
+
+def _batches(count: int, size: int) -> Iterator[slice]:
+    size = max(size, 1)
+    return (slice(first, min(first + size, count)) for first in range(0, count, size))

@@ -1,0 +1,253 @@
+"""The CUDA back end: launches the Triton kernels."""
+
+import math
+from contextlib import AbstractContextManager, nullcontext
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from napari_brickpool.core.region import Region, Shape
+from napari_brickpool.core.sizes import MIB
+from napari_brickpool.kernels.interface import (
+    MAX_DEPTH,
+    Bricks,
+    Decoding,
+    Flags,
+    Reach,
+    Totals,
+    Want,
+    depth_first,
+    histogram_bins,
+    preview_size,
+    voxel_strides,
+)
+from napari_brickpool.kernels.torch import backend as torch_backend
+from napari_brickpool.kernels.triton import reduction, sampling, tallies, voxelwise
+from napari_brickpool.kernels.triton.tilings import Tiling, candidates
+from napari_brickpool.kernels.triton.tuning import choose
+
+if torch.version.hip:
+    raise ImportError("its kernels use NVIDIA's own instructions")
+
+POOL_WORTH_TUNING = 512 * MIB
+"""A smaller pool is quick however it is cut, and too close to the cache to tell tilings apart."""
+LAUNCH_WORTH_TUNING = 2**21
+"""Fewer points, voxels or pixels take no longer than their launch."""
+BLOCKS = {
+    "gather": (128, 256, 512),
+    "sample": (128, 256),
+    "read": (512, 256, 1024),
+    "decode": (512, 128, 1024),
+    "principal_axes": (512, 128, 256),
+    "colour_directions": (512,),
+}
+"""Elements for a program of 128 threads."""
+
+_LONGEST_TRIAL = 2**24
+_HISTOGRAM_COPIES = {2**8: 1024, 2**16: 16}
+"""All of them fit the card's cache."""
+_compiled: dict[object, dict[int, Any]] = {}
+
+look_up = torch_backend.look_up
+
+
+def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
+    slots, table, count = bricks.slots, bricks.table, points.shape[0]
+    channels, slot_count, _ = slots.shape
+    out = slots.new_empty((count, channels))
+    arguments = (
+        *(slots, table, slot_count, *table.stride(), *bricks.region.start, *bricks.region.stop),
+        *(*origin, points, count, *points.stride(), out),
+        *(bricks.brick, voxel_strides(bricks.brick), channels),
+    )
+    _for_each(count, "gather", (bricks.brick, channels, points.dtype), arguments)
+    return out
+
+
+def sample(bricks: Bricks, points: Tensor, reach: Reach, decoding: Decoding | None) -> Tensor:
+    count, as_axes = len(points), decoding is None
+    out = points.new_empty((count, 3 if as_axes else bricks.channels), dtype=torch.float32)
+    arguments = (
+        *(*_memory(bricks), *bricks.region.start, *bricks.region.stop, *reach.low, *reach.high),
+        *(points, count, *points.stride(), *(decoding or Decoding()), out),
+        *(*_geometry(bricks), as_axes),
+    )
+    variant = bricks.brick, bricks.channels, points.dtype, as_axes
+    _for_each(count, "sample", variant, arguments, sampling)
+    return out
+
+
+def read(bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
+    out = bricks.slots.new_empty((bricks.channels, *shape))
+    size = math.prod(shape)
+    arguments = *_memory(bricks), *start, *step, *shape[1:], size, out, *_geometry(bricks)
+    _for_each(size, "read", (bricks.brick, bricks.channels), arguments)
+    return out
+
+
+def reduce(
+    bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks | None, picks: Flags | None
+) -> Totals:
+    def reduce_all(tiling: Tiling) -> Totals:
+        """The whole pool, so that the choice never depends on a region."""
+        low, high = bricks.region.start[axis], bricks.region.stop[axis]
+        whole = bricks.region.along(axis, low, min(high, low + MAX_DEPTH))
+        return _reduce(bricks, whole, axis, want, None, None, tiling)
+
+    subject = "reduce", bricks.brick, bricks.channels, axis, want.value
+    trial = reduce_all if bricks.is_whole and bricks.slots.nbytes >= POOL_WORTH_TUNING else None
+    with _on_card(bricks.slots):
+        options = candidates(bricks.brick, axis, want)
+        tiling = choose(bricks.slots.device, subject, options, trial, wait=True)
+        return _reduce(bricks, region, axis, want, where, picks, tiling)
+
+
+def histogram(bricks: Bricks, region: Region, where: Bricks | None, channel: int) -> Tensor:
+    bins = histogram_bins(bricks, channel)
+    out = bricks.slots.new_zeros((_HISTOGRAM_COPIES[bins], bins), dtype=torch.int64)
+    _tally(bricks, region, 0, where, (out, 0, out), CHANNEL=channel, BINS=bins, COPIES=len(out))
+    return out.sum(0)
+
+
+def weigh(
+    bricks: Bricks, region: Region, axis: int, where: Bricks | None, weights: Tensor, unit: int
+) -> Tensor:
+    out = weights.new_zeros((2, region.shape[axis]))
+    _tally(bricks, region, axis, where, (weights, unit, out), CHANNEL=0, BINS=0, COPIES=1)
+    return out
+
+
+def decode(statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
+    values = totals.maximum if statistic == "max" else totals.total
+    out = torch.empty_like(values, dtype=torch.float32)
+    size = totals.count.numel()
+    arguments = values, totals.squares, totals.count, size, *decoding, out, statistic, len(out)
+    _for_each(size, "decode", (statistic, len(out)), arguments)
+    return out
+
+
+def principal_axes(products: Tensor, count: Tensor) -> Tensor:
+    out = products.new_empty((4, *products.shape[1:]), dtype=torch.float32)
+    _for_each(count.numel(), "principal_axes", None, (products, count, count.numel(), out))
+    return out
+
+
+def colour_directions(vectors: Tensor) -> Tensor:
+    out = vectors.new_empty((*vectors.shape[1:], 4), dtype=torch.uint8)
+    size = out.numel() // 4
+    _for_each(size, "colour_directions", None, (vectors.contiguous(), size, out.view(torch.int32)))
+    return out
+
+
+def _reduce(
+    bricks: Bricks,
+    region: Region,
+    axis: int,
+    want: Want,
+    where: Bricks | None,
+    picks: Flags | None,
+    tiling: Tiling,
+) -> Totals:
+    totals = Totals.blank(bricks, preview_size(region, axis), want)
+    _, height, width = depth_first(bricks.brick, axis)
+    _, rows, columns = depth_first(region.in_bricks(bricks.brick).shape, axis)
+    where_brick, where_strides, where_channels = _geometry(where or bricks, axis)
+    is_aligned = (where or bricks).brick == bricks.brick
+    channels = bricks.channels if want & ~(Want.COUNT | Want.PRODUCTS) else 1
+    flags = bricks.slots if picks is None else bricks.slots.new_tensor(picks)
+    for first_channel in range(0, channels, 2):
+        reduction.reduce[(rows * columns * -(-height * width // tiling.pixels),)](
+            *_memory(bricks, axis),
+            *_memory(where or bricks, axis),
+            *depth_first(region.start, axis),
+            *depth_first(region.stop, axis),
+            *totals.parts,
+            flags,
+            *_geometry(bricks, axis),
+            WHERE_BRICK=where_brick,
+            WHERE_STRIDES=where_strides,
+            WHERE_CHANNELS=where_channels if where else 0,
+            WHERE_ALIGNED=where is not None and is_aligned,
+            FIRST_CHANNEL=first_channel,
+            MAXIMUM=Want.MAXIMUM in want,
+            TOTAL=Want.TOTAL in want,
+            SQUARES=Want.SQUARES in want,
+            COUNT=Want.COUNT in want and first_channel == 0,
+            PRODUCTS=Want.PRODUCTS in want and first_channel == 0,
+            SHORTFALL=Want.SHORTFALL in want,
+            PICKS=picks is not None,
+            WORDS=is_aligned and bricks.brick[2] % 4 == 0,
+            RUN=tiling.run,
+            PIXELS=tiling.pixels,
+            UNROLL=tiling.unroll,
+            num_warps=tiling.warps,
+        )
+    return totals
+
+
+def _tally(
+    bricks: Bricks,
+    region: Region,
+    axis: int,
+    where: Bricks | None,
+    arguments: tuple[Any, ...],
+    **settings: int,
+) -> None:
+    where_brick, where_strides, where_channels = _geometry(where or bricks, axis)
+    with _on_card(bricks.slots):
+        tallies.tally[(math.prod(region.in_bricks(bricks.brick).shape),)](
+            *_memory(bricks, axis),
+            *_memory(where or bricks, axis),
+            *depth_first(region.start, axis),
+            *depth_first(region.stop, axis),
+            *arguments,
+            *_geometry(bricks, axis),
+            WHERE_BRICK=where_brick,
+            WHERE_STRIDES=where_strides,
+            WHERE_CHANNELS=where_channels if where else 0,
+            PIXELS=1024,
+            **settings,
+        )
+
+
+def _for_each(
+    size: int,
+    name: str,
+    variant: object,
+    arguments: tuple[Any, ...],
+    home: ModuleType = voxelwise,
+) -> None:
+    """Launch a voxel-by-voxel kernel, and never wait. `variant` is all that is compiled in."""
+
+    def trial(block: int) -> None:
+        compiled[block][-(-min(size, _LONGEST_TRIAL) // block), 1, 1](*arguments, block)
+
+    blocks, key = BLOCKS[name], (arguments[0].get_device(), name, variant)
+    with _on_card(arguments[0]):
+        # Triton's own search for the compiled kernel takes longer than a small gather.
+        if not (compiled := _compiled.get(key, {})):
+            kernel = getattr(home, name)
+            # All of them now, so that the first large region compiles nothing.
+            compiled = _compiled[key] = {each: kernel[(1,)](*arguments, each) for each in blocks}
+        block = blocks[0]
+        if size >= LAUNCH_WORTH_TUNING:
+            block = choose(arguments[0].device, key[1:], blocks, trial, wait=False)
+        compiled[block][-(-size // block), 1, 1](*arguments, block)
+
+
+def _on_card(tensor: Tensor) -> AbstractContextManager[object]:
+    """Triton launches on the current card."""
+    index = tensor.get_device()
+    return nullcontext() if index == torch.cuda.current_device() else torch.cuda.device(index)
+
+
+def _memory(bricks: Bricks, axis: int = 0) -> tuple[Tensor, Tensor, int, int, int, int]:
+    table_strides = depth_first(bricks.table.stride(), axis)
+    return bricks.slots, bricks.table, bricks.slots.shape[1], *table_strides
+
+
+def _geometry(bricks: Bricks, axis: int = 0) -> tuple[Shape, Shape, int]:
+    strides = voxel_strides(bricks.brick)
+    return depth_first(bricks.brick, axis), depth_first(strides, axis), bricks.channels

@@ -1,0 +1,86 @@
+"""Launch settings for each card: timed once, and remembered on disk."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from platformdirs import user_cache_path
+
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.io.atomic_write import published
+
+Setting = TypeVar("Setting")
+
+_TRIALS = 3
+_NOISE = 1.02
+"""The first option stays unless another beats it by this much."""
+
+_chosen: dict[object, Any] = {}
+_marks: dict[object, list[list[torch.Event]]] = {}
+"""Trials that are still on the card, for each option."""
+
+
+def choose(
+    device: torch.device,
+    subject: object,
+    options: Sequence[Setting],
+    trial: Callable[[Setting], object] | None,
+    *,
+    wait: bool,
+) -> Setting:
+    """The fastest option for `subject` on this card, or the first until that is known.
+
+    `trial` is None where the work at hand is too small to judge by. Without `wait` the trials
+    are only queued, and a later call collects their times.
+    """
+    key = _card(device), subject
+    if key in _chosen:
+        chosen: Setting = _chosen[key]
+        return chosen
+    # During a capture, trials would become part of the caller's CUDA graph.
+    if trial is None or len(options) == 1 or torch.cuda.is_current_stream_capturing():
+        return options[0]
+    name = hashlib.sha256(repr((key, options)).encode()).hexdigest()[:32]
+    note = user_cache_path("napari-brickpool") / "tuning" / name
+    if (best := _recall(note, options)) is None:
+        try:
+            marks = _marks[key] = _marks.get(key) or [_queue(trial, each) for each in options]
+        except torch.OutOfMemoryError:  # what was asked for may still fit
+            _chosen[key] = options[0]
+            return options[0]
+        if wait:
+            marks[-1][-1].synchronize()
+        if not marks[-1][-1].query():
+            return options[0]
+        first, *others = (min(a.elapsed_time(b) for a, b in pairwise(row)) for row in marks)
+        times = [first / _NOISE, *others]
+        best = options[times.index(min(times))]
+        with suppress(BrickpoolError), published(note) as draft:  # else each process times them
+            draft.write_text(repr(best))
+    _chosen[key] = best
+    _marks.pop(key, None)
+    return best
+
+
+@cache
+def _card(device: torch.device) -> str:
+    return f"{torch.cuda.get_device_name(device)}, torch {torch.__version__}"
+
+
+def _recall(note: Path, options: Sequence[Setting]) -> Setting | None:
+    with suppress(OSError, ValueError):
+        return {repr(each): each for each in options}.get(note.read_text())
+    return None
+
+
+def _queue(trial: Callable[[Setting], object], option: Setting) -> list[torch.Event]:
+    marks = [torch.Event("cuda", enable_timing=True) for _ in range(_TRIALS + 1)]
+    for mark in marks:  # the run before the first mark may compile
+        trial(option)
+        mark.record()
+    return marks

@@ -1,0 +1,138 @@
+"""A preview's totals from the workers of a cluster. Each reads and reduces whole columns."""
+
+import math
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from napari_brickpool.core.cluster import Cluster, rank_on_host
+from napari_brickpool.core.errors import BrickpoolError, blaming_a_change
+from napari_brickpool.core.progress import Pace, Progress, silent
+from napari_brickpool.core.region import Region
+from napari_brickpool.core.sizes import GIB
+from napari_brickpool.io.paths import Place, afresh
+from napari_brickpool.kernels.interface import Totals, Want
+from napari_brickpool.pool.brick_pool import BrickPool
+from napari_brickpool.pool.cautions import why_suspect
+from napari_brickpool.pool.devices import available_devices, resolve_device
+from napari_brickpool.pool.loading import empty_pool, load_region
+from napari_brickpool.pool.reduction import Reduction
+from napari_brickpool.sources.budgets import Plan
+from napari_brickpool.sources.discovery import FoundField, find_one_field
+from napari_brickpool.sources.kinds import Kind
+from napari_brickpool.sources.occupancy import count_bricks
+from napari_brickpool.sources.partition import pieces, preview_axes
+from napari_brickpool.sources.picks import Indices, around, within
+
+SLAB_BYTES = GIB
+_SLABS_PER_THREAD = 4
+
+_device_turn = threading.Lock()
+"""A worker has one device, whatever its threads."""
+
+
+@dataclass(frozen=True)
+class _Order:
+    """All that a worker needs to open the field itself."""
+
+    run: uuid.UUID
+    place: Place
+    name: str | None
+    kind: Kind
+    fingerprint: str
+    device: str
+    memory: str | None
+
+
+class Spread:
+    """`pool` holds no brick: its previews come from the cluster, and are decoded here."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        opened_as: tuple[Place, str | None],
+        found: FoundField,
+        region: Region,
+        device: str,
+        memory: str | None,
+    ) -> None:
+        self._cluster, self._source = cluster, found.source
+        place, name = opened_as
+        facts = found.kind, found.source.fingerprint, device, memory
+        self._order = _Order(uuid.uuid4(), afresh(place), name, *facts)
+        self._blank = self._seen = 0
+        self.devices: set[str] = set()
+        """Those that the workers used."""
+        own = resolve_device("cpu" if device.strip().lower() == "cpu" else "auto")
+        self.pool: BrickPool = empty_pool(found, region, own, Plan(1, 0, True))
+        self.pool._spread = self._totals
+
+    @property
+    def caution(self) -> str:
+        return why_suspect(self._source, self._blank, self._seen)
+
+    def _totals(
+        self, region: Region, axis: int, want: Want, picks: Indices | None, progress: Progress
+    ) -> Iterator[tuple[Region, Totals]]:
+        source, done = self._source, 0
+        total, brick_bytes = count_bricks(source, region), source.brick_bytes
+        share = math.ceil(total / (_SLABS_PER_THREAD * self._cluster.threads()))
+        most = max(min(share, SLAB_BYTES // brick_bytes), 1)
+        cut = pieces(source, region, most, preview_axes(axis))
+        slabs = list(filter(None, (around(picks, each, axis) for each in cut)))
+        pace = Pace(total * brick_bytes)
+
+        def report(reason: str = "") -> None:
+            progress(done, total, reason or pace.describe(done * brick_bytes))
+
+        work = partial(_slab_totals, self._order, axis, want, picks)
+        results = self._cluster.in_order(work, slabs, report)
+        with blaming_a_change(source.confirm), closing(results):
+            for slab, (parts, device, blank, seen) in zip(slabs, results, strict=True):
+                self.devices.add(device)
+                self._blank, self._seen = self._blank + blank, self._seen + seen
+                yield slab, Totals(*(torch.tensor(p, device=self.pool.device) for p in parts))
+                done += count_bricks(source, slab)
+                report()
+        source.recheck(region)  # a worker that came late may have opened its successor
+
+
+def worker_device(asked: str, rank: int) -> str:
+    """Workers of one machine take its cards in turn."""
+    cards = [name for name in available_devices() if name.startswith("cuda")]
+    return (
+        cards[rank % len(cards)] if cards and asked.strip().lower() in ("auto", "cuda") else asked
+    )
+
+
+def _slab_totals(
+    order: _Order, axis: int, want: Want, picks: Indices | None, slab: Region
+) -> tuple[list[NDArray[Any]], str, int, int]:
+    device = worker_device(order.device, rank_on_host())
+    with (
+        _device_turn,
+        load_region(_opened(order), slab, device, order.memory, silent, paged=True) as pool,
+    ):
+        with pool._sweeping(None, None, silent) as sweep:
+            totals = Reduction(sweep, axis, want).totals(within(picks, slab, axis))
+        parts = [part.cpu().numpy() for part in totals.parts]
+        assert pool._pager is not None
+        return parts, str(pool.device), pool._pager.blank, pool._pager.seen
+
+
+@lru_cache(maxsize=1)
+def _opened(order: _Order) -> FoundField:
+    found = find_one_field(order.place, order.name).of_kind(order.kind)
+    if found.source.fingerprint != order.fingerprint:
+        raise BrickpoolError(
+            f"{found.source.path} holds other bricks here than where the command runs. Give all "
+            "machines the same data at that path, or use an address."
+        )
+    return found

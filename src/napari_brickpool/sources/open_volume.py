@@ -1,0 +1,91 @@
+"""From what a user gives as a source to its channels."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.io.array_files import TIFF_SUFFIXES, open_npy, open_tiff, tiff_files
+from napari_brickpool.io.paths import Place, no_such_place, reading, tidied, user_place
+from napari_brickpool.io.remote.address import Address
+from napari_brickpool.io.sidecar.reader import open_sidecar
+from napari_brickpool.io.sidecar.volume import SidecarVolume
+from napari_brickpool.io.volume import ArrayVolume, Channel, Volume
+from napari_brickpool.io.zarr import ome
+from napari_brickpool.io.zarr.codecs import UnknownCodec
+from napari_brickpool.io.zarr.volume import ZarrVolume
+from napari_brickpool.sources.brick_source import BrickSource
+from napari_brickpool.sources.kinds import Kind, guess_kind
+from napari_brickpool.sources.sidecar_search import is_sidecar
+from napari_brickpool.sources.zarr_source import ZarrSource
+
+
+def is_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike | Address)
+
+
+def stored_channels(source: BrickSource) -> list[Place] | list[Channel]:
+    """What to pack, for a copy of `source`."""
+    return list(source.members) if isinstance(source, ZarrSource) else [source.path]
+
+
+def source_path(source: Any) -> Place:
+    """A file dialog can pick only a file of a Zarr store."""
+    path = tidied(user_place(source))
+    return path.parent if path.name in ome.METADATA_FILES else path
+
+
+def open_volume(
+    source: Any, label: str, level: str | None = None, *, quickly: bool = False
+) -> Volume:
+    """`label` is what messages call a source that has no path.
+
+    `quickly` is for reading a few voxels: the source's files are not listed or checked in advance.
+    """
+    if isinstance(source, Volume):
+        return source
+    if folder := _folder_of_zarr_array(source):
+        with suppress(UnknownCodec):  # zarr itself knows more of them
+            return open_volume(folder, label, level)
+    if not is_path(source):
+        if not (hasattr(source, "shape") and hasattr(source, "dtype")):
+            raise BrickpoolError(f"{label} is a {type(source).__name__}. Give an array or a path.")
+        return ArrayVolume(label, None, lambda: source)
+    path = source_path(source)
+    with reading(path):
+        if ome.is_node(path) or (ome.is_node(path.parent) and not path.is_file()):
+            return ZarrVolume(ome.find_array(path, level), lists=not quickly)
+        if not (path.is_dir() or path.exists()):
+            raise no_such_place(path)
+        if level is not None and (path / level).is_dir():
+            return open_volume(path / level, label, quickly=quickly)
+        if level is not None:
+            raise BrickpoolError(f"{path} has no level {level}. Leave that out, or check the path.")
+        if path.is_dir() and is_sidecar(path):
+            sidecar = open_sidecar(path)
+            return SidecarVolume(sidecar, is_normals=guess_kind(sidecar) is Kind.NORMALS)
+        if isinstance(path, Address):
+            raise BrickpoolError(
+                f"{path} is no Zarr store and no sidecar. Other sources must be downloaded first."
+            )
+        if path.suffix.lower() == ".npy":
+            return open_npy(path)
+        if tiff_files(path) if path.is_dir() else path.suffix.lower() in TIFF_SUFFIXES:
+            return open_tiff(path, quickly=quickly)
+        if path.is_dir() and ome.present_levels(path):  # levels downloaded without their root
+            raise BrickpoolError(f"{path} has no Zarr attributes. {ome.other_levels(path)}")
+        ome.check_has_header(path)
+    raise BrickpoolError(
+        f"{path} is nothing that can be packed. Give a Zarr array or store, a .npy file, a TIFF "
+        "stack or a folder of TIFF planes, a dataset folder or a *.lasagna.json."
+    )
+
+
+def _folder_of_zarr_array(source: Any) -> Path | None:
+    """By its path, its chunks can be listed and named."""
+    if type(source).__module__.startswith("zarr.") and hasattr(source, "shape"):
+        root = getattr(source.store, "root", None)
+        if isinstance(root, Path) and ome.is_array(root / source.path):
+            return Path(root / source.path)
+    return None
