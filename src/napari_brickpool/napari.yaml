@@ -30,7 +30,7 @@ contributions:
       layer_types: ["image"]
       filename_extensions: [".respool"]
     # napari prefers writers that have an extension, and then those that list the fewest types.
-    # These two are the dialog's default, ahead of SVG, which lists five.
+    # The first two are the dialog's default, ahead of SVG, which lists five.
     - command: napari-brickpool.write_folder
       display_name: Folder
       layer_types: ["image+", "labels*", "points*", "shapes*"]
@@ -38,6 +38,10 @@ contributions:
     - command: napari-brickpool.write_folder
       display_name: Folder
       layer_types: ["image+", "vectors+", "points*", "shapes*"]
+      filename_extensions: [".layers"]
+    - command: napari-brickpool.write_folder
+      display_name: Folder
+      layer_types: ["image+", "vectors+", "labels+", "points*", "shapes*"]
       filename_extensions: [".layers"]
     # These take a name with no extension, ahead of napari's own folder writer, which lists four.
     # No set of layers matches two of them.

@@ -28,6 +28,7 @@ WRITERS = {
     "scan.tif": tifffile.imwrite,
     "scan.ome.tif": partial(tifffile.imwrite, compression="zlib", metadata={"axes": "ZYX"}),
     "scan": write_planes,
+    "20230205180739": write_planes,
     "scan.zarr": partial(stores.write_array, overwrite=True),
 }
 
@@ -44,7 +45,7 @@ def loaded(path):
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_sidecar_named_after_its_source_follows_it(tmp_path, values, name):
     WRITERS[name](source := tmp_path / name, values)
-    sidecar = bp.pack(source, tmp_path / "scan.respool", brick=8)
+    sidecar = bp.pack(source, tmp_path / f"{name.partition('.')[0]}.respool", brick=8)
     WRITERS[name](source, values)  # new files, with the same values
     assert_array_equal(loaded(sidecar), values)
     WRITERS[name](source, values + 1)
@@ -71,7 +72,7 @@ def test_a_snapshot_keeps_its_values_and_says_that_it_is_one(
     np.save(source := tmp_path / "scan.npy", values)
     sidecar = bp.pack(source, tmp_path / out)
     np.save(source, values + 1)
-    with pytest.warns(UserWarning, match=r"is a snapshot .*scan\.npy now holds other"):
+    with pytest.warns(UserWarning, match=r"is a snapshot.*scan\.npy now holds other"):
         assert_array_equal(loaded(sidecar), values)
     with pytest.warns(UserWarning, match="is a snapshot"):
         ResidentBrickPool(sidecar, device="cpu", label="scan")
@@ -125,3 +126,67 @@ def test_few_of_a_large_stacks_files_are_opened(tmp_path, values, monkeypatch):
     with pytest.raises(bp.BrickpoolError, match="out of date"):
         bp.load(sidecar)
     assert len(opened) <= 4 + 1
+
+
+@pytest.mark.parametrize(
+    ("sources", "mask"),
+    [
+        (["a/scan"], "b/scan"),
+        (["a/scan"], "b/mask"),
+        (["a/scan", "b/scan"], None),
+        (["b/scan"], None),
+    ],
+)
+def test_another_file_of_the_same_name_is_not_taken_for_a_source(
+    tmp_path, brickpool, sources, mask
+):
+    run, rng = tmp_path / "run", np.random.default_rng(2)
+    for name in ("a/scan", "a/mask", "b/scan", "b/mask"):
+        (run / name).parent.mkdir(parents=True, exist_ok=True)
+        np.save(run / name, rng.integers(0, 3, (9, 9, 9), np.uint8))
+    paths = [run / f"{name}.npy" for name in sources]
+    sidecar = bp.pack(paths, run / "a/scan.respool", mask=mask and run / f"{mask}.npy")
+    expected = np.load(paths[0]) * (np.load(run / f"{mask}.npy") > 0 if mask else 1)
+    assert_array_equal(loaded(sidecar), expected)
+    assert brickpool("verify", sidecar, "--full")[0] == 0
+    assert_array_equal(loaded(shutil.move(run, tmp_path / "moved") / "a/scan.respool"), expected)
+
+
+def test_any_channels_source_puts_a_sidecar_out_of_date(tmp_path, values):
+    for path in (paths := [tmp_path / "scan.npy", tmp_path / "other.npy"]):
+        np.save(path, values)
+    sidecar = bp.pack(paths, tmp_path / "scan.respool")
+    np.save(paths[1], values + 1)
+    with pytest.raises(bp.BrickpoolError, match="out of date"):
+        bp.load(sidecar)
+
+
+def test_a_stale_sidecar_is_no_source_and_no_mask(tmp_path, values):
+    np.save(tmp_path / "scan.npy", values)
+    stale, snapshot = (bp.pack(tmp_path / "scan.npy", tmp_path / n) for n in ("scan", "monday"))
+    np.save(tmp_path / "scan.npy", values + 1)
+    for pack in (
+        lambda sidecar: bp.pack(sidecar, tmp_path / "copy"),
+        lambda sidecar: bp.pack(values, tmp_path / "masked", mask=sidecar),
+    ):
+        with pytest.raises(bp.BrickpoolError, match="out of date"):
+            pack(stale)
+        with pytest.warns(UserWarning, match="is a snapshot"):
+            pack(snapshot)
+
+
+def test_a_mask_of_another_shape_is_a_change(tmp_path, values):
+    for name in ("scan", "mask"):
+        np.save(tmp_path / name, values)
+    sidecar = bp.pack(tmp_path / "scan.npy", tmp_path / "scan", mask=tmp_path / "mask.npy")
+    np.save(tmp_path / "mask", values[:13, :15])
+    with pytest.raises(bp.BrickpoolError, match="no longer fits"):
+        bp.load(sidecar)
+
+
+@pytest.mark.parametrize(("version", "header"), [(2, ".zarray"), (3, "zarr.json")])
+def test_a_store_with_a_broken_header_does_not_count(tmp_path, values, version, header):
+    store = stores.write_array(tmp_path / "scan.zarr", values, version=version)
+    sidecar = bp.pack(store, tmp_path / "scan.respool")
+    (store / header).write_text("")
+    assert_array_equal(loaded(sidecar), values)

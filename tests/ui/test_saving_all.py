@@ -1,5 +1,6 @@
 """File > Save All Layers."""
 
+import threading
 from pathlib import Path
 
 import napari_builtins
@@ -12,6 +13,7 @@ from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QApplication, QPushButton
 
 import napari_brickpool as bp
+from napari_brickpool.ui import writer
 from napari_brickpool.ui.extra_layers import Extra
 
 from reference import read_sidecar
@@ -30,8 +32,11 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-@pytest.mark.parametrize("more", ["", "points shapes", "labels points", "labels shapes", "vectors"])
-def test_fields_previews_and_overlays_are_saved(user, dataset, tmp_path, more):
+@pytest.mark.parametrize(
+    "more", ["", "points shapes", "labels points", "labels shapes", "vectors", "labels vectors"]
+)
+@pytest.mark.parametrize("name", ["all", "all.layers"])
+def test_fields_previews_and_overlays_are_saved(user, dataset, tmp_path, more, name):
     user.load(dataset.root)
     user.preview("max")
     corners, viewer = np.array([[(20.0, 1, 2), (20, 3, 4)]]), user.viewer
@@ -43,7 +48,7 @@ def test_fields_previews_and_overlays_are_saved(user, dataset, tmp_path, more):
     }
     for kind in more.split():
         getattr(viewer, f"add_{kind}")(data[kind], name=f"../{kind}: 0.5")
-    written = list(map(Path, viewer.layers.save(str(folder := tmp_path / "new/all"))))
+    written = list(map(Path, viewer.layers.save(str(folder := tmp_path / "new" / name))))
     assert sorted(written) == sorted(folder.iterdir())
     assert len(written) == len(viewer.layers)
     files = dict(zip(viewer.layers, written, strict=True))
@@ -140,6 +145,32 @@ def test_a_slow_save_shows_progress_and_can_be_cancelled(user, dataset, server, 
 
     with pytest.raises(bp.Cancelled, match="Saving was cancelled"):
         save_and(lambda dialog: user.click(dialog.findChild(QPushButton), settle=False))
+    (tmp_path / f"{name}.lock").unlink(missing_ok=True)
     assert contents(tmp_path) == before
     (written,) = save_and(lambda dialog: server.gate.set())
     assert_array_equal(read_sidecar(Path(written)), dataset.gradient)
+
+
+def test_a_layer_whose_sidecar_was_replaced_is_not_saved(user, dense, tmp_path):
+    user.load(sidecar := bp.pack(dense[0], tmp_path / "a"))
+    bp.pack(dense[1], sidecar, force=True)
+    with pytest.raises(bp.BrickpoolError, match="changed"):
+        user.viewer.layers.save(str(tmp_path / "b.respool"))
+    assert not (tmp_path / "b.respool").exists()
+
+
+def test_a_save_that_is_cancelled_too_late_says_what_it_wrote(user, dense, tmp_path, monkeypatch):
+    user.load(bp.pack(dense[0], tmp_path / "a"))
+    is_written, may_end, run_jobs = threading.Event(), threading.Event(), writer.run_jobs
+    monkeypatch.setattr(
+        writer, "run_jobs", lambda *a: (run_jobs(*a), is_written.set(), may_end.wait())
+    )
+
+    def on_dialog():
+        if (dialog := QApplication.activeModalWidget()) and is_written.is_set():
+            dialog.reject() if dialog.findChild(QPushButton).isEnabled() else may_end.set()
+
+    (timer := QTimer(timeout=on_dialog)).start(10)
+    (written,) = user.viewer.layers.save(str(tmp_path / "b.respool"))
+    timer.stop()
+    assert_array_equal(read_sidecar(Path(written)), dense[:1])

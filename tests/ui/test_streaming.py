@@ -254,11 +254,10 @@ def test_the_window_never_waits_for_a_server(user, dataset, server, monkeypatch,
     user.viewer.dims.set_point(0, 39)
     user.qtbot.waitUntil(lambda: server.held > 0)
     assert (shown(user.viewer.layers[0])[..., 3] == 200).any()
-    data, attributes, _ = user.viewer.layers[0].as_layer_data_tuple()
-    with pytest.raises(bp.BrickpoolError, match="Pack dock"):
-        write_layer(str(tmp_path / "a.respool"), data, attributes)
     server.gate.set()
     user.settle()
+    data, attributes, _ = user.viewer.layers[0].as_layer_data_tuple()
+    write_layer(str(tmp_path / "a.respool"), data, attributes)
     assert_array_equal(shown(user.viewer.layers[1]), as_values(dataset.gradient[0, 39]))
 
 

@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+from napari_brickpool.cli.terminal import warn
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Region, format_shape
@@ -25,6 +26,7 @@ def find_masks(
             f"The mask {mask.source.path} is {format_shape(mask.source.shape)} voxels, and the "
             f"field {format_shape(found.source.shape)}. Give one of the same shape."
         )
+    warn(mask.snapshot_note)
     return [mask]
 
 

@@ -16,7 +16,7 @@ class DoesNotFit(BrickpoolError, RuntimeError):
 
 
 class Cancelled(BrickpoolError):
-    """The caller stopped a load or a pack."""
+    """The caller stopped the work."""
 
 
 @contextmanager

@@ -39,6 +39,8 @@ _OF_SCROLL_FILE = {Name.FIT_VOXEL, Name.FIT_SCALE, Name.VOXEL}
 _OF_MANIFEST = {Name.BASE_SCALE, Name.FACTOR, Name.ENCODE_SCALE}
 _OF_STORE = set(Name) - {Name.OFFSET}  # without its offset a band would be shown in a wrong place
 
+_PACKED = ", when packed"
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -89,7 +91,7 @@ def constants_of(sidecar: Sidecar, kind: Kind) -> Constants:
         sidecar.path.parent,
     )
     noted = {
-        name: Constant(each.values, f"{each.origin}, when packed")
+        name: Constant(each.values, f"{each.origin.removesuffix(_PACKED)}{_PACKED}")
         for name in Name
         if (each := sidecar.meta.extras.constants.get(name)) and name.admits(each.values)
     }

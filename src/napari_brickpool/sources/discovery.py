@@ -201,7 +201,7 @@ def _candidates(given: list[Place], is_for_verify: bool) -> tuple[list[_Candidat
 
 def _open_sidecar(folder: Place, is_named: bool, compares: bool, beside: Contents) -> FoundField:
     sidecar = open_sidecar(folder)
-    note = check_is_current(sidecar, is_named=is_named) if compares else ""
+    note = check_is_current(sidecar, by_own_path=is_named) if compares else ""
     kind = guess_kind(sidecar)
     return FoundField(sidecar, kind, is_named, folder.name, beside=beside, snapshot_note=note)
 

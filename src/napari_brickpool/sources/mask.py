@@ -27,7 +27,7 @@ class Mask:
     """Field voxels per mask voxel."""
 
     @classmethod
-    def open(cls, source: Any, shape: Shape, *, quickly: bool = False) -> Self:
+    def open(cls, source: Any, shape: Shape) -> Self:
         """Of a multiscale store, the finest level that suits a field of `shape`."""
         if (
             is_path(source)
@@ -39,7 +39,7 @@ class Mask:
                 found = "; ".join(f"level {k.name} is {format_shape(v)}" for k, v in shapes.items())
                 raise _misfit(f"In the mask {store}, {found or 'no level holds chunks'}", shape)
             source = max(suited, key=lambda level: math.prod(shapes[level]))
-        volume = open_volume(source, "The mask", quickly=quickly)
+        volume = open_volume(source, "The mask")
         if volume.channels != 1:
             raise BrickpoolError(f"{volume.label} has {volume.channels} channels. A mask has one.")
         if (ratio := _ratio(shape, volume.shape)) is None:

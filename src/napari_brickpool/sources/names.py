@@ -26,6 +26,7 @@ class Naming:
         if self.kind is Kind.SCALAR:
             return self.stem or self.sidecar_name
         dataset = without_kind_words(self.stem, self.kind).strip("_-. ")
+        dataset = re.sub(r"^\((.*)\)$", r"\1", dataset)  # a saved layer has this very name
         return f"{self.kind.label} ({dataset})" if dataset else self.kind.label
 
     def is_called(self, name: str) -> bool:

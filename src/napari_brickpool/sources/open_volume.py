@@ -3,13 +3,13 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.io.array_files import TIFF_SUFFIXES, open_npy, open_tiff, tiff_files
 from napari_brickpool.io.paths import Place, no_such_place, reading, tidied, user_place
 from napari_brickpool.io.remote.address import Address
-from napari_brickpool.io.sidecar.reader import open_sidecar
+from napari_brickpool.io.sidecar.reader import Sidecar, open_sidecar
 from napari_brickpool.io.sidecar.volume import SidecarVolume
 from napari_brickpool.io.volume import ArrayVolume, Channel, Volume
 from napari_brickpool.io.zarr import ome
@@ -25,9 +25,15 @@ def is_path(source: object) -> bool:
     return isinstance(source, str | os.PathLike | Address)
 
 
-def stored_channels(source: BrickSource) -> list[Place] | list[Channel]:
-    """What to pack, for a copy of `source`."""
-    return list(source.members) if isinstance(source, ZarrSource) else [source.path]
+def stored_channels(source: BrickSource) -> list[Volume] | list[Channel]:
+    """What to pack, for a copy of this very version of `source`."""
+    if isinstance(source, Sidecar):
+        return [_volume_of(source)]
+    return list(cast(ZarrSource, source).members)
+
+
+def _volume_of(sidecar: Sidecar) -> Volume:
+    return SidecarVolume(sidecar, is_normals=guess_kind(sidecar) is Kind.NORMALS)
 
 
 def source_path(source: Any) -> Place:
@@ -63,8 +69,7 @@ def open_volume(
         if level is not None:
             raise BrickpoolError(f"{path} has no level {level}. Leave that out, or check the path.")
         if path.is_dir() and is_sidecar(path):
-            sidecar = open_sidecar(path)
-            return SidecarVolume(sidecar, is_normals=guess_kind(sidecar) is Kind.NORMALS)
+            return _volume_of(open_sidecar(path))
         if isinstance(path, Address):
             raise BrickpoolError(
                 f"{path} is no Zarr store and no sidecar. Other sources must be downloaded first."

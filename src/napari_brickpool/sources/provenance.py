@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 
 from napari_brickpool.io.manifest import dataset_folders
@@ -14,6 +15,7 @@ Source = tuple[str, int]
 
 _BESIDE_A_STORE = re.compile(r"(.+)\.respool_g(\d+)(_pair)?")
 _IN_THE_CACHE = re.compile(r"(normals|grad_mag|surf_sdt)_g\d+")
+_LEVEL = re.compile(r"(s|scale|level)?_?\d{1,2}")
 _SOURCE_SUFFIX = re.compile(r"(\.ome)?\.(zarr|tiff?|npy)$", re.IGNORECASE)
 
 
@@ -25,10 +27,7 @@ def has_usual_name(folder: Place) -> bool:
 def is_named_after(folder: Place, recorded: str) -> bool:
     """Whether its name says that it is the copy of that source, as scan.respool of scan.tif."""
     source, stem = path_from_store(recorded)[0], folder.name.removesuffix(".respool")
-    return bool(_BESIDE_A_STORE.fullmatch(folder.name)) or stem in (
-        source,
-        _SOURCE_SUFFIX.sub("", source),
-    )
+    return has_usual_name(folder) or stem in (source, _SOURCE_SUFFIX.sub("", source))
 
 
 def recorded_source(sidecar: Sidecar, channel: int) -> Source | None:
@@ -54,19 +53,32 @@ def source_array(sidecar: Sidecar, channel: int) -> Place | None:
 
 
 def locate(recorded: str, sidecar: Sidecar) -> Place | None:
-    """Where it was, or beside the sidecar, as when a dataset was moved.
+    """Find a source or the mask: where it was, or beside the sidecar, as when both were moved.
 
-    A sidecar with its source's name belongs to the source beside it, also in a copy of the dataset.
+    What lay beside the sidecar is looked for there first, so that a copy of a dataset is about its
+    own files. So is the store that a usual name stands for.
     """
-    sources = (recorded, *(path for path, _ in packed_from(sidecar.path, sidecar.meta)))
-    is_namesake = any(is_named_after(sidecar.path, path) for path in sources)
-    if is_namesake and (beside := locate_beside(recorded, sidecar)):
-        return beside
+    meta, beside = sidecar.meta, partial(locate_beside, recorded, sidecar)
+    mask = {meta.ct_mask.place} if meta.ct_mask else set()
+    known = {path for path, _ in filter(None, _recorded(meta))} | mask
+    others = known - {recorded} if recorded in known else set()
+    # Of images/a.tif and masks/a.tif, the name does not say which one a file is.
+    has_own_name = path_from_store(recorded) not in map(path_from_store, others)
+    is_its_store = _BESIDE_A_STORE.fullmatch(sidecar.path.name) and recorded not in mask
+    lay_beside = recorded in (meta.extras.beside or ())
+    if (lay_beside or (is_its_store and has_own_name)) and (place := beside()):
+        return place
     # A share or server that a file names is never contacted, and a remote file names nothing here.
     is_local = Path(recorded).is_absolute() and not re.match(r"[\\/]{2}", recorded)
     if is_local and isinstance(sidecar.path, Path) and _is_other(Path(recorded), sidecar):
         return Path(recorded)
-    return locate_beside(recorded, sidecar)
+    return beside() if meta.extras.beside is None and has_own_name else None
+
+
+def lies_beside(path: str, folder: Path) -> bool:
+    """Whether `locate_beside` would find this very source for a sidecar at `folder`."""
+    places = (home / "/".join(path_from_store(path)) for home in dataset_folders(folder.parent))
+    return any(place.resolve() == Path(path).resolve() for place in places)
 
 
 def locate_beside(recorded: str, sidecar: Sidecar) -> Place | None:
@@ -82,7 +94,7 @@ def path_from_store(recorded: str) -> list[str]:
     stores = [index for index, part in enumerate(parts) if part.endswith(".zarr")]
     if stores:
         return parts[stores[-1] :]
-    is_level = recorded[-1:].isdigit()
+    is_level = bool(parts) and _LEVEL.fullmatch(parts[-1])
     return parts[-2 if is_level else -1 :] or [""]
 
 

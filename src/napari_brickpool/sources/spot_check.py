@@ -39,7 +39,9 @@ def difference(
         return None  # an earlier pack's window is not known
     if index >= source.channels or (source.dtype != np.uint8 and not extras.window):
         return f"{place} now holds {source.channels} channel(s) of {source.dtype}"
-    mask = unless_unreadable(partial(_recorded_mask, sidecar))
+    mask, scan = None, unless_unreadable(partial(_recorded_mask, sidecar))
+    if scan and not (mask := unless_unreadable(partial(Mask.open, scan, sidecar.shape))):
+        return f"its mask {scan.label} no longer fits it"
     has_unknown_mask |= sidecar.meta.ct_mask is not None and mask is None
     packed = SidecarVolume(sidecar, is_normals=guess_kind(sidecar) is Kind.NORMALS)
     check = _Check(packed, channel, source, index, mask, has_unknown_mask)
@@ -78,10 +80,10 @@ class _Check:
         return bool(differs.any() and (differs & ~self.source.lacks(self.index, box)).any())
 
 
-def _recorded_mask(sidecar: Sidecar) -> Mask | None:
+def _recorded_mask(sidecar: Sidecar) -> Volume | None:
     recorded = sidecar.meta.ct_mask
     place = locate(recorded.place, sidecar) if recorded else None
-    return None if place is None else Mask.open(place, sidecar.shape, quickly=True)
+    return None if place is None else open_volume(place, str(place), quickly=True)
 
 
 def _sample(sidecar: Sidecar) -> list[Region]:
@@ -101,7 +103,8 @@ def _affordable(boxes: list[Region], volume: Volume, chunk: Shape | None) -> lis
     """Trim the sample to what `volume` can decode quickly. `chunk` counts the field's voxels."""
     if chunk is None or volume.chunk is None:
         return boxes
-    chunk_bytes = math.prod(volume.chunk) * volume.dtype.itemsize
-    boxes = boxes[: max(_SAMPLE_BYTES // chunk_bytes, 1)]
-    depth = chunk[0] * max(_SAMPLE_BYTES // (len(boxes) * chunk_bytes), 1)
+    across = max(math.prod(box.in_bricks(chunk).shape[1:]) for box in boxes)
+    layer_bytes = across * math.prod(volume.chunk) * volume.dtype.itemsize
+    boxes = boxes[: max(_SAMPLE_BYTES // layer_bytes, 1)]
+    depth = chunk[0] * max(_SAMPLE_BYTES // (len(boxes) * layer_bytes), 1)
     return [box.along(0, box.start[0], min(box.start[0] + depth, box.stop[0])) for box in boxes]

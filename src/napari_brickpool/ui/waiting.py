@@ -29,24 +29,31 @@ def wait_for(work: str, job: Callable[[Progress], Answer], noun: str) -> Answer:
     with ThreadPoolExecutor(1, "brickpool-worker") as executor:
         future = executor.submit(until, cancel, job, cancellable(display.report, cancel, work))
         try:
-            if not (wait([future], _UNNOTICED_SECONDS).done or _watch(work, future, display)):
-                raise Cancelled(f"{work} was cancelled.")
+            if not wait([future], _UNNOTICED_SECONDS).done:
+                _watch(work, future, display, cancel)
         finally:
             cancel.set()
             display.end("")
+    if isinstance(future.exception(), Cancelled):
+        raise Cancelled(f"{work} was cancelled.")
     return future.result()
 
 
-def _watch(title: str, future: Future[Answer], display: ProgressDisplay) -> bool:
-    """Says whether the user let it finish."""
+def _watch(
+    title: str, future: Future[Answer], display: ProgressDisplay, cancel: threading.Event
+) -> None:
+    """The dialog stays until the job has ended. One that is cancelled too late still finishes."""
     windows = (each for each in QApplication.topLevelWidgets() if isinstance(each, QMainWindow))
     owner = QApplication.activeWindow() or next(windows, None)  # which gives it napari's theme
     dialog = QDialog(owner, windowTitle=title, minimumWidth=_DIALOG_WIDTH)
     layout = QVBoxLayout(dialog)
     layout.addWidget(display.widget.native)
-    layout.addWidget(QDialogButtonBox(QDialogButtonBox.Cancel, rejected=dialog.reject))
+    layout.addWidget(buttons := QDialogButtonBox(QDialogButtonBox.Cancel, rejected=dialog.reject))
     QTimer(dialog, timeout=lambda: future.done() and dialog.accept()).start(_POLL_MS)
     try:
-        return bool(dialog.exec())
+        while not (future.done() or dialog.exec()):
+            cancel.set()
+            buttons.setEnabled(False)
+            display.start("Cancelling")
     finally:
         dialog.deleteLater()

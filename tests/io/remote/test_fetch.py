@@ -98,7 +98,7 @@ def test_a_killed_fetch_resumes(server, tall, brickpool, tmp_path, end):
     bricks = tmp_path / ".band.partial/channel_0.u8"
     program = (  # only the signal can end it
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
-        "from napari_brickpool.remote import web; web.TIMEOUT_SECONDS = 999; "
+        "from napari_brickpool.io.remote import web; web.TIMEOUT_SECONDS = 999; "
         "from napari_brickpool.cli.app import main; main()"
     )
     with subprocess.Popen([sys.executable, "-c", program, *arguments]) as process:

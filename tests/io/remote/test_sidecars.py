@@ -283,7 +283,7 @@ def test_a_program_ends_quietly_while_it_reads_ahead_from_a_silent_server(server
     server.fail("u8", None, times=4)
     server.fail("u8", "stall")
     program = (
-        "import sys, napari_brickpool as bp; from napari_brickpool.remote import web; "
+        "import sys, napari_brickpool as bp; from napari_brickpool.io.remote import web; "
         "web.TIMEOUT_SECONDS = 999; "
         "bp.load(sys.argv[1], memory=9000, paged=True, backend='torch')._glance(9, 1); input()"
     )

@@ -22,12 +22,13 @@ from napari_brickpool.core.sizes import format_size
 from napari_brickpool.io.paths import digest
 from napari_brickpool.io.sidecar.atomic_swap import replacing
 from napari_brickpool.io.sidecar.journal import Version
-from napari_brickpool.io.sidecar.meta import EXTRAS, FETCHED
+from napari_brickpool.io.sidecar.meta import EXTRAS, FETCHED, CtMask
 from napari_brickpool.io.sidecar.writer import Batch, open_journal, write_bricks, write_index
 from napari_brickpool.sources.constants import Constants, Name
 from napari_brickpool.sources.discovery import find_one_field
 from napari_brickpool.sources.footprint import pool_bytes
 from napari_brickpool.sources.occupancy import count_bricks
+from napari_brickpool.sources.provenance import lies_beside
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class PackJob:
     fetch: str | None = None
     """Stands for the source and the region that a fetch copies. Such a job can be resumed."""
     more_meta: Mapping[str, Any] = field(default_factory=dict)
+    cautions: tuple[str, ...] = ()
 
 
 def run_jobs(
@@ -200,6 +202,9 @@ def _meta(job: PackJob, counts: _Counts) -> dict[str, Any]:
             if not each.is_guess
         },
     }
+    mask = recipe.mask and recipe.mask.describe()
+    recorded = [*map(str, filter(None, paths)), *([CtMask(**mask).place] if mask else ())]
+    extras["beside"] = [p for p in dict.fromkeys(recorded) if p and lies_beside(p, job.out)]
     if region != Region.whole(recipe.shape):
         extras["roi"] = region.ends
     if job.is_rescaled:
@@ -213,7 +218,7 @@ def _meta(job: PackJob, counts: _Counts) -> dict[str, Any]:
         # The format has bricks divide it.
         "source_chunk_shape": recipe.brick if np.mod(chunk, recipe.brick).any() else chunk,
         "channels": [str(c.volume.path or c.name) for c in recipe.channels],
-        "ct_mask": recipe.mask and recipe.mask.describe(),
+        "ct_mask": mask,
         **({"lasagna_identity": job.identity} if job.identity else {}),
         **job.more_meta,
         EXTRAS: extras,

@@ -44,6 +44,7 @@ from napari_brickpool.sources.sidecar_search import (
     Outline,
     sidecars_in,
 )
+from napari_brickpool.sources.staleness import check_is_current
 
 DEFAULT_BRICK = (32, 32, 32)
 LAYOUTS = ("usual", "cache")
@@ -89,10 +90,7 @@ def plan(request: PackRequest, progress: Progress) -> tuple[Path, list[PackJob]]
 
 
 def problems_of(jobs: list[PackJob]) -> list[str]:
-    problems = [problem for job in jobs for problem in job.constants.problems]
-    for recipe in (job.recipe for job in jobs):
-        if recipe.mask and (doubt := recipe.mask.doubt(recipe.shape)):
-            problems.append(doubt)
+    problems = [each for job in jobs for each in (*job.constants.problems, *job.cautions) if each]
     if any(job.is_for_fitter and job.recipe.region.shape != job.recipe.shape for job in jobs):
         problems.append(
             "These sidecars have the names of whole fields, but hold only a region. The fitter "
@@ -107,12 +105,14 @@ def _single_job(
     if request.fields is not None or request.layout != "usual":
         raise BrickpoolError("Fields and layouts are for a dataset folder or a manifest. Give one.")
     channels: list[Channel] = []
+    cautions = []
     for source in sources:
         if isinstance(source, Channel):
             channels.append(source)
         else:
             volume = open_volume(source, f"Channel {len(channels)}", level)
             channels += channels_of(volume, len(channels))
+            cautions.append(_snapshot_note(volume) if is_path(source) else "")
     if request.out is None:
         raise BrickpoolError(
             f"Give a name for the sidecar ({option('out', flag='-o')}). Only a dataset has usual "
@@ -129,7 +129,15 @@ def _single_job(
         channels = [replace(c, name=str(name)) for c, name in zip(channels, names, strict=True)]
     first = channels[0].volume
     region = Region.whole(first.shape).select(request.roi, first.label)
-    return job_for(request, channels, region, user_path(request.out), progress)
+    job = job_for(request, channels, region, user_path(request.out), progress)
+    return replace(job, cautions=(*job.cautions, *cautions))
+
+
+def _snapshot_note(volume: Volume) -> str:
+    """Raise if it is a sidecar that is out of date, which a new pack would hide."""
+    if not isinstance(volume, SidecarVolume):
+        return ""
+    return check_is_current(volume.sidecar, by_own_path=True)
 
 
 def _dataset_jobs(request: PackRequest, dataset: Dataset, progress: Progress) -> list[PackJob]:
@@ -280,7 +288,10 @@ def job_for(
         shift = Constant.of(origin, f"the numbers of the planes in {first.label}")
         constants = constants.backed_by(Constants({Name.OFFSET: shift}))
     is_rescaled = window is not None or any(each.meta.extras.is_rescaled for each in sidecars)
-    return PackJob(recipe, out, request.constants.backed_by(constants), is_rescaled)
+    cautions = (_snapshot_note(mask.volume), mask.doubt(first.shape) or "") if mask else ()
+    return PackJob(
+        recipe, out, request.constants.backed_by(constants), is_rescaled, cautions=cautions
+    )
 
 
 def _origin(channels: list[Channel]) -> Shape:

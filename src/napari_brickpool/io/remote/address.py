@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import uuid
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import PurePosixPath
@@ -160,7 +161,8 @@ class Address:
         ask = partial(self._ask, quote(str(self.path), _UNQUOTED), self._visit.query, span, limit)
         if (reply := ask()).is_just_written:
             pause(web.DATE_STEP_SECONDS)
-            reply = ask()
+            if (reply := ask()).is_just_written:  # so it is still changing: this stamp matches none
+                reply = replace(reply, stamp=reply.stamp._replace(tag=str(uuid.uuid4())))
         if reply.status == _NOT_FOUND:
             if reply.redirected_to and self._move(reply) not in self._visit.moves:
                 raise self._lost()

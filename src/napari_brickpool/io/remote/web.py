@@ -5,6 +5,7 @@ import random
 import re
 import ssl
 import threading
+from calendar import timegm
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -242,7 +243,7 @@ def _is_encoded(headers: Mapping[str, str]) -> bool:
 
 def _time_in(headers: Mapping[str, str], name: str) -> int:
     with suppress(KeyError, ValueError, OverflowError):
-        return round(parsedate_to_datetime(headers[name]).timestamp()) * 10**9
+        return timegm(parsedate_to_datetime(headers[name]).utctimetuple()) * 10**9
     return 0
 
 

@@ -63,6 +63,8 @@ class Extras(BaseModel):
     crc32c: int | None = None
     fetched: str | None = None
     sources: list[SourceChannel | None] = []
+    beside: list[str] | None = None
+    """The paths of the sources and the mask that lay beside it. None if that was not noted."""
     roi: tuple[tuple[int, int], tuple[int, int], tuple[int, int]] | None = None
     window: tuple[Finite, Finite] | None = None
     clipped: Finite | None = None
