@@ -17,8 +17,8 @@ from benchmarks.bench import Bench, check_equal
 from benchmarks.in_napari import settle
 from benchmarks.loading import warm_cache
 from benchmarks.report import Report, amount
-from napari_brickpool.ui.dock import BrickPoolDock
-from napari_brickpool.ui.lazy_view import Purpose
+from napari_brickpool.ui.docks.main.dock import BrickPoolDock
+from napari_brickpool.ui.layers.lazy_view import Purpose
 
 
 def in_new_process(bench: Bench, report: Report) -> None:

@@ -25,12 +25,12 @@ from benchmarks.previews import STATISTICS
 from benchmarks.report import Report, amount
 from benchmarks.timing import median_ms
 from napari_brickpool.core.sizes import MIB
-from napari_brickpool.fields.colouring import Colouring
+from napari_brickpool.model.colouring import Colouring
 from napari_brickpool.pool.devices import release_cached
-from napari_brickpool.ui.dock import BrickPoolDock
-from napari_brickpool.ui.jobs import compute_previews
-from napari_brickpool.ui.loaded_field import LoadedField
-from napari_brickpool.ui.preview_choice import PreviewChoice, PreviewRequest
+from napari_brickpool.ui.controllers.jobs import compute_previews
+from napari_brickpool.ui.controllers.loaded_field import LoadedField
+from napari_brickpool.ui.controllers.preview_choice import PreviewChoice, PreviewRequest
+from napari_brickpool.ui.docks.main.dock import BrickPoolDock
 from napari_brickpool.ui.worker import Worker
 
 SLAB, LIVE_SLAB = 64, 256

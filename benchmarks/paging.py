@@ -26,7 +26,7 @@ from benchmarks.report import Report, amount
 from benchmarks.timing import once_ms
 from napari_brickpool.core.sizes import GIB, MIB, format_size
 from napari_brickpool.pool.devices import release_cached
-from napari_brickpool.ui.dock import BrickPoolDock
+from napari_brickpool.ui.docks.main.dock import BrickPoolDock
 
 OCCUPANCY = 0.2202
 BUDGET_SHARE = 6 / 32.6

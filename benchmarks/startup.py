@@ -8,7 +8,7 @@ from benchmarks.bench import Bench
 from benchmarks.report import Report
 from benchmarks.timing import median_ms
 
-_IS_IT_MINE = "import sys, napari_brickpool.ui.reader as r; assert r.get_reader(sys.argv[1])"
+_IS_IT_MINE = "import sys, napari_brickpool.ui.plugin.reader as r; assert r.get_reader(sys.argv[1])"
 
 
 def without_torch(bench: Bench, report: Report) -> None:

@@ -9,8 +9,8 @@ from qtpy.QtWidgets import QLineEdit
 
 import napari_brickpool as bp
 from napari_brickpool.convert.sample.synthetic_scroll import on_sheet
-from napari_brickpool.ui.docking import SHEETS
-from napari_brickpool.ui.sheets.line_tab import LINES
+from napari_brickpool.ui.docks.sheets.line_tab import LINES
+from napari_brickpool.ui.plugin.docking import SHEETS
 from scripts.studio import Studio, main
 
 

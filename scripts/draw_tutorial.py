@@ -6,8 +6,8 @@ import napari
 from qtpy.QtCore import QPointF, Qt
 from qtpy.QtTest import QTest
 
-from napari_brickpool.ui.docking import INSPECT
-from napari_brickpool.ui.extra_layers import Extra
+from napari_brickpool.ui.layers.extras import Extra
+from napari_brickpool.ui.plugin.docking import INSPECT
 from scripts.studio import Studio, main
 
 

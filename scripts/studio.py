@@ -10,9 +10,9 @@ import napari
 from PIL import Image
 from qtpy.QtTest import QTest
 
-from napari_brickpool.ui.docking import DOCK, open_dock
-from napari_brickpool.ui.requests import SAMPLE_ADDRESS
-from napari_brickpool.ui.settings import FILE_VARIABLE
+from napari_brickpool.ui.controllers.requests import SAMPLE_ADDRESS
+from napari_brickpool.ui.controllers.settings import FILE_VARIABLE
+from napari_brickpool.ui.plugin.docking import DOCK, open_dock
 
 
 class Studio:

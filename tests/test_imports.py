@@ -16,8 +16,11 @@ INFO = "from napari_brickpool.cli.app import app; app(['info', path], standalone
         (INFO, set()),
         ("import napari_brickpool.cli.converting", set()),
         ("import napari_brickpool.compat", {"torch"}),
-        ("from napari_brickpool.ui.reader import get_reader; assert get_reader(path)", set()),
-        ("import napari_brickpool.ui.dock", HEAVY - {"torch", "triton"}),
+        (
+            "from napari_brickpool.ui.plugin.reader import get_reader; assert get_reader(path)",
+            set(),
+        ),
+        ("import napari_brickpool.ui.docks.main.dock", HEAVY - {"torch", "triton"}),
         (
             "import napari_brickpool as b; b.Field(b.load(path)).read()",
             {"torch", "numba", "triton"},

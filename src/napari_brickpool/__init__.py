@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from napari_brickpool.convert.pack.packing import pack
     from napari_brickpool.convert.sample.dataset import demo_folder
     from napari_brickpool.fields.field import Field
+    from napari_brickpool.model.units import Calibration
     from napari_brickpool.pool.brick_pool import BrickPool
     from napari_brickpool.pool.loading import load
     from napari_brickpool.sheets.density import point_density
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from napari_brickpool.sheets.plane import sample_plane
     from napari_brickpool.sheets.ranking import check_surfaces
     from napari_brickpool.sheets.unrolling import unroll
-    from napari_brickpool.sources.calibration import Calibration
 
 __all__ = [
     "BrickPool",
@@ -62,7 +62,7 @@ __all__ = [
 
 _HOMES = {
     "BrickPool": "pool.brick_pool",
-    "Calibration": "sources.calibration",
+    "Calibration": "model.units",
     "Field": "fields.field",
     "check_surfaces": "sheets.ranking",
     "count_windings": "sheets.lines",

@@ -5,25 +5,25 @@ contributions:
   commands:
     - id: napari-brickpool.get_reader
       title: Open sidecars or Zarr stores in a brick pool
-      python_name: napari_brickpool.ui.reader:get_reader
+      python_name: napari_brickpool.ui.plugin.reader:get_reader
     - id: napari-brickpool.dock
       title: Brick pool
-      python_name: napari_brickpool.ui.dock:BrickPoolDock
+      python_name: napari_brickpool.ui.docks.main.dock:BrickPoolDock
     - id: napari-brickpool.inspect
       title: Inspect
-      python_name: napari_brickpool.ui.inspecting.dock:InspectDock
+      python_name: napari_brickpool.ui.docks.inspect.dock:InspectDock
     - id: napari-brickpool.sheets
       title: Sheets
-      python_name: napari_brickpool.ui.sheets.dock:SheetsDock
+      python_name: napari_brickpool.ui.docks.sheets.dock:SheetsDock
     - id: napari-brickpool.pack
       title: Pack
-      python_name: napari_brickpool.ui.pack_widget:PackWidget
+      python_name: napari_brickpool.ui.docks.pack:PackWidget
     - id: napari-brickpool.write_layer
       title: Save a layer as a sidecar
-      python_name: napari_brickpool.ui.writer:write_layer
+      python_name: napari_brickpool.ui.plugin.writer:write_layer
     - id: napari-brickpool.write_folder
       title: Save layers into a folder
-      python_name: napari_brickpool.ui.folder_writer:write_folder
+      python_name: napari_brickpool.ui.plugin.folder_writer:write_folder
   writers:
     - command: napari-brickpool.write_layer
       display_name: Sidecar

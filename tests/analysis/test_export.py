@@ -16,7 +16,7 @@ from scipy import sparse
 import napari_brickpool as bp
 from napari_brickpool.core.region import Region
 from napari_brickpool.io.maps import read_map
-from napari_brickpool.sources.picks import format_slices, pick_slices
+from napari_brickpool.model.index_lists import format_slices, pick_slices
 
 import reference
 import stores

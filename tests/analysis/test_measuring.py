@@ -10,7 +10,7 @@ from napari_brickpool.analysis import projecting
 from napari_brickpool.analysis.planes import finest_fit
 from napari_brickpool.core.progress import silent
 from napari_brickpool.core.region import Region
-from napari_brickpool.sources.positions import format_xyz, parse_xyz
+from napari_brickpool.model.positions import format_xyz, parse_xyz
 
 import reference
 import stores

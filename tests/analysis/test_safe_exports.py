@@ -20,7 +20,7 @@ from napari_brickpool.analysis.targets import Target
 from napari_brickpool.cli import viewing
 from napari_brickpool.io.atomic_write import published
 from napari_brickpool.sheets.sampler import Sampler
-from napari_brickpool.ui.sheets import jobs
+from napari_brickpool.ui.docks.sheets import jobs
 
 import reference
 import stores

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import napari_brickpool as bp
-from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.colours import colour_bytes, colour_vectors
+from napari_brickpool.model.colouring import Colouring
 
 import reference
 

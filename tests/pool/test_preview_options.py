@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
 from napari_brickpool.core.region import Region
-from napari_brickpool.pool.statistics import STATISTICS
+from napari_brickpool.model.index_lists import pick_slices
+from napari_brickpool.model.statistics import STATISTICS
 from napari_brickpool.sources.cells import read_cells
-from napari_brickpool.sources.picks import pick_slices
 
 import reference
 from reference import of_values, sparse_bytes, write_sidecar

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import interpolate, ndimage
 
 import napari_brickpool as bp
+from napari_brickpool.model.sections import plane_axes, tilt_and_turn
 from napari_brickpool.sheets import sections
-from napari_brickpool.sheets.orientation import plane_axes, tilt_and_turn
 
 import reference
 from reference import trilinear, with_gaps

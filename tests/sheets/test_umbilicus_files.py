@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import napari_brickpool as bp
 from napari_brickpool.core.region import Region
 from napari_brickpool.io.annotations import read_umbilicus_file
+from napari_brickpool.model.units import TYPED, Constant, Constants, Name
 from napari_brickpool.sheets.frames import Setting
 from napari_brickpool.sheets.stated_frames import stated_frame
 from napari_brickpool.sources.alignment import Placement
-from napari_brickpool.sources.constants import TYPED, Constant, Constants, Name
 
 import reference
 from traces import write_umbilicus

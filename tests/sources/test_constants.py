@@ -7,7 +7,7 @@ import pytest
 
 import napari_brickpool as bp
 from napari_brickpool.io.manifest import named_manifest
-from napari_brickpool.sources.constants import Constant, Name
+from napari_brickpool.model.units import Constant, Name
 from napari_brickpool.sources.discovery import find_one_field
 
 import reference

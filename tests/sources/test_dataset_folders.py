@@ -13,7 +13,7 @@ from napari_brickpool.analysis.codegen import as_command
 from napari_brickpool.analysis.query import Query
 from napari_brickpool.compat import ResidentBrickPool
 from napari_brickpool.core.region import Region
-from napari_brickpool.pool.statistics import Options
+from napari_brickpool.model.statistics import Options
 from napari_brickpool.sources.discovery import find_fields
 
 import reference

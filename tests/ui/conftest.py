@@ -7,8 +7,8 @@ from napari.layers import Layer
 from napari.utils._proxies import PublicOnlyProxy
 
 import napari_brickpool as bp
-from napari_brickpool.ui.dock import BrickPoolDock
-from napari_brickpool.ui.inspecting.dock import InspectDock
+from napari_brickpool.ui.docks.inspect.dock import InspectDock
+from napari_brickpool.ui.docks.main.dock import BrickPoolDock
 
 import stores
 from driving import Driver, write_dataset

@@ -10,8 +10,8 @@ from napari.plugins.io import save_layers
 from numpy.testing import assert_array_equal
 
 import napari_brickpool as bp
-from napari_brickpool.sources.constants import Name
-from napari_brickpool.ui.pack_widget import PackWidget
+from napari_brickpool.model.units import Name
+from napari_brickpool.ui.docks.pack import PackWidget
 
 import stores
 from reference import read_sidecar

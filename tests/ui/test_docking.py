@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from napari.layers import Image
 
-from napari_brickpool.ui.docking import open_dock
+from napari_brickpool.ui.plugin.docking import open_dock
 
 DOCKS = "Brick pool", "Inspect", "Sheets", "Pack"
 

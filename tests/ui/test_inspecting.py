@@ -12,10 +12,10 @@ from qtpy.QtWidgets import QApplication, QLabel
 import napari_brickpool as bp
 from napari_brickpool import BrickpoolError
 from napari_brickpool.analysis import planes
-from napari_brickpool.sources.constants import Name
-from napari_brickpool.ui.extra_layers import Extra
-from napari_brickpool.ui.inspecting.position_panel import _described
-from napari_brickpool.ui.writer import write_layer
+from napari_brickpool.model.units import Name
+from napari_brickpool.ui.docks.inspect.position_panel import _described
+from napari_brickpool.ui.layers.extras import Extra
+from napari_brickpool.ui.plugin.writer import write_layer
 
 import reference
 import stores
@@ -280,7 +280,7 @@ def test_glyphs_follow_the_plane_and_the_zoom(inspector, dataset):
 
 def test_the_region_in_3d(inspector, dataset, monkeypatch):
     monkeypatch.setattr(planes, "VOLUME_BYTES", 4 * 10 * 16 * 19)
-    monkeypatch.setattr("napari_brickpool.ui.inspecting.jobs._PLANES_AT_ONCE", 3)
+    monkeypatch.setattr("napari_brickpool.ui.docks.inspect.jobs._PLANES_AT_ONCE", 3)
     user = inspector(dataset.root)
     user.type_range(user.inspect.subject.ranges[0], 9, 39)
     user.click(user.inspect.layers.volume.start_button)

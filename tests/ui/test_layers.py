@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import napari_brickpool as bp
-from napari_brickpool.ui.reader import get_reader
+from napari_brickpool.ui.plugin.reader import get_reader
 
 import reference
 import stores

@@ -13,8 +13,8 @@ from numpy.testing import assert_array_equal
 import napari_brickpool as bp
 from napari_brickpool.core.sizes import format_size
 from napari_brickpool.pool import devices
-from napari_brickpool.ui import load_jobs
-from napari_brickpool.ui.dock import BrickPoolDock
+from napari_brickpool.ui.controllers import load_jobs
+from napari_brickpool.ui.docks.main.dock import BrickPoolDock
 
 import reference
 from driving import SHAPE, as_values, direction_colours

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from qtpy.QtWidgets import QApplication, QFileDialog, QMessageBox
 
 import napari_brickpool as bp
-from napari_brickpool.sources.constants import Name
-from napari_brickpool.ui.dock import BrickPoolDock
+from napari_brickpool.model.units import Name
+from napari_brickpool.ui.docks.main.dock import BrickPoolDock
 
 import reference
 import stores
@@ -97,10 +97,10 @@ def test_the_live_switch_and_a_projection_mode(user, dataset, values):
 
 @pytest.mark.parametrize("memory", ["", "120KiB"])
 def test_the_context_menu_projects_on_the_device(inspector, dataset, values, monkeypatch, memory):
-    monkeypatch.setattr("napari_brickpool.ui.lazy_view._OVERVIEW_SHAPE", (16, 16, 16))
+    monkeypatch.setattr("napari_brickpool.ui.layers.lazy_view._OVERVIEW_SHAPE", (16, 16, 16))
     user = inspector(dataset.root, (9, 39), (5, 48), memory=memory)
     layers = user.viewer.layers
-    monkeypatch.setattr("napari_brickpool.ui.lazy_view.MAX_READ_BYTES", 30_000)
+    monkeypatch.setattr("napari_brickpool.ui.layers.lazy_view.MAX_READ_BYTES", 30_000)
     for mode in ("max", "min", "mean", "sum", "std", "median"):
         layers.selection.active = layers[1]
         _project(layers, mode=mode)

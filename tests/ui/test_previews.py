@@ -3,7 +3,7 @@ import threading
 import numpy as np
 import pytest
 
-from napari_brickpool.ui import jobs
+from napari_brickpool.ui.controllers import jobs
 
 import reference
 from driving import as_values

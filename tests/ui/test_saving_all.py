@@ -13,8 +13,8 @@ from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QApplication, QPushButton
 
 import napari_brickpool as bp
-from napari_brickpool.ui import writer
-from napari_brickpool.ui.extra_layers import Extra
+from napari_brickpool.ui.layers.extras import Extra
+from napari_brickpool.ui.plugin import writer
 
 from reference import read_sidecar
 

@@ -12,10 +12,10 @@ from qtpy.QtCore import QPointF, Qt
 from qtpy.QtWidgets import QFileDialog, QLineEdit
 
 import napari_brickpool as bp
+from napari_brickpool.model.units import Name
 from napari_brickpool.sheets import importing, ranking
-from napari_brickpool.sources.constants import Name
-from napari_brickpool.ui.extra_layers import Extra
-from napari_brickpool.ui.sheets.dock import SheetsDock
+from napari_brickpool.ui.docks.sheets.dock import SheetsDock
+from napari_brickpool.ui.layers.extras import Extra
 
 import reference
 from reference import trilinear, with_gaps

@@ -10,7 +10,7 @@ from qtpy.QtCore import QPoint, Qt
 
 import napari_brickpool as bp
 from napari_brickpool.convert.sample import synthetic_scroll as scroll
-from napari_brickpool.sheets.orientation import plane_axes
+from napari_brickpool.model.sections import plane_axes
 
 import reference
 from driving import draw, on_screen

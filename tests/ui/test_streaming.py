@@ -18,8 +18,8 @@ from napari_brickpool.core.sizes import parse_size
 from napari_brickpool.io.remote import web
 from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.pool import pager
-from napari_brickpool.ui.reader import get_reader
-from napari_brickpool.ui.writer import write_layer
+from napari_brickpool.ui.plugin.reader import get_reader
+from napari_brickpool.ui.plugin.writer import write_layer
 
 import reference
 import stores

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import napari_brickpool as bp
-from napari_brickpool.sources.constants import Name
+from napari_brickpool.model.units import Name
 
 import stores
 from driving import draw, on_screen

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.analysis.picture import CONTRAST_TAIL, Contrast
+from napari_brickpool.model.picture import CONTRAST_TAIL, Contrast
 from napari_brickpool.pool.devices import Download
 
 _SAMPLE_SIZE, _LEAST_SAMPLE = 2**14, 2**11

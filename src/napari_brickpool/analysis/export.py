@@ -9,7 +9,6 @@ from torch import Tensor
 
 from napari_brickpool.analysis import saving
 from napari_brickpool.analysis.measuring import Measurement
-from napari_brickpool.analysis.picture import Picture
 from napari_brickpool.analysis.planes import masked_bytes
 from napari_brickpool.analysis.preview import Answer
 from napari_brickpool.analysis.query import PLANES, TABLES, Query, Record
@@ -19,13 +18,14 @@ from napari_brickpool.analysis.targets import CSR, CSV, IMAGE_SUFFIXES, PNG, Tar
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.core.region import AXES, Roi, axis_index, format_shape
-from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.field import Field, Mask, check_field, pool_of
 from napari_brickpool.io.paths import PathLike, user_path
+from napari_brickpool.model.colouring import Colouring
+from napari_brickpool.model.index_lists import Picked
+from napari_brickpool.model.picture import Picture
+from napari_brickpool.model.statistics import Options, check_statistics
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.offsets import Cells, Map
-from napari_brickpool.pool.statistics import Options, check_statistics
-from napari_brickpool.sources.picks import Picked
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from napari_brickpool.analysis.picture import Picture
+from napari_brickpool.model.picture import Picture
 
 _PAPER, _INK = (255, 255, 255, 255), (0, 0, 0, 255)
 NO_DATA = np.array([(96, 104, 124, 255), (120, 128, 148, 255)], np.uint8)

@@ -8,8 +8,8 @@ from napari_brickpool.analysis.planes import masked_bytes
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Roi
 from napari_brickpool.fields.field import Field, Mask, check_field
+from napari_brickpool.model.kinds import Kind
 from napari_brickpool.pool.devices import to_host
-from napari_brickpool.sources.kinds import Kind
 
 
 def glyphs(field: Field, *, roi: Roi = None, where: Mask | None = None) -> NDArray[np.float32]:

@@ -15,9 +15,9 @@ from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.core.region import AXES, Roi, axis_index
 from napari_brickpool.fields.field import Field, Mask, check_field
 from napari_brickpool.kernels.interface import PRODUCT_SCALE, Want
+from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO, Kind
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.tallies import pair_counts, slice_totals
-from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO, Kind
 from napari_brickpool.sources.occupancy import rows_in
 
 Table = dict[str, NDArray[Any]]

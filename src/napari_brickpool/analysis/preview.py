@@ -8,9 +8,9 @@ from napari_brickpool.analysis.query import Query, Record
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.fields.field import Field
 from napari_brickpool.kernels.interface import Decoding, Want
+from napari_brickpool.model.kinds import Kind
 from napari_brickpool.pool.offset_records import STORED_BYTES
 from napari_brickpool.pool.previews import Previews, needs
-from napari_brickpool.sources.kinds import Kind
 
 
 def unit_of(field: Field, statistic: str) -> str:

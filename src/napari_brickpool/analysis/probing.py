@@ -10,10 +10,10 @@ from torch import Tensor
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, Shape, Slices, triple
 from napari_brickpool.fields.field import Field, check_field
+from napari_brickpool.model.index_lists import whole_numbers
+from napari_brickpool.model.positions import POOL_VOXELS, frames, in_frame
+from napari_brickpool.model.world import MICROMETRES
 from napari_brickpool.sources.occupancy import count_bricks
-from napari_brickpool.sources.picks import whole_numbers
-from napari_brickpool.sources.positions import POOL_VOXELS, frames, in_frame
-from napari_brickpool.sources.world import MICROMETRES
 
 Reading = dict[str, Any]
 

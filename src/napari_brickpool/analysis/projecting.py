@@ -12,12 +12,12 @@ from napari_brickpool.analysis.query import Query
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Region, other_axes
-from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.colours import colour_vectors
 from napari_brickpool.fields.field import Field
+from napari_brickpool.model.colouring import Colouring
+from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.statistics import OF_AXES
 from napari_brickpool.pool.devices import to_host
-from napari_brickpool.pool.statistics import OF_AXES
-from napari_brickpool.sources.kinds import Kind
 
 _BATCH_VOXELS = 2**24
 

@@ -14,12 +14,12 @@ from napari_brickpool.io.export_records import RECORD_VERSION
 from napari_brickpool.io.maps import NamedMap
 from napari_brickpool.io.maps import Record as Record
 from napari_brickpool.io.paths import Place, user_place
-from napari_brickpool.pool.statistics import Options
+from napari_brickpool.model.index_lists import format_slices, pick_slices
+from napari_brickpool.model.statistics import Options
+from napari_brickpool.model.units import OF_VALUES
 from napari_brickpool.sources.alignment import rescaled
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.cells import is_typed, read_cells
-from napari_brickpool.sources.constants import OF_VALUES
-from napari_brickpool.sources.picks import format_slices, pick_slices
 
 if TYPE_CHECKING:
     from napari_brickpool.fields.field import Field

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_brickpool.analysis.contrast import ContrastProbe
-from napari_brickpool.analysis.picture import RGBA_CONTRAST, Contrast, Picture
 from napari_brickpool.analysis.preview import Answer
-from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.colours import colour_bytes, colour_vectors
 from napari_brickpool.fields.field import Field
+from napari_brickpool.model.colouring import Colouring
+from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.picture import RGBA_CONTRAST, Contrast, Picture
 from napari_brickpool.pool.devices import Download, to_host
-from napari_brickpool.sources.kinds import Kind
 
 _COLORMAPS = {
     Kind.GRADIENT_MAGNITUDE: "plasma",

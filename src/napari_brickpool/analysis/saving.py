@@ -14,13 +14,13 @@ import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.analysis.picture import Picture
 from napari_brickpool.analysis.sharing import shareable, short_names, without_folders
 from napari_brickpool.analysis.targets import NPY, Target
 from napari_brickpool.core.region import AXES, other_axes
 from napari_brickpool.io.atomic_write import published
 from napari_brickpool.io.export_records import CHECKSUM, record_file
 from napari_brickpool.io.maps import RECORD, Record
+from napari_brickpool.model.picture import Picture
 
 if TYPE_CHECKING:
     from PIL.Image import Image

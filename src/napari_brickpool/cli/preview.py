@@ -14,13 +14,13 @@ from napari_brickpool.core.region import AXES, axis_index
 from napari_brickpool.core.sizes import format_size, parse_memory
 from napari_brickpool.io.maps import local_file
 from napari_brickpool.io.paths import user_path, user_place
-from napari_brickpool.pool.statistics import Options, check_statistics, check_suits_normals
-from napari_brickpool.sources.calibration import Calibration
+from napari_brickpool.model.index_lists import pick_slices
+from napari_brickpool.model.kinds import Kind, parse_kind
+from napari_brickpool.model.statistics import Options, check_statistics, check_suits_normals
+from napari_brickpool.model.units import Calibration
 from napari_brickpool.sources.cells import read_cells
 from napari_brickpool.sources.discovery import find_one_field
-from napari_brickpool.sources.kinds import Kind, parse_kind
 from napari_brickpool.sources.occupancy import why_empty, why_unpacked
-from napari_brickpool.sources.picks import pick_slices
 from napari_brickpool.sources.selection import region_of
 
 

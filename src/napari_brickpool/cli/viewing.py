@@ -20,7 +20,7 @@ from napari_brickpool.io.paths import user_path, user_place
 from napari_brickpool.sources.ct import find_ct
 from napari_brickpool.sources.discovery import find_fields
 from napari_brickpool.sources.selection import first_choice, region_of
-from napari_brickpool.ui.requests import SAMPLE_ADDRESS, LoadRequest
+from napari_brickpool.ui.controllers.requests import SAMPLE_ADDRESS, LoadRequest
 
 _SCREENSHOT_STEM = "brickpool-demo"
 _SCREENSHOT_RECORD = {
@@ -96,7 +96,7 @@ def _open_window(
         from napari_brickpool.pool.devices import resolve_device
 
         chosen_device = str(resolve_device(device))
-        from napari_brickpool.ui.launch import launch
+        from napari_brickpool.ui.plugin.launch import launch
 
     launch(path, {"device": chosen_device, **options}, statistic=statistic, screenshot=screenshot)
 

@@ -5,7 +5,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
-from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
+from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 Bytes = NDArray[np.uint8]
 """`(channels, z, y, x)`."""

@@ -22,8 +22,8 @@ from napari_brickpool.io.sidecar.meta import EXTRAS, FETCHED
 from napari_brickpool.io.sidecar.reader import META, Sidecar, open_sidecar
 from napari_brickpool.io.sidecar.volume import SidecarVolume
 from napari_brickpool.io.volume import Channel
+from napari_brickpool.model.kinds import CHANNEL_NAMES, Kind, named_kind
 from napari_brickpool.sources.discovery import FoundField
-from napari_brickpool.sources.kinds import CHANNEL_NAMES, Kind, named_kind
 from napari_brickpool.sources.occupancy import why_empty
 from napari_brickpool.sources.zarr_source import ZarrSource
 

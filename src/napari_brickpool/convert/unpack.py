@@ -18,9 +18,9 @@ from napari_brickpool.io.atomic_write import published
 from napari_brickpool.io.destinations import check_outside_data
 from napari_brickpool.io.sidecar.volume import SidecarVolume
 from napari_brickpool.io.zarr.ome_writer import CHUNK, Pyramid
-from napari_brickpool.sources.constants import OF_VALUES, Name
+from napari_brickpool.model.kinds import CHANNEL_NAMES, Kind
+from napari_brickpool.model.units import OF_VALUES, Name
 from napari_brickpool.sources.discovery import FoundField
-from napari_brickpool.sources.kinds import CHANNEL_NAMES, Kind
 from napari_brickpool.sources.occupancy import count_bricks, why_empty
 
 MOST_LEVELS = 16

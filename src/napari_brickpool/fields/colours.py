@@ -5,12 +5,12 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from napari_brickpool.fields.colouring import Colouring
 from napari_brickpool.fields.normals import decode_normals, unit_vectors
 from napari_brickpool.kernels.interface import Backend
 from napari_brickpool.kernels.torch import backend as torch_backend
+from napari_brickpool.model.colouring import Colouring
+from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 from napari_brickpool.pool.brick_pool import BrickPool
-from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 _CPU_BATCH = 2**17
 """Temporaries this small stay in the cache, and leave no holes in the heap."""

@@ -16,17 +16,28 @@ from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.core.region import Roi, axis_index
 from napari_brickpool.fields.normals import decode_normals
 from napari_brickpool.kernels.interface import Decoding, Want
+from napari_brickpool.model.index_lists import Picked
+from napari_brickpool.model.kinds import Kind, parse_kind
+from napari_brickpool.model.statistics import (
+    OF_AXES,
+    Options,
+    check_statistics,
+    check_suits_normals,
+)
+from napari_brickpool.model.units import (
+    DENSITY_UNIT,
+    OF_VALUES,
+    Calibration,
+    Constants,
+    Name,
+    Triple,
+)
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.offset_records import plain_unit
 from napari_brickpool.pool.offsets import Cells, Map
 from napari_brickpool.pool.previews import Previews, needs
-from napari_brickpool.pool.statistics import OF_AXES, Options, check_statistics, check_suits_normals
 from napari_brickpool.pool.sweep import Sweep
-from napari_brickpool.sources.calibration import Calibration
-from napari_brickpool.sources.constants import DENSITY_UNIT, OF_VALUES, Constants, Name, Triple
-from napari_brickpool.sources.kinds import Kind, parse_kind
-from napari_brickpool.sources.picks import Picked
 
 STORED_UNIT = "stored value"
 _ON_THE_SHEET = 128

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from napari_brickpool.kernels.torch.backend import look_up
-from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
+from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 
 @cache

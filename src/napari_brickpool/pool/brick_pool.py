@@ -21,6 +21,8 @@ from napari_brickpool.core.sizes import format_size
 from napari_brickpool.io.sidecar.damage import Damaged
 from napari_brickpool.kernels.dispatch import Choice, choose_backend
 from napari_brickpool.kernels.interface import Bricks, Decoding, Reach
+from napari_brickpool.model.index_lists import Picked
+from napari_brickpool.model.statistics import Options, check_statistics
 from napari_brickpool.pool import paged, paged_samples
 from napari_brickpool.pool.cautions import warn_the_caller
 from napari_brickpool.pool.devices import check_result_fits, release_cached
@@ -30,12 +32,10 @@ from napari_brickpool.pool.pager import Pager, PoolClosed
 from napari_brickpool.pool.points import as_points, as_positions, check_inside
 from napari_brickpool.pool.prefetch import ReadAhead
 from napari_brickpool.pool.previews import Previews, needs
-from napari_brickpool.pool.statistics import Options, check_statistics
 from napari_brickpool.pool.sweep import Elsewhere, Operand, Sweep
 from napari_brickpool.sources.discovery import FoundField
 from napari_brickpool.sources.occupancy import scattered_bricks
 from napari_brickpool.sources.partition import View
-from napari_brickpool.sources.picks import Picked
 
 _LOADED = "the loaded region"
 _SAMPLED_VOXELS = 2**18

@@ -19,6 +19,8 @@ from napari_brickpool.core.region import Region
 from napari_brickpool.core.sizes import GIB
 from napari_brickpool.io.paths import Place, afresh
 from napari_brickpool.kernels.interface import Totals, Want
+from napari_brickpool.model.index_lists import Indices, around, within
+from napari_brickpool.model.kinds import Kind
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.cautions import why_suspect
 from napari_brickpool.pool.devices import available_devices, resolve_device
@@ -26,10 +28,8 @@ from napari_brickpool.pool.loading import empty_pool, load_region
 from napari_brickpool.pool.reduction import Reduction
 from napari_brickpool.sources.budgets import Plan
 from napari_brickpool.sources.discovery import FoundField, find_one_field
-from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.sources.occupancy import count_bricks
 from napari_brickpool.sources.partition import pieces, preview_axes
-from napari_brickpool.sources.picks import Indices, around, within
 
 SLAB_BYTES = GIB
 _SLABS_PER_THREAD = 4

@@ -17,6 +17,7 @@ from napari_brickpool.core.sizes import format_size
 from napari_brickpool.io.paths import PathLike
 from napari_brickpool.kernels.dispatch import check_backend
 from napari_brickpool.kernels.interface import ABSENT, NOT_LOADED, Bricks, allocate
+from napari_brickpool.model.kinds import Kind
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.devices import memory_budget, release_cached, resolve_device
 from napari_brickpool.pool.pager import Pager
@@ -24,7 +25,6 @@ from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.budgets import Plan, plan_pools, planned_bytes
 from napari_brickpool.sources.discovery import FoundField, find_one_field
 from napari_brickpool.sources.footprint import why_too_large
-from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.sources.occupancy import why_empty, why_unpacked
 
 

@@ -5,7 +5,7 @@ import re
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import AXES, Region, other_axes
 from napari_brickpool.io.maps import Record
-from napari_brickpool.sources.kinds import Kind
+from napari_brickpool.model.kinds import Kind
 
 STORED_BYTES = "stored bytes"
 

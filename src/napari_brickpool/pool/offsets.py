@@ -16,11 +16,11 @@ from napari_brickpool.io.export_records import read_named_map
 from napari_brickpool.io.maps import NamedMap
 from napari_brickpool.io.paths import PathLike
 from napari_brickpool.kernels.interface import Decoding, Totals, Want, preview_size
+from napari_brickpool.model.index_lists import Indices
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.offset_records import check_place, check_unit
 from napari_brickpool.pool.sweep import Sweep
 from napari_brickpool.sources.cells import cells_of, read_cells
-from napari_brickpool.sources.picks import Indices
 
 Map = ArrayLike | Tensor | PathLike
 Cells = ArrayLike | Tensor | PathLike

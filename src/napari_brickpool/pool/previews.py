@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from napari_brickpool.kernels.interface import Decoding, Totals, Want
+from napari_brickpool.model.index_lists import Indices, around, pick_slices
+from napari_brickpool.model.statistics import Options
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.offset_records import STORED_BYTES
 from napari_brickpool.pool.offsets import Corrected, Offset
 from napari_brickpool.pool.reduction import Reduction
-from napari_brickpool.pool.statistics import Options
 from napari_brickpool.pool.sweep import Sweep
 from napari_brickpool.pool.tallies import corrected_slice_sums, slice_totals
-from napari_brickpool.sources.picks import Indices, around, pick_slices
 
 _NEEDS = {
     "max": Want.MAXIMUM,

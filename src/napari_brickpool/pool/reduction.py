@@ -11,11 +11,11 @@ import torch
 
 from napari_brickpool.core.region import Region, Shape, other_axes, runs
 from napari_brickpool.kernels.interface import MAX_DEPTH, Totals, Want, allocate, preview_size
+from napari_brickpool.model.index_lists import Indices, around, flags_in
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.pager import Pager
 from napari_brickpool.pool.sweep import Sweep
 from napari_brickpool.sources.partition import preview_axes
-from napari_brickpool.sources.picks import Indices, around, flags_in
 
 _TOTALS_BYTES, _PREVIEW_BYTES = 20, 32
 """Per pixel and channel. The second counts temporaries and the result too."""

@@ -8,10 +8,10 @@ from itertools import chain
 from napari_brickpool.core.progress import Pace, Progress
 from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.kernels.interface import Backend, Bricks, Totals, Want
+from napari_brickpool.model.index_lists import Indices
 from napari_brickpool.pool.pager import Pager
 from napari_brickpool.sources.occupancy import count_bricks
 from napari_brickpool.sources.partition import View, pieces
-from napari_brickpool.sources.picks import Indices
 
 Elsewhere = Callable[[Region, int, Want, Indices | None, Progress], Iterable[tuple[Region, Totals]]]
 """Gives the totals of pieces that fill a region, along an axis and over some picked slices."""

@@ -9,10 +9,10 @@ from torch import Tensor
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import other_axes
 from napari_brickpool.kernels.interface import NO_WEIGHT, Decoding, Totals, Want
+from napari_brickpool.model.index_lists import around, flags_in
 from napari_brickpool.pool.offsets import Offset
 from napari_brickpool.pool.reduction import Reduction, place_of
 from napari_brickpool.pool.sweep import Sweep
-from napari_brickpool.sources.picks import around, flags_in
 
 
 def pair_counts(sweep: Sweep) -> list[Tensor]:

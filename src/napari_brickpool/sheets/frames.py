@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region
+from napari_brickpool.model.positions import POOL_VOXELS, frames
+from napari_brickpool.model.units import Constant, Constants, Name
+from napari_brickpool.model.world import MICROMETRES, World
 from napari_brickpool.sources.alignment import Placement
-from napari_brickpool.sources.constants import Constant, Constants, Name
-from napari_brickpool.sources.positions import POOL_VOXELS, frames
-from napari_brickpool.sources.world import MICROMETRES, World
 
 FIT_VOXELS = "fit voxels"
 

@@ -13,11 +13,11 @@ from napari_brickpool.analysis.measuring import Table
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import format_shape
 from napari_brickpool.fields.field import Field, Mask
+from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.units import DENSITY_UNIT, Name
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.sheets import checks
 from napari_brickpool.sheets.sampler import Sampler, degrees_between, precise
-from napari_brickpool.sources.constants import DENSITY_UNIT, Name
-from napari_brickpool.sources.kinds import Kind
 
 STEP, MAX_SAMPLES = 0.25, 2**22
 

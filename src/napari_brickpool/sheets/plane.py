@@ -9,13 +9,12 @@ from torch import Tensor
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.fields.field import Field, Mask
+from napari_brickpool.model.positions import format_xyz
+from napari_brickpool.model.sections import MAX_SIDE, plane_axes, tilt_and_turn
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.sheets import checks
-from napari_brickpool.sheets.limits import MAX_SIDE
-from napari_brickpool.sheets.orientation import plane_axes, tilt_and_turn
 from napari_brickpool.sheets.sampler import Sampler, precise
 from napari_brickpool.sheets.sections import Axis, Section, resample
-from napari_brickpool.sources.positions import format_xyz
 
 
 class Plane(Section):

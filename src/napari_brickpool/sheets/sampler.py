@@ -12,8 +12,8 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Shape
 from napari_brickpool.fields.field import Field, Mask, check_field
 from napari_brickpool.kernels.interface import PRODUCT_SCALE
-from napari_brickpool.sources.constants import Name
-from napari_brickpool.sources.kinds import Kind
+from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.units import Name
 
 
 @dataclass(frozen=True)

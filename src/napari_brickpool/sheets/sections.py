@@ -10,11 +10,11 @@ from torch import Tensor
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, silent
+from napari_brickpool.model.sections import MAX_PIXELS, MAX_SIDE, MAX_THICKNESS, STATISTICS
+from napari_brickpool.model.units import Triple
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.sheets import checks
-from napari_brickpool.sheets.limits import MAX_PIXELS, MAX_SIDE, MAX_THICKNESS, STATISTICS
 from napari_brickpool.sheets.sampler import Sampler, precise
-from napari_brickpool.sources.constants import Triple
 
 _POINTS_AT_ONCE = {"cpu": 2**17, "other": 2**21}
 """On the CPU, so that temporaries stay in the cache."""

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import format_shape
 from napari_brickpool.io.annotations import StatedGrid, UmbilicusFile
+from napari_brickpool.model.units import Constant, Name
 from napari_brickpool.sheets.frames import Frame, Setting
-from napari_brickpool.sources.constants import Constant, Name
 
 _REMEDY = "Correct the file's metadata, or choose the frame yourself."
 

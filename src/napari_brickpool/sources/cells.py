@@ -10,7 +10,7 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.io.files import read_start, read_text
 from napari_brickpool.io.maps import local_file, read_map
 from napari_brickpool.io.paths import file_stamp
-from napari_brickpool.sources.picks import Indices, typed_numbers, whole_numbers
+from napari_brickpool.model.index_lists import Indices, typed_numbers, whole_numbers
 
 _NO_CONTENT = re.compile(r"[\ufeff\x1a\s,;]*(#(\s.*)?)?")
 """Blank, or a comment. A spreadsheet's #N/A is neither."""

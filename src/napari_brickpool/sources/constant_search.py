@@ -17,10 +17,10 @@ from napari_brickpool.io.paths import Place, folder_names
 from napari_brickpool.io.sidecar.meta import parse_meta
 from napari_brickpool.io.sidecar.reader import META, Sidecar
 from napari_brickpool.io.zarr import ome
+from napari_brickpool.model.kinds import CHANNEL_NAMES, Kind, named_kind
+from napari_brickpool.model.units import OF_POSITIONS, OF_VALUES, Constant, Constants, Name
 from napari_brickpool.sources.alignment import whole_ratio
 from napari_brickpool.sources.brick_source import BrickSource
-from napari_brickpool.sources.constants import OF_POSITIONS, OF_VALUES, Constant, Constants, Name
-from napari_brickpool.sources.kinds import CHANNEL_NAMES, Kind, named_kind
 from napari_brickpool.sources.provenance import source_array
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ from napari_brickpool.core.region import Shape
 from napari_brickpool.io.manifest import MANIFEST_SUFFIX
 from napari_brickpool.io.paths import Place
 from napari_brickpool.io.zarr import ome
+from napari_brickpool.model.kinds import Kind
 from napari_brickpool.sources.alignment import whole_ratio
 from napari_brickpool.sources.datasets import (
     Dataset,
@@ -18,7 +19,6 @@ from napari_brickpool.sources.datasets import (
     datasets_beside_sidecars,
     find_dataset,
 )
-from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.sources.sidecar_search import Outline, sidecars_in
 
 Unpacked = tuple[Dataset, ZarrField]

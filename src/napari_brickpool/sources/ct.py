@@ -7,9 +7,9 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Shape, format_shape
 from napari_brickpool.io.paths import Place, PlaceLike
 from napari_brickpool.io.zarr import ome
+from napari_brickpool.model.kinds import Kind
 from napari_brickpool.sources.alignment import MAX_RATIO, whole_ratio
 from napari_brickpool.sources.discovery import FoundField, find_one_field, starting_place
-from napari_brickpool.sources.kinds import Kind
 
 
 def find_ct(path: PlaceLike, frame: Shape) -> FoundField:

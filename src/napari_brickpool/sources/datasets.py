@@ -18,8 +18,8 @@ from napari_brickpool.io.manifest import (
 )
 from napari_brickpool.io.paths import Place, folder_names
 from napari_brickpool.io.zarr import ome
-from napari_brickpool.sources.kinds import Kind, kind_called
-from napari_brickpool.sources.names import Naming
+from napari_brickpool.model.kinds import Kind, kind_called
+from napari_brickpool.model.names import Naming
 
 NORMALS, DISTANCE = "normals", "surf_sdt"
 

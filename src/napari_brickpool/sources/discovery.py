@@ -21,13 +21,14 @@ from napari_brickpool.io.sidecar.reader import (
     sidecar_folder,
 )
 from napari_brickpool.io.zarr import ome
+from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.names import Naming, which_are_called
+from napari_brickpool.model.units import Constants
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.constant_search import constants_of_source
-from napari_brickpool.sources.constants import Constants
 from napari_brickpool.sources.contents import Contents, Unpacked, roi_frame
 from napari_brickpool.sources.datasets import find_dataset
-from napari_brickpool.sources.kinds import Kind, guess_kind
-from napari_brickpool.sources.names import Naming, which_are_called
+from napari_brickpool.sources.kind_guess import guess_kind
 from napari_brickpool.sources.staleness import check_is_current
 
 if TYPE_CHECKING:

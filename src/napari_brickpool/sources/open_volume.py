@@ -15,8 +15,9 @@ from napari_brickpool.io.volume import ArrayVolume, Channel, Volume
 from napari_brickpool.io.zarr import ome
 from napari_brickpool.io.zarr.codecs import UnknownCodec
 from napari_brickpool.io.zarr.volume import ZarrVolume
+from napari_brickpool.model.kinds import Kind
 from napari_brickpool.sources.brick_source import BrickSource
-from napari_brickpool.sources.kinds import Kind, guess_kind
+from napari_brickpool.sources.kind_guess import guess_kind
 from napari_brickpool.sources.sidecar_search import is_sidecar
 from napari_brickpool.sources.zarr_source import ZarrSource
 

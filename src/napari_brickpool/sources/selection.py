@@ -7,10 +7,10 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.options import option
 from napari_brickpool.core.region import Region, Roi, Shape, parse_range
 from napari_brickpool.io.manifest import SCROLL_FILE
+from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.units import Constants, Name, from_fit_z
 from napari_brickpool.sources.alignment import Placement, place, rescaled, whole_ratio
-from napari_brickpool.sources.constants import Constants, Name, from_fit_z
 from napari_brickpool.sources.discovery import FoundField
-from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.sources.sidecar_search import CACHE_FOLDER
 
 

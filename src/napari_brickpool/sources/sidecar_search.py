@@ -18,8 +18,8 @@ from napari_brickpool.io.remote.address import Address
 from napari_brickpool.io.sidecar.meta import FORMAT, SidecarMeta, parse_meta
 from napari_brickpool.io.sidecar.reader import COORDS, META, channel_file, sidecar_folder
 from napari_brickpool.io.zarr import ome
+from napari_brickpool.model.kinds import Kind, named_kind
 from napari_brickpool.sources.datasets import Dataset, ZarrField
-from napari_brickpool.sources.kinds import Kind, named_kind
 from napari_brickpool.sources.provenance import has_usual_name, packed_from, path_from_store
 
 CACHE_FOLDER = "lasagna"

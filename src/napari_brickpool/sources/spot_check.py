@@ -16,7 +16,8 @@ from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.io.sidecar.volume import SidecarVolume
 from napari_brickpool.io.volume import Volume
 from napari_brickpool.io.window import Window
-from napari_brickpool.sources.kinds import Kind, guess_kind
+from napari_brickpool.model.kinds import Kind
+from napari_brickpool.sources.kind_guess import guess_kind
 from napari_brickpool.sources.mask import Mask
 from napari_brickpool.sources.occupancy import scattered_bricks
 from napari_brickpool.sources.open_volume import open_volume

@@ -22,7 +22,7 @@ from napari_brickpool.io.sidecar.reader import ReadRows
 from napari_brickpool.io.sidecar.volume import cut_into_bricks
 from napari_brickpool.io.volume import Channel
 from napari_brickpool.io.zarr.volume import ZarrVolume
-from napari_brickpool.sources.kinds import Kind, named_kind
+from napari_brickpool.model.kinds import Kind, named_kind
 from napari_brickpool.sources.occupancy import overlapping
 
 

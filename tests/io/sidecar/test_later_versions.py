@@ -9,8 +9,8 @@ from napari_brickpool.analysis.preview import Answer
 from napari_brickpool.analysis.query import Query
 from napari_brickpool.analysis.rendering import preview_pictures, slice_pixels
 from napari_brickpool.core.progress import silent
-from napari_brickpool.fields.colouring import Colouring
-from napari_brickpool.pool.statistics import Options
+from napari_brickpool.model.colouring import Colouring
+from napari_brickpool.model.statistics import Options
 
 import reference
 

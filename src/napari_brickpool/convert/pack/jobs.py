@@ -24,7 +24,7 @@ from napari_brickpool.io.sidecar.atomic_swap import replacing
 from napari_brickpool.io.sidecar.journal import Version
 from napari_brickpool.io.sidecar.meta import EXTRAS, FETCHED, CtMask
 from napari_brickpool.io.sidecar.writer import Batch, open_journal, write_bricks, write_index
-from napari_brickpool.sources.constants import Constants, Name
+from napari_brickpool.model.units import Constants, Name
 from napari_brickpool.sources.discovery import find_one_field
 from napari_brickpool.sources.footprint import pool_bytes
 from napari_brickpool.sources.occupancy import count_bricks

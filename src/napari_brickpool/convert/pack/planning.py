@@ -28,15 +28,15 @@ from napari_brickpool.io.volume import Channel, Volume
 from napari_brickpool.io.window import Window
 from napari_brickpool.io.zarr import ome
 from napari_brickpool.io.zarr.volume import ZarrVolume
+from napari_brickpool.model.kinds import Kind, named_kind
+from napari_brickpool.model.names import which_are_called
+from napari_brickpool.model.units import Constant, Constants, Name
 from napari_brickpool.sources.alignment import rescaled
 from napari_brickpool.sources.channels import channels_of, dataset_channels
 from napari_brickpool.sources.constant_search import Subject, constants_of, search
-from napari_brickpool.sources.constants import Constant, Constants, Name
 from napari_brickpool.sources.contents import Contents, roi_frame, store_shapes
 from napari_brickpool.sources.datasets import NORMALS, Dataset, ZarrField, find_dataset
-from napari_brickpool.sources.kinds import Kind, named_kind
 from napari_brickpool.sources.mask import Mask
-from napari_brickpool.sources.names import which_are_called
 from napari_brickpool.sources.open_volume import is_path, open_volume, source_path
 from napari_brickpool.sources.provenance import has_usual_name
 from napari_brickpool.sources.sidecar_search import (

@@ -20,7 +20,7 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, silent
 from napari_brickpool.core.region import Shape
 from napari_brickpool.io.sidecar.reader import open_sidecar
-from napari_brickpool.sources.constants import OF_POSITIONS, Constant, Constants, Name
+from napari_brickpool.model.units import OF_POSITIONS, Constant, Constants, Name
 
 _CONSTANTS = {
     Name.FIT_VOXEL: 9.6,

@@ -18,13 +18,13 @@ from napari_brickpool.io.sidecar.checksums import brick_checksums
 from napari_brickpool.io.sidecar.damage import are_wholly_blank
 from napari_brickpool.io.sidecar.reader import CHECKSUMS, META, Sidecar
 from napari_brickpool.io.sidecar.volume import clear_padding, read_bricks
-from napari_brickpool.sources.discovery import FoundField
-from napari_brickpool.sources.kinds import (
+from napari_brickpool.model.kinds import (
     LONGEST_ROUNDED_NORMAL,
     NORMAL_UNIT,
     NORMAL_ZERO,
     Kind,
 )
+from napari_brickpool.sources.discovery import FoundField
 
 Tally = dict[str, NDArray[Any]]
 """Each entry has a last axis of bricks."""

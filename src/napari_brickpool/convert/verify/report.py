@@ -14,9 +14,9 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import runs, triple
 from napari_brickpool.io.sidecar.meta import grid_shape
+from napari_brickpool.model.kinds import Kind
 from napari_brickpool.sources.alignment import place
 from napari_brickpool.sources.discovery import FoundField
-from napari_brickpool.sources.kinds import Kind
 from napari_brickpool.sources.occupancy import overlapping
 
 _TWINS = {Kind.NORMALS, Kind.GRADIENT_MAGNITUDE}

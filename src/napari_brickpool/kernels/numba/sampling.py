@@ -16,7 +16,7 @@ from napari_brickpool.kernels.numba.voxelwise import (
     inlined,
     inlined_leading_axis,
 )
-from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
+from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 Reals = NDArray[np.floating]
 Bounds = tuple[Shape, Shape, tuple[float, ...], tuple[float, ...]]

@@ -28,7 +28,7 @@ from napari_brickpool.kernels.numba.voxelwise import (
     inlined,
     kernel,
 )
-from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
+from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 Tiles = tuple[Bytes, Int32s, Int32s, Int32s, Bytes]
 """Maximum, total, squares, count and shortfall: `(rows, pixels + STRIP)`, or no rows."""

@@ -26,7 +26,7 @@ from napari_brickpool.kernels.interface import (
     preview_size,
 )
 from napari_brickpool.kernels.torch.sampling import interpolate
-from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
+from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 _TEMPORARY_BYTES = 64
 """Per voxel and channel, at most."""

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
 from napari_brickpool.kernels.interface import LEAST_WEIGHT, Decoding, Reach
-from napari_brickpool.sources.kinds import NORMAL_UNIT, NORMAL_ZERO
+from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 
 def interpolate(

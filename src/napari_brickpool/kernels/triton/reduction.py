@@ -5,7 +5,7 @@ import triton.language as tl
 
 from napari_brickpool.kernels.triton import quads as quads
 from napari_brickpool.kernels.triton.voxelwise import PRODUCT_SCALE, kernel, locate, store_images
-from napari_brickpool.sources import kinds
+from napari_brickpool.model import kinds
 
 _ZERO = tl.constexpr(kinds.NORMAL_ZERO)
 _UNIT_SQUARED = tl.constexpr(float(kinds.NORMAL_UNIT**2))

@@ -1,0 +1,49 @@
+"""What a field is called. Packed or not, it answers to the same names in every command."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from napari_brickpool.model.kinds import Kind, kind_called, without_kind_words
+
+_SUFFIX = re.compile(r"(\.ome)?(\.zarr)?(\.respool)?(_g\d+)?(_pair)?$")
+
+
+@dataclass(frozen=True)
+class Naming:
+    sidecar_name: str
+    """Of its sidecar, or of the one that packing would give it."""
+    kind: Kind
+    channel_names: Sequence[str]
+
+    @property
+    def stem(self) -> str:
+        return _SUFFIX.sub("", self.sidecar_name)
+
+    @property
+    def name(self) -> str:
+        """The short one that is shown, such as "normals (las_008)"."""
+        if self.kind is Kind.SCALAR:
+            return self.stem or self.sidecar_name
+        dataset = without_kind_words(self.stem, self.kind).strip("_-. ")
+        dataset = re.sub(r"^\((.*)\)$", r"\1", dataset)  # a saved layer has this very name
+        return f"{self.kind.label} ({dataset})" if dataset else self.kind.label
+
+    def is_called(self, name: str) -> bool:
+        """By its kind, its short name, or the name of its sidecar or store."""
+        own = self.name, self.stem, self.sidecar_name, self.sidecar_name.partition(".respool")[0]
+        return kind_called(name) is self.kind or name in own
+
+    def has_channel(self, name: str) -> bool:
+        """A manifest's channel "cos" is packed under its store's name, such as "run_cos"."""
+        word = re.compile(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])")
+        return self.kind is Kind.SCALAR and bool(
+            name in self.channel_names or word.search(self.stem)
+        )
+
+
+def which_are_called(name: str, namings: Sequence[Naming]) -> list[bool]:
+    """A channel's name counts only if no field has that very name."""
+    name = str(name).strip()
+    exact = [each.is_called(name) for each in namings]
+    return exact if any(exact) or not name else [each.has_channel(name) for each in namings]

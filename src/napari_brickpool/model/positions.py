@@ -1,0 +1,57 @@
+"""Positions as x, y, z text in a named frame, the way VC3D shows and takes them."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.model.units import Constants, Triple
+from napari_brickpool.model.world import World, worlds
+
+POOL_VOXELS = "pool voxels"
+
+_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]{1,2})?"
+_LABELLED = re.compile(rf"\b([xyz])\W*?({_NUMBER})")
+_LONGEST = 200
+
+
+def frames(constants: Constants) -> dict[str, World]:
+    """Those that the constants allow. Pool voxels are the array's own indices."""
+    return {POOL_VOXELS: World(POOL_VOXELS), **{each.unit: each for each in worlds(constants)[:-1]}}
+
+
+def in_frame(index: Any, frame: World) -> Triple:
+    z, y, x = (np.add(index, frame.offset) * frame.size).tolist()
+    return z, y, x
+
+
+def as_index(position: Any, frame: World) -> Triple:
+    """Not rounded."""
+    z, y, x = (np.divide(position, frame.size) - frame.offset).tolist()
+    return z, y, x
+
+
+def format_xyz(zyx: Any, decimals: int = 4) -> str:
+    return ", ".join(f"{round(value, decimals) + 0.0:.12g}" for value in zyx[::-1])
+
+
+def parse_xyz(text: str) -> Triple:
+    """Gives z, y, x. The numbers are x, y, z, unless each carries its letter."""
+    tidy = re.sub("[\u2010-\u2015\u2212]", "-", text[: _LONGEST + 1].lower())
+    tidy = re.sub(r"[\[\](){}\"'\ufeff\x1a]", " ", tidy).strip().strip(",;").strip()
+    pairs = _LABELLED.findall(tidy)
+    if sorted(letter for letter, _ in pairs) == list("xyz"):
+        is_clear = not re.search(r"[0-9]", _LABELLED.sub("", tidy))
+        words = [dict(pairs)[letter] for letter in "xyz"]
+    else:  # one kind of separator, or "1,200 300" would pass for three numbers
+        separator = next((each for each in ";," if each in tidy), None)
+        words = [word.strip() for word in tidy.split(separator)]
+        is_clear = len(words) == 3 and all(re.fullmatch(_NUMBER, word) for word in words)
+    if not is_clear or len(text) > _LONGEST:
+        raise BrickpoolError(
+            f"Cannot read the position {text!r:.80}. Give x, y and z, as in 4012, 3550.5, 9000, "
+            "with a point for decimals and nothing between thousands."
+        )
+    x, y, z = map(float, words)
+    return z, y, x

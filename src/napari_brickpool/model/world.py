@@ -1,0 +1,52 @@
+"""Where a frame's voxels lie in the viewer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_brickpool.core.region import Shape
+from napari_brickpool.model.units import Constants, Name, Triple
+
+MICROMETRES = "µm"
+
+_UNITS = {MICROMETRES: Name.VOXEL, "base voxels": Name.BASE_SCALE, "fit voxels": Name.FIT_SCALE}
+
+
+@dataclass(frozen=True)
+class World:
+    """A position is (index + offset) x size."""
+
+    unit: str = "voxels"
+    size: Triple = (1, 1, 1)
+    offset: Triple = (0, 0, 0)
+
+    @property
+    def layer_unit(self) -> str:
+        return "micrometer" if self.unit == MICROMETRES else "pixel"
+
+    def scale(self, ratio: Shape = (1, 1, 1)) -> list[float]:
+        """Of voxels `ratio` times as fine.
+
+        Rounded to float32, so that its multiples are exact: napari divides a slider's length by
+        it and rounds down, which would lose the last plane.
+        """
+        return [float(np.float32(size / n)) for size, n in zip(self.size, ratio, strict=True)]
+
+    def position(self, index: Shape = (0, 0, 0), ratio: Shape = (1, 1, 1)) -> list[float]:
+        offset = np.round(np.multiply(self.offset, ratio) * 256) / 256
+        return list(map(float, (offset + index) * self.scale(ratio)))
+
+    def moved(self, position: float, axis: int, old: "World") -> float:
+        """Where a position of the `old` world lies in this one."""
+        index = (position - old.position()[axis]) / old.scale()[axis]
+        return self.position()[axis] + index * self.scale()[axis]
+
+
+def worlds(constants: Constants) -> list[World]:
+    """Those that the constants allow, the most physical first."""
+    offset = shift.zyx if (shift := constants.known(Name.OFFSET)) else (0, 0, 0)
+    sizes = {unit: constants.known(name) for unit, name in _UNITS.items()}
+    return [
+        *(World(unit, size.zyx, offset) for unit, size in sizes.items() if size),
+        World(offset=offset),
+    ]

@@ -1,0 +1,1 @@
+"""What a viewer has loaded, and the jobs that load it and compute its previews."""

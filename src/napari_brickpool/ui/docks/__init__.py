@@ -1,0 +1,1 @@
+"""The docks, each in a folder or file of its own."""

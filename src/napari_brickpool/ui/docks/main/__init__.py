@@ -1,0 +1,1 @@
+"""The Brick pool dock: open, load and preview."""

@@ -1,0 +1,182 @@
+"""Previews as 2-D layers, updated in place."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from napari.components import ViewerModel
+from napari.layers import Image, Layer
+
+from napari_brickpool.core.region import AXES, other_axes
+from napari_brickpool.io.maps import RECORD
+from napari_brickpool.model.picture import Limits, Picture
+from napari_brickpool.ui.layers.grid import Grid
+from napari_brickpool.ui.layers.transforms import move
+
+if TYPE_CHECKING:
+    from napari_brickpool.ui.controllers.jobs import PreviewResult
+    from napari_brickpool.ui.controllers.loaded_field import LoadedField
+    from napari_brickpool.ui.controllers.preview_choice import PreviewRequest
+
+_SWAP_AXES = np.array([[0, 1, 0], [1, 0, 0], [0, 0, 1]])
+
+
+@dataclass
+class _Shown:
+    layer: Image
+    title: str = ""
+    subject: object = None
+    """Title, axis and unit. While they stay, so do the user's own colours and contrast."""
+    fitted: Limits | None = None
+
+
+class PreviewLayers:
+    def __init__(self, viewer: ViewerModel, grid: Grid) -> None:
+        self._viewer, self._grid = viewer, grid
+        self._shown: dict[tuple[LoadedField, int], _Shown] = {}
+        self._axis = 0
+        self.dismissed: set[tuple[LoadedField, int]] = set()
+        """Pictures whose layers the user removed. They stay away until this is cleared."""
+
+    @property
+    def layers(self) -> list[Image]:
+        return [shown.layer for shown in self._shown.values()]
+
+    @property
+    def fields(self) -> list["LoadedField"]:
+        return [loaded for loaded, _ in self._shown]
+
+    def show(self, result: "PreviewResult") -> None:
+        request = result.request
+        before = len(self._shown), self._axis
+        self._axis = request.axis
+        wanted = {
+            (loaded, index): picture
+            for loaded, pictures in zip(request.fields, result.pictures, strict=True)
+            for index, picture in enumerate(pictures)
+            if (loaded, index) not in self.dismissed and not loaded.field.pool.closed
+        }
+        for key, shown in list(self._shown.items()):
+            # A layer cannot change between RGBA and values.
+            if key not in wanted or shown.layer.rgb != (wanted[key].colormap is None):
+                self._viewer.layers.remove(self._shown.pop(key).layer)
+        is_compared = any(
+            len(query.options.statistics) > 1 or query.options.offset is not None
+            for query in request.queries
+        )
+        is_switched = self._grid.insist(is_compared)
+        for position, (key, picture) in enumerate(wanted.items()):
+            name = _name(picture, request, key[0])
+            if key not in self._shown:
+                later = [self._shown[k].layer for k in list(wanted)[position:] if k in self._shown]
+                self._shown[key] = _Shown(self._add(key[0], picture, name, later))
+            self._update(self._shown[key], key[0], picture, name)
+            if is_switched:
+                self._shown[key].layer.opacity = 1
+                self._grid.dress(self._shown[key].layer, covers_another=position > 0)
+        self.orient()
+        self._grid.left_halves = [
+            self._shown[key].layer
+            for key, picture in wanted.items()
+            if request.queries[0].options.offset is not None and "offset" not in picture.record
+        ]
+        if is_switched or (len(self._shown), self._axis) != before:
+            self._grid.arrange()
+
+    def layers_of(self, loaded: "LoadedField") -> dict[str, Image]:
+        """By their pictures' titles."""
+        return {shown.title: shown.layer for key, shown in self._shown.items() if key[0] is loaded}
+
+    def orient(self) -> None:
+        """Keep previews lined up with the slices, whichever way the viewer's axes are turned."""
+        dims = self._viewer.dims
+        if dims.ndim < 3 or not self._shown:
+            return
+        # napari always lays a 2-D layer out by the order of the world's last two axes.
+        place = {axis: dims.order.index(dims.ndim - 3 + axis) for axis in range(3)}
+        rows, columns = other_axes(self._axis)
+        is_swapped = (place[rows] < place[columns]) != (place[1] < place[2])
+        affine = _SWAP_AXES if is_swapped else np.eye(3)
+        for layer in self.layers:
+            if not np.array_equal(layer.affine.affine_matrix, affine):
+                layer.affine = affine
+        # For the same reason a preview along y or x would stretch that axis's slider.
+        others = [layer for layer in self._viewer.layers if layer not in self.layers]
+        if self._axis and any(layer.ndim >= 3 for layer in others):
+            extent = self._viewer.layers.get_extent(others)
+            axis = self._axis - 3
+            dims.set_range(dims.ndim + axis, (*extent.world[:, axis], extent.step[axis]))
+
+    def place(self) -> None:
+        for (loaded, _), shown in self._shown.items():
+            self._place(shown.layer, loaded)
+        self.orient()
+
+    def dismiss(self, layer: Layer) -> None:
+        for key in [key for key, shown in self._shown.items() if shown.layer is layer]:
+            del self._shown[key]
+            self.dismissed.add(key)
+
+    def clear(self) -> None:
+        layers, self._shown = self.layers, {}
+        self.dismissed.clear()
+        for layer in layers:
+            self._viewer.layers.remove(layer)
+        self._grid.left_halves = []
+        self._grid.insist(False)
+        self._grid.arrange()
+
+    def _add(self, loaded: "LoadedField", picture: Picture, name: str, later: list[Image]) -> Image:
+        layers = self._viewer.layers
+        is_rgba = picture.colormap is None
+        layer = Image(
+            picture.pixels,
+            name=name,
+            rgb=is_rgba,
+            contrast_limits=picture.contrast.limits,
+            **self._placing(loaded),
+        )
+        layers.insert(min(map(layers.index, later), default=len(layers)), layer)
+        self._grid.dress(layer, covers_another=bool(self._shown) and not later)
+        return layer
+
+    def _placing(self, loaded: "LoadedField") -> dict[str, Any]:
+        axes = other_axes(self._axis)
+        return {
+            "scale": [loaded.scale[axis] for axis in axes],
+            "translate": [loaded.translate[axis] for axis in axes],
+            "units": (loaded.world.layer_unit,) * 2,
+        }
+
+    def _place(self, layer: Image, loaded: "LoadedField") -> None:
+        placing = self._placing(loaded)
+        move(layer, loaded.world.layer_unit, placing["scale"], placing["translate"])
+
+    def _update(self, shown: _Shown, loaded: "LoadedField", picture: Picture, name: str) -> None:
+        layer, subject = shown.layer, (picture.title, self._axis, loaded.field._decoding)
+        if layer.data is not picture.pixels:
+            layer.data = picture.pixels
+        layer.name, shown.title = name, picture.title
+        layer.metadata[RECORD] = picture.record
+        if subject != shown.subject:
+            self._place(layer, loaded)
+            layer.colormap = picture.colormap or "gray"
+        if subject != shown.subject or tuple(layer.contrast_limits) == shown.fitted:
+            layer.contrast_limits = picture.contrast.limits
+            layer.contrast_limits_range = picture.contrast.extremes
+            shown.fitted = tuple(layer.contrast_limits)
+        shown.subject = subject
+
+
+def _name(picture: Picture, request: "PreviewRequest", loaded: "LoadedField") -> str:
+    axis, (low, high) = AXES[request.axis], request.region.ends[request.axis]
+    record, detail = picture.record, ""
+    if "brightest_index" in record:
+        detail = (
+            f" at {axis} = {record['brightest_index'] / loaded.placement.ratio[request.axis]:.9g}"
+        )
+    elif "mu" in record:
+        detail = f" at mu {record['mu']:g}"
+    count = request.slice_count
+    some = "" if count is None else f"{count} slice{'s' * (count > 1)} of "
+    return f"{picture.title}{detail}, {some}{axis} {low}:{high} | {loaded.title}"

@@ -1,0 +1,1 @@
+"""The entry points that napari calls: the reader, the writers, and opening a dock."""
