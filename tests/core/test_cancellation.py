@@ -6,13 +6,18 @@ from contextlib import suppress
 import pytest
 
 import napari_brickpool as bp
-from napari_brickpool.core.cancellation import abandonable, check_stop, side_by_side, until
+from napari_brickpool.core.cancellation import (
+    abandonable,
+    check_stop,
+    run_cancellable,
+    side_by_side,
+)
 from napari_brickpool.core.progress import cancellable
 
 WAITS = {
     "a check": lambda stop: check_stop(),
     "a report": lambda stop: cancellable(None, stop, "Packing")(0, 1, ""),
-    "an inner piece of work": lambda stop: until(threading.Event(), check_stop),
+    "an inner piece of work": lambda stop: run_cancellable(threading.Event(), check_stop),
     "other threads": lambda stop: side_by_side(lambda _: check_stop(), [1, 2]),
     "a request": lambda stop: abandonable(check_stop),
 }
@@ -27,14 +32,14 @@ def test_no_handler_swallows_a_cancellation(wait, caught):
             WAITS[wait](stop)
 
     with pytest.raises(bp.Cancelled):
-        until(stop := threading.Event(), work)
+        run_cancellable(stop := threading.Event(), work)
 
 
 def test_cancelling_an_inner_piece_of_work_leaves_the_outer_running():
     def work():
         with pytest.raises(bp.Cancelled):
-            until(inner, check_stop)
+            run_cancellable(inner, check_stop)
         return "finished"
 
     (inner := threading.Event()).set()
-    assert until(threading.Event(), work) == "finished"
+    assert run_cancellable(threading.Event(), work) == "finished"

@@ -14,7 +14,7 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.core.region import AXES, Roi, axis_index
 from napari_brickpool.fields.field import Field, Mask, check_field
-from napari_brickpool.kernels.interface import PRODUCT_SCALE, Want
+from napari_brickpool.kernels.interface import PRODUCT_SCALE, Accumulators
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO, Kind
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.tallies import pair_counts, slice_totals
@@ -177,7 +177,9 @@ class Measurement:
     @cached_property
     def _slices(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The sums of each, and its valid voxels."""
-        want = Want.COUNT | (Want.PRODUCTS if self._is_normals else Want.TOTAL)
+        want = Accumulators.COUNT | (
+            Accumulators.PRODUCTS if self._is_normals else Accumulators.TOTAL
+        )
         with self._field._sweeping(self._region.slices, self._where, self._progress) as sweep:
             totals = slice_totals(sweep, self._axis, want)
         sums = totals.products if self._is_normals else totals.total

@@ -7,7 +7,7 @@ from torch import Tensor
 from napari_brickpool.analysis.query import Query, Record
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.fields.field import Field
-from napari_brickpool.kernels.interface import Decoding, Want
+from napari_brickpool.kernels.interface import Accumulators, Decoding
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.pool.offset_records import STORED_BYTES
 from napari_brickpool.pool.previews import Previews, needs
@@ -24,7 +24,7 @@ class Answer:
     def __init__(self, query: Query, progress: Progress) -> None:
         self.query, field, roi = query, query.field, query.region.slices
         if query.is_raw:
-            want = needs(query.options.statistics) | Want.COUNT
+            want = needs(query.options.statistics) | Accumulators.COUNT
             with field._sweeping(roi, query.where, progress) as sweep:
                 self.previews = Previews(sweep, query.options, want, Decoding())
         else:

@@ -81,11 +81,11 @@ def write_preview(given: Arguments) -> None:
             # Imported late, so that most mistakes are reported without waiting for torch.
             from napari_brickpool.analysis.export import write
             from napari_brickpool.fields.field import Field
-            from napari_brickpool.pool.distributed import Spread
+            from napari_brickpool.pool.distributed import ClusterPool
 
             if cluster:
                 opened_as = place, given.field
-                spread = Spread(cluster, opened_as, found, region, given.device, given.memory)
+                spread = ClusterPool(cluster, opened_as, found, region, given.device, given.memory)
                 pool, where = stack.enter_context(spread.pool), []
             else:
                 filling = progress if given.slices is None else None

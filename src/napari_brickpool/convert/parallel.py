@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from napari_brickpool.core.cancellation import check_stop, results_of, until
+from napari_brickpool.core.cancellation import check_stop, results_of, run_cancellable
 from napari_brickpool.core.sizes import MIB
 from napari_brickpool.io.remote.disk_cache import bypassed
 
@@ -38,7 +38,7 @@ def in_order(
     under_way: deque[Future[Result]] = deque()
     try:
         for item in items:
-            under_way.append(executor.submit(until, stop, bypassed, work, item))
+            under_way.append(executor.submit(run_cancellable, stop, bypassed, work, item))
             if len(under_way) == at_once:
                 yield from results_of([under_way.popleft()], check_stop)
         while under_way:

@@ -24,14 +24,14 @@ _STOPS: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=()
 
 
 class _Stopped(BaseException):
-    """Carries a cancellation up to `until`.
+    """Carries a cancellation up to `run_cancellable`.
 
     Like `KeyboardInterrupt` it is no `Exception`, so no handler on the way can mistake it for a
     missing or unreadable file and carry on.
     """
 
 
-def until(stop: threading.Event, work: Callable[..., Result], *arguments: Any) -> Result:
+def run_cancellable(stop: threading.Event, work: Callable[..., Result], *arguments: Any) -> Result:
     """Call `work`. Once `stop` is set, the next wait in it ends it, and this raises `Cancelled`."""
     outer = _STOPS.get()
     token = _STOPS.set((*outer, stop))
@@ -75,7 +75,7 @@ def abandonable(work: Callable[[], Result]) -> Result:
 
     def run() -> None:
         try:
-            future.set_result(until(stop, work))
+            future.set_result(run_cancellable(stop, work))
         except BaseException as error:
             future.set_exception(error)
 
@@ -92,7 +92,9 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[
         return [work(items[0])]
     stop, executor = threading.Event(), ThreadPoolExecutor(_WAITING_THREADS, "brickpool-network")
     try:
-        futures = [executor.submit(copy_context().run, until, stop, work, item) for item in items]
+        futures = [
+            executor.submit(copy_context().run, run_cancellable, stop, work, item) for item in items
+        ]
         return results_of(futures, check_stop)
     finally:
         stop.set()

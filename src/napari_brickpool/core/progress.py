@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from napari_brickpool.core.cancellation import check_stop, until
+from napari_brickpool.core.cancellation import check_stop, run_cancellable
 from napari_brickpool.core.errors import Cancelled
 from napari_brickpool.core.sizes import GIB, MIB
 
@@ -26,7 +26,7 @@ def cancellable(progress: Progress | None, cancel: threading.Event | None, work:
     def report(done: int, total: int, detail: str) -> None:
         (progress or silent)(done, total, detail)
         if cancel is not None and cancel.is_set():
-            check_stop(work)  # inside `until`, this passes every handler of bad input
+            check_stop(work)  # inside `run_cancellable`, this passes every handler of bad input
             raise Cancelled(f"{work} was cancelled.")
 
     return report
@@ -36,7 +36,7 @@ def interruptible(
     cancel: threading.Event | None, work: Callable[..., Result], *arguments: Any
 ) -> Result:
     """For work that reports no progress while it waits for a server."""
-    return work(*arguments) if cancel is None else until(cancel, work, *arguments)
+    return work(*arguments) if cancel is None else run_cancellable(cancel, work, *arguments)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.core.region import Roi, axis_index
 from napari_brickpool.fields.normals import decode_normals
-from napari_brickpool.kernels.interface import Decoding, Want
+from napari_brickpool.kernels.interface import Accumulators, Decoding
 from napari_brickpool.model.index_lists import Picked
 from napari_brickpool.model.kinds import Kind, parse_kind
 from napari_brickpool.model.statistics import (
@@ -209,12 +209,12 @@ class Field:
     ) -> Previews:
         names = options.statistics
         if self._kind is not Kind.NORMALS:
-            want = needs(names) and needs(names) | Want.COUNT
+            want = needs(names) and needs(names) | Accumulators.COUNT
         else:
             check_suits_normals(options)
             want = needs(name for name in names if name not in OF_AXES)
             if set(names) & set(OF_AXES):
-                want |= Want.PRODUCTS | Want.COUNT
+                want |= Accumulators.PRODUCTS | Accumulators.COUNT
         with self._sweeping(roi, where, progress) as sweep:
             unit = plain_unit(self.unit, self._kind)
             return Previews(sweep, options, want, self._decoding, unit)

@@ -55,7 +55,7 @@ class Bricks:
         return self.slots.shape[0]
 
 
-class Want(Flag):
+class Accumulators(Flag):
     """The parts of `Totals` to compute."""
 
     MAXIMUM = auto()
@@ -63,7 +63,7 @@ class Want(Flag):
     SQUARES = auto()
     COUNT = auto()
     PRODUCTS = auto()
-    SHORTFALL = auto()
+    INVERTED_MIN = auto()
 
 
 @dataclass(frozen=True)
@@ -80,25 +80,25 @@ class Totals:
     """int32 `(1, H, W)`."""
     products: Tensor
     """int64 `(5, H, W)`: sums of xx, yy, xy, xz and yz of unit normals, times PRODUCT_SCALE."""
-    shortfall: Tensor
+    inverted_min: Tensor
     """As `maximum`, of 255 less each byte: a minimum to which no data adds nothing."""
 
     @classmethod
     def blank(
-        cls, bricks: Bricks, size: tuple[int, ...], want: Want, fill: int | None = None
+        cls, bricks: Bricks, size: tuple[int, ...], want: Accumulators, fill: int | None = None
     ) -> Self:
         """A kernel needs no `fill`: it writes every pixel."""
 
-        def part(flag: Want, rows: int, dtype: torch.dtype) -> Tensor:
+        def part(flag: Accumulators, rows: int, dtype: torch.dtype) -> Tensor:
             return allocate((rows if flag in want else 0, *size), dtype, bricks.slots.device, fill)
 
         return cls(
-            part(Want.MAXIMUM, bricks.channels, torch.uint8),
-            part(Want.TOTAL, bricks.channels, torch.int64),
-            part(Want.SQUARES, bricks.channels, torch.int64),
-            part(Want.COUNT, 1, torch.int32),
-            part(Want.PRODUCTS, 5, torch.int64),
-            part(Want.SHORTFALL, bricks.channels, torch.uint8),
+            part(Accumulators.MAXIMUM, bricks.channels, torch.uint8),
+            part(Accumulators.TOTAL, bricks.channels, torch.int64),
+            part(Accumulators.SQUARES, bricks.channels, torch.int64),
+            part(Accumulators.COUNT, 1, torch.int32),
+            part(Accumulators.PRODUCTS, 5, torch.int64),
+            part(Accumulators.INVERTED_MIN, bricks.channels, torch.uint8),
         )
 
     @property
@@ -108,7 +108,7 @@ class Totals:
     @property
     def minimum(self) -> Tensor:
         """uint8, and 0 with no valid voxel."""
-        return (255 - self.shortfall).mul_(self.count > 0)
+        return (255 - self.inverted_min).mul_(self.count > 0)
 
     def at(self, place: tuple[slice, ...]) -> "Totals":
         """A view of part of the picture."""
@@ -128,7 +128,7 @@ class Decoding(NamedTuple):
     scale: float = 1.0
 
 
-class Reach(NamedTuple):
+class SampleBounds(NamedTuple):
     """Where samples are those of the whole array, whatever part of it is loaded. Ends count."""
 
     low: tuple[float, ...]
@@ -156,11 +156,11 @@ class Backend(Protocol):
         """int32 or int64 `(N, 3)`, plus `origin`, to uint8 `(N, C)`; zeros outside the region."""
 
     def sample(
-        self, bricks: Bricks, points: Tensor, reach: Reach, decoding: Decoding | None
+        self, bricks: Bricks, points: Tensor, bounds: SampleBounds, decoding: Decoding | None
     ) -> Tensor:
         """float32 or float64 `(N, 3)` to float32 `(N, C)`: trilinear over the valid corners.
 
-        NaN out of `reach`, and under LEAST_WEIGHT. With no `decoding` the bytes are normals, and
+        NaN out of `bounds`, and under LEAST_WEIGHT. With no `decoding` the bytes are normals, and
         the result is `(N, 3)`: the leading axis of their n nᵀ, on the side of their sum.
         """
 
@@ -172,7 +172,7 @@ class Backend(Protocol):
         bricks: Bricks,
         region: Region,
         axis: int,
-        want: Want,
+        want: Accumulators,
         where: Bricks | None,
         picks: Flags | None,
     ) -> Totals:

@@ -20,7 +20,7 @@ from napari_brickpool.core.region import Region, Roi, Shape, Slices, axis_index,
 from napari_brickpool.core.sizes import format_size
 from napari_brickpool.io.sidecar.damage import Damaged
 from napari_brickpool.kernels.dispatch import Choice, choose_backend
-from napari_brickpool.kernels.interface import Bricks, Decoding, Reach
+from napari_brickpool.kernels.interface import Bricks, Decoding, SampleBounds
 from napari_brickpool.model.index_lists import Picked
 from napari_brickpool.model.statistics import Options, check_statistics
 from napari_brickpool.pool import paged, paged_samples
@@ -30,9 +30,9 @@ from napari_brickpool.pool.masked_samples import apply_mask
 from napari_brickpool.pool.offsets import Cells, Map
 from napari_brickpool.pool.pager import Pager, PoolClosed
 from napari_brickpool.pool.points import as_points, as_positions, check_inside
-from napari_brickpool.pool.prefetch import ReadAhead
+from napari_brickpool.pool.prefetch import Prefetcher
 from napari_brickpool.pool.previews import Previews, needs
-from napari_brickpool.pool.sweep import Elsewhere, Operand, Sweep
+from napari_brickpool.pool.sweep import Operand, RemoteReducer, Sweep
 from napari_brickpool.sources.discovery import FoundField
 from napari_brickpool.sources.occupancy import scattered_bricks
 from napari_brickpool.sources.partition import View
@@ -56,13 +56,13 @@ class BrickPool:
         self._found = found
         self._bricks: Bricks | None = bricks
         self._pager = pager
-        self._read_ahead = None if pager is None else ReadAhead(pager, bricks.region)
+        self._read_ahead = None if pager is None else Prefetcher(pager, bricks.region)
         self._warns = False
         """Whether a caution is still to be told of in a warning. Else whoever loads shows it."""
-        self._spread: Elsewhere | None = None
+        self._spread: RemoteReducer | None = None
         """Makes the totals of a preview elsewhere."""
         self._region = bricks.region
-        self._reach = Reach.of(bricks.region, found.source.shape)
+        self._reach = SampleBounds.of(bricks.region, found.source.shape)
         self._device = bricks.slots.device
         self._backend = backend
 
@@ -252,7 +252,7 @@ class BrickPool:
             return self.read(roi), None
         view = self._view(roi)
         cells = view.stored_cells(pager.source)
-        with pager.glancing(cells, is_use=viewer is not None) as (bricks, lacking):
+        with pager.holding_loaded(cells, is_use=viewer is not None) as (bricks, lacking):
             stored = self._choice.kernels.read(bricks, view.region.start, view.step, view.shape)
         if viewer is not None:
             self._read_ahead.look_at(viewer, view)

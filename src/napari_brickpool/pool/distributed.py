@@ -18,7 +18,7 @@ from napari_brickpool.core.progress import Pace, Progress, silent
 from napari_brickpool.core.region import Region
 from napari_brickpool.core.sizes import GIB
 from napari_brickpool.io.paths import Place, afresh
-from napari_brickpool.kernels.interface import Totals, Want
+from napari_brickpool.kernels.interface import Accumulators, Totals
 from napari_brickpool.model.index_lists import Indices, around, within
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.pool.brick_pool import BrickPool
@@ -51,7 +51,7 @@ class _Order:
     memory: str | None
 
 
-class Spread:
+class ClusterPool:
     """`pool` holds no brick: its previews come from the cluster, and are decoded here."""
 
     def __init__(
@@ -79,7 +79,12 @@ class Spread:
         return why_suspect(self._source, self._blank, self._seen)
 
     def _totals(
-        self, region: Region, axis: int, want: Want, picks: Indices | None, progress: Progress
+        self,
+        region: Region,
+        axis: int,
+        want: Accumulators,
+        picks: Indices | None,
+        progress: Progress,
     ) -> Iterator[tuple[Region, Totals]]:
         source, done = self._source, 0
         total, brick_bytes = count_bricks(source, region), source.brick_bytes
@@ -113,7 +118,7 @@ def worker_device(asked: str, rank: int) -> str:
 
 
 def _slab_totals(
-    order: _Order, axis: int, want: Want, picks: Indices | None, slab: Region
+    order: _Order, axis: int, want: Accumulators, picks: Indices | None, slab: Region
 ) -> tuple[list[NDArray[Any]], str, int, int]:
     device = worker_device(order.device, rank_on_host())
     with (

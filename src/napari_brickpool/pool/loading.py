@@ -148,8 +148,8 @@ def _freeing_on_failure(
         raise
 
 
-def _drop_locals(error: BaseException | None, until: BaseException | None) -> None:
+def _drop_locals(error: BaseException | None, last: BaseException | None) -> None:
     """A traceback keeps its frames' tensors alive for as long as anyone holds the error."""
-    while error is not None and error is not until:
+    while error is not None and error is not last:
         traceback.clear_frames(error.__traceback__)
         error = error.__context__

@@ -7,7 +7,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from napari_brickpool.kernels.interface import Decoding, Reach
+from napari_brickpool.kernels.interface import Decoding, SampleBounds
 from napari_brickpool.kernels.torch.sampling import interpolate
 
 Gather = Callable[[Tensor], Tensor]
@@ -22,7 +22,7 @@ def apply_mask(
     points: Tensor,
     data: Gather,
     mask: Gather,
-    reach: Reach,
+    bounds: SampleBounds,
     decoding: Decoding | None,
 ) -> None:
     """Corrects unmasked `values` in place. Only those at the mask's edge are interpolated anew."""
@@ -33,9 +33,9 @@ def apply_mask(
 
     for first in range(0, len(points), _POINTS_AT_ONCE):
         part, out = (each[first : first + _POINTS_AT_ONCE] for each in (points, values))
-        below = part.where(reach.holds(part)[:, None], 0).floor_().int()
+        below = part.where(bounds.holds(part)[:, None], 0).floor_().int()
         is_kept = mask(below + below.new_tensor(_CORNERS)[:, None]).amax(-1) != 0
         kept = is_kept.sum(0, dtype=torch.uint8)
         out.masked_fill_(kept[:, None] == 0, math.nan)
         if len(edge := ((kept > 0) & (kept < len(_CORNERS))).nonzero()[:, 0]):
-            out[edge] = interpolate(kept_voxels, part[edge], reach, decoding).T
+            out[edge] = interpolate(kept_voxels, part[edge], bounds, decoding).T

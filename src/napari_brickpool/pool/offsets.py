@@ -15,7 +15,7 @@ from napari_brickpool.core.region import AXES, format_shape
 from napari_brickpool.io.export_records import read_named_map
 from napari_brickpool.io.maps import NamedMap
 from napari_brickpool.io.paths import PathLike
-from napari_brickpool.kernels.interface import Decoding, Totals, Want, preview_size
+from napari_brickpool.kernels.interface import Accumulators, Decoding, Totals, preview_size
 from napari_brickpool.model.index_lists import Indices
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.offset_records import check_place, check_unit
@@ -84,19 +84,24 @@ class Offset:
 class Corrected:
     """Decoded values less their offsets. Each map comes off whole totals, never voxel by voxel."""
 
-    def __init__(self, sweep: Sweep, size: tuple[int, ...], want: Want, decoding: Decoding) -> None:
+    def __init__(
+        self, sweep: Sweep, size: tuple[int, ...], want: Accumulators, decoding: Decoding
+    ) -> None:
         bricks, self._want, self._decoding = sweep.data.bricks, want, decoding
         self._dtype = torch.float32 if bricks.slots.is_mps else torch.float64
         nbytes = math.prod(size) * bricks.channels * 100
         check_result_fits(nbytes, bricks.slots.device, f"A corrected preview of {sweep.region}")
 
-        def part(flag: Want, fill: float) -> Tensor:
+        def part(flag: Accumulators, fill: float) -> Tensor:
             shape = bricks.channels if flag in want else 0, *size
             return bricks.slots.new_full(shape, fill, dtype=self._dtype)
 
         self.count = bricks.slots.new_zeros((1, *size), dtype=torch.int32)
-        self._highest, self._lowest = part(Want.MAXIMUM, -math.inf), part(Want.SHORTFALL, math.inf)
-        self._total, self._scatter = part(Want.TOTAL, 0), part(Want.SQUARES, 0)
+        self._highest, self._lowest = (
+            part(Accumulators.MAXIMUM, -math.inf),
+            part(Accumulators.INVERTED_MIN, math.inf),
+        )
+        self._total, self._scatter = part(Accumulators.TOTAL, 0), part(Accumulators.SQUARES, 0)
 
     def add(self, place: tuple[slice, ...], totals: Totals, offset: Tensor) -> None:
         """`offset` is the whole map."""
@@ -109,13 +114,15 @@ class Corrected:
             exact = (stored.long() - zero * voxels).to(self._dtype)
             return exact.mul_(scale).sub_(shift * voxels).masked_fill_(is_empty, blank)
 
-        if Want.MAXIMUM in self._want:
+        if Accumulators.MAXIMUM in self._want:
             self._highest[place].clamp_(min=values(totals.maximum, 1, -math.inf))
-        if Want.SHORTFALL in self._want:
+        if Accumulators.INVERTED_MIN in self._want:
             self._lowest[place].clamp_(max=values(totals.minimum, 1, math.inf))
-        if Want.TOTAL in self._want:
+        if Accumulators.TOTAL in self._want:
             total, before = values(totals.total, count.long(), 0), self.count[place].to(self._dtype)
-            if Want.SQUARES in self._want:  # each part's own scatter, and that between their means
+            if (
+                Accumulators.SQUARES in self._want
+            ):  # each part's own scatter, and that between their means
                 own = (totals.squares * count - totals.total.square()).to(self._dtype)
                 gap = total / count - self._total[place] / before.clamp(min=1)
                 both = own * scale**2 / count + gap.square_() * before * count / (before + count)

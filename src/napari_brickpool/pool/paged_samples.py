@@ -10,7 +10,7 @@ from torch import Tensor
 
 from napari_brickpool.core.errors import DoesNotFit
 from napari_brickpool.core.sizes import format_size
-from napari_brickpool.kernels.interface import Backend, Bricks, Decoding, Reach, allocate
+from napari_brickpool.kernels.interface import Backend, Bricks, Decoding, SampleBounds, allocate
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.pager import Pager
 from napari_brickpool.sources.partition import Cells
@@ -24,17 +24,17 @@ def sample(
     kernels: Backend,
     bricks: Bricks,
     points: Tensor,
-    reach: Reach,
+    bounds: SampleBounds,
     decoding: Decoding | None,
 ) -> Tensor:
     """Points that need the same bricks share a key, and neighbouring keys a launch."""
-    keys = torch.cat([_keys(part, bricks, reach) for part in torch.split(points, _POINTS_AT_ONCE)])
+    keys = torch.cat([_keys(part, bricks, bounds) for part in torch.split(points, _POINTS_AT_ONCE)])
     distinct = np.unique(to_host(torch.unique_consecutive(keys)))
     distinct = distinct[distinct >= 0]
     cells = _corner_cells(distinct, pager)
     if len(wanted := _stored(cells)) <= pager.piece_bricks:
         with pager.holding(wanted) as held:
-            return kernels.sample(held, points, reach, decoding)
+            return kernels.sample(held, points, bounds, decoding)
 
     width = 3 if decoding is None else bricks.channels
     out = allocate((len(points), width), torch.float32, points.device).fill_(math.nan)
@@ -43,13 +43,13 @@ def sample(
     for first, last, batch in _groups(cells, 0, len(cells), pager):
         with pager.holding(batch, is_scan=pager.is_scan(len(wanted))) as held:
             for index in torch.split(order[starts[first] : starts[last]], _POINTS_AT_ONCE):
-                out[index] = kernels.sample(held, points[index], reach, decoding)
+                out[index] = kernels.sample(held, points[index], bounds, decoding)
     return out
 
 
-def _keys(points: Tensor, bricks: Bricks, reach: Reach) -> Tensor:
+def _keys(points: Tensor, bricks: Bricks, bounds: SampleBounds) -> Tensor:
     """8 x the first corner's cell, and a bit for each axis along which the last is in the next."""
-    is_within = reach.holds(points)
+    is_within = bounds.holds(points)
     below = points.where(is_within[:, None], 0).floor_().int()
     cell = crossings = torch.zeros((), dtype=torch.int64, device=points.device)
     for axis, (start, stop) in enumerate(bricks.region.ends):

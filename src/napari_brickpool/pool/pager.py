@@ -119,7 +119,7 @@ class Pager:
             self._load(slots, _unheard, self.batch_bricks, skips_damage=True)
 
     @contextmanager
-    def glancing(self, cells: Cells, *, is_use: bool) -> Iterator[tuple[Bricks, Cells]]:
+    def holding_loaded(self, cells: Cells, *, is_use: bool) -> Iterator[tuple[Bricks, Cells]]:
         """Keeps those of `cells` that are there, and gives the others. It waits for no source."""
         with self._changed:
             slots = self._slot_of[cells]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_brickpool.core.cancellation import EXITING, until
+from napari_brickpool.core.cancellation import EXITING, run_cancellable
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region
 from napari_brickpool.pool.pager import Pager, PoolClosed
@@ -28,7 +28,7 @@ class _Wish:
     """How far the plane last moved along `axis`. 0 if it has not."""
 
 
-class ReadAhead:
+class Prefetcher:
     """Only the newest view of each viewer counts. The thread lives only while there is work."""
 
     def __init__(self, pager: Pager, region: Region) -> None:
@@ -60,7 +60,7 @@ class ReadAhead:
                     return
                 wish = self._waiting.pop(viewer := next(iter(self._waiting)))
             try:
-                until(EXITING, self._grant, viewer, wish)
+                run_cancellable(EXITING, self._grant, viewer, wish)
             except PoolClosed:
                 pass
             except BrickpoolError as error:

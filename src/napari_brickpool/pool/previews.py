@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_brickpool.kernels.interface import Decoding, Totals, Want
+from napari_brickpool.kernels.interface import Accumulators, Decoding, Totals
 from napari_brickpool.model.index_lists import Indices, around, pick_slices
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.pool.devices import to_host
@@ -21,20 +21,20 @@ from napari_brickpool.pool.sweep import Sweep
 from napari_brickpool.pool.tallies import corrected_slice_sums, slice_totals
 
 _NEEDS = {
-    "max": Want.MAXIMUM,
-    "min": Want.SHORTFALL | Want.COUNT,
-    "mean": Want.TOTAL | Want.COUNT,
-    "sum": Want.TOTAL,
-    "stdev": Want.TOTAL | Want.SQUARES | Want.COUNT,
-    "count": Want.COUNT,
-    "radiograph": Want.TOTAL | Want.COUNT,
-    "brightest": Want(0),
+    "max": Accumulators.MAXIMUM,
+    "min": Accumulators.INVERTED_MIN | Accumulators.COUNT,
+    "mean": Accumulators.TOTAL | Accumulators.COUNT,
+    "sum": Accumulators.TOTAL,
+    "stdev": Accumulators.TOTAL | Accumulators.SQUARES | Accumulators.COUNT,
+    "count": Accumulators.COUNT,
+    "radiograph": Accumulators.TOTAL | Accumulators.COUNT,
+    "brightest": Accumulators(0),
 }
 _WHOLE_PICTURE = (slice(None),) * 3
 
 
-def needs(statistics: Iterable[str]) -> Want:
-    return reduce(operator.or_, map(_NEEDS.__getitem__, statistics), Want(0))
+def needs(statistics: Iterable[str]) -> Accumulators:
+    return reduce(operator.or_, map(_NEEDS.__getitem__, statistics), Accumulators(0))
 
 
 class Previews:
@@ -44,7 +44,7 @@ class Previews:
         self,
         sweep: Sweep,
         options: Options,
-        want: Want,
+        want: Accumulators,
         decoding: Decoding,
         unit: str = STORED_BYTES,
     ) -> None:
@@ -57,7 +57,7 @@ class Previews:
         if options.offset is not None:
             offset = Offset.checked(options.offset, options.cells, sweep, axis, self.picks, unit)
         if want and offset:
-            self.totals, self._corrected = self._correct(sweep, want | Want.COUNT, offset)
+            self.totals, self._corrected = self._correct(sweep, want | Accumulators.COUNT, offset)
         elif want:
             self.totals = self._reduce(sweep, want, self.picks)
 
@@ -66,10 +66,10 @@ class Previews:
         if "brightest" in options.statistics:
             self.index = index = self._find_brightest(sweep, offset)
             plane = replace(sweep, region=sweep.region.along(axis, index, index + 1))
-            self.slice = self._reduce(plane, Want.MAXIMUM | Want.COUNT, None)
+            self.slice = self._reduce(plane, Accumulators.MAXIMUM | Accumulators.COUNT, None)
             if offset:
                 size = self.slice.count.shape[1:]
-                self._corrected_slice = Corrected(plane, size, Want.MAXIMUM, decoding)
+                self._corrected_slice = Corrected(plane, size, Accumulators.MAXIMUM, decoding)
                 self._corrected_slice.add(_WHOLE_PICTURE, self.slice, offset.map_of(index))
 
     @cached_property
@@ -122,11 +122,13 @@ class Previews:
     def _transmitted(self, sums: Tensor) -> Tensor:
         return sums.mul(-self.mu).exp_()
 
-    def _reduce(self, sweep: Sweep, want: Want, picks: Indices | None) -> Totals:
+    def _reduce(self, sweep: Sweep, want: Accumulators, picks: Indices | None) -> Totals:
         reduction = Reduction(sweep, self._options.axis, want)
         return reduction.totals(picks, skip_no_data=self._options.skip_no_data)
 
-    def _correct(self, sweep: Sweep, want: Want, offset: Offset) -> tuple[Totals, Corrected]:
+    def _correct(
+        self, sweep: Sweep, want: Accumulators, offset: Offset
+    ) -> tuple[Totals, Corrected]:
         reduction = Reduction(sweep, self._options.axis, want)
         corrected = Corrected(sweep, reduction.size, want, self._decoding)
         cells, groups = zip(*offset.groups, strict=True)
@@ -148,7 +150,9 @@ class Previews:
         if offset:
             both = corrected_slice_sums(sweep, axis, offset, self._decoding)
         else:
-            totals = slice_totals(sweep, axis, Want.TOTAL | Want.COUNT, skip_no_data=skips)
+            totals = slice_totals(
+                sweep, axis, Accumulators.TOTAL | Accumulators.COUNT, skip_no_data=skips
+            )
             both = torch.stack(
                 ((totals.total - self._decoding.zero * totals.count).sum(0), totals.count[0])
             )

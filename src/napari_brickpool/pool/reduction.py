@@ -10,7 +10,13 @@ import numpy as np
 import torch
 
 from napari_brickpool.core.region import Region, Shape, other_axes, runs
-from napari_brickpool.kernels.interface import MAX_DEPTH, Totals, Want, allocate, preview_size
+from napari_brickpool.kernels.interface import (
+    MAX_DEPTH,
+    Accumulators,
+    Totals,
+    allocate,
+    preview_size,
+)
 from napari_brickpool.model.index_lists import Indices, around, flags_in
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.pager import Pager
@@ -35,7 +41,7 @@ class Part:
 class Reduction:
     sweep: Sweep
     axis: int
-    want: Want
+    want: Accumulators
 
     @property
     def size(self) -> tuple[int, int]:
@@ -64,9 +70,9 @@ class Reduction:
         sweep, axis = self.sweep, self.axis
         nbytes = math.prod(self.size) * sweep.data.bricks.channels * _PREVIEW_BYTES
         check_result_fits(nbytes, sweep.data.bricks.slots.device, f"A preview of {sweep.region}")
-        if sweep.elsewhere is not None:
+        if sweep.remote is not None:
             for group, picks in enumerate(groups):
-                for piece, totals in sweep.elsewhere(
+                for piece, totals in sweep.remote(
                     sweep.region, axis, self.want, picks, sweep.progress
                 ):
                     yield self._part(group, piece, totals)
@@ -85,21 +91,23 @@ class Reduction:
     def _with_no_data(self, picks: Indices | None) -> Totals:
         """Zeros add nothing to a maximum or a sum, so they change the count and minimum alone."""
         sweep, bricks = self.sweep, self.sweep.data.bricks
-        summed = self.want if Want.SHORTFALL in self.want else self.want & ~Want.COUNT
+        summed = (
+            self.want if Accumulators.INVERTED_MIN in self.want else self.want & ~Accumulators.COUNT
+        )
         if summed:
             totals = replace(self, want=summed).totals(picks)
         else:
             totals = Totals.blank(bricks, self.size, summed)
-        if Want.COUNT not in self.want:
+        if Accumulators.COUNT not in self.want:
             return totals
         if sweep.where is None:
             depth = sweep.region.shape[self.axis] if picks is None else len(picks)
             count = allocate((1, *self.size), torch.int32, bricks.slots.device, fill=depth)
         else:
             masks = replace(sweep, data=sweep.where, where=None)
-            count = Reduction(masks, self.axis, Want.COUNT).totals(picks).count
-        if Want.SHORTFALL in self.want:
-            totals.shortfall.masked_fill_(totals.count < count, 255)
+            count = Reduction(masks, self.axis, Accumulators.COUNT).totals(picks).count
+        if Accumulators.INVERTED_MIN in self.want:
+            totals.inverted_min.masked_fill_(totals.count < count, 255)
         return replace(totals, count=count)
 
     def _layers_with(self, groups: Sequence[Indices | None]) -> list[Region]:

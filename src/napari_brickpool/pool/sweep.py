@@ -7,13 +7,15 @@ from itertools import chain
 
 from napari_brickpool.core.progress import Pace, Progress
 from napari_brickpool.core.region import Region, Shape
-from napari_brickpool.kernels.interface import Backend, Bricks, Totals, Want
+from napari_brickpool.kernels.interface import Accumulators, Backend, Bricks, Totals
 from napari_brickpool.model.index_lists import Indices
 from napari_brickpool.pool.pager import Pager
 from napari_brickpool.sources.occupancy import count_bricks
 from napari_brickpool.sources.partition import View, pieces
 
-Elsewhere = Callable[[Region, int, Want, Indices | None, Progress], Iterable[tuple[Region, Totals]]]
+RemoteReducer = Callable[
+    [Region, int, Accumulators, Indices | None, Progress], Iterable[tuple[Region, Totals]]
+]
 """Gives the totals of pieces that fill a region, along an axis and over some picked slices."""
 
 
@@ -35,7 +37,7 @@ class Sweep:
     where: Operand | None
     region: Region
     progress: Progress
-    elsewhere: Elsewhere | None = None
+    remote: RemoteReducer | None = None
 
     @property
     def mask(self) -> Bricks | None:
@@ -52,7 +54,10 @@ class Sweep:
         parts: Sequence[Region] = (),
         axes_to_cut: Callable[[Pager], Shape] = lambda pager: (0, 1, 2),
     ) -> Generator[Region, None, None]:
-        """Pieces of `parts`, or of the region. Each one's bricks are there until the next."""
+        """Yield pieces of `parts`, or of the region, that fit the pool.
+
+        Each piece's bricks stay pinned until the next piece is requested.
+        """
         parts = parts or [self.region]
         if not (pagers := self.pagers):
             yield from parts

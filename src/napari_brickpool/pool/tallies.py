@@ -8,7 +8,7 @@ from torch import Tensor
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import other_axes
-from napari_brickpool.kernels.interface import NO_WEIGHT, Decoding, Totals, Want
+from napari_brickpool.kernels.interface import NO_WEIGHT, Accumulators, Decoding, Totals
 from napari_brickpool.model.index_lists import around, flags_in
 from napari_brickpool.pool.offsets import Offset
 from napari_brickpool.pool.reduction import Reduction, place_of
@@ -26,7 +26,9 @@ def pair_counts(sweep: Sweep) -> list[Tensor]:
     return list(counts.values())
 
 
-def slice_totals(sweep: Sweep, axis: int, want: Want, *, skip_no_data: bool = True) -> Totals:
+def slice_totals(
+    sweep: Sweep, axis: int, want: Accumulators, *, skip_no_data: bool = True
+) -> Totals:
     """Sums as `(rows, slices)`, from a reduction across the slices."""
     across = other_axes(axis)[0]
     totals = Reduction(sweep, across, want).totals(skip_no_data=skip_no_data)
@@ -36,7 +38,7 @@ def slice_totals(sweep: Sweep, axis: int, want: Want, *, skip_no_data: bool = Tr
 
 def corrected_slice_sums(sweep: Sweep, axis: int, offset: Offset, decoding: Decoding) -> Tensor:
     """`(2, slices)`: sums in some fixed-point unit, so that ties are exact, and valid voxels."""
-    if sweep.elsewhere is not None:
+    if sweep.remote is not None:
         raise BrickpoolError(
             '"brightest" with an offset does not run on a cluster. Leave the scheduler out.'
         )

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.core.cancellation import results_of, until
+from napari_brickpool.core.cancellation import results_of, run_cancellable
 from napari_brickpool.core.sizes import KIB, MIB
 from napari_brickpool.io.sidecar.checksums import fail_checksums
 from napari_brickpool.io.sidecar.damage import are_blank
@@ -82,7 +82,7 @@ def upload(
             share = slice(at, at + per_read)
             read = partial(read_and_check, channel, wanted[share], fails[channel, part][share])
             work = partial(_read, read, memory, places[share])
-            reads.append(executor.submit(until, stop, work))
+            reads.append(executor.submit(run_cancellable, stop, work))
         return _Chunk(channel, part, buffer, reads)
 
     def report() -> None:

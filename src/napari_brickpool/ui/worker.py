@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from qtpy.QtCore import QObject, QTimer
 
-from napari_brickpool.core.cancellation import EXITING, until
+from napari_brickpool.core.cancellation import EXITING, run_cancellable
 from napari_brickpool.core.errors import BrickpoolError
 
 Answer = TypeVar("Answer")
@@ -32,7 +32,9 @@ class _Run(Generic[Answer]):
         # Only text leaves here on failure: an exception's frames would pin device memory.
         job, self.job = self.job, None
         try:
-            self.answer = until(EXITING, until, self.unwanted, job) if job else None
+            self.answer = (
+                run_cancellable(EXITING, run_cancellable, self.unwanted, job) if job else None
+            )
         except BrickpoolError as error:
             self.failure = str(error)
         except Exception as error:

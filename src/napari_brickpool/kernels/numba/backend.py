@@ -16,12 +16,12 @@ from torch import Tensor
 
 from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.kernels.interface import (
+    Accumulators,
     Bricks,
     Decoding,
     Flags,
-    Reach,
+    SampleBounds,
     Totals,
-    Want,
     allocate,
     depth_first,
     histogram_bins,
@@ -40,17 +40,19 @@ colour_directions = torch_backend.colour_directions
 
 def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
     out = bricks.slots.new_empty((len(points), bricks.channels))
-    bounds = bricks.region.start, bricks.region.stop
-    arguments = _layout(bricks), *bounds, origin, points.contiguous().numpy(), out.numpy()
+    limits = bricks.region.start, bricks.region.stop
+    arguments = _layout(bricks), *limits, origin, points.contiguous().numpy(), out.numpy()
     _share(voxelwise.gather, len(points), 16, *arguments)
     return out
 
 
-def sample(bricks: Bricks, points: Tensor, reach: Reach, decoding: Decoding | None) -> Tensor:
+def sample(
+    bricks: Bricks, points: Tensor, bounds: SampleBounds, decoding: Decoding | None
+) -> Tensor:
     width = 3 if decoding is None else bricks.channels
     out = allocate((len(points), width), torch.float32, points.device)
-    bounds = bricks.region.start, bricks.region.stop, *reach
-    arguments = _layout(bricks), bounds, points.contiguous().numpy(), out.numpy()
+    limits = bricks.region.start, bricks.region.stop, *bounds
+    arguments = _layout(bricks), limits, points.contiguous().numpy(), out.numpy()
     if decoding is None:
         _share(sampling.sample_axes, len(points), 128, *arguments)
     else:
@@ -68,7 +70,12 @@ def read(bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
 
 
 def reduce(
-    bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks | None, picks: Flags | None
+    bricks: Bricks,
+    region: Region,
+    axis: int,
+    want: Accumulators,
+    where: Bricks | None,
+    picks: Flags | None,
 ) -> Totals:
     totals = Totals.blank(bricks, preview_size(region, axis), want)
     layers, rows, columns = depth_first(region.in_bricks(bricks.brick).shape, axis)

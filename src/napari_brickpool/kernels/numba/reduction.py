@@ -77,7 +77,7 @@ def reduce(
     squares: Int64s,
     count: Int32s,
     products: Int64s,
-    shortfall: Bytes,
+    inverted_min: Bytes,
 ) -> None:
     """Reduce brick columns `first` to `last`. Each sums into a tile that stays in the cache.
 
@@ -98,8 +98,8 @@ def reduce(
     tile_squares = np.zeros((len(squares), pixels + STRIP), int32)
     tile_count = np.zeros((len(count), pixels + STRIP), int32)
     tile_products = np.zeros((len(products), pixels), np.int64)
-    tile_shortfall = np.zeros((len(shortfall), pixels + STRIP), uint8)
-    tiles = tile_maximum, tile_total, tile_squares, tile_count, tile_shortfall
+    tile_inverted_min = np.zeros((len(inverted_min), pixels + STRIP), uint8)
+    tiles = tile_maximum, tile_total, tile_squares, tile_count, tile_inverted_min
     nearest, farthest, per_layer = start[0] // depth, (stop[0] - 1) // depth, pool.table_strides[0]
 
     for index in range(first, last):
@@ -136,4 +136,4 @@ def reduce(
         _paste(tile_squares, width, low, high, top, left, squares)
         _paste(tile_count, width, low, high, top, left, count)
         _paste(tile_products, width, low, high, top, left, products)
-        _paste(tile_shortfall, width, low, high, top, left, shortfall)
+        _paste(tile_inverted_min, width, low, high, top, left, inverted_min)

@@ -20,7 +20,7 @@ from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 Reals = NDArray[np.floating]
 Bounds = tuple[Shape, Shape, tuple[float, ...], tuple[float, ...]]
-"""The loaded region's start and stop, and the low and high end of the reach."""
+"""The loaded region's start and stop, and the low and high end of the bounds."""
 Ends = tuple[tuple[int, int], tuple[int, int], tuple[float, float]]
 
 _NEARLY_PARALLEL, _FEW_SQUARINGS = 0.9, 3

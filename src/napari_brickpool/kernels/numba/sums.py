@@ -31,7 +31,7 @@ from napari_brickpool.kernels.numba.voxelwise import (
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 Tiles = tuple[Bytes, Int32s, Int32s, Int32s, Bytes]
-"""Maximum, total, squares, count and shortfall: `(rows, pixels + STRIP)`, or no rows."""
+"""Maximum, total, squares, count and inverted_min: `(rows, pixels + STRIP)`, or no rows."""
 
 _NARROW_RUN = 128
 """Over this many planes a sum fits 16 bits, and a count 8."""
@@ -75,7 +75,7 @@ def _add_strips(
 ) -> None:
     """The last strip may overshoot, into the padding of the voxels and of the tiles."""
     (start, step, depth), (first, length) = planes, pixels
-    maximum, total, squares, count, shortfall = tiles
+    maximum, total, squares, count, inverted_min = tiles
     for n in range(0, length, STRIP):
         for channel in range(view.channels):
             for line in range(0, STRIP * depth, CACHE_LINE):
@@ -100,13 +100,13 @@ def _add_strips(
             for plane in range(depth):
                 valid = count_nonzero(valid, any_channel(view, start + n + plane * step))
             store(count, first + n, add(load(count, first + n), valid))
-        for channel in range(len(shortfall)):
+        for channel in range(len(inverted_min)):
             at = channel * total.shape[1] + first + n
-            high = load(shortfall, at)
+            high = load(inverted_min, at)
             for source in range(start + n, start + n + depth * step, step):
                 own = load(view.voxels, channel * view.per_channel + source)
                 high = larger(high, inverted_where(own, any_channel(view, source)))
-            store(shortfall, at, high)
+            store(inverted_min, at, high)
 
 
 @inlined

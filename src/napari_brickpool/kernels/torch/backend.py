@@ -15,12 +15,12 @@ from napari_brickpool.kernels.interface import (
     HUES,
     NO_WEIGHT,
     PRODUCT_SCALE,
+    Accumulators,
     Bricks,
     Decoding,
     Flags,
-    Reach,
+    SampleBounds,
     Totals,
-    Want,
     depth_first,
     histogram_bins,
     preview_size,
@@ -41,11 +41,13 @@ def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
     return out
 
 
-def sample(bricks: Bricks, points: Tensor, reach: Reach, decoding: Decoding | None) -> Tensor:
+def sample(
+    bricks: Bricks, points: Tensor, bounds: SampleBounds, decoding: Decoding | None
+) -> Tensor:
     width = 3 if decoding is None else bricks.channels
     out = points.new_empty((len(points), width), dtype=torch.float32)
     for batch in _batches(len(points), _voxels_at_once(bricks) // 16):
-        out[batch] = interpolate(partial(_voxels_at, bricks), points[batch], reach, decoding).T
+        out[batch] = interpolate(partial(_voxels_at, bricks), points[batch], bounds, decoding).T
     return out
 
 
@@ -60,7 +62,12 @@ def read(bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
 
 
 def reduce(
-    bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks | None, picks: Flags | None
+    bricks: Bricks,
+    region: Region,
+    axis: int,
+    want: Accumulators,
+    where: Bricks | None,
+    picks: Flags | None,
 ) -> Totals:
     _, height, width = depth_first(bricks.brick, axis)
     tiles = Totals.blank(
@@ -211,22 +218,26 @@ def _in_region(zyx: Sequence[Tensor], region: Region) -> Tensor:
     return z & y & x
 
 
-def _add_to_tiles(tiles: Totals, row: Tensor, column: Tensor, voxels: Tensor, want: Want) -> None:
+def _add_to_tiles(
+    tiles: Totals, row: Tensor, column: Tensor, voxels: Tensor, want: Accumulators
+) -> None:
     """`voxels` is `(C, bricks, depth, height, width)`."""
     at = (slice(None), row, column)
-    if Want.MAXIMUM in want:
+    if Accumulators.MAXIMUM in want:
         tiles.maximum[at] = torch.maximum(tiles.maximum[at], voxels.amax(2))
-    if Want.TOTAL in want:
+    if Accumulators.TOTAL in want:
         tiles.total[at] += voxels.sum(2, dtype=torch.int32)
-    if Want.SQUARES in want:
+    if Accumulators.SQUARES in want:
         tiles.squares[at] += voxels.int().square_().sum(2, dtype=torch.int32)
-    if want & (Want.COUNT | Want.PRODUCTS | Want.SHORTFALL):
+    if want & (Accumulators.COUNT | Accumulators.PRODUCTS | Accumulators.INVERTED_MIN):
         valid = voxels.amax(0, keepdim=True) != 0
-        if Want.SHORTFALL in want:
-            tiles.shortfall[at] = torch.maximum(tiles.shortfall[at], (~voxels * valid).amax(2))
-        if Want.COUNT in want:
+        if Accumulators.INVERTED_MIN in want:
+            tiles.inverted_min[at] = torch.maximum(
+                tiles.inverted_min[at], (~voxels * valid).amax(2)
+            )
+        if Accumulators.COUNT in want:
             tiles.count[at] += valid.sum(2, dtype=torch.int32)
-        if Want.PRODUCTS in want:
+        if Accumulators.PRODUCTS in want:
             tiles.products[at] += _sum_products(voxels, valid[0])
 
 

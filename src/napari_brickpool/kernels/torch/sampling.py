@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 
 from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
-from napari_brickpool.kernels.interface import LEAST_WEIGHT, Decoding, Reach
+from napari_brickpool.kernels.interface import LEAST_WEIGHT, Decoding, SampleBounds
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 
 def interpolate(
     voxels_at: Callable[[Sequence[Tensor]], Tensor],
     points: Tensor,
-    reach: Reach,
+    bounds: SampleBounds,
     decoding: Decoding | None,
 ) -> Tensor:
     """`(C or 3, N)`. `voxels_at` gives zeros outside the loaded region."""
-    is_within = reach.holds(points)
+    is_within = bounds.holds(points)
     positions = points.where(is_within[:, None], 0).T
     below, ends = positions.floor(), torch.arange(2, device=points.device)[:, None]
     past = (positions - below).float()

@@ -12,12 +12,12 @@ from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.core.sizes import MIB
 from napari_brickpool.kernels.interface import (
     MAX_DEPTH,
+    Accumulators,
     Bricks,
     Decoding,
     Flags,
-    Reach,
+    SampleBounds,
     Totals,
-    Want,
     depth_first,
     histogram_bins,
     preview_size,
@@ -66,11 +66,13 @@ def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
     return out
 
 
-def sample(bricks: Bricks, points: Tensor, reach: Reach, decoding: Decoding | None) -> Tensor:
+def sample(
+    bricks: Bricks, points: Tensor, bounds: SampleBounds, decoding: Decoding | None
+) -> Tensor:
     count, as_axes = len(points), decoding is None
     out = points.new_empty((count, 3 if as_axes else bricks.channels), dtype=torch.float32)
     arguments = (
-        *(*_memory(bricks), *bricks.region.start, *bricks.region.stop, *reach.low, *reach.high),
+        *(*_memory(bricks), *bricks.region.start, *bricks.region.stop, *bounds.low, *bounds.high),
         *(points, count, *points.stride(), *(decoding or Decoding()), out),
         *(*_geometry(bricks), as_axes),
     )
@@ -88,7 +90,12 @@ def read(bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
 
 
 def reduce(
-    bricks: Bricks, region: Region, axis: int, want: Want, where: Bricks | None, picks: Flags | None
+    bricks: Bricks,
+    region: Region,
+    axis: int,
+    want: Accumulators,
+    where: Bricks | None,
+    picks: Flags | None,
 ) -> Totals:
     def reduce_all(tiling: Tiling) -> Totals:
         """The whole pool, so that the choice never depends on a region."""
@@ -145,7 +152,7 @@ def _reduce(
     bricks: Bricks,
     region: Region,
     axis: int,
-    want: Want,
+    want: Accumulators,
     where: Bricks | None,
     picks: Flags | None,
     tiling: Tiling,
@@ -155,7 +162,7 @@ def _reduce(
     _, rows, columns = depth_first(region.in_bricks(bricks.brick).shape, axis)
     where_brick, where_strides, where_channels = _geometry(where or bricks, axis)
     is_aligned = (where or bricks).brick == bricks.brick
-    channels = bricks.channels if want & ~(Want.COUNT | Want.PRODUCTS) else 1
+    channels = bricks.channels if want & ~(Accumulators.COUNT | Accumulators.PRODUCTS) else 1
     flags = bricks.slots if picks is None else bricks.slots.new_tensor(picks)
     for first_channel in range(0, channels, 2):
         reduction.reduce[(rows * columns * -(-height * width // tiling.pixels),)](
@@ -171,12 +178,12 @@ def _reduce(
             WHERE_CHANNELS=where_channels if where else 0,
             WHERE_ALIGNED=where is not None and is_aligned,
             FIRST_CHANNEL=first_channel,
-            MAXIMUM=Want.MAXIMUM in want,
-            TOTAL=Want.TOTAL in want,
-            SQUARES=Want.SQUARES in want,
-            COUNT=Want.COUNT in want and first_channel == 0,
-            PRODUCTS=Want.PRODUCTS in want and first_channel == 0,
-            SHORTFALL=Want.SHORTFALL in want,
+            MAXIMUM=Accumulators.MAXIMUM in want,
+            TOTAL=Accumulators.TOTAL in want,
+            SQUARES=Accumulators.SQUARES in want,
+            COUNT=Accumulators.COUNT in want and first_channel == 0,
+            PRODUCTS=Accumulators.PRODUCTS in want and first_channel == 0,
+            INVERTED_MIN=Accumulators.INVERTED_MIN in want,
             PICKS=picks is not None,
             WORDS=is_aligned and bricks.brick[2] % 4 == 0,
             RUN=tiling.run,

@@ -37,7 +37,7 @@ def reduce(
     squares: tl.tensor,
     count: tl.tensor,
     products: tl.tensor,
-    shortfall: tl.tensor,
+    inverted_min: tl.tensor,
     picks: tl.tensor,
     BRICK: tl.constexpr,
     STRIDES: tl.constexpr,
@@ -52,7 +52,7 @@ def reduce(
     SQUARES: tl.constexpr,
     COUNT: tl.constexpr,
     PRODUCTS: tl.constexpr,
-    SHORTFALL: tl.constexpr,
+    INVERTED_MIN: tl.constexpr,
     PICKS: tl.constexpr,
     WORDS: tl.constexpr,
     RUN: tl.constexpr,
@@ -107,7 +107,7 @@ def reduce(
                     if PAIR:
                         b = quads.load(brick + per_channel, corner, BRICK, STRIDES, TILE, WORDS)
                     seen = a | b
-                    for channel in tl.static_range(CHANNELS if COUNT or SHORTFALL else 0):
+                    for channel in tl.static_range(CHANNELS if COUNT or INVERTED_MIN else 0):
                         if channel // 2 != FIRST_CHANNEL // 2:
                             others = brick + (channel - FIRST_CHANNEL) * per_channel
                             seen |= quads.load(others, corner, BRICK, STRIDES, TILE, WORDS)
@@ -140,7 +140,7 @@ def reduce(
                     max_a, max_b = quads.largest(a, max_a), quads.largest(b, max_b)
                     sum_a, sum_b = quads.dot(a, quads.ONES, sum_a), quads.dot(b, quads.ONES, sum_b)
                     squares_a, squares_b = quads.dot(a, a, squares_a), quads.dot(b, b, squares_b)
-                    if SHORTFALL:
+                    if INVERTED_MIN:
                         full = quads.has_data(seen) * 255
                         short_a = quads.largest(full ^ a, short_a)
                         short_b = quads.largest(full ^ b, short_b)
@@ -159,9 +159,9 @@ def reduce(
     if MAXIMUM:
         images = (tl.max(max_a, 0) >> 24, tl.max(max_b, 0) >> 24)
         store_images(maximum + at_channel, size, in_region, images, 1 + PAIR)
-    if SHORTFALL:
+    if INVERTED_MIN:
         images = (tl.max(short_a, 0) >> 24, tl.max(short_b, 0) >> 24)
-        store_images(shortfall + at_channel, size, in_region, images, 1 + PAIR)
+        store_images(inverted_min + at_channel, size, in_region, images, 1 + PAIR)
     if TOTAL:
         images = (tl.sum(sum_a, 0), tl.sum(sum_b, 0))
         store_images(total + at_channel, size, in_region, images, 1 + PAIR)

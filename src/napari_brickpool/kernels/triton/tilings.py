@@ -3,7 +3,7 @@
 from functools import cache
 from typing import NamedTuple
 
-from napari_brickpool.kernels.interface import Want, depth_first
+from napari_brickpool.kernels.interface import Accumulators, depth_first
 
 
 class Tiling(NamedTuple):
@@ -29,14 +29,14 @@ _FOR_NORMALS = (
 
 
 @cache
-def candidates(brick: tuple[int, ...], axis: int, want: Want) -> tuple[Tiling, ...]:
+def candidates(brick: tuple[int, ...], axis: int, want: Accumulators) -> tuple[Tiling, ...]:
     """Cut down to the brick."""
     depth, height, width = depth_first(brick, axis)
     quads, pixels = (
         1 << (count - 1).bit_length() for count in (-(-depth // 4), max(height * width, 4))
     )
     fitted = []
-    for each in (_FOR_NORMALS if Want.PRODUCTS in want else _FOR_BYTES)[axis]:
+    for each in (_FOR_NORMALS if Accumulators.PRODUCTS in want else _FOR_BYTES)[axis]:
         run = min(each.run, quads)
         unroll = min(each.unroll, quads // run)
         wide = min(each.pixels, pixels)

@@ -185,7 +185,10 @@ class Scene:
         self.redrawing.start()
 
     def label_layers(self) -> bool:
-        """After the first picture, because making glyphs takes as long. Says if there were any."""
+        """Add the deferred layer labels, and say whether there were any.
+
+        Call it after the first draw, because rendering text is slow.
+        """
         layers, self._unlabelled = self._unlabelled, []
         for layer in layers:
             if layer in self.viewer.layers:

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from magicgui.widgets import Container, PushButton
 
-from napari_brickpool.core.cancellation import until
+from napari_brickpool.core.cancellation import run_cancellable
 from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.ui.widgets.controls import row, tighten
 from napari_brickpool.ui.widgets.progress_display import ProgressDisplay
@@ -44,7 +44,7 @@ class Task(Generic[Answer]):
             self.start_button.enabled, self.cancel_button.enabled = False, True
             self.progress.start(activity, noun)
             report = cancellable(self.progress.report, self._cancel, activity)
-            self._worker.submit(partial(until, self._cancel, job, report))
+            self._worker.submit(partial(run_cancellable, self._cancel, job, report))
 
     def cancel(self) -> None:
         self._cancel.set()

@@ -8,7 +8,7 @@ from typing import TypeVar
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QApplication, QDialog, QDialogButtonBox, QMainWindow, QVBoxLayout
 
-from napari_brickpool.core.cancellation import until
+from napari_brickpool.core.cancellation import run_cancellable
 from napari_brickpool.core.errors import Cancelled
 from napari_brickpool.core.progress import Progress, cancellable, silent
 from napari_brickpool.ui.widgets.progress_display import ProgressDisplay
@@ -27,7 +27,9 @@ def wait_for(work: str, job: Callable[[Progress], Answer], noun: str) -> Answer:
     cancel, display = threading.Event(), ProgressDisplay()
     display.start("Starting", noun)
     with ThreadPoolExecutor(1, "brickpool-worker") as executor:
-        future = executor.submit(until, cancel, job, cancellable(display.report, cancel, work))
+        future = executor.submit(
+            run_cancellable, cancel, job, cancellable(display.report, cancel, work)
+        )
         try:
             if not wait([future], _UNNOTICED_SECONDS).done:
                 _watch(work, future, display, cancel)
