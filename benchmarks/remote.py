@@ -38,7 +38,7 @@ def over_http(bench: Bench, report: Report) -> None:
             disk_cache.clear()
             _taken(url)
             with bp.load(bench.path, roi=roi, device=bench.device) as local:
-                answer, own = local.preview("sum"), local._bricks.slots[:, 1:].nbytes
+                answer, own = local.preview("sum"), local.storage.bricks.slots[:, 1:].nbytes
             for origin in ("", ", from the disk cache"):
                 started = time.perf_counter()
                 with bp.load(address, roi=roi, device=bench.device) as pool:

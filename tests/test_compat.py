@@ -14,7 +14,7 @@ def device(target, monkeypatch):
     def chosen(name, device):
         return choose_backend(target["backend"], device)
 
-    monkeypatch.setattr("napari_brickpool.pool.brick_pool.choose_backend", chosen)
+    monkeypatch.setattr("napari_brickpool.pool.storage.choose_backend", chosen)
     return target["device"]
 
 

@@ -1,6 +1,10 @@
+import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
+from pathlib import Path
 
+import grimp
 import pytest
 
 import napari_brickpool as bp
@@ -50,3 +54,19 @@ napari_brickpool.pack([numpy.ones((9, 9, 9), "u1")], sys.argv[1])
 
 def test_every_public_name_resolves():
     assert [getattr(bp, name).__name__ for name in bp.__all__] == bp.__all__
+
+
+def test_no_imports_go_in_a_circle():
+    """Imports inside functions and behind TYPE_CHECKING count too."""
+    graph = grimp.build_graph("napari_brickpool", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    # The one circle left: a scene makes its layers and its previewer, and hands itself to them.
+    del imports["napari_brickpool.ui.controllers.scene"]
+    assert len(list(TopologicalSorter(imports).static_order())) > 200
+
+
+def test_naparis_private_modules_are_imported_in_one_file():
+    private = re.compile(r"^ *(from|import) napari(\.\w+)*\._", re.MULTILINE)
+    files = Path(bp.__file__).parent.rglob("*.py")
+    users = [file.name for file in files if private.search(file.read_text(encoding="utf-8"))]
+    assert users == ["napari_internals.py"]

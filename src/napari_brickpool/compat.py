@@ -24,6 +24,7 @@ from napari_brickpool.kernels.interface import ABSENT
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.cautions import warn_the_caller
 from napari_brickpool.pool.loading import load_region
+from napari_brickpool.pool.storage import Storage
 from napari_brickpool.sources.discovery import FoundField, find_one_field
 from napari_brickpool.sources.occupancy import why_empty, why_unpacked
 
@@ -65,7 +66,7 @@ class ResidentBrickPool:
             raise DoesNotFit(f"{label}: {error}") from None
         except Damaged as error:
             raise _WrongSidecar(f"{label}: {error}") from None
-        bricks, sidecar = self._pool._open_bricks(), found.sidecar
+        bricks, sidecar = self._pool.storage.bricks, found.sidecar
         self.pool: Tensor | None = bricks.slots
         self.table: Tensor | None = bricks.table
         self.meta: dict[str, Any] = sidecar.raw_meta
@@ -85,7 +86,7 @@ class ResidentBrickPool:
         if isinstance(indices_zyx, Tensor) and indices_zyx.is_floating_point():
             indices_zyx = indices_zyx.long()
         check = os.environ.get(_BOUNDS_CHECK) == "1"
-        values = self._pool._gather(indices_zyx, self.origin_zyx, check)
+        values = self._pool.storage.gather(indices_zyx, self.origin_zyx, check=check)
         if values.numel():
             seconds = time.perf_counter() - started
             self._counts["gathers"] += 1
@@ -193,8 +194,8 @@ def _load_band(
         progress(copied, channels * resident, f"channel {channel}/{channels}")
 
     pool = load_region(found, band, device, _ALL_FREE_MEMORY, report)
-    if pool._caution:
-        warnings.warn(pool._caution, stacklevel=3)
-    bricks = pool._open_bricks()
+    if pool.storage.caution:
+        warnings.warn(pool.storage.caution, stacklevel=3)
+    bricks = pool.storage.bricks
     bricks.table.clamp_(min=ABSENT)
-    return BrickPool(found, replace(bricks, region=whole), "auto")
+    return BrickPool(Storage(found, replace(bricks, region=whole), "auto"))

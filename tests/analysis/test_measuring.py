@@ -40,7 +40,7 @@ def test_scalars(load, channels, zero, monkeypatch):
     assert_array_equal(table["value"], (table["stored"] - zero) / 2)
     assert (facts["voxels"], facts["valid_voxels"]) == (valid.size, valid.sum())
     assert (facts["coverage"], facts["unit"], facts["bricks"]) == (valid.mean(), "u", 4 * 4 * 5)
-    assert facts["stored_bricks"] == np.count_nonzero(pool._found.source.table)
+    assert facts["stored_bricks"] == np.count_nonzero(pool.storage.source.table)
     for channel, suffix in enumerate(suffixes):
         counts = np.bincount(stored[channel], minlength=256)
         assert_array_equal(table["voxels"][table["channel"] == channel], counts)
@@ -56,7 +56,7 @@ def test_scalars(load, channels, zero, monkeypatch):
         assert_allclose(table["coverage"], valid.mean(others))
         for own, suffix in zip(values, suffixes, strict=True):
             assert_allclose(table[f"mean{suffix}"], np.nanmean(own, others), atol=1e-12)
-        median = projecting._median(field, pool._select(ROI), axis, silent)
+        median = projecting._median(field, pool.storage.select(ROI), axis, silent)
         assert_array_equal(median.cpu(), np.nanmedian(decoded, axis + 1))
     empty = bp.summary(field, roi=np.s_[11])
     assert empty["valid_voxels"] == 0

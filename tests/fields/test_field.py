@@ -90,4 +90,4 @@ def test_colours_of_the_axes_and_of_no_data(tmp_path, target, colouring, along_x
     stored = torch.tensor([[1, 128, 128, 0], [128, 255, 128, 0]], dtype=torch.uint8)
     expected = [[*along_x, 255], [*along_y, 255], [*along_z, 255], [0, 0, 0, 0]]
     pool = bp.load(bp.pack(stored.view(2, 1, 1, 4), tmp_path / "pair"), **target)
-    assert colour_bytes(pool, pool.read(), colouring).tolist() == [[expected]]
+    assert colour_bytes(pool.read(), colouring, pool.storage.kernels).tolist() == [[expected]]

@@ -23,7 +23,7 @@ def test_pairs_of_channels_are_counted(tmp_path, target, channels, brick, mask_b
     valid = dense.any(0) & (mask.any(0) if where else True)
     for roi in (whole(shape), *(random_roi(rng, whole(shape)) for _ in range(3))):
         voxels = dense[:, *roi][:, valid[roi]].astype(int)
-        with pool._sweeping(roi, where, silent) as sweep:
+        with pool.storage.sweeping(roi, where and where.storage, silent) as sweep:
             for first, counts in zip(range(0, channels, 2), pair_counts(sweep), strict=True):
                 pair = voxels[first : first + 2][::-1]
                 expected = np.histogramdd(pair.T, [range(257)] * len(pair))[0]
@@ -33,5 +33,5 @@ def test_pairs_of_channels_are_counted(tmp_path, target, channels, brick, mask_b
 def test_directions_are_coloured_by_twice_their_angle(sidecar, dense, target):
     pool = bp.load(sidecar, **target)
     vectors = bp.Field(pool, kind="normals").read()
-    rgba = pool._choice.kernels.colour_directions(vectors)
+    rgba = pool.storage.kernels.colour_directions(vectors)
     np.testing.assert_allclose(rgba.cpu(), direction_colours(dense), atol=0.501)

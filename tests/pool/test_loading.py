@@ -56,7 +56,7 @@ def test_only_bricks_that_meet_the_region_are_read(sidecar, dense, target, monke
         assert pool.nbytes == (len(rows) + 1) * BRICK_BYTES + table.nbytes
         assert (pool.shape, pool.roi, pool.channels) == (dense.shape[1:], roi, 2)
         np.testing.assert_array_equal(pool.read().cpu(), dense[:, *roi])
-        page_table = pool._bricks.table.cpu().numpy()
+        page_table = pool.storage.bricks.table.cpu().numpy()
         np.testing.assert_array_equal(page_table == 0, table == 0)
         np.testing.assert_array_equal(page_table > 0, np.isin(table, rows))
     assert [report[:2] for report in reports] == [

@@ -35,11 +35,11 @@ def settle(pool):
     for thread in threading.enumerate():
         if thread.name == "brickpool-read-ahead":
             thread.join(60)
-    assert not pool._read_ahead.busy
+    assert not pool.storage.prefetcher.busy
 
 
 def layers_on_device(pool):
-    return np.flatnonzero((pool._bricks.table > 0).flatten(1).any(1).cpu()).tolist()
+    return np.flatnonzero((pool.storage.bricks.table > 0).flatten(1).any(1).cpu()).tolist()
 
 
 @pytest.mark.parametrize("slots", [1, 5, 19])
@@ -121,10 +121,10 @@ def test_a_scan_spares_what_is_being_looked_at_and_what_it_can_reuse(sidecar):
     pool, stored = paged(sidecar, 30), np.count_nonzero(np.load(sidecar / "table.npy"))
     pool.read(np.s_[20:21])
     pool.preview("max")
-    assert pool._glance(np.s_[20:21], None)[1] is None
-    before = pool._pager.arrivals
+    assert pool.storage.read_available(np.s_[20:21], None)[1] is None
+    before = pool.storage.pager.arrivals
     pool.preview("sum")
-    assert 0 < pool._pager.arrivals - before < stored / 2
+    assert 0 < pool.storage.pager.arrivals - before < stored / 2
 
 
 @pytest.mark.parametrize("damage", ["cut short", "rewritten", "removed"])
@@ -143,10 +143,10 @@ def test_a_channel_that_changes_while_open_is_an_error(sidecar, dense, target, d
     for work in (pool.read, lambda: pool.preview("sum"), lambda: pool.gather(everywhere)) * 2:
         with pytest.raises(bp.BrickpoolError, match=r"channel_1\.u8 (changed|is missing)"):
             work()
-    assert pool._glance(np.s_[30:31], 1)[1].any()
+    assert pool.storage.read_available(np.s_[30:31], 1)[1].any()
     settle(pool)
-    assert "channel_1.u8" in pool._read_ahead.problem
-    assert pool._glance(np.s_[30:31], None)[1].any()
+    assert "channel_1.u8" in pool.storage.prefetcher.problem
+    assert pool.storage.read_available(np.s_[30:31], None)[1].any()
 
 
 def test_a_glance_marks_exactly_the_bricks_that_are_not_there(sidecar, dense, target):
@@ -156,10 +156,10 @@ def test_a_glance_marks_exactly_the_bricks_that_are_not_there(sidecar, dense, ta
     is_lacking[1, :, 1:3] = False
     voxels = np.kron(is_lacking, np.ones((8, 8, 8), bool))[:37, :21, :30]
     for roi in (np.s_[:, :, :], np.s_[3:37:9, 5:21:2, 1:30:17], np.s_[:, 9:10, 7:]):
-        stored, lacking = pool._glance(roi, None)
+        stored, lacking = pool.storage.read_available(roi, None)
         assert_array_equal(lacking, voxels[roi])
         assert_array_equal(stored.cpu().numpy()[:, ~lacking], dense[:, *roi][:, ~lacking])
-    assert not pool._read_ahead.busy
+    assert not pool.storage.prefetcher.busy
     assert layers_on_device(pool) == [1]
 
 
@@ -168,7 +168,7 @@ def test_read_ahead_follows_the_direction_of_scrolling(tmp_path, second, layers)
     path = write_sidecar(tmp_path / "a", np.ones((1, 96, 16, 16), np.uint8), (8, 8, 8))
     pool = paged(path, 30)
     for z in (48, second):
-        pool._glance(np.s_[z : z + 1], 1)
+        pool.storage.read_available(np.s_[z : z + 1], 1)
         settle(pool)
     assert layers_on_device(pool) == layers
 
@@ -180,13 +180,13 @@ def test_the_first_plane_gives_way_to_a_layers_own(tmp_path, monkeypatch):
 
     def scroll_meanwhile(*arguments):
         monkeypatch.setattr(pager, "upload", upload)
-        pool._glance(np.s_[80:81], 1)
+        pool.storage.read_available(np.s_[80:81], 1)
         return upload(*arguments)
 
     monkeypatch.setattr(pager, "upload", scroll_meanwhile)
-    pool._read_ahead.look_at(FORERUNNER, View(Region((0, 0, 0), (1, 16, 16))))
+    pool.storage.prefetcher.look_at(FORERUNNER, View(Region((0, 0, 0), (1, 16, 16))))
     settle(pool)
-    assert (pool._bricks.table > 0).sum((1, 2))[[0, 10]].tolist() == [1, 4]
+    assert (pool.storage.bricks.table > 0).sum((1, 2))[[0, 10]].tolist() == [1, 4]
 
 
 def test_pools_of_one_slot_can_mask_each_other(tmp_path):
@@ -201,11 +201,11 @@ def test_pools_of_one_slot_can_mask_each_other(tmp_path):
 def test_a_view_larger_than_the_pool_settles_and_says_so(sidecar):
     pool = paged(sidecar, 4)
     for _ in range(3):
-        lacking = pool._glance(np.s_[:, 9:10], 1)[1]
+        lacking = pool.storage.read_available(np.s_[:, 9:10], 1)[1]
         settle(pool)
     assert lacking.any()
-    assert pool._pager.arrivals == 3
-    assert "Zoom in" in pool._read_ahead.problem
+    assert pool.storage.pager.arrivals == 3
+    assert "Zoom in" in pool.storage.prefetcher.problem
 
 
 def test_the_largest_tensor_is_one_more_budget(sidecar, dense, monkeypatch):
@@ -213,7 +213,7 @@ def test_the_largest_tensor_is_one_more_budget(sidecar, dense, monkeypatch):
     with pytest.raises(bp.DoesNotFit, match="largest safe tensor"):
         bp.load(sidecar, device="cpu")
     pool = bp.load(sidecar, device="cpu", paged=True)
-    assert pool._bricks.slots.numel() <= 9000
+    assert pool.storage.bricks.slots.numel() <= 9000
     assert_array_equal(pool.preview("sum"), dense.sum(1))
 
 
@@ -223,7 +223,7 @@ def test_slots_not_yet_written_do_not_count_as_free(tmp_path, monkeypatch):
     before = devices.free_memory(torch.device("cpu"))
     with paged(tmp_path / "a", 32, device="cpu") as pool:
         taken = before - devices.free_memory(pool.device)
-        assert taken == pool._bricks.slots[:, 1:].nbytes
+        assert taken == pool.storage.bricks.slots[:, 1:].nbytes
     assert devices.free_memory(pool.device) == before
 
 
@@ -264,7 +264,7 @@ def test_slicing_previews_eviction_cancel_and_close_at_once(
 
     def glance(rng, pool, array, roi):
         plane = (slice(roi[0].start, roi[0].start + 1), *roi[1:])
-        stored, lacking = pool._glance(plane, threading.get_ident())
+        stored, lacking = pool.storage.read_available(plane, threading.get_ident())
         there = np.ones(stored.shape[1:], bool) if lacking is None else ~lacking
         assert_array_equal(stored.cpu().numpy()[:, there], array[:, *plane][:, there])
 
@@ -311,6 +311,6 @@ def test_slicing_previews_eviction_cancel_and_close_at_once(
     assert is_alive
     for pool in pools:
         settle(pool)
-        assert pool._pager.arrivals > 10 * pool._pager.capacity
-        assert not pool._pager._pins[1:].any()
-        assert "Unexpected" not in pool._read_ahead.problem
+        assert pool.storage.pager.arrivals > 10 * pool.storage.pager.capacity
+        assert not pool.storage.pager._pins[1:].any()
+        assert "Unexpected" not in pool.storage.prefetcher.problem

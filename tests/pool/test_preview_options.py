@@ -139,7 +139,7 @@ def test_a_paged_preview_loads_each_needed_brick_once_and_no_other(tmp_path):
     ):
         pool = loaded(path, dense, (8, 8, 8), {}, True)
         bp.Field(pool).previews(["max", "min", "stdev", "radiograph"], **options)
-        assert pool._pager.arrivals == bricks
+        assert pool.storage.pager.arrivals == bricks
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def test_angles_are_those_in_space_where_voxels_are_not_cubes(tmp_path):
         for dense, own in ((pairs, ["nx", "ny"]), ((1 + 2 * z + x)[None].astype("u1"), ["c"]))
     )
     for field in (normals, height):
-        field._constants = field._constants.edited({Name.VOXEL: Constant((8, 4, 4), TYPED)})
+        field.constants = field.constants.edited({Name.VOXEL: Constant((8, 4, 4), TYPED)})
     sheet = flat_patch((12, 4, 4), (0, 3, 0), (-1, 0, 2), (4, 4))
     assert bp.check_surfaces(normals, {"": sheet})["p90_degrees"][0] < 0.5
     assert bp.sample_line(normals, [(3, 5, 3), (8, 5, 13)])["degrees_to_line"].max() < 0.5
@@ -208,7 +208,7 @@ def test_a_density_map(tmp_path, target):
     assert_allclose(counts, answer, atol=1e-5)
     assert np.nansum(counts) == pytest.approx(300)
     assert (counts[:, 3:, :4] == 0).all()
-    placement, region = Placement.alone(field.pool._found.source), Region((9, 0, 5), (10, 7, 31))
+    placement, region = Placement.alone(field.pool.storage.source), Region((9, 0, 5), (10, 7, 31))
     part = splat(points, placement, region, 4, field.pool.device).cpu()
     assert_allclose(part, answer[2:3, :2, 1:], atol=1e-5)
 

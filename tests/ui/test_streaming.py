@@ -60,7 +60,7 @@ def stored_voxels(path, z):
 
 def lacking_voxels(user, z):
     """By the page table on the device."""
-    return np.kron(user.pools[0]._bricks.table[z // 8].cpu() < 0, np.ones((8, 8), bool))
+    return np.kron(user.pools[0].storage.bricks.table[z // 8].cpu() < 0, np.ones((8, 8), bool))
 
 
 def type_memory(user, text):

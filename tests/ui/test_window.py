@@ -13,6 +13,7 @@ from qtpy.QtWidgets import QApplication
 from vispy.gloo.glir import GlirParser
 
 import napari_brickpool as bp
+from napari_brickpool.pool.storage import Storage
 
 import reference
 import stores
@@ -173,14 +174,14 @@ def test_the_sample(window):
 @pytest.fixture
 def reads(monkeypatch):
     """The size in bytes of each read from any pool."""
-    sizes, read = [], bp.BrickPool.read
+    sizes, read = [], Storage.read
 
     def spy(self, roi=None):
         result = read(self, roi)
         sizes.append(result.nbytes)
         return result
 
-    monkeypatch.setattr(bp.BrickPool, "read", spy)
+    monkeypatch.setattr(Storage, "read", spy)
     return sizes
 
 

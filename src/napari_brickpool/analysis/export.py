@@ -18,7 +18,7 @@ from napari_brickpool.analysis.targets import CSR, CSV, IMAGE_SUFFIXES, PNG, Tar
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.core.region import AXES, Roi, axis_index, format_shape
-from napari_brickpool.fields.field import Field, Mask, check_field, pool_of
+from napari_brickpool.fields.field import Field, Mask, check_field, mask_storage, pool_of
 from napari_brickpool.io.paths import PathLike, user_path
 from napari_brickpool.model.colouring import Colouring
 from napari_brickpool.model.index_lists import Picked
@@ -72,9 +72,9 @@ def export(
     if is_plain and (not skip_no_data or any(o is not None for o in (slices, offset, cells, mu))):
         raise BrickpoolError(f"A {names[0]} takes only axis, roi and where. Leave the rest out.")
     options = Options(names, axis_index(axis), skip_no_data, slices, offset, cells, mu)
-    region, mask = check_field(field).pool._select(roi), pool_of(where)
-    if mask is not None:
-        field.pool._mask(mask, region)
+    region, mask = check_field(field).pool.storage.select(roi), pool_of(where)
+    if (checked := mask_storage(mask)) is not None:
+        field.pool.storage.check_mask(checked, region)
     query, report = Query(field, region, options, mask), cancellable(progress, cancel, "The export")
     return [each.path for each in write(query, Target(user_path(path), force), report)]
 
@@ -130,7 +130,7 @@ def _plane(query: Query) -> Tensor:
             "Give a region such as np.s_[100:101], or another axis."
         )
     stored = masked_bytes(query.field, region.slices, query.where)
-    return query.field._decoded(stored).squeeze(axis - 3)
+    return query.field.codec.decode(stored).squeeze(axis - 3)
 
 
 def write_values(target: Target, values: Tensor, record: Record) -> Written:

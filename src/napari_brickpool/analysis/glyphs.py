@@ -19,7 +19,10 @@ def glyphs(field: Field, *, roi: Roi = None, where: Mask | None = None) -> NDArr
     """
     if check_field(field).kind is not Kind.NORMALS:
         raise BrickpoolError(f"Glyphs show normals, and this is {field.kind.label}.")
-    view, normals = field.pool._view(roi), field._decoded(masked_bytes(field, roi, where))
+    view, normals = (
+        field.pool.storage.view(roi),
+        field.codec.decode(masked_bytes(field, roi, where)),
+    )
     picked = (~normals[0].isnan()).nonzero()
     voxels = picked * picked.new_tensor(view.step) + picked.new_tensor(view.region.start)
     return to_host(torch.stack((voxels.float(), normals[:, *picked.T].T), 1))

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,10 +14,11 @@ from napari_brickpool.analysis.query import Query
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.core.region import AXES, Roi, axis_index
-from napari_brickpool.fields.field import Field, Mask, check_field
+from napari_brickpool.fields.field import Field, Mask, check_field, mask_storage
 from napari_brickpool.kernels.interface import PRODUCT_SCALE, Accumulators
-from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO, Kind
+from napari_brickpool.model.kinds import NORMAL_ZERO, Kind
 from napari_brickpool.pool.devices import to_host
+from napari_brickpool.pool.sweep import Sweep
 from napari_brickpool.pool.tallies import pair_counts, slice_totals
 from napari_brickpool.sources.occupancy import rows_in
 
@@ -90,7 +92,7 @@ class Measurement:
         axis: int = 0,
     ) -> None:
         self._field, self._where, self._axis = check_field(field), where, axis
-        self._region = field.pool._select(roi)
+        self._region = field.pool.storage.select(roi)
         self._progress = cancellable(progress, cancel, "The measurement")
         self._is_normals = field.kind is Kind.NORMALS
 
@@ -126,13 +128,13 @@ class Measurement:
         }
         if self._is_normals:
             return table | _mean_axis(sums, count)
-        zero, scale = self._field._decoding
+        zero, scale = self._field.codec.decoding
         means = scale * (sums - zero * count) / np.where(count, count, np.nan)
         return table | dict(zip(self._named("mean"), means, strict=True))
 
     def summary(self) -> Summary:
         field, voxels = self._field, math.prod(self._region.shape)
-        rows = rows_in(field.pool._found.source, self._region)
+        rows = rows_in(field.pool.storage.source, self._region)
         valid = int((self._slices[1] if self._is_normals else self._counts[0]).sum())
         facts: Summary = {
             "voxels": voxels,
@@ -140,7 +142,7 @@ class Measurement:
             "coverage": valid / voxels,
             "bricks": rows.size,
         }
-        if field.pool._found.source.is_listed:
+        if field.pool.storage.source.is_listed:
             facts["stored_bricks"] = int(np.count_nonzero(rows))
         if self._is_normals:
             axes = _mean_axis(self._slices[0].sum(1, float, keepdims=True), np.array([valid]))
@@ -149,10 +151,14 @@ class Measurement:
         for name in channels[0]:
             facts |= dict(zip(self._named(name), (each[name] for each in channels), strict=True))
         facts["unit"] = field.unit
-        if field._has_spacing:
+        if field.has_spacing:
             mean = torch.tensor(facts["mean"], dtype=torch.float64, device="cpu")
             facts["spacing_um"] = float(field.spacing_um(mean))
         return facts
+
+    def _sweeping(self) -> AbstractContextManager[Sweep]:
+        storage, mask = self._field.pool.storage, mask_storage(self._where)
+        return storage.sweeping(self._region.slices, mask, self._progress)
 
     def _named(self, name: str) -> list[str]:
         channels = self._field.pool.channels
@@ -160,12 +166,12 @@ class Measurement:
 
     @property
     def _values(self) -> NDArray[np.float64]:
-        zero, scale = (NORMAL_ZERO, 1 / NORMAL_UNIT) if self._is_normals else self._field._decoding
+        zero, scale = self._field.codec.decoding
         return np.asarray((_BYTES - zero) * scale, float)
 
     @cached_property
     def _pairs(self) -> list[NDArray[np.int64]]:
-        with self._field._sweeping(self._region.slices, self._where, self._progress) as sweep:
+        with self._sweeping() as sweep:
             return list(map(to_host, pair_counts(sweep)))
 
     @cached_property
@@ -180,7 +186,7 @@ class Measurement:
         want = Accumulators.COUNT | (
             Accumulators.PRODUCTS if self._is_normals else Accumulators.TOTAL
         )
-        with self._field._sweeping(self._region.slices, self._where, self._progress) as sweep:
+        with self._sweeping() as sweep:
             totals = slice_totals(sweep, self._axis, want)
         sums = totals.products if self._is_normals else totals.total
         return to_host(sums), to_host(totals.count)[0]

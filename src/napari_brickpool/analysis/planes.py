@@ -6,19 +6,19 @@ from torch import Tensor
 
 from napari_brickpool.core.region import Region, Roi, Slices
 from napari_brickpool.core.sizes import MIB
-from napari_brickpool.fields.field import Field, Mask, pool_of
+from napari_brickpool.fields.field import Field, Mask, mask_storage
 
 VOLUME_BYTES, VOLUME_SIDE = 512 * MIB, 2048
 """Of a volume that is to be drawn. OpenGL promises no longer side."""
 
 
 def masked_bytes(field: Field, roi: Roi, where: Mask | None) -> Tensor:
-    view = field.pool._view(roi)
+    view = field.pool.storage.view(roi)
     slices = [slice(*ends, step) for ends, step in zip(view.region.ends, view.step, strict=True)]
     stored = field.pool.read(slices)
-    if (mask := pool_of(where)) is None:
+    if (mask := mask_storage(where)) is None:
         return stored
-    field.pool._mask(mask, view.region)
+    field.pool.storage.check_mask(mask, view.region)
     return apply_mask(stored, mask.read(slices))
 
 

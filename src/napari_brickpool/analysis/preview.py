@@ -6,18 +6,10 @@ from torch import Tensor
 
 from napari_brickpool.analysis.query import Query, Record
 from napari_brickpool.core.progress import Progress
-from napari_brickpool.fields.field import Field
+from napari_brickpool.fields.field import mask_storage
 from napari_brickpool.kernels.interface import Accumulators, Decoding
-from napari_brickpool.model.kinds import Kind
 from napari_brickpool.pool.offset_records import STORED_BYTES
 from napari_brickpool.pool.previews import Previews, needs
-
-
-def unit_of(field: Field, statistic: str) -> str:
-    if field.kind is not Kind.NORMALS:
-        return field.unit
-    units = {"mean": "unit z, y, x", "stdev": "degrees", "angle": "degrees"}
-    return units.get(statistic, STORED_BYTES)
 
 
 class Answer:
@@ -25,10 +17,10 @@ class Answer:
         self.query, field, roi = query, query.field, query.region.slices
         if query.is_raw:
             want = needs(query.options.statistics) | Accumulators.COUNT
-            with field._sweeping(roi, query.where, progress) as sweep:
+            with field.pool.storage.sweeping(roi, mask_storage(query.where), progress) as sweep:
                 self.previews = Previews(sweep, query.options, want, Decoding())
         else:
-            self.previews = field._previews(query.options, roi, query.where, progress)
+            self.previews = field.reduce(query.options, roi, query.where, progress)
 
     @property
     def has_offset(self) -> bool:
@@ -37,13 +29,13 @@ class Answer:
     def values(self, name: str, *, is_corrected: bool) -> Tensor:
         """As `preview` gives them: the pool's if the query is raw, and else the field's."""
         if not self.query.is_raw:
-            return self.query.field._finished(self.previews, name, is_corrected=is_corrected)
+            return self.query.field.finish(self.previews, name, is_corrected=is_corrected)
         return (self.previews.corrected if is_corrected else self.previews.stored)(name)
 
     def unit(self, name: str) -> str:
         if unit := {"count": "valid voxels", "radiograph": "transmission"}.get(name):
             return unit
-        return STORED_BYTES if self.query.is_raw else unit_of(self.query.field, name)
+        return STORED_BYTES if self.query.is_raw else self.query.field.codec.unit_of(name)
 
     @cached_property
     def record(self) -> Record:

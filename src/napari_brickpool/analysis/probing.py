@@ -35,7 +35,7 @@ def probe_loaded(field: Field, voxel: Shape) -> Reading:
     """As `probe`, but it waits for no source: the state may be "not loaded yet" or "damaged"."""
 
     def glance(roi: Slices) -> Tensor | None:
-        stored, lacking = field.pool._glance(roi, None)
+        stored, lacking = field.pool.storage.read_available(roi, None)
         return stored if lacking is None else None
 
     return _reading(field, voxel, glance)
@@ -43,20 +43,20 @@ def probe_loaded(field: Field, voxel: Shape) -> Reading:
 
 def _reading(field: Field, voxel: Shape, read: Callable[[Slices], Tensor | None]) -> Reading:
     cell, pool = Region.cell(voxel), field.pool
-    known = frames(field._constants).items()
+    known = frames(field.constants).items()
     reading: Reading = {"positions": {_KEYS[name]: in_frame(voxel, frame) for name, frame in known}}
-    if not pool._region.covers(cell):
+    if not pool.storage.region.covers(cell):
         return reading | {"state": "outside the region"}
-    if not count_bricks(pool._found.source, cell):
+    if not count_bricks(pool.storage.source, cell):
         return reading | {"state": "absent brick"}
     if (stored := read(cell.slices)) is None:
-        is_damaged = pool._damaged_voxels(cell.slices) is not None
+        is_damaged = pool.storage.damaged_voxels(cell.slices) is not None
         return reading | {"state": "damaged" if is_damaged else "not loaded yet"}
     reading["stored"] = tuple(stored.flatten().tolist())
     if not np.any(reading["stored"]):
         return reading | {"state": "no data"}
-    values = field._decoded(stored).flatten()
+    values = field.codec.decode(stored).flatten()
     value = tuple(values.tolist()) if len(values) > 1 else float(values[0])
-    if field._has_spacing:
+    if field.has_spacing:
         reading["spacing_um"] = float(field.spacing_um(values[0]))
     return reading | {"state": "data", "value": value, "unit": field.unit}

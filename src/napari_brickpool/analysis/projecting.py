@@ -15,8 +15,6 @@ from napari_brickpool.core.region import Region, other_axes
 from napari_brickpool.fields.colours import colour_vectors
 from napari_brickpool.fields.field import Field
 from napari_brickpool.model.colouring import Colouring
-from napari_brickpool.model.kinds import Kind
-from napari_brickpool.model.statistics import OF_AXES
 from napari_brickpool.pool.devices import to_host
 
 _BATCH_VOXELS = 2**24
@@ -24,7 +22,7 @@ _BATCH_VOXELS = 2**24
 
 def project(query: Query, channel: int, colouring: Colouring, progress: Progress) -> NDArray[Any]:
     field, (name,), axis = query.field, query.options.statistics, query.options.axis
-    if field.kind is Kind.NORMALS and name not in OF_AXES:
+    if field.codec.is_of_bytes(name):
         raise BrickpoolError(
             f"Normals are axes, and have no {name}. Take their mean or std. The Brick pool dock "
             "also previews their stored components."
@@ -32,7 +30,7 @@ def project(query: Query, channel: int, colouring: Colouring, progress: Progress
     if name == "median":
         return to_host(_median(field, query.region, axis, progress)[channel])
     values = Answer(query, progress).values(name, is_corrected=False)
-    if field.kind is Kind.NORMALS and name == "mean":
+    if field.codec.colormap is None and name == "mean":
         return to_host(colour_vectors(values, colouring))
     return to_host(values if values.ndim == 2 else values[channel])
 
@@ -47,7 +45,7 @@ def _median(field: Field, region: Region, axis: int, progress: Progress) -> Tens
         progress(top - low, high - low, "")
         band = region.along(rows, top, min(top + step, high))
         middles.append(_of_bytes(field.pool.read(band.slices), axis + 1))
-    return torch.cat(middles, 1).sub_(field._decoding.zero).mul_(field._decoding.scale)
+    return torch.cat(middles, 1).sub_(field.codec.decoding.zero).mul_(field.codec.decoding.scale)
 
 
 def _of_bytes(stored: Tensor, dim: int) -> Tensor:

@@ -64,11 +64,11 @@ class Query:
     def inputs(self) -> list[Place]:
         """List the files and folders that its answer comes from."""
         pools = [self.field.pool, *([] if self.where is None else [self.where])]
-        return inputs_for([pool._found.source for pool in pools], self.options)
+        return inputs_for([pool.storage.source for pool in pools], self.options)
 
     def _dataset_region(self) -> str | None:
         """As the command counts it, where the source is a folder whose voxels are other ones."""
-        found = self.field.pool._found
+        found = self.field.pool.storage.found
         if found.opened_as[1] is None or found.roi_frame == (shape := found.source.shape):
             return None
         return _as_text(rescaled(self.region, shape, found.roi_frame, found.name))
@@ -100,16 +100,15 @@ def _as_text(region: Region) -> str:
 
 def _source(pool: "BrickPool") -> Record:
     """An address goes without its login and its query."""
-    place, name = pool._found.opened_as
+    place, name = pool.storage.found.opened_as
     return {"source": str(place), **({} if name is None else {"field": name})}
 
 
 def _own_calibration(field: "Field") -> Record | None:
     """Unless opening the field again gives the same."""
-    found = field._found.constants.calibration(field.kind) if field.kind in OF_VALUES else None
-    if field._decoding.scale == (found.scale if found else 1):
-        return None
-    return {"scale": field._decoding.scale, "unit": field.unit}
+    found = field.found.constants.calibration(field.kind) if field.kind in OF_VALUES else None
+    scale = float(own.scale) if (own := field.codec.calibration) else 1.0
+    return None if scale == (found.scale if found else 1) else {"scale": scale, "unit": field.unit}
 
 
 def _offset(offset: Any) -> Record | None:

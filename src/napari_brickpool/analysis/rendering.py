@@ -12,18 +12,12 @@ from torch import Tensor
 
 from napari_brickpool.analysis.contrast import ContrastProbe
 from napari_brickpool.analysis.preview import Answer
-from napari_brickpool.fields.colours import colour_bytes, colour_vectors
+from napari_brickpool.fields.colours import colour_vectors
 from napari_brickpool.fields.field import Field
 from napari_brickpool.model.colouring import Colouring
-from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.picture import RGBA_CONTRAST, Contrast, Picture
 from napari_brickpool.pool.devices import Download, to_host
 
-_COLORMAPS = {
-    Kind.GRADIENT_MAGNITUDE: "plasma",
-    Kind.SIGNED_DISTANCE: "PiYG",
-    Kind.SCALAR: "gray",
-}
 _AMOUNT_COLORMAP, _DIFFERENCE_COLORMAP = "viridis", "PiYG"
 SPACING_COLORMAP = "cividis"
 _ANGLE_COLORMAP, _ANGLE_CONTRAST = "turbo", Contrast((0, 45), (0, 90))
@@ -34,24 +28,17 @@ _CONTRAST_VOXELS, _CONTRAST_BRICKS = 2**21, (8, 256)
 
 def slice_pixels(field: Field, channel: int, colouring: Colouring, stored: Tensor) -> NDArray[Any]:
     """RGBA `(dz, dy, dx, 4)` for normals; else one channel's float32 values."""
-    if field.kind is Kind.NORMALS:
-        return to_host(colour_bytes(field.pool, stored, colouring))
-    values = field._decoded(stored)
-    return to_host(values if values.ndim == 3 else values[channel].contiguous())
-
-
-def slice_colormap(field: Field) -> str | None:
-    return None if field.kind is Kind.NORMALS else _COLORMAPS[field.kind]
+    return to_host(field.codec.pixels(stored, channel, colouring))
 
 
 def slice_contrasts(field: Field) -> list[Contrast]:
     """One for each layer that shows the field, from bricks all over the loaded region."""
-    if field.kind is Kind.NORMALS:
+    if field.codec.colormap is None:
         return [RGBA_CONTRAST]
-    pool, source = field.pool, field.pool._found.source
+    pool, source = field.pool, field.pool.storage.source
     count = int(np.clip(_CONTRAST_VOXELS // source.brick_voxels, *_CONTRAST_BRICKS))
-    sample = field._decoded(pool._scattered_voxels(count))
-    centred, (zero, scale) = field.kind is Kind.SIGNED_DISTANCE, field._decoding
+    sample = field.codec.decode(pool.storage.scattered_voxels(count))
+    centred, (zero, scale) = field.codec.is_centred, field.codec.decoding
     possible = scale * (int(pool.channels == 1) - zero), scale * (255 - zero)
     contrasts = []
     for values in sample.reshape(pool.channels, -1):
@@ -78,12 +65,10 @@ def preview_pictures(answer: Answer, colouring: Colouring) -> list[Picture]:
 
 def plane_pictures(field: Field, name: str, values: Tensor, colouring: Colouring) -> list[Picture]:
     """Of one decoded plane."""
-    if field.kind is Kind.NORMALS:
+    if (colormap := field.codec.colormap) is None:
         return [_coloured("normals", field, values, colouring)]
-    colormap = SPACING_COLORMAP if name == "spacing" else _COLORMAPS[field.kind]
-    return _pictures(
-        _titled(name, values, field), colormap, centred=field.kind is Kind.SIGNED_DISTANCE
-    )
+    colormap = SPACING_COLORMAP if name == "spacing" else colormap
+    return _pictures(_titled(name, values, field), colormap, centred=field.codec.is_centred)
 
 
 def section_pictures(
@@ -94,7 +79,7 @@ def section_pictures(
         return [Picture(statistic, to_host(values), _ANGLE_COLORMAP, _ANGLE_CONTRAST)]
     if statistic == "stdev":
         return _pictures(_titled(statistic, values, field), _AMOUNT_COLORMAP)
-    if field.kind is Kind.NORMALS and statistic != "mean":
+    if field.codec.is_of_bytes(statistic):
         return _pictures(_titled(statistic, values, field, "stored "), "gray")
     return plane_pictures(field, statistic, values, colouring)
 
@@ -112,7 +97,7 @@ def _of_statistic(
         return _pictures(_titled(name, stored, field, "stored "), "gray")
     if name == "count":
         return _pictures({name: _blanked(result, result == 0)}, _AMOUNT_COLORMAP)
-    if field.kind is Kind.NORMALS:
+    if (own := field.codec.colormap) is None:
         if name == "mean":
             return [_coloured("mean axis", field, result, colouring)]
         if name == "stdev":
@@ -124,20 +109,20 @@ def _of_statistic(
         return _pictures(_titled(name, _blanked(result, no_data), field, "stored "), "gray")
     if name == "radiograph":  # of negative sums it can overflow, which no contrast would span
         result = result.clamp(max=_BRIGHTEST)
-    colormap = {"stdev": _AMOUNT_COLORMAP, "radiograph": "gray"}.get(name, _COLORMAPS[field.kind])
-    centred = field.kind is Kind.SIGNED_DISTANCE and is_signed
+    colormap = {"stdev": _AMOUNT_COLORMAP, "radiograph": "gray"}.get(name, own)
+    centred = field.codec.is_centred and is_signed
     return _pictures(_titled(name, result, field), colormap, centred=centred)
 
 
 def _coloured(title: str, field: Field, vectors: Tensor, colouring: Colouring) -> Picture:
-    rgba = colour_vectors(vectors, colouring, field.pool._choice.kernels)
+    rgba = colour_vectors(vectors, colouring, field.pool.storage.kernels)
     return Picture(title, to_host(rgba), None, RGBA_CONTRAST)
 
 
 def _titled(name: str, values: Tensor, field: Field, prefix: str = "") -> dict[str, Tensor]:
     if values.ndim == 2:
         return {name: values}
-    titles = (f"{name} of {prefix}{channel}" for channel in field._channel_names)
+    titles = (f"{name} of {prefix}{channel}" for channel in field.codec.channel_names)
     return dict(zip(titles, values, strict=True))
 
 

@@ -103,8 +103,8 @@ def write_preview(given: Arguments) -> None:
             warn(spread.caution)
             means = f"on the cluster's {', '.join(sorted(spread.devices))}"
         else:
-            warn(*(each._caution for each in (pool, *where)))
-            mode = f", paged through {format_size(pool.nbytes)}" if pool._is_paged else ""
+            warn(*(each.storage.caution for each in (pool, *where)))
+            mode = f", paged through {format_size(pool.nbytes)}" if pool.storage.is_paged else ""
             means = f"{pool.backend} kernels on {pool.device}{mode}"
     some = "" if given.slices is None else "the chosen slices of "
     for each in files:

@@ -92,7 +92,7 @@ def _ranked(
         with warnings.catch_warnings(action="ignore"):  # they were printed before
             normals = Sampler(Field(pools[0]), pools[1] if pools[1:] else None)
             table = rank_files(normals, files.in_voxels(frame), files.problems, frame, progress)
-        warn(*(pool._caution for pool in pools))
+        warn(*(pool.storage.caution for pool in pools))
     return table
 
 

@@ -18,7 +18,7 @@ _WAITING_THREADS = 8
 EXITING = threading.Event()
 """For work in the background, which must not hold up the program's end."""
 # `atexit` would come only after all threads have been waited for.
-threading._register_atexit(EXITING.set)  # type: ignore[attr-defined]
+threading._register_atexit(EXITING.set)  # type: ignore[attr-defined]  # noqa: SLF001
 
 _STOPS: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
 

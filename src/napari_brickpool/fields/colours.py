@@ -10,7 +10,6 @@ from napari_brickpool.kernels.interface import Backend
 from napari_brickpool.kernels.torch import backend as torch_backend
 from napari_brickpool.model.colouring import Colouring
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
-from napari_brickpool.pool.brick_pool import BrickPool
 
 _CPU_BATCH = 2**17
 """Temporaries this small stay in the cache, and leave no holes in the heap."""
@@ -35,13 +34,13 @@ def colour_vectors(
     return torch_backend.as_rgba(rgb, z)
 
 
-def colour_bytes(pool: BrickPool, stored: Tensor, colouring: Colouring) -> Tensor:
-    """What `pool` has read, as `(dz, dy, dx, 4)` uint8. A pair takes one table look-up."""
+def colour_bytes(stored: Tensor, colouring: Colouring, kernels: Backend) -> Tensor:
+    """Colour stored normals as `(dz, dy, dx, 4)` uint8. A pair takes one table look-up."""
     if len(stored) == 3 and colouring is Colouring.RAW:
         return torch.stack((*stored, (stored.amax(0) != 0).byte() * 255), dim=-1)
     if len(stored) == 3:
-        return colour_vectors(decode_normals(stored), colouring, pool._choice.kernels)
-    words = pool._choice.kernels.look_up(stored, _palette(colouring, pool.device))
+        return colour_vectors(decode_normals(stored), colouring, kernels)
+    words = kernels.look_up(stored, _palette(colouring, stored.device))
     return words.view(-1).view(torch.uint8).view(*words.shape, 4)
 
 

@@ -41,7 +41,7 @@ class Window:
             if is_short:
                 out[piece] = _table(self, flat.dtype).take(flat[piece].view(f"u{flat.itemsize}"))
             else:
-                out[piece] = self._compute(flat[piece])
+                out[piece] = self.compute(flat[piece])
         return out.reshape(values.shape)
 
     def clips(self, values: NDArray[Any]) -> NDArray[np.bool_]:
@@ -54,7 +54,7 @@ class Window:
     def __str__(self) -> str:
         return f"{self.low:g}:{self.high:g}"
 
-    def _compute(self, values: NDArray[Any]) -> NDArray[np.uint8]:
+    def compute(self, values: NDArray[Any]) -> NDArray[np.uint8]:
         steps = values.astype(np.float64).clip(self.low, self.high)
         steps -= self.low
         steps *= 254
@@ -65,4 +65,4 @@ class Window:
 
 @cache
 def _table(window: Window, dtype: np.dtype[Any]) -> NDArray[np.uint8]:
-    return window._compute(np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype))
+    return window.compute(np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype))

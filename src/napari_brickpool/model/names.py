@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 from napari_brickpool.model.kinds import Kind, kind_called, without_kind_words
 
+MASKED = ", masked by gradient magnitude"
+"""Follows the name of normals that are shown through that mask."""
+
 _SUFFIX = re.compile(r"(\.ome)?(\.zarr)?(\.respool)?(_g\d+)?(_pair)?$")
 
 

@@ -72,7 +72,7 @@ class ClusterPool:
         """Those that the workers used."""
         own = resolve_device("cpu" if device.strip().lower() == "cpu" else "auto")
         self.pool: BrickPool = empty_pool(found, region, own, Plan(1, 0, True))
-        self.pool._spread = self._totals
+        self.pool.storage.remote = self._totals
 
     @property
     def caution(self) -> str:
@@ -125,11 +125,11 @@ def _slab_totals(
         _device_turn,
         load_region(_opened(order), slab, device, order.memory, silent, paged=True) as pool,
     ):
-        with pool._sweeping(None, None, silent) as sweep:
+        with pool.storage.sweeping(None, None, silent) as sweep:
             totals = Reduction(sweep, axis, want).totals(within(picks, slab, axis))
         parts = [part.cpu().numpy() for part in totals.parts]
-        assert pool._pager is not None
-        return parts, str(pool.device), pool._pager.blank, pool._pager.seen
+        assert pool.storage.pager is not None
+        return parts, str(pool.device), pool.storage.pager.blank, pool.storage.pager.seen
 
 
 @lru_cache(maxsize=1)

@@ -21,6 +21,7 @@ from napari_brickpool.model.kinds import Kind
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.devices import memory_budget, release_cached, resolve_device
 from napari_brickpool.pool.pager import Pager
+from napari_brickpool.pool.storage import Storage
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.budgets import Plan, plan_pools, planned_bytes
 from napari_brickpool.sources.discovery import FoundField, find_one_field
@@ -66,8 +67,8 @@ def load(
         warnings.warn(caution, stacklevel=2)
     report = cancellable(progress, cancel, f"Loading {source.path}")
     pool = load_region(found, region, device, memory, report, backend, paged=paged)
-    pool._warns = True
-    pool._give_caution()
+    pool.storage.warns = True
+    pool.storage.give_caution()
     return pool
 
 
@@ -96,9 +97,9 @@ def load_region(
 
 def fill(pool: BrickPool, plan: Plan, report: Progress) -> None:
     """A failure closes it."""
-    with _freeing_on_failure(pool._found, pool._region, pool.device, plan):
+    with _freeing_on_failure(pool.storage.found, pool.storage.region, pool.device, plan):
         try:
-            pool._fill(report)
+            pool.storage.fill(report)
         except BaseException:
             pool.close()
             raise
@@ -126,7 +127,7 @@ def _allocate(
         table = torch.from_numpy(entries).to(device)
     bricks = Bricks(slots, table, source.brick_shape, region, plan.working_bytes)
     pager = Pager(source, bricks, is_normals=found.kind is Kind.NORMALS)
-    return BrickPool(found, bricks, backend, pager)
+    return BrickPool(Storage(found, bricks, backend, pager))
 
 
 @contextmanager

@@ -28,7 +28,7 @@ def point_density(field: Field, zyx: ArrayLike | Tensor, *, cell: int = 32) -> T
     centres, at index x `cell` + `cell` // 2. With none, a cell is 0 if it meets a stored brick of
     `field`, and else NaN.
     """
-    placement = Placement.alone(check_field(field).pool._found.source)
+    placement = Placement.alone(check_field(field).pool.storage.source)
     return splat(zyx, placement, Region.whole(placement.frame), cell, field.pool.device)
 
 

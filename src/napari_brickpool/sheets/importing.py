@@ -112,7 +112,7 @@ def _setting(field: "Field") -> Setting:
     from napari_brickpool.fields.field import check_field
 
     pool = check_field(field).pool
-    return Setting(Placement.alone(pool._found.source), pool._region, field._constants)
+    return Setting(Placement.alone(pool.storage.source), pool.storage.region, field.constants)
 
 
 def _checked_frame(

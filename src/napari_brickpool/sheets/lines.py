@@ -100,7 +100,7 @@ def values_at(sampler: Sampler, points: NDArray[np.floating]) -> Table:
 def why_no_windings(density: Field) -> str | None:
     if density.kind is not Kind.GRADIENT_MAGNITUDE:
         return f"Counting windings needs the gradient magnitude, and this is {density.kind.label}."
-    if density.unit != DENSITY_UNIT or density._constants.known(Name.BASE_SCALE) is None:
+    if density.unit != DENSITY_UNIT or density.constants.known(Name.BASE_SCALE) is None:
         return (
             "Counting windings needs the base voxels per voxel, grad_mag_factor and "
             "grad_mag_encode_scale. Add the dataset's files that give them, or type them under "
@@ -114,7 +114,7 @@ def windings(density: Sampler, normals: Sampler, pieces: Pieces) -> dict[str, fl
     normals.check_normals("Counting windings")
     if lack := why_no_windings(density.field):
         raise BrickpoolError(lack)
-    base = density.field._constants.found[Name.BASE_SCALE]
+    base = density.field.constants.found[Name.BASE_SCALE]
     densities, axes = (to_host(f(precise(pieces.middles, f.device))) for f in (density, normals))
     crossed = densities[:, 0] * np.abs((axes * pieces.spans * density.ratio * base.zyx).sum(1))
     is_gap, lengths = np.isnan(crossed), pieces.lengths

@@ -56,7 +56,7 @@ def sample_plane(
     """
     sampler, direction = Sampler(field, where), checks.coordinates("a normal", normal, "3")
     plane = Plane(point, *tilt_and_turn(direction * sampler.sides), size, step)
-    checks.warn_if_outside("The point", plane.centre, field.pool._region)
+    checks.warn_if_outside("The point", plane.centre, field.pool.storage.region)
     report = cancellable(progress, cancel, "Sampling")
     return resample(sampler, plane, thickness, statistic, report)
 

@@ -37,7 +37,7 @@ class Sampler:
     @property
     def sides(self) -> NDArray[np.float64]:
         """Of the voxels that points count in, in any unit. Normals are directions in space."""
-        constants = self.field._constants
+        constants = self.field.constants
         size = constants.known(Name.VOXEL) or constants.known(Name.BASE_SCALE)
         sides = np.multiply(size.zyx if size else 1.0, self.ratio)
         return np.asarray(sides / sides.max())
@@ -58,7 +58,7 @@ class Sampler:
         pairs = (x, x), (y, y), (x, y), (x, z), (y, z)
         products = torch.stack([(a * b * PRODUCT_SCALE).round_().long().sum(0) for a, b in pairs])
         valid = (~normals[..., 0].isnan()).sum(0, keepdim=True, dtype=torch.int32)
-        return self.field.pool._choice.kernels.principal_axes(products, valid)
+        return self.field.pool.storage.kernels.principal_axes(products, valid)
 
     def degrees_off(self, points: Tensor, normals: Tensor) -> Tensor:
         """From 0 to 90, between a surface's `normals` and the stored ones at `points`."""

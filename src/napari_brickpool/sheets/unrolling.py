@@ -72,7 +72,7 @@ def unroll(
     With `radius` alone, the rows run along the loaded z. The rest is as for `sample_plane`.
     """
     sampler, axis = Sampler(field, where), Umbilicus(umbilicus)
-    region = field.pool._region
+    region = field.pool.storage.region
     if z is not None:
         checks.warn_if_outside("z", z := checks.number("z", z), region)
         reach = axis.farthest(z, region) if radius is None else radius

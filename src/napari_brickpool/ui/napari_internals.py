@@ -1,8 +1,10 @@
-"""Guards against faults of napari's canvas, which the dock's changes of layers would provoke."""
+"""Every use of napari's private names, so that a new napari needs changes in this file alone."""
 
 from contextlib import suppress
 
+import numpy as np
 from napari.components import ViewerModel
+from napari.layers._multiscale_data import MultiScaleData as MultiScaleData
 
 
 def flush_in_own_context(viewer: ViewerModel) -> None:
@@ -32,3 +34,16 @@ def lay_out_before_drawing(viewer: ViewerModel) -> None:
                     canvas.on_draw()
 
         canvas._scene_canvas.events.draw.connect(lay_out, position="first")
+
+
+def compile_shapes() -> bool:
+    """Compile what napari's first Shapes layer needs, which takes seconds. It runs on a worker."""
+    # Not by building a layer, which only the main thread may do.
+    with suppress(ImportError):  # a napari that is built differently compiles at that layer
+        from napari.layers.shapes._accelerated_triangulate_dispatch import warmup_numba_cache
+        from napari.layers.shapes._shapes_models import Line, Rectangle
+
+        warmup_numba_cache()
+        Rectangle(np.array([(0, 0), (1, 1)]))
+        Line(np.array([(0, 0, 0), (0, 1, 1)]))
+    return True

@@ -78,7 +78,7 @@ def test_only_the_needed_bytes_are_fetched_and_only_once(server, tmp_path, roi):
     bp.pack(dense, tmp_path / "a", brick=8)
     pool = bp.load(f"{server.url}/a", roi=roi)
     assert_array_equal(pool.read().cpu(), dense[:, *pool.roi])
-    own = pool._bricks.slots.nbytes
+    own = pool.storage.bricks.slots.nbytes
     assert own <= sum(server.sent("u8")) <= 1.1 * own
     if roi in (np.s_[40:90], np.s_[:, :, :112]):
         assert len(server.sent("u8")) <= 2 + 8
@@ -129,7 +129,7 @@ def test_pauses_double_and_heed_the_server(server, sidecar, monkeypatch):
     pool, pauses = lazy(f"{server.url}/volume"), []
     monkeypatch.setattr(web, "FIRST_PAUSE_SECONDS", 0.25)
     monkeypatch.setattr(web, "pause", pauses.append)
-    file = pool._found.source.files[0]
+    file = pool.storage.source.files[0]
     server.fail("u8", 503)
     with pytest.raises(bp.BrickpoolError, match=r"503.*7 attempts"):
         file.get(span=range(9))
@@ -285,7 +285,8 @@ def test_a_program_ends_quietly_while_it_reads_ahead_from_a_silent_server(server
     program = (
         "import sys, napari_brickpool as bp; from napari_brickpool.io.remote import web; "
         "web.TIMEOUT_SECONDS = 999; "
-        "bp.load(sys.argv[1], memory=9000, paged=True, backend='torch')._glance(9, 1); input()"
+        "bp.load(sys.argv[1], memory=9000, paged=True, backend='torch')"
+        ".storage.read_available(9, 1); input()"
     )
     command = [sys.executable, "-c", program, f"{server.url}/volume"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:

@@ -165,7 +165,7 @@ class Address:
                 reply = replace(reply, stamp=reply.stamp._replace(tag=str(uuid.uuid4())))
         if reply.status == _NOT_FOUND:
             if reply.redirected_to and self._move(reply) not in self._visit.moves:
-                raise self._lost()
+                raise _lost(self)
             return None
         if reply.status not in (200, 206, 416):  # the last: a range of too short a file
             raise self._refused(reply.status)
@@ -193,13 +193,7 @@ class Address:
         visit = self._visit
         for path, move in list(visit.dead_ends.items()):
             if move not in visit.moves and any(p.parent == path.parent for p in list(visit.texts)):
-                raise replace(self, path=path)._lost()
-
-    def _lost(self) -> BrickpoolError:
-        return BrickpoolError(
-            f"The server redirects {self} to a place that answers 404, so the file is lost rather "
-            "than absent. Try again later, or tell the server's owner."
-        )
+                raise _lost(replace(self, path=path))
 
     def _probe(self) -> bool | None:
         visit = self._visit
@@ -287,6 +281,13 @@ class Address:
                 else "If it needs a login, give that as in https://USER:PASSWORD@HOST/PATH"
             )
         return BrickpoolError(f"The server refuses {self} with the status {status}. {remedy}")
+
+
+def _lost(address: Address) -> BrickpoolError:
+    return BrickpoolError(
+        f"The server redirects {address} to a place that answers 404, so the file is lost rather "
+        "than absent. Try again later, or tell the server's owner."
+    )
 
 
 def _shows_a_chunk(keys: list[str]) -> bool:

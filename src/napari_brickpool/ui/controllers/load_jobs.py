@@ -99,7 +99,7 @@ def warm_up(fields: Sequence[FoundField], device: str) -> bool:
     for found in fields:
         with empty_pool(found, corner, resolve_device(device), Plan(1, 0, True)) as pool:
             field = calibrated(pool, found.kind, found.constants, {}, (1, 1, 1))
-            slice_pixels(field, 0, Colouring.DIRECTION, pool._glance(None, None)[0])
+            slice_pixels(field, 0, Colouring.DIRECTION, pool.storage.read_available(None, None)[0])
     return True
 
 
@@ -151,8 +151,8 @@ def fill_fields(fields: Sequence["LoadedField"], progress: Progress) -> float:
     from napari_brickpool.pool.pager import PoolClosed
 
     pools = [loaded.field.pool for loaded in fields if not loaded.is_paged]
-    sources = [pool._found.source for pool in pools]
-    counts = [count_bricks(pool._found.source, pool._region) for pool in pools]
+    sources = [pool.storage.source for pool in pools]
+    counts = [count_bricks(pool.storage.source, pool.storage.region) for pool in pools]
     sizes, done = [source.brick_bytes for source in sources], [0] * len(pools)
     pace = Pace(int(np.dot(counts, sizes)))
     for index, pool in enumerate(pools):
@@ -162,7 +162,7 @@ def fill_fields(fields: Sequence["LoadedField"], progress: Progress) -> float:
             progress(sum(done), sum(counts), pace.describe(int(np.dot(done, sizes))))
 
         with suppress(PoolClosed):  # its layers were removed meanwhile
-            pool._fill(report, lambda: any(loaded.is_reading_ahead for loaded in fields))
+            pool.storage.fill(report, lambda: any(loaded.is_reading_ahead for loaded in fields))
         done[index] = counts[index]
     return time.perf_counter()
 
@@ -173,11 +173,11 @@ def describe_mode(fields: Sequence["LoadedField"], seconds: float) -> str:
     if resident := [loaded.field.pool.nbytes for loaded in fields if not loaded.is_paged]:
         size = format_size(sum(resident))
         parts.append(f"Loaded {size} on {pools[0].device} in {seconds:.2f} s, resident")
-        if any(loaded.field.pool._damage for loaded in fields if not loaded.is_paged):
+        if any(loaded.field.pool.storage.damage for loaded in fields if not loaded.is_paged):
             parts[-1] += " but for damaged bricks"
     if paged := [loaded for loaded in fields if loaded.is_paged]:
         whole = format_size(sum(pool_bytes(f.placement.source, f.own_region) for f in paged))
         room = format_size(sum(loaded.field.pool.nbytes for loaded in paged))
         names = " of " + ", ".join(f.name.partition(" (")[0] for f in paged) if resident else ""
         parts.append(f"Paged: {whole}{names} through {room} on {pools[0].device}")
-    return f"{'. '.join(parts)}; {pools[0]._choice}"
+    return f"{'. '.join(parts)}; {pools[0].storage.choice}"

@@ -1,15 +1,15 @@
-"""A loaded field and the lazy layers that show it."""
+"""A loaded field, with its place in the viewer and its mask."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from napari_brickpool.analysis.query import Query
-from napari_brickpool.analysis.rendering import slice_colormap
 from napari_brickpool.core.region import AXES, Region, Shape
 from napari_brickpool.fields.field import Field
 from napari_brickpool.model.colouring import Colouring
 from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.names import MASKED
 from napari_brickpool.model.picture import Contrast, Limits
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import AS_STORED, OF_VALUES, Constant, Constants, Name
@@ -18,11 +18,7 @@ from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.prefetch import FORERUNNER
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.partition import View
-from napari_brickpool.ui.controllers.masking import MASKED
-from napari_brickpool.ui.layers.field_pixels import FieldPixels
-from napari_brickpool.ui.layers.lazy_view import PixelSource, levels
-
-LayerData = tuple[Any, dict[str, Any], str]
+from napari_brickpool.ui.layers.lazy_view import PixelSource
 
 
 def calibrated(
@@ -33,7 +29,7 @@ def calibrated(
     constants = constants.edited(typed).edited(positions.found)
     calibration = (constants.calibration(kind) or AS_STORED) if kind in OF_VALUES else None
     field = Field(pool, kind=kind, calibration=calibration)
-    field._constants = constants
+    field.constants = constants
     return field
 
 
@@ -77,25 +73,29 @@ class LoadedField:
 
     @property
     def is_paged(self) -> bool:
-        return self.field.pool._is_paged
+        return self.field.pool.storage.is_paged
 
     @property
     def is_reading_ahead(self) -> bool:
-        read_ahead = self.field.pool._read_ahead
+        read_ahead = self.field.pool.storage.prefetcher
         is_masks = self.mask is not None and self.mask.is_reading_ahead
         return is_masks or (read_ahead is not None and read_ahead.busy)
 
     @property
     def arrivals(self) -> int:
-        own = 0 if (pager := self.field.pool._pager) is None else pager.arrivals
+        own = 0 if (pager := self.field.pool.storage.pager) is None else pager.arrivals
         return own + (self.mask.arrivals if self.mask else 0)
 
     @property
     def problems(self) -> list[str]:
         pool = self.field.pool
-        failure = "" if pool.resident or pool._read_ahead is None else pool._read_ahead.problem
-        damage = pool._damage and f"Damaged bricks are cross-hatched. {pool._damage}"
-        return list(filter(None, (failure, damage, pool._caution)))
+        failure = (
+            ""
+            if pool.resident or pool.storage.prefetcher is None
+            else pool.storage.prefetcher.problem
+        )
+        damage = pool.storage.damage and f"Damaged bricks are cross-hatched. {pool.storage.damage}"
+        return list(filter(None, (failure, damage, pool.storage.caution)))
 
     @property
     def own_region(self) -> Region:
@@ -131,14 +131,14 @@ class LoadedField:
 
     def ask_for(self, plane: Region) -> None:
         """Queue a plane of the frame, before there is a layer to ask for it."""
-        if (read_ahead := self.field.pool._read_ahead) is not None:
+        if (read_ahead := self.field.pool.storage.prefetcher) is not None:
             read_ahead.look_at(FORERUNNER, View(self.placement.own_region(plane)))
 
     def recalibrate(self, typed: Mapping[Name, Constant]) -> float:
         """Gives the factor by which its values have changed."""
         old, self.typed = self.field, dict(typed)
         self.field = calibrated(old.pool, old.kind, self.constants, typed, self.placement.ratio)
-        factor = self.field._decoding.scale / old._decoding.scale
+        factor = self.field.codec.decoding.scale / old.codec.decoding.scale
         self.contrasts = [contrast.stretched(factor) for contrast in self.contrasts]
         return factor
 
@@ -150,12 +150,3 @@ class LoadedField:
             "contrast_limits": limits,
             "interpolation3d": "nearest",
         }
-
-    def layer_data(self) -> list[LayerData]:
-        colormap = slice_colormap(self.field)
-        layers = []
-        for channel, contrast in enumerate(self.contrasts):
-            name = self.title + (f" channel {channel}" if len(self.contrasts) > 1 else "")
-            settings = self.lazy_settings(colormap, contrast.limits) | {"name": name}
-            layers.append((levels(FieldPixels(self, channel), self.own_region), settings, "image"))
-        return layers

@@ -9,8 +9,6 @@ from napari_brickpool.model.kinds import Kind
 if TYPE_CHECKING:
     from napari_brickpool.ui.controllers.loaded_field import LoadedField
 
-MASKED = ", masked by gradient magnitude"
-
 
 def normals_and_masks(
     fields: Sequence["LoadedField"], is_on: bool

@@ -52,7 +52,7 @@ class Correction:
             raise BrickpoolError(
                 f"The offset was chosen along {AXES[self.axis]}. Turn back, or choose another."
             )
-        if self.scale != self.loaded.field._decoding.scale:
+        if self.scale != self.loaded.field.codec.decoding.scale:
             raise BrickpoolError(
                 "The field's unit has changed since the offset was chosen. Choose none, or a map "
                 "in the new unit."

@@ -14,8 +14,9 @@ from qtpy.QtCore import QTimer
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import AXES, Shape, other_axes, triple
 from napari_brickpool.model.colouring import Colouring
+from napari_brickpool.model.names import MASKED
 from napari_brickpool.model.units import Constants, Triple
-from napari_brickpool.ui.controllers.masking import MASKED, normals_and_masks
+from napari_brickpool.ui.controllers.masking import normals_and_masks
 from napari_brickpool.ui.controllers.previewer import Previewer
 from napari_brickpool.ui.controllers.redrawing import Redrawing
 from napari_brickpool.ui.controllers.viewport import Viewport
@@ -97,7 +98,7 @@ class Scene:
     @property
     def constants(self) -> Constants:
         """Of positions in the fields' frame."""
-        own = (each.field._constants.of_frame(each.placement.ratio) for each in self.main_fields)
+        own = (each.field.constants.of_frame(each.placement.ratio) for each in self.main_fields)
         return reduce(Constants.backed_by, own, Constants())
 
     @property
@@ -144,6 +145,8 @@ class Scene:
 
     def show(self, fields: list["LoadedField"], position: Shape) -> None:
         """A CT goes under the others, which are then overlaid."""
+        from napari_brickpool.ui.layers.field_pixels import layer_data  # it imports torch
+
         viewer = self.viewer
         is_alone = not viewer.layers
         with self.editing():
@@ -155,7 +158,7 @@ class Scene:
             for loaded in sorted(fields, key=lambda each: not each.is_ct):
                 loaded.slider_position, loaded.colouring = self._slider_position, self.colouring
                 for (data, settings, _), contrast in zip(
-                    loaded.layer_data(), loaded.contrasts, strict=True
+                    layer_data(loaded), loaded.contrasts, strict=True
                 ):
                     layer = viewer.add_image(data, **settings)
                     layer.contrast_limits_range = contrast.extremes

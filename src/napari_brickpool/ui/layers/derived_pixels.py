@@ -26,7 +26,7 @@ class SpacingPixels(FieldPixels):
     """As it was calibrated when the layer was made."""
 
     def _drawn(self, stored: Tensor) -> NDArray[Any]:
-        return to_host(self.field.spacing_um(self.field._decoded(stored)))
+        return to_host(self.field.spacing_um(self.field.codec.decode(stored)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

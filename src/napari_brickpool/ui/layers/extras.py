@@ -120,7 +120,7 @@ class ExtraLayers:
                 self._remove(extra)
             elif extra is Extra.SPACING and shown.field is not shown.loaded.field:
                 self._remove(extra)
-                if shown.loaded.field._has_spacing:
+                if shown.loaded.field.has_spacing:
                     self.show(extra, shown.loaded)
         self._update()
 
@@ -164,7 +164,7 @@ def _spacing(loaded: "LoadedField") -> Image:
     from napari_brickpool.analysis.rendering import SPACING_COLORMAP
     from napari_brickpool.ui.layers.derived_pixels import SpacingPixels
 
-    field, scale = loaded.field, loaded.field._decoding.scale
+    field, scale = loaded.field, loaded.field.codec.decoding.scale
     low, high = loaded.contrasts[0].limits
     densities = torch.tensor([high, max(low, scale), 255 * scale, scale], device="cpu")
     spacings = field.spacing_um(densities).tolist()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from dataclasses import field as own
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -18,18 +18,17 @@ from napari_brickpool.analysis.rendering import slice_pixels
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import silent
 from napari_brickpool.core.region import Region, Slices
-from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.pool.brick_pool import BrickPool
-from napari_brickpool.ui.layers.lazy_view import Purpose
+from napari_brickpool.ui.controllers.loaded_field import LoadedField
+from napari_brickpool.ui.layers.lazy_view import Purpose, levels
 
-if TYPE_CHECKING:
-    from napari_brickpool.ui.controllers.loaded_field import LoadedField
+LayerData = tuple[Any, dict[str, Any], str]
 
 
 @dataclass(frozen=True, eq=False)
 class FieldPixels:
-    loaded: "LoadedField"
+    loaded: LoadedField
     channel: int
     awaited: dict[Purpose, int] = own(default_factory=dict, init=False)
     """For the last reads that lacked bricks, the pool's arrivals at the time."""
@@ -44,7 +43,7 @@ class FieldPixels:
 
     @property
     def is_rgba(self) -> bool:
-        return self.loaded.field.kind is Kind.NORMALS
+        return self.loaded.field.codec.colormap is None
 
     @property
     def shows_values(self) -> bool:
@@ -55,9 +54,11 @@ class FieldPixels:
         loaded, arrivals = self.loaded, self.loaded.arrivals
         stored, lacking = self._read(loaded.field.pool, roi, purpose)
         pools = filter(None, (loaded.field.pool, loaded.where))
-        damage = [(pool, at) for pool in pools if (at := pool._damaged_voxels(roi)) is not None]
+        damage = [
+            (pool, at) for pool in pools if (at := pool.storage.damaged_voxels(roi)) is not None
+        ]
         if damage and purpose is Purpose.VALUES:
-            raise BrickpoolError(damage[0][0]._damage)
+            raise BrickpoolError(damage[0][0].storage.damage)
         if (where := loaded.where) is not None:
             mask, more = self._read(where, roi, purpose)
             stored = apply_mask(stored, mask)
@@ -112,7 +113,18 @@ class FieldPixels:
         if self.loaded.slider_position is None:
             return pool.read(roi), None
         is_wanted = purpose is Purpose.PLANE and self.loaded.is_in_place
-        return pool._glance(roi, id(self) if is_wanted else None)
+        return pool.storage.read_available(roi, id(self) if is_wanted else None)
 
     def _drawn(self, stored: Tensor) -> NDArray[Any]:
         return slice_pixels(self.loaded.field, self.channel, self.loaded.colouring, stored)
+
+
+def layer_data(loaded: LoadedField) -> list[LayerData]:
+    """Describe the layers that show a field's slices, as a napari reader does."""
+    layers = []
+    for channel, contrast in enumerate(loaded.contrasts):
+        name = loaded.title + (f" channel {channel}" if len(loaded.contrasts) > 1 else "")
+        settings = loaded.lazy_settings(loaded.field.codec.colormap, contrast.limits)
+        data = levels(FieldPixels(loaded, channel), loaded.own_region)
+        layers.append((data, settings | {"name": name}, "image"))
+    return layers

@@ -7,7 +7,6 @@ from enum import Enum, auto
 from typing import Any, NoReturn, Protocol, Self
 
 import numpy as np
-from napari.layers._multiscale_data import MultiScaleData
 from numpy.typing import DTypeLike, NDArray
 
 from napari_brickpool.core.errors import BrickpoolError
@@ -20,6 +19,7 @@ from napari_brickpool.core.region import (
     triple,
 )
 from napari_brickpool.core.sizes import MIB, format_size
+from napari_brickpool.ui.napari_internals import MultiScaleData
 
 MAX_READ_BYTES = 512 * MIB
 _CHUNK_SIDE = 256
@@ -140,10 +140,9 @@ class LazyView:
         is_plain = len(arguments) == 1 and options.keys() <= {"axis", "keepdims"}
         is_box = len(spans) == 3 and self.size and all(span.step > 0 for span in spans)
         is_box = is_box and self.picks[3:] in ((), (range(4),))
-        if not (function in _PROJECTIONS and is_plain and is_box and axis in range(3)):
-            return function._implementation(*arguments, **options)
-        if self.overview_of is None and spans[axis].step > 1:
-            return function._implementation(*arguments, **options)
+        is_projection = function in _PROJECTIONS and is_plain and is_box and axis in range(3)
+        if not is_projection or (self.overview_of is None and spans[axis].step > 1):
+            return function._implementation(*arguments, **options)  # noqa: SLF001 (NumPy's own)
         # The overview's is over every plane too, so that both levels show the same.
         box = Region(triple(s.start for s in spans), triple(s[-1] + 1 for s in spans))
         region, again = self.overview_of or box, self.overview_of is not None

@@ -153,7 +153,7 @@ class PreviewLayers:
         move(layer, loaded.world.layer_unit, placing["scale"], placing["translate"])
 
     def _update(self, shown: _Shown, loaded: "LoadedField", picture: Picture, name: str) -> None:
-        layer, subject = shown.layer, (picture.title, self._axis, loaded.field._decoding)
+        layer, subject = shown.layer, (picture.title, self._axis, loaded.field.codec.decoding)
         if layer.data is not picture.pixels:
             layer.data = picture.pixels
         layer.name, shown.title = name, picture.title

@@ -35,7 +35,7 @@ class ProjectionLayers:
 
     def place(self) -> None:
         for own in self._own:
-            layer, loaded, scale = own.layer, own.loaded, own.loaded.field._decoding.scale
+            layer, loaded, scale = own.layer, own.loaded, own.loaded.field.codec.decoding.scale
             move(layer, loaded.world.layer_unit, loaded.scale[1:], loaded.translate[1:])
             if scale != own.scale:
                 layer.data, own.scale = layer.data * (scale / own.scale), scale
@@ -66,7 +66,7 @@ class ProjectionLayers:
         name = f"{statistic} projection | {field}"  # a grid cell cuts the end off
         layer = Image(values, name=name, rgb=values.ndim == 3, colormap=made.colormap)
         layer.visible = self._is_along_z
-        self._own.append(_Projection(layer, loaded, loaded.field._decoding.scale))
+        self._own.append(_Projection(layer, loaded, loaded.field.codec.decoding.scale))
         self.place()
         layers.remove(made)
         layers.append(layer)

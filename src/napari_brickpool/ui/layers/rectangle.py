@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,19 +17,6 @@ from napari_brickpool.ui.controllers.scene import Scene
 Range = tuple[int, int]
 
 _STYLE = {"edge_color": "yellow", "face_color": "transparent"}
-
-
-def compile_shapes() -> bool:
-    """Compile what napari's first Shapes layer needs, which takes seconds. It runs on a worker."""
-    # Not by building a layer, which only the main thread may do.
-    with suppress(ImportError):  # a napari that is built differently compiles at that layer
-        from napari.layers.shapes._accelerated_triangulate_dispatch import warmup_numba_cache
-        from napari.layers.shapes._shapes_models import Line, Rectangle
-
-        warmup_numba_cache()
-        Rectangle(np.array([(0, 0), (1, 1)]))
-        Line(np.array([(0, 0, 0), (0, 1, 1)]))
-    return True
 
 
 class RegionRectangle:

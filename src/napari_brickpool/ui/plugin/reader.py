@@ -50,6 +50,7 @@ def _read(path: Paths) -> Sequence[Any]:
 def _read_now(paths: tuple[str, ...]) -> Sequence[Any]:
     """With no window there is nothing to keep alive and nowhere to show progress."""
     from napari_brickpool.ui.controllers import load_jobs
+    from napari_brickpool.ui.layers.field_pixels import layer_data
 
     findings = load_jobs.open_paths(paths, (), None, silent)
     if findings.problems:
@@ -57,7 +58,7 @@ def _read_now(paths: tuple[str, ...]) -> Sequence[Any]:
     request = LoadRequest.unprompted(findings.fields, None, "auto")
     fields = load_jobs.start_fields(request)
     load_jobs.fill_fields(fields, silent)
-    return [layer for loaded in fields for layer in loaded.layer_data()]
+    return [layer for loaded in fields for layer in layer_data(loaded)]
 
 
 def _listed(path: Paths) -> tuple[str, ...]:

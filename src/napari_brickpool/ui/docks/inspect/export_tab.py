@@ -101,7 +101,7 @@ class ExportTab:
             layers = {what: own}
         else:
             for layer in reversed(self._scene.layers_of(loaded)):
-                channel = loaded.field._channel_names[source_of(layer).channel]
+                channel = loaded.field.codec.channel_names[source_of(layer).channel]
                 layers |= {"slice": layer, f"slice of {channel}": layer}
         styles = {title: _style(layer) for title, layer in layers.items() if not layer.rgb}
         return lambda picture: replace(picture, **styles.get(picture.title, {}))

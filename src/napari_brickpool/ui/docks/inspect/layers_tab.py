@@ -85,11 +85,11 @@ class LayersTab:
     def _find_faults(self) -> None:
         with reported(self._problems):
             loaded = self._subject.loaded
-            others = (f.field._found for f in self._scene.fields if f is not loaded and not f.is_ct)
+            others = (f.field.found for f in self._scene.fields if f is not loaded and not f.is_ct)
             beside = [found for found in others if isinstance(found.source, Sidecar)]
 
             def job(progress: Progress) -> Faults:
-                return loaded, *find_faults(loaded.field._found, beside, progress)
+                return loaded, *find_faults(loaded.field.found, beside, progress)
 
             self.faults.start("Verifying", job)
 
@@ -120,13 +120,12 @@ class LayersTab:
         loaded, viewer, step = volume.loaded, self._scene.viewer, volume.roi[0].step
         if loaded not in self._scene.fields:
             return
-        from napari_brickpool.analysis.rendering import slice_colormap
 
         region = loaded.own_region.select_strided(volume.roi, "the loaded region")[0]
         name = f"3-D{f' at step {step}' * (step > 1)}, {region} | {loaded.title}"
         layers = []
         for pixels, contrast in zip(volume.channels, loaded.contrasts, strict=True):
-            settings = loaded.lazy_settings(slice_colormap(loaded.field), contrast.limits) | {
+            settings = loaded.lazy_settings(loaded.field.codec.colormap, contrast.limits) | {
                 "name": name,
                 "multiscale": False,
                 "scale": np.multiply(loaded.scale, step),

@@ -154,7 +154,9 @@ class PreviewTab:
             loaded, names = self._subject.loaded, self._previewer.choice.statistics or ("mean",)
             if loaded.field.kind is Kind.NORMALS:
                 raise BrickpoolError("An offset is for scalar fields. Choose one under Field.")
-            correction = Correction(offset, loaded, self._scene.axis, loaded.field._decoding.scale)
+            correction = Correction(
+                offset, loaded, self._scene.axis, loaded.field.codec.decoding.scale
+            )
             self._previewer.choose(correction=correction, statistics=names)
 
 

@@ -13,7 +13,8 @@ from napari_brickpool.model.units import from_fit_z
 from napari_brickpool.model.world import World
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.ui.controllers.scene import Scene
-from napari_brickpool.ui.layers.rectangle import Range, RegionRectangle, compile_shapes
+from napari_brickpool.ui.layers.rectangle import Range, RegionRectangle
+from napari_brickpool.ui.napari_internals import compile_shapes
 from napari_brickpool.ui.widgets.controls import RangeControl, row, tighten
 from napari_brickpool.ui.worker import Worker
 

@@ -61,7 +61,6 @@ class Sampled:
 
 
 def sample_section(request: Request, progress: Progress) -> Sampled:
-    from napari_brickpool.analysis.preview import unit_of
     from napari_brickpool.analysis.rendering import section_pictures
     from napari_brickpool.sheets.sections import angles, resample
 
@@ -77,7 +76,7 @@ def sample_section(request: Request, progress: Progress) -> Sampled:
     record = record_of(
         sampler,
         statistic,
-        unit=unit_of(sampler.field, statistic),
+        unit=sampler.field.codec.unit_of(statistic),
         section=section.description,
         thickness=request.thickness,
         pixel_size_um=[float(size[0] * a.step) for a in axes.values()] if is_calibrated else None,
@@ -92,7 +91,9 @@ def record_of(sampler: "Sampler", statistic: str, **findings: Any) -> Record:
     from napari_brickpool.fields.field import pool_of
 
     field = sampler.field
-    query = Query(field, field.pool._region, Options((statistic,), 0), pool_of(sampler.where))
+    query = Query(
+        field, field.pool.storage.region, Options((statistic,), 0), pool_of(sampler.where)
+    )
     return query.record(axis=None, **findings)
 
 

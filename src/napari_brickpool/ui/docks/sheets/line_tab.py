@@ -19,7 +19,7 @@ from napari_brickpool.ui.docks.sheets.exporter import Exporter, Save
 from napari_brickpool.ui.docks.sheets.live_job import LiveJob
 from napari_brickpool.ui.docks.sheets.tab import Tab
 from napari_brickpool.ui.docks.sheets.workbench import Workbench, sampler_of
-from napari_brickpool.ui.layers.rectangle import compile_shapes
+from napari_brickpool.ui.napari_internals import compile_shapes
 from napari_brickpool.ui.widgets.controls import note
 from napari_brickpool.ui.widgets.export_dialog import TABLE_FILES
 from napari_brickpool.ui.widgets.layout import button, line, page

@@ -1,0 +1,175 @@
+"""Codecs: how each kind of field turns bytes into values, statistics and colours.
+
+A new kind is a member of `Kind`, and an entry in `_CODECS`.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.fields.colours import colour_bytes
+from napari_brickpool.fields.normals import decode_normals
+from napari_brickpool.kernels.interface import Accumulators, Decoding
+from napari_brickpool.model.colouring import Colouring
+from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO, Kind
+from napari_brickpool.model.statistics import OF_AXES, Options, check_suits_normals
+from napari_brickpool.model.units import Calibration
+from napari_brickpool.pool.devices import check_result_fits
+from napari_brickpool.pool.offset_records import STORED_BYTES
+from napari_brickpool.pool.previews import Previews, needs
+from napari_brickpool.pool.storage import Storage
+
+_STORED_UNIT = "stored value"
+
+
+class Codec(ABC):
+    """The meaning of one pool's bytes."""
+
+    unit: str
+    decoding: Decoding
+    """Turns one stored byte into a value, or into one component of a normal."""
+    channel_names: list[str]
+    colormap: str | None = None
+    """None if the values are directions, which are drawn as RGBA."""
+    is_centred = False
+    """Whether 0 belongs in the middle of the colormap."""
+
+    def __init__(self, storage: Storage, calibration: Calibration | None) -> None:
+        self._storage, self.calibration = storage, calibration
+
+    def decode(self, stored: Tensor) -> Tensor:
+        """Turn `(C, ...)` bytes into float32 values, with NaN for no data."""
+        check_result_fits(stored.numel() * 8, stored.device, "Decoding that read")
+        return self._decode(stored)
+
+    @abstractmethod
+    def _decode(self, stored: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def pixels(self, stored: Tensor, channel: int, colouring: Colouring) -> Tensor:
+        """Give what a layer shows of `(C, dz, dy, dx)` bytes: one channel's values, or RGBA."""
+
+    @property
+    @abstractmethod
+    def interpolation(self) -> Decoding | None:
+        """The `decoding` argument of the kernels' `sample`."""
+
+    @abstractmethod
+    def accumulators(self, options: Options) -> Accumulators:
+        """Say what a preview must add up, or raise if it makes no sense for this kind."""
+
+    @abstractmethod
+    def finish(self, previews: Previews, statistic: str, *, is_corrected: bool) -> Tensor:
+        """Turn what was added up into one statistic, other than the count."""
+
+    def is_of_bytes(self, statistic: str) -> bool:
+        """Say whether a statistic is that of the stored bytes, since values have no such thing."""
+        return False
+
+    def unit_of(self, statistic: str) -> str:
+        return self.unit
+
+
+class ScalarCodec(Codec):
+    colormap = "gray"
+    zero = 0
+    """The byte whose value is 0."""
+
+    def __init__(self, storage: Storage, calibration: Calibration | None) -> None:
+        super().__init__(storage, calibration)
+        uncalibrated = f"{_STORED_UNIT} - {self.zero}" if self.zero else _STORED_UNIT
+        self.unit = calibration.unit if calibration else uncalibrated
+        self.decoding = Decoding(self.zero, float(calibration.scale) if calibration else 1.0)
+        self.channel_names = [f"channel {each}" for each in range(storage.source.channels)]
+
+    def _decode(self, stored: Tensor) -> Tensor:
+        if len(stored) == 1:
+            return self._storage.kernels.look_up(stored, self._byte_values)
+        zero, scale = self.decoding
+        return stored.float().sub_(zero).mul_(scale).masked_fill_(stored.amax(0) == 0, math.nan)
+
+    def pixels(self, stored: Tensor, channel: int, colouring: Colouring) -> Tensor:
+        values = self.decode(stored)
+        return values if values.ndim == 3 else values[channel].contiguous()
+
+    @property
+    def interpolation(self) -> Decoding:
+        return self.decoding
+
+    def accumulators(self, options: Options) -> Accumulators:
+        wanted = needs(options.statistics)
+        return wanted and wanted | Accumulators.COUNT
+
+    def finish(self, previews: Previews, statistic: str, *, is_corrected: bool) -> Tensor:
+        return (previews.corrected if is_corrected else previews.decoded)(statistic).squeeze(0)
+
+    @cached_property
+    def _byte_values(self) -> Tensor:
+        zero, scale = self.decoding
+        values = [math.nan, *(scale * (byte - zero) for byte in range(1, 256))]
+        return torch.tensor(values, dtype=torch.float32, device=self._storage.device)
+
+
+class GradientMagnitudeCodec(ScalarCodec):
+    colormap = "plasma"
+
+
+class SignedDistanceCodec(ScalarCodec):
+    colormap, is_centred, zero = "PiYG", True, 128
+
+
+class NormalsCodec(Codec):
+    """Normals are axes: n and -n mean the same, so they are averaged through n nᵀ."""
+
+    unit = "unit vector"
+    decoding = Decoding(NORMAL_ZERO, 1 / NORMAL_UNIT)
+
+    def __init__(self, storage: Storage, calibration: Calibration | None) -> None:
+        if calibration is not None:
+            raise BrickpoolError("Normals are unit vectors. Leave the calibration out.")
+        super().__init__(storage, calibration)
+        self.channel_names = ["nx", "ny", "nz"][: storage.source.channels]
+
+    def _decode(self, stored: Tensor) -> Tensor:
+        return decode_normals(stored)
+
+    def pixels(self, stored: Tensor, channel: int, colouring: Colouring) -> Tensor:
+        return colour_bytes(stored, colouring, self._storage.kernels)
+
+    @property
+    def interpolation(self) -> None:
+        return None
+
+    def accumulators(self, options: Options) -> Accumulators:
+        check_suits_normals(options)
+        wanted = needs(filter(self.is_of_bytes, options.statistics))
+        has_axes = set(options.statistics) & set(OF_AXES)
+        return wanted | Accumulators.PRODUCTS | Accumulators.COUNT if has_axes else wanted
+
+    def finish(self, previews: Previews, statistic: str, *, is_corrected: bool) -> Tensor:
+        if self.is_of_bytes(statistic):
+            return previews.stored(statistic)
+        return previews.axes[:3] if statistic == "mean" else previews.axes[3].clone()
+
+    def is_of_bytes(self, statistic: str) -> bool:
+        return statistic not in OF_AXES
+
+    def unit_of(self, statistic: str) -> str:
+        units = {"mean": "unit z, y, x", "stdev": "degrees", "angle": "degrees"}
+        return units.get(statistic, STORED_BYTES)
+
+
+_CODECS: dict[Kind, type[Codec]] = {
+    Kind.NORMALS: NormalsCodec,
+    Kind.GRADIENT_MAGNITUDE: GradientMagnitudeCodec,
+    Kind.SIGNED_DISTANCE: SignedDistanceCodec,
+    Kind.SCALAR: ScalarCodec,
+}
+
+
+def codec_for(kind: Kind, storage: Storage, calibration: Calibration | None) -> Codec:
+    return _CODECS[kind](storage, calibration)
