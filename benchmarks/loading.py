@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
+import torch
 
 import napari_brickpool as bp
 from benchmarks import ceilings
@@ -14,10 +15,11 @@ from benchmarks.bench import Bench
 from benchmarks.plain import PlainPool
 from benchmarks.report import Report, amount
 from benchmarks.timing import median_ms, once_ms
-from benchmarks.volumes import channel_files
+from benchmarks.volumes import BRICK, channel_files
 from napari_brickpool.core.sizes import MIB
 from napari_brickpool.io.sidecar.meta import EXTRAS
 from napari_brickpool.io.sidecar.reader import COORDS, META, TABLE
+from napari_brickpool.kernels.dispatch import choose_backend
 
 _PAIRS_OF_LOADS = 11
 
@@ -25,6 +27,9 @@ _PAIRS_OF_LOADS = 11
 def warm(bench: Bench, report: Report) -> None:
     """Must come before any other load, or pinning, in the process."""
     warm_cache(bench.path)
+    if bench.is_cuda:
+        start = once_ms(lambda: _start_checksums(bench))
+        report.note("Load: starting Triton, once in a process", start, "ms")
     process, load = psutil.Process(), bp.load
     before = process.memory_info().rss
     first = load_ms(bench, bench.path, repeat=False)
@@ -45,6 +50,12 @@ def warm(bench: Bench, report: Report) -> None:
         rate = max(ceilings.file_rate(channel_files(bench.path), direct=False) for _ in range(3))
         report.share("Load, repeated", repeat, bench.stored_bytes, ("page cache", rate), None)
     report.at_most("Load, host memory beside the pool", added / MIB, "MiB", bench.target(cuda=1024))
+
+
+def _start_checksums(bench: Bench) -> None:
+    if sum_slots := choose_backend("auto", bench.device).kernels.checksums:
+        slots = torch.zeros((1, 1, BRICK**3), dtype=torch.uint8, device=bench.device)
+        sum_slots(slots, np.zeros(1, np.int32))
 
 
 def checksums(bench: Bench, report: Report) -> None:

@@ -1,6 +1,7 @@
 """What every back end takes and gives."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from enum import Flag, auto
 from typing import NamedTuple, Protocol, Self
@@ -151,6 +152,10 @@ class SampleBounds(NamedTuple):
 
 class Backend(Protocol):
     """A module of kernels. Callers have checked the arguments; results are new tensors."""
+
+    @property
+    def checksums(self) -> Callable[[Tensor, NDArray[np.int32]], NDArray[np.uint32]] | None:
+        """From all slots and N chosen ones to their CRC-32C, `(C, N)`. If None, the readers sum."""
 
     def gather(self, bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
         """int32 or int64 `(N, 3)`, plus `origin`, to uint8 `(N, C)`; zeros outside the region."""

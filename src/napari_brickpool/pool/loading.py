@@ -126,7 +126,7 @@ def _allocate(
         slots[:, ABSENT] = 0
         table = torch.from_numpy(entries).to(device)
     bricks = Bricks(slots, table, source.brick_shape, region, plan.working_bytes)
-    pager = Pager(source, bricks, is_normals=found.kind is Kind.NORMALS)
+    pager = Pager(source, bricks, backend, is_normals=found.kind is Kind.NORMALS)
     return BrickPool(Storage(found, bricks, backend, pager))
 
 

@@ -50,8 +50,10 @@ class Pager:
     the other bricks stay usable. Any thread may call any method.
     """
 
-    def __init__(self, source: BrickSource, bricks: Bricks, *, is_normals: bool) -> None:
-        self.source, self._is_normals = source, is_normals
+    def __init__(
+        self, source: BrickSource, bricks: Bricks, backend: str, *, is_normals: bool
+    ) -> None:
+        self.source, self._backend, self._is_normals = source, backend, is_normals
         self._has_checksums = source.checksums is not None  # bad ones refuse the pool now
         self.capacity = bricks.slots.shape[1] - 1
         self.needed = count_bricks(source, bricks.region)
@@ -255,7 +257,9 @@ class Pager:
         try:
             cells = self._cell_of[slots]
             rows = self.source.table.take(cells)
-            checks = upload(self.source, rows, self._open_bricks().slots, slots, report)
+            checks = upload(
+                self.source, rows, self._open_bricks().slots, slots, self._backend, report
+            )
             is_damaged, is_blank = self._judge(checks, rows)
             sound = slots[~is_damaged]
             with self._changed:

@@ -17,7 +17,7 @@ from napari_brickpool.core.progress import Pace, Progress
 from napari_brickpool.core.region import Region, Roi, Shape, format_shape
 from napari_brickpool.io.sidecar.damage import Damaged
 from napari_brickpool.kernels.dispatch import Choice, choose_backend
-from napari_brickpool.kernels.interface import Backend, Bricks, Decoding, SampleBounds
+from napari_brickpool.kernels.interface import ABSENT, Backend, Bricks, Decoding, SampleBounds
 from napari_brickpool.pool import paged, paged_samples
 from napari_brickpool.pool.cautions import warn_the_caller
 from napari_brickpool.pool.devices import check_result_fits, release_cached
@@ -120,6 +120,11 @@ class Storage:
         stored = paged.read(pager, self.kernels, view, self.device)
         self.give_caution()
         return stored
+
+    def compile_checksums(self) -> None:
+        """Compile any kernel that checks bricks, so that a load need not wait for it."""
+        if self.kernels.checksums:
+            self.kernels.checksums(self.bricks.slots, np.array([ABSENT], np.int32))
 
     def fill(self, progress: Progress, must_yield: Callable[[], bool] | None = None) -> None:
         """Make it resident in one go, or fail at a damaged brick.

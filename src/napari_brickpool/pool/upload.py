@@ -16,8 +16,9 @@ from torch import Tensor
 
 from napari_brickpool.core.cancellation import results_of, run_cancellable
 from napari_brickpool.core.sizes import KIB, MIB
-from napari_brickpool.io.sidecar.checksums import fail_checksums
+from napari_brickpool.io.sidecar.checksums import fail_checksums, join_checksums
 from napari_brickpool.io.sidecar.damage import are_blank
+from napari_brickpool.kernels.dispatch import choose_backend
 from napari_brickpool.pool.devices import finish_work
 from napari_brickpool.sources.brick_source import BrickSource
 
@@ -50,38 +51,45 @@ def upload(
     rows: NDArray[np.int32],
     slots: Tensor,
     targets: Slots,
+    backend: str,
     advance: Callable[[int], object],
 ) -> Checks:
-    """Copy `rows` to the `targets` among all `slots`, and check them on the way.
+    """Copy `rows` to the `targets` among all `slots`, and check them.
 
+    A card sums the bricks once they have arrived, if `backend` can. Else the readers do.
     `advance` is told the bricks done so far, also while nothing arrives, and may raise.
     """
     blank, fails = np.zeros((2, len(slots), len(rows)), bool)
-    checksums = source.checksums
     size = min(max(CHUNK_BYTES // source.brick_voxels, 1), len(rows))
-    per_read = max(-(-size // _READS_PER_CHUNK), LEAST_READ_BYTES // source.brick_voxels)
+    per_read = min(max(-(-size // _READS_PER_CHUNK), LEAST_READ_BYTES // source.brick_voxels), size)
+    size = -(-size // per_read) * per_read
+    noted = None if source.checksums is None else source.checksums[:, rows]
+    sum_slots, joined = None, []
+    if noted is not None and slots.is_cuda:
+        sum_slots = choose_backend(backend, slots.device).kernels.checksums
+    if noted is not None and sum_slots is None:
+        # On the readers, each NumPy call of this would hand the GIL around.
+        joined = [join_checksums(each, per_read, source.brick_voxels) for each in noted]
     unread = deque((first, c) for c in range(len(slots)) for first in range(0, len(rows), size))
     ring: deque[_Chunk] = deque()
     spare, copied, stop = None, 0, threading.Event()
 
-    def read_and_check(
-        channel: int, rows: Slots, failures: NDArray[np.bool_], out: NDArray[np.uint8]
-    ) -> None:
-        """At once, while the bricks are still in the processor's cache."""
-        read_rows(channel, rows, out)
-        if checksums is not None:
-            failures[:] = fail_checksums(out, checksums[channel, rows])
+    def read_and_check(channel: int, first: int, out: NDArray[np.uint8]) -> None:
+        """Check the bricks at once, while they are still in the processor's cache."""
+        run = slice(first, first + per_read)
+        read_rows(channel, rows[run], out)
+        if noted is not None and joined:
+            expected = joined[channel][first // per_read]
+            fails[channel, run] = fail_checksums(out, noted[channel, run], expected)
 
     # None of these closes over `slots`, which a traceback would then keep alive.
     def start(first: int, channel: int, buffer: Tensor | None, slots: Tensor) -> _Chunk:
         part, reads = slice(first, min(first + size, len(rows))), []
-        wanted = rows[part]
         memory = (slots[channel] if buffer is None else buffer).numpy()
-        places = targets[part] if buffer is None else range(len(wanted))
-        for at in range(0, len(wanted), per_read):
-            share = slice(at, at + per_read)
-            read = partial(read_and_check, channel, wanted[share], fails[channel, part][share])
-            work = partial(_read, read, memory, places[share])
+        places = targets[part] if buffer is None else range(part.stop - first)
+        for at in range(0, len(places), per_read):
+            read = partial(read_and_check, channel, first + at)
+            work = partial(_read, read, memory, places[at : at + per_read])
             reads.append(executor.submit(run_cancellable, stop, work))
         return _Chunk(channel, part, buffer, reads)
 
@@ -107,7 +115,7 @@ def upload(
         finally:
             stop.set()
             executor.shutdown(cancel_futures=True)
-    return Checks(blank, fails)
+    return Checks(blank, fails if sum_slots is None else sum_slots(slots, targets) != noted)
 
 
 def _staging(spare: Tensor | None, bricks: int, slots: Tensor) -> Tensor:

@@ -30,12 +30,27 @@ def test_runs_of_bricks_are_judged_as_each_brick_would_be(voxels, monkeypatch):
     for count in rng.integers(1, min(700, 2**24 // voxels), 3):
         bricks = rng.integers(0, 256, (count, voxels), np.uint8)
         noted = np.array([google_crc32c.value(each.tobytes()) for each in bricks], np.uint32)
+        for length in (1, count, count + 3, *rng.integers(1, count + 1, 3)):
+            runs = [bricks[at : at + length].tobytes() for at in range(0, count, length)]
+            expected = list(map(google_crc32c.value, runs))
+            assert checksums.join_checksums(noted, int(length), voxels) == expected
+        joined = google_crc32c.value(bricks.tobytes())
         with monkeypatch.context() as patch:  # a sound run needs no second look
             patch.delattr(checksums, "brick_checksums")
-            assert not checksums.fail_checksums(bricks, noted).any()
+            assert not checksums.fail_checksums(bricks, noted, joined).any()
         is_harmed = rng.random(count) < 3 / count
         bricks[is_harmed, rng.integers(voxels)] ^= 1 << int(rng.integers(8))
-        assert_array_equal(checksums.fail_checksums(bricks, noted), is_harmed)
+        assert_array_equal(checksums.fail_checksums(bricks, noted, joined), is_harmed)
+
+
+@pytest.mark.parametrize("bricks", [1, 3, 19, 1000])
+def test_a_load_sums_sound_bricks_only_as_runs(tmp_path, dense, target, monkeypatch, bricks):
+    path = bp.pack(dense, tmp_path / "a", brick=8)
+    monkeypatch.setattr(upload, "CHUNK_BYTES", bricks * 8**3)
+    monkeypatch.setattr(upload, "LEAST_READ_BYTES", 1)
+    monkeypatch.delattr(checksums, "brick_checksums")
+    for roi in (np.s_[:, :, :], np.s_[9:, :, 9:]):
+        assert_array_equal(bp.load(path, roi=roi, **target).read().cpu(), dense[:, *roi])
 
 
 @pytest.fixture(params=["a flipped bit", "swapped bricks", "zeros", "zeros, no checksums"])

@@ -10,14 +10,11 @@ from google_crc32c import extend
 from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
-from napari_brickpool.core.sizes import MIB
 from napari_brickpool.io.sidecar.meta import EXTRAS
 
 META_CHECKSUM = "crc32c"
 
 _COVERED = ("array_shape", "brick_shape", "channel_names", "ct_mask")
-_RUN_BRICKS, _RUN_BYTES = 256, 8 * MIB
-_BYTE_PLACES = np.arange(4)
 
 
 def brick_checksums(bricks: NDArray[np.uint8]) -> NDArray[np.uint32]:
@@ -32,42 +29,58 @@ def meta_checksum(meta: dict[str, Any], coords: NDArray[np.integer]) -> int:
     return int(crc32c(text.encode() + coords.astype("<i4").tobytes()))
 
 
-def fail_checksums(bricks: NDArray[np.uint8], noted: NDArray[np.uint32]) -> NDArray[np.bool_]:
+def fail_checksums(
+    bricks: NDArray[np.uint8], noted: NDArray[np.uint32], joined: int
+) -> NDArray[np.bool_]:
     """Say which of `(n, brick voxels)` differ from their `noted` checksums.
 
-    The checksum of a run of bricks follows from theirs. So a run is summed in one call, during
-    which other threads work, and its bricks are summed one by one only if that sum is wrong.
+    `joined` is what `join_checksums` gives for these bricks. They are summed in one call, during
+    which other threads work, and one by one only if that sum is wrong.
     """
-    fails = np.zeros(len(bricks), bool)
-    tables = _shift_tables(bricks.shape[1])
-    for first in range(0, len(bricks), len(tables)):
-        run = slice(first, first + len(tables))
-        digits = _bytes_of(noted[run])
-        following = np.arange(len(digits))[::-1, None]
-        joined = np.bitwise_xor.reduce(tables[following, _BYTE_PLACES, digits], axis=None)
-        if crc32c_of_run(bricks[run].data.cast("B")) != joined:
-            fails[run] = brick_checksums(bricks[None, run])[0] != noted[run]
-    return fails
+    if crc32c_of_run(bricks.data.cast("B")) == joined:
+        return np.zeros(len(bricks), bool)
+    return np.asarray(brick_checksums(bricks[None])[0] != noted)
 
 
-@lru_cache(maxsize=8)
-def _shift_tables(brick_voxels: int) -> NDArray[np.uint32]:
-    """`[k, i, b]`: what a checksum's byte i of value b adds to a run's, if k more bricks follow."""
-    tables = (np.arange(256, dtype=np.uint32) << 8 * _BYTE_PLACES[:, None]).astype(np.uint32)[None]
-    if 2 * brick_voxels > _RUN_BYTES:
-        return tables
-    zeros, step = bytes(brick_voxels), np.zeros_like(tables[0])
-    for bit in range(32):  # a CRC is linear, so each bit is followed through a brick on its own
-        step[tables[0] & (1 << bit) != 0] ^= extend(1 << bit, zeros) ^ crc32c(zeros)
-    while 2 * len(tables) <= min(_RUN_BRICKS, _RUN_BYTES // brick_voxels):
-        tables, step = np.concatenate((tables, _shifted(tables, step))), _shifted(step, step)
-    return tables
+def join_checksums(noted: NDArray[np.uint32], length: int, brick_voxels: int) -> list[int]:
+    """Work out the checksum of each run of `length` bricks from the `noted` ones of its bricks.
+
+    The last run may be shorter. Neighbours are joined in pairs, until one is left of each run.
+    """
+    whole, rest = divmod(len(noted), length)
+    levels = (length - 1).bit_length()
+    # Runs are padded in front with 0, the checksum of no bytes.
+    runs = np.zeros((whole + (rest > 0), 2**levels), np.uint32)
+    runs[:whole, -length:] = noted[: whole * length].reshape(whole, length)
+    runs[whole:, runs.shape[1] - rest :] = noted[whole * length :]
+    for level in range(levels):
+        runs = shifted(runs[:, ::2], shift_table(brick_voxels, level)) ^ runs[:, 1::2]
+    return list(map(int, runs[:, 0]))
 
 
-def _shifted(checksums: NDArray[np.uint32], table: NDArray[np.uint32]) -> NDArray[np.uint32]:
-    digits = _bytes_of(checksums)
+@lru_cache(maxsize=128)
+def shift_table(nbytes: int, doublings: int = 0) -> NDArray[np.uint32]:
+    """Tabulate what a checksum adds to that of a longer run, if `nbytes << doublings` bytes follow.
+
+    Entry `[i, b]` is the share of the checksum's byte i, when that byte has the value b.
+    """
+    if doublings:
+        half = shift_table(nbytes, doublings - 1)
+        return shifted(half, half)
+    values = np.arange(256) << 8 * np.arange(4)[:, None]
+    zeros, table = bytes(nbytes), np.zeros(values.shape, np.uint32)
+    for bit in range(32):  # a CRC is linear, so each bit is followed through the bytes on its own
+        table[values & (1 << bit) != 0] ^= extend(1 << bit, zeros) ^ crc32c(zeros)
+    return table
+
+
+def shifted(checksums: NDArray[np.uint32], table: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """Apply a `shift_table` to each of `checksums`."""
+    digits = np.ascontiguousarray(checksums, "<u4")[..., None].view(np.uint8)
     return np.asarray(np.bitwise_xor.reduce([table[n].take(digits[..., n]) for n in range(4)]))
 
 
-def _bytes_of(checksums: NDArray[np.uint32]) -> NDArray[np.uint8]:
-    return np.ascontiguousarray(checksums, "<u4")[..., None].view(np.uint8)
+@lru_cache
+def blank_checksum(brick_voxels: int) -> int:
+    """The checksum of a brick of zeros."""
+    return int(crc32c(bytes(brick_voxels)))

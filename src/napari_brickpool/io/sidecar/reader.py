@@ -38,7 +38,7 @@ from napari_brickpool.io.paths import (
 from napari_brickpool.io.remote.address import Address
 from napari_brickpool.io.remote.ranges import RemoteFile
 from napari_brickpool.io.remote.web import Stamp
-from napari_brickpool.io.sidecar.checksums import meta_checksum
+from napari_brickpool.io.sidecar.checksums import blank_checksum, meta_checksum
 from napari_brickpool.io.sidecar.meta import (
     EXTRAS,
     MAX_CHANNELS,
@@ -114,7 +114,7 @@ class Sidecar:
         path = self.path / CHECKSUMS
         with blaming_a_change(self.confirm):
             noted = read_integer_array(path, math.prod(shape))
-            if noted.shape != shape or (noted[:, 0] != crc32c(bytes(self.brick_voxels))).any():
+            if noted.shape != shape or (noted[:, 0] != blank_checksum(self.brick_voxels)).any():
                 raise BrickpoolError(f"{path} does not belong to these bricks. {FETCH_AGAIN}")
             if self.meta.extras.crc32c != meta_checksum(self.raw_meta, self.coords):
                 raise BrickpoolError(

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.core.region import Region, Shape, triple
-from napari_brickpool.io.sidecar.checksums import fail_checksums
+from napari_brickpool.io.sidecar.checksums import brick_checksums
 from napari_brickpool.io.sidecar.damage import Damaged, are_blank, are_wholly_blank, lacks_data
 from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.io.volume import Volume
@@ -69,7 +69,7 @@ class SidecarVolume(Volume):
         """A copy would hide these, behind new checksums."""
         if self._checksums is not None:
             noted = self._checksums[channels][:, rows]
-            return np.asarray(np.any(list(map(fail_checksums, bricks, noted)), axis=0))
+            return np.asarray((brick_checksums(bricks) != noted).any(axis=0))
         blank = lacks_data(np.array(list(map(are_blank, bricks))), is_normals=self._is_normals)
         if len(bricks) < self.channels and blank.any() and not self._is_normals:
             whole = read_bricks(self.sidecar, rows[blank], range(self.channels))

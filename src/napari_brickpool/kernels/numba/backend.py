@@ -35,6 +35,7 @@ _VOXELS_WORTH_A_SHARE = 2**19
 _SHARES_PER_THREAD = 8
 """Occupancy is uneven, so threads take several small shares each."""
 
+checksums = None
 colour_directions = torch_backend.colour_directions
 
 

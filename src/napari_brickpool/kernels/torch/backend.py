@@ -32,6 +32,8 @@ _TEMPORARY_BYTES = 64
 """Per voxel and channel, at most."""
 _LEAST_BATCH = 2**12
 
+checksums = None
+
 
 def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
     out = bricks.slots.new_empty((len(points), bricks.channels))

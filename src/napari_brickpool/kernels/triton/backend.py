@@ -5,11 +5,14 @@ from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.core.sizes import MIB
+from napari_brickpool.io.sidecar.checksums import blank_checksum
 from napari_brickpool.kernels.interface import (
     MAX_DEPTH,
     Accumulators,
@@ -25,6 +28,7 @@ from napari_brickpool.kernels.interface import (
 )
 from napari_brickpool.kernels.torch import backend as torch_backend
 from napari_brickpool.kernels.triton import reduction, sampling, tallies, voxelwise
+from napari_brickpool.kernels.triton.checksums import LANES, lane_tables, sum_bricks
 from napari_brickpool.kernels.triton.tilings import Tiling, candidates
 from napari_brickpool.kernels.triton.tuning import choose
 
@@ -51,6 +55,15 @@ _HISTOGRAM_COPIES = {2**8: 1024, 2**16: 16}
 _compiled: dict[object, dict[int, Any]] = {}
 
 look_up = torch_backend.look_up
+
+
+def checksums(slots: Tensor, chosen: NDArray[np.int32]) -> NDArray[np.uint32]:
+    channels, slot_count, voxels = slots.shape
+    out = slots.new_empty((channels, len(chosen)), dtype=torch.int32)
+    indices, tables = torch.tensor(chosen, device=slots.device), lane_tables(slots.device)
+    with _on_card(slots):
+        sum_bricks[len(chosen), channels](slots, slot_count, indices, tables, out, voxels, LANES)
+    return out.cpu().numpy().view(np.uint32) ^ np.uint32(blank_checksum(voxels))
 
 
 def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:

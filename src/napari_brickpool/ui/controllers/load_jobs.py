@@ -100,6 +100,7 @@ def warm_up(fields: Sequence[FoundField], device: str) -> bool:
         with empty_pool(found, corner, resolve_device(device), Plan(1, 0, True)) as pool:
             field = calibrated(pool, found.kind, found.constants, {}, (1, 1, 1))
             slice_pixels(field, 0, Colouring.DIRECTION, pool.storage.read_available(None, None)[0])
+            pool.storage.compile_checksums()
     return True
 
 
