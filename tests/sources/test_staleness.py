@@ -23,6 +23,8 @@ def write_planes(folder, values):
         tifffile.imwrite(folder / f"{z:03}.tif", plane, compression="zlib")
 
 
+pytestmark = pytest.mark.filterwarnings("error:.*is a snapshot")
+
 WRITERS = {
     "scan.npy": np.save,
     "scan.tif": tifffile.imwrite,
@@ -190,3 +192,75 @@ def test_a_store_with_a_broken_header_does_not_count(tmp_path, values, version, 
     sidecar = bp.pack(store, tmp_path / "scan.respool")
     (store / header).write_text("")
     assert_array_equal(loaded(sidecar), values)
+
+
+def packed_in_a_run(tmp_path, values, source, out, mask=None):
+    for name in filter(None, (source, mask)):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        np.save(tmp_path / name, values)
+    return bp.pack(tmp_path / source, tmp_path / out, mask=mask and tmp_path / mask)
+
+
+def check_is_never_written(brickpool, sidecar, file):
+    before = file.read_bytes()
+    assert brickpool("preview", sidecar, "--stat", "max", "-o", file, "--force")[0] != 0
+    assert file.read_bytes() == before
+
+
+@pytest.mark.parametrize("carry", [shutil.move, shutil.copytree])
+def test_a_sidecar_put_beside_its_namesake_stands_in_for_it(tmp_path, values, brickpool, carry):
+    shutil.move(packed_in_a_run(tmp_path, values, "d/a.npy", "scratch/a.respool"), tmp_path / "d")
+    carry(tmp_path / "d", run := tmp_path / "e")
+    check_is_never_written(brickpool, run / "a.respool", run / "a.npy")
+    np.save(run / "a.npy", values + 1)
+    with pytest.raises(bp.BrickpoolError, match="out of date"):
+        bp.load(run / "a.respool")
+
+
+@pytest.mark.parametrize("carry", [shutil.move, shutil.copytree])
+@pytest.mark.parametrize("changed", ["raw/a.npy", "masks/old/a.npy"])
+def test_sources_in_subfolders_move_with_it(tmp_path, values, brickpool, carry, changed):
+    packed_in_a_run(tmp_path, values, "d/raw/a.npy", "d/packed/s", "d/masks/old/a.npy")
+    carry(tmp_path / "d", run := tmp_path / "e")
+    if (original := tmp_path / "d" / changed).exists():
+        np.save(original, values * 0)
+    assert_array_equal(loaded(run / "packed/s"), values)
+    check_is_never_written(brickpool, run / "packed/s", run / changed)
+    np.save(run / changed, values * 0)
+    with pytest.warns(UserWarning, match="is a snapshot"):
+        bp.load(run / "packed/s")
+
+
+def test_a_source_given_through_a_link_moves_with_it(tmp_path, values):
+    (tmp_path / "d").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "d")
+    packed_in_a_run(tmp_path, values, "link/a.npy", "d/s")
+    np.save(shutil.move(tmp_path / "d", tmp_path / "e") / "a.npy", values + 1)
+    with pytest.warns(UserWarning, match="is a snapshot"):
+        bp.load(tmp_path / "e/s")
+
+
+def test_a_namesake_among_the_inputs_does_not_hide_the_roots_source(tmp_path, values):
+    sidecar = packed_in_a_run(tmp_path, values, "a.npy", "lasagna_inputs/s")
+    np.save(sidecar.parent / "a.npy", values + 1)
+    assert_array_equal(loaded(sidecar.parent), values)
+    np.save(tmp_path / "a.npy", values + 1)
+    with pytest.raises(bp.BrickpoolError, match="out of date"):
+        bp.load(sidecar.parent)
+
+
+@pytest.mark.parametrize("role", ["source", "mask"])
+def test_a_change_shows_through_a_chain_of_sidecars(tmp_path, values, role):
+    second = bp.pack(packed_in_a_run(tmp_path, values, "a.npy", "a.respool"), tmp_path / "b")
+    source, mask = (second, None) if role == "source" else (values, second)
+    third = bp.pack(source, tmp_path / "c", mask=mask)
+    assert_array_equal(loaded(third), values)
+    np.save(tmp_path / "a.npy", values + 1)
+    with pytest.warns(UserWarning, match=r"c is a snapshot.*a\.npy now holds other"):
+        assert_array_equal(loaded(third), values)
+
+
+def test_sidecars_that_were_packed_from_each_other_open(tmp_path, values):
+    second = bp.pack(first := bp.pack(values, tmp_path / "a"), tmp_path / "b")
+    bp.pack(second, first, force=True)
+    assert_array_equal(loaded(first), values)

@@ -2,12 +2,12 @@
 
 import os
 import re
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
 
 from napari_brickpool.io.manifest import dataset_folders
-from napari_brickpool.io.paths import Place
-from napari_brickpool.io.sidecar.meta import SidecarMeta
+from napari_brickpool.io.paths import Place, tidied
+from napari_brickpool.io.sidecar.meta import Route, SidecarMeta
 from napari_brickpool.io.sidecar.reader import Sidecar
 
 Source = tuple[str, int]
@@ -53,44 +53,74 @@ def source_array(sidecar: Sidecar, channel: int) -> Place | None:
 
 
 def locate(recorded: str, sidecar: Sidecar) -> Place | None:
-    """Find a source or the mask: where it was, or beside the sidecar, as when both were moved.
+    """Find a source or the mask, by the path that the sidecar has `recorded` for it."""
+    return next(possible_places(recorded, sidecar), None)
 
-    What lay beside the sidecar is looked for there first, so that a copy of a dataset is about its
-    own files. So is the store that a usual name stands for.
+
+def possible_places(recorded: str, sidecar: Sidecar) -> Iterator[Place]:
+    """Yield what exists and may be that source or mask, the likeliest first.
+
+    The recorded path comes late, so that a copy of a folder is about its own files.
     """
-    meta, beside = sidecar.meta, partial(locate_beside, recorded, sidecar)
+    meta = sidecar.meta
     mask = {meta.ct_mask.place} if meta.ct_mask else set()
     known = {path for path, _ in filter(None, _recorded(meta))} | mask
     others = known - {recorded} if recorded in known else set()
     # Of images/a.tif and masks/a.tif, the name does not say which one a file is.
     has_own_name = path_from_store(recorded) not in map(path_from_store, others)
-    is_its_store = _BESIDE_A_STORE.fullmatch(sidecar.path.name) and recorded not in mask
-    lay_beside = recorded in (meta.extras.beside or ())
-    if (lay_beside or (is_its_store and has_own_name)) and (place := beside()):
-        return place
+    may_be_namesake = has_own_name and recorded not in mask
+    if may_be_namesake and _BESIDE_A_STORE.fullmatch(sidecar.path.name):
+        yield from places_beside(recorded, sidecar)
+    if route := (meta.extras.routes or {}).get(recorded):
+        yield from _follow(route, sidecar)
+    if may_be_namesake and is_named_after(sidecar.path, recorded):
+        yield from places_beside(recorded, sidecar)
     # A share or server that a file names is never contacted, and a remote file names nothing here.
     is_local = Path(recorded).is_absolute() and not re.match(r"[\\/]{2}", recorded)
     if is_local and isinstance(sidecar.path, Path) and _is_other(Path(recorded), sidecar):
-        return Path(recorded)
-    return beside() if meta.extras.beside is None and has_own_name else None
+        yield Path(recorded)
+    if meta.extras.routes is None and has_own_name:
+        yield from places_beside(recorded, sidecar)
 
 
-def lies_beside(path: str, folder: Path) -> bool:
-    """Whether `locate_beside` would find this very source for a sidecar at `folder`."""
-    places = (home / "/".join(path_from_store(path)) for home in dataset_folders(folder.parent))
-    return any(place.resolve() == Path(path).resolve() for place in places)
+def places_beside(recorded: str, sidecar: Sidecar) -> Iterator[Place]:
+    """Yield what has the recorded name beside the sidecar, or in its dataset's root."""
+    for home in dataset_folders(sidecar.path.parent):
+        yield from _below(home, path_from_store(recorded), sidecar)
 
 
-def locate_beside(recorded: str, sidecar: Sidecar) -> Place | None:
-    """What has the recorded name beside the sidecar, or in its dataset's root."""
-    tail = "/".join(path_from_store(recorded))
-    homes = dataset_folders(sidecar.path.parent) if tail and ":" not in tail else []
-    return next((home / tail for home in homes if _is_other(home / tail, sidecar)), None)
+def route_to(source: Path, out: Path) -> Route | None:
+    """Note the way from a sidecar at `out` to its source, by the nearest folder that has both."""
+    above_source = {folder.resolve(): folder for folder in reversed(source.parents)}
+    out = Path(os.path.normpath(out))
+    for folder in out.parents:
+        if shared := above_source.get(folder.resolve()):
+            own, sources = out.parent.relative_to(folder), source.relative_to(shared)
+            return Route(sidecar_in=list(own.parts), source=list(sources.parts))
+    return None
+
+
+def _follow(route: Route, sidecar: Sidecar) -> Iterator[Place]:
+    """Yield the source if the sidecar still lies in folders of the same names."""
+    folders, depth = tidied(sidecar.path).parents, len(route.sidecar_in)
+    if len(folders) > depth and [each.name for each in folders[:depth]] == route.sidecar_in[::-1]:
+        yield from _below(folders[depth], _parts("/".join(route.source)), sidecar)
+
+
+def _below(folder: Place, parts: list[str], sidecar: Sidecar) -> Iterator[Place]:
+    tail = "/".join(parts)
+    if tail and not PureWindowsPath(tail).drive and _is_other(folder / tail, sidecar):
+        yield folder / tail
+
+
+def _parts(path: str) -> list[str]:
+    """Split a path of any system, and drop the parts that could lead out of a folder."""
+    return [part for part in re.split(r"[\\/]", path) if part not in ("", ".", "..")]
 
 
 def path_from_store(recorded: str) -> list[str]:
     """The parts of a path from its store or file on, such as ["scan.ome.zarr", "4"]."""
-    parts = [part for part in re.split(r"[\\/]", recorded) if part not in ("", ".", "..")]
+    parts = _parts(recorded)
     stores = [index for index, part in enumerate(parts) if part.endswith(".zarr")]
     if stores:
         return parts[stores[-1] :]

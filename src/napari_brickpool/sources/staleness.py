@@ -1,5 +1,6 @@
 """Decide whether a sidecar is out of date, or is a snapshot of a source that has moved on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,16 +9,20 @@ from napari_brickpool.core.options import option
 from napari_brickpool.io.manifest import manifests_in, read_manifest
 from napari_brickpool.io.paths import Place
 from napari_brickpool.io.remote.address import is_address
-from napari_brickpool.io.sidecar.reader import Sidecar
+from napari_brickpool.io.sidecar.reader import Sidecar, open_sidecar
 from napari_brickpool.io.zarr import ome
 from napari_brickpool.sources.provenance import (
     Source,
     is_named_after,
     locate,
-    locate_beside,
     packed_from,
+    places_beside,
 )
-from napari_brickpool.sources.sidecar_search import CACHE_FOLDER
+from napari_brickpool.sources.sidecar_search import CACHE_FOLDER, is_sidecar
+
+
+class OutOfDate(BrickpoolError):
+    """A sidecar differs from the source that it stands in for."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,42 @@ def check_is_current(sidecar: Sidecar, *, by_own_path: bool) -> str:
     A sidecar that stands in for a changed source is refused. It stands in for the source beside
     it if its name says so, or if it was found in a folder and not given `by_own_path`. Any other is
     a snapshot that the user asked for: this returns a note that it is older, or else empty text.
+    A sidecar that was made from an outdated sidecar, as source or mask, is a snapshot too.
     """
+    if note := _compare(sidecar, by_own_path=by_own_path):
+        return note
+    for earlier in _earlier_sidecars(sidecar):
+        try:
+            note = _compare(earlier, by_own_path=True)
+        except OutOfDate as error:
+            note = str(error)
+        if note:
+            return f"{sidecar.path} is a snapshot, made from a sidecar that is not current. {note}"
+    return ""
+
+
+def _earlier_sidecars(sidecar: Sidecar) -> Iterator[Sidecar]:
+    """Yield the sidecars that it was packed from or masked with, and theirs in turn."""
+
+    def opened(recorded: str, later: Sidecar) -> Sidecar | None:
+        place = None if is_address(recorded) else locate(recorded, later)
+        if place is None or place in seen or not is_sidecar(place):
+            return None
+        seen.add(place)
+        return open_sidecar(place)
+
+    waiting, seen = [sidecar], {sidecar.path}
+    while waiting:
+        later = waiting.pop()
+        paths = [each.path for each in later.meta.extras.sources if each]
+        paths += [later.meta.ct_mask.place] if later.meta.ct_mask else []
+        for recorded in filter(None, dict.fromkeys(paths)):
+            if earlier := unless_unreadable(partial(opened, recorded, later)):
+                waiting.append(earlier)
+                yield earlier
+
+
+def _compare(sidecar: Sidecar, *, by_own_path: bool) -> str:
     recorded = _origins(sidecar, packed_from(sidecar.path, sidecar.meta))
     # Whatever it was packed from, the fitter takes it for the store that its name implies.
     has_store = any(each.is_beside and each.is_store for each in recorded)
@@ -57,7 +97,7 @@ def check_is_current(sidecar: Sidecar, *, by_own_path: bool) -> str:
             continue
         if origin.is_beside and (origin.shares_name or not by_own_path):
             keep = "move it to another folder" if origin.shares_name else "open it by its own path"
-            raise BrickpoolError(
+            raise OutOfDate(
                 f"{sidecar.path} is out of date: {found}. If the source is right, pack the "
                 f"sidecar again in its place ({option('force', True)}), with any mask or window "
                 f"that it had. To use the sidecar as it is, {keep}."
@@ -73,7 +113,7 @@ def _origins(sidecar: Sidecar, sources: list[Source]) -> list[_Origin]:
         is_store = ome.is_array(place)
         if is_address(recorded) and not is_store:
             return None  # another fetch of the same remote sidecar, which may be the older one
-        is_beside = place == locate_beside(recorded, sidecar) or _is_cache_of(sidecar, place)
+        is_beside = place in places_beside(recorded, sidecar) or _is_cache_of(sidecar, place)
         shares_name = any(is_named_after(sidecar.path, path) for path, _ in sources)
         return _Origin(channel, place, index, is_store, is_beside, shares_name)
 

@@ -28,7 +28,7 @@ from napari_brickpool.model.units import Constants, Name
 from napari_brickpool.sources.discovery import find_one_field
 from napari_brickpool.sources.footprint import pool_bytes
 from napari_brickpool.sources.occupancy import count_bricks
-from napari_brickpool.sources.provenance import lies_beside
+from napari_brickpool.sources.provenance import route_to
 
 
 @dataclass(frozen=True)
@@ -204,7 +204,8 @@ def _meta(job: PackJob, counts: _Counts) -> dict[str, Any]:
     }
     mask = recipe.mask and recipe.mask.describe()
     recorded = [*map(str, filter(None, paths)), *([CtMask(**mask).place] if mask else ())]
-    extras["beside"] = [p for p in dict.fromkeys(recorded) if p and lies_beside(p, job.out)]
+    routes = {each: route_to(Path(each), job.out) for each in recorded if Path(each).is_absolute()}
+    extras["routes"] = {each: route.model_dump() for each, route in routes.items() if route}
     if region != Region.whole(recipe.shape):
         extras["roi"] = region.ends
     if job.is_rescaled:

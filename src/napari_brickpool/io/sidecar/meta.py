@@ -54,6 +54,13 @@ class SourceChannel(BaseModel):
     channel: int = Field(ge=0)
 
 
+class Route(BaseModel):
+    """Where a sidecar and its source lay in the nearest folder that held both, name by name."""
+
+    sidecar_in: list[str]
+    source: list[str]
+
+
 class StoredConstant(BaseModel):
     values: tuple[Finite] | tuple[Finite, Finite, Finite]
     origin: str
@@ -63,8 +70,8 @@ class Extras(BaseModel):
     crc32c: int | None = None
     fetched: str | None = None
     sources: list[SourceChannel | None] = []
-    beside: list[str] | None = None
-    """The paths of the sources and the mask that lay beside it. None if that was not noted."""
+    routes: dict[str, Route] | None = None
+    """For the path of each local source and of the mask. None if they were not noted."""
     roi: tuple[tuple[int, int], tuple[int, int], tuple[int, int]] | None = None
     window: tuple[Finite, Finite] | None = None
     clipped: Finite | None = None
