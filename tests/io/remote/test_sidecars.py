@@ -303,10 +303,17 @@ def test_a_server_that_is_not_there_is_not_waited_for(monkeypatch):
             bp.load(f"http://127.0.0.1:{unused.getsockname()[1]}/a")
 
 
-def test_a_remote_file_names_nothing_on_this_machine(server, tmp_path, brickpool):
-    bp.pack(
-        stores.write_array(tmp_path / "hidden/a.zarr", np.ones((8, 8, 8), "u1")), tmp_path / "p"
-    )
+def test_a_served_folder_is_compared_with_its_own_source(server, tmp_path):
+    values = np.ones((8, 8, 8), "u1")
+    bp.pack(store := stores.write_array(tmp_path / "d/raw/a.zarr", values), tmp_path / "d/p")
+    stores.write_array(store, values + 1, overwrite=True)
+    with pytest.warns(UserWarning, match=f"{server.url}/d/raw/a.zarr now holds other values"):
+        bp.load(f"{server.url}/d/p")
+
+
+def test_a_remote_file_names_nothing_on_this_machine(server, tmp_path, tmp_path_factory, brickpool):
+    unserved = tmp_path_factory.mktemp("unserved") / "a.zarr"
+    bp.pack(stores.write_array(unserved, np.ones((8, 8, 8), "u1")), tmp_path / "p")
     assert "equal in full" in brickpool("verify", tmp_path / "p")[1]
     assert "out of reach" in brickpool("verify", f"{server.url}/p")[1]
 
