@@ -16,7 +16,7 @@ from napari_brickpool.io.paths import Place, reading
 from napari_brickpool.io.sidecar.reader import COORDS, Sidecar, open_sidecar
 from napari_brickpool.io.zarr import ome
 from napari_brickpool.sources.brick_source import BrickSource
-from napari_brickpool.sources.provenance import possible_places, recorded_source
+from napari_brickpool.sources.provenance import possible_places, recorded_paths
 
 NPY, PNG, CSR, CSV = ".npy", ".png", ".npz", ".csv"
 IMAGE_SUFFIXES = (".tif", ".tiff", NPY, PNG, CSR)
@@ -85,10 +85,7 @@ def inputs_of(sources: Iterable[BrickSource]) -> Iterator[Place]:
 
 def _packed_from(sidecar: Sidecar) -> set[Path]:
     """Give both where the sidecar's sources were and where they may be now."""
-    channels = (recorded_source(sidecar, channel) for channel in range(sidecar.channels))
-    recorded = {each[0] for each in channels if each}
-    if (mask := sidecar.meta.ct_mask) and mask.place:
-        recorded.add(mask.place)
+    recorded = recorded_paths(sidecar.meta)
     places = {place for text in recorded for place in possible_places(text, sidecar)}
     # A network share that a file names is never contacted.
     places |= {Path(text) for text in recorded if not re.match(r"[\\/]{2}", text)}

@@ -120,9 +120,8 @@ class Corrected:
             self._lowest[place].clamp_(max=values(totals.minimum, 1, math.inf))
         if Accumulators.TOTAL in self._want:
             total, before = values(totals.total, count.long(), 0), self.count[place].to(self._dtype)
-            if (
-                Accumulators.SQUARES in self._want
-            ):  # each part's own scatter, and that between their means
+            if Accumulators.SQUARES in self._want:
+                # Add each part's own scatter, and that between their means.
                 own = (totals.squares * count - totals.total.square()).to(self._dtype)
                 gap = total / count - self._total[place] / before.clamp(min=1)
                 both = own * scale**2 / count + gap.square_() * before * count / (before + count)

@@ -122,8 +122,8 @@ class Storage:
         return stored
 
     def compile_checksums(self) -> None:
-        """Compile any kernel that checks bricks, so that a load need not wait for it."""
-        if self.kernels.checksums:
+        """Compile any kernel that will check its bricks, so that a load need not wait for it."""
+        if self.source.checksums is not None and self.kernels.checksums:
             self.kernels.checksums(self.bricks.slots, np.array([ABSENT], np.int32))
 
     def fill(self, progress: Progress, must_yield: Callable[[], bool] | None = None) -> None:

@@ -26,14 +26,14 @@ def is_path(source: object) -> bool:
     return isinstance(source, str | os.PathLike | Address)
 
 
-def stored_channels(source: BrickSource) -> list[Volume] | list[Channel]:
+def stored_channels(source: BrickSource) -> list[SidecarVolume] | list[Channel]:
     """What to pack, for a copy of this very version of `source`."""
     if isinstance(source, Sidecar):
-        return [_volume_of(source)]
+        return [sidecar_volume(source)]
     return list(cast(ZarrSource, source).members)
 
 
-def _volume_of(sidecar: Sidecar) -> Volume:
+def sidecar_volume(sidecar: Sidecar) -> SidecarVolume:
     return SidecarVolume(sidecar, is_normals=guess_kind(sidecar) is Kind.NORMALS)
 
 
@@ -70,7 +70,7 @@ def open_volume(
         if level is not None:
             raise BrickpoolError(f"{path} has no level {level}. Leave that out, or check the path.")
         if path.is_dir() and is_sidecar(path):
-            return _volume_of(open_sidecar(path))
+            return sidecar_volume(open_sidecar(path))
         if isinstance(path, Address):
             raise BrickpoolError(
                 f"{path} is no Zarr store and no sidecar. Other sources must be downloaded first."

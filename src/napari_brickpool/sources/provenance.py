@@ -35,6 +35,13 @@ def recorded_source(sidecar: Sidecar, channel: int) -> Source | None:
     return sources[channel] if len(sources) == sidecar.channels else None
 
 
+def recorded_paths(meta: SidecarMeta) -> list[str]:
+    """List the paths that a sidecar records for its sources and its mask, each once."""
+    paths = [path for path, _ in filter(None, _recorded(meta))]
+    paths += [meta.ct_mask.place] if meta.ct_mask else []
+    return list(filter(None, dict.fromkeys(paths)))
+
+
 def packed_from(folder: Place, meta: SidecarMeta | None) -> list[Source]:
     """One for each channel, or none. Where nothing is recorded, a usual name says as much."""
     if meta and (meta.extras.sources or any(_recorded(meta))):
@@ -63,12 +70,11 @@ def possible_places(recorded: str, sidecar: Sidecar) -> Iterator[Place]:
     The recorded path comes late, so that a copy of a folder is about its own files.
     """
     meta = sidecar.meta
-    mask = {meta.ct_mask.place} if meta.ct_mask else set()
-    known = {path for path, _ in filter(None, _recorded(meta))} | mask
+    known, is_mask = set(recorded_paths(meta)), meta.ct_mask and meta.ct_mask.place == recorded
     others = known - {recorded} if recorded in known else set()
     # Of images/a.tif and masks/a.tif, the name does not say which one a file is.
     has_own_name = path_from_store(recorded) not in map(path_from_store, others)
-    may_be_namesake = has_own_name and recorded not in mask
+    may_be_namesake = has_own_name and not is_mask
     if may_be_namesake and _BESIDE_A_STORE.fullmatch(sidecar.path.name):
         yield from places_beside(recorded, sidecar)
     if route := (meta.extras.routes or {}).get(recorded):

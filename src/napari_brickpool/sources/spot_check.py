@@ -16,11 +16,9 @@ from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.io.sidecar.volume import SidecarVolume
 from napari_brickpool.io.volume import Volume
 from napari_brickpool.io.window import Window
-from napari_brickpool.model.kinds import Kind
-from napari_brickpool.sources.kind_guess import guess_kind
 from napari_brickpool.sources.mask import Mask
 from napari_brickpool.sources.occupancy import scattered_bricks
-from napari_brickpool.sources.open_volume import open_volume
+from napari_brickpool.sources.open_volume import open_volume, sidecar_volume
 from napari_brickpool.sources.provenance import locate
 
 _STORED_BRICKS, _OTHER_BRICKS = 12, 4
@@ -44,8 +42,7 @@ def difference(
     if scan and not (mask := unless_unreadable(partial(Mask.open, scan, sidecar.shape))):
         return f"its mask {scan.label} no longer fits it"
     has_unknown_mask |= sidecar.meta.ct_mask is not None and mask is None
-    packed = SidecarVolume(sidecar, is_normals=guess_kind(sidecar) is Kind.NORMALS)
-    check = _Check(packed, channel, source, index, mask, has_unknown_mask)
+    check = _Check(sidecar_volume(sidecar), channel, source, index, mask, has_unknown_mask)
     boxes = _affordable(_sample(sidecar), source, source.chunk)
     boxes = _affordable(boxes, mask.volume, mask.chunk) if mask else boxes
     verdicts = side_by_side(unless_unreadable, [partial(check.differs, box) for box in boxes])

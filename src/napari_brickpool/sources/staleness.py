@@ -17,6 +17,7 @@ from napari_brickpool.sources.provenance import (
     locate,
     packed_from,
     places_beside,
+    recorded_paths,
 )
 from napari_brickpool.sources.sidecar_search import CACHE_FOLDER, is_sidecar
 
@@ -72,9 +73,8 @@ def _earlier_sidecars(sidecar: Sidecar) -> Iterator[Sidecar]:
     waiting, seen = [sidecar], {sidecar.path}
     while waiting:
         later = waiting.pop()
-        paths = [each.path for each in later.meta.extras.sources if each]
-        paths += [later.meta.ct_mask.place] if later.meta.ct_mask else []
-        for recorded in filter(None, dict.fromkeys(paths)):
+        # Other packers take only Zarr stores, and they leave no `sources`.
+        for recorded in recorded_paths(later.meta) if later.meta.extras.sources else ():
             if earlier := unless_unreadable(partial(opened, recorded, later)):
                 waiting.append(earlier)
                 yield earlier

@@ -77,9 +77,9 @@ class LoadedField:
 
     @property
     def is_reading_ahead(self) -> bool:
-        read_ahead = self.field.pool.storage.prefetcher
+        prefetcher = self.field.pool.storage.prefetcher
         is_masks = self.mask is not None and self.mask.is_reading_ahead
-        return is_masks or (read_ahead is not None and read_ahead.busy)
+        return is_masks or (prefetcher is not None and prefetcher.busy)
 
     @property
     def arrivals(self) -> int:
@@ -88,14 +88,11 @@ class LoadedField:
 
     @property
     def problems(self) -> list[str]:
-        pool = self.field.pool
-        failure = (
-            ""
-            if pool.resident or pool.storage.prefetcher is None
-            else pool.storage.prefetcher.problem
-        )
-        damage = pool.storage.damage and f"Damaged bricks are cross-hatched. {pool.storage.damage}"
-        return list(filter(None, (failure, damage, pool.storage.caution)))
+        storage = self.field.pool.storage
+        prefetcher = storage.prefetcher
+        failure = "" if storage.is_resident or prefetcher is None else prefetcher.problem
+        damage = storage.damage and f"Damaged bricks are cross-hatched. {storage.damage}"
+        return list(filter(None, (failure, damage, storage.caution)))
 
     @property
     def own_region(self) -> Region:
@@ -131,8 +128,8 @@ class LoadedField:
 
     def ask_for(self, plane: Region) -> None:
         """Queue a plane of the frame, before there is a layer to ask for it."""
-        if (read_ahead := self.field.pool.storage.prefetcher) is not None:
-            read_ahead.look_at(FORERUNNER, View(self.placement.own_region(plane)))
+        if (prefetcher := self.field.pool.storage.prefetcher) is not None:
+            prefetcher.look_at(FORERUNNER, View(self.placement.own_region(plane)))
 
     def recalibrate(self, typed: Mapping[Name, Constant]) -> float:
         """Gives the factor by which its values have changed."""
