@@ -25,7 +25,7 @@ from benchmarks.previews import STATISTICS
 from benchmarks.report import Report, amount
 from benchmarks.timing import median_ms
 from napari_brickpool.core.sizes import MIB
-from napari_brickpool.model.colouring import Colouring
+from napari_brickpool.model.picture import Colouring
 from napari_brickpool.pool.devices import release_cached
 from napari_brickpool.ui.controllers.jobs import compute_previews
 from napari_brickpool.ui.controllers.loaded_field import LoadedField

@@ -1,10 +1,10 @@
 from .analysis.export import export as export
-from .analysis.glyphs import glyphs as glyphs
 from .analysis.measuring import histogram as histogram
 from .analysis.measuring import profile as profile
 from .analysis.measuring import rose as rose
 from .analysis.measuring import summary as summary
-from .analysis.probing import probe as probe
+from .analysis.reading import glyphs as glyphs
+from .analysis.reading import probe as probe
 from .analysis.sparse import from_csr as from_csr
 from .analysis.sparse import to_csr as to_csr
 from .convert.pack.packing import pack as pack

@@ -6,8 +6,8 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
-from napari_brickpool.analysis import projecting
-from napari_brickpool.analysis.planes import finest_fit
+from napari_brickpool.analysis import preview
+from napari_brickpool.analysis.reading import finest_fit
 from napari_brickpool.core.progress import silent
 from napari_brickpool.core.region import Region
 from napari_brickpool.model.positions import format_xyz, parse_xyz
@@ -48,7 +48,7 @@ def test_scalars(load, channels, zero, monkeypatch):
         for name in ("min", "median", "max", "mean", "stdev"):
             expected = getattr(np, name.replace("stdev", "std"))(values[channel][valid])
             assert facts[name + suffix] == pytest.approx(expected, rel=1e-12)
-    monkeypatch.setattr(projecting, "_BATCH_VOXELS", 5000)
+    monkeypatch.setattr(preview, "_BATCH_VOXELS", 5000)
     for axis, name in enumerate("zyx"):
         table, others = bp.profile(field, axis=name, **options), tuple({0, 1, 2} - {axis})
         assert_array_equal(table[name], np.arange(SHAPE[axis])[ROI[axis]])
@@ -56,7 +56,7 @@ def test_scalars(load, channels, zero, monkeypatch):
         assert_allclose(table["coverage"], valid.mean(others))
         for own, suffix in zip(values, suffixes, strict=True):
             assert_allclose(table[f"mean{suffix}"], np.nanmean(own, others), atol=1e-12)
-        median = projecting._median(field, pool.storage.select(ROI), axis, silent)
+        median = preview._median(field, pool.storage.select(ROI), axis, silent)
         assert_array_equal(median.cpu(), np.nanmedian(decoded, axis + 1))
     empty = bp.summary(field, roi=np.s_[11])
     assert empty["valid_voxels"] == 0

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import napari_brickpool as bp
-from napari_brickpool.fields.colours import colour_bytes, colour_vectors
-from napari_brickpool.model.colouring import Colouring
+from napari_brickpool.fields.normals import colour_bytes, colour_vectors
+from napari_brickpool.model.picture import Colouring
 
 import reference
 
@@ -74,7 +74,7 @@ def test_colours_are_sign_free(colouring, monkeypatch):
         torch.randn(3, 99, generator=torch.manual_seed(0)), dim=0
     )
     whole = colour_vectors(vectors, colouring)
-    monkeypatch.setattr("napari_brickpool.fields.colours._CPU_BATCH", 16)
+    monkeypatch.setattr("napari_brickpool.fields.normals._CPU_BATCH", 16)
     assert torch.equal(colour_vectors(-vectors.view(3, 9, 11), colouring), whole.view(9, 11, 4))
 
 

@@ -11,11 +11,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
 from napari_brickpool.core.region import Region
+from napari_brickpool.core.sizes import Budget
 from napari_brickpool.pool import devices, pager
 from napari_brickpool.pool.prefetch import FORERUNNER
-from napari_brickpool.sources.budgets import Budget, plan_pools, planned_bytes
+from napari_brickpool.sources.budgets import plan_pools, planned_bytes, pool_bytes
 from napari_brickpool.sources.discovery import find_one_field
-from napari_brickpool.sources.footprint import pool_bytes
 from napari_brickpool.sources.partition import View
 
 import reference

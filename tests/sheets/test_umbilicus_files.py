@@ -8,8 +8,7 @@ import napari_brickpool as bp
 from napari_brickpool.core.region import Region
 from napari_brickpool.io.annotations import read_umbilicus_file
 from napari_brickpool.model.units import TYPED, Constant, Constants, Name
-from napari_brickpool.sheets.frames import Setting
-from napari_brickpool.sheets.stated_frames import stated_frame
+from napari_brickpool.sheets.frames import Setting, stated_frame
 from napari_brickpool.sources.alignment import Placement
 
 import reference

@@ -9,10 +9,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import napari_brickpool as bp
-from napari_brickpool.analysis.codegen import as_command
-from napari_brickpool.analysis.query import Query
+from napari_brickpool.analysis.computation import Computation
 from napari_brickpool.compat import ResidentBrickPool
 from napari_brickpool.core.region import Region
+from napari_brickpool.model.codegen import as_command
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.sources.discovery import find_fields
 
@@ -186,7 +186,7 @@ def test_a_region_counts_the_same_voxels_in_every_command(
 def test_a_copied_command_counts_the_folders_voxels(data, brickpool):
     field = bp.Field(bp.load(data.root, field="surf_sdt"))
     region = Region((18, 2, 0), (30, 40, 55))
-    command = as_command([Query(field, region, Options(("count",), 0)).record()])
+    command = as_command([Computation(field, region, Options(("count",), 0)).record()])
     assert brickpool(*shlex.split(command)[1:-1], "count.npy")[0] == 0
     assert_array_equal(np.load("count.npy"), np.full((38, 55), 12))
 

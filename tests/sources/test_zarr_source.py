@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
 from napari_brickpool.io.zarr import chunk_files
-from napari_brickpool.sources.ct import find_ct
 from napari_brickpool.sources.discovery import find_fields
+from napari_brickpool.sources.selection import find_ct
 
 import reference
 import serving

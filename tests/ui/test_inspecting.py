@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QApplication, QLabel
 
 import napari_brickpool as bp
 from napari_brickpool import BrickpoolError
-from napari_brickpool.analysis import planes
+from napari_brickpool.analysis import reading
 from napari_brickpool.model.units import Name
 from napari_brickpool.ui.docks.inspect.position_panel import _described
 from napari_brickpool.ui.layers.extras import Extra
@@ -279,7 +279,7 @@ def test_glyphs_follow_the_plane_and_the_zoom(inspector, dataset):
 
 
 def test_the_region_in_3d(inspector, dataset, monkeypatch):
-    monkeypatch.setattr(planes, "VOLUME_BYTES", 4 * 10 * 16 * 19)
+    monkeypatch.setattr(reading, "VOLUME_BYTES", 4 * 10 * 16 * 19)
     monkeypatch.setattr("napari_brickpool.ui.docks.inspect.jobs._PLANES_AT_ONCE", 3)
     user = inspector(dataset.root)
     user.type_range(user.inspect.subject.ranges[0], 9, 39)

@@ -8,10 +8,10 @@ from pathlib import Path
 from torch import Tensor
 
 from napari_brickpool.analysis import saving
+from napari_brickpool.analysis.computation import Computation
 from napari_brickpool.analysis.measuring import Measurement
-from napari_brickpool.analysis.planes import masked_bytes
 from napari_brickpool.analysis.preview import Answer
-from napari_brickpool.analysis.query import PLANES, TABLES, Query, Record
+from napari_brickpool.analysis.reading import masked_bytes
 from napari_brickpool.analysis.rendering import plane_pictures, preview_pictures
 from napari_brickpool.analysis.sparse import to_csr
 from napari_brickpool.analysis.targets import CSR, CSV, IMAGE_SUFFIXES, PNG, Target
@@ -20,10 +20,10 @@ from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.core.region import AXES, Roi, axis_index, format_shape
 from napari_brickpool.fields.field import Field, Mask, check_field, mask_storage, pool_of
 from napari_brickpool.io.paths import PathLike, user_path
-from napari_brickpool.model.colouring import Colouring
 from napari_brickpool.model.index_lists import Picked
-from napari_brickpool.model.picture import Picture
-from napari_brickpool.model.statistics import Options, check_statistics
+from napari_brickpool.model.picture import Colouring, Picture
+from napari_brickpool.model.records import Record
+from napari_brickpool.model.statistics import PLANES, TABLES, Options, check_statistics
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.offsets import Cells, Map
 
@@ -75,34 +75,38 @@ def export(
     region, mask = check_field(field).pool.storage.select(roi), pool_of(where)
     if (checked := mask_storage(mask)) is not None:
         field.pool.storage.check_mask(checked, region)
-    query, report = Query(field, region, options, mask), cancellable(progress, cancel, "The export")
-    return [each.path for each in write(query, Target(user_path(path), force), report)]
+    computation, report = (
+        Computation(field, region, options, mask),
+        cancellable(progress, cancel, "The export"),
+    )
+    return [each.path for each in write(computation, Target(user_path(path), force), report)]
 
 
 def write(
-    query: Query,
+    computation: Computation,
     target: Target,
     progress: Progress,
     colouring: Colouring = Colouring.DIRECTION,
     restyle: Callable[[Picture], Picture] = lambda picture: picture,
 ) -> list[Written]:
-    names, is_png = query.options.statistics, target.suffix == PNG
-    targets = (target := target.protecting(query.inputs())).split(names)
+    names, is_png = computation.options.statistics, target.suffix == PNG
+    targets = (target := target.protecting(computation.inputs())).split(names)
     for each in targets:
         each.check([CSV] if names[0] in TABLES else IMAGE_SUFFIXES)
     if names[0] in TABLES:
-        return [_write_table(query, target, progress)]
+        return [_write_table(computation, target, progress)]
     if (name := names[0]) in PLANES:
-        values, record = _plane(query), query.record(unit=query.field.unit)
+        values, record = _plane(computation), computation.record(unit=computation.field.unit)
         if name == "spacing":
-            values, record["unit"] = query.field.spacing_um(values), "micrometres"
+            values, record["unit"] = computation.field.spacing_um(values), "micrometres"
         if not is_png:
             return [write_values(target, values, record)]
         pictures = [
-            replace(p, record=record) for p in plane_pictures(query.field, name, values, colouring)
+            replace(p, record=record)
+            for p in plane_pictures(computation.field, name, values, colouring)
         ]
     else:
-        answer = Answer(query, progress)
+        answer = Answer(computation, progress)
         if not is_png:
             side = {"is_corrected": answer.has_offset}
             return [
@@ -122,15 +126,15 @@ def _written(path: Path, record: Record, content: str) -> Written:
     return Written(path, record["statistic"], content)
 
 
-def _plane(query: Query) -> Tensor:
-    region, axis = query.region, query.options.axis
+def _plane(computation: Computation) -> Tensor:
+    region, axis = computation.region, computation.options.axis
     if region.shape[axis] != 1:
         raise BrickpoolError(
             f"A slice is one plane, and the region has {region.shape[axis]} along {AXES[axis]}. "
             "Give a region such as np.s_[100:101], or another axis."
         )
-    stored = masked_bytes(query.field, region.slices, query.where)
-    return query.field.codec.decode(stored).squeeze(axis - 3)
+    stored = masked_bytes(computation.field, region.slices, computation.where)
+    return computation.field.codec.decode(stored).squeeze(axis - 3)
 
 
 def write_values(target: Target, values: Tensor, record: Record) -> Written:
@@ -143,9 +147,9 @@ def write_values(target: Target, values: Tensor, record: Record) -> Written:
     return _written(target.path, record, f"{format_shape(values.shape)} {dtype}, {record['unit']}")
 
 
-def _write_table(query: Query, target: Target, progress: Progress) -> Written:
-    (name,), field = query.options.statistics, query.field
-    measured = Measurement.of(query, progress)
+def _write_table(computation: Computation, target: Target, progress: Progress) -> Written:
+    (name,), field = computation.options.statistics, computation.field
+    measured = Measurement.of(computation, progress)
     unit = None if name == "rose" else field.unit
-    saving.save_table(target, getattr(measured, name)(), query.record(unit=unit))
+    saving.save_table(target, getattr(measured, name)(), computation.record(unit=unit))
     return Written(target.path, name, "a table")

@@ -7,11 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from napari_brickpool.model.picture import Picture
+from napari_brickpool.model.picture import NO_DATA, Picture, colours_of
 
 _PAPER, _INK = (255, 255, 255, 255), (0, 0, 0, 255)
-NO_DATA = np.array([(96, 104, 124, 255), (120, 128, 148, 255)], np.uint8)
-"""As a chessboard. Left transparent, it would pass for the white or black of a colormap."""
 _SQUARE = 4
 _TICKS = 5
 _LEAST_FONT, _LINES_DOWN = 12, 50
@@ -58,14 +56,6 @@ def _caption(picture: Picture) -> tuple[str, str]:
     ranges = zip("zyx", record["region"].split(","), strict=True)
     place = ", ".join(f"{name} {ends}" for name, ends in ranges)
     return title, f"{kind} along {record['axis']}; {place}"
-
-
-def colours_of(picture: Picture) -> NDArray[np.uint8]:
-    from cmap import Colormap
-
-    if picture.colours is not None:
-        return picture.colours
-    return np.asarray(np.round(Colormap(str(picture.colormap)).lut(256) * 255), np.uint8)
 
 
 def _chequered(rgba: NDArray[np.uint8]) -> NDArray[np.uint8]:

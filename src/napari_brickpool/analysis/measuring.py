@@ -10,21 +10,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from napari_brickpool.analysis.query import Query
+from napari_brickpool.analysis.computation import Computation
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.core.region import AXES, Roi, axis_index
 from napari_brickpool.fields.field import Field, Mask, check_field, mask_storage
 from napari_brickpool.kernels.interface import PRODUCT_SCALE, Accumulators
 from napari_brickpool.model.kinds import NORMAL_ZERO, Kind
+from napari_brickpool.model.records import Summary, Table
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.sweep import Sweep
 from napari_brickpool.pool.tallies import pair_counts, slice_totals
 from napari_brickpool.sources.occupancy import rows_in
-
-Table = dict[str, NDArray[Any]]
-"""Columns of one length, by their names."""
-Summary = dict[str, Any]
 
 ROSE_BINS = 36
 _BYTES = np.arange(256)
@@ -97,8 +94,14 @@ class Measurement:
         self._is_normals = field.kind is Kind.NORMALS
 
     @classmethod
-    def of(cls, query: Query, progress: Progress) -> Self:
-        return cls(query.field, query.region.slices, query.where, progress, axis=query.options.axis)
+    def of(cls, computation: Computation, progress: Progress) -> Self:
+        return cls(
+            computation.field,
+            computation.region.slices,
+            computation.where,
+            progress,
+            axis=computation.options.axis,
+        )
 
     def histogram(self) -> Table:
         channels = len(self._counts)

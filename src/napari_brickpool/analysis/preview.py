@@ -1,48 +1,62 @@
-"""`Answer`: the previews of a query, from one pass over the bricks."""
+"""Compute the previews of a field from one pass over its bricks, and its median."""
 
+import math
 from functools import cached_property
+from typing import Any
 
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.analysis.query import Query, Record
+from napari_brickpool.analysis.computation import Computation
+from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
-from napari_brickpool.fields.field import mask_storage
+from napari_brickpool.core.region import Region, other_axes
+from napari_brickpool.fields.field import Field, mask_storage
+from napari_brickpool.fields.normals import colour_vectors
 from napari_brickpool.kernels.interface import Accumulators, Decoding
-from napari_brickpool.pool.offset_records import STORED_BYTES
+from napari_brickpool.model.picture import Colouring
+from napari_brickpool.model.records import Record
+from napari_brickpool.pool.devices import to_host
+from napari_brickpool.pool.offsets import STORED_BYTES
 from napari_brickpool.pool.previews import Previews, needs
 
 
 class Answer:
-    def __init__(self, query: Query, progress: Progress) -> None:
-        self.query, field, roi = query, query.field, query.region.slices
-        if query.is_raw:
-            want = needs(query.options.statistics) | Accumulators.COUNT
-            with field.pool.storage.sweeping(roi, mask_storage(query.where), progress) as sweep:
-                self.previews = Previews(sweep, query.options, want, Decoding())
+    def __init__(self, computation: Computation, progress: Progress) -> None:
+        self.computation, field, roi = computation, computation.field, computation.region.slices
+        if computation.is_raw:
+            want = needs(computation.options.statistics) | Accumulators.COUNT
+            with field.pool.storage.sweeping(
+                roi, mask_storage(computation.where), progress
+            ) as sweep:
+                self.previews = Previews(sweep, computation.options, want, Decoding())
         else:
-            self.previews = field.reduce(query.options, roi, query.where, progress)
+            self.previews = field.reduce(computation.options, roi, computation.where, progress)
 
     @property
     def has_offset(self) -> bool:
-        return self.query.options.offset is not None
+        return self.computation.options.offset is not None
 
     def values(self, name: str, *, is_corrected: bool) -> Tensor:
-        """As `preview` gives them: the pool's if the query is raw, and else the field's."""
-        if not self.query.is_raw:
-            return self.query.field.finish(self.previews, name, is_corrected=is_corrected)
+        """As `preview` gives them: the pool's if the computation is raw, and else the field's."""
+        if not self.computation.is_raw:
+            return self.computation.field.finish(self.previews, name, is_corrected=is_corrected)
         return (self.previews.corrected if is_corrected else self.previews.stored)(name)
 
     def unit(self, name: str) -> str:
         if unit := {"count": "valid voxels", "radiograph": "transmission"}.get(name):
             return unit
-        return STORED_BYTES if self.query.is_raw else self.query.field.codec.unit_of(name)
+        return (
+            STORED_BYTES if self.computation.is_raw else self.computation.field.codec.unit_of(name)
+        )
 
     @cached_property
     def record(self) -> Record:
         """Of all its statistics."""
-        has_mu = "radiograph" in self.query.options.statistics
+        has_mu = "radiograph" in self.computation.options.statistics
         mu = self.previews.mu if has_mu else None
-        return self.query.record(mu=mu, brightest_index=self.previews.index)
+        return self.computation.record(mu=mu, brightest_index=self.previews.index)
 
     def record_of(self, name: str, *, is_corrected: bool) -> Record:
         unused = {"mu"} if name != "radiograph" else set()
@@ -52,3 +66,49 @@ class Answer:
         if name == "brightest" and self.has_offset and not is_corrected:  # the offset chose it
             record["slices"] = str(self.previews.index)
         return record | {"statistic": name, "unit": self.unit(name)}
+
+
+_BATCH_VOXELS = 2**24
+
+
+def project(
+    computation: Computation, channel: int, colouring: Colouring, progress: Progress
+) -> NDArray[Any]:
+    field, (name,), axis = (
+        computation.field,
+        computation.options.statistics,
+        computation.options.axis,
+    )
+    if field.codec.is_of_bytes(name):
+        raise BrickpoolError(
+            f"Normals are axes, and have no {name}. Take their mean or std. The Brick pool dock "
+            "also previews their stored components."
+        )
+    if name == "median":
+        return to_host(_median(field, computation.region, axis, progress)[channel])
+    values = Answer(computation, progress).values(name, is_corrected=False)
+    if field.codec.colormap is None and name == "mean":
+        return to_host(colour_vectors(values, colouring))
+    return to_host(values if values.ndim == 2 else values[channel])
+
+
+def _median(field: Field, region: Region, axis: int, progress: Progress) -> Tensor:
+    """Of a scalar field's valid voxels: decoded `(C, H, W)`, and NaN where there is none."""
+    rows = other_axes(axis)[0]
+    low, high = region.ends[rows]
+    step = max(_BATCH_VOXELS * region.shape[rows] // math.prod(region.shape), 1)
+    middles = []
+    for top in range(low, high, step):
+        progress(top - low, high - low, "")
+        band = region.along(rows, top, min(top + step, high))
+        middles.append(_of_bytes(field.pool.read(band.slices), axis + 1))
+    return torch.cat(middles, 1).sub_(field.codec.decoding.zero).mul_(field.codec.decoding.scale)
+
+
+def _of_bytes(stored: Tensor, dim: int) -> Tensor:
+    """No data is 0 in every channel, and so sorts first."""
+    count = (stored.amax(0, keepdim=True) != 0).sum(dim, keepdim=True)
+    in_order, last = stored.sort(dim).values, stored.shape[dim] - 1
+    ranks = (last - count // 2, last - (count - 1).clamp(min=0) // 2)
+    lower, upper = (in_order.take_along_dim(rank, dim).float() for rank in ranks)
+    return lower.add_(upper).div_(2).masked_fill_(count == 0, math.nan).squeeze(dim)

@@ -12,10 +12,9 @@ from torch import Tensor
 
 from napari_brickpool.analysis.contrast import ContrastProbe
 from napari_brickpool.analysis.preview import Answer
-from napari_brickpool.fields.colours import colour_vectors
 from napari_brickpool.fields.field import Field
-from napari_brickpool.model.colouring import Colouring
-from napari_brickpool.model.picture import RGBA_CONTRAST, Contrast, Picture
+from napari_brickpool.fields.normals import colour_vectors
+from napari_brickpool.model.picture import RGBA_CONTRAST, Colouring, Contrast, Picture
 from napari_brickpool.pool.devices import Download, to_host
 
 _AMOUNT_COLORMAP, _DIFFERENCE_COLORMAP = "viridis", "PiYG"
@@ -57,7 +56,7 @@ def preview_pictures(answer: Answer, colouring: Colouring) -> list[Picture]:
             title=f"corrected {picture.title}" if is_corrected else picture.title,
             record=answer.record_of(name, is_corrected=is_corrected),
         )
-        for name in answer.query.options.statistics
+        for name in answer.computation.options.statistics
         for is_corrected in sides
         for picture in _of_statistic(answer, name, is_corrected, colouring)
     ]
@@ -87,11 +86,11 @@ def section_pictures(
 def _of_statistic(
     answer: Answer, name: str, is_corrected: bool, colouring: Colouring
 ) -> list[Picture]:
-    field, result = answer.query.field, answer.values(name, is_corrected=is_corrected)
+    field, result = answer.computation.field, answer.values(name, is_corrected=is_corrected)
     is_signed = name not in ("stdev", "count", "radiograph")
     if is_corrected and is_signed:
         return _pictures(_titled(name, result, field), _DIFFERENCE_COLORMAP, centred=True)
-    if answer.query.is_raw:
+    if answer.computation.is_raw:
         counted = answer.previews.slice if name == "brightest" else answer.previews.totals
         stored = _blanked(result, counted.count == 0)
         return _pictures(_titled(name, stored, field, "stored "), "gray")

@@ -19,8 +19,8 @@ from napari_brickpool.analysis.targets import NPY, Target
 from napari_brickpool.core.region import AXES, other_axes
 from napari_brickpool.io.atomic_write import published
 from napari_brickpool.io.export_records import CHECKSUM, record_file
-from napari_brickpool.io.maps import RECORD, Record
 from napari_brickpool.model.picture import Picture
+from napari_brickpool.model.records import RECORD, Record
 
 if TYPE_CHECKING:
     from PIL.Image import Image

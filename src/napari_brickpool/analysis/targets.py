@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.options import option
+from napari_brickpool.core.errors import BrickpoolError, option
 from napari_brickpool.io.destinations import check_outside_data
 from napari_brickpool.io.export_records import read_record, record_file
 from napari_brickpool.io.paths import Place, reading

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.options import spelt_as_flags
+from napari_brickpool.core.errors import BrickpoolError, spelt_as_flags
 
 app = typer.Typer(
     help="Browse and preview huge sparse volumes.",

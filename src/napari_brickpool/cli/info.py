@@ -11,8 +11,8 @@ from napari_brickpool.io.sidecar.meta import SidecarMeta
 from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.model.units import Name
 from napari_brickpool.sources.brick_source import BrickSource
+from napari_brickpool.sources.budgets import pool_bytes
 from napari_brickpool.sources.discovery import FoundField, find_fields
-from napari_brickpool.sources.footprint import pool_bytes
 from napari_brickpool.sources.occupancy import count_bricks, data_bounds, z_ranges
 from napari_brickpool.sources.selection import own_regions, place_first_choice
 

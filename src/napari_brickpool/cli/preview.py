@@ -4,7 +4,7 @@ import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from napari_brickpool.analysis.query import Query, inputs_for
+from napari_brickpool.analysis.computation import Computation, inputs_for
 from napari_brickpool.analysis.targets import Target
 from napari_brickpool.cli.pools import find_masks, open_pools
 from napari_brickpool.cli.terminal import progress_bar, warn
@@ -96,7 +96,7 @@ def write_preview(given: Arguments) -> None:
         with warnings.catch_warnings(action="ignore"):  # they were printed before
             field = Field(pool, calibration=calibration)
             _ = field.voxel_size_um
-        query = Query(field, region, options, next(iter(where), None), given.raw)
+        query = Computation(field, region, options, next(iter(where), None), given.raw)
         with progress_bar(f"Computing the {', '.join(options.statistics)}") as progress:
             files = write(query, target, progress)
         if cluster:

@@ -15,13 +15,14 @@ from napari_brickpool.cli.terminal import progress_bar, warn
 from napari_brickpool.core.region import Region
 from napari_brickpool.core.sizes import parse_memory
 from napari_brickpool.io.paths import user_path
-from napari_brickpool.sheets.frames import Frame, Setting
+from napari_brickpool.model.positions import Frame
+from napari_brickpool.sheets.frames import Setting
 from napari_brickpool.sheets.importing import SurfaceFiles, open_surfaces
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.discovery import FoundField, find_one_field
 
 if TYPE_CHECKING:
-    from napari_brickpool.analysis.measuring import Table
+    from napari_brickpool.model.records import Table
 
 _PRINTED_ROWS = 20
 

@@ -17,9 +17,8 @@ from napari_brickpool.core.region import Roi
 from napari_brickpool.core.sizes import parse_memory
 from napari_brickpool.io.export_records import RECORD_VERSION
 from napari_brickpool.io.paths import user_path, user_place
-from napari_brickpool.sources.ct import find_ct
 from napari_brickpool.sources.discovery import find_fields
-from napari_brickpool.sources.selection import first_choice, region_of
+from napari_brickpool.sources.selection import find_ct, first_choice, region_of
 from napari_brickpool.ui.controllers.requests import SAMPLE_ADDRESS, LoadRequest
 
 _SCREENSHOT_STEM = "brickpool-demo"

@@ -12,8 +12,7 @@ from napari_brickpool.convert.pack.jobs import PackJob, fetched_version
 from napari_brickpool.convert.pack.planning import PackRequest, job_for
 from napari_brickpool.convert.pack.recipe import BLOCK_BYTES
 from napari_brickpool.convert.parallel import in_order
-from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.options import option
+from napari_brickpool.core.errors import BrickpoolError, option
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Region
 from napari_brickpool.io.files import read_json_object

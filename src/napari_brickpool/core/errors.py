@@ -1,4 +1,4 @@
-"""The errors that a user can cause."""
+"""The errors that a user can cause, and how their messages spell an option."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -36,3 +36,29 @@ def unless_unreadable(look: Callable[[], Result]) -> Result | None:
         return look()
     except BrickpoolError:
         return None
+
+
+_is_command = False
+
+
+@contextmanager
+def spelt_as_flags() -> Iterator[None]:
+    """For the whole process, since messages are also written on other threads."""
+    global _is_command
+    _is_command = True
+    try:
+        yield
+    finally:
+        _is_command = False
+
+
+def option(name: str, value: object = None, *, flag: str | None = None) -> str:
+    """For example, `option("force", True)` is "force=True" or "--force".
+
+    `flag` is for an option that the command calls otherwise.
+    """
+    if not _is_command:
+        return f"{name}={'' if value is None else repr(value)}"
+    flag = flag or f"--{name.replace('_', '-')}"
+    values = value if isinstance(value, list) else [] if value is None or value is True else [value]
+    return " ".join(f"{flag} {each}" for each in values) or flag

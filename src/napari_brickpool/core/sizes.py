@@ -66,3 +66,16 @@ def parse_size(size: float | str) -> int:
             "512MiB or 1.5GiB, a share of the free memory such as 80%, or auto."
         )
     return int(nbytes)
+
+
+@dataclass(frozen=True)
+class Budget:
+    nbytes: int
+    origin: str
+    """How the figure came about, for messages."""
+    per_pool: int = 2**62
+    """A further limit on each pool."""
+
+    @property
+    def for_one(self) -> int:
+        return min(self.nbytes, self.per_pool)

@@ -23,9 +23,7 @@ from napari_brickpool.io.files import (
 )
 from napari_brickpool.io.manifest import check_calibration_keys, find_scroll_file
 from napari_brickpool.io.point_text import parse_points
-
-Points = NDArray[np.float64]
-"""`(N, 3)` z, y, x."""
+from napari_brickpool.model.sections import Points
 
 MAX_POINTS_BYTES = 256 * MIB
 

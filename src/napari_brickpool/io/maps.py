@@ -3,42 +3,18 @@
 import json
 import math
 import zipfile
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.sizes import GIB, format_size
 from napari_brickpool.io.paths import PathLike, file_stamp, no_such_place, reading, user_place
-
-RECORD = "brickpool"
-"""The name under which an export says what it shows."""
-
-Record = dict[str, Any]
-"""Plain JSON. Exports store it, so its keys keep their meaning."""
+from napari_brickpool.model.records import RECORD
 
 MAX_MAP_BYTES = 16 * GIB
-
-
-@dataclass(frozen=True, eq=False)
-class NamedMap:
-    """An offset as it was when it was chosen, and where it came from."""
-
-    values: NDArray[Any]
-    origin: Record
-    """Has "file", or "layer" and, if that was a preview, its record as "made_by"."""
-    record: Record | None = None
-    """What it shows, if it is an export or a preview."""
-
-    @property
-    def name(self) -> str:
-        return str(self.origin.get("file") or self.origin["layer"])
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(self.values, dtype)
 
 
 def local_file(given: PathLike) -> Path:

@@ -17,7 +17,7 @@ from napari_brickpool.core.cancellation import check_stop
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import format_shape
 from napari_brickpool.io.files import read_small_file
-from napari_brickpool.io.maps import RECORD, check_complete
+from napari_brickpool.io.maps import check_complete
 from napari_brickpool.io.paths import (
     FETCH_AGAIN,
     PathLike,
@@ -27,9 +27,8 @@ from napari_brickpool.io.paths import (
     user_place,
 )
 from napari_brickpool.io.zarr import ome
-
-Grid = NDArray[np.float32]
-"""`(rows, columns, 3)` z, y, x; NaN for an invalid vertex."""
+from napari_brickpool.model.records import RECORD
+from napari_brickpool.model.sections import Grid
 
 MAX_VERTICES = 2**25
 MAX_DEPTH = 3

@@ -1,8 +1,10 @@
-"""A finished image on the host."""
+"""A finished image on the host, its contrast, and the ways to colour it."""
 
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 Limits = tuple[float, float]
@@ -38,3 +40,30 @@ class Picture:
 
 
 RGBA_CONTRAST = Contrast((0, 255), (0, 255))
+
+
+class Colouring(Enum):
+    DIRECTION = "direction"
+    COMPONENTS = "|nx|, |ny|, |nz|"
+    RAW = "raw channels"
+
+    @property
+    def key(self) -> str:
+        """How to read the colours."""
+        return {
+            Colouring.DIRECTION: "Hue: the normal's direction in the y, x plane. Grey: along z.",
+            Colouring.COMPONENTS: "Red: |nx|. Green: |ny|. Blue: |nz|.",
+            Colouring.RAW: "Stored nx, ny and any nz as red, green and blue. The sign shows.",
+        }[self]
+
+
+NO_DATA = np.array([(96, 104, 124, 255), (120, 128, 148, 255)], np.uint8)
+"""As a chessboard. Left transparent, it would pass for the white or black of a colormap."""
+
+
+def colours_of(picture: Picture) -> NDArray[np.uint8]:
+    from cmap import Colormap
+
+    if picture.colours is not None:
+        return picture.colours
+    return np.asarray(np.round(Colormap(str(picture.colormap)).lut(256) * 255), np.uint8)

@@ -1,15 +1,18 @@
 """Positions as x, y, z text in a named frame, the way VC3D shows and takes them."""
 
 import re
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.model.units import Constants, Triple
-from napari_brickpool.model.world import World, worlds
+from napari_brickpool.model.units import Constant, Constants, Triple
+from napari_brickpool.model.world import MICROMETRES, World, worlds
 
-POOL_VOXELS = "pool voxels"
+POOL_VOXELS, FIT_VOXELS = "pool voxels", "fit voxels"
+FRAME_NAMES = {"fit": FIT_VOXELS, "base": "base voxels", "pool": POOL_VOXELS, "um": MICROMETRES}
 
 _NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]{1,2})?"
 _LABELLED = re.compile(rf"\b([xyz])\W*?({_NUMBER})")
@@ -55,3 +58,30 @@ def parse_xyz(text: str) -> Triple:
         )
     x, y, z = map(float, words)
     return z, y, x
+
+
+@dataclass(frozen=True)
+class Fit:
+    text: str = ""
+    """Empty if most points lie on loaded data."""
+    better: str | None = None
+    """A frame that suits them."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    name: str
+    world: World
+
+    def to_voxels(self, zyx: NDArray[Any]) -> NDArray[Any]:
+        size, offset = (np.array(each, zyx.dtype) for each in (self.world.size, self.world.offset))
+        return np.asarray(zyx / size - offset)
+
+    def from_voxels(self, zyx: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray((zyx + np.array(self.world.offset)) * self.world.size)
+
+    def __str__(self) -> str:
+        if self.name == POOL_VOXELS:
+            return POOL_VOXELS
+        unit = self.name if self.name in FRAME_NAMES.values() else "units"
+        return f"{unit}, {Constant.of(self.world.size, '')} to a pool voxel"

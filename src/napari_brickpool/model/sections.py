@@ -5,6 +5,11 @@ from numpy.typing import NDArray
 
 from napari_brickpool.core.errors import BrickpoolError
 
+Grid = NDArray[np.float32]
+"""`(rows, columns, 3)` z, y, x; NaN for an invalid vertex."""
+Points = NDArray[np.float64]
+"""`(N, 3)` z, y, x."""
+
 
 def plane_axes(tilt: float, turn: float) -> NDArray[np.float64]:
     """Down, across and the normal, each z, y, x. With no tilt or turn they are y, x and z.

@@ -13,6 +13,8 @@ STATISTICS = ("max", "min", "mean", "sum", "stdev", "count", "brightest", "radio
 OF_SCALARS = ("brightest", "radiograph")
 OF_AXES = ("mean", "stdev")
 """Of normals. Their other statistics are those of the stored bytes."""
+PLANES, TABLES = ("slice", "spacing"), ("histogram", "summary", "rose", "profile")
+"""What a query may ask for in place of statistics."""
 
 
 def check_statistics(names: Iterable[str]) -> tuple[str, ...]:

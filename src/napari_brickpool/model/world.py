@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_brickpool.core.region import Shape
+from napari_brickpool.core.region import Region, Shape, triple
 from napari_brickpool.model.units import Constants, Name, Triple
 
 MICROMETRES = "µm"
@@ -50,3 +50,13 @@ def worlds(constants: Constants) -> list[World]:
         *(World(unit, size.zyx, offset) for unit, size in sizes.items() if size),
         World(offset=offset),
     ]
+
+
+def own_region(region: Region, frame: Shape, ratios: Shape, shape: Shape) -> Region:
+    """A region of the frame, in the voxels of a finer `shape`. Its far edge absorbs rounding."""
+    start, stop = [], []
+    for axis, (ratio, size) in enumerate(zip(ratios, shape, strict=True)):
+        reaches_edge = region.stop[axis] == frame[axis]
+        start.append(min(region.start[axis] * ratio, size - 1))
+        stop.append(size if reaches_edge else min(region.stop[axis] * ratio, size))
+    return Region(triple(start), triple(stop))

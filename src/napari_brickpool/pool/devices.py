@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_brickpool.core.errors import BrickpoolError, DoesNotFit
-from napari_brickpool.core.sizes import MIB, Share, format_size, parse_memory
+from napari_brickpool.core.sizes import MIB, Budget, Share, format_size, parse_memory
 from napari_brickpool.pool import cgroups
-from napari_brickpool.sources.budgets import Budget
 
 LARGEST_TENSOR = {"mps": 2**31 - 1}
 """Past this many elements, indexing on MPS silently gives zeros."""

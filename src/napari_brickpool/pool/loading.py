@@ -23,9 +23,8 @@ from napari_brickpool.pool.devices import memory_budget, release_cached, resolve
 from napari_brickpool.pool.pager import Pager
 from napari_brickpool.pool.storage import Storage
 from napari_brickpool.sources.alignment import Placement
-from napari_brickpool.sources.budgets import Plan, plan_pools, planned_bytes
+from napari_brickpool.sources.budgets import Plan, plan_pools, planned_bytes, why_too_large
 from napari_brickpool.sources.discovery import FoundField, find_one_field
-from napari_brickpool.sources.footprint import why_too_large
 from napari_brickpool.sources.occupancy import why_empty, why_unpacked
 
 

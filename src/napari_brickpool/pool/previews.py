@@ -14,8 +14,7 @@ from napari_brickpool.kernels.interface import Accumulators, Decoding, Totals
 from napari_brickpool.model.index_lists import Indices, around, pick_slices
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.pool.devices import to_host
-from napari_brickpool.pool.offset_records import STORED_BYTES
-from napari_brickpool.pool.offsets import Corrected, Offset
+from napari_brickpool.pool.offsets import STORED_BYTES, Corrected, Offset
 from napari_brickpool.pool.reduction import Reduction
 from napari_brickpool.pool.sweep import Sweep
 from napari_brickpool.pool.tallies import corrected_slice_sums, slice_totals

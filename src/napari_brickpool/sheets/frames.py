@@ -9,45 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import Region
-from napari_brickpool.model.positions import POOL_VOXELS, frames
+from napari_brickpool.core.region import Region, format_shape
+from napari_brickpool.io.annotations import StatedGrid, UmbilicusFile
+from napari_brickpool.model.positions import (
+    FIT_VOXELS,
+    FRAME_NAMES,
+    Fit,
+    Frame,
+    frames,
+)
 from napari_brickpool.model.units import Constant, Constants, Name
-from napari_brickpool.model.world import MICROMETRES, World
+from napari_brickpool.model.world import World
 from napari_brickpool.sources.alignment import Placement
 
-FIT_VOXELS = "fit voxels"
-
-_NAMES = {"fit": FIT_VOXELS, "base": "base voxels", "pool": POOL_VOXELS, "um": MICROMETRES}
 _OTHER_SCALES = [f"{2.0**power:g}" for power in range(-3, 9)]
 _MOST_POINTS = 20_000
 """Enough to judge a fit by."""
-
-
-@dataclass(frozen=True)
-class Fit:
-    text: str = ""
-    """Empty if most points lie on loaded data."""
-    better: str | None = None
-    """A frame that suits them."""
-
-
-@dataclass(frozen=True)
-class Frame:
-    name: str
-    world: World
-
-    def to_voxels(self, zyx: NDArray[Any]) -> NDArray[Any]:
-        size, offset = (np.array(each, zyx.dtype) for each in (self.world.size, self.world.offset))
-        return np.asarray(zyx / size - offset)
-
-    def from_voxels(self, zyx: NDArray[Any]) -> NDArray[Any]:
-        return np.asarray((zyx + np.array(self.world.offset)) * self.world.size)
-
-    def __str__(self) -> str:
-        if self.name == POOL_VOXELS:
-            return POOL_VOXELS
-        unit = self.name if self.name in _NAMES.values() else "units"
-        return f"{unit}, {Constant.of(self.world.size, '')} to a pool voxel"
 
 
 @dataclass(frozen=True)
@@ -67,7 +44,7 @@ class Setting:
     def frame(self, given: str | float) -> Frame:
         """By its name, or by how many of its units make a pool voxel."""
         text = str(given).strip().lower().replace("\u03bc", "u").replace("\u00b5", "u")
-        if (name := _NAMES.get(text.removesuffix("voxels").strip())) in self.known:
+        if (name := FRAME_NAMES.get(text.removesuffix("voxels").strip())) in self.known:
             return Frame(name, frames(self.constants)[name])
         if name is not None:
             raise UnknownFrame(f"The dataset does not say how many {name} make a pool voxel.")
@@ -75,8 +52,8 @@ class Setting:
             if Name.FIT_SCALE.admits((scale := float(text),)):
                 return self._unnamed(Constant.of([scale], ""))
         raise BrickpoolError(
-            f"There is no frame {given!r:.40}. Give {', '.join(_NAMES)}, or the file's units to a "
-            "pool voxel as a positive number, such as 4 or 38.4."
+            f"There is no frame {given!r:.40}. Give {', '.join(FRAME_NAMES)}, or the file's units "
+            "to a pool voxel as a positive number, such as 4 or 38.4."
         )
 
     def frame_of_scale(self, scale: NDArray[np.float64]) -> Frame:
@@ -170,3 +147,57 @@ def _beside_data(axis: NDArray[Any], stored: NDArray[np.bool_], depth: int) -> N
 def _between(stored: NDArray[np.bool_], axis: int) -> NDArray[np.bool_]:
     seen = np.logical_or.accumulate
     return seen(stored, axis) & np.flip(seen(np.flip(stored, axis), axis), axis)
+
+
+_REMEDY = "Correct the file's metadata, or choose the frame yourself."
+
+
+def stated_frame(file: UmbilicusFile, setting: Setting) -> Frame | None:
+    """Give the frame that `file` states, or None if it states none. Raise if it does not suit."""
+    if (grid := file.stated_grid()) is None:
+        return None
+    voxel = setting.constants.known(Name.VOXEL)
+    by_size = np.divide(voxel.zyx, grid.voxelsize_um) if voxel and grid.voxelsize_um else None
+    offset = setting.constants.known(Name.OFFSET)
+    is_part = offset is not None and any(offset.zyx)
+    if np.isnan(grid.shape).all() or is_part:  # the shape of a part says nothing about its scale
+        if by_size is None:
+            lack = "their voxel size is not known" if grid.voxelsize_um else "they are cropped"
+            raise BrickpoolError(
+                f"{file.path} counts in {grid}, which cannot be related to the fields, because "
+                f"{lack}. Give the voxel size of both, or choose the frame yourself."
+            )
+        return setting.frame_of_scale(by_size)
+    shape = setting.placement.frame
+    if (by_shape := _scale_by_shape(grid, setting, by_size)) is None:
+        raise BrickpoolError(
+            f"{file.path} counts in {grid}, which is no finer or coarser copy of the fields' "
+            f"{format_shape(shape)} voxels. Is it of this scan? {_REMEDY}"
+        )
+    if by_size is not None and not _agree(by_size, by_shape):
+        raise BrickpoolError(
+            f"{file.path} counts in {grid}, which contradicts itself for fields of "
+            f"{format_shape(shape)} voxels of {voxel} µm: the voxel size gives a scale of "
+            f"{Constant.of(by_size, '')}, and the volume {Constant.of(by_shape, '')}. {_REMEDY}"
+        )
+    return setting.frame_of_scale(by_shape)
+
+
+def _scale_by_shape(
+    grid: StatedGrid, setting: Setting, by_size: NDArray[np.float64] | None
+) -> NDArray[np.float64] | None:
+    """Coarser grids round their sides, so the plain ratio would misplace the far end."""
+    stated, own = np.array(grid.shape), np.array(setting.placement.frame)
+    ratio = float(np.nansum(stated) / own[~np.isnan(stated)].sum())
+    whole = round(ratio) if ratio >= 1 else 1 / round(1 / ratio)
+    known = [setting.frame(name).world.size for name in setting.known]
+    for candidate in (*known, 2.0 ** round(np.log2(ratio)), whole, by_size):
+        if candidate is not None:
+            scale = np.broadcast_to(np.asarray(candidate, float), 3)
+            if not (np.abs(stated - own * scale) > np.maximum(scale, 1)).any():
+                return scale
+    return None
+
+
+def _agree(first: NDArray[np.float64], second: NDArray[np.float64]) -> bool:
+    return Constant.of(first, "").agrees_with(Constant.of(second, ""))

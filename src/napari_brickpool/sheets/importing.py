@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, silent
-from napari_brickpool.io.annotations import Points, read_collections, read_umbilicus_file
+from napari_brickpool.io.annotations import read_collections, read_umbilicus_file
 from napari_brickpool.io.maps import local_file
 from napari_brickpool.io.paths import PathLike
-from napari_brickpool.io.tifxyz import Grid, find_surfaces, read_tifxyz
-from napari_brickpool.sheets.frames import Frame, Setting
-from napari_brickpool.sheets.grids import as_grid
-from napari_brickpool.sheets.stated_frames import stated_frame
+from napari_brickpool.io.tifxyz import find_surfaces, read_tifxyz
+from napari_brickpool.model.positions import Frame
+from napari_brickpool.model.sections import Grid, Points
+from napari_brickpool.sheets.checks import as_grid
+from napari_brickpool.sheets.frames import Setting, stated_frame
 from napari_brickpool.sources.alignment import Placement
 
 if TYPE_CHECKING:

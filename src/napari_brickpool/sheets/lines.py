@@ -9,11 +9,11 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from napari_brickpool.analysis.measuring import Table
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import format_shape
 from napari_brickpool.fields.field import Field, Mask
 from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.records import Table
 from napari_brickpool.model.units import DENSITY_UNIT, Name
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.sheets import checks

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.io.tifxyz import Grid
+from napari_brickpool.model.sections import Grid
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.sheets.sampler import precise
 

@@ -11,14 +11,14 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from napari_brickpool.analysis.measuring import Table
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.fields.field import Field, Mask
-from napari_brickpool.io.tifxyz import Grid
+from napari_brickpool.model.positions import Frame
+from napari_brickpool.model.records import Table
+from napari_brickpool.model.sections import Grid
 from napari_brickpool.pool.devices import to_host
-from napari_brickpool.sheets.frames import Frame
-from napari_brickpool.sheets.grids import NO_QUAD, as_grid, spacing, valid_quads
+from napari_brickpool.sheets.checks import NO_QUAD, as_grid, spacing, valid_quads
 from napari_brickpool.sheets.mesh import Mesh
 from napari_brickpool.sheets.sampler import Sampler, precise
 

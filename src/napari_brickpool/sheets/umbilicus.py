@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from napari_brickpool.core.region import Region
 from napari_brickpool.io.annotations import in_order
-from napari_brickpool.io.tifxyz import Grid
+from napari_brickpool.model.sections import Grid
 from napari_brickpool.sheets import checks
 
 _TUBE_SIDES = 120

@@ -7,6 +7,7 @@ from typing import Self
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, Shape, format_shape, triple
+from napari_brickpool.model.world import own_region
 from napari_brickpool.sources.brick_source import BrickSource
 
 MAX_RATIO = 16
@@ -28,16 +29,6 @@ class Placement:
 
     def own_region(self, region: Region) -> Region:
         return own_region(region, self.frame, self.ratio, self.source.shape)
-
-
-def own_region(region: Region, frame: Shape, ratios: Shape, shape: Shape) -> Region:
-    """A region of the frame, in the voxels of a finer `shape`. Its far edge absorbs rounding."""
-    start, stop = [], []
-    for axis, (ratio, size) in enumerate(zip(ratios, shape, strict=True)):
-        reaches_edge = region.stop[axis] == frame[axis]
-        start.append(min(region.start[axis] * ratio, size - 1))
-        stop.append(size if reaches_edge else min(region.stop[axis] * ratio, size))
-    return Region(triple(start), triple(stop))
 
 
 def rescaled(region: Region, frame: Shape, shape: Shape, subject: object) -> Region:

@@ -1,31 +1,19 @@
-"""Share one budget among pools, and a pool's share among slots, table and temporaries."""
+"""Work out the memory that pools need, and share one budget among them."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from napari_brickpool.core.errors import DoesNotFit
 from napari_brickpool.core.region import Region
-from napari_brickpool.core.sizes import MIB, format_size
+from napari_brickpool.core.sizes import MIB, Budget, format_size
+from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.brick_source import BrickSource
-from napari_brickpool.sources.footprint import pool_bytes, slots_bytes
 from napari_brickpool.sources.occupancy import count_bricks
 
 _MOST_WORKING_BYTES = 256 * MIB
 _WORKING_SHARE = 16
 """A paged pool leaves one part in so many for temporaries."""
-
-
-@dataclass(frozen=True)
-class Budget:
-    nbytes: int
-    origin: str
-    """How the figure came about, for messages."""
-    per_pool: int = 2**62
-    """A further limit on each pool."""
-
-    @property
-    def for_one(self) -> int:
-        return min(self.nbytes, self.per_pool)
 
 
 @dataclass(frozen=True)
@@ -68,3 +56,53 @@ def plan_pools(
 
 def planned_bytes(source: BrickSource, plan: Plan) -> int:
     return slots_bytes(source, plan.slots)
+
+
+def pool_bytes(source: BrickSource, region: Region) -> int:
+    """With a slot for each stored brick that meets `region`."""
+    return slots_bytes(source, count_bricks(source, region))
+
+
+def slots_bytes(source: BrickSource, slots: int) -> int:
+    """With the empty slot and the page table."""
+    return (slots + 1) * source.brick_bytes + source.table.nbytes
+
+
+def total_bytes(placements: Sequence[Placement], region: Region) -> int:
+    return sum(pool_bytes(each.source, each.own_region(region)) for each in placements)
+
+
+def fitting_band(placements: Sequence[Placement], region: Region, budget: int) -> Region | None:
+    """The first z band of `region` that holds data of every field and fits, as deep as can be."""
+    end = region.stop[0]
+    brick_depth = max(1, placements[0].source.brick_shape[0] // placements[0].ratio[0])
+    next_layer = (region.start[0] // brick_depth + 1) * brick_depth
+    for low in (region.start[0], *range(next_layer, end, brick_depth)):
+        plane = region.along(0, low, low + 1)
+        has_data = all(count_bricks(each.source, each.own_region(plane)) for each in placements)
+        if has_data and total_bytes(placements, plane) <= budget:
+            depth = bisect_right(
+                range(low + 1, end + 1),
+                budget,
+                key=lambda high: total_bytes(placements, plane.along(0, plane.start[0], high)),
+            )
+            return region.along(0, low, low + depth)
+    return None
+
+
+def why_too_large(
+    placements: Sequence[Placement], region: Region, budget: int, budget_origin: str
+) -> str | None:
+    """Give need, budget and a way out, if `region` does not fit."""
+    if (need := total_bytes(placements, region)) <= budget:
+        return None
+    band = fitting_band(placements, region, budget)
+    remedy = (
+        f"z {band.start[0]}:{band.stop[0]} would fit."
+        if band
+        else "Not even one layer of bricks fits: narrow y and x, or allow more memory."
+    )
+    return (
+        f"{region} needs {format_size(need)}, but only {format_size(budget)} may be used "
+        f"({budget_origin}). {remedy}"
+    )

@@ -6,8 +6,7 @@ from functools import cached_property, partial
 from itertools import compress
 from typing import TYPE_CHECKING, cast
 
-from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.options import option
+from napari_brickpool.core.errors import BrickpoolError, option
 from napari_brickpool.core.region import Shape
 from napari_brickpool.io.manifest import MANIFEST_SUFFIX
 from napari_brickpool.io.paths import Place, PlaceLike, has_entry, no_such_place, user_place

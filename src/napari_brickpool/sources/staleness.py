@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from napari_brickpool.core.errors import BrickpoolError, unless_unreadable
-from napari_brickpool.core.options import option
+from napari_brickpool.core.errors import BrickpoolError, option, unless_unreadable
 from napari_brickpool.io.manifest import manifests_in, read_manifest
 from napari_brickpool.io.paths import Place
 from napari_brickpool.io.remote.address import is_address

@@ -11,8 +11,7 @@ from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
 from napari_brickpool.core.cancellation import side_by_side
-from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.options import option
+from napari_brickpool.core.errors import BrickpoolError, option
 from napari_brickpool.core.region import Region, format_shape, triple
 from napari_brickpool.io.paths import Place, digest
 from napari_brickpool.io.remote.address import Address

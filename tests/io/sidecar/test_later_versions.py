@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
+from napari_brickpool.analysis.computation import Computation
 from napari_brickpool.analysis.preview import Answer
-from napari_brickpool.analysis.query import Query
 from napari_brickpool.analysis.rendering import preview_pictures, slice_pixels
 from napari_brickpool.core.progress import silent
-from napari_brickpool.model.colouring import Colouring
+from napari_brickpool.model.picture import Colouring
 from napari_brickpool.model.statistics import Options
 
 import reference
@@ -52,7 +52,7 @@ def test_version_4_in_pictures(tmp_path, signed):
     assert_array_equal(raw, np.stack((*signed, 255 * signed.any(0)), -1))
     expected = 255 * np.abs(np.nan_to_num(reference.unit_normals(signed)[::-1]))
     assert_allclose(np.moveaxis(coloured, -1, 0)[:3], expected, atol=0.51)
-    answer = Answer(Query(field, field.pool.storage.region, Options(("max",), 0)), silent)
+    answer = Answer(Computation(field, field.pool.storage.region, Options(("max",), 0)), silent)
     titles = [picture.title for picture in preview_pictures(answer, Colouring.RAW)]
     assert titles == [f"max of stored {name}" for name in NAMES]
 

@@ -25,8 +25,8 @@ from napari_brickpool.io.sidecar.journal import Version
 from napari_brickpool.io.sidecar.meta import EXTRAS, FETCHED, CtMask
 from napari_brickpool.io.sidecar.writer import Batch, open_journal, write_bricks, write_index
 from napari_brickpool.model.units import Constants, Name
+from napari_brickpool.sources.budgets import pool_bytes
 from napari_brickpool.sources.discovery import find_one_field
-from napari_brickpool.sources.footprint import pool_bytes
 from napari_brickpool.sources.occupancy import count_bricks
 from napari_brickpool.sources.provenance import route_to
 

@@ -15,8 +15,7 @@ from napari_brickpool.convert.pack.jobs import PackJob
 from napari_brickpool.convert.pack.mask_holes import describe_holes, find_holes
 from napari_brickpool.convert.pack.pairing import check_pairing
 from napari_brickpool.convert.pack.recipe import Recipe
-from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.options import option
+from napari_brickpool.core.errors import BrickpoolError, option
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Region, Roi, Shape, triple
 from napari_brickpool.io.destinations import check_outside_data

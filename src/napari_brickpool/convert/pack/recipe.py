@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.convert.pack.mask_holes import Hole
-from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.options import option
+from napari_brickpool.core.errors import BrickpoolError, option
 from napari_brickpool.core.region import Region, Shape, format_shape, runs, triple
 from napari_brickpool.core.sizes import MIB
 from napari_brickpool.io.paths import digest

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.options import option
+from napari_brickpool.core.errors import BrickpoolError, option
 from napari_brickpool.io.atomic_write import locked, set_aside, unfinished, writing
 from napari_brickpool.io.files import read_json_object
 from napari_brickpool.io.sidecar.meta import FORMAT

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.analysis.query import Record
 from napari_brickpool.core.progress import Progress, silent
 from napari_brickpool.io.paths import afresh
 from napari_brickpool.model.picture import Picture
+from napari_brickpool.model.records import Record
 from napari_brickpool.sources.discovery import FoundField, search_fields
 from napari_brickpool.sources.occupancy import why_empty
 from napari_brickpool.ui.controllers.preview_choice import PreviewRequest

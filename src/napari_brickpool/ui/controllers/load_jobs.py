@@ -16,17 +16,15 @@ from napari_brickpool.core.cancellation import check_stop
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Pace, Progress
 from napari_brickpool.core.region import Region, Shape
-from napari_brickpool.core.sizes import format_size
+from napari_brickpool.core.sizes import Budget, format_size
 from napari_brickpool.io.paths import Place, PlaceLike
 from napari_brickpool.io.remote.address import Address
-from napari_brickpool.model.colouring import Colouring
 from napari_brickpool.model.kinds import Kind
-from napari_brickpool.sources.budgets import Budget, Plan, plan_pools
-from napari_brickpool.sources.ct import find_ct
+from napari_brickpool.model.picture import Colouring
+from napari_brickpool.sources.budgets import Plan, plan_pools, pool_bytes
 from napari_brickpool.sources.discovery import Findings, FoundField, find_fields
-from napari_brickpool.sources.footprint import pool_bytes
 from napari_brickpool.sources.occupancy import count_bricks
-from napari_brickpool.sources.selection import place_first_choice
+from napari_brickpool.sources.selection import find_ct, place_first_choice
 from napari_brickpool.ui.controllers.requests import SAMPLE_ADDRESS, LoadRequest
 
 if TYPE_CHECKING:

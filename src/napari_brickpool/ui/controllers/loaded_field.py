@@ -4,13 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from napari_brickpool.analysis.query import Query
+from napari_brickpool.analysis.computation import Computation
 from napari_brickpool.core.region import AXES, Region, Shape
 from napari_brickpool.fields.field import Field
-from napari_brickpool.model.colouring import Colouring
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.names import MASKED
-from napari_brickpool.model.picture import Contrast, Limits
+from napari_brickpool.model.picture import Colouring, Contrast, Limits
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import AS_STORED, OF_VALUES, Constant, Constants, Name
 from napari_brickpool.model.world import World
@@ -118,11 +117,11 @@ class LoadedField:
             "projection_mode": "none",
         }
 
-    def query(self, region: Region, options: Options) -> Query:
+    def query(self, region: Region, options: Options) -> Computation:
         """`region` is in the frame."""
-        return Query(self.field, self.placement.own_region(region), options, self.where)
+        return Computation(self.field, self.placement.own_region(region), options, self.where)
 
-    def is_as_in(self, query: Query) -> bool:
+    def is_as_in(self, query: Computation) -> bool:
         """Whether its unit and mask are still those of `query`."""
         return (self.field, self.where) == (query.field, query.where)
 

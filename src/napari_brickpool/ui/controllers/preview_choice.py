@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_brickpool.analysis.query import Query
+from napari_brickpool.analysis.computation import Computation
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import AXES, Region
-from napari_brickpool.io.maps import NamedMap
-from napari_brickpool.model.colouring import Colouring
 from napari_brickpool.model.index_lists import Indices, pick_slices, within
 from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.picture import Colouring
+from napari_brickpool.model.records import NamedMap
 from napari_brickpool.model.statistics import OF_SCALARS, Options
 from napari_brickpool.sources.cells import cells_of, read_cells
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class PreviewRequest:
     fields: tuple["LoadedField", ...]
-    queries: tuple[Query, ...]
+    queries: tuple[Computation, ...]
     """One for each field, in its own voxels."""
     axis: int
     region: Region
@@ -101,7 +101,7 @@ class PreviewChoice:
 
     def _query(
         self, loaded: "LoadedField", axis: int, region: Region, named: Indices | None
-    ) -> Query:
+    ) -> Computation:
         names, own = self._statistics_of(loaded), loaded.placement.own_region(region)
         if named is not None:  # a finer field has several planes to each of the frame's
             ratio = loaded.placement.ratio[axis]

@@ -13,8 +13,8 @@ from qtpy.QtCore import QTimer
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import AXES, Shape, other_axes, triple
-from napari_brickpool.model.colouring import Colouring
 from napari_brickpool.model.names import MASKED
+from napari_brickpool.model.picture import Colouring
 from napari_brickpool.model.units import Constants, Triple
 from napari_brickpool.ui.controllers.masking import normals_and_masks
 from napari_brickpool.ui.controllers.previewer import Previewer

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from qtpy.QtCore import QTimer
 
 from napari_brickpool.core.region import Region
-from napari_brickpool.sheets.cuts import Cutter, clipped
+from napari_brickpool.model.cuts import Cutter, clipped
 from napari_brickpool.ui.worker import Worker
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from napari_brickpool.analysis.computation import Computation
 from napari_brickpool.analysis.hatching import cross_hatch, hatch
-from napari_brickpool.analysis.planes import apply_mask
-from napari_brickpool.analysis.projecting import project
-from napari_brickpool.analysis.query import Query
+from napari_brickpool.analysis.preview import project
+from napari_brickpool.analysis.reading import apply_mask
 from napari_brickpool.analysis.rendering import slice_pixels
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import silent
@@ -98,7 +98,7 @@ class FieldPixels:
         position = self.loaded.slider_position(self) if self.loaded.slider_position else ()
         return position[axis] if position else None
 
-    def _project(self, query: Query) -> NDArray[Any]:
+    def _project(self, query: Computation) -> NDArray[Any]:
         job = partial(project, query, self.channel, self.loaded.colouring)
         if self.loaded.slider_position is None:  # no scene, and perhaps no Qt
             return job(silent)

@@ -77,7 +77,7 @@ class GlyphLayer:
 
 def _lines(loaded: "LoadedField", region: Region, axis: int, step: int) -> Lines:
     """Centred on their voxels and laid into the plane, so one that stands up is shorter."""
-    from napari_brickpool.analysis.glyphs import glyphs
+    from napari_brickpool.analysis.reading import glyphs
 
     roi = [slice(start, start + 1) for start in region.start]
     for each in other_axes(axis):

@@ -8,8 +8,8 @@ from napari.components import ViewerModel
 from napari.layers import Image, Layer
 
 from napari_brickpool.core.region import AXES, other_axes
-from napari_brickpool.io.maps import RECORD
 from napari_brickpool.model.picture import Limits, Picture
+from napari_brickpool.model.records import RECORD
 from napari_brickpool.ui.layers.grid import Grid
 from napari_brickpool.ui.layers.transforms import move
 

@@ -7,7 +7,7 @@ from magicgui.widgets import ComboBox, Container, Label
 from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QImage, QPainter, QPixmap
 
-from napari_brickpool.model.colouring import Colouring
+from napari_brickpool.model.picture import Colouring
 from napari_brickpool.ui.widgets.controls import note, row, tighten
 
 _DISC, _MARGIN = 64, 12
@@ -37,7 +37,7 @@ class Legend:
         self._on_change(self.colouring.value)
 
     def _paint(self) -> None:
-        from napari_brickpool.fields.colours import colour_key  # with a pool, torch is loaded
+        from napari_brickpool.fields.normals import colour_key  # with a pool, torch is loaded
 
         rgba = colour_key(self.colouring.value).numpy().tobytes()
         pixmap = QPixmap(2 * (_DISC + _MARGIN), 2 * (_DISC + _MARGIN))

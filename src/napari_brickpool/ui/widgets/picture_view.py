@@ -10,8 +10,7 @@ import pyqtgraph as pg
 from qtpy.QtCore import QPointF, QRectF, QSize, Qt
 from qtpy.QtWidgets import QGraphicsRectItem
 
-from napari_brickpool.analysis.figure import NO_DATA, colours_of
-from napari_brickpool.model.picture import Contrast, Picture
+from napari_brickpool.model.picture import NO_DATA, Contrast, Picture, colours_of
 from napari_brickpool.ui.widgets.plots import label_axis
 
 if TYPE_CHECKING:

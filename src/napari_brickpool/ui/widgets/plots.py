@@ -11,7 +11,7 @@ from qtpy.QtCore import QSignalBlocker
 from napari_brickpool.model.picture import Limits
 
 if TYPE_CHECKING:
-    from napari_brickpool.analysis.measuring import Table
+    from napari_brickpool.model.records import Table
 
 COLOURS = ("#4aa3ff", "#ffb84a", "#6fd08c", "#e377c2")
 _HEIGHT = 125

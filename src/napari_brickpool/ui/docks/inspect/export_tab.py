@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from qtpy.QtWidgets import QApplication, QComboBox
 
-from napari_brickpool.analysis.codegen import as_command, as_python
-from napari_brickpool.analysis.query import PLANES, TABLES, Query, Record
+from napari_brickpool.analysis.computation import Computation
 from napari_brickpool.analysis.targets import inputs_of
 from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.model.codegen import as_command, as_python
 from napari_brickpool.model.picture import Contrast, Picture
-from napari_brickpool.model.statistics import Options
+from napari_brickpool.model.records import Record
+from napari_brickpool.model.statistics import PLANES, TABLES, Options
 from napari_brickpool.ui.controllers.jobs import PreviewResult
 from napari_brickpool.ui.controllers.scene import Scene
 from napari_brickpool.ui.controllers.settings import remember
@@ -77,7 +78,7 @@ class ExportTab:
                 job = partial(jobs.export, query, target, loaded.colouring, restyle)
                 self.task.start("Exporting", job, "bricks, ")
 
-    def _query(self, loaded: "LoadedField", what: str) -> Query:
+    def _query(self, loaded: "LoadedField", what: str) -> Computation:
         if what == "preview":
             request = self._preview.request
             if loaded not in request.fields:

@@ -7,18 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.analysis.query import Query
+from napari_brickpool.analysis.computation import Computation
 from napari_brickpool.analysis.targets import Target
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Slices
-from napari_brickpool.model.colouring import Colouring
 from napari_brickpool.model.kinds import Kind
-from napari_brickpool.model.picture import Picture
+from napari_brickpool.model.picture import Colouring, Picture
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from napari_brickpool.analysis.measuring import Summary, Table
+    from napari_brickpool.model.records import Summary, Table
     from napari_brickpool.ui.controllers.loaded_field import LoadedField
 
 _PLANES_AT_ONCE = 32
@@ -27,7 +26,7 @@ _PLANES_AT_ONCE = 32
 @dataclass(frozen=True)
 class Measured:
     loaded: "LoadedField"
-    query: Query
+    query: Computation
     summary: "Summary"
     distribution: "Table"
     """The rose of normals, and the histogram of any other field."""
@@ -41,7 +40,7 @@ class Volume:
     channels: list[NDArray[Any]]
 
 
-def measure(loaded: "LoadedField", query: Query, progress: Progress) -> Measured:
+def measure(loaded: "LoadedField", query: Computation, progress: Progress) -> Measured:
     from napari_brickpool.analysis.measuring import Measurement
 
     tables = Measurement.of(query, progress)
@@ -49,8 +48,8 @@ def measure(loaded: "LoadedField", query: Query, progress: Progress) -> Measured
     return Measured(loaded, query, tables.summary(), distribution, tables.profile())
 
 
-def read_volume(loaded: "LoadedField", query: Query, progress: Progress) -> Volume:
-    from napari_brickpool.analysis.planes import VOLUME_BYTES, finest_fit, masked_bytes
+def read_volume(loaded: "LoadedField", query: Computation, progress: Progress) -> Volume:
+    from napari_brickpool.analysis.reading import VOLUME_BYTES, finest_fit, masked_bytes
     from napari_brickpool.analysis.rendering import slice_pixels
 
     layers = range(len(loaded.contrasts))
@@ -69,7 +68,7 @@ def read_volume(loaded: "LoadedField", query: Query, progress: Progress) -> Volu
 
 
 def export(
-    query: Query,
+    query: Computation,
     target: Target,
     colouring: Colouring,
     restyle: "Callable[[Picture], Picture]",

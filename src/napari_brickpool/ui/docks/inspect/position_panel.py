@@ -147,7 +147,7 @@ class PositionPanel:
 
 def _described(loaded: "LoadedField", index: Triple) -> list[str]:
     """Always two lines, so that the dock does not jump."""
-    from napari_brickpool.analysis.probing import probe_loaded
+    from napari_brickpool.analysis.reading import probe_loaded
 
     voxel = triple(np.round(np.multiply(index, loaded.placement.ratio)))
     reading = probe_loaded(loaded.field, voxel)

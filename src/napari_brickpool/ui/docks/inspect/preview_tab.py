@@ -11,8 +11,8 @@ from qtpy.QtWidgets import QCheckBox, QFileDialog, QLineEdit, QMenu, QPushButton
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.io.export_records import read_named_map, read_record
-from napari_brickpool.io.maps import RECORD, NamedMap, Record
 from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.records import RECORD, NamedMap, Record
 from napari_brickpool.model.statistics import STATISTICS
 from napari_brickpool.ui.controllers.preview_choice import Correction
 from napari_brickpool.ui.controllers.scene import Scene

@@ -9,7 +9,7 @@ import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QGridLayout, QLabel, QWidget
 
-from napari_brickpool.analysis.query import Query
+from napari_brickpool.analysis.computation import Computation
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.picture import CONTRAST_TAIL, Limits
@@ -91,7 +91,7 @@ class RegionTab:
             loaded = self._subject.loaded
             self._start(loaded, loaded.query(self._subject.region, Options((), self._scene.axis)))
 
-    def _start(self, loaded: "LoadedField", query: Query) -> None:
+    def _start(self, loaded: "LoadedField", query: Computation) -> None:
         self.task.start("Measuring", partial(jobs.measure, loaded, query), "bricks, ")
 
     def _on_measured(self, measured: jobs.Measured) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 from magicgui.widgets import ComboBox, LineEdit
 from qtpy.QtCore import QTimer
 
-from napari_brickpool.sources.budgets import Budget
+from napari_brickpool.core.sizes import Budget
 from napari_brickpool.ui.controllers import load_jobs
 from napari_brickpool.ui.controllers.scene import Scene
 from napari_brickpool.ui.controllers.settings import recalled, remember

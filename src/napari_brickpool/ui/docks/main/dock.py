@@ -10,8 +10,8 @@ from qtpy.QtWidgets import QDockWidget
 
 from napari_brickpool.core.region import Roi
 from napari_brickpool.io.paths import PathLike
-from napari_brickpool.model.colouring import Colouring
 from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.picture import Colouring
 from napari_brickpool.ui.controllers.scene import scene_of
 from napari_brickpool.ui.controllers.settings import recalled, remember
 from napari_brickpool.ui.docks.main.load_panel import LoadPanel

@@ -15,9 +15,8 @@ from napari_brickpool.core.sizes import format_size
 from napari_brickpool.io.paths import Place, user_place
 from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.model.units import Name
-from napari_brickpool.sources.budgets import plan_pools
+from napari_brickpool.sources.budgets import plan_pools, total_bytes
 from napari_brickpool.sources.discovery import Findings, FoundField
-from napari_brickpool.sources.footprint import total_bytes
 from napari_brickpool.sources.occupancy import why_unpacked
 from napari_brickpool.sources.selection import place_fields
 from napari_brickpool.sources.sidecar_search import is_sidecar

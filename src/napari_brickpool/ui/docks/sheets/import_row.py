@@ -11,7 +11,8 @@ from qtpy.QtWidgets import QFileDialog, QLineEdit
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
-from napari_brickpool.sheets.frames import FIT_VOXELS, Fit, Frame, Setting, UnknownFrame
+from napari_brickpool.model.positions import FIT_VOXELS, Fit, Frame
+from napari_brickpool.sheets.frames import Setting, UnknownFrame
 from napari_brickpool.ui.docks.sheets.live_job import LiveJob
 from napari_brickpool.ui.docks.sheets.workbench import Workbench
 from napari_brickpool.ui.widgets.controls import note

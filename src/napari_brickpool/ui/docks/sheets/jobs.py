@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.analysis import saving
-from napari_brickpool.analysis.query import Query, Record
+from napari_brickpool.analysis.computation import Computation
 from napari_brickpool.analysis.targets import PNG, Target
 from napari_brickpool.core.progress import Progress
-from napari_brickpool.model.colouring import Colouring
-from napari_brickpool.model.picture import Picture
+from napari_brickpool.model.picture import Colouring, Picture
+from napari_brickpool.model.records import Record
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import Triple
 
@@ -91,7 +91,7 @@ def record_of(sampler: "Sampler", statistic: str, **findings: Any) -> Record:
     from napari_brickpool.fields.field import pool_of
 
     field = sampler.field
-    query = Query(
+    query = Computation(
         field, field.pool.storage.region, Options((statistic,), 0), pool_of(sampler.where)
     )
     return query.record(axis=None, **findings)

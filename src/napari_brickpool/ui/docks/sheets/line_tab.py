@@ -11,9 +11,9 @@ from napari.layers import Shapes
 from numpy.typing import NDArray
 from qtpy.QtCore import Qt
 
-from napari_brickpool.analysis.query import Record
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.records import Record
 from napari_brickpool.ui.docks.sheets import jobs
 from napari_brickpool.ui.docks.sheets.exporter import Exporter, Save
 from napari_brickpool.ui.docks.sheets.live_job import LiveJob
@@ -26,7 +26,7 @@ from napari_brickpool.ui.widgets.layout import button, line, page
 from napari_brickpool.ui.widgets.plots import COLOURS, label_axis, small_plot
 
 if TYPE_CHECKING:
-    from napari_brickpool.analysis.measuring import Table
+    from napari_brickpool.model.records import Table
     from napari_brickpool.sheets.sampler import Sampler
 
 LINES = "lines"

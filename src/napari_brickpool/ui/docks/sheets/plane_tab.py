@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from qtpy.QtWidgets import QCheckBox, QLabel, QLineEdit
 
+from napari_brickpool.model.cuts import Cutter
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.positions import format_xyz, parse_xyz
 from napari_brickpool.model.sections import plane_axes, tilt_and_turn
 from napari_brickpool.model.units import Triple
-from napari_brickpool.sheets.cuts import Cutter
 from napari_brickpool.ui.docks.sheets.jobs import StepFor
 from napari_brickpool.ui.docks.sheets.live_job import LiveJob
 from napari_brickpool.ui.docks.sheets.section_panel import SectionPanel

@@ -10,7 +10,7 @@ from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt
 from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QTableView
 
 if TYPE_CHECKING:
-    from napari_brickpool.analysis.measuring import Table
+    from napari_brickpool.model.records import Table
 
 _COLUMNS = {
     "surface": ("Surface", "{}", "Click to go there"),

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from qtpy.QtWidgets import QCheckBox
 
-from napari_brickpool.analysis.query import Record
 from napari_brickpool.core.progress import Progress
-from napari_brickpool.io.tifxyz import Grid
+from napari_brickpool.model.cuts import Cutter
 from napari_brickpool.model.kinds import Kind
-from napari_brickpool.sheets.cuts import Cutter
-from napari_brickpool.sheets.frames import Frame, some_of
-from napari_brickpool.sheets.grids import spacing, valid_quads
+from napari_brickpool.model.positions import Frame
+from napari_brickpool.model.records import Record
+from napari_brickpool.model.sections import Grid
+from napari_brickpool.sheets.checks import spacing, valid_quads
+from napari_brickpool.sheets.frames import some_of
 from napari_brickpool.sheets.importing import SurfaceFiles, open_surfaces
 from napari_brickpool.ui.docks.sheets import jobs
 from napari_brickpool.ui.docks.sheets.exporter import Exporter, Save
@@ -30,7 +31,7 @@ from napari_brickpool.ui.widgets.export_dialog import TABLE_FILES
 from napari_brickpool.ui.widgets.layout import button, line
 
 if TYPE_CHECKING:
-    from napari_brickpool.analysis.measuring import Table
+    from napari_brickpool.model.records import Table
     from napari_brickpool.sheets.flattening import Flattened
     from napari_brickpool.sheets.sampler import Sampler
 

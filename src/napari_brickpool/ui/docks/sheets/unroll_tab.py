@@ -9,10 +9,11 @@ from napari.layers import Points as PointsLayer
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
-from napari_brickpool.io.annotations import Points, read_umbilicus_file
+from napari_brickpool.io.annotations import read_umbilicus_file
 from napari_brickpool.io.maps import local_file
-from napari_brickpool.sheets.cuts import Cutter
-from napari_brickpool.sheets.stated_frames import stated_frame
+from napari_brickpool.model.cuts import Cutter
+from napari_brickpool.model.sections import Points
+from napari_brickpool.sheets.frames import stated_frame
 from napari_brickpool.sheets.umbilicus import Umbilicus
 from napari_brickpool.sources.occupancy import rows_in
 from napari_brickpool.ui.docks.sheets.import_row import FileKind, ImportRow, Opened

@@ -3,8 +3,8 @@
 import shlex
 from typing import Any
 
-from napari_brickpool.analysis.query import Record
 from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.model.records import Record
 
 _SAME_IN_BOTH = ("axis", "slices", "cells", "mu")
 

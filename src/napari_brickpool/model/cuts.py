@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.core.region import Region
-from napari_brickpool.io.tifxyz import Grid
+from napari_brickpool.model.sections import Grid
 
 Segments = NDArray[np.float64]
 """`(N, 2, 3)`: both ends of each."""

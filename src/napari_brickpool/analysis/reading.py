@@ -1,19 +1,67 @@
-"""All that is known about one voxel."""
+"""Read parts of a field for display: masked planes and volumes, glyphs, and single voxels."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+import torch
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import Region, Shape, Slices, triple
-from napari_brickpool.fields.field import Field, check_field
+from napari_brickpool.core.region import Region, Roi, Shape, Slices, triple
+from napari_brickpool.core.sizes import MIB
+from napari_brickpool.fields.field import Field, Mask, check_field, mask_storage
 from napari_brickpool.model.index_lists import whole_numbers
+from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.positions import POOL_VOXELS, frames, in_frame
 from napari_brickpool.model.world import MICROMETRES
+from napari_brickpool.pool.devices import to_host
 from napari_brickpool.sources.occupancy import count_bricks
+
+VOLUME_BYTES, VOLUME_SIDE = 512 * MIB, 2048
+"""Of a volume that is to be drawn. OpenGL promises no longer side."""
+
+
+def masked_bytes(field: Field, roi: Roi, where: Mask | None) -> Tensor:
+    view = field.pool.storage.view(roi)
+    slices = [slice(*ends, step) for ends, step in zip(view.region.ends, view.step, strict=True)]
+    stored = field.pool.read(slices)
+    if (mask := mask_storage(where)) is None:
+        return stored
+    field.pool.storage.check_mask(mask, view.region)
+    return apply_mask(stored, mask.read(slices))
+
+
+def apply_mask(stored: Tensor, mask: Tensor) -> Tensor:
+    return stored.mul_(mask.amax(0) != 0)
+
+
+def finest_fit(region: Region, most_bytes: int = VOLUME_BYTES) -> Slices:
+    """`region` at the smallest step at which four bytes a voxel fit."""
+    step = math.ceil(max(region.shape) / VOLUME_SIDE)
+    while 4 * math.prod(math.ceil(side / step) for side in region.shape) > most_bytes:
+        step += 1
+    z, y, x = (slice(*ends, step) for ends in region.ends)
+    return z, y, x
+
+
+def glyphs(field: Field, *, roi: Roi = None, where: Mask | None = None) -> NDArray[np.float32]:
+    """`(N, 2, 3)`, as napari's Vectors: each valid voxel of `roi`, and its unit normal.
+
+    Steps in `roi` thin them out, as in `np.s_[100, ::8, ::8]`.
+    """
+    if check_field(field).kind is not Kind.NORMALS:
+        raise BrickpoolError(f"Glyphs show normals, and this is {field.kind.label}.")
+    view, normals = (
+        field.pool.storage.view(roi),
+        field.codec.decode(masked_bytes(field, roi, where)),
+    )
+    picked = (~normals[0].isnan()).nonzero()
+    voxels = picked * picked.new_tensor(view.step) + picked.new_tensor(view.region.start)
+    return to_host(torch.stack((voxels.float(), normals[:, *picked.T].T), 1))
+
 
 Reading = dict[str, Any]
 
@@ -34,11 +82,11 @@ def probe(field: Field, zyx: ArrayLike | Tensor) -> Reading:
 def probe_loaded(field: Field, voxel: Shape) -> Reading:
     """As `probe`, but it waits for no source: the state may be "not loaded yet" or "damaged"."""
 
-    def glance(roi: Slices) -> Tensor | None:
+    def read_if_loaded(roi: Slices) -> Tensor | None:
         stored, lacking = field.pool.storage.read_available(roi, None)
         return stored if lacking is None else None
 
-    return _reading(field, voxel, glance)
+    return _reading(field, voxel, read_if_loaded)
 
 
 def _reading(field: Field, voxel: Shape, read: Callable[[Slices], Tensor | None]) -> Reading:

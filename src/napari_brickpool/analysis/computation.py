@@ -1,4 +1,4 @@
-"""`Query`: one question to a field, from which come its answer, its record and its code."""
+"""`Computation`: what to compute of a loaded field. The result and its record come from it."""
 
 import os
 from collections.abc import Iterator
@@ -11,10 +11,9 @@ import numpy as np
 from napari_brickpool.analysis.targets import inputs_of
 from napari_brickpool.core.region import AXES, Region
 from napari_brickpool.io.export_records import RECORD_VERSION
-from napari_brickpool.io.maps import NamedMap
-from napari_brickpool.io.maps import Record as Record
 from napari_brickpool.io.paths import Place, user_place
 from napari_brickpool.model.index_lists import format_slices, pick_slices
+from napari_brickpool.model.records import NamedMap, Record
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import OF_VALUES
 from napari_brickpool.sources.alignment import rescaled
@@ -25,12 +24,9 @@ if TYPE_CHECKING:
     from napari_brickpool.fields.field import Field
     from napari_brickpool.pool.brick_pool import BrickPool
 
-PLANES, TABLES = ("slice", "spacing"), ("histogram", "summary", "rose", "profile")
-"""What a query may ask for in place of statistics."""
-
 
 @dataclass(frozen=True, eq=False)
-class Query:
+class Computation:
     field: "Field"
     region: Region
     options: Options
