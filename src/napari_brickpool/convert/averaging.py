@@ -5,7 +5,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
-from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
+from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO, Kind
 
 Bytes = NDArray[np.uint8]
 """`(channels, z, y, x)`."""
@@ -19,10 +19,10 @@ _kernel = njit(nogil=True, cache=True, error_model="numpy")
 _leading_axis = njit(inline="always", error_model="numpy")(leading_axis)
 
 
-def halve_bytes(values: Bytes, is_normals: bool) -> Sums:
-    parts = _NORMAL_PARTS if is_normals else 1 + len(values)
+def halve_bytes(values: Bytes, kind: Kind) -> Sums:
+    parts = _NORMAL_PARTS if kind.is_directional else 1 + len(values)
     sums = np.zeros((*(side // 2 for side in values.shape[1:]), parts))
-    (_add_normals if is_normals else _add_bytes)(values, sums)
+    (_add_normals if kind.is_directional else _add_bytes)(values, sums)
     return sums
 
 
@@ -32,12 +32,11 @@ def halve(sums: Sums) -> Sums:
     return np.asarray(sums[:, :, ::2] + sums[:, :, 1::2])
 
 
-def average(sums: Sums, channels: int, is_normals: bool) -> Bytes:
+def average(sums: Sums, channels: int, kind: Kind) -> Bytes:
     """0 where nothing was valid."""
     out = np.zeros((channels, *sums.shape[:3]), np.uint8)
-    (_mean_axes if is_normals else _means)(
-        sums.reshape(-1, sums.shape[3]), out.reshape(channels, -1)
-    )
+    mean = _mean_axes if kind.is_directional else _means
+    mean(sums.reshape(-1, sums.shape[3]), out.reshape(channels, -1))
     return out
 
 

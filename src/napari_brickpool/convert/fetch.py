@@ -24,7 +24,6 @@ from napari_brickpool.io.volume import Channel
 from napari_brickpool.model.kinds import CHANNEL_NAMES, Kind, named_kind
 from napari_brickpool.sources.discovery import FoundField
 from napari_brickpool.sources.occupancy import why_empty
-from napari_brickpool.sources.zarr_source import ZarrSource
 
 _CARRIED_OVER = ("ct_mask", "lasagna_identity")
 
@@ -47,7 +46,7 @@ def plan_fetch(
             raise BrickpoolError(emptiness)
         target = out if is_single else out / _usual_name(field, fields)
         source, carried = field.source, _carried_over(field)
-        brick = source.brick_shape if isinstance(source, Sidecar) else None
+        brick = source.brick_shape if source.sidecar else None
         earlier = None if force else _earlier_fetch(target)
         replaces = force or earlier is not None  # if so, it is judged below
         request = PackRequest(sources=None, brick=brick, force=replaces, constants=field.constants)
@@ -71,14 +70,14 @@ def _channels(field: FoundField) -> list[Channel]:
     names = [name or f"channel_{index}" for index, name in enumerate(source.channel_names)]
     if field.kind is not Kind.SCALAR and named_kind(names, []) is not field.kind:
         names = list(CHANNEL_NAMES[field.kind][: len(names)])
-    if isinstance(source, ZarrSource):
+    if source.members:
         return [replace(each, name=name) for each, name in zip(source.members, names, strict=True)]
-    volume = SidecarVolume(field.sidecar, is_normals=field.kind is Kind.NORMALS)
+    volume = SidecarVolume(field.sidecar, field.kind)
     return [Channel(volume, index, name) for index, name in enumerate(names)]
 
 
 def _carried_over(field: FoundField) -> dict[str, Any]:
-    meta = field.source.raw_meta if isinstance(field.source, Sidecar) else {}
+    meta = field.sidecar.raw_meta if field.source.sidecar else {}
     return {key: meta[key] for key in _CARRIED_OVER if meta.get(key)}
 
 
@@ -118,7 +117,7 @@ def _check_is_same(earlier: Path, job: PackJob, progress: Progress) -> None:
 
 def _read_all(sidecar: Sidecar, progress: Progress) -> None:
     """Reading checks each brick."""
-    volume = SidecarVolume(sidecar, is_normals=False)  # its checksums decide
+    volume = SidecarVolume(sidecar, Kind.SCALAR)  # its checksums decide
     rows = np.arange(1, len(sidecar.coords), dtype=np.int32)
     parts = np.array_split(rows, max(len(rows) * sidecar.brick_bytes // BLOCK_BYTES, 1))
     with closing(in_order(volume.read_rows, parts, 2 * BLOCK_BYTES)) as results:

@@ -18,7 +18,7 @@ from napari_brickpool.io.atomic_write import published
 from napari_brickpool.io.destinations import check_outside_data
 from napari_brickpool.io.sidecar.volume import SidecarVolume
 from napari_brickpool.io.zarr.ome_writer import CHUNK, Pyramid
-from napari_brickpool.model.kinds import CHANNEL_NAMES, Kind
+from napari_brickpool.model.kinds import CHANNEL_NAMES
 from napari_brickpool.model.units import OF_VALUES, Name
 from napari_brickpool.sources.discovery import FoundField
 from napari_brickpool.sources.occupancy import count_bricks, why_empty
@@ -51,8 +51,7 @@ def unpack(
         _check_new(out)
         draft.mkdir()
         pyramid = Pyramid(draft, region.shape, names, levels)
-        volume = SidecarVolume(sidecar, is_normals=(is_normals := field.kind is Kind.NORMALS))
-        _Octree(volume, region, pyramid, is_normals).write(progress)
+        _Octree(SidecarVolume(sidecar, field.kind), region, pyramid).write(progress)
         _describe(pyramid, field, region)
     return pyramid
 
@@ -69,7 +68,6 @@ class _Octree:
     volume: SidecarVolume
     region: Region
     pyramid: Pyramid
-    is_normals: bool
 
     def write(self, progress: Progress) -> None:
         top = self.pyramid.levels - 1
@@ -103,7 +101,7 @@ class _Octree:
                 sums = np.zeros((CHUNK, CHUNK, CHUNK, part.shape[3]))
             sums[Region.cell(np.mod(child, 2)).in_voxels((CHUNK // 2,) * 3).slices] = part
         assert sums is not None  # a chunk with a brick has a child with that brick
-        self.pyramid.write_chunk(level, cell, average(sums, self.volume.channels, self.is_normals))
+        self.pyramid.write_chunk(level, cell, average(sums, self.volume.channels, self.volume.kind))
         return halve(sums)
 
     def _finest(self, cell: Shape) -> Sums:
@@ -111,7 +109,7 @@ class _Octree:
         values = np.zeros((self.volume.channels, CHUNK, CHUNK, CHUNK), np.uint8)
         values[:, *box.inside(box)] = self.volume.read(box, slice(None))
         self.pyramid.write_chunk(0, cell, values)
-        return halve_bytes(values, self.is_normals)
+        return halve_bytes(values, self.volume.kind)
 
     def _descendants(self, level: int, cell: Shape, floor: int) -> Iterator[Shape]:
         if level == floor:

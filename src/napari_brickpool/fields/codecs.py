@@ -34,6 +34,8 @@ class Codec(ABC):
     channel_names: list[str]
     colormap: str | None = None
     """None if the values are directions, which are drawn as RGBA."""
+    is_directional = False
+    """Whether the values are unit vectors, as for normals, rather than scalars."""
     is_centred = False
     """Whether 0 belongs in the middle of the colormap."""
 
@@ -124,7 +126,7 @@ class SignedDistanceCodec(ScalarCodec):
 class NormalsCodec(Codec):
     """Normals are axes: n and -n mean the same, so they are averaged through n nᵀ."""
 
-    unit = "unit vector"
+    unit, is_directional = "unit vector", True
     decoding = Decoding(NORMAL_ZERO, 1 / NORMAL_UNIT)
 
     def __init__(self, storage: Storage, calibration: Calibration | None) -> None:

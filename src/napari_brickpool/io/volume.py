@@ -14,6 +14,7 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, Shape, triple
 from napari_brickpool.io.paths import Place
 from napari_brickpool.io.sidecar.meta import MAX_CHANNELS
+from napari_brickpool.io.sidecar.reader import Sidecar
 
 
 class Volume(ABC):
@@ -23,6 +24,12 @@ class Volume(ABC):
     """The boxes in which it is cheapest to read."""
     origin: Shape = (0, 0, 0)
     """Where its first voxel lies in the scan that it is a part of."""
+    sidecar: Sidecar | None = None
+    """The sidecar that is read, for work on what it records. None for all other formats."""
+    zarr_array: Place | None = None
+    """The Zarr array that is read, whose store may state units. None for all other formats."""
+    omits_zero_chunks = False
+    """Whether a missing chunk reads as zeros, so that a lost file looks like background."""
 
     def __init__(self, label: str, path: Place | None, shape: Sequence[int], dtype: Any) -> None:
         """`shape` may have leading axes, of which one may be longer than 1: the channels."""
@@ -44,6 +51,11 @@ class Volume(ABC):
             raise BrickpoolError(f"{label} holds {dtype} values. Give integers or real numbers.")
         self.names: list[str | None] = [None] * self.channels
 
+    @property
+    def short_name(self) -> str | None:
+        """The end of the path, as a name for a lone channel. None for an array in memory."""
+        return self.path.name if self.path else None
+
     @abstractmethod
     def read(self, region: Region, channels: slice) -> NDArray[Any]:
         """`(channels, dz, dy, dx)`. The caller must not write to it."""
@@ -52,12 +64,23 @@ class Volume(ABC):
         """The chunks outside of which all is 0. None if that is not known."""
         return None
 
+    def absent_chunks(self, channel: int, chunks: Region) -> NDArray[np.bool_]:
+        """Mark the missing chunks in a box of the chunk grid, asking a server where needed."""
+        return np.zeros(chunks.shape, bool)
+
+    def packed_part(self, region: Region) -> Region | None:
+        """Clip `region` to what was packed. Formats other than sidecars hold all of it."""
+        return region
+
     def lacks(self, channel: int, region: Region) -> NDArray[np.bool_]:
         """Mark the voxels of `region` for which nothing is stored, so that they may be lost."""
         return np.zeros(region.shape, bool)
 
     def confirm(self) -> None:  # noqa: B027 (most volumes have nothing to confirm)
         """What was read may be trusted only once this has passed."""
+
+    def confirm_chunks(self, region: Region, channels: slice) -> None:  # noqa: B027
+        """Raise if a chunk file of `region` has changed, in a way that `read` would not notice."""
 
     def recheck(self, region: Region) -> None:
         """As `confirm`, with a new look at each file of `region`. Call it once, at the end."""

@@ -22,6 +22,21 @@ class Kind(StrEnum):
     def label(self) -> str:
         return self.value.replace("_", " ")
 
+    @property
+    def is_directional(self) -> bool:
+        """Whether the channels are the components of one unit vector, as for normals."""
+        return self is Kind.NORMALS
+
+    @property
+    def fills_every_channel(self) -> bool:
+        """Whether a voxel with data is nonzero in all channels, so a blank channel is a loss."""
+        return self is Kind.NORMALS
+
+    @property
+    def defines_frame(self) -> bool:
+        """Whether a dataset's manifest lists this kind, and its regions count these voxels."""
+        return self in (Kind.NORMALS, Kind.GRADIENT_MAGNITUDE)
+
     def suits(self, channels: int) -> bool:
         return self is Kind.SCALAR or channels in ((2, 3) if self is Kind.NORMALS else (1,))
 

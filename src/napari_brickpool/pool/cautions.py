@@ -3,7 +3,6 @@
 import inspect
 import warnings
 
-from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.sources.brick_source import BrickSource
 
 
@@ -11,7 +10,7 @@ def why_suspect(source: BrickSource, blank: int, loaded: int) -> str:
     """Empty unless `blank` of the `loaded` bricks being zeros is worth a warning."""
     if not blank:
         return ""
-    if isinstance(source, Sidecar):  # their checksums hold, so they were packed like this
+    if not source.may_store_zeros:  # their checksums hold, so they were packed like this
         return (
             f"{blank:,} of the {loaded:,} bricks loaded from {source.path} were packed with one "
             "component of the normals missing. Run `brickpool verify` on it."

@@ -17,7 +17,6 @@ from napari_brickpool.core.sizes import format_size
 from napari_brickpool.io.paths import PathLike
 from napari_brickpool.kernels.dispatch import check_backend
 from napari_brickpool.kernels.interface import ABSENT, NOT_LOADED, Bricks, allocate
-from napari_brickpool.model.kinds import Kind
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.devices import memory_budget, release_cached, resolve_device
 from napari_brickpool.pool.pager import Pager
@@ -125,7 +124,7 @@ def _allocate(
         slots[:, ABSENT] = 0
         table = torch.from_numpy(entries).to(device)
     bricks = Bricks(slots, table, source.brick_shape, region, plan.working_bytes)
-    pager = Pager(source, bricks, backend, is_normals=found.kind is Kind.NORMALS)
+    pager = Pager(source, bricks, backend, found.kind)
     return BrickPool(Storage(found, bricks, backend, pager))
 
 

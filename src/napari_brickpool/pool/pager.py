@@ -13,8 +13,8 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.sizes import GIB, MIB
 from napari_brickpool.io.remote.address import Address
 from napari_brickpool.io.sidecar.damage import Damaged, lacks_data
-from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.kernels.interface import ABSENT, NOT_LOADED, Bricks
+from napari_brickpool.model.kinds import Kind
 from napari_brickpool.pool.cautions import why_suspect
 from napari_brickpool.pool.devices import finish_work, promise
 from napari_brickpool.pool.upload import Checks, Slots, upload
@@ -50,10 +50,8 @@ class Pager:
     the other bricks stay usable. Any thread may call any method.
     """
 
-    def __init__(
-        self, source: BrickSource, bricks: Bricks, backend: str, *, is_normals: bool
-    ) -> None:
-        self.source, self._backend, self._is_normals = source, backend, is_normals
+    def __init__(self, source: BrickSource, bricks: Bricks, backend: str, kind: Kind) -> None:
+        self.source, self._backend, self._kind = source, backend, kind
         self._has_checksums = source.checksums is not None  # bad ones refuse the pool now
         self.capacity = bricks.slots.shape[1] - 1
         self.needed = count_bricks(source, bricks.region)
@@ -97,8 +95,8 @@ class Pager:
         return np.isin(cells, self.damaged)
 
     def error_about(self, damaged: Cells) -> Damaged:
-        assert isinstance(self.source, Sidecar)
-        return Damaged.of(self.source, damaged)
+        assert self.source.sidecar is not None  # other sources raise as they are read
+        return Damaged.of(self.source.sidecar, damaged)
 
     def is_scan(self, count: int) -> bool:
         """Whether work on so many bricks would push out most of the others."""
@@ -280,10 +278,11 @@ class Pager:
         self, checks: Checks, rows: NDArray[np.int32]
     ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Say which bricks are damaged, and which are zeros. Zarr may store zeros."""
-        is_blank = lacks_data(checks.is_blank, is_normals=self._is_normals)
-        if not isinstance(self.source, Sidecar):
-            return np.zeros_like(is_blank), is_blank
-        is_damaged = np.asarray(checks.fails_checksum.any(0)) if self._has_checksums else is_blank
+        is_blank = lacks_data(checks.is_blank, self._kind)
+        if self._has_checksums:
+            is_damaged = np.asarray(checks.fails_checksum.any(0))
+        else:
+            is_damaged = is_blank & (not self.source.may_store_zeros)
         if is_damaged.any():
             self.source.forget(rows[is_damaged])
         return is_damaged, is_blank

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.io.paths import Place
-from napari_brickpool.io.sidecar.reader import ReadRows
+from napari_brickpool.io.sidecar.meta import SidecarMeta
+from napari_brickpool.io.sidecar.reader import ReadRows, Sidecar
+from napari_brickpool.io.volume import Channel
 
 
 class BrickSource(Protocol):
@@ -59,6 +61,29 @@ class BrickSource(Protocol):
     @property
     def fingerprint(self) -> str:
         """Tells its content from other content, and is the same in every local copy."""
+
+    @property
+    def meta(self) -> SidecarMeta | None:
+        """What a sidecar's `meta.json` says. None for all other sources."""
+
+    @property
+    def sidecar(self) -> Sidecar | None:
+        """The source itself if it is a sidecar, for work that only a sidecar supports."""
+
+    @property
+    def zarr_array(self) -> Place | None:
+        """The Zarr array of the first channel, whose store may state units. None if not Zarr."""
+
+    @property
+    def members(self) -> tuple[Channel, ...]:
+        """The channels of volumes that bricks are cut from. Empty for a sidecar."""
+
+    @property
+    def may_store_zeros(self) -> bool:
+        """Whether a stored brick of zeros is ordinary. No packer writes one to a sidecar."""
+
+    def forget(self, rows: NDArray[np.int32]) -> None:
+        """Drop damaged rows from the disk cache, so that they are fetched again."""
 
     def reopened(self) -> "BrickSource": ...
 

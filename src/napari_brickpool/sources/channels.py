@@ -7,17 +7,12 @@ from dataclasses import replace
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.io.paths import Place
 from napari_brickpool.io.volume import Channel, Volume
-from napari_brickpool.io.zarr import ome
-from napari_brickpool.io.zarr.volume import ZarrVolume
 from napari_brickpool.sources.datasets import ZarrField
 
 
 def channels_of(volume: Volume, first: int = 0) -> list[Channel]:
     """`first` is the number of channels that come before these in the sidecar."""
-    own = None
-    if volume.channels == 1 and (path := volume.path) is not None:
-        is_level = isinstance(volume, ZarrVolume) and ome.is_level(path)
-        own = f"{path.parent.name}/{path.name}" if is_level else path.name
+    own = volume.short_name if volume.channels == 1 else None
     # A store's own name often says more than its label, as in scroll_nx.ome.zarr.
     is_telling = own is not None and re.search(r"n[xyz]|grad|sdt", own, re.IGNORECASE)
     return [

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING, cast
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Shape
@@ -16,6 +15,7 @@ from napari_brickpool.io.manifest import SCROLL_FILE, Entry, Manifest
 from napari_brickpool.io.paths import Place, folder_names
 from napari_brickpool.io.sidecar.meta import parse_meta
 from napari_brickpool.io.sidecar.reader import META, Sidecar
+from napari_brickpool.io.volume import Volume
 from napari_brickpool.io.zarr import ome
 from napari_brickpool.model.kinds import CHANNEL_NAMES, Kind, named_kind
 from napari_brickpool.model.units import OF_POSITIONS, OF_VALUES, Constant, Constants, Name
@@ -23,14 +23,10 @@ from napari_brickpool.sources.alignment import whole_ratio
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.provenance import source_array
 
-if TYPE_CHECKING:
-    from napari_brickpool.sources.zarr_source import ZarrSource
-
 _USUAL = {Name.FACTOR: 1.0, Name.ENCODE_SCALE: 1000.0, Name.DISTANCE_UNIT: 1.0}
 _USUAL_FIT_SCALE = {Kind.NORMALS: 4.0, Kind.GRADIENT_MAGNITUDE: 4.0, Kind.SIGNED_DISTANCE: 2.0}
 _USUAL_GROUP = "4"
 _DEFAULT_OF = "the default of "
-_FITTED = (Kind.NORMALS, Kind.GRADIENT_MAGNITUDE)
 _GROUP = re.compile(r".*_g([0-9]+)(?:_pair)?|.*[\\/]([0-9]+)")
 
 Found = dict[Name, Constant]
@@ -70,26 +66,22 @@ class Subject:
         return list(dict.fromkeys(filter(None, (self.home, beside_store))))
 
 
-def constants_of_source(source: BrickSource, kind: Kind) -> Constants:
-    if isinstance(source, Sidecar):
-        return constants_of(source, kind)
-    array = cast("ZarrSource", source).array
-    return search(
-        Subject(source.shape, kind, (source.channel_names[0], source.path.name), array, None)
-    )
+def find_constants(source: BrickSource | Volume, kind: Kind, names: Sequence[str]) -> Constants:
+    """Gather a source's constants. A file that cannot be used gives a problem instead.
+
+    `names` are those of its first channel and its folder. A sidecar goes by its own.
+    """
+    if source.sidecar:
+        return _of_sidecar(source.sidecar, kind)
+    return _search(Subject(source.shape, kind, names, source.zarr_array, None))[0]
 
 
-def constants_of(sidecar: Sidecar, kind: Kind) -> Constants:
+def _of_sidecar(sidecar: Sidecar, kind: Kind) -> Constants:
     """Files that lie around it now come before what was noted while packing."""
     array = source_array(sidecar, 0)
     names = sidecar.channel_names[0], sidecar.path.name
-    subject = Subject(
-        sidecar.shape,
-        kind,
-        names,
-        array if array and ome.is_node(array) else None,
-        sidecar.path.parent,
-    )
+    array = array if array and ome.is_node(array) else None
+    subject = Subject(sidecar.shape, kind, names, array, sidecar.path.parent)
     noted = {
         name: Constant(each.values, f"{each.origin.removesuffix(_PACKED)}{_PACKED}")
         for name in Name
@@ -102,11 +94,6 @@ def constants_of(sidecar: Sidecar, kind: Kind) -> Constants:
     constants = constants.backed_by(Constants(_without(noted, withheld)))
     # Bytes that went through a window no longer mean what the source's did.
     return constants.of_frame((1, 1, 1)) if sidecar.meta.extras.is_rescaled else constants
-
-
-def search(subject: Subject) -> Constants:
-    """A file that cannot be used gives a problem, and no constant."""
-    return _search(subject)[0]
 
 
 def _search(subject: Subject) -> tuple[Constants, set[Name]]:
@@ -157,15 +144,17 @@ def _from_scroll_file(subject: Subject) -> Found:
     group = scroll.normal_zarr_group
     if group is None:
         # No manifest lists a signed distance or a scan, so their neighbours are asked.
-        asked = chain([subject], () if subject.kind in _FITTED else _neighbours(subject))
+        asked = chain([subject], () if subject.kind.defines_frame else _neighbours(subject))
         listed = next(filter(None, map(_manifest_entry, asked)), None)
         fitted = listed and (listed[0].entries.get("nx") or listed[0].entries.get("grad_mag"))
         group = fitted.array.name if fitted else _USUAL_GROUP
     shapes = [each.shape for each in _neighbours(subject) if each.group == str(group)]
     ratio = next(filter(None, (_coarser(subject.shape, shape) for shape in shapes)), None)
-    if subject.kind in _FITTED and (subject.group == str(group) or not (subject.group or shapes)):
+    if subject.kind.defines_frame and (
+        subject.group == str(group) or not (subject.group or shapes)
+    ):
         ratio = 1
-    elif subject.kind in _FITTED and not shapes:
+    elif subject.kind.defines_frame and not shapes:
         raise BrickpoolError(
             f"{SCROLL_FILE} is about group {group}, but {subject.names[-1]} is group "
             f"{subject.group}, and nothing here is of the first. Check normal_zarr_group there."
@@ -203,7 +192,7 @@ def _neighbours(subject: Subject) -> Iterator[Subject]:
     for home in subject.homes:
         for name in folder_names(home):
             kind, path = named_kind([name], [name]) or named_kind(["", ""], [name]), home / name
-            if kind is None or kind not in _FITTED:
+            if kind is None or not kind.defines_frame:
                 continue
             with suppress(BrickpoolError):
                 if _GROUP.fullmatch(name):

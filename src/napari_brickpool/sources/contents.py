@@ -79,9 +79,7 @@ def roi_frame(own: Shape, fields: Iterable[tuple[Kind, Shape]]) -> Shape:
     They are the normals', or else the gradient magnitude's, or else the coarsest field's.
     """
     aligned = [(kind, s) for kind, s in fields if whole_ratio(own, s) or whole_ratio(s, own)]
-    fitted = (
-        s for k in (Kind.NORMALS, Kind.GRADIENT_MAGNITUDE) for kind, s in aligned if kind is k
-    )
+    fitted = (s for k in Kind if k.defines_frame for kind, s in aligned if kind is k)
     return next(fitted, None) or min([own, *(shape for _, shape in aligned)], key=math.prod)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import compress
-from typing import TYPE_CHECKING, cast
 
 from napari_brickpool.core.errors import BrickpoolError, option
 from napari_brickpool.core.region import Shape
@@ -24,14 +23,11 @@ from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.names import Naming, which_are_called
 from napari_brickpool.model.units import Constants
 from napari_brickpool.sources.brick_source import BrickSource
-from napari_brickpool.sources.constant_search import constants_of_source
+from napari_brickpool.sources.constant_search import find_constants
 from napari_brickpool.sources.contents import Contents, Unpacked, roi_frame
 from napari_brickpool.sources.datasets import find_dataset
 from napari_brickpool.sources.kind_guess import guess_kind
 from napari_brickpool.sources.staleness import check_is_current
-
-if TYPE_CHECKING:
-    from napari_brickpool.sources.zarr_source import ZarrSource
 
 
 @dataclass(frozen=True)
@@ -46,6 +42,8 @@ class FoundField:
     """Whether it lies under the others, as their background."""
     found_in: Place | None = None
     """Of a Zarr field, what was opened: its store alone may lack a channel or name no level."""
+    guessed_kind: Kind = Kind.SCALAR
+    """With `found_in`: the kind that discovery gave it, by which it can be found again."""
     beside: Contents | None = field(default=None, compare=False, repr=False)
     """All that the opened folder holds."""
     snapshot_note: str = field(default="", compare=False)
@@ -56,7 +54,7 @@ class FoundField:
         """The path and the field's name that open it again."""
         if self.found_in is None or self.is_named:
             return self.found_in or self.source.path, None
-        guessed = self.of_kind(cast("ZarrSource", self.source).kind)
+        guessed = self.of_kind(self.guessed_kind)
         return self.found_in, guessed.name if guessed.kind is Kind.SCALAR else str(guessed.kind)
 
     @cached_property
@@ -80,17 +78,18 @@ class FoundField:
 
     @cached_property
     def constants(self) -> Constants:
-        return constants_of_source(self.source, self.kind)
+        names = self.source.channel_names[0], self.source.path.name
+        return find_constants(self.source, self.kind, names)
 
     @property
     def sidecar(self) -> Sidecar:
         """For work that needs one."""
-        if not isinstance(self.source, Sidecar):
+        if self.source.sidecar is None:
             raise BrickpoolError(
                 f"{self.source.path} is a Zarr store, and this needs a sidecar. Pack it first "
                 "(brickpool pack)."
             )
-        return self.source
+        return self.source.sidecar
 
     @property
     def naming(self) -> Naming:
@@ -214,9 +213,10 @@ def _store_candidates(top: Place, contents: Contents) -> list[_Candidate]:
     if not contents.unpacked:
         _check_is_store(top)
         source = zarr_discovery.source_of_store(top)
-        level = source.array.name if source.array.name.isdecimal() else "0"
+        array = source.zarr_array or top
+        level = array.name if array.name.isdecimal() else "0"
         name = f"{source.path.name}.respool_g{level}{'_pair' * (source.kind is Kind.NORMALS)}"
-        found = FoundField(source, source.kind, True, name, found_in=top)
+        found = FoundField(source, source.kind, True, name, found_in=top, guessed_kind=source.kind)
         return [_Candidate(top, found.naming, lambda: found)]
     opener, is_alone = (
         zarr_discovery.field_opener(),
@@ -225,7 +225,8 @@ def _store_candidates(top: Place, contents: Contents) -> list[_Candidate]:
 
     def open_field(unpacked: Unpacked) -> FoundField:
         source, name = opener(*unpacked), unpacked[0].sidecar_name(unpacked[1])
-        return FoundField(source, source.kind, is_alone, name, found_in=top, beside=contents)
+        found = FoundField(source, source.kind, is_alone, name, found_in=top, beside=contents)
+        return replace(found, guessed_kind=source.kind)
 
     return [
         _Candidate(each[1].store, each[0].naming(each[1]), partial(open_field, each))

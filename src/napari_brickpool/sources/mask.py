@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, Shape, format_shape, triple
 from napari_brickpool.io.sidecar.meta import grid_shape
-from napari_brickpool.io.sidecar.volume import SidecarVolume
 from napari_brickpool.io.volume import Volume
 from napari_brickpool.io.zarr import ome
 from napari_brickpool.sources.open_volume import is_path, open_volume, source_path
@@ -57,13 +56,12 @@ class Mask:
 
     def check_holds(self, region: Region) -> None:
         """What was left out of a sidecar is not background."""
-        if isinstance(self.volume, SidecarVolume):
-            held = self.volume.sidecar.meta.packed_region
-            if (needed := self.part_over(region)) is not None and not held.covers(needed):
-                raise BrickpoolError(
-                    f"The mask {self.volume.label} was packed over {held} only, and is needed over "
-                    f"{needed}. Give a whole mask, or a smaller region."
-                )
+        if (needed := self.part_over(region)) and self.volume.packed_part(needed) != needed:
+            held = self.volume.packed_part(Region.whole(self.volume.shape))
+            raise BrickpoolError(
+                f"The mask {self.volume.label} was packed over {held} only, and is needed over "
+                f"{needed}. Give a whole mask, or a smaller region."
+            )
 
     def doubt(self, shape: Shape) -> str | None:
         """The format takes the ratio from the shapes, which a crop or a tiny mask can mislead."""

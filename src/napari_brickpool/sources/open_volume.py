@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.io.array_files import TIFF_SUFFIXES, open_npy, open_tiff, tiff_files
@@ -15,11 +15,9 @@ from napari_brickpool.io.volume import ArrayVolume, Channel, Volume
 from napari_brickpool.io.zarr import ome
 from napari_brickpool.io.zarr.codecs import UnknownCodec
 from napari_brickpool.io.zarr.volume import ZarrVolume
-from napari_brickpool.model.kinds import Kind
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.kind_guess import guess_kind
 from napari_brickpool.sources.sidecar_search import is_sidecar
-from napari_brickpool.sources.zarr_source import ZarrSource
 
 
 def is_path(source: object) -> bool:
@@ -28,13 +26,11 @@ def is_path(source: object) -> bool:
 
 def stored_channels(source: BrickSource) -> list[SidecarVolume] | list[Channel]:
     """What to pack, for a copy of this very version of `source`."""
-    if isinstance(source, Sidecar):
-        return [sidecar_volume(source)]
-    return list(cast(ZarrSource, source).members)
+    return [sidecar_volume(source.sidecar)] if source.sidecar else list(source.members)
 
 
 def sidecar_volume(sidecar: Sidecar) -> SidecarVolume:
-    return SidecarVolume(sidecar, is_normals=guess_kind(sidecar) is Kind.NORMALS)
+    return SidecarVolume(sidecar, guess_kind(sidecar))
 
 
 def source_path(source: Any) -> Place:

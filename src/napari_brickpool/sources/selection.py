@@ -42,8 +42,7 @@ def place_fields(
     lenders = [
         field.source
         for field in among
-        if field.kind in (Kind.NORMALS, Kind.GRADIENT_MAGNITUDE)
-        and field.source.path.parent in folders
+        if field.kind.defines_frame and field.source.path.parent in folders
     ]
     return tuple(place([field.source for field in chosen], lenders))
 

@@ -34,7 +34,7 @@ def difference(
     if source.shape != sidecar.shape:
         shapes = format_shape(source.shape), format_shape(sidecar.shape)
         return f"{place} is now {shapes[0]} voxels, not {shapes[1]}"
-    if extras.is_rescaled and not extras.window and not isinstance(source, SidecarVolume):
+    if extras.is_rescaled and not extras.window and source.sidecar is None:
         return None  # an earlier pack's window is not known
     if index >= source.channels or (source.dtype != np.uint8 and not extras.window):
         return f"{place} now holds {source.channels} channel(s) of {source.dtype}"

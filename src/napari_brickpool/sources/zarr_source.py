@@ -20,7 +20,6 @@ from napari_brickpool.io.sidecar.meta import check_limits, grid_shape
 from napari_brickpool.io.sidecar.reader import ReadRows
 from napari_brickpool.io.sidecar.volume import cut_into_bricks
 from napari_brickpool.io.volume import Channel
-from napari_brickpool.io.zarr.volume import ZarrVolume
 from napari_brickpool.model.kinds import Kind, named_kind
 from napari_brickpool.sources.occupancy import overlapping
 
@@ -28,13 +27,13 @@ from napari_brickpool.sources.occupancy import overlapping
 class ZarrSource:
     """Where chunks cannot be listed, all count as stored, and missing ones read as no data."""
 
-    modified = 0
-    checksums = None
+    checksums = meta = sidecar = None
+    modified, may_store_zeros = 0, True
 
     def __init__(self, store: Place, members: Sequence[Channel]) -> None:
         self.path, self.members = store, tuple(members)
         first = members[0].volume
-        self.array = first.path or store
+        self.zarr_array = first.zarr_array
         for volume in (member.volume for member in members):
             if volume.dtype != np.uint8:
                 raise BrickpoolError(
@@ -73,6 +72,9 @@ class ZarrSource:
         volumes = [member.volume.fingerprint() for member in self.members]
         return digest(self.shape, self.brick_shape, crc32c(self.table.tobytes()), volumes)
 
+    def forget(self, rows: NDArray[np.int32]) -> None:
+        """Do nothing: a volume itself drops a chunk that it cannot decode."""
+
     def reopened(self) -> Self:
         """Listing again would take long, and a chunk that has changed fails when it is read."""
         return self
@@ -97,7 +99,7 @@ class ZarrSource:
     def _read_rows(self, channel: int, rows: NDArray[np.int32], out: NDArray[np.uint8]) -> None:
         cells = self._cell_of_row[rows]
         self._read_cells(channel, cells, out)
-        if self.kind is Kind.NORMALS and (blank := are_blank(out)).any():
+        if self.kind.fills_every_channel and (blank := are_blank(out)).any():
             self._check_pairing(channel, cells[blank])
 
     def _read_cells(self, channel: int, cells: NDArray[np.int32], out: NDArray[np.uint8]) -> None:
@@ -116,8 +118,7 @@ class ZarrSource:
         voxels = first.along(2, first.start[2], self._box(cells[-1]).stop[2])
         part = voxels.clip(self.packed_region)
         values = member.volume.read(part, channel := slice(member.index, member.index + 1))
-        if isinstance(member.volume, ZarrVolume):
-            member.volume.confirm_chunks(part, channel)
+        member.volume.confirm_chunks(part, channel)
         if part == voxels:
             return values
         dense = np.zeros((1, *voxels.shape), np.uint8)

@@ -19,6 +19,7 @@ from napari_brickpool.io.paths import Place, afresh
 from napari_brickpool.io.remote import disk_cache
 from napari_brickpool.io.volume import Channel, Volume
 from napari_brickpool.io.window import Window
+from napari_brickpool.model.kinds import Kind
 from napari_brickpool.sources.mask import Mask
 from napari_brickpool.sources.open_volume import open_volume
 
@@ -44,7 +45,7 @@ class _Order:
     region: Region
     mask: tuple[_Original, Shape] | None
     window: Window | None
-    is_normals: bool
+    kind: Kind
 
 
 def slabs_of(recipe: Recipe, blocks: list[Region]) -> list[list[Region]]:
@@ -64,7 +65,7 @@ def slab_packer(recipe: Recipe) -> Callable[[list[Region]], Packed]:
     """It can be sent to a worker."""
     channels = tuple((_original(c.volume), c.index, c.name) for c in recipe.channels)
     mask = (_original(recipe.mask.volume), recipe.mask.ratio) if recipe.mask else None
-    rest = recipe.brick, recipe.region, mask, recipe.window, recipe.is_normals
+    rest = recipe.brick, recipe.region, mask, recipe.window, recipe.kind
     return partial(_pack_slab, _Order(uuid.uuid4(), channels, *rest))
 
 
@@ -99,7 +100,7 @@ def _recipe(order: _Order) -> Recipe:
     volumes = {each: _opened(each) for each in {original for original, _, _ in order.channels}}
     channels = tuple(Channel(volumes[each], index, name) for each, index, name in order.channels)
     mask = order.mask and Mask(_opened(order.mask[0]), order.mask[1])
-    return Recipe(channels, order.brick, order.region, mask, order.window, order.is_normals)
+    return Recipe(channels, order.brick, order.region, mask, order.window, order.kind)
 
 
 def _opened(original: _Original) -> Volume:

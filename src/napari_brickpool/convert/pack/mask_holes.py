@@ -8,7 +8,6 @@ import numpy as np
 
 from napari_brickpool.core.cancellation import check_stop
 from napari_brickpool.core.region import Region, Shape, triple
-from napari_brickpool.io.zarr.volume import ZarrVolume
 from napari_brickpool.sources.mask import Mask
 
 _NAMED = 5
@@ -28,12 +27,12 @@ def find_holes(mask: Mask, region: Region) -> list[Hole]:
 
     Writers leave out chunks of zeros, but a real cavity does not end exactly at every face.
     """
-    volume, part = mask.volume, mask.part_over(region)
-    if not isinstance(volume, ZarrVolume) or volume.fill_value or part is None:
+    volume, chunk, part = mask.volume, mask.volume.chunk, mask.part_over(region)
+    if not volume.omits_zero_chunks or chunk is None or part is None:
         return []
     from scipy import ndimage
 
-    grid, cells = Region.whole(volume.shape).in_bricks(volume.chunk), part.in_bricks(volume.chunk)
+    grid, cells = Region.whole(volume.shape).in_bricks(chunk), part.in_bricks(chunk)
     if volume.stored(0) is None:  # each chunk costs a request, so look only just past the region
         grid = Region(triple(np.subtract(cells.start, 2)), triple(np.add(cells.stop, 2))).clip(grid)
     absent = volume.absent_chunks(0, grid)
@@ -44,9 +43,9 @@ def find_holes(mask: Mask, region: Region) -> list[Hole]:
         members = np.argwhere(groups[box] == label) + [each.start for each in box] + grid.start
         group = set(map(triple, members))
         inside = sorted(cell for cell in group if cells.covers(Region.cell(cell)))
-        if inside and all(volume.read(face, slice(0, 1)).any() for face in _faces(group, volume)):
+        if inside and all(volume.read(face, slice(0, 1)).any() for face in _faces(group, chunk)):
             for cell in inside:
-                voxels = Region.cell(cell).in_voxels(volume.chunk).in_voxels(mask.ratio)
+                voxels = Region.cell(cell).in_voxels(chunk).in_voxels(mask.ratio)
                 holes.append(Hole(volume.chunk_name(0, cell), voxels.clip(region)))
     return holes
 
@@ -61,11 +60,11 @@ def describe_holes(holes: list[Hole]) -> str:
     )
 
 
-def _faces(group: set[Shape], volume: ZarrVolume) -> Iterator[Region]:
+def _faces(group: set[Shape], chunk: Shape) -> Iterator[Region]:
     """The planes of voxels that touch the group from outside."""
     for cell, axis, step in product(group, range(3), (-1, 1)):
         beside = Region.cell(cell).along(axis, cell[axis] + step, cell[axis] + step + 1)
         if beside.start not in group:
-            voxels = beside.in_voxels(volume.chunk)
+            voxels = beside.in_voxels(chunk)
             plane = voxels.start[axis] if step > 0 else voxels.stop[axis] - 1
             yield voxels.along(axis, plane, plane + 1)

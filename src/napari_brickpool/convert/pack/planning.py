@@ -22,17 +22,15 @@ from napari_brickpool.io.destinations import check_outside_data
 from napari_brickpool.io.paths import PathLike, user_path
 from napari_brickpool.io.sidecar.atomic_swap import check_replaceable
 from napari_brickpool.io.sidecar.reader import META
-from napari_brickpool.io.sidecar.volume import SidecarVolume
 from napari_brickpool.io.volume import Channel, Volume
 from napari_brickpool.io.window import Window
 from napari_brickpool.io.zarr import ome
-from napari_brickpool.io.zarr.volume import ZarrVolume
 from napari_brickpool.model.kinds import Kind, named_kind
 from napari_brickpool.model.names import which_are_called
 from napari_brickpool.model.units import Constant, Constants, Name
 from napari_brickpool.sources.alignment import rescaled
 from napari_brickpool.sources.channels import channels_of, dataset_channels
-from napari_brickpool.sources.constant_search import Subject, constants_of, search
+from napari_brickpool.sources.constant_search import find_constants
 from napari_brickpool.sources.contents import Contents, roi_frame, store_shapes
 from napari_brickpool.sources.datasets import NORMALS, Dataset, ZarrField, find_dataset
 from napari_brickpool.sources.mask import Mask
@@ -134,9 +132,7 @@ def _single_job(
 
 def _snapshot_note(volume: Volume) -> str:
     """Raise if it is a sidecar that is out of date, which a new pack would hide."""
-    if not isinstance(volume, SidecarVolume):
-        return ""
-    return check_is_current(volume.sidecar, by_own_path=True)
+    return check_is_current(volume.sidecar, by_own_path=True) if volume.sidecar else ""
 
 
 def _dataset_jobs(request: PackRequest, dataset: Dataset, progress: Progress) -> list[PackJob]:
@@ -247,42 +243,34 @@ def job_for(
     first = channels[0].volume
     window = None if request.window is None else Window.parse(request.window)
     mask = None if request.mask is None else Mask.open(request.mask, first.shape)
-    sidecars = [c.volume.sidecar for c in channels if isinstance(c.volume, SidecarVolume)]
+    sidecars = [c.volume.sidecar for c in channels if c.volume.sidecar]
     region = _held_part(channels, region)
     if mask:
         mask.check_holds(region)
     names = [channel.name for channel in channels]
     kind = named_kind(names, [out.name]) or Kind.SCALAR
     brick = _brick_shape(request.brick)
-    recipe = Recipe(tuple(channels), brick, region, mask, window, kind is Kind.NORMALS)
+    recipe = Recipe(tuple(channels), brick, region, mask, window, kind)
     volumes = [*(channel.volume for channel in channels), *([mask.volume] if mask else ())]
     if region.shape != first.shape:
         _check_away_from_fitter(out, channels)
     check_replaceable(out, request.force)
     check_outside_data(out, [volume.path for volume in volumes if volume.path])
 
-    if (
-        kind is Kind.NORMALS
-        and first.path
-        and len({(c.volume.path, c.index) for c in channels}) == 1
-    ):
+    if kind.is_directional and first.path and len({(c.volume.path, c.index) for c in channels}) < 2:
         raise BrickpoolError(f"{first.label} is given twice. Give nx, and then ny.")
     if named_kind(names[::-1], []) is Kind.NORMALS and kind is not Kind.NORMALS:
         raise BrickpoolError(f"The channels are {', '.join(names)}. Normals start with nx.")
-    if kind is Kind.NORMALS and window:
+    if kind.is_directional and window:
         raise BrickpoolError(
             f"A window would spoil the normals in {first.label}. Store each component c as the "
             "byte round(127 c + 128), and leave the window out."
         )
-    if kind is Kind.NORMALS:
+    if kind.fills_every_channel:
         check_pairing(recipe, progress)
     if recipe.mask and (holes := recipe.over_data(find_holes(recipe.mask, recipe.region))):
         raise BrickpoolError(describe_holes(holes))
-    if isinstance(first, SidecarVolume):
-        constants = constants_of(first.sidecar, kind)
-    else:
-        array = first.path if isinstance(first, ZarrVolume) else None
-        constants = search(Subject(first.shape, kind, (names[0], out.name), array, None))
+    constants = find_constants(first, kind, (names[0], out.name))
     if any(origin := _origin(channels)):
         shift = Constant.of(origin, f"the numbers of the planes in {first.label}")
         constants = constants.backed_by(Constants({Name.OFFSET: shift}))
@@ -303,12 +291,7 @@ def _origin(channels: list[Channel]) -> Shape:
 
 def _held_part(channels: list[Channel], region: Region) -> Region:
     """What a sidecar never held stays marked as not packed."""
-    parts = {
-        volume.sidecar.meta.packed_region.meet(region)
-        if isinstance(volume, SidecarVolume)
-        else region: volume
-        for volume in (channel.volume for channel in channels)
-    }
+    parts = {channel.volume.packed_part(region): channel.volume for channel in channels}
     if len(parts) == 1 and (part := next(iter(parts))) is not None:
         return part
     held = "; ".join(f"{volume.label} holds {part or 'none'}" for part, volume in parts.items())

@@ -20,6 +20,7 @@ from napari_brickpool.io.sidecar.meta import check_limits, grid_shape
 from napari_brickpool.io.sidecar.volume import cut_into_bricks
 from napari_brickpool.io.volume import Channel, Volume
 from napari_brickpool.io.window import Window
+from napari_brickpool.model.kinds import Kind
 from napari_brickpool.sources.mask import Mask
 from napari_brickpool.sources.occupancy import overlapping
 
@@ -45,7 +46,7 @@ class Recipe:
     region: Region
     mask: Mask | None
     window: Window | None
-    is_normals: bool = False
+    kind: Kind = Kind.SCALAR
 
     def __post_init__(self) -> None:
         for volume in (channel.volume for channel in self.channels):
@@ -155,7 +156,7 @@ class Recipe:
         is_stored = has_data.any(axis=0)
         cells = np.argwhere(is_stored.reshape(block.shape)) + block.start
         bricks = bricks if is_stored.all() else bricks.compress(is_stored, axis=1)
-        if self.is_normals:
+        if self.kind.fills_every_channel:
             self._check_components(cells, bricks, has_data[:, is_stored])
         return Packed(cells, bricks, clipped)
 

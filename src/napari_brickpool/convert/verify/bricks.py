@@ -65,7 +65,7 @@ def check_bricks(field: FoundField, progress: Progress) -> Iterator[Outcome]:
         "{bricks} stored with only zeros, as an unfinished download leaves them",
         "none",
     )
-    if field.kind is Kind.NORMALS:
+    if field.kind.is_directional:
         halved = "{voxels} in {bricks} lack a component, as a missing chunk leaves them"
         yield judge("half-missing normals", tally["halved"], Verdict.FAULT, halved, "none")
         what = "overlong normals" if sidecar.channels == 2 else "overlong or short normals"
@@ -82,7 +82,7 @@ def _tally(field: FoundField, cells: NDArray[np.intp]) -> Tally:
     bricks = read_bricks(sidecar, sidecar.table[*cells.T], range(sidecar.channels))
     tally: Tally = {"checksums": brick_checksums(bricks), "blank": are_wholly_blank(bricks)}
     clear_padding(sidecar, bricks, cells)
-    if field.kind is Kind.NORMALS:
+    if field.kind.is_directional:
         is_whole = bricks.min(axis=0) != 0
         tally["halved"] = _count(bricks.max(axis=0) != 0) - _count(is_whole)
         squares = sum(_squares().take(channel) for channel in bricks)

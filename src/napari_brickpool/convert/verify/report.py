@@ -19,7 +19,7 @@ from napari_brickpool.sources.alignment import place
 from napari_brickpool.sources.discovery import FoundField
 from napari_brickpool.sources.occupancy import overlapping
 
-_TWINS = {Kind.NORMALS, Kind.GRADIENT_MAGNITUDE}
+_TWINS = {kind for kind in Kind if kind.defines_frame}
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, triple
 from napari_brickpool.io.paths import FETCH_AGAIN
 from napari_brickpool.io.sidecar.reader import Sidecar
+from napari_brickpool.model.kinds import Kind
 
 _SCATTERED = np.arange(1, 18) * 0.618034 % 1
 """Places all over a brick of any shape, as shares of its voxels."""
@@ -45,9 +46,9 @@ def are_blank(
     return blank
 
 
-def lacks_data(is_blank: NDArray[np.bool_], *, is_normals: bool) -> NDArray[np.bool_]:
+def lacks_data(is_blank: NDArray[np.bool_], kind: Kind) -> NDArray[np.bool_]:
     """From `(channels, n)` blanks to `(n,)`. No component of a normal is stored as 0."""
-    return np.asarray(is_blank.any(axis=0) if is_normals else is_blank.all(axis=0))
+    return np.asarray(is_blank.any(axis=0) if kind.fills_every_channel else is_blank.all(axis=0))
 
 
 def are_wholly_blank(bricks: NDArray[np.uint8]) -> NDArray[np.bool_]:

@@ -80,6 +80,8 @@ class Sidecar:
     files: tuple[Place, ...] = field(repr=False)
     stamps: tuple[Stamp, ...] = field(repr=False)
 
+    is_listed, may_store_zeros, members, zarr_array = True, False, (), None
+
     @property
     def channels(self) -> int:
         return len(self.channel_names)
@@ -98,8 +100,8 @@ class Sidecar:
         return max(stamp.modified for stamp in self.stamps)
 
     @property
-    def is_listed(self) -> bool:
-        return True
+    def sidecar(self) -> "Sidecar":
+        return self
 
     @property
     def packed_region(self) -> Region:
@@ -124,7 +126,6 @@ class Sidecar:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Tells its content from other content, and is the same in every local copy."""
         sums = None if self.checksums is None else crc32c(self.checksums.astype("<u4").tobytes())
         stamps = self.stamps if isinstance(self.path, Address) else None
         meta = json.dumps(self.raw_meta, sort_keys=True)
@@ -137,13 +138,11 @@ class Sidecar:
         return digest(self.fingerprint, self.stamps) if is_telling else None
 
     def forget(self, rows: NDArray[np.int32]) -> None:
-        """Drop damaged rows from the disk cache: the server may have sound ones."""
         size = self.brick_voxels
         for file in self._remote_files():
             file.forget(range(row * size, (row + 1) * size) for row in rows.tolist())
 
     def reopened(self) -> "Sidecar":
-        """As it is now."""
         return open_sidecar(afresh(self.path))
 
     def confirm(self) -> None:

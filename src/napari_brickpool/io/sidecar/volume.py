@@ -11,26 +11,30 @@ from napari_brickpool.io.sidecar.checksums import brick_checksums
 from napari_brickpool.io.sidecar.damage import Damaged, are_blank, are_wholly_blank, lacks_data
 from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.io.volume import Volume
+from napari_brickpool.model.kinds import Kind
 
 
 class SidecarVolume(Volume):
     chunk: Shape
+    sidecar: Sidecar
 
-    def __init__(self, sidecar: Sidecar, *, is_normals: bool) -> None:
+    def __init__(self, sidecar: Sidecar, kind: Kind) -> None:
         shape = (sidecar.channels, *sidecar.shape)
         super().__init__(str(sidecar.path), sidecar.path, shape, np.uint8)
         self.sidecar, self.chunk = sidecar, sidecar.brick_shape
-        self._checksums = sidecar.checksums
-        self._is_normals = is_normals
+        self.kind, self._checksums = kind, sidecar.checksums
         self._stored: NDArray[np.bool_] = sidecar.table != 0
         self.names = [name or None for name in sidecar.channel_names]
 
     def stored(self, channel: int) -> NDArray[np.bool_]:
         return self._stored
 
+    def packed_part(self, region: Region) -> Region | None:
+        return self.sidecar.packed_region.meet(region)
+
     def lacks(self, channel: int, region: Region) -> NDArray[np.bool_]:
         lacking = np.ones(region.shape, bool)
-        if (held := self.sidecar.packed_region.meet(region)) is not None:
+        if (held := self.packed_part(region)) is not None:
             lacking[held.inside(region)] = False
         return lacking
 
@@ -70,8 +74,8 @@ class SidecarVolume(Volume):
         if self._checksums is not None:
             noted = self._checksums[channels][:, rows]
             return np.asarray((brick_checksums(bricks) != noted).any(axis=0))
-        blank = lacks_data(np.array(list(map(are_blank, bricks))), is_normals=self._is_normals)
-        if len(bricks) < self.channels and blank.any() and not self._is_normals:
+        blank = lacks_data(np.array(list(map(are_blank, bricks))), self.kind)
+        if len(bricks) < self.channels and blank.any() and not self.kind.fills_every_channel:
             whole = read_bricks(self.sidecar, rows[blank], range(self.channels))
             blank[blank] = are_wholly_blank(whole)
         return blank

@@ -47,6 +47,7 @@ class ZarrVolume(Volume):
         if (level := ome.level_of(folder)) and len(level.labels) == self.channels:
             self.names = level.labels
         self.chunk, self.fill_value = triple(chunk[-3:]), header.fill_value
+        self.zarr_array, self.omits_zero_chunks = folder, not header.fill_value
         self._channel_chunk = math.prod(
             n for n, side in zip(chunk, self._leading, strict=False) if side != 1
         )
@@ -67,12 +68,16 @@ class ZarrVolume(Volume):
                 self._store = store if store.rank == 4 else store[None]
         self._present = self._find_chunks(checks_room=lists)
 
+    @property
+    def short_name(self) -> str:
+        folder = self._folder
+        return f"{folder.parent.name}/{folder.name}" if ome.is_level(folder) else folder.name
+
     def stored(self, channel: int) -> NDArray[np.bool_] | None:
-        is_known = self._files.listed is not None and not self.fill_value
+        is_known = self._files.listed is not None and self.omits_zero_chunks
         return self._present[channel // self._channel_chunk] if is_known else None
 
     def absent_chunks(self, channel: int, chunks: Region) -> NDArray[np.bool_]:
-        """Say which of some chunks do not exist. Unlike `stored`, it asks where it must."""
         absent = ~self._present[channel // self._channel_chunk, *chunks.slices]
         if self._files.listed is None or self._decode_index is not None:
             cells = np.argwhere(~absent) + chunks.start
