@@ -22,9 +22,8 @@ from napari_brickpool.io.paths import PathLike
 from napari_brickpool.io.sidecar.damage import Damaged
 from napari_brickpool.kernels.interface import ABSENT
 from napari_brickpool.pool.brick_pool import BrickPool
-from napari_brickpool.pool.cautions import warn_the_caller
 from napari_brickpool.pool.loading import load_region
-from napari_brickpool.pool.storage import Storage
+from napari_brickpool.pool.storage import Storage, warn_the_caller
 from napari_brickpool.sources.discovery import FoundField, find_one_field
 from napari_brickpool.sources.occupancy import why_empty, why_unpacked
 

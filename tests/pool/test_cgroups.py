@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from napari_brickpool.pool import cgroups, devices
+from napari_brickpool.pool import devices
 
 HOST, NO_CAP = 10**9, 9223372036854771712
 V1 = "rss 1\ntotal_cache 500\ntotal_rss 100\ntotal_shmem 20\n"
@@ -23,8 +23,8 @@ V2 = "anon 100\nfile 500\nshmem 20\n"
     ],
 )
 def test_a_containers_cap_limits_free_memory(tmp_path, monkeypatch, membership, caps, free):
-    monkeypatch.setattr(cgroups, "MOUNT", tmp_path)
-    monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "own")
+    monkeypatch.setattr(devices, "CGROUP_MOUNT", tmp_path)
+    monkeypatch.setattr(devices, "CGROUP_MEMBERSHIP", tmp_path / "own")
     monkeypatch.setattr(devices, "_promises", [])
     monkeypatch.setattr(devices.psutil, "virtual_memory", lambda: SimpleNamespace(available=HOST))
     if membership:

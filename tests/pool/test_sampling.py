@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
-from napari_brickpool.pool import masked_samples
+from napari_brickpool.kernels.torch import sampling as torch_sampling
 
 import reference
 from reference import trilinear, with_gaps, write_sidecar
@@ -104,7 +104,7 @@ def test_values_are_decoded_and_masked(tmp_path, target):
 
 @pytest.mark.parametrize("slots", [None, 9])
 def test_a_masked_normal_has_no_say(tmp_path, target, slots, monkeypatch):
-    monkeypatch.setattr(masked_samples, "_POINTS_AT_ONCE", 700)
+    monkeypatch.setattr(torch_sampling, "_POINTS_AT_ONCE", 700)
     rng, roi = np.random.default_rng(4), np.s_[2:16, :, 1:]
     pairs = reference.encode_normals(rng.normal(size=(3, *SHAPE)))
     mask = reference.sparse_bytes(rng, 2, SHAPE, (4, 8, 2))

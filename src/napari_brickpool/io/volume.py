@@ -1,6 +1,7 @@
 """What can be packed: an array of channels, z, y and x, read a region at a time."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -135,3 +136,14 @@ class ArrayVolume(Volume):
                 f"{self.label} cannot be read at {region}: {error}. Check the data behind it."
             ) from error
         return values.reshape(-1, *region.shape)
+
+
+def channels_of(volume: Volume, first: int = 0) -> list[Channel]:
+    """`first` is the number of channels that come before these in the sidecar."""
+    own = volume.short_name if volume.channels == 1 else None
+    # A store's own name often says more than its label, as in scroll_nx.ome.zarr.
+    is_telling = own is not None and re.search(r"n[xyz]|grad|sdt", own, re.IGNORECASE)
+    return [
+        Channel(volume, index, (own if is_telling else name or own) or f"channel_{first + index}")
+        for index, name in enumerate(volume.names)
+    ]

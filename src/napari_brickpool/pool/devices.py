@@ -1,7 +1,8 @@
 """Which devices there are, and how much of their memory may be used."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import psutil
@@ -11,7 +12,6 @@ from torch import Tensor
 
 from napari_brickpool.core.errors import BrickpoolError, DoesNotFit
 from napari_brickpool.core.sizes import MIB, Budget, Share, format_size, parse_memory
-from napari_brickpool.pool import cgroups
 
 LARGEST_TENSOR = {"mps": 2**31 - 1}
 """Past this many elements, indexing on MPS silently gives zeros."""
@@ -19,6 +19,15 @@ _SURELY_FITS = 256 * MIB
 _LARGEST_PINNED_RESULT = 256 * MIB
 
 
+CGROUP_MOUNT = Path("/sys/fs/cgroup")
+CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+
+_CGROUP_VERSIONS = (
+    ("", "memory.max", ("anon", "shmem")),
+    ("memory", "memory.limit_in_bytes", ("total_rss", "total_shmem")),
+)
+"""For v2 and v1: the controller, the cap's file, and what counts of `memory.stat`. The page cache
+does not count, because the system gives it up when asked."""
 _promises: list[weakref.WeakMethod[Callable[[], int]]] = []
 
 
@@ -53,7 +62,8 @@ def free_memory(device: torch.device) -> int:
             for name in ("reserved_bytes", "allocated_bytes")
         )
         return int(torch.cuda.mem_get_info(device)[0] + reserved - used)
-    host = min(psutil.virtual_memory().available, _container_headroom())
+    # psutil sees the whole host, but a container is killed at its own limit.
+    host: int = min([psutil.virtual_memory().available, *_cgroup_headrooms()])
     if device.type == "mps":
         return min(host, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
     untouched = (promised() for promised in filter(None, [each() for each in _promises]))
@@ -130,6 +140,24 @@ class Download:
         return self._host.numpy()
 
 
-def _container_headroom() -> int:
-    """psutil sees the whole host, but a container is killed at its own limit."""
-    return min(cgroups.headrooms(), default=2**62)
+def _cgroup_headrooms() -> Iterator[int]:
+    """Yield the bytes left under the cap of this process's group, and of each group above it."""
+    groups = {
+        controller: PurePosixPath(group.lstrip("/"))
+        for _, controllers, group in (line.split(":", 2) for line in _lines(CGROUP_MEMBERSHIP))
+        for controller in controllers.split(",")
+    }
+    for controller, cap_file, counted in _CGROUP_VERSIONS:
+        own = groups.get(controller, PurePosixPath())
+        for folder in (CGROUP_MOUNT / controller / group for group in (own, *own.parents)):
+            # For no cap v2 writes "max", and v1 a number that is larger than any memory.
+            if (cap := "".join(_lines(folder / cap_file))).isdecimal():
+                usage = dict(line.split() for line in _lines(folder / "memory.stat"))
+                yield max(int(cap) - sum(int(usage.get(key, 0)) for key in counted), 0)
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        return path.read_text().splitlines()
+    except OSError:
+        return []

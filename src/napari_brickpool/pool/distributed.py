@@ -22,9 +22,9 @@ from napari_brickpool.kernels.interface import Accumulators, Totals
 from napari_brickpool.model.index_lists import Indices, around, within
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.pool.brick_pool import BrickPool
-from napari_brickpool.pool.cautions import why_suspect
 from napari_brickpool.pool.devices import available_devices, resolve_device
 from napari_brickpool.pool.loading import empty_pool, load_region
+from napari_brickpool.pool.pager import why_suspect
 from napari_brickpool.pool.reduction import Reduction
 from napari_brickpool.sources.budgets import Plan
 from napari_brickpool.sources.discovery import FoundField, find_one_field

@@ -1,17 +1,23 @@
 """Reads and gathers that first ask for the bricks that they touch."""
 
+import math
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from napari_brickpool.core.errors import DoesNotFit
 from napari_brickpool.core.region import Region, Shape
-from napari_brickpool.kernels.interface import Backend, allocate
+from napari_brickpool.core.sizes import format_size
+from napari_brickpool.kernels.interface import Backend, Bricks, Decoding, SampleBounds, allocate
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.pager import Pager
-from napari_brickpool.sources.partition import View, pieces
+from napari_brickpool.sources.partition import Cells, View, pieces
 
 _POINTS_AT_ONCE = 2**18
+_CORNERS = np.arange(8)
 
 
 def read(pager: Pager, kernels: Backend, view: View, device: torch.device) -> Tensor:
@@ -55,6 +61,78 @@ def gather(pager: Pager, kernels: Backend, points: Tensor, origin: Shape, region
                 index = chosen.to(points.device)
                 out[index] = kernels.gather(bricks, points[index], origin)
     return out
+
+
+def sample(
+    pager: Pager,
+    kernels: Backend,
+    bricks: Bricks,
+    points: Tensor,
+    bounds: SampleBounds,
+    decoding: Decoding | None,
+) -> Tensor:
+    """Points that need the same bricks share a key, and neighbouring keys a launch."""
+    keys = torch.cat([_keys(part, bricks, bounds) for part in torch.split(points, _POINTS_AT_ONCE)])
+    distinct = np.unique(to_host(torch.unique_consecutive(keys)))
+    distinct = distinct[distinct >= 0]
+    cells = _corner_cells(distinct, pager)
+    if len(wanted := _stored(cells)) <= pager.piece_bricks:
+        with pager.holding(wanted) as held:
+            return kernels.sample(held, points, bounds, decoding)
+
+    width = 3 if decoding is None else bricks.channels
+    out = allocate((len(points), width), torch.float32, points.device).fill_(math.nan)
+    keys, order = keys.sort()
+    starts = np.searchsorted(to_host(keys), np.append(distinct, distinct[-1] + 1))
+    for first, last, batch in _groups(cells, 0, len(cells), pager):
+        with pager.holding(batch, is_scan=pager.is_scan(len(wanted))) as held:
+            for index in torch.split(order[starts[first] : starts[last]], _POINTS_AT_ONCE):
+                out[index] = kernels.sample(held, points[index], bounds, decoding)
+    return out
+
+
+def _keys(points: Tensor, bricks: Bricks, bounds: SampleBounds) -> Tensor:
+    """8 x the first corner's cell, and a bit for each axis along which the last is in the next."""
+    is_within = bounds.holds(points)
+    below = points.where(is_within[:, None], 0).floor_().int()
+    cell = crossings = torch.zeros((), dtype=torch.int64, device=points.device)
+    for axis, (start, stop) in enumerate(bricks.region.ends):
+        low, high = (
+            (below[:, axis] + end).clamp_(start, stop - 1) // bricks.brick[axis] for end in (0, 1)
+        )
+        cell, crossings = cell * bricks.table.shape[axis] + low, crossings * 2 + (high - low)
+    return (cell * 8 + crossings).where(is_within, -1)
+
+
+def _corner_cells(keys: NDArray[np.int64], pager: Pager) -> NDArray[np.int64]:
+    """`(keys, 8)`, and -1 where there is nothing to load."""
+    table = pager.source.table
+    steps = np.ravel_multi_index(np.unravel_index(_CORNERS, (2, 2, 2)), table.shape, "clip")
+    cells = (keys // 8)[:, None] + steps[keys[:, None] & _CORNERS]
+    return np.where(table.take(cells) != 0, cells, -1)
+
+
+def _stored(cells: NDArray[np.int64]) -> Cells:
+    return np.unique(cells[cells >= 0]).astype(np.intp)
+
+
+def _groups(
+    cells: NDArray[np.int64], first: int, last: int, pager: Pager
+) -> Iterator[tuple[int, int, Cells]]:
+    """Ranges of keys, halved until their bricks can be held together."""
+    wanted = _stored(cells[first:last])
+    if len(wanted) > max(pager.piece_bricks, min(pager.capacity, 8)):
+        if last - first == 1:
+            room = format_size(8 * pager.source.brick_bytes)
+            raise DoesNotFit(
+                f"A sample's corners lie in up to 8 bricks, and the pool of {pager.source.path} "
+                f"holds {pager.capacity}. Allow at least {room} more memory."
+            )
+        middle = (first + last) // 2
+        yield from _groups(cells, first, middle, pager)
+        yield from _groups(cells, middle, last, pager)
+    elif len(wanted):
+        yield first, last, wanted
 
 
 def _cells_of(zyx: NDArray[np.integer], pager: Pager, region: Region) -> NDArray[np.int32]:

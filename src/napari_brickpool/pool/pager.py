@@ -15,7 +15,6 @@ from napari_brickpool.io.remote.address import Address
 from napari_brickpool.io.sidecar.damage import Damaged, lacks_data
 from napari_brickpool.kernels.interface import ABSENT, NOT_LOADED, Bricks
 from napari_brickpool.model.kinds import Kind
-from napari_brickpool.pool.cautions import why_suspect
 from napari_brickpool.pool.devices import finish_work, promise
 from napari_brickpool.pool.upload import Checks, Slots, upload
 from napari_brickpool.sources.brick_source import BrickSource
@@ -298,3 +297,20 @@ class Pager:
         entries = NOT_LOADED if slots is None else torch.from_numpy(slots).to(table.device)
         table[torch.from_numpy(cells).to(table.device)] = entries
         finish_work(table.device)
+
+
+def why_suspect(source: BrickSource, blank: int, loaded: int) -> str:
+    """Empty unless `blank` of the `loaded` bricks being zeros is worth a warning."""
+    if not blank:
+        return ""
+    if not source.may_store_zeros:  # their checksums hold, so they were packed like this
+        return (
+            f"{blank:,} of the {loaded:,} bricks loaded from {source.path} were packed with one "
+            "component of the normals missing. Run `brickpool verify` on it."
+        )
+    if blank < loaded:
+        return ""
+    return (
+        f"Each of the {loaded:,} chunks read from {source.path} so far is missing or all zeros. "
+        "Check the region, and that this level's chunks are there."
+    )

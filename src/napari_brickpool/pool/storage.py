@@ -1,6 +1,8 @@
 """`Storage`: the inside of a pool, for the packages that build on it."""
 
+import inspect
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -18,10 +20,9 @@ from napari_brickpool.core.region import Region, Roi, Shape, format_shape
 from napari_brickpool.io.sidecar.damage import Damaged
 from napari_brickpool.kernels.dispatch import Choice, choose_backend
 from napari_brickpool.kernels.interface import ABSENT, Backend, Bricks, Decoding, SampleBounds
-from napari_brickpool.pool import paged, paged_samples
-from napari_brickpool.pool.cautions import warn_the_caller
+from napari_brickpool.kernels.torch.sampling import apply_mask
+from napari_brickpool.pool import paged
 from napari_brickpool.pool.devices import check_result_fits, release_cached
-from napari_brickpool.pool.masked_samples import apply_mask
 from napari_brickpool.pool.pager import Pager, PoolClosed
 from napari_brickpool.pool.points import as_points, as_positions, check_inside
 from napari_brickpool.pool.prefetch import Prefetcher
@@ -232,7 +233,7 @@ class Storage:
         kernels, flat = self.kernels, points.reshape(-1, 3)
         if (pager := self._paging) is None:
             return kernels.sample(bricks, flat, self._bounds, decoding).view(shape)
-        values = paged_samples.sample(pager, kernels, bricks, flat, self._bounds, decoding)
+        values = paged.sample(pager, kernels, bricks, flat, self._bounds, decoding)
         self.give_caution()
         return values.view(shape)
 
@@ -271,3 +272,13 @@ class Storage:
         """The pager, for as long as some bricks of the region are not loaded."""
         pager = self.pager
         return None if pager is None or pager.is_complete else pager
+
+
+def warn_the_caller(message: str) -> None:
+    """At the line that called this package, however deep the damage was found."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(
+        ("napari_brickpool", "contextlib")
+    ):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

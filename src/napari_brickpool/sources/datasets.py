@@ -1,7 +1,7 @@
 """The fields of a dataset that is still in Zarr, and what their sidecars are called."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -17,6 +17,7 @@ from napari_brickpool.io.manifest import (
     read_scroll_file,
 )
 from napari_brickpool.io.paths import Place, folder_names
+from napari_brickpool.io.volume import Channel, Volume, channels_of
 from napari_brickpool.io.zarr import ome
 from napari_brickpool.model.kinds import Kind, kind_called
 from napari_brickpool.model.names import Naming
@@ -149,3 +150,18 @@ def _by_store_names(paths: list[Place], wanted: set[str], level: str | None) -> 
         array = store if own_level is None or ome.is_array(store) else store / own_level
         entries[name] = Entry(name, array if own_level else ome.find_array(store, None), 0, 1, 0)
     return entries
+
+
+def dataset_channels(zarr_field: ZarrField, volumes: Mapping[Place, Volume]) -> list[Channel]:
+    channels = []
+    for entry in zarr_field.entries:
+        volume = volumes[entry.array]
+        if volume.channels != entry.siblings:
+            raise BrickpoolError(
+                f"{entry.array} has {volume.channels} channel(s), but should have "
+                f"{entry.siblings}. Check the manifest against it."
+            )
+        own = channels_of(volume)[entry.index]
+        says_what_it_is = re.search(rf"(?<![a-z]){re.escape(entry.name)}(?![a-z])", own.name)
+        channels.append(own if says_what_it_is else replace(own, name=entry.name))
+    return channels

@@ -18,6 +18,7 @@ from napari_brickpool.io.sidecar.reader import (
     open_sidecar,
     sidecar_folder,
 )
+from napari_brickpool.io.sidecar.volume import guess_kind
 from napari_brickpool.io.zarr import ome
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.names import Naming, which_are_called
@@ -26,7 +27,6 @@ from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.constant_search import find_constants
 from napari_brickpool.sources.contents import Contents, Unpacked, roi_frame
 from napari_brickpool.sources.datasets import find_dataset
-from napari_brickpool.sources.kind_guess import guess_kind
 from napari_brickpool.sources.staleness import check_is_current
 
 
@@ -208,20 +208,18 @@ def _open_sidecar(folder: Place, is_named: bool, compares: bool, beside: Content
 def _store_candidates(top: Place, contents: Contents) -> list[_Candidate]:
     if contents.sidecars and not contents.unpacked:
         return []
-    from napari_brickpool.sources import zarr_discovery  # zarr and tensorstore start slowly
+    from napari_brickpool.sources import zarr_source  # zarr and tensorstore start slowly
 
     if not contents.unpacked:
         _check_is_store(top)
-        source = zarr_discovery.source_of_store(top)
+        source = zarr_source.source_of_store(top)
         array = source.zarr_array or top
         level = array.name if array.name.isdecimal() else "0"
         name = f"{source.path.name}.respool_g{level}{'_pair' * (source.kind is Kind.NORMALS)}"
         found = FoundField(source, source.kind, True, name, found_in=top, guessed_kind=source.kind)
         return [_Candidate(top, found.naming, lambda: found)]
-    opener, is_alone = (
-        zarr_discovery.field_opener(),
-        len([*contents.unpacked, *contents.sidecars]) == 1,
-    )
+    opener = zarr_source.field_opener()
+    is_alone = len(contents.unpacked) + len(contents.sidecars) == 1
 
     def open_field(unpacked: Unpacked) -> FoundField:
         source, name = opener(*unpacked), unpacked[0].sidecar_name(unpacked[1])

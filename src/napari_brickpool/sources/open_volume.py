@@ -10,13 +10,12 @@ from napari_brickpool.io.array_files import TIFF_SUFFIXES, open_npy, open_tiff, 
 from napari_brickpool.io.paths import Place, no_such_place, reading, tidied, user_place
 from napari_brickpool.io.remote.address import Address
 from napari_brickpool.io.sidecar.reader import Sidecar, open_sidecar
-from napari_brickpool.io.sidecar.volume import SidecarVolume
+from napari_brickpool.io.sidecar.volume import SidecarVolume, guess_kind
 from napari_brickpool.io.volume import ArrayVolume, Channel, Volume
 from napari_brickpool.io.zarr import ome
 from napari_brickpool.io.zarr.codecs import UnknownCodec
 from napari_brickpool.io.zarr.volume import ZarrVolume
 from napari_brickpool.sources.brick_source import BrickSource
-from napari_brickpool.sources.kind_guess import guess_kind
 from napari_brickpool.sources.sidecar_search import is_sidecar
 
 

@@ -1,9 +1,9 @@
 """Zarr arrays as a brick source, with no packing: each chunk is a brick."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -19,8 +19,11 @@ from napari_brickpool.io.sidecar.damage import are_blank
 from napari_brickpool.io.sidecar.meta import check_limits, grid_shape
 from napari_brickpool.io.sidecar.reader import ReadRows
 from napari_brickpool.io.sidecar.volume import cut_into_bricks
-from napari_brickpool.io.volume import Channel
+from napari_brickpool.io.volume import Channel, channels_of
+from napari_brickpool.io.zarr import ome
+from napari_brickpool.io.zarr.volume import ZarrVolume
 from napari_brickpool.model.kinds import Kind, named_kind
+from napari_brickpool.sources.datasets import NORMALS, Dataset, ZarrField, dataset_channels
 from napari_brickpool.sources.occupancy import overlapping
 
 
@@ -139,3 +142,28 @@ class ZarrSource:
 
     def _box(self, cell: int) -> Region:
         return Region.cell(np.unravel_index(cell, self.table.shape)).in_voxels(self.brick_shape)
+
+
+def source_of_store(place: Place) -> ZarrSource:
+    """Of an array, or of a store's finest level."""
+    array = ome.find_array(place, None)
+    store = array.parent if ome.is_level(array) else array
+    if store.name.isdecimal() and ome.is_node(store.parent):  # one image of a container
+        store = store.parent
+    return ZarrSource(store, channels_of(ZarrVolume(array)))
+
+
+def field_opener() -> Callable[[Dataset, ZarrField], ZarrSource]:
+    """The function opens an array once, however many fields share it."""
+    opened = cache(lambda array: ZarrVolume(ome.find_array(array, None)))
+
+    def open_field(dataset: Dataset, field: ZarrField) -> ZarrSource:
+        if field.name == NORMALS and len(field.entries) < 2:
+            raise BrickpoolError(
+                f"{dataset.path} has {field.entries[0].name}, but not the other of nx and ny. "
+                "Add that store."
+            )
+        volumes = {entry.array: opened(entry.array) for entry in field.entries}
+        return ZarrSource(field.store, dataset_channels(field, volumes))
+
+    return open_field

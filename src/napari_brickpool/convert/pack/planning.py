@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from napari_brickpool.convert.pack.jobs import PackJob
-from napari_brickpool.convert.pack.mask_holes import describe_holes, find_holes
-from napari_brickpool.convert.pack.pairing import check_pairing
+from napari_brickpool.convert.pack.missing_chunks import check_pairing, describe_holes, find_holes
 from napari_brickpool.convert.pack.recipe import Recipe
 from napari_brickpool.core.errors import BrickpoolError, option
 from napari_brickpool.core.progress import Progress
@@ -22,17 +21,22 @@ from napari_brickpool.io.destinations import check_outside_data
 from napari_brickpool.io.paths import PathLike, user_path
 from napari_brickpool.io.sidecar.atomic_swap import check_replaceable
 from napari_brickpool.io.sidecar.reader import META
-from napari_brickpool.io.volume import Channel, Volume
+from napari_brickpool.io.volume import Channel, Volume, channels_of
 from napari_brickpool.io.window import Window
 from napari_brickpool.io.zarr import ome
 from napari_brickpool.model.kinds import Kind, named_kind
 from napari_brickpool.model.names import which_are_called
 from napari_brickpool.model.units import Constant, Constants, Name
 from napari_brickpool.sources.alignment import rescaled
-from napari_brickpool.sources.channels import channels_of, dataset_channels
 from napari_brickpool.sources.constant_search import find_constants
 from napari_brickpool.sources.contents import Contents, roi_frame, store_shapes
-from napari_brickpool.sources.datasets import NORMALS, Dataset, ZarrField, find_dataset
+from napari_brickpool.sources.datasets import (
+    NORMALS,
+    Dataset,
+    ZarrField,
+    dataset_channels,
+    find_dataset,
+)
 from napari_brickpool.sources.mask import Mask
 from napari_brickpool.sources.open_volume import is_path, open_volume, source_path
 from napari_brickpool.sources.provenance import has_usual_name
@@ -267,7 +271,7 @@ def job_for(
             "byte round(127 c + 128), and leave the window out."
         )
     if kind.fills_every_channel:
-        check_pairing(recipe, progress)
+        check_pairing(channels, region, mask, progress)
     if recipe.mask and (holes := recipe.over_data(find_holes(recipe.mask, recipe.region))):
         raise BrickpoolError(describe_holes(holes))
     constants = find_constants(first, kind, (names[0], out.name))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.convert.pack.mask_holes import Hole
+from napari_brickpool.convert.pack.missing_chunks import Hole
 from napari_brickpool.core.errors import BrickpoolError, option
 from napari_brickpool.core.region import Region, Shape, format_shape, runs, triple
 from napari_brickpool.core.sizes import MIB

@@ -1,33 +1,26 @@
 """Write the synthetic scroll as a dataset in the user's cache."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 from platformdirs import user_cache_path
 
-from napari_brickpool.convert.sample.synthetic_scroll import (
-    DENSITY_SCALE,
-    FIT_SCALE,
-    GAP,
-    SEAM,
-    SEAM_STEP,
-    SHAPE,
-    encode,
-    truth,
-)
-from napari_brickpool.convert.sample.traces import write_traces
+from napari_brickpool.convert.sample import synthetic_scroll as scroll
+from napari_brickpool.convert.sample.synthetic_scroll import Reals
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, silent
 from napari_brickpool.core.region import Shape
+from napari_brickpool.io.atomic_write import published
 from napari_brickpool.io.sidecar.reader import open_sidecar
 from napari_brickpool.model.units import OF_POSITIONS, Constant, Constants, Name
 
 _CONSTANTS = {
     Name.FIT_VOXEL: 9.6,
-    Name.FIT_SCALE: FIT_SCALE,
+    Name.FIT_SCALE: scroll.FIT_SCALE,
     Name.BASE_SCALE: 4,
     Name.FACTOR: 1 / 4,
-    Name.ENCODE_SCALE: DENSITY_SCALE,
+    Name.ENCODE_SCALE: scroll.DENSITY_SCALE,
 }
 _CACHE_NAME = "synthetic-scroll-2"
 """Number it anew when the formula changes."""
@@ -37,7 +30,7 @@ _SIDECARS = {
 }
 
 
-def write_scroll(folder: Path, progress: Progress = silent, shape: Shape = SHAPE) -> None:
+def write_scroll(folder: Path, progress: Progress = silent, shape: Shape = scroll.SHAPE) -> None:
     """Write whichever of the two sidecars `folder` lacks."""
     missing = [name for name in _SIDECARS if not (folder / name).exists()]
     if not missing:
@@ -49,10 +42,10 @@ def write_scroll(folder: Path, progress: Progress = silent, shape: Shape = SHAPE
     planes, y, x = (np.arange(side, dtype=np.float32) for side in shape)
     stored = np.empty((3, *shape), np.uint8)
     for index, z in enumerate(planes[:, None, None]):
-        stored[:, index] = encode(truth(z, y[:, None], x))
+        stored[:, index] = scroll.encode(scroll.truth(z, y[:, None], x))
         progress(index + 1, len(planes), "planes of the synthetic scroll")
-    stored[:, *GAP] = 0
-    stored[2][SEAM] += (stored[2][SEAM] > 0) * np.uint8(SEAM_STEP)
+    stored[:, *scroll.GAP] = 0
+    stored[2][scroll.SEAM] += (stored[2][scroll.SEAM] > 0) * np.uint8(scroll.SEAM_STEP)
     channels = dict(zip(("nx", "ny", "grad_mag"), stored, strict=True))
     for name in missing:
         names = _SIDECARS[name]
@@ -76,3 +69,56 @@ def demo_folder(*, progress: Progress | None = None) -> Path:
     write_scroll(folder, progress or silent)
     write_traces(folder)
     return folder
+
+
+def _patches() -> dict[str, Reals]:
+    """In pool voxels. One strays over to the next sheet half-way, and one cuts across them all."""
+    z, along = np.meshgrid(np.linspace(8, 184, 45), np.linspace(0, 1, 121), indexing="ij")
+    jump = np.clip((along - 0.4 - (z - 96) / 900) * 6, 0, 1)
+    jump = jump * jump * (3 - 2 * jump)
+    found = {
+        "inner-sheet": scroll.on_sheet(z, 2.1 + 0.9 * along),
+        "outer-sheet": scroll.on_sheet(z, 7.55 + 0.4 * along),
+        "jumps-sheets": scroll.on_sheet(z, 5.05 + 0.4 * along, jump),
+        "cuts-across": scroll.on_sheet(z, 2.52 + 0.04 * along, 6 * along),
+    }
+    found["outer-sheet"][30:38, 20:34] = np.nan
+    return found
+
+
+def write_traces(folder: Path) -> None:
+    if (target := folder / "traces").exists():
+        return
+    try:
+        with published(target) as draft:
+            draft.mkdir()
+            for name, grid in _patches().items():
+                _write_tifxyz(draft / "patches" / name, grid * scroll.FIT_SCALE)
+            axis = scroll.axis_at(np.linspace(0, scroll.SHAPE[0] - 1, 17)) * scroll.FIT_SCALE
+            points = [dict(zip("zyx", point, strict=True)) for point in axis.tolist()]
+            (draft / "umbilicus.json").write_text(json.dumps({"control_points": points}, indent=1))
+            (draft / "points.json").write_text(json.dumps(_collections(), indent=1))
+    except BrickpoolError:
+        if not target.exists():  # else another process was quicker
+            raise
+
+
+def _write_tifxyz(folder: Path, grid: Reals) -> None:
+    import tifffile
+
+    folder.mkdir(parents=True)
+    for name, values in zip("zyx", np.moveaxis(np.nan_to_num(grid, nan=-1), -1, 0), strict=True):
+        tifffile.imwrite(folder / f"{name}.tif", values.astype(np.float32))
+    scale = [1 / np.nanmedian(np.linalg.norm(np.diff(grid, axis=n), axis=-1)) for n in (1, 0)]
+    (folder / "meta.json").write_text(json.dumps({"format": "tifxyz", "scale": scale}))
+
+
+def _collections() -> dict[str, object]:
+    """Points on three windings, on one side of the scroll only."""
+    z, along = np.meshgrid(np.arange(16.0, 192, 16), np.linspace(-0.2, 0.2, 15))
+    collections = {}
+    for turn, colour in ((4, (1, 1, 1)), (6, (0, 1, 1)), (8, (0.2, 1, 0.2))):
+        zyx = scroll.on_sheet(z, turn + along).reshape(-1, 3) * scroll.FIT_SCALE
+        points = {n: {"p": p[::-1], "wind_a": turn} for n, p in enumerate(zyx.round(2).tolist())}
+        collections[turn] = {"name": f"winding {turn}", "color": colour, "points": points}
+    return {"vc_pointcollections_json_version": "1", "collections": collections}

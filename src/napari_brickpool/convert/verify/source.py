@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.convert.pack.mask_holes import describe_holes, find_holes
+from napari_brickpool.convert.pack.missing_chunks import describe_holes, find_holes
 from napari_brickpool.convert.pack.recipe import Recipe
 from napari_brickpool.convert.parallel import in_order
 from napari_brickpool.convert.verify.outcome import Outcome, Verdict, bricks_text
@@ -21,10 +21,9 @@ from napari_brickpool.io.paths import Place
 from napari_brickpool.io.remote.address import is_address
 from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.io.sidecar.volume import clear_padding, read_bricks
-from napari_brickpool.io.volume import Channel, Volume
+from napari_brickpool.io.volume import Channel, Volume, channels_of
 from napari_brickpool.io.window import Window
 from napari_brickpool.io.zarr import ome
-from napari_brickpool.sources.channels import channels_of
 from napari_brickpool.sources.mask import Mask
 from napari_brickpool.sources.occupancy import overlapping
 from napari_brickpool.sources.open_volume import open_volume, source_path

@@ -3,15 +3,16 @@
 import math
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import Shape, format_shape, triple
+from napari_brickpool.core.region import AXES, Shape, format_shape, triple
 from napari_brickpool.io.files import Count, Finite, read_json_object, validated
 from napari_brickpool.io.paths import (
     FETCH_AGAIN,
@@ -21,7 +22,6 @@ from napari_brickpool.io.paths import (
     reading,
 )
 from napari_brickpool.io.remote.address import Address
-from napari_brickpool.io.zarr.axes import Axis, axis_order, space_axes
 
 ARRAY_2, NODE_3 = ".zarray", "zarr.json"
 METADATA_FILES = (ARRAY_2, ".zgroup", ".zattrs", NODE_3)
@@ -35,6 +35,28 @@ MICROMETRES = {
 _CHUNK_ENTRY = re.compile(r"(c|[0-9]+)(\.[0-9]+)*")
 _SHAPE_TOLERANCE = 0.25
 """Writers round or pad a level's shape. A wrong scale is off by a factor of two or more."""
+_TIME, _CHANNEL = "time", "channel"
+_TYPE_OF_NAME = {"t": _TIME, "time": _TIME} | dict.fromkeys(
+    ("c", "ch", "channel", "channels"), _CHANNEL
+)
+
+
+class Axis(BaseModel):
+    """As OME-Zarr declares it. Other formats give only the name."""
+
+    name: str = ""
+    type: str | None = None
+    unit: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        return {"name": given or ""} if isinstance(given, str | None) else given
+
+    @property
+    def kind(self) -> str:
+        """Its declared type, or else the type that its name stands for."""
+        return (self.type or _TYPE_OF_NAME.get(self.name.lower(), "space")).lower()
 
 
 class _Transform(BaseModel):
@@ -90,7 +112,7 @@ class Level:
     @property
     def micrometres(self) -> tuple[float, ...] | None:
         """The voxel's size, if the axes have units of length."""
-        space = space_axes(self.axes, len(self.axes)) or ()
+        space = _space_axes(self.axes, len(self.axes)) or ()
         units = [MICROMETRES.get((self.axes[place].unit or "").lower(), 0) for place in space]
         if self.scale is None or len(units) < 3 or not all(units):
             return None
@@ -123,13 +145,46 @@ def declared_order(array: Place) -> tuple[int, ...]:
     header, level = _header(array), level_of(array)
     own = validated(_ArrayAttributes, attributes(array), array, "Correct its attributes.").axes
     declared = [axes for axes in (level and level.axes, header.dimension_names, own) if axes]
-    orders = [axis_order(axes, header.shape, array) for axes in declared or [[]]]
+    orders = [_axis_order(axes, header.shape, array) for axes in declared or [[]]]
     names_x = [any(axis.name.lower() == "x" for axis in axes) for axes in declared]
     if len(clear := set(compress(orders, names_x))) > 1:
         raise BrickpoolError(
             f"{array} and its store declare its axes in different orders. Correct one of them."
         )
     return next(iter(clear), orders[0])
+
+
+def _space_axes(axes: Sequence[Axis], rank: int) -> list[int] | None:
+    """The places of z, y and x among `rank` axes, or None if fewer than three are in space.
+
+    Axes that are named otherwise, or not at all, keep their order.
+    """
+    axes = _padded(axes, rank)
+    space = [place for place, axis in enumerate(axes) if axis.kind not in (_TIME, _CHANNEL)]
+    named = {axes[place].name.lower(): place for place in space}
+    unnamed = [place for place in space if place not in map(named.get, AXES)]
+    if len(space) < 3:
+        return None
+    return [named[name] if name in named else unnamed.pop() for name in AXES[::-1]][::-1]
+
+
+def _axis_order(axes: Sequence[Axis], shape: Sequence[int], subject: object) -> tuple[int, ...]:
+    """The transposition that puts z, y and x last. A time series or a single plane is refused."""
+    if not axes:
+        return tuple(range(len(shape)))
+    axes, space = _padded(axes, len(shape)), _space_axes(axes, len(shape))
+    is_series = any(a.kind == _TIME and side > 1 for a, side in zip(axes, shape, strict=True))
+    if space is None or is_series:
+        raise BrickpoolError(
+            f"{subject} has the axes {', '.join(axis.name or '?' for axis in axes)}. Give one time "
+            "point of a volume with three axes in space."
+        )
+    return *(place for place in range(len(shape)) if place not in space), *space
+
+
+def _padded(axes: Sequence[Axis], rank: int) -> list[Axis]:
+    """Where their number is wrong, the declared axes are taken to be the last."""
+    return [*[Axis()] * rank, *axes][len(axes) :]
 
 
 def _header(array: Place) -> _Array:
@@ -272,7 +327,7 @@ def _composed(
     steps: list[_Transform], axes: list[Axis]
 ) -> tuple[tuple[float, ...] | None, tuple[float, ...]]:
     def in_space(values: list[float] | None) -> list[float]:
-        return [values[place] for place in space_axes(axes, len(values)) or ()] if values else []
+        return [values[place] for place in _space_axes(axes, len(values)) or ()] if values else []
 
     scale, shift, is_scaled = [1.0] * 3, [0.0] * 3, False
     for step in steps:

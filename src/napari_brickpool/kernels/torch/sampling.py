@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -9,6 +10,12 @@ from torch import Tensor
 from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
 from napari_brickpool.kernels.interface import LEAST_WEIGHT, Decoding, SampleBounds
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
+
+Gather = Callable[[Tensor], Tensor]
+"""`(..., 3)` to `(..., C)`, with zeros outside the loaded region."""
+
+_POINTS_AT_ONCE = 2**18
+_CORNERS = list(product((0, 1), repeat=3))
 
 
 def interpolate(
@@ -49,3 +56,27 @@ def _axes(voxels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     axes = torch.stack(leading_axis(xx, yy, xy, xz, yz, SQUARINGS)[:3])
     side = (axes * (normals * weights).sum(1)).sum(0)
     return axes * axes.square().sum(0).rsqrt_().copysign_(side), total
+
+
+def apply_mask(
+    values: Tensor,
+    points: Tensor,
+    data: Gather,
+    mask: Gather,
+    bounds: SampleBounds,
+    decoding: Decoding | None,
+) -> None:
+    """Corrects unmasked `values` in place. Only those at the mask's edge are interpolated anew."""
+
+    def kept_voxels(corners: Sequence[Tensor]) -> Tensor:
+        zyx = torch.stack([each.expand(2, 2, 2, -1) for each in corners], -1)
+        return (data(zyx) * (mask(zyx).amax(-1, keepdim=True) != 0)).movedim(-1, 0)
+
+    for first in range(0, len(points), _POINTS_AT_ONCE):
+        part, out = (each[first : first + _POINTS_AT_ONCE] for each in (points, values))
+        below = part.where(bounds.holds(part)[:, None], 0).floor_().int()
+        is_kept = mask(below + below.new_tensor(_CORNERS)[:, None]).amax(-1) != 0
+        kept = is_kept.sum(0, dtype=torch.uint8)
+        out.masked_fill_(kept[:, None] == 0, math.nan)
+        if len(edge := ((kept > 0) & (kept < len(_CORNERS))).nonzero()[:, 0]):
+            out[edge] = interpolate(kept_voxels, part[edge], bounds, decoding).T

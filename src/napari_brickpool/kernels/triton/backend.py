@@ -29,8 +29,7 @@ from napari_brickpool.kernels.interface import (
 from napari_brickpool.kernels.torch import backend as torch_backend
 from napari_brickpool.kernels.triton import reduction, sampling, tallies, voxelwise
 from napari_brickpool.kernels.triton.checksums import LANES, lane_tables, sum_bricks
-from napari_brickpool.kernels.triton.tilings import Tiling, candidates
-from napari_brickpool.kernels.triton.tuning import choose
+from napari_brickpool.kernels.triton.tuning import Tiling, candidates, choose
 
 if torch.version.hip:
     raise ImportError("its kernels use NVIDIA's own instructions")

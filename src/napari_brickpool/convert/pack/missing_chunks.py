@@ -1,16 +1,20 @@
 """Chunks lost from inside a mask, which would drop the data under them as if it were air."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import permutations, product
 
 import numpy as np
 
 from napari_brickpool.core.cancellation import check_stop
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Region, Shape, triple
+from napari_brickpool.io.volume import Channel
 from napari_brickpool.sources.mask import Mask
+from napari_brickpool.sources.occupancy import overlapping
 
-_NAMED = 5
+_NAMED_HOLES, _NAMED_UNPAIRED = 5, 10
 
 
 @dataclass(frozen=True)
@@ -52,9 +56,10 @@ def find_holes(mask: Mask, region: Region) -> list[Hole]:
 
 def describe_holes(holes: list[Hole]) -> str:
     names = list(dict.fromkeys(hole.name for hole in holes))
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    more = f" and {len(names) - _NAMED_HOLES:,} more" if len(names) > _NAMED_HOLES else ""
+    listing = ", ".join(names[:_NAMED_HOLES])
     return (
-        f"The mask lacks {', '.join(names[:_NAMED])}{more}, although it has data all around. The "
+        f"The mask lacks {listing}{more}, although it has data all around. The "
         "field's data there would be dropped. Download or copy what is missing, or if the mask "
         "really is empty there, store it as zeros."
     )
@@ -68,3 +73,35 @@ def _faces(group: set[Shape], chunk: Shape) -> Iterator[Region]:
             voxels = beside.in_voxels(chunk)
             plane = voxels.start[axis] if step > 0 else voxels.stop[axis] - 1
             yield voxels.along(axis, plane, plane + 1)
+
+
+def check_pairing(
+    channels: Sequence[Channel], region: Region, mask: Mask | None, progress: Progress
+) -> None:
+    """No component of a valid normal is stored as 0, so no writer leaves out such a chunk."""
+    missing: dict[str, str] = {}
+    for lacking, other in permutations(channels, 2):
+        stored, chunk = lacking.volume.stored(lacking.index), lacking.volume.chunk
+        if stored is None or chunk is None:
+            continue
+        suspects, theirs = ~stored, other.volume.stored(other.index)
+        if theirs is not None and other.volume.chunk is not None:
+            suspects &= overlapping(theirs, other.volume.chunk, chunk, triple(stored.shape))
+        for cell in np.argwhere(suspects):
+            if len(missing) > _NAMED_UNPAIRED:
+                break
+            if (part := Region.cell(cell).in_voxels(chunk).meet(region)) is None:
+                continue
+            progress(0, 0, "comparing the normals' chunks")
+            values = other.volume.read(part, slice(other.index, other.index + 1))
+            keeps = mask.keeps(part) if mask else True
+            if keeps is not None and np.any(values != 0, where=keeps):
+                name = lacking.volume.chunk_name(lacking.index, triple(cell))
+                missing[name] = f"\n  {name} is missing, where {other.name} has data ({part})"
+    if missing:
+        more = "\n  and more" if len(missing) > _NAMED_UNPAIRED else ""
+        listing = "".join(list(missing.values())[:_NAMED_UNPAIRED])
+        raise BrickpoolError(
+            "The stores of the normals do not hold the same chunks. Download or copy the missing "
+            f"ones, or pack a region without them:{listing}{more}"
+        )
