@@ -34,15 +34,32 @@ _ALL_FREE_MEMORY = 2**62
 
 
 class _WrongSidecar(BrickpoolError, ValueError):
-    """Fitting code expects a `ValueError`."""
+    """A bad sidecar. It is a `ValueError` too, because fitting code catches that."""
 
 
 class _NoPool(BrickpoolError, RuntimeError):
-    """Fitting code expects a `RuntimeError`."""
+    """A missing pool. It is a `RuntimeError` too, because fitting code catches that."""
 
 
 class ResidentBrickPool:
-    """The whole bricks of a sidecar that meet the half-open `z_roi`, on a device."""
+    """Loads the whole bricks of a sidecar that meet `z_roi` onto a device.
+
+    Args:
+        sidecar_dir: The sidecar's folder.
+        origin_zyx: The voxel from which `gather` counts its indices.
+        z_roi: The half-open range (low, high) of z, in the whole array's voxels. None is all.
+        device: A torch device, or "auto".
+        label: A name for the pool in messages.
+        expected_channels, expected_shape_zyx: If given, a sidecar that differs is a `ValueError`.
+        progress_callback: Called with rows copied, rows in all and a line of detail.
+
+    Example:
+        >>> import torch, napari_brickpool as bp
+        >>> path = bp.demo_folder() / "synthetic_scroll_nx.respool_g0_pair"
+        >>> pool = ResidentBrickPool(path, z_roi=(64, 128), device="cpu", label="normals")
+        >>> pool.gather(torch.tensor([[96, 224, 400]])).shape
+        torch.Size([1, 2])
+    """
 
     def __init__(
         self,
@@ -80,7 +97,7 @@ class ResidentBrickPool:
         self.load_seconds = time.perf_counter() - started
 
     def gather(self, indices_zyx: Tensor) -> Tensor:
-        """`(..., 3)` indices, counted from the origin, to `(..., C)` uint8. It does not wait."""
+        """Look up `(..., 3)` indices from the origin as `(..., C)` uint8, without a device sync."""
         started = time.perf_counter()
         if isinstance(indices_zyx, Tensor) and indices_zyx.is_floating_point():
             indices_zyx = indices_zyx.long()
@@ -98,17 +115,20 @@ class ResidentBrickPool:
         return values
 
     def stats(self) -> dict[str, float]:
-        """Both counts of bricks include the empty row 0."""
+        """Give the pool's size and timings. Both counts of bricks include the empty row 0."""
         names = "resident_bricks", "total_bricks", "load_seconds", "pool_bytes"
         return {name: getattr(self, name) for name in names} | self._counts
 
     def close(self) -> None:
-        self.pool = self.table = None  # first, or they would keep the memory from the driver
+        self.pool = self.table = None  # drop these first, so that closing can free the memory
         self._pool.close()
 
 
 class SparseLasagnaStore:
-    """Normals and gradient magnitude. A pool may be None while nothing is asked of it."""
+    """Gathers from a pool of normals (nx, ny) and one of gradient magnitude together.
+
+    Either pool may be None, as long as no indices are gathered from it.
+    """
 
     def __init__(
         self, *, normal_cache: ResidentBrickPool | None, grad_cache: ResidentBrickPool | None
@@ -119,7 +139,7 @@ class SparseLasagnaStore:
     def gather_pair(
         self, normal_zyx: Tensor, grad_zyx: Tensor, device: str | torch.device
     ) -> tuple[Tensor, Tensor]:
-        """`(..., 2)` normals and `(...)` gradient magnitude, as uint8 on `device`."""
+        """Turn `(..., 3)` indices into uint8 `(..., 2)` normals and `(...)` gradient magnitudes."""
         normals = _gather(self.normal_cache, "normal", normal_zyx, 2, device)
         gradient = _gather(self.grad_cache, "grad", grad_zyx, 1, device)[..., 0]
         self.last_timings = {

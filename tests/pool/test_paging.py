@@ -219,7 +219,7 @@ def test_the_largest_tensor_is_one_more_budget(sidecar, dense, monkeypatch):
 
 def test_slots_not_yet_written_do_not_count_as_free(tmp_path, monkeypatch):
     reference.write_real_shape(tmp_path / "a", [(0, 0, x) for x in range(60)], ["a"])
-    monkeypatch.setattr(devices, "_container_headroom", lambda: 10**8)
+    monkeypatch.setattr(devices, "_cgroup_headrooms", lambda: [10**8])
     before = devices.free_memory(torch.device("cpu"))
     with paged(tmp_path / "a", 32, device="cpu") as pool:
         taken = before - devices.free_memory(pool.device)

@@ -1,1 +1,1 @@
-"""Making sidecars."""
+"""Pack, fetch, verify and unpack sidecars, and make the sample dataset."""

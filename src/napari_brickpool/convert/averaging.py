@@ -1,4 +1,4 @@
-"""Coarser levels. Sums and counts are halved, so each level is the mean of the finest's voxels."""
+"""Average coarser levels. Sums and counts are carried up, so each level is an exact mean."""
 
 import numpy as np
 from numba import njit
@@ -14,7 +14,7 @@ Sums = NDArray[np.float64]
 xy, xz and yz, and of x, y and z. float64 holds the whole numbers among them exactly."""
 
 _NORMAL_PARTS = 9
-# Not those of `kernels.numba`, which import torch.
+# The decorators of `kernels.numba` are not reused, because that package imports torch.
 _kernel = njit(nogil=True, cache=True, error_model="numpy")
 _leading_axis = njit(inline="always", error_model="numpy")(leading_axis)
 
@@ -33,7 +33,7 @@ def halve(sums: Sums) -> Sums:
 
 
 def average(sums: Sums, channels: int, kind: Kind) -> Bytes:
-    """0 where nothing was valid."""
+    """Turn sums into mean bytes, with 0 where no voxel was valid."""
     out = np.zeros((channels, *sums.shape[:3]), np.uint8)
     mean = _mean_axes if kind.is_directional else _means
     mean(sums.reshape(-1, sums.shape[3]), out.reshape(channels, -1))

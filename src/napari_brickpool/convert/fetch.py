@@ -1,4 +1,4 @@
-"""`fetch`: local sidecars of a region of remote fields. It is a pack that can be resumed."""
+"""`fetch`: copy a region of remote fields into local sidecars, as a pack that can be resumed."""
 
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -35,9 +35,9 @@ def plan_fetch(
     force: bool,
     progress: Progress,
 ) -> tuple[list[PackJob], list[Path]]:
-    """The jobs, and the sidecars that an earlier run of the same fetch has finished.
+    """Give the jobs to run, and the sidecars that an earlier run of this fetch has finished.
 
-    `out` is the sidecar if one was asked for by its own address, and else their folder.
+    `out` is the sidecar itself if one field was given by its own address, and else their folder.
     """
     jobs, finished = [], []
     is_single = len(fields) == 1 and fields[0].is_named
@@ -48,7 +48,7 @@ def plan_fetch(
         source, carried = field.source, _carried_over(field)
         brick = source.brick_shape if source.sidecar else None
         earlier = None if force else _earlier_fetch(target)
-        replaces = force or earlier is not None  # if so, it is judged below
+        replaces = force or earlier is not None  # an earlier fetch is checked below
         request = PackRequest(sources=None, brick=brick, force=replaces, constants=field.constants)
         job = replace(
             job_for(request, _channels(field), own, target, progress),
@@ -65,7 +65,7 @@ def plan_fetch(
 
 
 def _channels(field: FoundField) -> list[Channel]:
-    """Named so that the copy is of the same kind, whatever its folder is called."""
+    """List a field's channels, named so that the copy keeps its kind in a folder of any name."""
     source = field.source
     names = [name or f"channel_{index}" for index, name in enumerate(source.channel_names)]
     if field.kind is not Kind.SCALAR and named_kind(names, []) is not field.kind:
@@ -116,8 +116,8 @@ def _check_is_same(earlier: Path, job: PackJob, progress: Progress) -> None:
 
 
 def _read_all(sidecar: Sidecar, progress: Progress) -> None:
-    """Reading checks each brick."""
-    volume = SidecarVolume(sidecar, Kind.SCALAR)  # its checksums decide
+    """Read every brick, which raises if one fails its checksum."""
+    volume = SidecarVolume(sidecar, Kind.SCALAR)  # with checksums, the kind does not matter
     rows = np.arange(1, len(sidecar.coords), dtype=np.int32)
     parts = np.array_split(rows, max(len(rows) * sidecar.brick_bytes // BLOCK_BYTES, 1))
     with closing(in_order(volume.read_rows, parts, 2 * BLOCK_BYTES)) as results:

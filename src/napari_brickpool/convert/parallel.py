@@ -1,4 +1,4 @@
-"""Work on several threads, with results in order and few of them waiting."""
+"""Run work on several threads, with the results in order and bounded memory."""
 
 import os
 import threading
@@ -29,8 +29,8 @@ def in_order(
     *,
     is_remote: bool = False,
 ) -> Generator[Result, None, None]:
-    """Close the generator to stop its threads."""
-    threads = min((os.cpu_count() or 1) + 2, _MOST_THREADS)  # they often wait for a file
+    """Yield `work(item)` for each item, in order. Close the generator to stop its threads."""
+    threads = min((os.cpu_count() or 1) + 2, _MOST_THREADS)  # threads often wait for files
     threads, stop = _MOST_THREADS if is_remote else threads, threading.Event()
     at_once = min(max(_BYTES_AT_ONCE // bytes_each, 1), 2 * threads)
     np.empty(_HEAP_BYTES, np.uint8)

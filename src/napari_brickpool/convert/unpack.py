@@ -1,4 +1,4 @@
-"""A region of a sidecar as multiscale OME-Zarr."""
+"""`unpack`: write a region of a sidecar as multiscale OME-Zarr."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -33,7 +33,7 @@ _THREADED_LEVEL = 2
 def unpack(
     field: FoundField, region: Region, out: Path, levels: int | None, progress: Progress
 ) -> Pyramid:
-    """The store has the region's shape, and a translation that keeps its place."""
+    """Write a store of the region's shape, with a translation that records its position."""
     sidecar = field.sidecar
     if levels is None:
         levels = max(((max(region.shape) - 1) // _COARSEST_SIDE).bit_length() + 1, _LEAST_LEVELS)
@@ -63,7 +63,7 @@ def _check_new(out: Path) -> None:
 
 @dataclass(frozen=True)
 class _Octree:
-    """Each chunk is made from the eight below it, so memory grows only with the levels."""
+    """Builds each chunk from the eight finer ones, so memory grows only with the levels."""
 
     volume: SidecarVolume
     region: Region

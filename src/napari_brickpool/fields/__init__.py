@@ -1,1 +1,1 @@
-"""What the bytes mean: values, units and colours."""
+"""Decode a pool's bytes into values, units and colours."""

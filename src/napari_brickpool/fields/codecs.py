@@ -26,14 +26,14 @@ _STORED_UNIT = "stored value"
 
 
 class Codec(ABC):
-    """The meaning of one pool's bytes."""
+    """Decodes the bytes of one pool, for one kind of field."""
 
     unit: str
     decoding: Decoding
     """Turns one stored byte into a value, or into one component of a normal."""
     channel_names: list[str]
     colormap: str | None = None
-    """None if the values are directions, which are drawn as RGBA."""
+    """The default colormap. None if the values are directions, which are drawn as RGBA."""
     is_directional = False
     """Whether the values are unit vectors, as for normals, rather than scalars."""
     is_centred = False
@@ -57,7 +57,7 @@ class Codec(ABC):
     @property
     @abstractmethod
     def interpolation(self) -> Decoding | None:
-        """The `decoding` argument of the kernels' `sample`."""
+        """The `decoding` argument of the kernels' `sample`. None interpolates normals."""
 
     @abstractmethod
     def accumulators(self, options: Options) -> Accumulators:
@@ -68,7 +68,7 @@ class Codec(ABC):
         """Turn what was added up into one statistic, other than the count."""
 
     def is_of_bytes(self, statistic: str) -> bool:
-        """Say whether a statistic is that of the stored bytes, since values have no such thing."""
+        """Whether a statistic is taken of the stored bytes, because the values have none."""
         return False
 
     def unit_of(self, statistic: str) -> str:

@@ -1,4 +1,4 @@
-"""`Field`: what a pool's bytes mean."""
+"""`Field`: a pool's bytes, decoded into values with units."""
 
 import math
 import threading
@@ -17,10 +17,7 @@ from napari_brickpool.fields.codecs import codec_for
 from napari_brickpool.kernels.interface import Decoding
 from napari_brickpool.model.index_lists import Picked
 from napari_brickpool.model.kinds import Kind, parse_kind
-from napari_brickpool.model.statistics import (
-    Options,
-    check_statistics,
-)
+from napari_brickpool.model.statistics import Options, check_statistics
 from napari_brickpool.model.units import (
     DENSITY_UNIT,
     OF_VALUES,
@@ -36,14 +33,20 @@ from napari_brickpool.pool.storage import Storage
 
 
 class Field:
-    """A pool's bytes, decoded. NaN stands for no data.
+    """Decodes a pool's bytes into float32 values with a unit. NaN stands for no data.
 
     Args:
-        pool: The bytes. The field does not close it.
+        pool: A pool from `load`. The field does not close it.
         kind: "normals", "gradient_magnitude", "signed_distance" or "scalar". None guesses.
         calibration: Real units for a scalar field of any kind. None takes the dataset's own.
 
     A scalar field of several channels keeps a channel axis: first, but last in a sample.
+
+    Example:
+        >>> import napari_brickpool as bp
+        >>> field = bp.Field(bp.load(bp.demo_folder(), field="normals"))
+        >>> field.sample([[96.5, 224, 400]]).shape, field.preview("stdev").shape
+        (torch.Size([1, 3]), torch.Size([448, 576]))
     """
 
     def __init__(
@@ -67,7 +70,7 @@ class Field:
 
     @property
     def kind(self) -> Kind:
-        """Equal to the plain string that names it."""
+        """The field's kind, which compares equal to its name as a string."""
         return self._kind
 
     @property
@@ -77,16 +80,16 @@ class Field:
 
     @property
     def voxel_size_um(self) -> Triple | None:
-        """z, y, x, if the dataset says."""
+        """The voxel's z, y, x size in µm, or None if the dataset does not state it."""
         size = self.constants.known(Name.VOXEL)
         return None if size is None else size.zyx
 
     def read(self, roi: Roi = None) -> Tensor:
-        """float32 `(dz, dy, dx)`, or `(3, dz, dy, dx)` z, y, x for normals."""
+        """Read a region as float32 `(dz, dy, dx)`, or `(3, dz, dy, dx)` z, y, x for normals."""
         return self.codec.decode(self._pool.read(roi))
 
     def sample(self, zyx: ArrayLike | Tensor, *, where: "Mask | None" = None) -> Tensor:
-        """Values between voxels, as `BrickPool.sample` takes them: float32 `(...)`.
+        """Interpolate float32 `(...)` values at `(..., 3)` positions, as `BrickPool.sample` does.
 
         Normals give `(..., 3)` z, y, x, interpolated through n nᵀ, so n and -n never cancel.
         Corners at which `where` has no data drop out too.
@@ -111,7 +114,7 @@ class Field:
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
     ) -> Tensor:
-        """A decoded statistic along `axis`: float32 `(H, W)`, or int32 for "count".
+        """Compute a decoded statistic along `axis`: float32 `(H, W)`, or int32 for "count".
 
         The options are those of `BrickPool.preview`, with `offset` and `mu` in the field's unit.
         For normals, "mean" is the `(3, H, W)` mean axis, "stdev" the spread about it in degrees,
@@ -137,7 +140,7 @@ class Field:
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
     ) -> dict[str, Tensor]:
-        """As `preview` for each, from one pass over the bricks. "brightest" takes one more."""
+        """Compute several statistics as `preview` does, in one pass. "brightest" takes another."""
         names = check_statistics(statistics)
         options = Options(names, axis_index(axis), skip_no_data, slices, offset, cells, mu)
         previews = self.reduce(options, roi, where, cancellable(progress, cancel, "The preview"))
@@ -156,7 +159,7 @@ class Field:
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
     ) -> int:
-        """Which slice `preview("brightest")` shows, in voxels of the whole array."""
+        """Give the index, in the whole array, of the slice that `preview("brightest")` shows."""
         options = Options(("brightest",), axis_index(axis), skip_no_data, slices, offset, cells)
         report = cancellable(progress, cancel, "The preview")
         index = self.reduce(options, roi, where, report).index
@@ -164,7 +167,7 @@ class Field:
         return index
 
     def spacing_um(self, density: Tensor) -> Tensor:
-        """The distance between sheets, from what `read` or a "mean" preview gave."""
+        """Convert densities from `read` or a "mean" preview to distances between sheets, in µm."""
         if self._kind is not Kind.GRADIENT_MAGNITUDE:
             raise BrickpoolError(
                 f"Sheet spacing comes from the gradient magnitude, and this is {self._kind.label}."
@@ -206,7 +209,7 @@ class Field:
 
     @property
     def _base_voxel_um(self) -> float | None:
-        """None unless the values are windings per base voxel, and that voxel is a cube."""
+        """A base voxel's side, if it is a cube and the values are windings per base voxel."""
         size, scale = self.voxel_size_um, self.constants.known(Name.BASE_SCALE)
         if self.unit != DENSITY_UNIT or size is None or scale is None:
             return None
@@ -215,7 +218,7 @@ class Field:
 
 
 Mask = BrickPool | Field
-"""Voxels at which it has no data are skipped."""
+"""A `where` argument. Voxels at which the mask has no data are skipped."""
 
 
 def pool_of(mask: Mask | None) -> BrickPool | None:

@@ -15,7 +15,7 @@ from napari_brickpool.model.picture import Colouring
 
 @cache
 def unit_vectors(device: torch.device) -> Tensor:
-    """float32 `(3, 65536)`: z, y, x for each pair, at nx + 256 ny. NaN for no data."""
+    """Tabulate float32 `(3, 65536)` z, y, x for each byte pair at nx + 256 ny. No data is NaN."""
     pairs = torch.arange(2**16, device="cpu")
     x, y = ((byte - NORMAL_ZERO).double() / NORMAL_UNIT for byte in (pairs % 256, pairs // 256))
     vectors = torch.stack(((1 - x * x - y * y).clamp(min=0).sqrt(), y, x))
@@ -25,7 +25,7 @@ def unit_vectors(device: torch.device) -> Tensor:
 
 
 def decode_normals(stored: Tensor) -> Tensor:
-    """`(2, ...)` or signed `(3, ...)` bytes to `(3, ...)` unit vectors."""
+    """Decode `(2, ...)` or signed `(3, ...)` bytes to `(3, ...)` unit vectors."""
     if len(stored) == 2:
         return look_up(stored, unit_vectors(stored.device))
     vectors = stored.flip(0).float().sub_(NORMAL_ZERO)
@@ -40,7 +40,7 @@ _CPU_BATCH = 2**17
 def colour_vectors(
     vectors: Tensor, colouring: Colouring, kernels: Backend = torch_backend
 ) -> Tensor:
-    """`(3, ...)` unit z, y, x to `(..., 4)` uint8. n and -n get the same colour."""
+    """Colour `(3, ...)` unit z, y, x as `(..., 4)` uint8. n and -n get the same colour."""
     if vectors.is_cpu and vectors[0].numel() > _CPU_BATCH:
         batches = torch.split(vectors.flatten(1), _CPU_BATCH, 1)
         rgba = torch.cat([colour_vectors(batch, colouring) for batch in batches])
@@ -67,7 +67,7 @@ def colour_bytes(stored: Tensor, colouring: Colouring, kernels: Backend) -> Tens
 
 
 def colour_key(colouring: Colouring) -> Tensor:
-    """`(256, 256, 4)`: the colour of each normal at its ny (down) and nx (across)."""
+    """Make a `(256, 256, 4)` legend: each normal's colour at its ny (down) and nx (across)."""
     key = _palette(colouring, torch.device("cpu")).view(torch.uint8).view(256, 256, 4).clone()
     squares = (torch.arange(256) - NORMAL_ZERO).square()
     key[squares[:, None] + squares > NORMAL_UNIT**2] = 0
@@ -76,7 +76,7 @@ def colour_key(colouring: Colouring) -> Tensor:
 
 @cache
 def _palette(colouring: Colouring, device: torch.device) -> Tensor:
-    """One RGBA word for each byte pair."""
+    """Tabulate one RGBA word for each byte pair."""
     rgba = colour_vectors(unit_vectors(torch.device("cpu")), colouring)
     if colouring is Colouring.RAW:  # exactly as stored, overlong pairs included
         pairs = torch.arange(2**16)

@@ -1,4 +1,4 @@
-"""Umbilici and VC3D's point collections, in their files' own coordinates."""
+"""Read umbilici and VC3D's point collections, in their files' own coordinates."""
 
 import math
 from collections import Counter
@@ -48,7 +48,7 @@ class _Umbilicus(BaseModel):
 
 
 class StatedGrid(BaseModel):
-    """The voxels that an umbilicus counts in, as its `metadata` gives them."""
+    """The voxel grid that an umbilicus's coordinates count, as its `metadata` states it."""
 
     voxelsize_um: Positive | None = None
     volume_slices: Count | None = None
@@ -57,7 +57,7 @@ class StatedGrid(BaseModel):
 
     @property
     def shape(self) -> list[float]:
-        """z, y, x. A side that is not stated is NaN."""
+        """The z, y, x sides, with NaN for one that is not stated."""
         return [n or math.nan for n in (self.volume_slices, self.volume_height, self.volume_width)]
 
     def __str__(self) -> str:
@@ -87,11 +87,11 @@ class _Collections(BaseModel):
 
 @dataclass(frozen=True)
 class Collections:
-    """One entry for each point."""
+    """The points of all collections in a file. Each array has one entry for each point."""
 
     zyx: Points
     names: NDArray[np.object_]
-    """Of their collections. Those that share one get their ids added."""
+    """The name of each point's collection. A name that is used twice gets the id added."""
     windings: NDArray[np.float64]
     colours: NDArray[np.float64]
     """RGB from 0 to 1."""
@@ -101,13 +101,13 @@ class Collections:
 class UmbilicusFile:
     path: Path
     zyx: Points
-    """In the order of z, and already multiplied by `coordinate_scale`."""
+    """The points, sorted by z and already multiplied by `coordinate_scale`."""
     coordinate_scale: float
-    """That of the dataset around it. It is 1 for a file that states its own grid."""
+    """The scale that the surrounding dataset gives, or 1 if the file states its own grid."""
     metadata: dict[str, Any]
 
     def stated_grid(self) -> StatedGrid | None:
-        """It is checked only now, so that a frame given by the user can overrule a bad one."""
+        """Validate the stated grid. Reading does not, so that a user can overrule a bad one."""
         remedy = "Correct its metadata, or choose the frame yourself."
         if stated := _stated(self.metadata):
             return validated(StatedGrid, stated, self.path, remedy)
@@ -147,7 +147,7 @@ def read_umbilicus_file(path: Path) -> UmbilicusFile:
 
 
 def in_order(umbilicus: Points, name: str) -> Points:
-    """By z, and each point once."""
+    """Sort the points by z and drop duplicates. Two different points at one z raise."""
     points = np.unique(umbilicus, axis=0)
     if len(repeated := points[1:, 0][np.diff(points[:, 0]) == 0]):
         raise BrickpoolError(

@@ -1,4 +1,4 @@
-"""`.npy` files, multi-page TIFFs and folders of TIFF planes."""
+"""Open `.npy` files, multi-page TIFFs and folders of TIFF planes as volumes."""
 
 import logging
 import re
@@ -29,12 +29,12 @@ TIFF_SUFFIXES = (".tif", ".tiff")
 _LONGEST_DESCRIPTION = 256 * MIB
 
 Stamps = dict[Path, Stamp]
-"""Each file as it was when the volume was opened."""
+"""The stamp that each file had when the volume was opened."""
 
 
 def open_npy(path: Path) -> Volume:
     def mapped() -> Any:
-        """Anew for each read, so that the pages which it touched do not pile up."""
+        """Map the file again for each read, so that touched pages do not pile up in memory."""
         with _decoding(path, "NumPy array file"):
             return np.lib.format.open_memmap(path, "r")
 
@@ -48,7 +48,7 @@ def tiff_files(folder: Path) -> list[Path]:
 
 
 def open_tiff(path: Path, *, quickly: bool = False) -> Volume:
-    """One file whose pages are z planes, a folder of numbered planes, or an OME-TIFF's files.
+    """Open a file whose pages are z planes, a folder of numbered planes, or an OME-TIFF's files.
 
     With `quickly`, the files of a folder are not opened until their planes are read.
     """
@@ -150,7 +150,7 @@ def _confirm(stamps: Stamps) -> None:
 
 
 def _read_part(path: Path, page: Any, part: Region, out: NDArray[Any]) -> None:
-    """Only the strips or tiles that `part` meets are decoded."""
+    """Read `part` of a page into `out`, decoding only the strips or tiles that it meets."""
     if page.is_final:
         dtype = page.dtype.newbyteorder(page.parent.byteorder)
         out[...] = _map(path, dtype, page.dataoffsets[0], (1, *page.shape))[part.slices]
@@ -171,7 +171,7 @@ def _read_part(path: Path, page: Any, part: Region, out: NDArray[Any]) -> None:
 
 
 def _in_order(files: list[Path]) -> list[Path]:
-    """By their numbers, which must count up without a gap."""
+    """Sort files by the numbers in their names, and raise if the numbers have a gap."""
     numbered = _numbered(files)
     for (number, words, file), (later, other_words, following) in pairwise(numbered):
         if words != other_words or later != number + 1:
@@ -212,7 +212,7 @@ def _map(path: Path, dtype: np.dtype[Any], offset: int, shape: tuple[int, ...]) 
 @contextmanager
 def _page(plane: Plane) -> Iterator[Any]:
     with _decoding(plane[0], "TIFF file"), tifffile.TiffFile(plane[0]) as tiff:
-        # By index, tifffile would walk all earlier pages.
+        # Seek to the page, because indexing would make tifffile walk all earlier pages.
         tiff.filehandle.seek(plane[1] or tiff.pages.first.offset)
         yield tifffile.TiffPage(tiff, 0)
 
@@ -237,12 +237,12 @@ def _stack(path: Path) -> Iterator[Any]:
 
 @contextmanager
 def _tiff(path: Path, **options: Any) -> Iterator[Any]:
-    """tifffile only logs a broken chain of pages, and then gives a shorter stack."""
+    """Open a TIFF, and raise on a broken chain of pages, which tifffile would only log."""
 
     def refuse(record: logging.LogRecord) -> bool:
         if is_ours := record.levelno >= logging.ERROR and record.thread == thread:
             complaints.append(record.getMessage())
-        # That it would read missing planes as zeros is untrue here, where they are refused.
+        # Hide tifffile's note that missing planes are zeroed too, because we refuse those.
         return not is_ours and not (record.thread == thread and "zeroed" in record.getMessage())
 
     complaints: list[str] = []
@@ -265,7 +265,7 @@ def _decoding(path: Path, what: str) -> Iterator[None]:
             yield
     except BrickpoolError:
         raise
-    except Exception as error:  # each codec raises its own
+    except Exception as error:  # the codecs raise many types
         raise BrickpoolError(
             f"{path} cannot be read as a whole {what}: {error}. {FETCH_AGAIN}"
         ) from None

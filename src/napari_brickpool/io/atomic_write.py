@@ -11,18 +11,18 @@ from napari_brickpool.core.errors import BrickpoolError
 
 
 def set_aside(target: Path) -> Path:
-    """Where an old folder waits for a moment, on a system that cannot swap two folders."""
+    """Give the path at which an old folder waits, on a system that cannot swap two folders."""
     return target.parent / f".{target.name}.previous"
 
 
 def unfinished(target: Path) -> Path:
-    """Where a sidecar is written."""
+    """Give the hidden path at which a sidecar is written before it is moved into place."""
     return target.parent / f".{target.name}.partial"
 
 
 @contextmanager
 def writing(target: Path) -> Iterator[None]:
-    """Turn the system's errors about `target` into ours."""
+    """Turn an `OSError` from writing `target` into a `BrickpoolError`."""
     try:
         yield
     except OSError as error:
@@ -56,7 +56,7 @@ def published(target: Path, on_wait: Callable[[], object] = lambda: None) -> Ite
     Writers of one target take turns, and each clears what a killed one left. `on_wait` is called
     while another is at work.
     """
-    # A digest, because the target's name may already be as long as a name can be.
+    # Use a digest, because the target's name may already have the greatest length allowed.
     name = hashlib.sha256(os.fsencode(target.name.casefold())).hexdigest()[:32]
     draft, lock = target.parent / f".{name}.partial", target.parent / f".{name}.lock"
     with writing(target):
@@ -66,7 +66,7 @@ def published(target: Path, on_wait: Callable[[], object] = lambda: None) -> Ite
                 _remove(draft)
                 yield draft
                 if draft.is_dir() and target.is_dir():
-                    target.rmdir()  # fails unless empty; Windows renames onto no folder at all
+                    target.rmdir()  # fails unless empty; Windows cannot rename onto a folder
                 draft.replace(target)
             finally:
                 _remove(draft)

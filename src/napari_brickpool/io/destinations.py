@@ -1,4 +1,4 @@
-"""Nothing is ever written into a user's data."""
+"""Refuse an output path that lies inside a source, a sidecar, a Zarr store or a surface."""
 
 import os
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ def check_outside_data(target: Path, sources: Iterable[Place] = ()) -> None:
     real = Path(os.path.realpath(target))
     places = {real, *real.parents}
     with suppress(OSError):
-        if target.is_symlink():  # which is replaced where it lies, wherever it points
+        if target.is_symlink():  # writing replaces the link itself, so check its folders too
             places |= {*Path(os.path.realpath(target.parent), target.name).parents}
     identities = {identity for place in places for identity in _identities(place)}
     for source in sources:

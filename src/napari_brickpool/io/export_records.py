@@ -32,7 +32,7 @@ _TABLE_COLUMN = re.compile(
 
 
 def record_file(array: Path) -> Path:
-    """Give the place of a `.npy` file's record, for which the file itself has no room."""
+    """Give the path of the JSON file that holds a `.npy` export's record."""
     return array.with_name(f"{array.name}.json")
 
 
@@ -41,7 +41,7 @@ def read_record(path: Path) -> Record | None:
 
     A file that has visibly changed since it was exported counts as another file.
     """
-    with suppress(Exception):  # each reader raises its own
+    with suppress(Exception):  # the libraries raise many types
         if path.is_file():  # a pipe would hang
             with path.open("rb") as file:
                 record = _READERS[file.read(2)](path)
@@ -66,7 +66,7 @@ def _of_npy(path: Path) -> Record | None:
     if (record := _of_json(record_file(path))) is None or record["shape"] != list(array.shape):
         return None
     if CHECKSUM not in record:
-        return record if array.dtype != np.float64 else None  # NumPy's default, and never ours
+        return record if array.dtype != np.float64 else None  # no export is float64
     checksum = 0
     with path.open("rb") as file:
         while block := file.read(8 * MIB):
@@ -95,7 +95,7 @@ def _of_png(path: Path) -> Any:
 
 
 def _of_csv(path: Path) -> Record | None:
-    """A table's record is its last columns, which are the same in every row."""
+    """Read a table's record from its last columns, which are the same in every row."""
     with path.open(encoding="utf-8-sig", newline="") as file:
         rows = csv.reader(file)
         header = next(rows)

@@ -1,4 +1,4 @@
-"""Reads that end in a clear error."""
+"""Read small local or remote files, and turn each failure into a clear error."""
 
 import json
 import math
@@ -41,7 +41,7 @@ Positive = Annotated[Finite, Field(gt=0)]
 
 
 def read_at(file: FileIO, offset: int, out: memoryview) -> int:
-    """Safe from several threads. Not mmap: a file rewritten in place would kill the reader."""
+    """Read at `offset`, from any thread. mmap would crash if the file were rewritten in place."""
     if hasattr(os, "preadv"):
         return os.preadv(file.fileno(), [out], offset)
     with Path(str(file.name)).open("rb", buffering=0) as own:  # Windows has no positional read
@@ -115,7 +115,7 @@ def read_json(path: Place, most_bytes: int = MAX_JSON_BYTES) -> Any:
 
 
 def validated(model: type[Model], content: object, subject: object, remedy: str) -> Model:
-    """`content` as a `model`, or an error that names the first key at fault."""
+    """Parse `content` as a `model`, or raise an error that names the first bad key."""
     try:
         return model.model_validate(content)
     except ValidationError as error:
@@ -136,7 +136,7 @@ def validated(model: type[Model], content: object, subject: object, remedy: str)
 
 
 def read_integer_array(path: Place, max_elements: int) -> NDArray[np.integer]:
-    """A `.npy` file of integers. The header is checked first, and nothing is ever unpickled."""
+    """Read a `.npy` file of integers. The header is checked first, and nothing is unpickled."""
     npy = np.lib.format
     content = read_start(path, file_stamp(path), 8 * max_elements + _LONGEST_NPY_HEADER)
     with BytesIO(content) as file:

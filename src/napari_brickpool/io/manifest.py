@@ -1,4 +1,4 @@
-"""A dataset's own descriptions: Lasagna manifests and `spiral-scroll.json`."""
+"""Read the files that describe a dataset: Lasagna manifests and `spiral-scroll.json`."""
 
 import difflib
 import hashlib
@@ -13,13 +13,7 @@ from pydantic import BaseModel, Field
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Shape, format_shape
-from napari_brickpool.io.files import (
-    Positive,
-    Sides,
-    read_json_object,
-    read_small_file,
-    validated,
-)
+from napari_brickpool.io.files import Positive, Sides, read_json_object, read_small_file, validated
 from napari_brickpool.io.paths import Place, folder_names, has_entry, tidied
 from napari_brickpool.io.zarr import ome
 
@@ -76,7 +70,7 @@ class Entry:
     array: Place
     index: int
     siblings: int
-    """Channels in the array, this one included."""
+    """The number of channels in the array, this one included."""
     scaledown: int
 
 
@@ -105,7 +99,7 @@ class Manifest:
         return entries
 
     def spacing(self, entry: Entry, level: str | None, shape: Shape) -> float:
-        """Base voxels for each voxel of `shape`, which is a `level` of the entry's store."""
+        """Give the base voxels per voxel of `shape`, which is a `level` of the entry's store."""
         own, to_base = entry.array.name, self.content.source_to_base or 1
         are_numbers = level is not None and level.isdecimal() and own.isdecimal()
         coarser = 2.0 ** min(int(level or 0) - int(own), 64) if are_numbers else 1
@@ -125,7 +119,7 @@ class Manifest:
         )
 
     def identity(self) -> str:
-        """What the fitter calls this dataset in its cache."""
+        """Give the name of this dataset's folder in the fitter's cache."""
         file = self.path / ".zattrs" if self.path.is_dir() else self.path
         if self.content.provenance and self.content.provenance.strip():
             record = read_json_object(self.folder / self.content.provenance)
@@ -150,7 +144,7 @@ def read_manifest(path: Place) -> Manifest:
 
 
 def dataset_folders(folder: Place) -> list[Place]:
-    """`folder`, and the dataset's root if that is above it."""
+    """List `folder`, and the dataset's root too if `folder` is its inputs folder."""
     return [folder, folder.parent] if folder.name == INPUTS else [folder]
 
 
@@ -162,7 +156,7 @@ def manifests_in(folder: Place) -> list[Place]:
 
 
 def read_scroll_file(folder: Place) -> ScrollFile | None:
-    """The one that describes the sidecars or stores in `folder`."""
+    """Read the `spiral-scroll.json` that describes the sidecars or stores in `folder`, if any."""
     if (path := find_scroll_file(folder)) is None:
         return None
     content = read_json_object(path)
@@ -171,7 +165,7 @@ def read_scroll_file(folder: Place) -> ScrollFile | None:
 
 
 def find_scroll_file(folder: Place) -> Place | None:
-    """Find it in the dataset's root, or further up if it names the manifest of `folder`."""
+    """Find `spiral-scroll.json` in the dataset's root, or higher if it names this manifest."""
     near = dataset_folders(folder)
     for root in near:
         if has_entry(root / SCROLL_FILE):
@@ -219,7 +213,7 @@ def _letters(key: str) -> str:
 
 
 def _joined(folder: Place, relative: str) -> Place:
-    """Files that were written on Windows have backslashes in their paths."""
+    """Join a relative path to `folder`, accepting the backslashes that Windows writes."""
     return tidied(folder / PurePosixPath(relative.replace("\\", "/")))
 
 

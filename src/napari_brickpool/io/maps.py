@@ -1,4 +1,4 @@
-"""Pictures of numbers as users save them: `.npy`, TIFF, or SciPy's CSR in an `.npz`."""
+"""Read pictures of numbers that users have saved: `.npy`, TIFF, or SciPy's CSR in an `.npz`."""
 
 import json
 import math
@@ -29,7 +29,7 @@ def local_file(given: PathLike) -> Path:
 
 
 def read_map(given: PathLike) -> NDArray[Any]:
-    """By its content, whatever its name. Nothing is ever unpickled."""
+    """Read a map, telling its format by its content and not its name. Nothing is unpickled."""
     path = local_file(given)
     with reading(path), path.open("rb") as file:
         magic = file.read(4)
@@ -40,12 +40,12 @@ def read_map(given: PathLike) -> NDArray[Any]:
         return read(path)
     except BrickpoolError:
         raise
-    except Exception as error:  # each reader raises its own
+    except Exception as error:  # the libraries raise many types
         raise BrickpoolError(f"Cannot read {path}: {error}. Save it again.") from None
 
 
 def check_complete(tiff: Any) -> None:
-    """tifffile would give zeros for what is missing."""
+    """Raise if a TIFF is cut short, because tifffile would fill the missing part with zeros."""
     for page in tiff.pages:
         ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
         if max(ends) > tiff.filehandle.size:

@@ -1,4 +1,4 @@
-"""Paths and addresses as users give them, and what can be asked of both."""
+"""Parse the paths and addresses that users give, and inspect local and remote files alike."""
 
 import hashlib
 import os
@@ -26,7 +26,7 @@ _LIKE_AN_ADDRESS = re.compile(r"/((https?|s3):|[\w.-]+:\d+|www\.[\w.-]+)/", re.I
 
 
 def user_place(place: PlaceLike) -> Place:
-    """From typed or pasted text, which may carry quotes, spaces or `~`. Nothing is contacted."""
+    """Parse a typed path or address, which may carry quotes, spaces or `~`. No server is asked."""
     if isinstance(place, Address):
         return place
     try:
@@ -52,24 +52,24 @@ def user_place(place: PlaceLike) -> Place:
 
 
 def user_path(path: PathLike) -> Path:
-    """As `user_place`, for what is written."""
+    """Parse a path to write to, as `user_place` does. An address raises."""
     if isinstance(place := user_place(path), Address):
         raise BrickpoolError(f"{place} is remote, and cannot be written. Give a local path.")
     return place
 
 
 def tidied(place: Place) -> Place:
-    """Without `..`."""
+    """Remove any `..` from a local path."""
     return place if isinstance(place, Address) else Path(os.path.normpath(place))
 
 
 def afresh(place: Place) -> Place:
-    """With nothing remembered of what a server said."""
+    """Return the same place, with the server's remembered answers dropped."""
     return place.afresh() if isinstance(place, Address) else place
 
 
 def has_entry(place: Place) -> bool:
-    """A dead link counts, so that reading it says what is wrong."""
+    """Whether anything is at `place`. A dead link counts, so that reading it reports the fault."""
     return place.exists() if isinstance(place, Address) else os.path.lexists(place)
 
 
@@ -96,7 +96,7 @@ def changed(place: Place) -> BrickpoolError:
 
 @contextmanager
 def reading(place: Place) -> Iterator[None]:
-    """Turn the system's errors about `place` into ours."""
+    """Turn an `OSError` from reading `place` into a `BrickpoolError`."""
     try:
         yield
     except FileNotFoundError:
@@ -108,7 +108,7 @@ def reading(place: Place) -> Iterator[None]:
 
 
 def folder_names(folder: Place) -> list[str]:
-    """Empty where a server lists no folders."""
+    """List a folder's entries, sorted. The list is empty if a server gives no listing."""
     if isinstance(folder, Address):
         return (
             sorted(islice(listing.is_folder, MAX_ENTRIES)) if (listing := folder.listing()) else []
@@ -118,7 +118,7 @@ def folder_names(folder: Place) -> list[str]:
 
 
 def file_stamp(file: Place) -> Stamp:
-    """Of an ordinary file, as it is now. Opening anything else, such as a pipe, could hang."""
+    """Give a file's present stamp. Anything but an ordinary file raises, since a pipe can hang."""
     with reading(file):
         if isinstance(file, Address):
             if (reply := file.get()) is None:
@@ -131,11 +131,11 @@ def file_stamp(file: Place) -> Stamp:
 
 
 def stamp_of(status: os.stat_result) -> Stamp:
-    """Copying tools keep a file's size and time, but they cannot keep its inode's time."""
-    changed_at = 0 if os.name == "nt" else status.st_ctime_ns  # there it is no such time
+    """Make a local file's stamp. It includes the inode's time, which copying tools cannot keep."""
+    changed_at = 0 if os.name == "nt" else status.st_ctime_ns  # on Windows it is creation time
     return Stamp(status.st_size, status.st_mtime_ns, f"{status.st_ino} {changed_at}")
 
 
 def digest(*facts: object) -> str:
-    """A short text that changes whenever any of the plain values in `facts` does."""
+    """Hash some plain values into a short text."""
     return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()

@@ -1,4 +1,4 @@
-"""Points as text, with z, y and x on each line unless a header line gives another order."""
+"""Parse points from text, with z, y and x on each line unless a header gives another order."""
 
 import csv
 import re
@@ -11,7 +11,7 @@ from napari_brickpool.core.errors import BrickpoolError
 
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|//")
-"""A spreadsheet's error, such as #REF!, is none."""
+"""Matches the start of a comment, but not a spreadsheet's error such as #REF!."""
 _AXIS = re.compile(r"(?<![a-z])[zyx](?![a-z])")
 _ORDER = re.compile(r"\b([zyx])\W*([zyx])\W*([zyx])\b")
 _UNIT = re.compile(r"\s*[(\[][^,;]*?[)\]]")
@@ -64,7 +64,7 @@ def _cells(line: str) -> list[str]:
 
 
 def _holds_numbers(row: list[str]) -> bool:
-    """A title may have a number in it, and a mistyped first point must not pass for a title."""
+    """Tell a row of points, even a mistyped one, from a title that has a number in it."""
     numbers = [bool(_NUMBER.fullmatch(cell)) for cell in row]
     return sum(numbers) > 1 or any(numbers[:1]) or bool(row and re.fullmatch(r"[\d\W]*\d", row[0]))
 

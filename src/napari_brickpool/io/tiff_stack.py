@@ -1,4 +1,4 @@
-"""Which pages of an open TIFF are the z planes, by what the file declares."""
+"""Work out which pages of an open TIFF are the z planes, from what the file declares."""
 
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import format_shape
 
 Plane = tuple[Path, int | None]
-"""A file, and where in it the page's header lies. None is the file's first page."""
+"""A file, and the offset of a page's header in it. None means the file's first page."""
 
 _OF_ANY_CHANNEL = {"ID", "SamplesPerPixel"}
 
@@ -74,7 +74,7 @@ def planes(tiff: Any, path: Path) -> list[Plane]:
 
 
 def _has_true_channels(tiff: Any) -> bool:
-    """Writers that are told no axes call the planes channels, but give them no name or colour."""
+    """Tell real channels, which have names or colours, from planes labelled so by default."""
     series = tiff.series[0]
     if series.ndim > 3:
         return True

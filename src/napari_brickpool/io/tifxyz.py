@@ -1,6 +1,6 @@
-"""tifxyz surfaces: a folder whose `x.tif`, `y.tif` and `z.tif` hold one vertex for each pixel.
+"""Read tifxyz surfaces: folders whose `x.tif`, `y.tif` and `z.tif` hold a vertex per pixel.
 
-Its `meta.json` is never believed: `scale` and `bbox` are often false.
+A surface's `meta.json` is not used, because its `scale` and `bbox` are often wrong.
 """
 
 import os
@@ -39,7 +39,7 @@ _PART = re.compile(r"(x|y|z|mask)\.tiff?", re.IGNORECASE)
 
 
 def find_surfaces(given: PathLike) -> dict[str, Path]:
-    """By their names. `given` is one, a file in one, or a folder of them."""
+    """Map names to surface folders. `given` is a surface, a file in one, or a folder of them."""
     if not isinstance(path := user_place(given), Path):
         raise BrickpoolError(f"{path} is remote. Download it, and give its path.")
     with reading(path):
@@ -57,7 +57,7 @@ def find_surfaces(given: PathLike) -> dict[str, Path]:
 
 
 def belongs_to_surface(path: Path) -> bool:
-    """Without a `meta.json` only the surface's own files do, since any pictures may be named so."""
+    """Whether `path` is in a surface. Without a `meta.json`, only x, y, z and mask files count."""
     if _calls_itself_tifxyz(folder := path.parent):
         return True
     if os.path.lexists(folder / "meta.json") or _PART.fullmatch(path.name):
@@ -68,7 +68,7 @@ def belongs_to_surface(path: Path) -> bool:
 
 
 def read_tifxyz(folder: Path) -> Grid:
-    """As in VC3D, a vertex is a hole if its z is 0 or less, or its mask is under 255."""
+    """Read the vertices, with NaN for holes: as in VC3D, where z <= 0 or the mask is under 255."""
     parts: dict[str, Path] = {}
     with reading(folder):
         for file in sorted(folder.iterdir()):
@@ -104,7 +104,7 @@ def read_tifxyz(folder: Path) -> Grid:
 
 
 def _surfaces_under(folder: Path, depth: int) -> list[Path]:
-    """A damaged one counts, so that reading it says what is wrong."""
+    """List the surfaces below `folder`. Damaged ones count, so that reading reports them."""
     check_stop()
     try:
         entries = list(os.scandir(folder))
@@ -135,7 +135,7 @@ def _calls_itself_tifxyz(folder: Path) -> bool:
 def _is_our_export(path: Path) -> bool:
     import tifffile
 
-    with suppress(Exception):  # each reader raises its own
+    with suppress(Exception):  # the libraries raise many types
         file_stamp(path)
         with tifffile.TiffFile(path) as tiff:
             return any(RECORD in notes for notes in tiff.shaped_metadata or ())
@@ -143,21 +143,21 @@ def _is_our_export(path: Path) -> bool:
 
 
 def _kept(path: Path, shape: tuple[int, ...]) -> NDArray[np.bool_]:
-    """A finer mask keeps a vertex only if all of its pixels do. One bit keeps by being set."""
+    """Mark the vertices that a mask keeps. In a finer mask, all their pixels must keep them."""
     mask = _read_image(path, is_mask=True)
     if any(side % own for side, own in zip(mask.shape, shape, strict=True)):
         raise BrickpoolError(
             f"{path} is {format_shape(mask.shape)}, which is no multiple of the surface's "
             f"{format_shape(shape)}. Make it anew, or remove it."
         )
-    if mask.dtype == np.uint16 and mask.max() > _MASK_KEEPS:  # it uses its whole range
+    if mask.dtype == np.uint16 and mask.max() > _MASK_KEEPS:  # the mask spans 16 bits
         mask = mask >> 8
     blocks = mask.reshape(shape[0], len(mask) // shape[0], shape[1], -1)
     return np.asarray((blocks if blocks.dtype == bool else blocks >= _MASK_KEEPS).all((1, 3)))
 
 
 def _read_image(path: Path, *, is_mask: bool) -> NDArray[Any]:
-    """Of a mask, its first page and channel."""
+    """Read one coordinate image, or the first page and channel of a mask."""
     import tifffile
 
     file_stamp(path)  # a pipe would hang
@@ -180,5 +180,5 @@ def _read_image(path: Path, *, is_mask: bool) -> NDArray[Any]:
             return np.asarray(values.take(0, page.axes.index("S")) if "S" in page.axes else values)
     except BrickpoolError:
         raise
-    except Exception as error:  # each reader raises its own
+    except Exception as error:  # the libraries raise many types
         raise BrickpoolError(f"Cannot read {path}: {error}. {FETCH_AGAIN}") from None

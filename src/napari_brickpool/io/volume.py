@@ -1,4 +1,4 @@
-"""What can be packed: an array of channels, z, y and x, read a region at a time."""
+"""`Volume`: an array of channels, z, y and x that is read a region at a time, for packing."""
 
 import math
 import re
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.ma import MaskedArray  # now: NumPy's import on first use fails between threads
+from numpy.ma import MaskedArray  # import now, since NumPy's lazy import is not thread-safe
 from numpy.typing import NDArray
 
 from napari_brickpool.core.errors import BrickpoolError
@@ -19,12 +19,12 @@ from napari_brickpool.io.sidecar.reader import Sidecar
 
 
 class Volume(ABC):
-    """Any thread may read."""
+    """The base of all formats that can be packed. Any thread may read from it."""
 
     chunk: Shape | None = None
-    """The boxes in which it is cheapest to read."""
+    """The shape of the boxes in which it is cheapest to read, if there are any."""
     origin: Shape = (0, 0, 0)
-    """Where its first voxel lies in the scan that it is a part of."""
+    """The position of its first voxel in the scan that it is a part of."""
     sidecar: Sidecar | None = None
     """The sidecar that is read, for work on what it records. None for all other formats."""
     zarr_array: Place | None = None
@@ -59,10 +59,10 @@ class Volume(ABC):
 
     @abstractmethod
     def read(self, region: Region, channels: slice) -> NDArray[Any]:
-        """`(channels, dz, dy, dx)`. The caller must not write to it."""
+        """Read `(channels, dz, dy, dx)` values. The caller must not write to the result."""
 
     def stored(self, channel: int) -> NDArray[np.bool_] | None:
-        """The chunks outside of which all is 0. None if that is not known."""
+        """Mark the chunks that exist, where all others read as 0. None if that is not known."""
         return None
 
     def absent_chunks(self, channel: int, chunks: Region) -> NDArray[np.bool_]:
@@ -74,32 +74,32 @@ class Volume(ABC):
         return region
 
     def lacks(self, channel: int, region: Region) -> NDArray[np.bool_]:
-        """Mark the voxels of `region` for which nothing is stored, so that they may be lost."""
+        """Mark the voxels of `region` for which nothing is stored, and whose data may be lost."""
         return np.zeros(region.shape, bool)
 
     def confirm(self) -> None:  # noqa: B027 (most volumes have nothing to confirm)
-        """What was read may be trusted only once this has passed."""
+        """Raise if a quick check shows that the files have changed. Call it after reading."""
 
     def confirm_chunks(self, region: Region, channels: slice) -> None:  # noqa: B027
         """Raise if a chunk file of `region` has changed, in a way that `read` would not notice."""
 
     def recheck(self, region: Region) -> None:
-        """As `confirm`, with a new look at each file of `region`. Call it once, at the end."""
+        """Raise if any file of `region` has changed. This is slow, so call it once at the end."""
         self.confirm()
 
     def version(self, region: Region) -> str | None:
-        """Of the files that hold `region`. None if nothing would show that they had changed."""
+        """Digest the stamps of the files that hold `region`. None if a change would not show."""
         return None
 
     def fingerprint(self) -> object:
-        """What tells this content from another of its shape, and is the same in every copy."""
+        """Give a value that identifies the content, and is the same in every copy."""
         return None
 
     def chunk_name(self, channel: int, cell: Shape) -> str:
         return f"{self.label}, chunk {cell}"
 
     def _front(self, channels: slice) -> tuple[int | slice, ...]:
-        """Indices for the leading axes, which keep the channel axis if there is one."""
+        """Give indices for the leading axes that drop all but the channel axis."""
         return tuple(0 if side == 1 else channels for side in self._leading)
 
 
@@ -111,7 +111,7 @@ class Channel:
 
 
 class ArrayVolume(Volume):
-    """Anything that slices as NumPy does. `fetch` gives it anew for each read."""
+    """A volume over anything that slices as NumPy does. Each read calls `fetch` for the array."""
 
     def __init__(self, label: str, path: Place | None, fetch: Callable[[], Any]) -> None:
         array = fetch()
@@ -131,7 +131,7 @@ class ArrayVolume(Volume):
             values = np.asarray(part.filled(0) if isinstance(part, MaskedArray) else part)
         except BrickpoolError:
             raise
-        except Exception as error:  # a lazy array's reader raises its own
+        except Exception as error:  # a lazy array's reader may raise anything
             raise BrickpoolError(
                 f"{self.label} cannot be read at {region}: {error}. Check the data behind it."
             ) from error
@@ -139,7 +139,7 @@ class ArrayVolume(Volume):
 
 
 def channels_of(volume: Volume, first: int = 0) -> list[Channel]:
-    """`first` is the number of channels that come before these in the sidecar."""
+    """List and name a volume's channels. `first` channels come before them in the sidecar."""
     own = volume.short_name if volume.channels == 1 else None
     # A store's own name often says more than its label, as in scroll_nx.ome.zarr.
     is_telling = own is not None and re.search(r"n[xyz]|grad|sdt", own, re.IGNORECASE)

@@ -1,4 +1,4 @@
-"""From other data types to bytes."""
+"""`Window`: map values of other data types to bytes."""
 
 import math
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _PIECE = 2**17
 
 @dataclass(frozen=True)
 class Window:
-    """`low` becomes 1 and `high` 255, and values beyond are clipped. 0 and NaN become 0."""
+    """Maps `low` to 1 and `high` to 255, and clips values beyond them. 0 and NaN become 0."""
 
     low: float
     high: float
@@ -34,7 +34,7 @@ class Window:
         return cls(low, high)
 
     def apply(self, values: NDArray[Any]) -> NDArray[np.uint8]:
-        """A piece at a time, because the temporaries take many times the room of the values."""
+        """Convert `values` to bytes, a piece at a time to keep the float64 temporaries small."""
         is_short = values.dtype.kind in "iu" and values.itemsize <= 2 and values.dtype.isnative
         flat, out = values.ravel(), np.empty(values.size, np.uint8)
         for piece in (slice(first, first + _PIECE) for first in range(0, len(flat), _PIECE)):
@@ -45,9 +45,9 @@ class Window:
         return out.reshape(values.shape)
 
     def clips(self, values: NDArray[Any]) -> NDArray[np.bool_]:
-        """Say which values lie beyond it. 0 and NaN are no data, and so are not clipped."""
+        """Mark the values beyond the window. 0 and NaN are no data, and so are not clipped."""
         low, high = self.low, self.high
-        if values.dtype.kind in "iu":  # against a float, each value would be converted first
+        if values.dtype.kind in "iu":  # float limits would convert every value
             low, high = math.ceil(low), math.floor(high)
         return np.asarray(((values < low) | (values > high)) & (values != 0))
 

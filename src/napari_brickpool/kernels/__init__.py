@@ -1,1 +1,1 @@
-"""Tensors to tensors: one small interface, three back ends."""
+"""Kernels from tensors to tensors, with one interface and three back ends."""

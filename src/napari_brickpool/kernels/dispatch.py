@@ -38,7 +38,7 @@ def check_backend(name: str, device: torch.device) -> None:
 
 @cache
 def choose_backend(name: str, device: torch.device) -> Choice:
-    """Importing and trying a compiler takes a second or so, once in a process."""
+    """Import and try a back end, or fall back to torch. The first call takes about a second."""
     tuned = _TUNED.get(device.type)
     if name == "torch" or tuned is None:
         return Choice("torch", _import("torch"))
@@ -58,7 +58,7 @@ def choose_backend(name: str, device: torch.device) -> Choice:
 
 
 def _why_too_old(device: torch.device) -> str:
-    """A trial would not tell: on an old card a simple kernel may compile, and a later one not."""
+    """Explain if the GPU is too old for Triton. A trial kernel may compile even on such a GPU."""
     if device.type != "cuda" or (own := torch.cuda.get_device_capability(device)) >= _OLDEST_CARD:
         return ""
     needed, found = (f"{major}.{minor}" for major, minor in (_OLDEST_CARD, own))

@@ -1,19 +1,19 @@
-"""The leading eigenvector of a mean of n nᵀ.
+"""Find the leading eigenvector of a mean of n nᵀ.
 
-Written with operators alone, so that torch runs it and numba and Triton compile it as it stands.
+The code uses only operators, so that torch runs it, and numba and Triton compile it unchanged.
 """
 
 from typing import Any
 
 SQUARINGS = 16
-"""Enough however close the two largest eigenvalues are."""
+"""This many squarings converge however close the two largest eigenvalues are."""
 
 
 # The annotations are quoted because Triton would try to evaluate them.
 def leading_axis(
     xx: "Any", yy: "Any", xy: "Any", xz: "Any", yz: "Any", squarings: "int"
 ) -> "tuple[Any, ...]":
-    """Its z, y, x (not unit length, largest component positive) and 1 - λ. The trace is 1."""
+    """Give its z, y, x (unnormalised, largest one positive) and 1 - λ. The trace must be 1."""
     zz = 1 - xx - yy
     # Squaring again and again leaves v vᵀ. Unlike the closed form, this has no degenerate case.
     mxx, myy, mzz, mxy, mxz, myz = xx, yy, zz, xy, xz, yz

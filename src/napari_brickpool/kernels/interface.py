@@ -1,4 +1,4 @@
-"""What every back end takes and gives."""
+"""`Backend`, the interface of every back end, and the types that it takes and gives."""
 
 import math
 from collections.abc import Callable
@@ -28,11 +28,11 @@ PRODUCT_SCALE = 2**24
 """Sums of n nᵀ are fixed-point, so they neither drift on long axes nor need float64."""
 
 LEAST_WEIGHT = 0.5 - 2**-21
-"""Of a sample's valid corners. Exactly half counts, however float32 rounds their sum."""
+"""The least weight that a sample's valid corners need: a half, less float32's rounding."""
 
 GREY = 145
 HUES = tuple((110 * math.cos(n * math.tau / 3), 110 * math.sin(n * math.tau / 3)) for n in range(3))
-"""Red, green and blue add so much of x² - y² and of 2xy: twice the angle, fading towards z."""
+"""The weights of x² - y² and 2xy in red, green and blue. The hue is twice a normal's angle."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +45,9 @@ class Bricks:
     """int32, one entry for each cell of the whole array's brick grid."""
     brick: Shape
     region: Region
-    """What is loaded."""
+    """The loaded region."""
     working_bytes: int
-    """Room for temporaries."""
+    """The memory that kernels may use for temporaries."""
     is_whole: bool = True
     """False while some stored bricks of the region are not loaded."""
 
@@ -76,19 +76,19 @@ class Totals:
     total: Tensor
     """int64 `(C, H, W)`."""
     squares: Tensor
-    """As `total`."""
+    """int64 `(C, H, W)`."""
     count: Tensor
     """int32 `(1, H, W)`."""
     products: Tensor
     """int64 `(5, H, W)`: sums of xx, yy, xy, xz and yz of unit normals, times PRODUCT_SCALE."""
     inverted_min: Tensor
-    """As `maximum`, of 255 less each byte: a minimum to which no data adds nothing."""
+    """uint8 `(C, H, W)`: the maximum of 255 - byte, a form of minimum that ignores zeros."""
 
     @classmethod
     def blank(
         cls, bricks: Bricks, size: tuple[int, ...], want: Accumulators, fill: int | None = None
     ) -> Self:
-        """A kernel needs no `fill`: it writes every pixel."""
+        """Allocate totals for a picture of `size`. Kernels write every pixel, so need no `fill`."""
 
         def part(flag: Accumulators, rows: int, dtype: torch.dtype) -> Tensor:
             return allocate((rows if flag in want else 0, *size), dtype, bricks.slots.device, fill)
@@ -108,11 +108,11 @@ class Totals:
 
     @property
     def minimum(self) -> Tensor:
-        """uint8, and 0 with no valid voxel."""
+        """The uint8 minimum, which is 0 where no voxel is valid."""
         return (255 - self.inverted_min).mul_(self.count > 0)
 
     def at(self, place: tuple[slice, ...]) -> "Totals":
-        """A view of part of the picture."""
+        """Give a view of part of the picture."""
         return Totals(*(part[place] for part in self.parts))
 
     def absorb(self, other: "Totals") -> Self:
@@ -130,14 +130,14 @@ class Decoding(NamedTuple):
 
 
 class SampleBounds(NamedTuple):
-    """Where samples are those of the whole array, whatever part of it is loaded. Ends count."""
+    """The inclusive box in which samples do not depend on which part of the array is loaded."""
 
     low: tuple[float, ...]
     high: tuple[float, ...]
 
     @classmethod
     def of(cls, loaded: Region, shape: Shape) -> Self:
-        """Half a voxel outside the array, half of the weight is left."""
+        """Give the bounds for `loaded`. At the array's edges they reach half a voxel outside."""
         ends = zip(loaded.stop, shape, strict=True)
         return cls(
             tuple(float(start or -0.5) for start in loaded.start),
@@ -145,7 +145,7 @@ class SampleBounds(NamedTuple):
         )
 
     def holds(self, points: Tensor) -> Tensor:
-        """False for NaN."""
+        """Mark the `(..., 3)` points inside the bounds. A point with NaN is outside."""
         z, y, x = ((p >= a) & (p <= b) for p, a, b in zip(points.unbind(-1), *self, strict=True))
         return z & y & x
 
@@ -155,22 +155,22 @@ class Backend(Protocol):
 
     @property
     def checksums(self) -> Callable[[Tensor, NDArray[np.int32]], NDArray[np.uint32]] | None:
-        """From all slots and N chosen ones to their CRC-32C, `(C, N)`. If None, the readers sum."""
+        """A kernel for the `(C, N)` CRC-32C of N chosen slots. If None, reader threads sum them."""
 
     def gather(self, bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
-        """int32 or int64 `(N, 3)`, plus `origin`, to uint8 `(N, C)`; zeros outside the region."""
+        """Look up int32 or int64 `(N, 3)` plus `origin` as uint8 `(N, C)`; 0 outside the region."""
 
     def sample(
         self, bricks: Bricks, points: Tensor, bounds: SampleBounds, decoding: Decoding | None
     ) -> Tensor:
-        """float32 or float64 `(N, 3)` to float32 `(N, C)`: trilinear over the valid corners.
+        """Interpolate valid corners trilinearly at float32 or float64 `(N, 3)`: float32 `(N, C)`.
 
-        NaN out of `bounds`, and under LEAST_WEIGHT. With no `decoding` the bytes are normals, and
-        the result is `(N, 3)`: the leading axis of their n nᵀ, on the side of their sum.
+        The result is NaN out of `bounds`, and under LEAST_WEIGHT. With no `decoding` the bytes are
+        normals, and it is `(N, 3)`: the leading axis of their n nᵀ, on the side of their sum.
         """
 
     def read(self, bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
-        """uint8 `(C, *shape)`."""
+        """Read every `step`-th voxel from `start`, as uint8 `(C, *shape)`."""
 
     def reduce(
         self,
@@ -181,7 +181,7 @@ class Backend(Protocol):
         where: Bricks | None,
         picks: Flags | None,
     ) -> Totals:
-        """Totals along at most MAX_DEPTH voxels, skipping those at which `where` has no data.
+        """Sum along at most MAX_DEPTH voxels, skipping those at which `where` has no data.
 
         `picks` says for each of the region's slices whether it counts.
         """
@@ -189,7 +189,7 @@ class Backend(Protocol):
     def histogram(
         self, bricks: Bricks, region: Region, where: Bricks | None, channel: int
     ) -> Tensor:
-        """int64 counts of valid voxels, at the byte of `channel` + 256 x that of any next one."""
+        """Count valid voxels as int64, binned by `channel`'s byte + 256 x any next channel's."""
 
     def weigh(
         self,
@@ -200,31 +200,31 @@ class Backend(Protocol):
         weights: Tensor,
         unit: int,
     ) -> Tensor:
-        """int64 `(2, slices)`: each one's sum of `unit` x byte less weight, and its valid voxels.
+        """Sum `unit` x byte - weight over each slice, and count its voxels: int64 `(2, slices)`.
 
         `weights` is contiguous int64 `(H, W)`. Integers add up the same in any order.
         """
 
     def decode(self, statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
-        """float32 `(C, H, W)`: "max", "sum", "mean" or "stdev" of values; NaN where count is 0.
+        """Turn totals into a float32 `(C, H, W)` "max", "sum", "mean" or "stdev"; NaN if empty.
 
         stdev starts from count² x variance, which is exact in int64, so a constant gives 0.
         """
 
     def look_up(self, stored: Tensor, palette: Tensor) -> Tensor:
-        """`(1 or 2, ...)` bytes to `(...)` 32-bit entries, at the first byte + 256 x the second."""
+        """Map `(1 or 2, ...)` bytes to `(...)` 32-bit entries, at first byte + 256 x second."""
 
     def principal_axes(self, products: Tensor, count: Tensor) -> Tensor:
-        """float32 `(4, H, W)`: mean axis z, y, x and spread in degrees; NaN where count is 0."""
+        """Give float32 `(4, H, W)`: the mean axis z, y, x and spread in degrees; NaN if empty."""
 
     def colour_directions(self, vectors: Tensor) -> Tensor:
-        """float32 `(3, ...)` z, y, x to uint8 `(..., 4)` by HUES; zeros for NaN."""
+        """Colour float32 `(3, ...)` z, y, x as uint8 `(..., 4)` by HUES. NaN gives zeros."""
 
 
 def allocate(
     shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, fill: int | None = None
 ) -> Tensor:
-    """NumPy asks for huge pages, and leaves no threads spinning on the kernels' cores."""
+    """Make a tensor. On the CPU NumPy does, since it uses huge pages and leaves no threads busy."""
     if device.type == "cpu" and all(shape):
         name = str(dtype).removeprefix("torch.")
         return torch.from_numpy(
@@ -244,7 +244,7 @@ def histogram_bins(bricks: Bricks, channel: int) -> int:
 
 
 def depth_first(values: tuple[int, ...], axis: int) -> Shape:
-    """z, y, x values in the order that reductions use: depth, rows, columns."""
+    """Reorder z, y, x values as reductions along `axis` use them: depth, rows, columns."""
     rows, columns = other_axes(axis)
     return values[axis], values[rows], values[columns]
 

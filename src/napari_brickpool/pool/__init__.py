@@ -1,1 +1,1 @@
-"""Brick slots and a page table on a device."""
+"""Hold bricks in slots on a device, and page, read, sample and reduce them."""

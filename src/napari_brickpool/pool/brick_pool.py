@@ -20,25 +20,31 @@ from napari_brickpool.pool.storage import Storage
 
 
 class BrickPool:
-    """Stored bytes on a device. Make one with `load`.
+    """The stored bytes of a sparse `(C, z, y, x)` uint8 array, on a device. Make one with `load`.
 
     Coordinates are z, y, x voxels of the whole array. Results are new tensors on `device`.
     Methods may be called from several threads. A call under way survives `close` if the pool is
     resident, and may raise if it is paged.
+
+    Example:
+        >>> import napari_brickpool as bp
+        >>> pool = bp.load(bp.demo_folder(), field="normals")
+        >>> pool.gather([[96, 224, 400]]).shape, pool.preview("max", axis="z").shape
+        (torch.Size([1, 2]), torch.Size([2, 448, 576]))
     """
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
-        """The pool's inside. It is for this package's own use, and may change."""
+        """The pool's implementation. It is internal to this package, and may change."""
 
     @property
     def shape(self) -> Shape:
-        """The whole array's z, y, x."""
+        """The z, y, x shape of the whole array, not only of the loaded region."""
         return self.storage.source.shape
 
     @property
     def roi(self) -> Slices:
-        """The loaded region."""
+        """The loaded region, as z, y, x slices."""
         return self.storage.region.slices
 
     @property
@@ -51,12 +57,12 @@ class BrickPool:
 
     @property
     def backend(self) -> str:
-        """Whose kernels run: "triton", "numba" or "torch"."""
+        """The name of the kernels in use: "triton", "numba" or "torch"."""
         return self.storage.choice.name
 
     @property
     def nbytes(self) -> int:
-        """Device memory held: slots and page table. 0 once closed."""
+        """The device memory that the slots and the page table take. It is 0 once closed."""
         return self.storage.nbytes
 
     @property
@@ -69,24 +75,24 @@ class BrickPool:
         return self.storage.is_closed
 
     def gather(self, zyx: ArrayLike | Tensor, *, check: bool = True) -> Tensor:
-        """`(..., 3)` integers to `(..., C)` uint8.
+        """Look up `(..., 3)` integer z, y, x points, and return their `(..., C)` uint8 bytes.
 
-        A point outside the loaded region raises. With `check=False` it gives zeros instead,
-        and a resident pool then never waits for the device.
+        A point outside the loaded region raises. With `check=False` it gives zeros instead, and a
+        resident pool then never waits for the device.
         """
         return self.storage.gather(zyx, check=check)
 
     def sample(self, zyx: ArrayLike | Tensor) -> Tensor:
-        """`(..., 3)` positions to `(..., C)` float32: the stored bytes, interpolated trilinearly.
+        """Interpolate the bytes trilinearly at `(..., 3)` positions, giving `(..., C)` float32.
 
-        Corners with no data or outside the array drop out, and the other weights renormalise.
-        It is NaN where under half the weight is left, where a coordinate is not finite, and past
-        the loaded region. A resident pool never waits for the device.
+        Corners with no data or outside the array drop out, and the other weights renormalise. A
+        sample is NaN where under half the weight is left, where a coordinate is not finite, and
+        past the loaded region. A resident pool never waits for the device.
         """
         return self.storage.sample(zyx, Decoding())
 
     def read(self, roi: Roi = None) -> Tensor:
-        """`(C, dz, dy, dx)` uint8. Slices may have steps; an open end is the loaded region's."""
+        """Read `(C, dz, dy, dx)` uint8. Slices may step, and open ends are the loaded region's."""
         return self.storage.read(roi)
 
     def preview(
@@ -104,15 +110,18 @@ class BrickPool:
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
     ) -> Tensor:
-        """A statistic of the stored bytes along `axis`, as `(C, H, W)`.
+        """Compute a statistic of the stored bytes along `axis`, as `(C, H, W)`.
 
         "max", "min" and "brightest" are uint8, "sum" is int64 and "count" int32. "radiograph",
         "mean" and "stdev" are float32, and the last two NaN with no valid voxel.
 
         Args:
+            axis: 0, 1 or 2, or "z", "y" or "x". H and W are the other two, in that order.
+            roi: Up to three z, y, x slices. None is the loaded region.
+            skip_no_data: If False, voxels with no data count as zeros.
             where: Voxels at which this pool has no data are always skipped.
             slices: Only these indices along the axis, such as "0:500:4" or "3, 7, 20-40".
-            offset: An `(H, W)` or `(K, H, W)` map, or its file, to take from valid voxels first.
+            offset: An `(H, W)` or `(K, H, W)` map, or its file, to subtract from valid voxels.
                 The result is then float32, and NaN where nothing is valid.
             cells: For each slice, which of the K maps is its own.
             mu: A radiograph is exp(-mu x sum). None takes 1 / the mean size of the sums.
@@ -126,7 +135,7 @@ class BrickPool:
         return previews.stored(statistic) if offset is None else previews.corrected(statistic)
 
     def close(self) -> None:
-        """Give the memory back. Earlier results stay valid."""
+        """Free the device memory. Earlier results stay valid."""
         self.storage.close()
 
     def __enter__(self) -> Self:

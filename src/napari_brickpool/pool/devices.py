@@ -1,4 +1,4 @@
-"""Which devices there are, and how much of their memory may be used."""
+"""List the available devices, and work out how much of their memory may be used."""
 
 import weakref
 from collections.abc import Callable, Iterator
@@ -32,7 +32,7 @@ _promises: list[weakref.WeakMethod[Callable[[], int]]] = []
 
 
 def available_devices() -> list[str]:
-    """Fastest first."""
+    """List the names of the devices, fastest first."""
     cards = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     cards = cards if cards and torch.cuda.is_available() else []
     return [*cards, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
@@ -55,7 +55,7 @@ def resolve_device(device: str | torch.device) -> torch.device:
 
 def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
-        # One look at the statistics: each of torch's shorthands would flatten them all anew.
+        # Read the statistics once, because each of torch's shorthands would flatten them all again.
         stats = torch.cuda.memory_stats_as_nested_dict(device)
         reserved, used = (
             stats[name]["all"]["current"] if stats else 0
@@ -71,13 +71,13 @@ def free_memory(device: torch.device) -> int:
 
 
 def promise(device: torch.device, untouched_bytes: Callable[[], int]) -> None:
-    """The system counts a host pool's slots as free until they are written."""
+    """Register a CPU pool's unwritten slots, which the system still counts as free memory."""
     if device.type == "cpu":
         _promises.append(weakref.WeakMethod(untouched_bytes, _promises.remove))
 
 
 def memory_budget(device: torch.device, memory: float | str | None, reclaimed: int = 0) -> Budget:
-    """What pools may take. `reclaimed` bytes are about to be given back, and count as free."""
+    """Work out what pools may take. `reclaimed` bytes will soon be freed, and count as free."""
     free = free_memory(device) + reclaimed
     origin = f"{format_size(free)} free on {device}"
     if isinstance(limit := parse_memory(memory), Share):
@@ -109,7 +109,7 @@ def release_cached(device: torch.device) -> None:
 
 
 def finish_work(device: torch.device) -> None:
-    """Wait for what this thread has queued."""
+    """Wait for the device to finish the work that this thread has queued."""
     if device.type == "cuda":
         torch.cuda.current_stream(device).synchronize()
     elif device.type == "mps":
@@ -117,12 +117,12 @@ def finish_work(device: torch.device) -> None:
 
 
 def to_host(tensor: Tensor) -> NDArray[Any]:
-    """The array is the caller's for as long as it is held."""
+    """Copy a tensor to NumPy. Later calls never overwrite the result."""
     return Download(tensor).array()
 
 
 class Download:
-    """The one way from a device to NumPy. On CUDA the caller can work while it is under way."""
+    """A copy from a device to NumPy. On CUDA it is asynchronous until `array` is called."""
 
     def __init__(self, tensor: Tensor) -> None:
         self._arrival: torch.Event | None = None

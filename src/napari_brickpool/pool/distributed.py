@@ -1,4 +1,4 @@
-"""A preview's totals from the workers of a cluster. Each reads and reduces whole columns."""
+"""Compute a preview's totals on a cluster. Each worker reads and reduces whole columns."""
 
 import math
 import threading
@@ -35,11 +35,11 @@ SLAB_BYTES = GIB
 _SLABS_PER_THREAD = 4
 
 _device_turn = threading.Lock()
-"""A worker has one device, whatever its threads."""
+"""Makes a worker's threads take turns, since they share one device."""
 
 
 @dataclass(frozen=True)
-class _Order:
+class _WorkerSpec:
     """All that a worker needs to open the field itself."""
 
     run: uuid.UUID
@@ -52,7 +52,7 @@ class _Order:
 
 
 class ClusterPool:
-    """`pool` holds no brick: its previews come from the cluster, and are decoded here."""
+    """Holds an empty `pool` whose previews are summed on the cluster and decoded locally."""
 
     def __init__(
         self,
@@ -66,10 +66,10 @@ class ClusterPool:
         self._cluster, self._source = cluster, found.source
         place, name = opened_as
         facts = found.kind, found.source.fingerprint, device, memory
-        self._order = _Order(uuid.uuid4(), afresh(place), name, *facts)
+        self._spec = _WorkerSpec(uuid.uuid4(), afresh(place), name, *facts)
         self._blank = self._seen = 0
         self.devices: set[str] = set()
-        """Those that the workers used."""
+        """The devices that the workers have used."""
         own = resolve_device("cpu" if device.strip().lower() == "cpu" else "auto")
         self.pool: BrickPool = empty_pool(found, region, own, Plan(1, 0, True))
         self.pool.storage.remote = self._totals
@@ -97,7 +97,7 @@ class ClusterPool:
         def report(reason: str = "") -> None:
             progress(done, total, reason or pace.describe(done * brick_bytes))
 
-        work = partial(_slab_totals, self._order, axis, want, picks)
+        work = partial(_slab_totals, self._spec, axis, want, picks)
         results = self._cluster.in_order(work, slabs, report)
         with blaming_a_change(source.confirm), closing(results):
             for slab, (parts, device, blank, seen) in zip(slabs, results, strict=True):
@@ -106,11 +106,11 @@ class ClusterPool:
                 yield slab, Totals(*(torch.tensor(p, device=self.pool.device) for p in parts))
                 done += count_bricks(source, slab)
                 report()
-        source.recheck(region)  # a worker that came late may have opened its successor
+        source.recheck(region)  # a late worker may have opened a newer version
 
 
 def worker_device(asked: str, rank: int) -> str:
-    """Workers of one machine take its cards in turn."""
+    """Choose a worker's device, so that the workers of one machine spread over its GPUs."""
     cards = [name for name in available_devices() if name.startswith("cuda")]
     return (
         cards[rank % len(cards)] if cards and asked.strip().lower() in ("auto", "cuda") else asked
@@ -118,12 +118,12 @@ def worker_device(asked: str, rank: int) -> str:
 
 
 def _slab_totals(
-    order: _Order, axis: int, want: Accumulators, picks: Indices | None, slab: Region
+    spec: _WorkerSpec, axis: int, want: Accumulators, picks: Indices | None, slab: Region
 ) -> tuple[list[NDArray[Any]], str, int, int]:
-    device = worker_device(order.device, rank_on_host())
+    device = worker_device(spec.device, rank_on_host())
     with (
         _device_turn,
-        load_region(_opened(order), slab, device, order.memory, silent, paged=True) as pool,
+        load_region(_opened(spec), slab, device, spec.memory, silent, paged=True) as pool,
     ):
         with pool.storage.sweeping(None, None, silent) as sweep:
             totals = Reduction(sweep, axis, want).totals(within(picks, slab, axis))
@@ -133,9 +133,9 @@ def _slab_totals(
 
 
 @lru_cache(maxsize=1)
-def _opened(order: _Order) -> FoundField:
-    found = find_one_field(order.place, order.name).of_kind(order.kind)
-    if found.source.fingerprint != order.fingerprint:
+def _opened(spec: _WorkerSpec) -> FoundField:
+    found = find_one_field(spec.place, spec.name).of_kind(spec.kind)
+    if found.source.fingerprint != spec.fingerprint:
         raise BrickpoolError(
             f"{found.source.path} holds other bricks here than where the command runs. Give all "
             "machines the same data at that path, or use an address."

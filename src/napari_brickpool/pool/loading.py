@@ -1,4 +1,4 @@
-"""`load`: from a path to a pool."""
+"""`load`: open a field and load its bricks into a pool."""
 
 import sys
 import threading
@@ -53,8 +53,17 @@ def load(
         cancel: Set it from any thread to end the load with `Cancelled`.
         backend: "auto", or "triton", "numba" or "torch" to insist on one.
 
+    Returns:
+        A `BrickPool` of the stored bytes. Wrap it in a `Field` for decoded values.
+
     Each brick is checked as it is read, and a damaged one raises `BrickpoolError`.
     Whatever ends a load early, an exception from `progress` included, frees all that it took.
+
+    Example:
+        >>> import napari_brickpool as bp
+        >>> with bp.load(bp.demo_folder(), field="normals", roi=(slice(0, 64),)) as pool:
+        ...     pool.shape, pool.roi[0], pool.channels
+        ((192, 448, 576), slice(0, 64, None), 2)
     """
     found = interruptible(cancel, find_one_field, path, field)
     source = found.source
@@ -94,7 +103,7 @@ def load_region(
 
 
 def fill(pool: BrickPool, plan: Plan, report: Progress) -> None:
-    """A failure closes it."""
+    """Load all of the pool's bricks. A failure closes the pool."""
     with _freeing_on_failure(pool.storage.found, pool.storage.region, pool.device, plan):
         try:
             pool.storage.fill(report)
@@ -106,7 +115,7 @@ def fill(pool: BrickPool, plan: Plan, report: Progress) -> None:
 def empty_pool(
     found: FoundField, region: Region, device: torch.device, plan: Plan, backend: str = "auto"
 ) -> BrickPool:
-    """It holds no brick yet, and loads those that it is asked for."""
+    """Allocate a pool that holds no brick yet, and loads bricks as they are needed."""
     with _freeing_on_failure(found, region, device, plan):
         return _allocate(found, region, device, plan, backend)
 
@@ -148,7 +157,7 @@ def _freeing_on_failure(
 
 
 def _drop_locals(error: BaseException | None, last: BaseException | None) -> None:
-    """A traceback keeps its frames' tensors alive for as long as anyone holds the error."""
+    """Clear a traceback's locals, which would keep tensors alive as long as the error is held."""
     while error is not None and error is not last:
         traceback.clear_frames(error.__traceback__)
         error = error.__context__

@@ -1,4 +1,4 @@
-"""Offset maps: checked against a preview, and taken from the exact totals of their slices."""
+"""Check offset maps against a preview, and subtract them from the exact totals of their slices."""
 
 import math
 import os
@@ -32,7 +32,7 @@ class Offset:
     maps: Tensor
     """float32 `(K, H, W)`. NaN leaves a voxel out."""
     groups: list[tuple[int, Indices | None]]
-    """Each cell in use, with its slices. None is all."""
+    """The index of each map in use, with the slices that it applies to. None means all."""
 
     @classmethod
     def checked(
@@ -44,7 +44,7 @@ class Offset:
         picks: Indices | None,
         unit: str,
     ) -> Self:
-        """`unit` is that of the values from which the offset is taken."""
+        """Read and validate an offset. `unit` is that of the values it is subtracted from."""
         if isinstance(offset, str | os.PathLike):
             offset = read_named_map(offset)
         if isinstance(offset, NamedMap) and offset.record is not None:
@@ -83,7 +83,7 @@ class Offset:
 
 
 class Corrected:
-    """Decoded values less their offsets. Each map comes off whole totals, never voxel by voxel."""
+    """Statistics of decoded values minus their offsets. Maps come off totals, not voxels."""
 
     def __init__(
         self, sweep: Sweep, size: tuple[int, ...], want: Accumulators, decoding: Decoding
@@ -105,7 +105,7 @@ class Corrected:
         self._total, self._scatter = part(Accumulators.TOTAL, 0), part(Accumulators.SQUARES, 0)
 
     def add(self, place: tuple[slice, ...], totals: Totals, offset: Tensor) -> None:
-        """`offset` is the whole map."""
+        """Merge the totals at `place` in the picture, minus that part of the whole map `offset`."""
         zero, scale = self._decoding
         shift = offset[place[1:]].to(self._dtype)
         count = totals.count * ~shift.isnan()
@@ -164,7 +164,7 @@ _UNCALIBRATED = re.compile(r"stored values?( - 128)?")
 
 
 def check_place(name: str, record: Record, region: Region, axis: int) -> None:
-    """Only the picture's rows and columns count. Its slices and its dataset may be any."""
+    """Raise unless the map has this preview's axis, rows and columns. Its slices may differ."""
     if record.get("axis") != AXES[axis]:
         own = "a section" if "section" in record else f"along {record.get('axis')}"
         raise BrickpoolError(
@@ -182,7 +182,7 @@ def check_place(name: str, record: Record, region: Region, axis: int) -> None:
 
 
 def check_unit(name: str, record: Record, unit: str) -> None:
-    """`unit` is as `plain_unit` gives it."""
+    """Raise if the map is a sum, or is not in `unit`, which comes from `plain_unit`."""
     if record.get("statistic") == "sum":
         raise BrickpoolError(
             f"The offset {name} is a sum over slices, and an offset is taken from each single "

@@ -1,4 +1,4 @@
-"""Reads and gathers that first ask for the bricks that they touch."""
+"""Read, gather and sample in a paged pool, loading the bricks that are needed first."""
 
 import math
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ def read(pager: Pager, kernels: Backend, view: View, device: torch.device) -> Te
 
 
 def gather(pager: Pager, kernels: Backend, points: Tensor, origin: Shape, region: Region) -> Tensor:
-    """Points are grouped by brick on the host, so that each brick is loaded once."""
+    """Gather at `points`, grouped by brick on the host so that each brick is loaded once."""
     source = pager.source
     cells = np.concatenate(
         [
@@ -71,7 +71,7 @@ def sample(
     bounds: SampleBounds,
     decoding: Decoding | None,
 ) -> Tensor:
-    """Points that need the same bricks share a key, and neighbouring keys a launch."""
+    """Sample at `points`, grouped by the bricks that their corners need. A group is one launch."""
     keys = torch.cat([_keys(part, bricks, bounds) for part in torch.split(points, _POINTS_AT_ONCE)])
     distinct = np.unique(to_host(torch.unique_consecutive(keys)))
     distinct = distinct[distinct >= 0]
@@ -92,7 +92,7 @@ def sample(
 
 
 def _keys(points: Tensor, bricks: Bricks, bounds: SampleBounds) -> Tensor:
-    """8 x the first corner's cell, and a bit for each axis along which the last is in the next."""
+    """Key each point as 8 x its first corner's cell, plus a bit for each axis that leaves it."""
     is_within = bounds.holds(points)
     below = points.where(is_within[:, None], 0).floor_().int()
     cell = crossings = torch.zeros((), dtype=torch.int64, device=points.device)
@@ -105,7 +105,7 @@ def _keys(points: Tensor, bricks: Bricks, bounds: SampleBounds) -> Tensor:
 
 
 def _corner_cells(keys: NDArray[np.int64], pager: Pager) -> NDArray[np.int64]:
-    """`(keys, 8)`, and -1 where there is nothing to load."""
+    """Give the `(keys, 8)` bricks of each key's corners, with -1 where none is stored."""
     table = pager.source.table
     steps = np.ravel_multi_index(np.unravel_index(_CORNERS, (2, 2, 2)), table.shape, "clip")
     cells = (keys // 8)[:, None] + steps[keys[:, None] & _CORNERS]
@@ -119,7 +119,7 @@ def _stored(cells: NDArray[np.int64]) -> Cells:
 def _groups(
     cells: NDArray[np.int64], first: int, last: int, pager: Pager
 ) -> Iterator[tuple[int, int, Cells]]:
-    """Ranges of keys, halved until their bricks can be held together."""
+    """Yield ranges of keys with their bricks, halving each range until its bricks fit the pool."""
     wanted = _stored(cells[first:last])
     if len(wanted) > max(pager.piece_bricks, min(pager.capacity, 8)):
         if last - first == 1:
@@ -136,7 +136,7 @@ def _groups(
 
 
 def _cells_of(zyx: NDArray[np.integer], pager: Pager, region: Region) -> NDArray[np.int32]:
-    """-1 where there is nothing to load."""
+    """Give each point's brick as a flat grid index, or -1 if there is nothing to load."""
     table = pager.source.table
     is_inside = ((zyx >= region.start) & (zyx < region.stop)).all(axis=1)
     cells = np.ravel_multi_index(tuple((zyx // pager.source.brick_shape).T), table.shape, "clip")

@@ -1,4 +1,4 @@
-"""`Pager`: which brick is in which slot, for a pool that does not hold all of them."""
+"""`Pager`: load bricks into slots on demand, and evict the least recently used."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -28,11 +28,11 @@ _EMPTY, _LOADING, _READY = range(3)
 _NEVER_USED = -(2**34)
 
 Advance = Callable[[int], object]
-"""Is told how many of the bricks asked for are there. It may raise."""
+"""A callback that gets the number of requested bricks that are loaded. It may raise."""
 
 
-def _unheard(done: int) -> None:
-    """An `Advance` for work that no one watches."""
+def _no_progress(done: int) -> None:
+    pass
 
 
 class PoolClosed(BrickpoolError):
@@ -42,30 +42,30 @@ class PoolClosed(BrickpoolError):
 
 
 class Pager:
-    """Work pins the slots that it reads, and only unpinned slots are given to other bricks.
+    """Tracks which brick is in which slot. Work pins its slots, and only unpinned ones are reused.
 
     A slot is assigned first and loaded later, by whichever thread needs it first. A failed load
-    leaves it empty. A damaged brick never enters the page table: work that needs it fails, and
-    the other bricks stay usable. Any thread may call any method.
+    leaves it empty. A damaged brick never enters the page table: work that needs it fails, and the
+    other bricks stay usable. Any thread may call any method.
     """
 
     def __init__(self, source: BrickSource, bricks: Bricks, backend: str, kind: Kind) -> None:
         self.source, self._backend, self._kind = source, backend, kind
-        self._has_checksums = source.checksums is not None  # bad ones refuse the pool now
+        self._has_checksums = source.checksums is not None  # this raises early on a bad file
         self.capacity = bricks.slots.shape[1] - 1
         self.needed = count_bricks(source, bricks.region)
         self.has_room_for_all = self.capacity >= self.needed
         self.piece_bricks = self.capacity if self.has_room_for_all else max(self.capacity // 4, 1)
-        """The most that one step of some work holds, so that others have room meanwhile."""
+        """The most bricks that one step of work may pin, so that other work still has room."""
         nbytes = REMOTE_BATCH_BYTES if isinstance(source.path, Address) else LOCAL_BATCH_BYTES
         self.batch_bricks = max(nbytes // source.brick_bytes, 1)
         self.is_complete = not self.needed
         self.arrivals = 0
-        """Bricks read so far, again and again if they were evicted."""
+        """The number of bricks read so far, counting evicted bricks each time they are read."""
 
         self._was_loaded = np.zeros(source.table.size, bool)
         self.seen = self.blank = 0
-        """Different bricks loaded so far, and those of them that were zeros."""
+        """The number of distinct bricks loaded so far, and how many of them were zeros."""
         self.damaged: Cells = np.empty(0, np.intp)
         """The damaged bricks found so far."""
         self._bricks: Bricks | None = bricks
@@ -77,7 +77,7 @@ class Pager:
         self._last_use = np.full(self.capacity + 1, _NEVER_USED, np.int64)
         self._clock = 0
         self._pins[ABSENT] = 1
-        if self.has_room_for_all:  # slots follow the file, which makes the longest reads
+        if self.has_room_for_all:  # assign slots in file order, which gives the longest reads
             cells = self._in_file_order(View(bricks.region).stored_cells(source))
             self._assign(cells, np.arange(1, len(cells) + 1, dtype=np.int32))
         promise(bricks.slots.device, self._untouched_bytes)
@@ -98,28 +98,28 @@ class Pager:
         return Damaged.of(self.source.sidecar, damaged)
 
     def is_scan(self, count: int) -> bool:
-        """Whether work on so many bricks would push out most of the others."""
+        """Whether work on `count` bricks would evict most of the others."""
         return not self.has_room_for_all and count > self.capacity // 2
 
     @contextmanager
     def holding(
-        self, cells: Cells, advance: Advance = _unheard, *, is_scan: bool = False
+        self, cells: Cells, advance: Advance = _no_progress, *, is_scan: bool = False
     ) -> Iterator[Bricks]:
-        """Loads stored `cells`, and keeps them meanwhile. A scan's bricks are the first to go."""
+        """Load stored `cells`, and pin them in the context. A scan's bricks are evicted first."""
         slots = self._reserve(self._in_file_order(cells), advance, is_scan)
         with self._releasing(slots) as bricks:
             self._load(slots, advance, self.batch_bricks)
             yield bricks
 
     def fetch(self, cells: Cells) -> None:
-        """Loads the sound ones among stored `cells`, which may be dropped again at any time."""
-        slots = self._reserve(self._in_file_order(cells), _unheard, is_scan=False)
+        """Load the undamaged bricks among stored `cells`, without keeping them pinned."""
+        slots = self._reserve(self._in_file_order(cells), _no_progress, is_scan=False)
         with self._releasing(slots):
-            self._load(slots, _unheard, self.batch_bricks, skips_damage=True)
+            self._load(slots, _no_progress, self.batch_bricks, skips_damage=True)
 
     @contextmanager
     def holding_loaded(self, cells: Cells, *, is_use: bool) -> Iterator[tuple[Bricks, Cells]]:
-        """Keeps those of `cells` that are there, and gives the others. It waits for no source."""
+        """Pin the loaded bricks among `cells`, and yield the missing ones too. It never loads."""
         with self._changed:
             slots = self._slot_of[cells]
             is_ready = self._state[slots] == _READY
@@ -130,7 +130,7 @@ class Pager:
             yield bricks, cells[~is_ready]
 
     def lacking(self, cells: Cells) -> Cells:
-        """Those that are still to come, in the order of the file. The others count as used."""
+        """List the sound `cells` still to load, in file order. Mark the loaded ones as used."""
         with self._changed:
             slots = self._slot_of[cells]
             is_ready = self._state[slots] == _READY
@@ -162,7 +162,7 @@ class Pager:
         return untouched * self.source.brick_bytes
 
     def _reserve(self, cells: Cells, advance: Advance, is_scan: bool) -> Slots:
-        """All at once or none, so that no two threads each wait for the other's slots."""
+        """Pin slots for all `cells` at once or wait, so that two threads cannot deadlock."""
         assert len(cells) <= self.capacity
         while True:
             with self._changed:
@@ -200,7 +200,7 @@ class Pager:
         self._slot_of[cells], self._cell_of[slots] = slots, cells
 
     def _note_use(self, slots: Slots, is_scan: bool = False) -> None:
-        """A scan replaces its own newest bricks, so a second scan finds most of the first's."""
+        """Mark slots as used. A scan evicts its own newest bricks, so a rerun finds the rest."""
         self._clock += 1
         self._last_use[slots] = -self._clock if is_scan else self._clock
 
@@ -276,7 +276,7 @@ class Pager:
     def _judge(
         self, checks: Checks, rows: NDArray[np.int32]
     ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """Say which bricks are damaged, and which are zeros. Zarr may store zeros."""
+        """Mark the damaged bricks and the blank ones. Without checksums, blank may mean damaged."""
         is_blank = lacks_data(checks.is_blank, self._kind)
         if self._has_checksums:
             is_damaged = np.asarray(checks.fails_checksum.any(0))
@@ -287,7 +287,7 @@ class Pager:
         return is_damaged, is_blank
 
     def _enter(self, cells: Cells, slots: NDArray[np.int32] | None) -> None:
-        """Into the device's page table. None is for bricks that leave."""
+        """Write the slots of `cells` to the device's page table. None marks them as not loaded."""
         if not len(cells):
             return
         table = self._open_bricks().table.view(-1)
@@ -300,7 +300,7 @@ class Pager:
 
 
 def why_suspect(source: BrickSource, blank: int, loaded: int) -> str:
-    """Empty unless `blank` of the `loaded` bricks being zeros is worth a warning."""
+    """Give a warning if `blank` of the `loaded` bricks being zeros is suspicious, or else ""."""
     if not blank:
         return ""
     if not source.may_store_zeros:  # their checksums hold, so they were packed like this

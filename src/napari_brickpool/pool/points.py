@@ -1,4 +1,4 @@
-"""Points as callers give them."""
+"""Validate the points that callers give, and convert them to tensors on a device."""
 
 from typing import Any
 
@@ -44,7 +44,7 @@ def as_points(zyx: ArrayLike | Tensor, device: torch.device) -> Tensor:
 
 
 def as_positions(zyx: ArrayLike | Tensor, device: torch.device) -> Tensor:
-    """float32 stays, and all else becomes float64 where the device has that."""
+    """Convert points to floats: float32 stays, and the rest become float64 except on MPS."""
     if isinstance(zyx, Tensor):
         points = zyx.detach() if zyx.requires_grad else zyx
     elif (array := _as_array(zyx)).dtype.kind in "iuf":

@@ -13,15 +13,15 @@ from napari_brickpool.core.region import Region
 from napari_brickpool.pool.pager import Pager, PoolClosed
 from napari_brickpool.sources.partition import Cells, View
 
-LAYERS_AHEAD = 2
+PREFETCH_LAYERS = 2
 FORERUNNER = 0
-"""A viewer that stands in for those to come, and gives way to any of them."""
+"""The viewer id for a view that is requested before any layer exists. Real viewers come first."""
 _SHARE_OF_A_BATCH = 8
-"""Smaller batches show sooner, and are soon over when the slider has moved on."""
+"""Prefetches are this many times smaller than batches, so they show and stop sooner."""
 
 
 @dataclass(frozen=True)
-class _Wish:
+class _Request:
     view: View
     axis: int
     stride: int
@@ -29,25 +29,25 @@ class _Wish:
 
 
 class Prefetcher:
-    """Only the newest view of each viewer counts. The thread lives only while there is work."""
+    """Loads the newest view of each viewer. Its thread lives only while there is work."""
 
     def __init__(self, pager: Pager, region: Region) -> None:
         self._pager, self._region = pager, region
         self._lock = threading.Lock()
-        self._last: dict[int, _Wish] = {}
-        self._waiting: dict[int, _Wish] = {}
+        self._last: dict[int, _Request] = {}
+        self._waiting: dict[int, _Request] = {}
         self.busy = False
         self.problem = ""
         """Why the last view could not be loaded whole."""
 
     def look_at(self, viewer: int, view: View) -> None:
-        """Returns at once."""
+        """Queue `view` for loading in place of the viewer's last request, and return at once."""
         axis = view.shape.index(min(view.shape))
         with self._lock:
             last, stride = self._last.get(viewer), 0
             if last is not None and last.axis == axis and view.shape[axis] == 1:
                 stride = view.region.start[axis] - last.view.region.start[axis] or last.stride
-            self._last[viewer] = self._waiting[viewer] = _Wish(view, axis, stride)
+            self._last[viewer] = self._waiting[viewer] = _Request(view, axis, stride)
             if not self.busy:
                 threading.Thread(None, self._work, "brickpool-read-ahead").start()
                 self.busy = True
@@ -58,28 +58,28 @@ class Prefetcher:
                 if not self._waiting:
                     self.busy = False
                     return
-                wish = self._waiting.pop(viewer := next(iter(self._waiting)))
+                request = self._waiting.pop(viewer := next(iter(self._waiting)))
             try:
-                run_cancellable(EXITING, self._grant, viewer, wish)
+                run_cancellable(EXITING, self._prefetch, viewer, request)
             except PoolClosed:
                 pass
             except BrickpoolError as error:
                 self.problem = str(error)
             except Exception as error:
-                if not EXITING.is_set():  # else no thread may be started any more
+                if not EXITING.is_set():  # at exit, starting a thread fails, as expected
                     logging.getLogger(__name__).exception("Reading ahead failed")
                 self.problem = f"Unexpected {type(error).__name__}: {error}"
 
-    def _grant(self, viewer: int, wish: _Wish) -> None:
+    def _prefetch(self, viewer: int, request: _Request) -> None:
         pager = self._pager
         room = pager.capacity - (0 if pager.has_room_for_all else pager.capacity // 4)
-        cells = wish.view.stored_cells(pager.source)
+        cells = request.view.stored_cells(pager.source)
         for batch in self._batches(self._central(cells, room)):
-            self._load(batch)
+            pager.fetch(batch)
             if viewer in self._waiting or (viewer == FORERUNNER and self._waiting):
                 return
         self.problem = "" if len(cells) <= room else self._too_large(len(cells), room)
-        for view in self._ahead(wish):
+        for view in self._next_views(request):
             room -= len(cells)
             if len(cells := view.stored_cells(pager.source)) > room:
                 return
@@ -87,7 +87,7 @@ class Prefetcher:
                 if self._waiting:
                     return
                 try:
-                    self._load(batch)
+                    pager.fetch(batch)
                 except BrickpoolError:  # it is reported if the user gets there
                     return
 
@@ -96,9 +96,6 @@ class Prefetcher:
         size = max(min(pager.batch_bricks // _SHARE_OF_A_BATCH, pager.piece_bricks), 1)
         return (lacking[first : first + size] for first in range(0, len(lacking), size))
 
-    def _load(self, cells: Cells) -> None:
-        self._pager.fetch(cells)
-
     def _central(self, cells: Cells, count: int) -> Cells:
         if len(cells) <= count:
             return cells
@@ -106,13 +103,13 @@ class Prefetcher:
         distances = np.square(places - places.mean(axis=0)).sum(axis=1)
         return cells[np.argsort(distances, kind="stable")[:count]]
 
-    def _ahead(self, wish: _Wish) -> Iterator[View]:
-        axis, side = wish.axis, self._pager.source.brick_shape[wish.axis]
-        leap = int(np.sign(wish.stride)) * max(abs(wish.stride), side)
-        for count in range(1, LAYERS_AHEAD + 1) if leap else ():
-            plane = wish.view.region.start[axis] + count * leap
+    def _next_views(self, request: _Request) -> Iterator[View]:
+        axis, side = request.axis, self._pager.source.brick_shape[request.axis]
+        leap = int(np.sign(request.stride)) * max(abs(request.stride), side)
+        for count in range(1, PREFETCH_LAYERS + 1) if leap else ():
+            plane = request.view.region.start[axis] + count * leap
             if self._region.start[axis] <= plane < self._region.stop[axis]:
-                yield View(wish.view.region.along(axis, plane, plane + 1), wish.view.step)
+                yield View(request.view.region.along(axis, plane, plane + 1), request.view.step)
 
     def _too_large(self, count: int, room: int) -> str:
         return (

@@ -37,7 +37,7 @@ def needs(statistics: Iterable[str]) -> Accumulators:
 
 
 class Previews:
-    """Results are `(C, H, W)`. Once it is made it needs no brick, and keeps none alive."""
+    """Sums a region when it is made, then gives `(C, H, W)` statistics without needing a brick."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class Previews:
             self.totals = self._reduce(sweep, want, self.picks)
 
         self.index: int | None = None
-        """Of the brightest slice."""
+        """The index of the brightest slice, if that statistic was asked for."""
         if "brightest" in options.statistics:
             self.index = index = self._find_brightest(sweep, offset)
             plane = replace(sweep, region=sweep.region.along(axis, index, index + 1))
@@ -80,11 +80,11 @@ class Previews:
 
     @cached_property
     def axes(self) -> Tensor:
-        """Of normals: their mean's z, y and x, and their spread."""
+        """For normals, `(4, H, W)`: the z, y and x of their mean axis, and their spread."""
         return self._kernels.principal_axes(self.totals.products, self.totals.count)
 
     def stored(self, name: str) -> Tensor:
-        """Of the bytes, each in its own type."""
+        """Give a statistic of the stored bytes, in that statistic's own data type."""
         if name == "brightest":
             return self.slice.maximum
         if name == "count":
@@ -98,7 +98,7 @@ class Previews:
         return self.totals.maximum if name == "max" else self.totals.total
 
     def decoded(self, name: str) -> Tensor:
-        """float32, and NaN with no valid voxel."""
+        """Give a statistic of the decoded values as float32, with NaN where no voxel is valid."""
         if name == "radiograph":
             return self._transmitted(self.decoded("sum"))
         if name == "brightest":
@@ -109,7 +109,7 @@ class Previews:
         return self._kernels.decode(name, self.totals, self._decoding)
 
     def corrected(self, name: str) -> Tensor:
-        """As `decoded`, less the offset. "count" is of the voxels whose offset is known."""
+        """Give a decoded statistic minus the offset. "count" omits voxels of unknown offset."""
         if name == "radiograph":
             return self._transmitted(self.corrected("sum"))
         if name == "brightest":
@@ -143,7 +143,7 @@ class Previews:
         return totals, corrected
 
     def _find_brightest(self, sweep: Sweep, offset: Offset | None) -> int:
-        """A slice with no valid voxel has no sum, and wins only if all are so."""
+        """Find the slice with the largest sum. An empty slice wins only if all are empty."""
         axis, skips = self._options.axis, self._options.skip_no_data
         sweep = replace(sweep, region=around(self.picks, sweep.region, axis) or sweep.region)
         if offset:

@@ -1,4 +1,4 @@
-"""Totals along an axis, over all slices of a region or over groups of them."""
+"""Compute totals along an axis, over all slices of a region or over groups of them."""
 
 import math
 from collections.abc import Generator, Sequence
@@ -24,17 +24,17 @@ from napari_brickpool.pool.sweep import Sweep
 from napari_brickpool.sources.partition import preview_axes
 
 _TOTALS_BYTES, _PREVIEW_BYTES = 20, 32
-"""Per pixel and channel. The second counts temporaries and the result too."""
+"""Bytes per pixel and channel: of totals, and of a preview with its temporaries and result."""
 
 
 @dataclass(frozen=True)
 class Part:
     group: int
     place: tuple[slice, ...]
-    """In the picture, after a slice for the channels."""
+    """The part's slices in the `(C, H, W)` picture."""
     totals: Totals
     is_in_front: bool
-    """Those that are come before all that lie behind them."""
+    """Whether it starts at the first slice. It then comes before other parts of its pixels."""
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,12 @@ class Reduction:
                     )
                     is_first = part.is_in_front and picks is None
                     (_copy if is_first else Totals.absorb)(whole.at(part.place), part.totals)
-                del part  # before the next one is made
+                del part  # free it before the next part is made
         assert whole is not None
         return whole
 
     def parts(self, groups: Sequence[Indices | None]) -> Generator[Part, None, None]:
-        """Each brick is loaded once, however the groups of slices interleave."""
+        """Yield totals for each piece and group of slices, loading each brick only once."""
         sweep, axis = self.sweep, self.axis
         nbytes = math.prod(self.size) * sweep.data.bricks.channels * _PREVIEW_BYTES
         check_result_fits(nbytes, sweep.data.bricks.slots.device, f"A preview of {sweep.region}")
@@ -89,7 +89,7 @@ class Reduction:
         return Part(group, place_of(piece, region, axis), totals, is_in_front)
 
     def _with_no_data(self, picks: Indices | None) -> Totals:
-        """Zeros add nothing to a maximum or a sum, so they change the count and minimum alone."""
+        """Give totals that include no data as zeros, which changes only the count and minimum."""
         sweep, bricks = self.sweep, self.sweep.data.bricks
         summed = (
             self.want if Accumulators.INVERTED_MIN in self.want else self.want & ~Accumulators.COUNT
@@ -111,7 +111,7 @@ class Reduction:
         return replace(totals, count=count)
 
     def _layers_with(self, groups: Sequence[Indices | None]) -> list[Region]:
-        """Layers of bricks that hold no picked slice need not be loaded."""
+        """List the layers of bricks that hold a picked slice. The others need not be loaded."""
         region, axis = self.sweep.region, self.axis
         picked = [picks for picks in groups if picks is not None]
         if not picked or not self.sweep.pagers:
@@ -121,7 +121,7 @@ class Reduction:
         return [region.along(axis, low, high).clip(region) for low, high in layers.tolist()]
 
     def _axes_to_cut(self, pager: Pager) -> Shape:
-        """Slabs of z are the longest reads, and worth it where merging their totals is cheap."""
+        """Cut along z where merging totals is cheap, because slabs of z are the longest reads."""
         merged = math.prod(self.size) * pager.source.channels * _TOTALS_BYTES
         piece = pager.piece_bricks * pager.source.brick_bytes
         is_cheap = not self.sweep.data.bricks.slots.is_cpu and merged <= piece // 4

@@ -1,4 +1,4 @@
-"""`Storage`: the inside of a pool, for the packages that build on it."""
+"""`Storage`: the implementation of a pool, for the packages that build on it."""
 
 import inspect
 import math
@@ -33,7 +33,7 @@ from napari_brickpool.sources.partition import View
 
 _LOADED = "the loaded region"
 _SAMPLED_VOXELS = 2**18
-"""Of one brick."""
+"""The most voxels that `scattered_voxels` takes from one brick."""
 
 
 class Storage:
@@ -48,12 +48,12 @@ class Storage:
         self.found, self.source = found, found.source
         self.region, self.device = bricks.region, bricks.slots.device
         self.pager = pager
-        """None if `bricks` already holds all that it ever will."""
+        """None if `bricks` is complete, and nothing more will be loaded."""
         self.prefetcher = None if pager is None else Prefetcher(pager, bricks.region)
         self.remote: RemoteReducer | None = None
-        """If it is set, it computes the totals of previews in place of this device."""
+        """If set, a function that computes the totals of previews in place of this device."""
         self.warns = False
-        """Whether `caution` is still to be given as a warning. Else whoever loads shows it."""
+        """Whether `caution` should still be issued as a warning. If not, the caller shows it."""
         self._bricks: Bricks | None = bricks
         self._bounds = SampleBounds.of(bricks.region, found.source.shape)
         self._backend = backend
@@ -93,12 +93,12 @@ class Storage:
 
     @property
     def caution(self) -> str:
-        """Says why the bricks loaded so far look wrong. Empty if they do not."""
+        """A warning that the bricks loaded so far look wrong, or else empty text."""
         return self.pager.caution if self.pager else ""
 
     @property
     def damage(self) -> str:
-        """Names the damaged bricks found so far. Empty if there are none."""
+        """A message that names the damaged bricks found so far, or else empty text."""
         pager = self.pager
         return str(pager.error_about(pager.damaged)) if pager and len(pager.damaged) else ""
 
@@ -128,10 +128,10 @@ class Storage:
             self.kernels.checksums(self.bricks.slots, np.array([ABSENT], np.int32))
 
     def fill(self, progress: Progress, must_yield: Callable[[], bool] | None = None) -> None:
-        """Make it resident in one go, or fail at a damaged brick.
+        """Load all bricks, so that the pool is resident. A damaged brick raises.
 
-        A viewer gives `must_yield`. Bricks then come in batches that wait for as long as that is
-        true, and damaged ones are left out, so that the others can be shown.
+        A viewer passes `must_yield`. Bricks then come in batches, which wait while it returns True,
+        and damaged bricks are skipped so that the others can be shown.
         """
         assert self.pager is not None
         pager, brick_bytes = self.pager, self.source.brick_bytes
@@ -152,9 +152,9 @@ class Storage:
     def read_available(
         self, roi: Roi, viewer: int | None
     ) -> tuple[Tensor, NDArray[np.bool_] | None]:
-        """Read without waiting for the source, and mark the voxels that are not loaded, if any.
+        """Read without waiting for the source, and also mark the voxels that are not loaded.
 
-        Their bytes mean nothing. They are queued for loading if a `viewer` asks.
+        The bytes of those voxels mean nothing. With a `viewer`, their bricks are prefetched.
         """
         if (pager := self._paging) is None or self.prefetcher is None:
             return self.read(roi), None
@@ -167,7 +167,7 @@ class Storage:
         return stored, view.in_cells(pager.source, lacking) if len(lacking) else None
 
     def damaged_voxels(self, roi: Roi) -> NDArray[np.bool_] | None:
-        """The voxels of `roi` in bricks that are known to be damaged, if there are any."""
+        """Mark the voxels of `roi` in bricks known to be damaged. None if there are none."""
         if (pager := self.pager) is None or not len(pager.damaged):
             return None
         view = self.view(roi)
@@ -176,10 +176,10 @@ class Storage:
         return view.in_cells(pager.source, cells) if len(cells) else None
 
     def scattered_voxels(self, count: int) -> Tensor:
-        """`(C, n)`: the voxels of up to `count` sound bricks, spread over the region."""
+        """Read `(C, n)` voxels from up to `count` sound bricks, spread over the region."""
         source, parts = self.source, [self.bricks.slots[:, 0, :1]]
         cells = scattered_bricks(source, self.region, count)
-        if (pager := self._paging) is not None:  # together, which a server does far sooner
+        if (pager := self._paging) is not None:  # one batch is far faster from a server
             pager.fetch(cells[: pager.piece_bricks])
         step = math.ceil(math.cbrt(source.brick_voxels / _SAMPLED_VOXELS))
         for cell in np.transpose(np.unravel_index(cells, source.table.shape)):
@@ -224,7 +224,7 @@ class Storage:
         return values
 
     def sample(self, zyx: ArrayLike | Tensor, decoding: Decoding | None) -> Tensor:
-        """Interpolate values, or with no `decoding`, normals."""
+        """Interpolate values at `zyx`, or normals if `decoding` is None."""
         bricks, points = self.bricks, as_positions(zyx, self.device)
         shape = *points.shape[:-1], 3 if decoding is None else bricks.channels
         if not points.numel():
@@ -275,7 +275,7 @@ class Storage:
 
 
 def warn_the_caller(message: str) -> None:
-    """At the line that called this package, however deep the damage was found."""
+    """Issue a warning at the line that called into this package, however deep the call is."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith(
         ("napari_brickpool", "contextlib")

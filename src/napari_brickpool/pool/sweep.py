@@ -1,4 +1,4 @@
-"""`Sweep`: one walk over a region, at once where all bricks are there and else piece by piece."""
+"""`Sweep`: one pass over a region, whole if the pool is resident and else piece by piece."""
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack
@@ -16,18 +16,18 @@ from napari_brickpool.sources.partition import View, pieces
 RemoteReducer = Callable[
     [Region, int, Accumulators, Indices | None, Progress], Iterable[tuple[Region, Totals]]
 ]
-"""Gives the totals of pieces that fill a region, along an axis and over some picked slices."""
+"""Takes a region, an axis and picked slices, and yields the totals of pieces that fill it."""
 
 
 @dataclass(frozen=True)
 class Operand:
-    """A pool as some work found it."""
+    """The state of a pool at the start of a sweep."""
 
     bricks: Bricks
     pager: Pager | None
-    """None if it is resident."""
+    """None if the pool is resident."""
     shape: Shape
-    """Of the whole array."""
+    """The shape of the whole array."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Sweep:
 
     @property
     def pagers(self) -> list[Pager]:
-        """Always in one order, or two previews that mask each other could wait for ever."""
+        """The pagers in a fixed order, so that previews that mask each other cannot deadlock."""
         both = (each.pager for each in (self.data, self.where) if each and each.pager)
         return sorted(set(both), key=id)
 

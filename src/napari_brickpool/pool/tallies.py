@@ -1,4 +1,4 @@
-"""Figures of a whole region, or of each of its slices. All are exact integers."""
+"""Count and sum over a whole region, or over each of its slices, in exact integers."""
 
 import math
 from contextlib import closing
@@ -16,7 +16,7 @@ from napari_brickpool.pool.sweep import Sweep
 
 
 def pair_counts(sweep: Sweep) -> list[Tensor]:
-    """Valid voxels for each two channels: `(256, 256)`, the second first. Or `(1, 256)` for one."""
+    """Count valid voxels by byte: `(256, 256)` [second, first] per channel pair, or `(1, 256)`."""
     bricks, counts = sweep.data.bricks, dict[int, Tensor]()
     with closing(sweep.held()) as pieces:
         for piece in pieces:
@@ -29,7 +29,7 @@ def pair_counts(sweep: Sweep) -> list[Tensor]:
 def slice_totals(
     sweep: Sweep, axis: int, want: Accumulators, *, skip_no_data: bool = True
 ) -> Totals:
-    """Sums as `(rows, slices)`, from a reduction across the slices."""
+    """Sum each slice along `axis`. Each part of the result is `(rows, slices)`."""
     across = other_axes(axis)[0]
     totals = Reduction(sweep, across, want).totals(skip_no_data=skip_no_data)
     rest = 2 - other_axes(across).index(axis)
@@ -37,7 +37,7 @@ def slice_totals(
 
 
 def corrected_slice_sums(sweep: Sweep, axis: int, offset: Offset, decoding: Decoding) -> Tensor:
-    """`(2, slices)`: sums in some fixed-point unit, so that ties are exact, and valid voxels."""
+    """Give `(2, slices)`: sums minus the offset, in fixed point for exact ties, and counts."""
     if sweep.remote is not None:
         raise BrickpoolError(
             '"brightest" with an offset does not run on a cluster. Leave the scheduler out.'

@@ -23,7 +23,7 @@ from napari_brickpool.pool.devices import finish_work
 from napari_brickpool.sources.brick_source import BrickSource
 
 CHUNK_BYTES = 64 * MIB
-"""One buffer of the ring. Each copy hands the GIL around, so they are few and large."""
+"""The size of one staging buffer. Each copy hands the GIL over, so they are few and large."""
 _RING, _READS_PER_CHUNK = 6, 8
 _LEAST_READERS, _MOST_READERS = 4, 14
 LEAST_READ_BYTES = 512 * KIB
@@ -32,7 +32,7 @@ Slots = NDArray[np.int32]
 
 
 class Checks(NamedTuple):
-    """For each channel and brick."""
+    """The results of checking an upload, as `(channels, bricks)` flags."""
 
     is_blank: NDArray[np.bool_]
     fails_checksum: NDArray[np.bool_]
@@ -42,7 +42,7 @@ class _Chunk(NamedTuple):
     channel: int
     part: slice
     buffer: Tensor | None
-    """None on the CPU, where the readers write to the slots."""
+    """The staging buffer. None on the CPU, where the readers write straight to the slots."""
     reads: list[Future[None]]
 
 
@@ -54,10 +54,10 @@ def upload(
     backend: str,
     advance: Callable[[int], object],
 ) -> Checks:
-    """Copy `rows` to the `targets` among all `slots`, and check them.
+    """Copy the source's `rows` into the slots numbered `targets`, and check them.
 
-    A card sums the bricks once they have arrived, if `backend` can. Else the readers do.
-    `advance` is told the bricks done so far, also while nothing arrives, and may raise.
+    A GPU computes the checksums if `backend` can, and otherwise the reader threads do. `advance` is
+    called with the number of bricks done, also while none arrives, and may raise.
     """
     blank, fails = np.zeros((2, len(slots), len(rows)), bool)
     size = min(max(CHUNK_BYTES // source.brick_voxels, 1), len(rows))
@@ -68,7 +68,7 @@ def upload(
     if noted is not None and slots.is_cuda:
         sum_slots = choose_backend(backend, slots.device).kernels.checksums
     if noted is not None and sum_slots is None:
-        # On the readers, each NumPy call of this would hand the GIL around.
+        # Join the checksums here, because on the readers each NumPy call would hand the GIL over.
         joined = [join_checksums(each, per_read, source.brick_voxels) for each in noted]
     unread = deque((first, c) for c in range(len(slots)) for first in range(0, len(rows), size))
     ring: deque[_Chunk] = deque()
@@ -136,7 +136,7 @@ def _read(
 
 
 def _finish(buffer: Tensor | None, slots: Tensor, targets: Slots) -> NDArray[np.bool_]:
-    """While this chunk crosses the link, the readers fill the others."""
+    """Copy a staged chunk to the device, and mark its blank bricks. The readers go on meanwhile."""
     if buffer is None:
         return are_blank(slots.numpy(), targets)
     for first, end in _runs(targets):

@@ -1,1 +1,1 @@
-"""Where bricks come from, what they hold and how much room they need. No torch."""
+"""Find fields, open their bricks, and work out the memory that they need. No torch."""

@@ -11,12 +11,12 @@ from napari_brickpool.model.world import own_region
 from napari_brickpool.sources.brick_source import BrickSource
 
 MAX_RATIO = 16
-"""Beyond this, a voxel of rounding would let almost any two shapes pass."""
+"""The largest ratio between aligned fields. Beyond it, almost any two shapes would match."""
 
 
 @dataclass(frozen=True)
 class Placement:
-    """A source in a frame: the shape whose voxels regions and layers are counted in."""
+    """A source and its frame, which is the shape whose voxels count regions and layers."""
 
     source: BrickSource
     frame: Shape
@@ -32,7 +32,7 @@ class Placement:
 
 
 def rescaled(region: Region, frame: Shape, shape: Shape, subject: object) -> Region:
-    """A region of the frame, in the voxels of a finer or coarser `shape` over the same volume."""
+    """Convert a region of `frame` to the voxels of a finer or coarser `shape` of one volume."""
     if ratio := whole_ratio(shape, frame):
         return own_region(region, frame, ratio, shape)
     if ratio := whole_ratio(frame, shape):
@@ -44,9 +44,9 @@ def rescaled(region: Region, frame: Shape, shape: Shape, subject: object) -> Reg
 
 
 def place(chosen: Sequence[BrickSource], among: Sequence[BrickSource] = ()) -> list[Placement]:
-    """Put `chosen` in the frame of the coarsest source that suits them all.
+    """Align `chosen` in the frame of the coarsest source that suits them all.
 
-    Sources in `among` may lend their frame, so that it stays put while the choice changes.
+    Sources in `among` may supply the frame too, so that it stays the same when the choice changes.
     """
     for base in sorted([*chosen, *among], key=lambda source: math.prod(source.shape)):
         ratios = [whole_ratio(source.shape, base.shape) for source in chosen]
@@ -67,7 +67,7 @@ def place(chosen: Sequence[BrickSource], among: Sequence[BrickSource] = ()) -> l
 
 
 def whole_ratio(fine: Shape, coarse: Shape) -> Shape | None:
-    """Whole ratios that turn `coarse` into `fine`, give or take one coarse voxel."""
+    """Find the whole ratios that scale `coarse` to `fine` within one coarse voxel, or None."""
 
     def suits(ratio: int, axis: int) -> bool:
         return abs(fine[axis] - ratio * coarse[axis]) <= ratio

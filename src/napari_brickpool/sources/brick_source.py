@@ -1,4 +1,4 @@
-"""What a pool is filled from."""
+"""`BrickSource`: the interface through which a pool reads its bricks."""
 
 from contextlib import AbstractContextManager
 from typing import Protocol
@@ -14,7 +14,7 @@ from napari_brickpool.io.volume import Channel
 
 
 class BrickSource(Protocol):
-    """A sparse array whose stored bricks are numbered rows. A `Sidecar` or a `ZarrSource`."""
+    """A sparse array whose stored bricks are numbered rows, such as `Sidecar` and `ZarrSource`."""
 
     @property
     def path(self) -> Place:
@@ -34,7 +34,7 @@ class BrickSource(Protocol):
 
     @property
     def brick_bytes(self) -> int:
-        """Over all channels."""
+        """The size of one brick, summed over all channels."""
 
     @property
     def table(self) -> NDArray[np.int32]:
@@ -42,14 +42,14 @@ class BrickSource(Protocol):
 
     @property
     def is_listed(self) -> bool:
-        """If not, every brick has a row, and those that do not exist read as no data."""
+        """Whether absent bricks are known. If not, all have rows, and missing ones read as 0."""
 
     @property
     def channel_names(self) -> tuple[str, ...]: ...
 
     @property
     def packed_region(self) -> Region:
-        """Outside it there is no data, only because that was left out."""
+        """The region that was packed. The rest reads as no data, whatever the original holds."""
 
     @property
     def modified(self) -> int: ...
@@ -60,7 +60,7 @@ class BrickSource(Protocol):
 
     @property
     def fingerprint(self) -> str:
-        """Tells its content from other content, and is the same in every local copy."""
+        """A digest that identifies the content, and is the same in every local copy."""
 
     @property
     def meta(self) -> SidecarMeta | None:
@@ -88,10 +88,10 @@ class BrickSource(Protocol):
     def reopened(self) -> "BrickSource": ...
 
     def confirm(self) -> None:
-        """Raises if it shows that the source has changed since it was opened."""
+        """Raise if a quick check shows that the source has changed since it was opened."""
 
     def recheck(self, region: Region) -> None:
-        """As `confirm`, with a new look at each file of `region`. Call it once, at the end."""
+        """Raise if any file of `region` has changed. This is slow, so call it once at the end."""
 
     def opened(self) -> AbstractContextManager[ReadRows]:
-        """What was read may be trusted only once the context has ended without an error."""
+        """Yield a function that reads rows. Trust its bytes only once the context exits cleanly."""

@@ -13,13 +13,13 @@ from napari_brickpool.sources.occupancy import count_bricks
 
 _MOST_WORKING_BYTES = 256 * MIB
 _WORKING_SHARE = 16
-"""A paged pool leaves one part in so many for temporaries."""
+"""A paged pool keeps 1/16 of its memory for temporaries."""
 
 
 @dataclass(frozen=True)
 class Plan:
     slots: int
-    """Beside the empty one."""
+    """The number of slots, not counting the empty slot 0."""
     working_bytes: int
     is_paged: bool
 
@@ -27,7 +27,7 @@ class Plan:
 def plan_pools(
     sources: Sequence[BrickSource], regions: Sequence[Region], budget: Budget
 ) -> list[Plan]:
-    """All are resident if they fit. Else the small ones are, and the rest get equal shares."""
+    """Share a budget among pools. If not all fit, small ones are resident and the rest paged."""
     needs = list(map(pool_bytes, sources, regions))
     least = [min(need, slots_bytes(source, 1)) for source, need in zip(sources, needs, strict=True)]
     if sum(least) > budget.nbytes or max(least) > budget.per_pool:
@@ -59,12 +59,12 @@ def planned_bytes(source: BrickSource, plan: Plan) -> int:
 
 
 def pool_bytes(source: BrickSource, region: Region) -> int:
-    """With a slot for each stored brick that meets `region`."""
+    """Give the size of a pool with a slot for each stored brick that meets `region`."""
     return slots_bytes(source, count_bricks(source, region))
 
 
 def slots_bytes(source: BrickSource, slots: int) -> int:
-    """With the empty slot and the page table."""
+    """Give the size of a pool of `slots` slots, plus the empty slot and the page table."""
     return (slots + 1) * source.brick_bytes + source.table.nbytes
 
 
@@ -73,7 +73,7 @@ def total_bytes(placements: Sequence[Placement], region: Region) -> int:
 
 
 def fitting_band(placements: Sequence[Placement], region: Region, budget: int) -> Region | None:
-    """The first z band of `region` that holds data of every field and fits, as deep as can be."""
+    """Find the first z band of `region` that has data in every field, as deep as fits `budget`."""
     end = region.stop[0]
     brick_depth = max(1, placements[0].source.brick_shape[0] // placements[0].ratio[0])
     next_layer = (region.start[0] // brick_depth + 1) * brick_depth
@@ -93,7 +93,7 @@ def fitting_band(placements: Sequence[Placement], region: Region, budget: int) -
 def why_too_large(
     placements: Sequence[Placement], region: Region, budget: int, budget_origin: str
 ) -> str | None:
-    """Give need, budget and a way out, if `region` does not fit."""
+    """Explain what `region` needs and what would fit instead, or return None if it fits."""
     if (need := total_bytes(placements, region)) <= budget:
         return None
     band = fitting_band(placements, region, budget)

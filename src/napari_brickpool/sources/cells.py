@@ -1,4 +1,4 @@
-"""Which map of an offset each slice takes: a list, typed text, or a file of either."""
+"""Read `cells`, the list that says which of an offset's maps applies to each slice."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from napari_brickpool.io.paths import file_stamp
 from napari_brickpool.model.index_lists import Indices, typed_numbers, whole_numbers
 
 _NO_CONTENT = re.compile(r"[\ufeff\x1a\s,;]*(#(\s.*)?)?")
-"""Blank, or a comment. A spreadsheet's #N/A is neither."""
+"""Matches a blank line or a comment, but not a spreadsheet's #N/A."""
 
 
 def is_typed(cells: str) -> bool:
@@ -36,7 +36,7 @@ def read_cells(cells: Any) -> Indices:
 def cells_of(
     used: Indices, cells: Indices, named: Indices | None, ends: tuple[int, int], whole: int
 ) -> Indices:
-    """The list's length says whether it is of the `named` slices, the region or the array."""
+    """Give each `used` slice's cell. By its length, `cells` lists `named`, the region or all."""
     low, high = ends
     if named is not None and len(cells) == len(named):
         order = np.argsort(named)
@@ -50,7 +50,7 @@ def cells_of(
 
 
 def _as_one_list(lines: list[str], path: object) -> str:
-    """A table's columns would run together."""
+    """Join the lines. A table is refused, because its columns would run together."""
     if len(lines) > 1 and any(re.search(r"\d[\s,;]+\d", line) for line in lines):
         raise BrickpoolError(f"{path} has several rows and columns. Give one row or one column.")
     return "\n".join(lines)

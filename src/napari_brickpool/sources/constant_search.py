@@ -33,23 +33,23 @@ Found = dict[Name, Constant]
 
 _OF_SCROLL_FILE = {Name.FIT_VOXEL, Name.FIT_SCALE, Name.VOXEL}
 _OF_MANIFEST = {Name.BASE_SCALE, Name.FACTOR, Name.ENCODE_SCALE}
-_OF_STORE = set(Name) - {Name.OFFSET}  # without its offset a band would be shown in a wrong place
+_OF_STORE = set(Name) - {Name.OFFSET}  # never withheld: a band would be misplaced
 
 _PACKED = ", when packed"
 
 
 @dataclass(frozen=True)
 class Subject:
-    """A field, packed or not."""
+    """The field whose constants are searched for. It need not be packed yet."""
 
     shape: Shape
     kind: Kind
     names: Sequence[str]
-    """Of its first channel, and of its sidecar."""
+    """The names of its first channel and of its sidecar."""
     array: Place | None
     """The Zarr array that holds it, where that can be reached."""
     home: Place | None
-    """The folder that its sidecar lies in."""
+    """The folder that holds its sidecar."""
 
     @cached_property
     def group(self) -> str | None:
@@ -77,7 +77,7 @@ def find_constants(source: BrickSource | Volume, kind: Kind, names: Sequence[str
 
 
 def _of_sidecar(sidecar: Sidecar, kind: Kind) -> Constants:
-    """Files that lie around it now come before what was noted while packing."""
+    """Gather a sidecar's constants. Files around it override what was noted while packing."""
     array = source_array(sidecar, 0)
     names = sidecar.channel_names[0], sidecar.path.name
     array = array if array and ome.is_node(array) else None
@@ -90,16 +90,16 @@ def _of_sidecar(sidecar: Sidecar, kind: Kind) -> Constants:
     constants, withheld = _search(subject)
     for name, now in constants.found.items():
         if name in noted and now.origin.removeprefix(_DEFAULT_OF) in noted[name].origin:
-            del noted[name]  # the same file says it now, perhaps corrected
+            del noted[name]  # the same file still states it, and may have been corrected
     constants = constants.backed_by(Constants(_without(noted, withheld)))
     # Bytes that went through a window no longer mean what the source's did.
     return constants.of_frame((1, 1, 1)) if sidecar.meta.extras.is_rescaled else constants
 
 
 def _search(subject: Subject) -> tuple[Constants, set[Name]]:
-    """Also return the names that a broken file may be meant to give.
+    """Gather constants, and also return the names that a broken file may have been meant to give.
 
-    No later origin stands in for those: the file may have been edited to correct that very origin.
+    No later origin supplies those names: the file may have been edited to correct that very origin.
     """
     constants, withheld = Constants(), set[Name]()
     for look, names in (
@@ -169,7 +169,7 @@ def _from_scroll_file(subject: Subject) -> Found:
 
 
 def _frames_of_neighbours(subject: Subject) -> tuple[Constants, set[Name]]:
-    """No manifest lists a signed distance, but its shape ties it to the normals."""
+    """Take a signed distance's frame from the normals beside it, since no manifest lists it."""
     for other in _neighbours(subject):
         if ratio := _coarser(subject.shape, other.shape):
             constants, withheld = _search(other)
@@ -180,7 +180,7 @@ def _frames_of_neighbours(subject: Subject) -> tuple[Constants, set[Name]]:
 
 
 def _coarser(shape: Shape, other: Shape) -> float | None:
-    """How many times as large the voxels of `shape` are, if both span the same volume."""
+    """Say how many times as large the voxels of `shape` are, if both span the same volume."""
     for fine, coarse, power in ((shape, other, -1), (other, shape, 1)):
         if (ratio := whole_ratio(fine, coarse)) and len(set(ratio)) == 1:
             return float(ratio[0] ** power)
@@ -188,7 +188,7 @@ def _coarser(shape: Shape, other: Shape) -> float | None:
 
 
 def _neighbours(subject: Subject) -> Iterator[Subject]:
-    """The normals and gradients that lie beside the field: sidecars, and each level of a store."""
+    """Yield the normals and gradients beside the field: sidecars, and each level of a store."""
     for home in subject.homes:
         for name in folder_names(home):
             kind, path = named_kind([name], [name]) or named_kind(["", ""], [name]), home / name
@@ -222,10 +222,10 @@ def _from_manifest(subject: Subject) -> Found:
 
 
 def _manifest_entry(subject: Subject) -> tuple[Manifest, Entry] | None:
-    """A field that names its store needs a manifest of that store."""
+    """Find the field's manifest entry. If the field names a store, the entry must name it too."""
     folders = [folder for home in subject.homes for folder in manifests.dataset_folders(home)]
     paths = dict.fromkeys(path for folder in folders for path in manifests.manifests_in(folder))
-    with suppress(BrickpoolError):  # the scroll file's own turn reports it
+    with suppress(BrickpoolError):  # `_from_scroll_file` reports a broken file
         for file in filter(None, map(manifests.find_scroll_file, subject.homes)):
             if named := manifests.named_manifest(file.parent):
                 paths[named] = None
@@ -258,7 +258,7 @@ def _from_store(subject: Subject) -> Found:
     if subject.array is None or (level := ome.level_of(subject.array)) is None:
         return {}
     if ome.array_shape(subject.array) != subject.shape:
-        return {}  # another array has taken its place
+        return {}  # the store was replaced by another array
     origin, attributes, found = level.store.name, ome.attributes(level.store), {}
     if level.scale is not None:
         ome.check_scale(level)

@@ -1,4 +1,4 @@
-"""What a folder holds: its sidecars, and the stores that have none. No table or chunk is read."""
+"""List a folder's sidecars and its unpacked stores, without reading a table or a chunk."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -53,7 +53,7 @@ class Contents:
 
     @classmethod
     def _of_manifest(cls, path: Place) -> Self:
-        """Its stores, and where one is gone the sidecar that was packed from it."""
+        """List a manifest's stores. A sidecar takes the place of a store that was deleted."""
         fields = _fields_of([find_dataset(path, None)])
         gone = [(dataset, field) for dataset, field in fields if not field.store.is_dir()]
         beside = list(map(Outline.of, sidecars_in(path.parent))) if gone else []
@@ -67,16 +67,16 @@ class Contents:
 
 
 def store_shapes(fields: Iterable[ZarrField]) -> Iterator[tuple[Kind, Shape]]:
-    """Of those that have a header."""
+    """Yield the kind and shape of each field whose Zarr header can be read."""
     for field in fields:
         with suppress(BrickpoolError):
             yield field.kind, ome.array_shape(ome.find_array(field.entries[0].array, None))
 
 
 def roi_frame(own: Shape, fields: Iterable[tuple[Kind, Shape]]) -> Shape:
-    """The voxels that a region of a dataset counts, for a field of the shape `own`.
+    """Choose the shape whose voxels a dataset's regions count, for a field of the shape `own`.
 
-    They are the normals', or else the gradient magnitude's, or else the coarsest field's.
+    It is that of the normals, or else of the gradient magnitude, or else of the coarsest field.
     """
     aligned = [(kind, s) for kind, s in fields if whole_ratio(own, s) or whole_ratio(s, own)]
     fitted = (s for k in Kind if k.defines_frame for kind, s in aligned if kind is k)
@@ -84,6 +84,6 @@ def roi_frame(own: Shape, fields: Iterable[tuple[Kind, Shape]]) -> Shape:
 
 
 def _fields_of(datasets: Iterable[Dataset | None]) -> list[Unpacked]:
-    """Each once, however many manifests list it."""
+    """List each field once, however many manifests name it."""
     pairs = ((dataset, field) for dataset in filter(None, datasets) for field in dataset.fields)
     return list({field: (dataset, field) for dataset, field in pairs}.values())

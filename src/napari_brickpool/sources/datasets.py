@@ -1,4 +1,4 @@
-"""The fields of a dataset that is still in Zarr, and what their sidecars are called."""
+"""Find the fields of a dataset that is still in Zarr, and name their sidecars."""
 
 import re
 from collections.abc import Container, Mapping
@@ -31,7 +31,7 @@ _STORE = re.compile(r"(?:[^.].*[_.-])?(nx|ny|grad_mag|surf_sdt)(?:\.ome)?\.zarr"
 class ZarrField:
     name: str
     entries: tuple[Entry, ...]
-    """One for each channel of its sidecar."""
+    """One manifest entry for each channel."""
 
     @property
     def kind(self) -> Kind:
@@ -62,7 +62,7 @@ class Dataset:
     manifest: Manifest | None
 
     def sidecar_name(self, field: ZarrField) -> str:
-        """The normals keep the store's own name, even where other fields share it."""
+        """Name a field's sidecar. Normals keep the store's name even if other fields share it."""
         is_shared = sum(other.store == field.store for other in self.fields) > 1
         return field.usual_name(is_shared and field.name != NORMALS)
 
@@ -72,7 +72,7 @@ class Dataset:
 
 
 def find_dataset(path: Place, level: str | None) -> Dataset | None:
-    """None unless `path` is a manifest, a schema 3 store, or a folder of those or of stores."""
+    """Open a manifest, a schema 3 store, or a folder of those or of stores. Else return None."""
     paths, folders = _manifests_and_folders(path)
     if len(paths) > 1:
         listing = "".join(f"\n  {each}" for each in paths)
@@ -95,7 +95,7 @@ def datasets_beside_sidecars(path: Place, packed: Container[str]) -> list[Datase
 
 
 def _manifests_and_folders(path: Place) -> tuple[list[Place], list[Place]]:
-    """The folders are those whose stores count even if no manifest lists them."""
+    """Find the manifests at `path`, and the folders to search for stores that none lists."""
     if is_manifest(path) and path.exists():
         return [path], []
     if not path.is_dir() or ome.is_node(path):

@@ -35,19 +35,19 @@ class FoundField:
     source: BrickSource
     kind: Kind
     is_named: bool
-    """Whether its own path was given, and not a folder that holds others too."""
+    """Whether the user gave this field's own path, and not a folder of several fields."""
     sidecar_name: str
-    """Of its sidecar, or of the one that packing would give it."""
+    """The name of its sidecar, or the name that packing would give it."""
     is_ct: bool = False
-    """Whether it lies under the others, as their background."""
+    """Whether it is a CT scan, which is shown under the other fields."""
     found_in: Place | None = None
-    """Of a Zarr field, what was opened: its store alone may lack a channel or name no level."""
+    """The path that was opened to find a Zarr field. Its store alone may not identify it."""
     guessed_kind: Kind = Kind.SCALAR
     """With `found_in`: the kind that discovery gave it, by which it can be found again."""
     beside: Contents | None = field(default=None, compare=False, repr=False)
-    """All that the opened folder holds."""
+    """Everything that the opened folder holds."""
     snapshot_note: str = field(default="", compare=False)
-    """Says that its source has changed since it was packed. Empty if that is not so."""
+    """A warning that its source has changed since it was packed, or else empty."""
 
     @property
     def opened_as(self) -> tuple[Place, str | None]:
@@ -59,14 +59,14 @@ class FoundField:
 
     @cached_property
     def roi_frame(self) -> Shape:
-        """The voxels that a command's region counts, on the path that was opened."""
+        """The shape whose voxels a command's region counts, for the path that was opened."""
         own = self.source.shape
         if self.beside is None or self.kind is Kind.NORMALS:
             return own
         return roi_frame(own, [(self.kind, own), *self.beside.shapes()])
 
     def of_kind(self, kind: Kind) -> "FoundField":
-        """Each is made once, because it looks through the folders for its constants."""
+        """Return this field as another kind. It is cached, since finding constants reads files."""
         if kind not in self._kinds:
             other = self._kinds[kind] = replace(self, kind=kind)
             vars(other)["_kinds"] = self._kinds
@@ -83,7 +83,7 @@ class FoundField:
 
     @property
     def sidecar(self) -> Sidecar:
-        """For work that needs one."""
+        """The field's sidecar. It raises if the field is not packed."""
         if self.source.sidecar is None:
             raise BrickpoolError(
                 f"{self.source.path} is a Zarr store, and this needs a sidecar. Pack it first "
@@ -105,7 +105,7 @@ class FoundField:
 class Findings:
     fields: tuple[FoundField, ...]
     problems: tuple[str, ...]
-    """Why others beside those did not open."""
+    """The errors of the fields that did not open."""
 
 
 @dataclass(frozen=True)
@@ -123,16 +123,16 @@ def find_fields(*paths: PlaceLike) -> Findings:
 
 
 def search_fields(*paths: PlaceLike, is_for_verify: bool = False) -> Findings:
-    """A store counts only if it has no sidecar, and a sidecar only if it is not out of date.
+    """Open the fields at or under `paths`, skipping packed stores and outdated sidecars.
 
-    `verify` compares them itself, and is about the sidecars alone if there are any.
+    With `is_for_verify`, outdated sidecars open too, and stores beside sidecars are left out.
     """
     candidates, problems = _candidates(list(map(starting_place, paths)), is_for_verify)
     return _opened(candidates, problems)
 
 
 def find_one_field(path: PlaceLike, name: str | None = None) -> FoundField:
-    """The field at `path`. Where there are several, `name` must leave no choice."""
+    """Open the one field at `path`. If there are several, `name` must select exactly one."""
     top = starting_place(path)
     candidates, problems = _candidates([top], False)
     if name is not None:
@@ -151,7 +151,7 @@ def find_one_field(path: PlaceLike, name: str | None = None) -> FoundField:
 
 
 def fields_called(findings: Findings, name: str) -> list[FoundField]:
-    """By their kind, as in "normals" or "grad_mag", or by their own name."""
+    """Select fields by their kind, such as "normals" or "grad_mag", or by their own name."""
     fields = findings.fields
     if named := list(compress(fields, which_are_called(name, [each.naming for each in fields]))):
         return named
@@ -162,7 +162,7 @@ def fields_called(findings: Findings, name: str) -> list[FoundField]:
 
 
 def starting_place(path: PlaceLike) -> Place:
-    """The folder or manifest that `path` means. A file dialog can pick only a folder's file."""
+    """Give the folder or manifest that `path` means. A metadata file stands for its folder."""
     place = user_place(path)
     if place.name in ome.METADATA_FILES:
         return sidecar_folder(place.parent)
@@ -172,7 +172,7 @@ def starting_place(path: PlaceLike) -> Place:
 
 
 def holds_zarr(path: PlaceLike) -> bool:
-    """A cheap test, for a store or a dataset of them."""
+    """Test cheaply whether `path` is a Zarr store or a dataset of stores."""
     try:
         place = starting_place(path)
         return ome.is_node(place) or find_dataset(place, None) is not None
@@ -190,7 +190,7 @@ def _candidates(given: list[Place], is_for_verify: bool) -> tuple[list[_Candidat
             folder, is_named = outline.folder, outline.folder in given
             naming = Naming(folder.name, outline.kind, outline.channel_names)
             open_it = partial(_open_sidecar, folder, is_named, not is_for_verify, contents)
-            # One that is reached by two links keeps its first name.
+            # A sidecar that two links lead to keeps its first name.
             sidecars.setdefault(folder.resolve(), _Candidate(folder, naming, open_it))
         if not (contents.sidecars and is_for_verify):
             stores += _store_candidates(top, contents)

@@ -1,4 +1,4 @@
-"""A CT mask: a voxel is dropped where the scan has 0, or does not reach."""
+"""`Mask`: a CT scan that drops a field's voxels where the scan is 0 or does not reach."""
 
 import math
 from collections.abc import Callable
@@ -27,7 +27,7 @@ class Mask:
 
     @classmethod
     def open(cls, source: Any, shape: Shape) -> Self:
-        """Of a multiscale store, the finest level that suits a field of `shape`."""
+        """Open a mask for a field of `shape`. A multiscale store gives its finest fitting level."""
         if (
             is_path(source)
             and ome.is_node(store := source_path(source))
@@ -47,15 +47,15 @@ class Mask:
 
     @property
     def chunk(self) -> Shape | None:
-        """In the field's voxels."""
+        """The mask's chunk shape, counted in the field's voxels."""
         return self.volume.chunk and triple(np.multiply(self.volume.chunk, self.ratio))
 
     def part_over(self, region: Region) -> Region | None:
-        """The mask's own voxels over a region of the field, if it reaches that far."""
+        """Convert a region of the field to the mask's voxels. None if the mask ends before it."""
         return region.in_bricks(self.ratio).meet(Region.whole(self.volume.shape))
 
     def check_holds(self, region: Region) -> None:
-        """What was left out of a sidecar is not background."""
+        """Raise if the mask was packed over less than `region`: the rest would pass for air."""
         if (needed := self.part_over(region)) and self.volume.packed_part(needed) != needed:
             held = self.volume.packed_part(Region.whole(self.volume.shape))
             raise BrickpoolError(
@@ -64,7 +64,7 @@ class Mask:
             )
 
     def doubt(self, shape: Shape) -> str | None:
-        """The format takes the ratio from the shapes, which a crop or a tiny mask can mislead."""
+        """Warn if the ratio may be wrong. It comes from the shapes, which a crop can mislead."""
         stretch = f"{self.volume.label} is stretched {format_shape(self.ratio)} times to fit."
         if len(set(self.ratio)) > 1:
             return f"{stretch} If it is a crop, and not coarser on some axes, {_MISPLACED}"
@@ -79,7 +79,7 @@ class Mask:
         return None
 
     def keeps(self, region: Region) -> NDArray[np.bool_] | None:
-        """None where it keeps nothing."""
+        """Mark the voxels of `region` that the mask keeps. None if it keeps none."""
         return self._stretched(self._is_scan, region)
 
     def lacks(self, region: Region) -> NDArray[np.bool_] | None:
@@ -87,7 +87,7 @@ class Mask:
         return self._stretched(partial(self.volume.lacks, 0), region)
 
     def describe(self) -> dict[str, Any]:
-        """As the format's `ct_mask`."""
+        """Give the `ct_mask` entry of a sidecar's `meta.json`."""
         path = self.volume.path
         is_level = path is not None and ome.is_node(path.parent)
         place = (path.parent, path.name) if path and is_level else (path or "", "")

@@ -1,4 +1,4 @@
-"""Where a source's stored bricks lie, from its table alone."""
+"""Count and locate a source's stored bricks, from its table alone."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ from napari_brickpool.sources.brick_source import BrickSource
 
 
 def rows_in(source: BrickSource, region: Region) -> NDArray[np.int32]:
-    """The part of the table that `region` meets."""
+    """Give the part of the table that `region` meets."""
     return source.table[region.in_bricks(source.brick_shape).slices]
 
 
@@ -17,12 +17,12 @@ def count_bricks(source: BrickSource, region: Region) -> int:
 
 
 def bricks_per_layer(source: BrickSource, region: Region, axis: int) -> NDArray[np.intp]:
-    """Stored bricks in each layer of the grid that `region` meets along `axis`."""
+    """Count the stored bricks of `region` in each layer of the grid along `axis`."""
     return np.asarray(np.count_nonzero(rows_in(source, region), axis=other_axes(axis)))
 
 
 def scattered_bricks(source: BrickSource, region: Region, count: int) -> NDArray[np.intp]:
-    """Flat cells of up to `count` stored bricks that meet `region`; always the same ones."""
+    """Pick up to `count` stored bricks of `region`, always the same, as flat grid indices."""
     part = region.in_bricks(source.brick_shape)
     stored = np.flatnonzero(source.table[part.slices])
     picks = np.random.default_rng(0).choice(stored, min(count, len(stored)), replace=False)
@@ -31,7 +31,7 @@ def scattered_bricks(source: BrickSource, region: Region, count: int) -> NDArray
 
 
 def data_bounds(source: BrickSource) -> Region | None:
-    """The box around all stored bricks, if there are any."""
+    """Give the box around all stored bricks, or None if there are none."""
     start, stop = [], []
     for axis, side in enumerate(source.brick_shape):
         layers = np.flatnonzero(source.table.any(axis=other_axes(axis)))
@@ -43,7 +43,7 @@ def data_bounds(source: BrickSource) -> Region | None:
 
 
 def z_ranges(source: BrickSource) -> list[tuple[int, int]]:
-    """The bands of z that hold stored bricks."""
+    """List the bands of z that hold stored bricks."""
     ends = runs(source.table.any(axis=(1, 2))) * source.brick_shape[0]
     return [(low, min(high, source.shape[0])) for low, high in ends.tolist()]
 
@@ -55,7 +55,7 @@ def overlapping(
     other_grid: Shape,
     first: Shape = (0, 0, 0),
 ) -> NDArray[np.bool_]:
-    """Which cells of another grid over the same voxels, from `first` on, meet any of `cells`."""
+    """Mark the cells of another grid over the same voxels, from `first` on, that meet `cells`."""
     for axis, (size, other, count) in enumerate(zip(side, other_side, other_grid, strict=True)):
         starts = np.arange(first[axis], count) * other
         ends = (starts // size, -(-(starts + other) // size))
@@ -66,7 +66,7 @@ def overlapping(
 
 
 def central_plane(source: BrickSource, region: Region, axis: int) -> int:
-    """The plane through the median stored brick: unlike the middle, it is never in a void."""
+    """Give the plane through the median stored brick. Unlike the middle plane, it has data."""
     counts = bricks_per_layer(source, region, axis).cumsum()
     side = source.brick_shape[axis]
     low = (region.start[axis] // side + int(np.searchsorted(counts, counts[-1] / 2))) * side
@@ -74,17 +74,17 @@ def central_plane(source: BrickSource, region: Region, axis: int) -> int:
 
 
 def why_unpacked(source: BrickSource, region: Region) -> str | None:
-    """Say so, if part of `region` has no data only because it was left out."""
+    """Explain that part of `region` was left out of the pack, or return None if none was."""
     if (packed := source.packed_region).covers(region):
         return None
     return f"{source.path} was packed over {packed} only. The rest reads as no data."
 
 
 def why_empty(source: BrickSource, region: Region) -> str | None:
-    """Say where the data is, if none of it is in `region`."""
+    """Explain where the data is if `region` holds none, or else return None."""
     if (packed := source.packed_region).meet(region) is None:
         return f"{source.path} was packed over {packed} only, and holds nothing of {region}."
-    if any(layer.any() for layer in rows_in(source, region)):  # seldom past the first
+    if any(layer.any() for layer in rows_in(source, region)):  # this usually stops at layer 0
         return None
     if (bounds := data_bounds(source)) is None:
         return f"{source.path} holds no stored brick at all. Check what it was packed from."

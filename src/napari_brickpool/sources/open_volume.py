@@ -1,4 +1,4 @@
-"""From what a user gives as a source to its channels."""
+"""Open a path or an array that a user gives as a `Volume`."""
 
 import os
 from contextlib import suppress
@@ -24,7 +24,7 @@ def is_path(source: object) -> bool:
 
 
 def stored_channels(source: BrickSource) -> list[SidecarVolume] | list[Channel]:
-    """What to pack, for a copy of this very version of `source`."""
+    """Give the sources from which `pack` copies the opened version of `source`."""
     return [sidecar_volume(source.sidecar)] if source.sidecar else list(source.members)
 
 
@@ -33,7 +33,7 @@ def sidecar_volume(sidecar: Sidecar) -> SidecarVolume:
 
 
 def source_path(source: Any) -> Place:
-    """A file dialog can pick only a file of a Zarr store."""
+    """Turn a user's path into a place. A Zarr metadata file stands for its folder."""
     path = tidied(user_place(source))
     return path.parent if path.name in ome.METADATA_FILES else path
 
@@ -41,14 +41,14 @@ def source_path(source: Any) -> Place:
 def open_volume(
     source: Any, label: str, level: str | None = None, *, quickly: bool = False
 ) -> Volume:
-    """`label` is what messages call a source that has no path.
+    """Open an array or a path. `label` names a source that has no path in messages.
 
-    `quickly` is for reading a few voxels: the source's files are not listed or checked in advance.
+    Use `quickly` to read only a few voxels: the files are then not listed or checked in advance.
     """
     if isinstance(source, Volume):
         return source
     if folder := _folder_of_zarr_array(source):
-        with suppress(UnknownCodec):  # zarr itself knows more of them
+        with suppress(UnknownCodec):  # then read it through zarr-python, which has more codecs
             return open_volume(folder, label, level)
     if not is_path(source):
         if not (hasattr(source, "shape") and hasattr(source, "dtype")):
@@ -84,7 +84,7 @@ def open_volume(
 
 
 def _folder_of_zarr_array(source: Any) -> Path | None:
-    """By its path, its chunks can be listed and named."""
+    """Find a zarr-python array's local folder, so that its chunks can be listed and named."""
     if type(source).__module__.startswith("zarr.") and hasattr(source, "shape"):
         root = getattr(source.store, "root", None)
         if isinstance(root, Path) and ome.is_array(root / source.path):

@@ -1,4 +1,4 @@
-"""Cut a region into pieces that each meet few enough bricks."""
+"""Cut a region into pieces that each meet a limited number of bricks."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,11 +16,11 @@ Cells = NDArray[np.intp]
 
 
 def pieces(source: BrickSource, region: Region, most: int, axes: Sequence[int]) -> Iterator[Region]:
-    """Boxes of at most `most` stored bricks, cut along the later `axes` only if they must be."""
+    """Yield boxes of at most `most` stored bricks, cutting along later `axes` only if needed."""
     axis, *later = axes
     counts, side = bricks_per_layer(source, region, axis), source.brick_shape[axis]
     before, top, first = np.append(0, counts.cumsum()), region.start[axis] // side, 0
-    # Pieces of one size, so that the last is no sliver.
+    # Aim for pieces of equal size, so that the last one is not a sliver.
     even = math.ceil(before[-1] / max(math.ceil(before[-1] / most), 1))
     while first < len(counts):
         size = min(most, even + int(counts.max()))
@@ -31,7 +31,7 @@ def pieces(source: BrickSource, region: Region, most: int, axes: Sequence[int]) 
 
 
 def preview_axes(axis: int) -> Shape:
-    """Cutting across the picture first leaves nothing to merge."""
+    """Order the axes for cutting a preview: across the picture first, so no parts need merging."""
     return (*other_axes(axis), axis)
 
 
@@ -52,7 +52,7 @@ class View:
         return list(map(range, self.region.start, self.region.stop, self.step))
 
     def part_in(self, box: Region) -> "tuple[View, tuple[slice, ...]] | None":
-        """Its voxels inside `box`, and where they lie among all."""
+        """Give the part of the view inside `box`, and that part's slices in the whole view."""
         places = tuple(
             slice(len(range(own.start, low, own.step)), len(range(own.start, high, own.step)))
             for own, (low, high) in zip(self.indices, box.ends, strict=True)
@@ -65,7 +65,7 @@ class View:
         ), places
 
     def layers(self, brick: Shape) -> list[NDArray[np.intp]]:
-        """For each axis, the layers of the brick grid that it touches."""
+        """List, for each axis, the layers of the brick grid that the view touches."""
         return [
             np.arange(own[0] // side, own[-1] // side + 1)
             if own.step <= side
@@ -74,14 +74,14 @@ class View:
         ]
 
     def stored_cells(self, source: BrickSource) -> Cells:
-        """The stored bricks that it touches."""
+        """List the stored bricks that the view touches."""
         layers, (_, height, width) = self.layers(source.brick_shape), source.table.shape
         z, y, x = np.ix_(*layers)
         cells = ((z * height + y) * width + x).ravel()
         return np.asarray(cells[source.table.take(cells) != 0])
 
     def in_cells(self, source: BrickSource, cells: Cells) -> NDArray[np.bool_]:
-        """For each voxel, whether it lies in one of `cells`, which it must touch."""
+        """Mark the view's voxels that lie in `cells`. The view must touch each of those bricks."""
         layers, brick = self.layers(source.brick_shape), source.brick_shape
         flags = np.zeros(list(map(len, layers)), bool)
         flags[*map(np.searchsorted, layers, np.unravel_index(cells, source.table.shape))] = True

@@ -1,4 +1,4 @@
-"""Where a sidecar's sources are now. It records their paths on the packer's machine."""
+"""Find a sidecar's sources now, from the paths that it recorded on the packer's machine."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from napari_brickpool.io.sidecar.meta import Route, SidecarMeta
 from napari_brickpool.io.sidecar.reader import Sidecar
 
 Source = tuple[str, int]
-"""A path, and the channel's place in what lies there."""
+"""A source's path, and the index of one channel in it."""
 
 _BESIDE_A_STORE = re.compile(r"(.+)\.respool_g(\d+)(_pair)?")
 _IN_THE_CACHE = re.compile(r"(normals|grad_mag|surf_sdt)_g\d+")
@@ -25,7 +25,7 @@ def has_usual_name(folder: Place) -> bool:
 
 
 def is_named_after(folder: Place, recorded: str) -> bool:
-    """Whether its name says that it is the copy of that source, as scan.respool of scan.tif."""
+    """Whether the folder is named as a copy of that source, as scan.respool is of scan.tif."""
     source, stem = path_from_store(recorded)[0], folder.name.removesuffix(".respool")
     return has_usual_name(folder) or stem in (source, _SOURCE_SUFFIX.sub("", source))
 
@@ -43,7 +43,7 @@ def recorded_paths(meta: SidecarMeta) -> list[str]:
 
 
 def packed_from(folder: Place, meta: SidecarMeta | None) -> list[Source]:
-    """One for each channel, or none. Where nothing is recorded, a usual name says as much."""
+    """List each channel's source, or nothing. Without a record, a usual folder name implies it."""
     if meta and (meta.extras.sources or any(_recorded(meta))):
         sources = _recorded(meta)
         return list(filter(None, sources)) if all(sources) else []
@@ -65,9 +65,9 @@ def locate(recorded: str, sidecar: Sidecar) -> Place | None:
 
 
 def possible_places(recorded: str, sidecar: Sidecar) -> Iterator[Place]:
-    """Yield what exists and may be that source or mask, the likeliest first.
+    """Yield the existing places that may be that source or mask, the likeliest first.
 
-    The recorded path comes late, so that a copy of a folder is about its own files.
+    The recorded path comes late, so that a copied folder is compared with its own files.
     """
     meta = sidecar.meta
     known, is_mask = set(recorded_paths(meta)), meta.ct_mask and meta.ct_mask.place == recorded
@@ -81,7 +81,7 @@ def possible_places(recorded: str, sidecar: Sidecar) -> Iterator[Place]:
         yield from _follow(route, sidecar)
     if may_be_namesake and is_named_after(sidecar.path, recorded):
         yield from places_beside(recorded, sidecar)
-    # A share or server that a file names is never contacted, and a remote file names nothing here.
+    # Never contact a recorded share or server, and never follow a remote sidecar to local files.
     is_local = Path(recorded).is_absolute() and not re.match(r"[\\/]{2}", recorded)
     if is_local and isinstance(sidecar.path, Path) and _is_other(Path(recorded), sidecar):
         yield Path(recorded)
@@ -125,7 +125,7 @@ def _parts(path: str) -> list[str]:
 
 
 def path_from_store(recorded: str) -> list[str]:
-    """The parts of a path from its store or file on, such as ["scan.ome.zarr", "4"]."""
+    """Split a path, and keep the parts from its store or file on: ["scan.ome.zarr", "4"]."""
     parts = _parts(recorded)
     stores = [index for index, part in enumerate(parts) if part.endswith(".zarr")]
     if stores:

@@ -18,7 +18,7 @@ from napari_brickpool.sources.sidecar_search import CACHE_FOLDER
 
 
 def first_choice(fields: Sequence[FoundField]) -> list[FoundField]:
-    """Those asked for by name. Of the rest, no signed distance and only a cache's newest run."""
+    """Choose what loads by default: named fields, a cache's newest run, and no signed distance."""
     cached = [field for field in fields if field.source.path.parent.parent.name == CACHE_FOLDER]
     newest = max(cached, key=lambda field: field.source.modified, default=None)
     current = [
@@ -35,7 +35,7 @@ def first_choice(fields: Sequence[FoundField]) -> list[FoundField]:
 def place_fields(
     chosen: Sequence[FoundField], among: Sequence[FoundField]
 ) -> tuple[Placement, ...]:
-    """Ranges stay in the voxels of the normals or gradient beside `chosen`, ticked or not."""
+    """Align `chosen` in the voxels of the normals or gradient beside them, chosen or not."""
     if not chosen:
         raise BrickpoolError("No field is ticked. Tick one to load it.")
     folders = {field.source.path.parent for field in chosen}
@@ -48,7 +48,7 @@ def place_fields(
 
 
 def frame_constants(chosen: Sequence[FoundField], placements: Sequence[Placement]) -> Constants:
-    """What the fields know about their common frame."""
+    """Merge the fields' constants, converted to their common frame."""
     pairs = list(zip(chosen, placements, strict=True))
     fields = [pair for pair in pairs if not pair[0].is_ct] or pairs  # a CT follows the fields
     return reduce(Constants.backed_by, (f.constants.of_frame(p.ratio) for f, p in fields))
@@ -57,7 +57,7 @@ def frame_constants(chosen: Sequence[FoundField], placements: Sequence[Placement
 def region_of(
     chosen: Sequence[FoundField], among: Sequence[FoundField], roi: Roi, fit_z: str | None
 ) -> Region:
-    """A command's region, in the voxels of the coarsest field that is placed with `chosen`."""
+    """Convert a command's region to the voxels of the frame in which `chosen` are aligned."""
     first = place_fields(chosen, among)[0]
     if roi is None and fit_z is None:
         return Region.whole(first.frame)
@@ -67,7 +67,7 @@ def region_of(
 def own_regions(
     chosen: Sequence[FoundField], among: Sequence[FoundField], roi: Roi, fit_z: str | None
 ) -> list[Region]:
-    """A command's region, in each field's own voxels."""
+    """Convert a command's region to each field's own voxels."""
     if roi is None and fit_z is None:
         return [Region.whole(each.source.shape) for each in chosen]
     region, frame = _as_typed(chosen, among, roi, fit_z)
@@ -77,7 +77,7 @@ def own_regions(
 def _as_typed(
     chosen: Sequence[FoundField], among: Sequence[FoundField], roi: Roi, fit_z: str | None
 ) -> tuple[Region, Shape]:
-    """The region, and the shape whose voxels it counts. `fit_z` gives z in fit voxels instead."""
+    """Parse a region, and give the shape whose voxels it counts. `fit_z` is z in fit voxels."""
     frame, name = chosen[0].roi_frame, str(chosen[0].source.path)
     whole = Region.whole(frame)
     is_own = frame == chosen[0].source.shape
@@ -114,7 +114,7 @@ def place_first_choice(fields: Sequence[FoundField]) -> tuple[Placement, ...]:
 
 
 def find_ct(path: PlaceLike, frame: Shape) -> FoundField:
-    """Of a multiscale store, the level whose voxels are nearest to those of `frame`."""
+    """Open a CT scan. A multiscale store gives the level whose voxels are nearest to `frame`'s."""
     place = starting_place(path)
     if ome.is_node(place) and not ome.is_array(place):
         shapes = ome.level_shapes(place)
@@ -130,7 +130,7 @@ def find_ct(path: PlaceLike, frame: Shape) -> FoundField:
 
 
 def _distance(shape: Shape, frame: Shape) -> tuple[int, int] | None:
-    """Finer comes before coarser. None if they do not span the same volume."""
+    """Rank a level's shape, finer before coarser. None if it does not span the frame's volume."""
     for is_coarser, ratio in enumerate((whole_ratio(shape, frame), whole_ratio(frame, shape))):
         if ratio is not None and len(set(ratio)) == 1:
             return is_coarser, math.prod(ratio)

@@ -23,31 +23,31 @@ from napari_brickpool.sources.datasets import Dataset, ZarrField
 from napari_brickpool.sources.provenance import has_usual_name, packed_from, path_from_store
 
 CACHE_FOLDER = "lasagna"
-"""It holds one folder of sidecars for each run."""
+"""The folder in the fitter's cache that holds one folder of sidecars for each run."""
 
 # Only these lead further down, which keeps the search out of Zarr stores and home folders.
 _WAYPOINTS = (INPUTS, "vc3d", "spiral", CACHE_FOLDER)
 _MAX_DEPTH = 5
 _MOST_REMOTE_FOLDERS = 64
-"""Where there are more, only those with a sidecar's usual name are looked into."""
+"""Past this many subfolders, only those with a sidecar's usual name are searched."""
 _UNNAMED = ([""], ["", ""])
-"""The channels of a sidecar that names none."""
+"""The channel names to try for a sidecar that states none: one channel, then two."""
 _OWN_FORMATS = (FORMAT, "compact_patch_normals")
 
 
 @dataclass(frozen=True)
 class Outline:
-    """What a sidecar's name and `meta.json` say."""
+    """What a sidecar's name and `meta.json` say about it, before it is opened."""
 
     folder: Place
     meta: SidecarMeta | None
-    """None if that cannot be read."""
+    """None if `meta.json` cannot be read."""
 
     @classmethod
     def of(cls, folder: Place) -> Self:
         try:
             return cls(folder, parse_meta(read_json_object(folder / META), folder / META))
-        except BrickpoolError:  # opening it says why
+        except BrickpoolError:  # opening the sidecar reports the cause
             return cls(folder, None)
 
     @property
@@ -69,7 +69,7 @@ class Outline:
         return {path_from_store(path)[0] for path, _ in sources}
 
     def holds(self, field: ZarrField, dataset: Dataset) -> bool:
-        """Whether it is a pack of that field, at any level."""
+        """Whether this sidecar was packed from `field`, at any level."""
         first, stem = field.entries[0], self.folder.name.partition(".respool")[0]
         own = {(_without_level(path), index) for path, index in packed_from(self.folder, self.meta)}
         is_named_so = stem == dataset.sidecar_name(field).partition(".respool")[0]
@@ -81,7 +81,7 @@ def _without_level(path: str) -> str:
 
 
 def holds_sidecars(path: PlaceLike) -> bool:
-    """A cheap test that reads no table. Broken sidecars count, so that they can be explained."""
+    """Test cheaply for sidecars at `path`. Broken ones count, so that opening reports them."""
     try:
         return any(_sidecars_under(sidecar_folder(path)))
     except BrickpoolError:
@@ -89,7 +89,7 @@ def holds_sidecars(path: PlaceLike) -> bool:
 
 
 def sidecars_in(folder: Place) -> list[Place]:
-    """`folder` if it is one. Else those in it, below it, or beside the manifest that it names."""
+    """List `folder` if it is a sidecar, or else those in it, below it or beside its manifest."""
     if not folder.is_dir() or (folder.suffix == ".zarr" and not is_sidecar(folder)):
         return []
     found = list(_sidecars_under(folder))
@@ -98,7 +98,7 @@ def sidecars_in(folder: Place) -> list[Place]:
             if manifest := named_manifest(folder):
                 found += [each for each in _sidecars_under(manifest.parent) if each not in found]
     is_look_alike = not found and has_entry(folder / META) and not ome.is_node(folder)
-    return [folder] if is_look_alike else found  # opening it says what it is instead
+    return [folder] if is_look_alike else found  # opening it reports its real format
 
 
 def _sidecars_under(folder: Place, depth: int = 0) -> Iterator[Place]:
@@ -114,14 +114,14 @@ def _sidecars_under(folder: Place, depth: int = 0) -> Iterator[Place]:
 
 
 def _children(folder: Path) -> Iterator[Path]:
-    """Those that may be or hold a sidecar."""
+    """Yield the subfolders that may be sidecars or hold them."""
     for name in folder_names(folder):
         child = folder / name
         replaced = folder / name[1:].rpartition(".")[0]
         if child == set_aside(replaced) and not os.path.lexists(replaced):
             yield replaced
         elif not name.startswith(".") and (
-            has_usual_name(child)  # a dead link or a locked folder deserves its error
+            has_usual_name(child)  # keep dead links and locked folders, to report them
             or (os.access(child, os.R_OK) and child.is_dir())
         ):
             yield child
@@ -132,7 +132,7 @@ def _remote_children(folder: Address) -> list[Address]:
     children = [folder / name for name in names if (folder / name).is_dir()]
     if len(children) > _MOST_REMOTE_FOLDERS:
         children = [c for c in children if has_usual_name(c) or c.name in _WAYPOINTS]
-    side_by_side(Address.listing, children)  # which settles most later questions
+    side_by_side(Address.listing, children)  # prefetch: listings answer most later probes
     return children
 
 
@@ -142,7 +142,7 @@ def is_sidecar(folder: Place) -> bool:
     if any(has_entry(folder / name) for name in (COORDS, channel_file(0))):
         return True
     if isinstance(folder, Path) and has_entry(set_aside(folder)) and not has_entry(folder):
-        return True  # opening it says where it went
+        return True  # it was set aside, and opening it reports that
     if not has_entry(folder / META):
         return False
     try:

@@ -23,7 +23,7 @@ from napari_brickpool.sources.provenance import locate
 
 _STORED_BRICKS, _OTHER_BRICKS = 12, 4
 _SAMPLE_BYTES = 32 * MIB
-"""Where a source's chunks are large, fewer planes of each brick are compared, then fewer bricks."""
+"""The most to decode. With large chunks, fewer planes and then fewer bricks are compared."""
 
 
 def difference(
@@ -35,7 +35,7 @@ def difference(
         shapes = format_shape(source.shape), format_shape(sidecar.shape)
         return f"{place} is now {shapes[0]} voxels, not {shapes[1]}"
     if extras.is_rescaled and not extras.window and source.sidecar is None:
-        return None  # an earlier pack's window is not known
+        return None  # an earlier pack applied a window that is not recorded here
     if index >= source.channels or (source.dtype != np.uint8 and not extras.window):
         return f"{place} now holds {source.channels} channel(s) of {source.dtype}"
     mask, scan = None, unless_unreadable(partial(_recorded_mask, sidecar))
@@ -62,7 +62,7 @@ class _Check:
     has_unknown_mask: bool
 
     def differs(self, box: Region) -> bool:
-        """People delete chunks once they are packed, so what is missing is no difference."""
+        """Compare one box. Missing source chunks do not count: people delete them after packing."""
         ours = self.packed.read(box, slice(None))
         theirs = self.source.read(box, slice(self.index, self.index + 1))[0]
         window, has_data = self.packed.sidecar.meta.extras.window, ours.any(axis=0)
@@ -85,7 +85,7 @@ def _recorded_mask(sidecar: Sidecar) -> Volume | None:
 
 
 def _sample(sidecar: Sidecar) -> list[Region]:
-    """Stored bricks, and a few places anywhere, in case the source has data that it lacked."""
+    """Pick stored bricks to compare, and a few anywhere, in case the source has gained data."""
     region, brick = sidecar.packed_region, sidecar.brick_shape
     stored = np.unravel_index(
         scattered_bricks(sidecar, region, _STORED_BRICKS), sidecar.table.shape

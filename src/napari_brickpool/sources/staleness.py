@@ -1,4 +1,4 @@
-"""Decide whether a sidecar is out of date, or is a snapshot of a source that has moved on."""
+"""Decide whether a sidecar is out of date, or is a deliberate snapshot of a changed source."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,15 +27,15 @@ class OutOfDate(BrickpoolError):
 
 @dataclass(frozen=True)
 class _Origin:
-    """The source of one of a sidecar's channels, where it is now."""
+    """The present location of the source of one of a sidecar's channels."""
 
     channel: int
     place: Place
     index: int
-    """The channel's place in the source."""
+    """The channel's index in the source."""
     is_store: bool
     is_beside: bool
-    """Whether the sidecar lies where it is taken for that source."""
+    """Whether the sidecar lies where the fitter would use it in place of that source."""
     shares_name: bool
 
 
@@ -121,7 +121,7 @@ def _origins(sidecar: Sidecar, sources: list[Source]) -> list[_Origin]:
 
 
 def _is_cache_of(sidecar: Sidecar, array: Place) -> bool:
-    """Whether the fitter would take it for that array. The caches of earlier runs stay valid."""
+    """Whether the fitter would use the sidecar for `array`. Caches of earlier runs stay valid."""
     if (run := sidecar.path.parent).parent.name != CACHE_FOLDER:
         return False
     manifests = (path for folder in array.parents[:3] for path in manifests_in(folder))

@@ -1,4 +1,4 @@
-"""Zarr arrays as a brick source, with no packing: each chunk is a brick."""
+"""Open Zarr arrays as a brick source without packing them. Each chunk is a brick."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -28,7 +28,7 @@ from napari_brickpool.sources.occupancy import overlapping
 
 
 class ZarrSource:
-    """Where chunks cannot be listed, all count as stored, and missing ones read as no data."""
+    """A `BrickSource` of uint8 volumes. Where chunks cannot be listed, all count as stored."""
 
     checksums = meta = sidecar = None
     modified, may_store_zeros = 0, True
@@ -79,7 +79,7 @@ class ZarrSource:
         """Do nothing: a volume itself drops a chunk that it cannot decode."""
 
     def reopened(self) -> Self:
-        """Listing again would take long, and a chunk that has changed fails when it is read."""
+        """Return itself: listing again is slow, and a changed chunk fails when it is read."""
         return self
 
     @contextmanager
@@ -116,7 +116,7 @@ class ZarrSource:
             cut_into_bricks(dense, self.brick_shape, out[None, run])
 
     def _read_run(self, member: Channel, cells: NDArray[np.int32]) -> NDArray[np.uint8]:
-        """Neighbours along x, with zeros for padding."""
+        """Read bricks that are neighbours along x as one dense array, padded with zeros."""
         first = self._box(cells[0])
         voxels = first.along(2, first.start[2], self._box(cells[-1]).stop[2])
         part = voxels.clip(self.packed_region)
@@ -129,7 +129,7 @@ class ZarrSource:
         return dense
 
     def _check_pairing(self, channel: int, cells: NDArray[np.int32]) -> None:
-        """No component of a normal is stored as 0, so a chunk is blank in all stores or none."""
+        """Raise if another channel has data in these blank bricks, which means a lost chunk."""
         other = (channel + 1) % self.channels
         bricks = np.empty((len(cells), self.brick_voxels), np.uint8)
         self._read_cells(other, cells, bricks)
@@ -145,7 +145,7 @@ class ZarrSource:
 
 
 def source_of_store(place: Place) -> ZarrSource:
-    """Of an array, or of a store's finest level."""
+    """Open a Zarr array, or the finest level of a store."""
     array = ome.find_array(place, None)
     store = array.parent if ome.is_level(array) else array
     if store.name.isdecimal() and ome.is_node(store.parent):  # one image of a container
@@ -154,7 +154,7 @@ def source_of_store(place: Place) -> ZarrSource:
 
 
 def field_opener() -> Callable[[Dataset, ZarrField], ZarrSource]:
-    """The function opens an array once, however many fields share it."""
+    """Return a function that opens a dataset's fields, and opens each shared array only once."""
     opened = cache(lambda array: ZarrVolume(ome.find_array(array, None)))
 
     def open_field(dataset: Dataset, field: ZarrField) -> ZarrSource:

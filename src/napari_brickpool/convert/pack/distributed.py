@@ -1,4 +1,4 @@
-"""A pack's bricks from the workers of a cluster. They only read: the command alone writes."""
+"""Make a pack's bricks on a cluster. The workers only read, and the calling process writes."""
 
 import math
 import threading
@@ -24,21 +24,21 @@ from napari_brickpool.sources.mask import Mask
 from napari_brickpool.sources.open_volume import open_volume
 
 SLAB_BYTES = 128 * MIB
-"""A layer of tiles that is larger is cut."""
+"""The size of one task. A larger layer of tiles is cut into several."""
 
 _opening = threading.Lock()
 
 
 @dataclass(frozen=True)
 class _Original:
-    """A volume, as a worker can open it."""
+    """The path and the fingerprint by which a worker opens a volume and checks it."""
 
     place: Place
     fingerprint: object
 
 
 @dataclass(frozen=True)
-class _Order:
+class _WorkerSpec:
     run: uuid.UUID
     channels: tuple[tuple[_Original, int, str], ...]
     brick: Shape
@@ -62,11 +62,11 @@ def slabs_of(recipe: Recipe, blocks: list[Region]) -> list[list[Region]]:
 
 
 def slab_packer(recipe: Recipe) -> Callable[[list[Region]], Packed]:
-    """It can be sent to a worker."""
+    """Make a function that packs a slab, and that can be pickled and sent to a worker."""
     channels = tuple((_original(c.volume), c.index, c.name) for c in recipe.channels)
     mask = (_original(recipe.mask.volume), recipe.mask.ratio) if recipe.mask else None
     rest = recipe.brick, recipe.region, mask, recipe.window, recipe.kind
-    return partial(_pack_slab, _Order(uuid.uuid4(), channels, *rest))
+    return partial(_pack_slab, _WorkerSpec(uuid.uuid4(), channels, *rest))
 
 
 def _original(volume: Volume) -> _Original:
@@ -79,15 +79,15 @@ def _original(volume: Volume) -> _Original:
 
 
 def _fingerprint(volume: Volume) -> object:
-    """A worker whose copy lacks chunks would pack zeros for them."""
+    """Identify a volume with its chunks, since a worker that lacks some would pack zeros."""
     maps = (volume.stored(channel) for channel in range(volume.channels))
     sums = tuple(None if each is None else crc32c(each.tobytes()) for each in maps)
     return volume.shape, volume.dtype.str, volume.chunk, sums, volume.fingerprint()
 
 
-def _pack_slab(order: _Order, blocks: list[Region]) -> Packed:
+def _pack_slab(spec: _WorkerSpec, blocks: list[Region]) -> Packed:
     with _opening:
-        recipe = _recipe(order)
+        recipe = _recipe(spec)
     work = partial(disk_cache.bypassed, recipe.stored_bricks)
     cells, bricks, clipped = zip(*map(work, blocks), strict=True)
     for block in blocks:
@@ -96,11 +96,11 @@ def _pack_slab(order: _Order, blocks: list[Region]) -> Packed:
 
 
 @lru_cache(maxsize=1)
-def _recipe(order: _Order) -> Recipe:
-    volumes = {each: _opened(each) for each in {original for original, _, _ in order.channels}}
-    channels = tuple(Channel(volumes[each], index, name) for each, index, name in order.channels)
-    mask = order.mask and Mask(_opened(order.mask[0]), order.mask[1])
-    return Recipe(channels, order.brick, order.region, mask, order.window, order.kind)
+def _recipe(spec: _WorkerSpec) -> Recipe:
+    volumes = {each: _opened(each) for each in {original for original, _, _ in spec.channels}}
+    channels = tuple(Channel(volumes[each], index, name) for each, index, name in spec.channels)
+    mask = spec.mask and Mask(_opened(spec.mask[0]), spec.mask[1])
+    return Recipe(channels, spec.brick, spec.region, mask, spec.window, spec.kind)
 
 
 def _opened(original: _Original) -> Volume:

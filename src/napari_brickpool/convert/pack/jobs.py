@@ -1,4 +1,4 @@
-"""Follow a recipe into a sidecar."""
+"""Run pack jobs: write each recipe's bricks and metadata as a sidecar."""
 
 import math
 import uuid
@@ -40,7 +40,7 @@ class PackJob:
     identity: str | None = None
     is_for_fitter: bool = False
     fetch: str | None = None
-    """Stands for the source and the region that a fetch copies. Such a job can be resumed."""
+    """For a fetch, a digest of the source and the region. Such a job can be resumed."""
     more_meta: Mapping[str, Any] = field(default_factory=dict)
     cautions: tuple[str, ...] = ()
 
@@ -48,7 +48,7 @@ class PackJob:
 def run_jobs(
     jobs: list[PackJob], force: bool, progress: Progress, scheduler: str | None = None
 ) -> None:
-    """One after another. Progress counts the bricks looked at, over all of them."""
+    """Run the jobs one after another. Progress counts the bricks examined over all of them."""
     plans = [job.recipe.blocks(job.recipe.tiles_with_chunks()) for job in jobs]
     with connected(scheduler) if scheduler is not None else nullcontext() as cluster:
         tally = _Tally(jobs, plans, progress)
@@ -85,7 +85,7 @@ def _bytes(job: PackJob, blocks: list[Region]) -> int:
 
 @dataclass
 class _Counts:
-    """Of one job. Voxels are counted only under a window."""
+    """What one job has written so far. Voxels are counted only if it has a window."""
 
     bricks: int = 0
     voxels: int = 0
@@ -117,7 +117,7 @@ def _run_job(
 
 
 def _entry_versions(job: PackJob, blocks: list[Region]) -> Version:
-    """The first entry is the empty row's, and each later one a block's."""
+    """Give the source's version for each journal entry: the empty row, then one per block."""
     layout = digest(job.fetch, blocks)
 
     def version(entry: int) -> str:
@@ -161,7 +161,7 @@ def _check_has_data(recipe: Recipe, counts: _Counts) -> None:
 
 
 def describe(job: PackJob, *, briefly: bool = False) -> str:
-    """Of a finished job. It is opened, so that what is said is what a reader gets."""
+    """Describe a finished job. The sidecar is opened, so the text says what a reader will get."""
     found = find_one_field(job.out)
     sidecar, size = found.sidecar, found.constants.known(Name.VOXEL)
     whole = Region.whole(sidecar.shape)
@@ -183,7 +183,7 @@ def describe(job: PackJob, *, briefly: bool = False) -> str:
 
 
 def fetched_version(job: PackJob) -> str | None:
-    """What a fetch notes in its sidecar. None if the source's versions cannot be told apart."""
+    """Give the version that a fetch notes in its sidecar, or None if the source has none."""
     return (version := job.recipe.version()) and digest(job.fetch, version)
 
 
@@ -216,7 +216,7 @@ def _meta(job: PackJob, counts: _Counts) -> dict[str, Any]:
         extras["window"] = recipe.window.low, recipe.window.high
         extras["clipped"] = counts.clipped / max(counts.voxels, 1)
     return {
-        # The format has bricks divide it.
+        # The format requires the brick shape to divide the chunk shape.
         "source_chunk_shape": recipe.brick if np.mod(chunk, recipe.brick).any() else chunk,
         "channels": [str(c.volume.path or c.name) for c in recipe.channels],
         "ct_mask": mask,

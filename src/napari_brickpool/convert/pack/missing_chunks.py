@@ -1,4 +1,4 @@
-"""Chunks lost from inside a mask, which would drop the data under them as if it were air."""
+"""Find lost chunks in a mask or in one store of the normals, which a pack would take for zeros."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,11 +23,11 @@ class Hole:
 
     name: str
     voxels: Region
-    """In the field's voxels."""
+    """The chunk's box, in the field's voxels."""
 
 
 def find_holes(mask: Mask, region: Region) -> list[Hole]:
-    """Those over `region` that data touches on all six faces, or a group of them on all its own.
+    """Find missing chunks over `region`, alone or in groups, that data touches on every face.
 
     Writers leave out chunks of zeros, but a real cavity does not end exactly at every face.
     """
@@ -66,7 +66,7 @@ def describe_holes(holes: list[Hole]) -> str:
 
 
 def _faces(group: set[Shape], chunk: Shape) -> Iterator[Region]:
-    """The planes of voxels that touch the group from outside."""
+    """Yield the planes of voxels that touch the group from outside."""
     for cell, axis, step in product(group, range(3), (-1, 1)):
         beside = Region.cell(cell).along(axis, cell[axis] + step, cell[axis] + step + 1)
         if beside.start not in group:
@@ -78,7 +78,7 @@ def _faces(group: set[Shape], chunk: Shape) -> Iterator[Region]:
 def check_pairing(
     channels: Sequence[Channel], region: Region, mask: Mask | None, progress: Progress
 ) -> None:
-    """No component of a valid normal is stored as 0, so no writer leaves out such a chunk."""
+    """Raise if one channel of the normals lacks a chunk where another channel has data."""
     missing: dict[str, str] = {}
     for lacking, other in permutations(channels, 2):
         stored, chunk = lacking.volume.stored(lacking.index), lacking.volume.chunk

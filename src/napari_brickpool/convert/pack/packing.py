@@ -1,4 +1,4 @@
-"""`pack`: from arrays, stores or a dataset to sidecars."""
+"""`pack`: write arrays, stores or a dataset as sidecars."""
 
 import threading
 import warnings
@@ -31,11 +31,11 @@ def pack(
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> Path:
-    """Write version 2 sidecars. Each appears whole or not at all.
+    """Pack arrays or stores into version 2 sidecars. Each appears whole or not at all.
 
     Args:
-        sources: Arrays or paths, whose channels go into one sidecar. Or one dataset folder or
-            manifest, which gives a sidecar for each field.
+        sources: `(z, y, x)` or `(C, z, y, x)` arrays or paths, whose channels go into one sidecar.
+            Or one dataset folder or manifest, which gives a sidecar for each field.
         out: The sidecar; for a dataset, the folder that gets them. None is beside the stores.
         brick: The brick's side, or its z, y, x shape. None is 32.
         roi: Only this part is packed. Shape and coordinates stay those of the whole array.
@@ -54,6 +54,11 @@ def pack(
 
     Returns:
         The sidecar, or the folder that holds a dataset's sidecars.
+
+    Example:
+        >>> import numpy as np, napari_brickpool as bp
+        >>> bp.load(bp.pack([np.ones((40, 50, 60), np.uint8)], "ones.respool")).shape
+        (40, 50, 60)
     """
     request = PackRequest(
         sources=sources,

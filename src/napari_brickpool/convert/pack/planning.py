@@ -40,11 +40,7 @@ from napari_brickpool.sources.datasets import (
 from napari_brickpool.sources.mask import Mask
 from napari_brickpool.sources.open_volume import is_path, open_volume, source_path
 from napari_brickpool.sources.provenance import has_usual_name
-from napari_brickpool.sources.sidecar_search import (
-    CACHE_FOLDER,
-    Outline,
-    sidecars_in,
-)
+from napari_brickpool.sources.sidecar_search import CACHE_FOLDER, Outline, sidecars_in
 from napari_brickpool.sources.staleness import check_is_current
 
 DEFAULT_BRICK = (32, 32, 32)
@@ -67,11 +63,11 @@ class PackRequest:
     layout: str = "usual"
     force: bool = False
     constants: Constants = field(default_factory=Constants)
-    """What a layer knows about its voxels."""
+    """Constants that the caller knows, such as a layer's voxel size. They override found ones."""
 
 
 def plan(request: PackRequest, progress: Progress) -> tuple[Path, list[PackJob]]:
-    """Where the result will be, and the jobs. All that can be checked in advance is."""
+    """Check all that can be checked in advance, and give the result's path and the jobs."""
     given = request.sources
     is_listing = np.iterable(given) and not is_path(given) and not hasattr(given, "shape")
     if not (sources := list(given) if is_listing else [given]):
@@ -135,7 +131,7 @@ def _single_job(
 
 
 def _snapshot_note(volume: Volume) -> str:
-    """Raise if it is a sidecar that is out of date, which a new pack would hide."""
+    """Note if a sidecar is a snapshot. An outdated one raises, since a new pack would hide that."""
     return check_is_current(volume.sidecar, by_own_path=True) if volume.sidecar else ""
 
 
@@ -181,12 +177,12 @@ def _dataset_jobs(request: PackRequest, dataset: Dataset, progress: Progress) ->
 
 
 def fitter_cache() -> Path:
-    """Where the fitter looks, on every system."""
+    """Give the fitter's cache folder, which follows the same rule on every system."""
     return user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "vc3d" / "spiral"
 
 
 def _check_away_from_fitter(out: Path, channels: list[Channel]) -> None:
-    """For a region. The fitter would take it for the whole, and read the rest as no data."""
+    """Raise if a packed region would lie where the fitter would take it for the whole field."""
     folder, paths = out.parent.resolve(), (channel.volume.path for channel in channels)
     namesake = folder / out.name.partition(".respool")[0]
     homes = {
@@ -294,7 +290,7 @@ def _origin(channels: list[Channel]) -> Shape:
 
 
 def _held_part(channels: list[Channel], region: Region) -> Region:
-    """What a sidecar never held stays marked as not packed."""
+    """Clip `region` to what the sources hold, so that the rest stays marked as not packed."""
     parts = {channel.volume.packed_part(region): channel.volume for channel in channels}
     if len(parts) == 1 and (part := next(iter(parts))) is not None:
         return part

@@ -1,4 +1,4 @@
-"""What a sidecar is made from. Packing follows it, and verifying follows it again."""
+"""`Recipe`: the channels, mask, window and region that give a sidecar's bricks."""
 
 import math
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ from napari_brickpool.sources.mask import Mask
 from napari_brickpool.sources.occupancy import overlapping
 
 BLOCK_BYTES = 4 * MIB
-"""Large enough to hide Python, and small enough to be cut up while it is in the cache."""
+"""A block's size: large enough to hide Python's overhead, and small enough to stay in cache."""
 _LARGEST_TILE_BYTES = 256 * MIB
 _LEAST_TILE_SIDE = 16
 
@@ -36,7 +36,7 @@ class Packed(NamedTuple):
     cells: NDArray[np.intp]
     bricks: NDArray[np.uint8]
     clipped: int
-    """How many of their values lay beyond the window."""
+    """The number of their values that lay beyond the window."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Recipe:
 
     @cached_property
     def tile(self) -> Shape:
-        """Whole bricks, and where that is cheap whole chunks too, so that none is decoded twice."""
+        """The unit of work: whole bricks, and if cheap whole chunks, so none is decoded twice."""
         chunks = [channel.volume.chunk for channel in self.channels]
         known = [chunk for chunk in (*chunks, self.mask and self.mask.chunk) if chunk]
         counts = []
@@ -91,11 +91,11 @@ class Recipe:
 
     @property
     def block_bytes(self) -> int:
-        """At most, as read from the sources."""
+        """The most bytes that one block reads from the sources."""
         return max(BLOCK_BYTES, self._bytes(np.floor_divide(self.tile, self.brick).tolist()))
 
     def tiles_with_chunks(self) -> NDArray[np.bool_]:
-        """Outside these tiles the sidecar is empty."""
+        """Mark the tiles that may hold data. The sidecar is empty outside them."""
         grid = grid_shape(self.shape, self.tile)
 
         def tiles(stored: NDArray[np.bool_] | None, chunk: Shape | None) -> NDArray[np.bool_]:
@@ -111,7 +111,7 @@ class Recipe:
         return wanted & tiles(self.mask.volume.stored(0), self.mask.chunk) if self.mask else wanted
 
     def blocks(self, tiles: NDArray[np.bool_]) -> list[Region]:
-        """`tiles` joined along x, in z order, as cells of the brick grid."""
+        """Join `tiles` along x into blocks, in z order. Each is a box of the brick grid."""
         per_tile = triple(np.floor_divide(self.tile, self.brick))
         at_once = max(BLOCK_BYTES // self._bytes(per_tile), 1)
         grid, blocks = Region.whole(grid_shape(self.shape, self.brick)), []
@@ -123,7 +123,7 @@ class Recipe:
         return blocks
 
     def bricks(self, block: Region) -> tuple[NDArray[np.uint8], int]:
-        """`(channels, cells of block, brick voxels)` with zeros for padding; and voxels clipped."""
+        """Make a block's `(channels, cells, brick voxels)` bricks, and count the clipped values."""
         voxels = block.in_voxels(self.brick)
         shape = len(self.channels), math.prod(block.shape), math.prod(self.brick)
         part = voxels.meet(self.region)
@@ -150,7 +150,7 @@ class Recipe:
         return out, clipped
 
     def stored_bricks(self, block: Region) -> Packed:
-        """Those of `block` that hold data."""
+        """Make the bricks of `block`, and keep those that hold data."""
         bricks, clipped = self.bricks(block)
         has_data = bricks.max(axis=2) != 0
         is_stored = has_data.any(axis=0)
@@ -165,7 +165,7 @@ class Recipe:
         return [hole for hole in holes if any(map(self._has_data, self._layers(hole.voxels)))]
 
     def version(self, block: Region | None = None) -> str | None:
-        """Of the files that hold `block`, or all of the region. None if it cannot be known."""
+        """Digest the stamps of the files of `block`, or of the region. None if they have none."""
         part = self.region if block is None else block.in_voxels(self.brick).meet(self.region)
         versions = [volume.version(part) for volume, _ in self._reads] if part else []
         return digest(versions) if all(versions) else None
@@ -176,7 +176,7 @@ class Recipe:
             volume.recheck(part)
 
     def recheck_unlisted(self, block: Region) -> None:
-        """As `recheck`, for the files of `block` that only the process that read them knows of."""
+        """Recheck the unlisted remote files of `block`, whose stamps only their reader knows."""
         for volume, part in self._parts(block.in_voxels(self.brick).meet(self.region)):
             if isinstance(volume.path, Address) and volume.stored(0) is None:
                 volume.recheck(part)
@@ -186,14 +186,14 @@ class Recipe:
         return any(isinstance(channel.volume.path, Address) for channel in self.channels)
 
     def _parts(self, region: Region | None) -> list[tuple[Volume, Region]]:
-        """Each volume, with its own voxels over `region`."""
+        """Pair each volume with the part of it that lies over `region`, in its own voxels."""
         parts = {(channel.volume, region) for channel in self.channels}
         if self.mask and region:
             parts.add((self.mask.volume, self.mask.part_over(region)))
         return [(volume, part) for volume, part in parts if part]
 
     def _layers(self, region: Region) -> Iterator[Region]:
-        """`region` in layers of bricks, since a coarse mask's chunk covers very many voxels."""
+        """Cut `region` into layers of bricks, since a coarse mask's chunk covers many voxels."""
         for z in range(region.start[0], region.stop[0], self.brick[0]):
             yield region.along(0, z, min(z + self.brick[0], region.stop[0]))
 
@@ -203,7 +203,7 @@ class Recipe:
     def _check_components(
         self, cells: NDArray[np.intp], bricks: NDArray[np.uint8], has_data: NDArray[np.bool_]
     ) -> None:
-        """Where chunks cannot be listed, only the bytes show that one store lacks one."""
+        """Raise if one component of the normals is blank where others are not: a lost chunk."""
         for channel, own, lacks in zip(self.channels, bricks, ~has_data, strict=True):
             if self.is_remote and channel.volume.stored(channel.index) is None:
                 lacks = ((own == 0) & bricks.any(axis=0)).any(axis=1)
@@ -216,7 +216,7 @@ class Recipe:
 
     @cached_property
     def _reads(self) -> list[tuple[Volume, slice]]:
-        """Neighbouring channels of one array share their chunks."""
+        """The reads for a block, joining adjacent channels of one array, which share chunks."""
         reads = []
         for (volume, _), run in groupby(
             enumerate(self.channels), lambda c: (c[1].volume, c[1].index - c[0])

@@ -1,4 +1,4 @@
-"""Write the synthetic scroll as a dataset in the user's cache."""
+"""Write the synthetic scroll, and traces of it in VC3D's formats, to the user's cache."""
 
 import json
 from pathlib import Path
@@ -23,7 +23,7 @@ _CONSTANTS = {
     Name.ENCODE_SCALE: scroll.DENSITY_SCALE,
 }
 _CACHE_NAME = "synthetic-scroll-2"
-"""Number it anew when the formula changes."""
+"""Increase the number whenever the formula changes, so that old caches are not used."""
 _SIDECARS = {
     "synthetic_scroll_nx.respool_g0_pair": ("nx", "ny"),
     "synthetic_scroll_grad_mag.respool_g0": ("grad_mag",),
@@ -64,7 +64,16 @@ def write_scroll(folder: Path, progress: Progress = silent, shape: Shape = scrol
 
 
 def demo_folder(*, progress: Progress | None = None) -> Path:
-    """The sample's sidecars and `traces` in the user's cache, made on first use."""
+    """Return the sample dataset's folder in the user's cache, and write it on first use.
+
+    It holds the "normals" and "grad_mag" of a synthetic scroll of 192 x 448 x 576 voxels, and a
+    folder `traces` of surfaces, points and an umbilicus. `progress` is as for `load`.
+
+    Example:
+        >>> import napari_brickpool as bp
+        >>> bp.load(bp.demo_folder(), field="grad_mag").shape
+        (192, 448, 576)
+    """
     folder = user_cache_path("napari-brickpool") / _CACHE_NAME
     write_scroll(folder, progress or silent)
     write_traces(folder)
@@ -72,7 +81,7 @@ def demo_folder(*, progress: Progress | None = None) -> Path:
 
 
 def _patches() -> dict[str, Reals]:
-    """In pool voxels. One strays over to the next sheet half-way, and one cuts across them all."""
+    """Make four patches in pool voxels. One jumps to the next sheet, and one cuts across all."""
     z, along = np.meshgrid(np.linspace(8, 184, 45), np.linspace(0, 1, 121), indexing="ij")
     jump = np.clip((along - 0.4 - (z - 96) / 900) * 6, 0, 1)
     jump = jump * jump * (3 - 2 * jump)
@@ -114,7 +123,7 @@ def _write_tifxyz(folder: Path, grid: Reals) -> None:
 
 
 def _collections() -> dict[str, object]:
-    """Points on three windings, on one side of the scroll only."""
+    """Make point collections on three windings, on one side of the scroll only."""
     z, along = np.meshgrid(np.arange(16.0, 192, 16), np.linspace(-0.2, 0.2, 15))
     collections = {}
     for turn, colour in ((4, (1, 1, 1)), (6, (0, 1, 1)), (8, (0.2, 1, 0.2))):

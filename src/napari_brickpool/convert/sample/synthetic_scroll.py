@@ -21,9 +21,9 @@ FIT_SCALE = 4
 DENSITY_SCALE = 1000
 """Stored gradient magnitude per (winding per voxel)."""
 GAP = np.s_[32:64, 96:160, 320:416]
-"""Both fields lack these voxels."""
+"""A planted fault: both fields lack these voxels."""
 SEAM, SEAM_STEP = np.s_[144:, :, 320:], 10
-"""Here the stored gradient magnitude is too high by so much."""
+"""A planted fault: in `SEAM` the stored gradient magnitude is too high by `SEAM_STEP`."""
 
 _TURN = 2 * np.pi
 _PITCH = 23.0
@@ -38,14 +38,14 @@ _WOBBLES = ((0.045, 3, 0.011, 0.0), (0.022, 5, -0.019, 1.0), (0.008, 11, 0.027, 
 @dataclass(frozen=True)
 class Truth:
     winding: Reals
-    """Jumps by one across the half-plane behind the axis, as any spiral's must."""
+    """The winding number. As in any spiral, it jumps by one across a half-plane."""
     gradient: Reals
-    """Of the winding number: `(3, ...)` z, y, x, per voxel."""
+    """The winding number's gradient per voxel, as `(3, ...)` z, y, x."""
     has_data: NDArray[np.bool_]
 
 
 def truth(z: Reals, y: Reals, x: Reals) -> Truth:
-    """The scroll at coordinates that broadcast together."""
+    """Evaluate the scroll at coordinates that broadcast together."""
     u = x - (SHAPE[2] / 2 + 0.25 + _DRIFT * np.sin(_DRIFT_RATE * z))
     v = (y - (SHAPE[1] / 2 + 0.25)) * _SQUASH
     radius, angle = np.hypot(u, v), np.arctan2(v, u)
@@ -76,13 +76,13 @@ def truth(z: Reals, y: Reals, x: Reals) -> Truth:
 
 
 def axis_at(z: Reals) -> Reals:
-    """The umbilicus, as `(..., 3)` z, y, x."""
+    """Give the umbilicus at `z`, as `(..., 3)` z, y, x."""
     x = SHAPE[2] / 2 + 0.25 + _DRIFT * np.sin(_DRIFT_RATE * z)
     return np.stack((z, np.full_like(z, SHAPE[1] / 2 + 0.25), x), -1)
 
 
 def on_sheet(z: Reals, turns: Reals, astray: Reals | float = 0) -> Reals:
-    """`(..., 3)` points so many `turns` along the sheet, and `astray` windings further out."""
+    """Give `(..., 3)` points `turns` along the sheet, moved outwards by `astray` windings."""
     angle = _TURN * turns
     swell = 1 + sum(a * np.sin(n * angle + rate * z + phase) for a, n, rate, phase in _WOBBLES)
     radius = _PITCH * (turns + 0.5 + astray) / swell
@@ -91,7 +91,7 @@ def on_sheet(z: Reals, turns: Reals, astray: Reals | float = 0) -> Reals:
 
 
 def encode(scroll: Truth) -> NDArray[np.uint8]:
-    """`(3, ...)` bytes: nx, ny and gradient magnitude."""
+    """Encode the scroll as `(3, ...)` bytes: nx, ny and gradient magnitude."""
     dz, dy, dx = scroll.gradient
     density = np.sqrt(dz * dz + dy * dy + dx * dx)
     upwards = np.where(dz < 0, -1 / density, 1 / density) * NORMAL_UNIT

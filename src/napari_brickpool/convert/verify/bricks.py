@@ -1,4 +1,4 @@
-"""The checks that read every stored brick: checksums, and whether the bytes make sense."""
+"""Read every stored brick, to check its checksum and whether its bytes make sense."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -18,16 +18,11 @@ from napari_brickpool.io.sidecar.checksums import brick_checksums
 from napari_brickpool.io.sidecar.damage import are_wholly_blank
 from napari_brickpool.io.sidecar.reader import CHECKSUMS, META, Sidecar
 from napari_brickpool.io.sidecar.volume import clear_padding, read_bricks
-from napari_brickpool.model.kinds import (
-    LONGEST_ROUNDED_NORMAL,
-    NORMAL_UNIT,
-    NORMAL_ZERO,
-    Kind,
-)
+from napari_brickpool.model.kinds import LONGEST_ROUNDED_NORMAL, NORMAL_UNIT, NORMAL_ZERO, Kind
 from napari_brickpool.sources.discovery import FoundField
 
 Tally = dict[str, NDArray[Any]]
-"""Each entry has a last axis of bricks."""
+"""Results by the name of the check. The last axis of each array runs over bricks."""
 
 _BATCH_BYTES = 2 * MIB
 
@@ -71,7 +66,7 @@ def check_bricks(field: FoundField, progress: Progress) -> Iterator[Outcome]:
         what = "overlong normals" if sidecar.channels == 2 else "overlong or short normals"
         wrong = "{voxels} in {bricks} are no unit vectors"
         yield judge(what, tally["overlong"], Verdict.FAULT, wrong, "none")
-    elif field.kind is not Kind.SIGNED_DISTANCE:  # which is capped by design
+    elif field.kind is not Kind.SIGNED_DISTANCE:  # a distance saturates by design
         share = tally["full"].sum() / max(tally["valid"].sum(), 1)
         full = f"{{voxels}} bytes ({share:.2%} of the data) in {{bricks}} are 255"
         yield judge("saturation", tally["full"], Verdict.WARNING, full, "no byte is 255")
@@ -96,7 +91,7 @@ def _tally(field: FoundField, cells: NDArray[np.intp]) -> Tally:
 
 
 def _count(bricks: NDArray[Any]) -> NDArray[np.intp]:
-    """NumPy counts a whole array much faster than along an axis."""
+    """Count each brick's nonzero bytes. One call per brick is far faster than NumPy's `axis`."""
     return np.fromiter(map(np.count_nonzero, bricks), np.intp, len(bricks))
 
 

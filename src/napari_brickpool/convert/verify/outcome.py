@@ -1,4 +1,4 @@
-"""What one check of one sidecar found."""
+"""`Outcome`: the result of one check of one sidecar."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -16,7 +16,7 @@ class Verdict(StrEnum):
     OK = "ok"
     SKIPPED = "skipped"
     WARNING = "warning"
-    """Sound data can look like this too."""
+    """The finding is suspicious, but sound data can look like this too."""
     FAULT = "fault"
 
 
@@ -27,7 +27,7 @@ class Outcome:
     verdict: Verdict
     message: str
     bricks: NDArray[np.integer] = field(default_factory=lambda: np.empty((0, 3), int))
-    """`(n, 3)` cells of the brick grid."""
+    """The affected bricks, as `(n, 3)` cells of the brick grid."""
 
     def lines(self) -> list[str]:
         whole, named = Region.whole(self.sidecar.shape), []

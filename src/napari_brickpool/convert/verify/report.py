@@ -1,4 +1,4 @@
-"""`verify`: all checks of some sidecars, and the report."""
+"""`verify`: run all checks on some sidecars, and report the results."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ _TWINS = {kind for kind in Kind if kind.defines_frame}
 class Report:
     outcomes: list[Outcome]
     problems: Sequence[str]
-    """Why other sidecars did not even open."""
+    """The errors of the sidecars that did not open."""
 
     def count(self, verdict: Verdict) -> int:
         broken = len(self.problems) if verdict is Verdict.FAULT else 0
@@ -91,9 +91,9 @@ def verify(
 
 
 def _check_coverage(field: FoundField, other: FoundField) -> Iterator[Outcome]:
-    """The bricks of `field` that meet no brick of `other`."""
+    """Report the bricks of `field` that meet no brick of `other`."""
     if field.kind is Kind.SIGNED_DISTANCE and other.kind is not field.kind:
-        return  # it reaches far from the sheets
+        return  # a signed distance has data far from the sheets
     sidecar, are_twins = field.sidecar, {field.kind, other.kind} == _TWINS
     try:
         ours, theirs = place([sidecar, other.sidecar])
@@ -101,7 +101,7 @@ def _check_coverage(field: FoundField, other: FoundField) -> Iterator[Outcome]:
         if are_twins:
             yield Outcome(sidecar, "coverage", Verdict.FAULT, str(error))
         return
-    # Both bricks' sides, in a unit that divides the voxels of both.
+    # Express both brick shapes in a unit that divides the voxels of both fields.
     our_side = triple(np.multiply(sidecar.brick_shape, theirs.ratio))
     their_side = triple(np.multiply(other.sidecar.brick_shape, ours.ratio))
     stored, their_stored = sidecar.table != 0, other.sidecar.table != 0

@@ -30,7 +30,7 @@ from napari_brickpool.sources.open_volume import open_volume, source_path
 from napari_brickpool.sources.provenance import locate, recorded_source
 
 SAMPLE_BYTES = 128 * MIB
-"""Of stored places. As much again goes to places where only one of the two has anything."""
+"""The bytes sampled where both sides have data, and again where only one side has."""
 _LACKS_MASK = ". The CT mask is out of reach, so lost data cannot show. Give it with --mask"
 
 
@@ -38,7 +38,7 @@ _LACKS_MASK = ". The CT mask is out of reach, so lost data cannot show. Give it 
 class Comparison:
     full: bool = False
     sources: tuple[str, ...] = ()
-    """In place of the recorded ones."""
+    """Paths to compare with, in place of the recorded ones."""
     mask: str | None = None
 
 
@@ -107,7 +107,7 @@ def _given_channels(sidecar: Sidecar, paths: tuple[str, ...]) -> list[Channel]:
     channels = [channel for volume in volumes for channel in channels_of(volume)]
     if len(channels) in (0, sidecar.channels):
         return channels
-    # One array of more channels, of which the sidecar knows its own.
+    # One array with extra channels was given, so pick those that the sidecar records.
     recorded = (recorded_source(sidecar, index) for index in range(sidecar.channels))
     places = [source[1] if source else 0 for source in recorded]
     if len(paths) > 1 or len(set(places)) < len(places) or max(places) >= len(channels):
@@ -160,7 +160,7 @@ def _recipe(sidecar: Sidecar, channels: list[Channel], mask: Mask | None) -> Rec
 
 
 def _blocks(sidecar: Sidecar, recipe: Recipe, full: bool) -> tuple[list[Region], bool]:
-    """Those to compare, and whether that is all of them."""
+    """Choose the blocks to compare, and say whether that is all of them."""
     theirs = recipe.tiles_with_chunks()
     ours = overlapping(sidecar.table != 0, sidecar.brick_shape, recipe.tile, triple(theirs.shape))
     groups = [recipe.blocks(ours & theirs), recipe.blocks(ours ^ theirs)]

@@ -18,12 +18,12 @@ from napari_brickpool.io.remote.listings import Listing, of_bucket_page, of_inde
 
 AWS = "https://s3.{region}.amazonaws.com"
 MAX_ENTRIES = 10_000
-"""How much of one folder's listing is searched."""
+"""The most entries of one folder's listing that are searched."""
 
 _ADDRESS = re.compile(r"(https?|s3)://", re.IGNORECASE)
 _BUCKET_HOST = re.compile(r"https://.+\.s3([.-][a-z0-9-]+)*\.amazonaws\.com")
 _MARKERS = ("meta.json", ".zattrs", ".zarray", "zarr.json", ".zgroup")
-"""By these a folder shows on a server that lists none."""
+"""Files that reveal a folder on a server that gives no listings."""
 _LARGEST_PAGE = 64 * MIB
 _UNQUOTED = "/:@!$&'()*,;=~"
 _FORBIDDEN, _NOT_FOUND, _GONE = 403, 404, 410
@@ -35,25 +35,25 @@ def is_address(text: str) -> bool:
 
 @dataclass(eq=False)
 class _Visit:
-    """One opening of an address. Discovery asks the same small things often, so they are kept."""
+    """What the server has answered since an address was opened. Discovery repeats its questions."""
 
     login: str
     query: str
     opened_at: int = 0
     listings: dict[PurePosixPath, Listing | None] = field(default_factory=dict)
     probes: dict[PurePosixPath, bool | None] = field(default_factory=dict)
-    """Whether each is a file; None if there is nothing."""
+    """For each path: True for a file, False for a folder, and None if nothing is there."""
     texts: dict[PurePosixPath, bytes] = field(default_factory=dict)
     was_forbidden: bool = False
     moves: set[tuple[str, str]] = field(default_factory=set)
-    """Redirects that led to the store's own descriptions: the whole store has moved that way."""
+    """Redirects that led to the store's metadata, which shows that the whole store has moved."""
     dead_ends: dict[PurePosixPath, tuple[str, str]] = field(default_factory=dict)
-    """The redirects of files that were looked for, where they ended in 404."""
+    """For each file whose redirect ended in 404, that redirect."""
 
 
 @dataclass(frozen=True)
 class Address:
-    """As text it shows no password and no query, which may be a signature."""
+    """A remote file or folder. Its text hides the password and the query, which may be secret."""
 
     root: str
     """Such as https://host:8080 or s3://bucket."""
@@ -109,7 +109,7 @@ class Address:
 
     @property
     def was_forbidden(self) -> bool:
-        """Buckets that may not be listed answer so for missing files too."""
+        """Whether a probe got 403. Buckets that forbid listing send that for missing files too."""
         return self._visit.was_forbidden
 
     @property
@@ -124,7 +124,7 @@ class Address:
         return self
 
     def afresh(self) -> Self:
-        """The same address, with nothing remembered but `opened_at`."""
+        """Return the same address, with all remembered answers dropped except `opened_at`."""
         return replace(self, _visit=_Visit(self._visit.login, self._visit.query, self.opened_at))
 
     def exists(self) -> bool:
@@ -141,14 +141,14 @@ class Address:
         return self.listing() is not None or any((self / name).exists() for name in _MARKERS)
 
     def listing(self) -> Listing | None:
-        """None if the server gives none. Of a huge folder in a bucket, only the start."""
+        """List the folder, or return None if the server will not. A huge bucket folder is cut."""
         if self.path not in self._visit.listings:
             listed = self._list_bucket() if self.is_in_bucket else self._read_index()
             self._visit.listings[self.path] = listed
         return self._visit.listings[self.path]
 
     def keys_from(self, start: str) -> list[str]:
-        """Of a bucket: all files at any depth whose names, from here on, begin with `start`."""
+        """List a bucket's files at any depth below here whose relative names begin with `start`."""
         keys: list[str] = []
         token: str | None = ""
         while token is not None:
@@ -157,17 +157,17 @@ class Address:
         return keys
 
     def get(self, *, span: range | None = None, limit: int = 0) -> web.Reply | None:
-        """As `web.get`. None if the server says that there is no such file."""
+        """Request the file as `web.get` does. Return None if the server says that it is absent."""
         ask = partial(self._ask, quote(str(self.path), _UNQUOTED), self._visit.query, span, limit)
         if (reply := ask()).is_just_written:
             pause(web.DATE_STEP_SECONDS)
-            if (reply := ask()).is_just_written:  # so it is still changing: this stamp matches none
+            if (reply := ask()).is_just_written:  # still changing, so make the stamp unique
                 reply = replace(reply, stamp=reply.stamp._replace(tag=str(uuid.uuid4())))
         if reply.status == _NOT_FOUND:
             if reply.redirected_to and self._move(reply) not in self._visit.moves:
                 raise _lost(self)
             return None
-        if reply.status not in (200, 206, 416):  # the last: a range of too short a file
+        if reply.status not in (200, 206, 416):  # 416: the file ends before the range
             raise self._refused(reply.status)
         return reply
 
@@ -182,14 +182,14 @@ class Address:
         return self._visit.texts[self.path]
 
     def _move(self, reply: web.Reply) -> tuple[str, str]:
-        """The start of this address, and what a redirect put in its place."""
+        """Give the prefix of this address that a redirect replaced, and its replacement."""
         own, other = (unquote(each).split("/") for each in (str(self), reply.redirected_to))
         while own and other and own[-1] == other[-1]:
             del own[-1], other[-1]
         return "/".join(own), "/".join(other)
 
     def _check_none_lost(self) -> None:
-        """A dead redirect shows as a loss once another file of its folder has come another way."""
+        """Raise if a file was redirected to a 404 although a sibling was served another way."""
         visit = self._visit
         for path, move in list(visit.dead_ends.items()):
             if move not in visit.moves and any(p.parent == path.parent for p in list(visit.texts)):
@@ -291,7 +291,7 @@ def _lost(address: Address) -> BrickpoolError:
 
 
 def _shows_a_chunk(keys: list[str]) -> bool:
-    """An array can have millions of entries, and one of them shows how all are named."""
+    """Whether a listing shows how an array's chunks are named, so that the rest can be skipped."""
     return ".zarray" in keys and any(key[:1].isdecimal() for key in keys)
 
 
@@ -302,7 +302,7 @@ def _endpoint(bucket: str) -> str:
 
 @cache
 def _regional_endpoint(template: str, bucket: str) -> str:
-    """Any region names the right one, even as it refuses."""
+    """Find a bucket's endpoint. Any region's reply names the right region, even a refusal."""
     url = f"{template.format(region='us-east-1')}/{bucket}?list-type=2&max-keys=1"
     region = web.get(url, f"s3://{bucket}", "", limit=MIB).headers.get("x-amz-bucket-region", "")
     return template.format(region=region if re.fullmatch("[a-z0-9-]+", region) else "us-east-1")

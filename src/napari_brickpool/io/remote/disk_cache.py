@@ -1,7 +1,7 @@
-"""What was fetched, kept on disk up to a limit. The least recently used goes first.
+"""Cache fetched bytes on disk up to a limit, and evict the least recently used first.
 
-One SQLite file, which several processes may share. Each entry has a checksum, and any failure of
-the cache is a miss: it can cost time, but never gives a wrong byte.
+The cache is one SQLite file, which several processes may share. Each entry has a checksum, and any
+failure counts as a miss: it can cost time, but never gives a wrong byte.
 """
 
 import logging
@@ -38,7 +38,7 @@ _SETUP = f"""
     CREATE TRIGGER IF NOT EXISTS forget AFTER DELETE ON entries
         BEGIN DELETE FROM contents WHERE id = old.id; END;
 """
-"""Contents lie apart, so that noting a use does not rewrite them."""
+"""The contents have a table of their own, so that noting a use does not rewrite them."""
 _USED_PAGES = "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
 _DROPPED_AT_ONCE = 16
 
@@ -62,7 +62,7 @@ def limit() -> int:
 
 
 def recall(owner: object, keys: Sequence[str]) -> dict[str, bytes]:
-    """Those of `keys` that are kept. `owner` is the sidecar or array that they belong to."""
+    """Return the cached entries among `keys`. `owner` is their sidecar or array."""
     found: dict[str, bytes] = {}
     if not limit() or not keys or _IS_BYPASSED.get():
         return found
@@ -106,7 +106,7 @@ def forget(owner: object, keys: Sequence[str]) -> None:
 
 
 def bypassed(work: Callable[..., Result], *arguments: Any) -> Result:
-    """For work that reads each byte once, and must see what the server holds now."""
+    """Call `work` without the cache, for bytes that are read once and must be current."""
     token = _IS_BYPASSED.set(True)
     try:
         return work(*arguments)
@@ -115,7 +115,7 @@ def bypassed(work: Callable[..., Result], *arguments: Any) -> Result:
 
 
 def holdings() -> list[tuple[str, int]]:
-    """Each owner with its bytes, the last used first."""
+    """List each owner with its cached bytes, the most recently used first."""
     if not (path := location()).exists():
         return []
     query = "SELECT owner, sum(size) FROM entries GROUP BY owner ORDER BY max(used) DESC"
@@ -129,13 +129,13 @@ def holdings() -> list[tuple[str, int]]:
 
 
 def disconnect() -> None:
-    """The next use connects again."""
+    """Close this process's connection. The next use opens a new one."""
     with _lock:
         _disconnect(location())
 
 
 def clear() -> None:
-    """Other processes that have it open start a new one."""
+    """Delete the cache. Other processes that have it open start a new one."""
     with _lock:
         _disconnect(path := location())
         try:
@@ -153,7 +153,7 @@ def _checksum(key: str, data: object) -> int | None:
 
 @contextmanager
 def _transaction() -> Iterator[sqlite3.Connection | None]:
-    """None if the cache cannot be opened. A failure inside ends the block quietly."""
+    """Yield a connection, or None if the cache cannot be opened. SQLite's errors are swallowed."""
     path, cache = location(), None
     with _lock:
         try:

@@ -1,4 +1,4 @@
-"""What a folder holds, from an S3 bucket's answer or a web server's index page."""
+"""Parse a folder's listing from an S3 bucket's reply or a web server's index page."""
 
 import re
 from dataclasses import dataclass
@@ -12,18 +12,18 @@ _GENERATED = re.compile(r"<(title|h1)>\s*(index of|directory listing)", re.IGNOR
 @dataclass(frozen=True)
 class Listing:
     is_folder: dict[str, bool]
-    """For each name."""
+    """For each entry's name, whether it is a folder."""
     is_complete: bool
     shows_hidden: bool
 
     def settles(self, name: str) -> bool:
-        """Whether it says for sure if there is such an entry."""
+        """Whether the listing says for sure if an entry called `name` exists."""
         is_shown = self.shows_hidden or not name.startswith(".")
         return name in self.is_folder or (self.is_complete and is_shown)
 
 
 def of_index_page(page: bytes, url: str) -> Listing:
-    """The links that lead one step down from `url`, which ends in a slash."""
+    """List the page's links that lead one level below `url`, which must end in a slash."""
     text, links = page.decode(errors="replace"), _Links()
     links.feed(text)
     own, entries = urlsplit(url), {}
@@ -39,7 +39,7 @@ def of_index_page(page: bytes, url: str) -> Listing:
 
 
 def of_bucket_page(page: bytes) -> tuple[list[str], str | None] | None:
-    """Keys and prefixes, and the token of the next page. None if it is no such page."""
+    """Parse the keys and prefixes, and the next page's token. None if it is no S3 listing."""
     try:
         root = ElementTree.fromstring(page)
     except ElementTree.ParseError:

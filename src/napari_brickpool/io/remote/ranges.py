@@ -1,4 +1,4 @@
-"""Parts of one version of a remote file, from the disk cache or in few requests."""
+"""Read parts of one version of a remote file, from the disk cache or in few requests."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from napari_brickpool.io.remote.address import Address
 from napari_brickpool.io.remote.web import Stamp
 
 WASTE = 0.08
-"""Gaps are bridged, the shortest first, until they add this share to what is needed."""
+"""Requests are merged over gaps, shortest first, until they fetch this share of extra bytes."""
 _WIDEST_GAP, _LONGEST_REQUEST = 256 * KIB, 4 * MIB
 
 
@@ -25,7 +25,7 @@ class RemoteFile:
     owner: Address
     """The sidecar or array under which the cache lists it."""
     version: str | None = None
-    """Under which its parts are cached. None caches nothing."""
+    """The version under which its parts are cached. None turns caching off."""
 
     def read(self, span: range) -> bytes:
         key = self._key(span.start, len(span))
@@ -35,7 +35,7 @@ class RemoteFile:
         return data
 
     def read_rows(self, rows: NDArray[np.int32], out: NDArray[np.uint8]) -> None:
-        """Rows are as long as those of `out`."""
+        """Fill `out` with the file's `rows`. A row of the file is as long as a row of `out`."""
         size = out.shape[1]
         keys = {row: self._key(row * size, size) for row in rows.tolist()}
         have = self._recall(list(keys.values()))
@@ -76,7 +76,7 @@ class RemoteFile:
 
 
 def merged_runs(rows: NDArray[np.int64], row_bytes: int) -> list[range]:
-    """Requests that cover the sorted `rows`."""
+    """Group the sorted `rows` into few requests, each a range of rows."""
     if not len(rows):
         return []
     gaps = np.diff(rows) - 1

@@ -1,4 +1,4 @@
-"""One GET: retried while that may help, and checked until it can be trusted."""
+"""Make one HTTP GET request, retry it after transient failures, and validate the reply."""
 
 import os
 import random
@@ -25,10 +25,10 @@ from napari_brickpool.core.sizes import KIB, format_size
 
 ATTEMPTS = 7
 FIRST_PAUSE_SECONDS = 0.25
-"""It doubles each time."""
+"""The pause before the first retry. It doubles with each further one."""
 TIMEOUT_SECONDS = 20.0
 CONNECTIONS = 24
-"""To one server, over all threads."""
+"""The most connections to one server, over all threads."""
 DATE_STEP_SECONDS = 1.0
 
 _LONGEST_PAUSE_SECONDS = 60
@@ -46,7 +46,7 @@ class Stamp(NamedTuple):
     modified: int
     """Nanoseconds since the epoch; 0 if that is not known."""
     tag: str = ""
-    """A server's ETag, or of a local file its inode and when that last changed."""
+    """A server's ETag, or a local file's inode with the time of its last change."""
 
     @property
     def is_telling(self) -> bool:
@@ -59,7 +59,7 @@ class Reply:
     headers: Mapping[str, str]
     body: bytes
     stamp: Stamp
-    """Of the whole file."""
+    """The stamp of the whole file, even if `body` is a part."""
     redirected_to: str = ""
     """Where redirects led, without the query. Empty if there were none."""
 
@@ -69,7 +69,7 @@ class Reply:
 
     @property
     def sent(self) -> int:
-        """By the server's clock, as `Stamp.modified`."""
+        """When the server sent the reply, in nanoseconds since the epoch by its own clock."""
         return _time_in(self.headers, "Date")
 
     @property
@@ -82,8 +82,8 @@ class Reply:
         return self.status in (200, 206) and 0 < self.stamp.modified == self.sent
 
 
-class _Passing(Exception):
-    """A failure that a later attempt may not meet."""
+class _Transient(Exception):
+    """A failure after which the request is tried again."""
 
     def __init__(self, cause: str, asked_pause: float = 0) -> None:
         super().__init__(cause)
@@ -112,16 +112,16 @@ class _Server:
 
 
 def get(url: str, name: object, login: str, *, span: range | None = None, limit: int = 0) -> Reply:
-    """The bytes in `span`; or all, up to `limit`; or with neither, only the stamp.
+    """Fetch the bytes in `span`, or the whole file up to `limit`, or with neither only its stamp.
 
-    Messages say `name`, which holds no secret. A refusal, such as 404, is for the caller to judge.
+    Messages show `name`, which holds no secret. A refusal such as 404 is returned, not raised.
     """
     server = _server(*urlsplit(url)[:2], os.getpid())
     request = partial(_attempt, server, url, name, login, span, limit)
     for attempt in range(ATTEMPTS):
         try:
             return abandonable(request)
-        except _Passing as failure:
+        except _Transient as failure:
             cause = str(failure)
             if not server.was_reached:  # more likely a mistyped address than a passing fault
                 raise BrickpoolError(
@@ -138,7 +138,7 @@ def get(url: str, name: object, login: str, *, span: range | None = None, limit:
 
 @cache
 def _server(scheme: str, host: str, process: int) -> _Server:
-    """A forked process must not share its parent's connections."""
+    """Give a server's connection pool. It is cached by process, so that a fork gets its own."""
     return _Server(scheme, host)
 
 
@@ -175,7 +175,7 @@ def _attempt(
             response.release_conn()
     except (exceptions.HTTPError, OSError) as error:
         server.was_reached |= isinstance(error, exceptions.ProtocolError)
-        raise _Passing(_cause_of(error)) from None
+        raise _Transient(_cause_of(error)) from None
     finally:
         server.turns.release()
 
@@ -186,8 +186,8 @@ def _reply(response: BaseHTTPResponse, name: object, span: range | None, limit: 
         asked = 0.0
         with suppress(exceptions.InvalidHeader):
             asked = _REDIRECTS_ONLY.get_retry_after(response) or 0
-        raise _Passing(f"the server answered {status} {response.reason or ''}".strip(), asked)
-    # Not by the status: rclone sends its parts with 200.
+        raise _Transient(f"the server answered {status} {response.reason or ''}".strip(), asked)
+    # Recognise a range by its header and not its status, because rclone sends ranges with 200.
     part = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", ""))
     size = int(part[3]) if part else (response.length_remaining or 0) * (status == 200)
     if status not in (200, 206) or not (span or limit):
@@ -212,7 +212,7 @@ def _reply(response: BaseHTTPResponse, name: object, span: range | None, limit: 
         )
     body = _body(response, name, len(span))
     if len(body) != int(part[2]) + 1 - span.start:
-        raise _Passing(f"the reply was short: {len(body):,} of {len(span):,} bytes")
+        raise _Transient(f"the reply was short: {len(body):,} of {len(span):,} bytes")
     return Reply(status, headers, body, _stamp(size, headers))
 
 
@@ -232,7 +232,7 @@ def _body(response: BaseHTTPResponse, name: object, limit: int) -> bytes:
 
 
 def _stamp(size: int, headers: Mapping[str, str]) -> Stamp:
-    """A compressed reply has one size on the wire and another once read, so neither counts."""
+    """Make a reply's stamp. A compressed reply's size is left out, since it has two sizes."""
     tag = headers.get("ETag", "").removeprefix("W/")
     return Stamp(0 if _is_encoded(headers) else size, _time_in(headers, "Last-Modified"), tag)
 
@@ -248,7 +248,7 @@ def _time_in(headers: Mapping[str, str], name: str) -> int:
 
 
 def _cause_of(error: BaseException) -> str:
-    """urllib3's own texts hold the whole URL, and objects' addresses."""
+    """Describe a network error briefly. urllib3's own text would show the whole URL."""
     cause = getattr(error, "reason", None) if isinstance(error, exceptions.MaxRetryError) else error
     if isinstance(cause, exceptions.NameResolutionError):
         return "the host's name is not known"

@@ -1,4 +1,4 @@
-"""Put a sidecar in place under a lock: there is always the old one or the new one, whole."""
+"""Replace a sidecar under a lock, so that readers always find a whole old or a whole new one."""
 
 import ctypes
 import os
@@ -44,14 +44,15 @@ def check_replaceable(target: Path, force: bool) -> None:
 def replacing(
     target: Path, force: bool, on_wait: Callable[[], object], *, resumes: bool = False
 ) -> Iterator[Path]:
-    """Yield a folder to fill. `on_wait` is called while another packer holds the lock.
+    """Yield a draft folder, and move it to `target` on success.
 
-    The folder is empty, unless it `resumes`: then it outlives a failure, and is yielded again.
+    `on_wait` is called while another packer holds the lock. The draft starts empty, unless
+    `resumes` is set: then it survives a failure, and the next call yields it again.
     """
     target = target.resolve()
     draft, previous = unfinished(target), set_aside(target)
     with writing(target), locked(_lock_file(target), on_wait):
-        # Whatever a killed packer left.
+        # Recover from a packer that was killed: restore the old sidecar, and remove leftovers.
         if previous.exists():
             with suppress(OSError):
                 target.rmdir()  # only if it is empty
@@ -80,13 +81,13 @@ def _lock_file(target: Path) -> Path:
     path = target.parent / f"{target.name}.lock"
     target.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileNotFoundError):
-        if path.stat().st_size > 1:  # locking may empty it
+        if path.stat().st_size > 1:  # locking would truncate a user's file
             raise BrickpoolError(f"{path} is no lock file. Move it, or choose another name.")
     return path
 
 
 def _is_packed(folder: Path, names: set[str]) -> bool:
-    """Finished or not."""
+    """Whether `folder` is a sidecar, finished or not."""
     with suppress(BrickpoolError):
         meta = read_json_object(folder / META)
         return "brick_shape" in meta and meta.get("format") in (None, FORMAT)
@@ -107,7 +108,7 @@ def _move_in(draft: Path, target: Path, previous: Path) -> None:
 
 
 def _swap(first: Path, second: Path) -> bool:
-    """In one step, where the system and the file system can."""
+    """Exchange two folders atomically. Return False if the system or the file system cannot."""
     if sys.platform == "win32":
         return False
     system, a, b = ctypes.CDLL(None), os.fsencode(first), os.fsencode(second)
@@ -117,7 +118,7 @@ def _swap(first: Path, second: Path) -> bool:
 
 
 def _sync_file(path: Path) -> None:
-    """After a power cut, unwritten blocks could read as zeros."""
+    """Flush a file to disk, because after a power cut unwritten blocks could read as zeros."""
     with path.open("ab") as file:
         os.fsync(file.fileno())
 

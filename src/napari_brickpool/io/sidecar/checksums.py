@@ -1,4 +1,4 @@
-"""CRC-32C of each brick, and of what says where bricks lie and what they mean."""
+"""Compute the CRC-32C checksums of bricks, and of a sidecar's metadata and coordinates."""
 
 import json
 from functools import lru_cache
@@ -18,7 +18,7 @@ _COVERED = ("array_shape", "brick_shape", "channel_names", "ct_mask")
 
 
 def brick_checksums(bricks: NDArray[np.uint8]) -> NDArray[np.uint32]:
-    """`(channels, n, brick voxels)` to `(channels, n)`."""
+    """Give the `(channels, n)` checksums of `(channels, n, brick voxels)` bricks."""
     # This function keeps the GIL, which takes longer to hand over than a brick takes to sum.
     return np.array([list(map(crc32c, channel)) for channel in bricks], np.uint32)
 

@@ -1,4 +1,4 @@
-"""Damaged bricks: those that fail their checksums or, where there are none, hold only zeros.
+"""Detect damaged bricks: those that fail their checksums or, without any, hold only zeros.
 
 No packer stores a brick of zeros, but a download that reserved its files leaves them.
 """
@@ -13,13 +13,13 @@ from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.model.kinds import Kind
 
 _SCATTERED = np.arange(1, 18) * 0.618034 % 1
-"""Places all over a brick of any shape, as shares of its voxels."""
+"""Probe positions spread over a brick of any shape, as fractions of its length."""
 
 
 class Damaged(BrickpoolError):
     @classmethod
     def of(cls, sidecar: Sidecar, cells: NDArray[np.integer]) -> "Damaged":
-        """`cells` are flat indices into the brick grid."""
+        """Make the error for the damaged `cells`, which are flat indices into the brick grid."""
         first = triple(np.unravel_index(cells.min(), sidecar.table.shape))
         voxels = Region.cell(first).in_voxels(sidecar.brick_shape).clip(Region.whole(sidecar.shape))
         cause = (
@@ -37,7 +37,7 @@ class Damaged(BrickpoolError):
 def are_blank(
     bricks: NDArray[np.uint8], chosen: NDArray[np.integer] | None = None
 ) -> NDArray[np.bool_]:
-    """Of `(n, brick voxels)`. One byte clears most bricks, so this costs a load next to nothing."""
+    """Mark the all-zero bricks in `(n, brick voxels)`. One probed byte rules out most of them."""
     probes = (_SCATTERED * bricks.shape[1]).astype(np.intp)
     chosen = np.arange(len(bricks)) if chosen is None else chosen
     blank = np.asarray(bricks[chosen, probes[0]] == 0)
@@ -47,10 +47,10 @@ def are_blank(
 
 
 def lacks_data(is_blank: NDArray[np.bool_], kind: Kind) -> NDArray[np.bool_]:
-    """From `(channels, n)` blanks to `(n,)`. No component of a normal is stored as 0."""
+    """Reduce `(channels, n)` blank flags to `(n,)`: all channels blank, or for normals any."""
     return np.asarray(is_blank.any(axis=0) if kind.fills_every_channel else is_blank.all(axis=0))
 
 
 def are_wholly_blank(bricks: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    """In every channel of `(channels, n, brick voxels)`."""
+    """Mark the bricks of `(channels, n, brick voxels)` that are zeros in every channel."""
     return np.asarray(np.all([are_blank(channel) for channel in bricks], axis=0))

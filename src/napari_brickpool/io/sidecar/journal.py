@@ -1,4 +1,4 @@
-"""What an unfinished sidecar holds so far, so that a later run can go on from there."""
+"""Record the bricks that an unfinished sidecar holds, so that a later run can resume."""
 
 import os
 import struct
@@ -16,18 +16,18 @@ from napari_brickpool.io.sidecar.checksums import brick_checksums
 Entry = tuple[NDArray[np.int32], NDArray[np.uint32]]
 """One batch's cells `(n, 3)` and checksums `(channels, n)`."""
 Version = Callable[[int], str]
-"""From an entry's number to the version of the source's files that it is made from."""
+"""Maps an entry's number to the version of the source files that the entry was made from."""
 
 _NAME = "journal"
 _HEAD = struct.Struct("<II")
-"""Bricks in the batch, and a checksum of its entry."""
+"""An entry's header: the number of bricks in the batch, and the entry's checksum."""
 
 
 class Journal:
-    """Nothing in it is believed until the bricks on disk have been checked against it."""
+    """A log of written batches. An entry counts only if the bricks on disk match its checksums."""
 
     def __init__(self, files: Sequence[Path], brick_voxels: int, version: Version) -> None:
-        """Cuts `files` back to the whole batches whose source still has the same `version`."""
+        """Truncate `files` to the complete batches whose source still has the same `version`."""
         self._path, self._version = files[0].parent / _NAME, version
         self._channels, self._brick_voxels = len(files), brick_voxels
         self.entries: list[Entry] = []

@@ -1,4 +1,4 @@
-"""A sidecar's `meta.json`, and the limits on what it may describe."""
+"""Parse a sidecar's `meta.json`, and check the limits on what it may describe."""
 
 import math
 import re
@@ -20,17 +20,17 @@ MAX_BRICK_VOXELS = 2**27
 MAX_CHANNELS = 64
 
 EXTRAS = "napari_brickpool"
-"""The key of all that this project adds. Other readers ignore it."""
+"""The key in `meta.json` that holds all that this project adds. Other readers ignore it."""
 
 FETCHED = "fetched"
-"""In the extras: tells a fetch that this sidecar is its own, finished work."""
+"""The key in the extras by which a fetch recognises a sidecar that it has finished."""
 
 _UINT8_NAMES = ("u1", "|u1", "<u1", ">u1", "uint8")
 _REMEDY = "Correct it, or pack the sidecar anew."
 
 
 class ChannelLayout(BaseModel):
-    """Versions 3 and 4 describe each channel's file."""
+    """One channel's file, as versions 3 and 4 of the format describe it."""
 
     name: str = ""
     file: str
@@ -45,7 +45,7 @@ class CtMask(BaseModel):
 
     @property
     def place(self) -> str:
-        """Empty if the mask was an array in memory."""
+        """The mask's path with its level. It is empty if the mask was an array in memory."""
         return f"{self.path}/{self.group}".rstrip("/")
 
 
@@ -55,7 +55,7 @@ class SourceChannel(BaseModel):
 
 
 class Route(BaseModel):
-    """Where a sidecar and its source lay in the nearest folder that held both, name by name."""
+    """The paths of a sidecar's folder and of its source, from their nearest common folder."""
 
     sidecar_in: list[str]
     source: list[str]
@@ -71,7 +71,7 @@ class Extras(BaseModel):
     fetched: str | None = None
     sources: list[SourceChannel | None] = []
     routes: dict[str, Route] | None = None
-    """For the path of each local source and of the mask. None if they were not noted."""
+    """The route to each local source and to the mask, by its path. None if none were noted."""
     roi: tuple[tuple[int, int], tuple[int, int], tuple[int, int]] | None = None
     window: tuple[Finite, Finite] | None = None
     clipped: Finite | None = None
@@ -82,7 +82,7 @@ class Extras(BaseModel):
 
     @property
     def clipping(self) -> str:
-        """In words. Empty if it was not noted."""
+        """The clipped share in words, or empty text if it was not noted."""
         if (share := self.clipped) is None:
             return ""
         amount = "none" if not share else "under 0.01%" if share < 1e-4 else f"{share:.2%}"
@@ -90,7 +90,7 @@ class Extras(BaseModel):
 
 
 class SidecarMeta(BaseModel):
-    """The keys that a reader needs. Others are ignored."""
+    """The keys of `meta.json` that a reader needs. Other keys are ignored."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -107,13 +107,13 @@ class SidecarMeta(BaseModel):
 
     @property
     def stated_names(self) -> list[str]:
-        """Of its channels. Empty if it states none."""
+        """The channel names that the file states, if any."""
         layout = self.channel_layout if self.version > VERSION else []
         return [each.name for each in layout] or self.channel_names or self.channels or []
 
     @property
     def packed_region(self) -> Region:
-        """What the packer was asked for. The rest reads as no data, whatever the source holds."""
+        """The region that was packed. The rest reads as no data, whatever the source holds."""
         roi = None if self.extras.roi is None else [slice(*ends) for ends in self.extras.roi]
         return Region.whole(self.array_shape).select(roi, "the array")
 

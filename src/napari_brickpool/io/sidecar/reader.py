@@ -70,7 +70,7 @@ class Sidecar:
     shape: Shape
     brick_shape: Shape
     channel_names: tuple[str, ...]
-    """One for each channel; empty text where the sidecar names none."""
+    """One name for each channel, which is empty if the sidecar states none."""
     table: NDArray[np.int32] = field(repr=False)
     """The row of each brick, 0 where absent."""
     coords: NDArray[np.integer] = field(repr=False)
@@ -109,7 +109,7 @@ class Sidecar:
 
     @cached_property
     def checksums(self) -> NDArray[np.uint32] | None:
-        """`(channels, rows)`. None unless this project packed it: others leave stale ones."""
+        """The `(channels, rows)` checksums. None for other packers, which leave stale ones."""
         if EXTRAS not in self.raw_meta:
             return None
         shape = self.channels, self.stamps[0].size // self.brick_voxels
@@ -133,7 +133,7 @@ class Sidecar:
 
     @cached_property
     def version(self) -> str | None:
-        """Of this very copy. None if nothing would show that it had been replaced."""
+        """A digest that identifies this very copy. None if a replacement could not be detected."""
         is_telling = self.checksums is not None or all(each.is_telling for each in self.stamps)
         return digest(self.fingerprint, self.stamps) if is_telling else None
 
@@ -162,7 +162,7 @@ class Sidecar:
         if isinstance(self.path, Address):
             remote = self._remote_files()
             yield lambda channel, rows, out: remote[channel].read_rows(rows, out)
-            if self.version is None:  # else each reply or each checksum shows a change
+            if self.version is None:  # otherwise the replies or the checksums reveal a change
                 self.confirm()
             return
         paths = [self.path / file.name for file in self.files]
@@ -202,7 +202,7 @@ def _read_rows(
 
 
 def sidecar_folder(path: PlaceLike) -> Place:
-    """The folder that `path` means: itself, or the one around a sidecar's own file."""
+    """Give the folder that `path` means. One of a sidecar's files stands for its folder."""
     given = user_place(path)
     with reading(given):
         if given.is_dir():
@@ -245,7 +245,7 @@ def open_sidecar(path: PlaceLike) -> Sidecar:
     table, coords = _read_table(folder, meta)
     files = tuple(folder / name for name in file_names)
     stamps = tuple(_check_channel(f, len(coords), math.prod(meta.brick_shape)) for f in files)
-    if file_stamp(folder / META) != before:  # one's table, another's bricks
+    if file_stamp(folder / META) != before:  # it was replaced while we read it
         raise changed(folder / META)
     shapes = meta.array_shape, meta.brick_shape
     return Sidecar(folder, *shapes, names, table, coords, meta, content, files, stamps)
@@ -273,13 +273,13 @@ def _channel_names(folder: Place, meta: SidecarMeta) -> tuple[str, ...]:
 
 
 def _channels_that_answer(folder: Place) -> Iterator[str]:
-    """On a server that lists no folders."""
+    """Find the channel files by asking for each, on a server that gives no listings."""
     names = map(channel_file, range(MAX_CHANNELS + 1))
     return takewhile(lambda name: (folder / name).exists(), names)
 
 
 def _read_table(folder: Place, meta: SidecarMeta) -> tuple[NDArray[np.int32], NDArray[np.integer]]:
-    """The table and the brick coordinates, checked against each other both ways."""
+    """Read the table and the brick coordinates, and check each against the other."""
     grid = grid_shape(meta.array_shape, meta.brick_shape)
     table_path, coords_path = folder / TABLE, folder / COORDS
     table = read_integer_array(table_path, math.prod(grid))

@@ -1,4 +1,4 @@
-"""A sidecar read on the host, with no pool."""
+"""Read a sidecar on the host without a pool, and guess the kind of field that it holds."""
 
 import re
 from pathlib import Path
@@ -64,7 +64,7 @@ class SidecarVolume(Volume):
     def read_rows(
         self, rows: NDArray[np.int32], channels: slice = slice(None)
     ) -> NDArray[np.uint8]:
-        """As `read_bricks`, but a damaged brick raises."""
+        """Read rows as `read_bricks` does, but raise if a brick is damaged."""
         bricks = read_bricks(self.sidecar, rows, range(self.channels)[channels])
         if (is_damaged := self._damaged(rows, channels, bricks)).any():
             cells = tuple(self.sidecar.coords[rows[is_damaged]].T)
@@ -74,7 +74,7 @@ class SidecarVolume(Volume):
     def _damaged(
         self, rows: NDArray[np.int32], channels: slice, bricks: NDArray[np.uint8]
     ) -> NDArray[np.bool_]:
-        """A copy would hide these, behind new checksums."""
+        """Mark the damaged bricks. Copying them would hide the damage behind new checksums."""
         if self._checksums is not None:
             noted = self._checksums[channels][:, rows]
             return np.asarray((brick_checksums(bricks) != noted).any(axis=0))
@@ -86,7 +86,7 @@ class SidecarVolume(Volume):
 
 
 def read_bricks(sidecar: Sidecar, rows: NDArray[np.int32], channels: range) -> NDArray[np.uint8]:
-    """`(channels, rows, brick voxels)`, padding included."""
+    """Read `rows` as `(channels, rows, brick voxels)`, with padding and without checks."""
     bricks = np.empty((len(channels), len(rows), sidecar.brick_voxels), np.uint8)
     with sidecar.opened() as read_rows:
         for channel, out in zip(channels, bricks, strict=True):
@@ -96,7 +96,7 @@ def read_bricks(sidecar: Sidecar, rows: NDArray[np.int32], channels: range) -> N
 
 
 def as_bricks(dense: NDArray[Any], brick: Shape) -> NDArray[Any]:
-    """A view of `(C, z, y, x)` as `(C, *grid, *brick)`."""
+    """View `(C, z, y, x)` as `(C, *grid, *brick)`."""
     gz, gy, gx = triple(np.floor_divide(dense.shape[1:], brick))
     split = dense.reshape(len(dense), gz, brick[0], gy, brick[1], gx, brick[2])
     return split.transpose(0, 1, 3, 5, 2, 4, 6)
@@ -110,14 +110,14 @@ def clear_padding(sidecar: Sidecar, bricks: NDArray[np.uint8], cells: NDArray[np
 
 
 def cut_into_bricks(dense: NDArray[np.uint8], brick: Shape, out: NDArray[np.uint8]) -> None:
-    """A brick's row is moved as one element, which is much quicker than byte by byte."""
+    """Copy `dense` into the bricks of `out`. Each row moves as one element, which is far faster."""
     row = f"V{brick[2]}"
     rows = as_bricks(np.ascontiguousarray(dense).view(row), (*brick[:2], 1))
     out.view(row).reshape(rows.shape)[...] = rows
 
 
 def guess_kind(sidecar: Sidecar) -> Kind:
-    """Go by the channels' names, then the folder's, and for an unnamed pair by its bytes."""
+    """Guess the kind, which is not stored: by channel names, the folder's, or a pair's bytes."""
     names = sidecar.channel_names
     if kind := named_kind(names, [sidecar.path.name, sidecar.path.resolve().name]):
         return kind

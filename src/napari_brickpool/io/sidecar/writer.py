@@ -43,7 +43,7 @@ def write_sidecar(
     batches: Iterable[Batch],
     more_meta: dict[str, Any],
 ) -> None:
-    """Into a folder that the caller publishes."""
+    """Write a whole sidecar into `folder`. The caller moves the folder into place."""
     write_index(folder, shape, brick, names, write_bricks(folder, brick, names, batches), more_meta)
 
 
@@ -54,7 +54,7 @@ def write_bricks(
     batches: Iterable[Batch],
     journal: Journal | None = None,
 ) -> list[Entry]:
-    """Write the channels' files. `batches` follow any that the `journal` has."""
+    """Write `batches` to the channel files, after any batches that `journal` already has."""
     empty: Batch = np.full((1, 3), -1), np.zeros((len(names), 1, math.prod(brick)), np.uint8)
     entries = list(journal.entries) if journal else []
     with ExitStack() as stack:
@@ -111,7 +111,7 @@ def write_index(
 
 
 def open_journal(folder: Path, channels: int, brick: Shape, version: Version) -> Journal:
-    """Its first entry is the empty row's. Whatever else lies in `folder` is removed."""
+    """Open a draft's journal, and remove its other index files. Entry 0 is the empty row."""
     files = [folder / channel_file(channel) for channel in range(channels)]
     journal = Journal(files, math.prod(brick), version)
     for path in folder.iterdir():
@@ -121,15 +121,15 @@ def open_journal(folder: Path, channels: int, brick: Shape, version: Version) ->
 
 
 def _flush(files: list[io.BufferedWriter]) -> None:
-    """The disk works while chunks are decoded, and not only when the sidecar is published."""
+    """Flush the files while packing goes on, so that the final sync has little left to write."""
     for file in files:
         os.fsync(file.fileno())
-        if hasattr(os, "posix_fadvise"):  # the same few pages then serve the whole file
+        if hasattr(os, "posix_fadvise"):  # drop written pages, so that the cache stays small
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _save(path: Path, array: NDArray[Any]) -> None:
-    """`np.save` on a file can miss a full disk, because it ignores errors of its last flush."""
+    """Save an array through memory, because `np.save` on a file can miss a full disk."""
     content = io.BytesIO()
     np.save(content, np.ascontiguousarray(array))
     path.write_bytes(content.getbuffer())

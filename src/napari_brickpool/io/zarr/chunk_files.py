@@ -1,4 +1,4 @@
-"""The chunk files of one version of a Zarr array, in a folder or on a server.
+"""Read the chunk files of one version of a Zarr array, from a folder or a server.
 
 A file's stamp is noted when the file is first seen, and must stay the same from then on.
 """
@@ -18,14 +18,7 @@ from numpy.typing import NDArray
 
 from napari_brickpool.core.cancellation import side_by_side
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.io.paths import (
-    FETCH_AGAIN,
-    Place,
-    changed,
-    digest,
-    file_stamp,
-    stamp_of,
-)
+from napari_brickpool.io.paths import FETCH_AGAIN, Place, changed, digest, file_stamp, stamp_of
 from napari_brickpool.io.remote import disk_cache
 from napari_brickpool.io.remote.address import Address
 from napari_brickpool.io.remote.ranges import RemoteFile, changed_on_server
@@ -34,30 +27,30 @@ from napari_brickpool.io.zarr.chunk_keys import Keys, cells_named, list_files
 from napari_brickpool.io.zarr.header import Header, cause_of, grid_of
 
 Cell = tuple[int, ...]
-"""A file's place in the array, in the stored order of the axes."""
+"""A file's index in the array's grid of files, in the stored order of the axes."""
 
 MOST_LISTED_FILES = 2**21
-"""A bucket lists a thousand to a request. Past this, chunks are asked for instead."""
+"""Larger arrays in a bucket are not listed, since each request lists only 1,000 files."""
 _ASKED_AT_ONCE = 1024
 
 
 class ChunkFiles(ABC):
-    """Any thread may call any method."""
+    """The files of one array. Any thread may call any method."""
 
     listed: NDArray[np.int64] | None = None
-    """`(n, axes)`: the files that exist. None where only asking for each one shows that."""
+    """The `(n, axes)` cells of the files that exist. None if the files cannot be listed."""
     header_stamp: Stamp
 
     def __init__(self, header: Header) -> None:
         self._header, self.keys = header.path, header.keys
         self._grid = grid_of(header.shape, header.file_shape)
-        self._spellings = [self.keys, self.keys.other]  # old stores do not state theirs
+        self._spellings = [self.keys, self.keys.other]  # old stores omit their separator
 
     def place(self, file: Cell) -> Place:
         return self._header.parent / self.keys.name(file)
 
     def version(self, files: Sequence[Cell]) -> str | None:
-        """None if nothing would show that one of `files` had been replaced."""
+        """Digest the stamps of `files`. None if a replacement of one could not be detected."""
         stamps = [self.header_stamp, *self.stamps(files)]
         return digest(stamps) if all(s is None or s.is_telling for s in stamps) else None
 
@@ -66,15 +59,15 @@ class ChunkFiles(ABC):
 
     @abstractmethod
     def stamp(self, file: Cell) -> Stamp | None:
-        """None if the file is absent."""
+        """Give a file's stamp, or None if the file is absent."""
 
     @abstractmethod
     def read(self, file: Cell, most_bytes: int) -> bytes | None:
-        """All of a file, or None if it is absent."""
+        """Read a whole file, or return None if it is absent."""
 
     @abstractmethod
     def read_span(self, file: Cell, span: range) -> bytes:
-        """Part of a file that has a stamp."""
+        """Read part of a file that is known to exist."""
 
     @abstractmethod
     def confirm(self) -> None:
@@ -82,7 +75,7 @@ class ChunkFiles(ABC):
 
     @abstractmethod
     def recheck(self, files: Sequence[Cell]) -> None:
-        """Look at those of `files` again that were seen before, and raise if one has changed."""
+        """Check those of `files` again that were seen before, and raise if one has changed."""
 
     def check_none_added(self, first: Cell, last: Cell) -> None:
         """List the files again, and raise if a new one lies between those two corners."""
@@ -98,7 +91,7 @@ class ChunkFiles(ABC):
 
     @abstractmethod
     def _list(self) -> tuple[Keys, NDArray[np.int64]]:
-        """The keys that are in use, and the files that exist now."""
+        """List the files that exist now, and give the naming scheme that they use."""
 
     def _settle(self, keys: Keys) -> None:
         self.keys, self._spellings = keys, [keys]
@@ -110,7 +103,7 @@ class LocalFiles(ChunkFiles):
         self._folder = f"{folder}/"
         self.header_stamp = file_stamp(self._header)
         self._marks: dict[Cell, int | None] = {}
-        """A checksum of each stamp, which takes less memory. None is for a dead link."""
+        """A checksum of each stamp, which is smaller than the stamp. None marks a dead link."""
         if lists:
             keys, self.listed = self._list()
             self._settle(keys)
@@ -163,7 +156,7 @@ class LocalFiles(ChunkFiles):
 
 
 class RemoteFiles(ChunkFiles):
-    """Only a bucket's listing is trusted. Elsewhere a file is absent if it gets 404 twice."""
+    """Files on a server. Only buckets are listed; elsewhere a file is absent after two 404s."""
 
     def __init__(self, header: Header, folder: Address, *, lists: bool) -> None:
         super().__init__(header)
@@ -171,7 +164,7 @@ class RemoteFiles(ChunkFiles):
         self.header_stamp = file_stamp(self._header)
         self._stamps: dict[Cell, Stamp | None] = {}
         self._witness: Cell | None = None
-        """The first file seen. An upload that keeps old times and the header shows only there."""
+        """The first file seen. It reveals an upload that keeps the header and the old times."""
         self._confirming, self._confirmed_at = threading.Lock(), 0.0
 
         is_listable = lists and folder.is_in_bucket and math.prod(self._grid) <= MOST_LISTED_FILES
@@ -212,7 +205,7 @@ class RemoteFiles(ChunkFiles):
             self._shard(file).forget([span])
 
     def confirm(self) -> None:
-        """Threads that ask at the same time share the requests."""
+        """Check the header and one chunk. Threads that ask at the same time share the requests."""
         asked = time.perf_counter()
         with self._confirming:
             if self._confirmed_at < asked:
@@ -238,7 +231,7 @@ class RemoteFiles(ChunkFiles):
         return RemoteFile(address, stamp, self._folder, self.version([file]))
 
     def _fetch(self, file: Cell, most_bytes: int) -> bytes | None:
-        """With a limit of 0 bytes, only the stamp comes."""
+        """Download a file and note its stamp. With `most_bytes` 0, only the stamp is fetched."""
         if (reply := self._ask(file, most_bytes)) is None:
             # A server that has lost the whole store answers 404 too, and so do some for a moment.
             self.confirm()
@@ -272,7 +265,7 @@ class RemoteFiles(ChunkFiles):
 
 
 def _ask_about(ask: Callable[[Cell], object], files: Sequence[Cell]) -> None:
-    """Some at a time, so that a million files do not wait as a million tasks."""
+    """Call `ask` for each file in batches, so that a million files are not queued at once."""
     for first in range(0, len(files), _ASKED_AT_ONCE):
         side_by_side(ask, files[first : first + _ASKED_AT_ONCE])
 

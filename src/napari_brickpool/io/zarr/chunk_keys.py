@@ -1,4 +1,4 @@
-"""Which chunks of a Zarr array exist, from its folder's listing."""
+"""Work out which chunks of a Zarr array exist, from its folder's listing."""
 
 import os
 import re
@@ -35,7 +35,7 @@ class Keys:
 
 
 def list_files(folder: Path, keys: Keys, grid: tuple[int, ...]) -> tuple[Keys, NDArray[np.int64]]:
-    """The keys that are really in use, and the `(n, axes)` cells of `grid` that have a file.
+    """Give the naming scheme in use, and the `(n, axes)` cells of `grid` that have a file.
 
     A dead link counts as a file, so that reading it fails instead of giving the fill value.
     """
@@ -46,7 +46,7 @@ def list_files(folder: Path, keys: Keys, grid: tuple[int, ...]) -> tuple[Keys, N
 def cells_named(
     names: str, folder: Place, keys: Keys, grid: tuple[int, ...]
 ) -> tuple[Keys, NDArray[np.int64]]:
-    """As `list_files`, from one name to a line: a single search is quick even for millions."""
+    """Do as `list_files`, for a text with one name on each line, which is quick to search."""
     other = keys.other
     own, foreign = (re.findall(f"(?m)^{each.pattern(len(grid))}$", names) for each in (keys, other))
     if own and foreign:
@@ -67,7 +67,7 @@ def cells_named(
 
 
 def _traces(names: str, key: str) -> Iterator[tuple[str, str]]:
-    """Chunks, and the temporary files for them: with a suffix, or hidden as rsync's are."""
+    """Yield (chunk, file) for each temporary file, named with a suffix or hidden as by rsync."""
     for match in re.finditer(f"(?m)^({key})[^0-9\n].*", names):
         yield match[1], match[0]
     for match in re.finditer(r"(?m)^(.*/)?\.([c0-9.]+)\.\w{6}$", names):

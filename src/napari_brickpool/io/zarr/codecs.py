@@ -1,4 +1,4 @@
-"""Which Zarr codecs may be used, and the decoding of one chunk."""
+"""Check that a Zarr array's codecs are safe, and decode single chunks."""
 
 import math
 from collections.abc import Callable
@@ -22,9 +22,9 @@ Decode = Callable[[bytes], NDArray[Any]]
 SHARDING = "sharding_indexed"
 DELTA3D = ("vc-delta3d", "vcz1")
 SELF_DESCRIBING = ("blosc", "zlib", "gzip", "bz2", "zstd")
-"""Each compressed chunk says how it was made, so a reader needs none of their settings."""
+"""Codecs whose chunks state their own settings, so that the header's are not needed."""
 
-# Only these: numcodecs would also unpickle whatever a store asks it to.
+# Allow only known codecs, because numcodecs has one that unpickles a store's bytes.
 _SAFE = (
     *("lz4", "lzma", "delta", "shuffle", "astype", "bitround", "quantize", "fixedscaleoffset"),
     *("packbits", "crc32", "crc32c", "adler32", "fletcher32", "bytes", "transpose", SHARDING),
@@ -47,12 +47,12 @@ def check_codec(name: object, array: Place) -> None:
 
 
 def zarr_array(metadata: Metadata, files: dict[str, Any] | None = None) -> Any:
-    """zarr-python's view of a header. It raises where that is not valid."""
+    """Open a header as an in-memory zarr-python array. An invalid header raises."""
     return zarr.Array.from_dict(StorePath(MemoryStore(files)), metadata)
 
 
 def open_tensorstore(metadata: Metadata, files: dict[str, str], **spec: Any) -> Any:
-    """None where tensorstore lacks one of the codecs."""
+    """Open an array with tensorstore, or return None if tensorstore lacks one of its codecs."""
     driver = "zarr" if metadata["zarr_format"] == 2 else "zarr3"
     spec |= {"driver": driver, "kvstore": files, "metadata": metadata}
     try:
@@ -62,7 +62,7 @@ def open_tensorstore(metadata: Metadata, files: dict[str, str], **spec: Any) -> 
 
 
 def chunk_decoder(metadata: Metadata) -> Decode:
-    """For an array that is one chunk: from its bytes to its values. Any thread may call it."""
+    """Make a thread-safe function that decodes the bytes of an array of one chunk."""
     key = zarr_array(metadata).metadata.encode_chunk_key((0,) * len(metadata["shape"]))
     last = metadata["codecs"][-1] if "codecs" in metadata else metadata["compressor"] or {}
     is_blosc = last.get("name", last.get("id", "")).endswith("blosc")
@@ -96,7 +96,7 @@ def delta3d_decoder(name: str, metadata: Metadata, array: Place) -> Callable[[by
 
 
 def _through_memory(metadata: Metadata, key: str) -> Decode:
-    """tensorstore is the quicker, and zarr-python knows more codecs."""
+    """Make a decoder on an in-memory store: tensorstore for speed, or else zarr-python."""
     store = open_tensorstore(metadata, {"driver": "memory"})
     files: dict[str, Any] = {}
     array = zarr_array(metadata, files) if store is None else None
@@ -112,7 +112,7 @@ def _through_memory(metadata: Metadata, key: str) -> Decode:
 
 
 def _blosc_frame(data: bytes) -> bytes:
-    """Some writers leave spare bytes after it, and numcodecs would read past one that is cut."""
+    """Trim spare bytes after a Blosc frame. A short frame raises: numcodecs would read past it."""
     size = int.from_bytes(data[_BLOSC_SIZE], "little")
     if not _BLOSC_SIZE.stop <= size <= len(data):
         raise ValueError("it is cut short, or not compressed with Blosc")

@@ -1,4 +1,4 @@
-"""A Zarr 2 or 3 array's header, as zarr-python understands it."""
+"""Parse a Zarr 2 or 3 array's header with zarr-python."""
 
 import json
 import math
@@ -39,12 +39,12 @@ _INDEX_CACHE = {
 
 
 class Header:
-    """Shapes are in the stored order of the axes. A file holds one chunk, or a shard of them."""
+    """An array's header. Shapes are in stored axis order, and a file is a chunk or a shard."""
 
     def __init__(self, folder: Place) -> None:
         self.path = folder / (ome.NODE_3 if (folder / ome.NODE_3).exists() else ome.ARRAY_2)
         content = read_json_object(self.path)
-        # A reader would make up what is missing.
+        # Check for required keys here, because zarr-python would fill in defaults.
         if lacking := [key for key in _REQUIRED[self.path.name] if key not in content]:
             raise BrickpoolError(f"{self.path} lacks the key {lacking[0]}. {FETCH_AGAIN}")
         try:
@@ -55,7 +55,7 @@ class Header:
             ) from None
 
     def open_tensorstore(self, folder: Path, keys: Keys) -> Any:
-        """It fails on a missing chunk. None where tensorstore cannot decode the array."""
+        """Open the array so that a missing chunk fails. None if tensorstore cannot decode it."""
         if self._decompress is not None:
             return None
         metadata, cache = dict(self._metadata), _INDEX_CACHE if self._sharding else {}
@@ -68,7 +68,7 @@ class Header:
         return open_tensorstore(metadata, files, fill_missing_data_reads=False, **cache)
 
     def chunk_decoder(self) -> Decode:
-        """From the bytes of one chunk, an inner one if there are shards, to its values."""
+        """Make a function that decodes one chunk's bytes. With shards, that is an inner chunk."""
         if self.path.name == ome.NODE_3:
             codecs = (self._sharding or self._metadata)["codecs"]
             return chunk_decoder(self._one_chunk(self.chunk, codecs))
@@ -77,12 +77,12 @@ class Header:
         return decode if decompress is None else lambda data: decode(decompress(data))
 
     def index_decoder(self) -> Decode:
-        """From the bytes of a shard's index to the start and the length of each chunk."""
+        """Make a function that decodes a shard's index to the start and length of each chunk."""
         index = self._one_chunk((*self.chunks_per_file, 2), self._sharding["index_codecs"])
         return chunk_decoder(index | {"data_type": "uint64", "fill_value": 0})
 
     def index_span(self, shard_bytes: int) -> range:
-        """Where a shard's index lies. It starts before 0 if the shard is too short."""
+        """Give the byte range of a shard's index. It starts before 0 if the shard is too short."""
         checksums = sum(codec["name"] == "crc32c" for codec in self._sharding["index_codecs"])
         length = 16 * math.prod(self.chunks_per_file) + 4 * checksums
         is_first = self._sharding["index_location"] == "start" and length <= shard_bytes
@@ -132,7 +132,7 @@ def grid_of(shape: tuple[int, ...], chunk: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def cause_of(error: Exception) -> str:
-    """Without tensorstore's trail of source files and specifications."""
+    """Give an error's message without tensorstore's trail of source files and specifications."""
     text = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
     text = re.sub(r'Error (reading|opening) (local file )?"[^"]*"( driver)?: |^[A-Z_]+: ', "", text)
     cause = re.split(r" \[(?:source locations|tensorstore_spec|os_error_code)", text)[0]
@@ -140,7 +140,7 @@ def cause_of(error: Exception) -> str:
 
 
 def _spelt_out_2(content: Metadata, folder: Place) -> Metadata:
-    """Check the codecs, and write what the format allows in the one way that zarr-python takes."""
+    """Check a Zarr 2 header's codecs, and rewrite it in the one form that zarr-python accepts."""
     compressor, filters = content["compressor"], content.get("filters") or None
     for codec in filter(None, (compressor, *(filters or ()))):
         check_codec(codec.get("id"), folder)
@@ -156,7 +156,7 @@ def _spelt_out_2(content: Metadata, folder: Place) -> Metadata:
 
 
 def _spelt_out_3(content: Metadata, folder: Place) -> Metadata:
-    """As `_spelt_out_2`. A bare name, such as "bytes", stands for that name with no settings."""
+    """Do as `_spelt_out_2` for Zarr 3. A bare name such as "bytes" is a codec with no settings."""
 
     def named(given: Any) -> Metadata:
         return {"configuration": {}} | ({"name": given} if isinstance(given, str) else dict(given))

@@ -1,4 +1,4 @@
-"""A Zarr hierarchy's attributes, and the levels of OME-Zarr 0.4 and 0.5. No chunk is read here."""
+"""Read a Zarr hierarchy's attributes, axes and OME-Zarr 0.4 or 0.5 levels, but no chunk."""
 
 import math
 import os
@@ -14,13 +14,7 @@ from pydantic import BaseModel, Field, model_validator
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import AXES, Shape, format_shape, triple
 from napari_brickpool.io.files import Count, Finite, read_json_object, validated
-from napari_brickpool.io.paths import (
-    FETCH_AGAIN,
-    Place,
-    folder_names,
-    has_entry,
-    reading,
-)
+from napari_brickpool.io.paths import FETCH_AGAIN, Place, folder_names, has_entry, reading
 from napari_brickpool.io.remote.address import Address
 
 ARRAY_2, NODE_3 = ".zarray", "zarr.json"
@@ -34,7 +28,7 @@ MICROMETRES = {
 
 _CHUNK_ENTRY = re.compile(r"(c|[0-9]+)(\.[0-9]+)*")
 _SHAPE_TOLERANCE = 0.25
-"""Writers round or pad a level's shape. A wrong scale is off by a factor of two or more."""
+"""Allows for writers that round or pad a level's shape. A wrong scale is off by 2 or more."""
 _TIME, _CHANNEL = "time", "channel"
 _TYPE_OF_NAME = {"t": _TIME, "time": _TIME} | dict.fromkeys(
     ("c", "ch", "channel", "channels"), _CHANNEL
@@ -42,7 +36,7 @@ _TYPE_OF_NAME = {"t": _TIME, "time": _TIME} | dict.fromkeys(
 
 
 class Axis(BaseModel):
-    """As OME-Zarr declares it. Other formats give only the name."""
+    """One axis, as OME-Zarr declares it. Other formats give only its name."""
 
     name: str = ""
     type: str | None = None
@@ -106,7 +100,7 @@ class Level:
     axes: list[Axis]
     labels: list[str | None]
     scale: tuple[float, ...] | None
-    """z, y, x, in the axes' units."""
+    """The voxel's z, y, x size, in the axes' units."""
     translation: tuple[float, ...]
 
     @property
@@ -135,13 +129,13 @@ def is_array(folder: Place) -> bool:
 
 
 def array_shape(array: Place) -> Shape:
-    """Its z, y and x, by its declared axes."""
+    """Give an array's z, y, x shape, according to its declared axes."""
     shape = _header(array).shape
     return triple(shape[place] for place in declared_order(array)[-3:])
 
 
 def declared_order(array: Place) -> tuple[int, ...]:
-    """The transposition that puts z, y and x last, by what the array and its store declare."""
+    """Give the transposition that puts z, y and x last, as the array and its store declare."""
     header, level = _header(array), level_of(array)
     own = validated(_ArrayAttributes, attributes(array), array, "Correct its attributes.").axes
     declared = [axes for axes in (level and level.axes, header.dimension_names, own) if axes]
@@ -155,7 +149,7 @@ def declared_order(array: Place) -> tuple[int, ...]:
 
 
 def _space_axes(axes: Sequence[Axis], rank: int) -> list[int] | None:
-    """The places of z, y and x among `rank` axes, or None if fewer than three are in space.
+    """Give the indices of z, y and x among `rank` axes, or None if fewer than three are spatial.
 
     Axes that are named otherwise, or not at all, keep their order.
     """
@@ -169,7 +163,7 @@ def _space_axes(axes: Sequence[Axis], rank: int) -> list[int] | None:
 
 
 def _axis_order(axes: Sequence[Axis], shape: Sequence[int], subject: object) -> tuple[int, ...]:
-    """The transposition that puts z, y and x last. A time series or a single plane is refused."""
+    """Give the transposition that puts z, y and x last. A time series or a single plane raises."""
     if not axes:
         return tuple(range(len(shape)))
     axes, space = _padded(axes, len(shape)), _space_axes(axes, len(shape))
@@ -183,7 +177,7 @@ def _axis_order(axes: Sequence[Axis], shape: Sequence[int], subject: object) -> 
 
 
 def _padded(axes: Sequence[Axis], rank: int) -> list[Axis]:
-    """Where their number is wrong, the declared axes are taken to be the last."""
+    """Pad or cut `axes` to `rank`, taking the declared axes to be the last ones."""
     return [*[Axis()] * rank, *axes][len(axes) :]
 
 
@@ -200,7 +194,7 @@ def attributes(folder: Place) -> dict[str, Any]:
 
 
 def listed_levels(store: Place) -> list[Level]:
-    """Finest first, by scale: the list's own order and length mean nothing."""
+    """List the declared levels, finest first. They are sorted by scale, not by listed order."""
     content = attributes(store)
     image = validated(_Image, content.get("ome", content), store, "Correct its attributes.")
     labels = [channel.label for channel in (image.omero or _Omero()).channels]
@@ -214,7 +208,7 @@ def listed_levels(store: Place) -> list[Level]:
 
 
 def level_of(array: Place) -> Level | None:
-    """What the store above `array` says about it."""
+    """Find the level that a store above `array` declares for it, if any."""
     for store in array.parents[:2]:
         for level in listed_levels(store):
             if store / level.path == array:
@@ -223,11 +217,11 @@ def level_of(array: Place) -> Level | None:
 
 
 def check_scale(level: Level) -> None:
-    """Raise if the level's scale is not what its shape makes it, beside the largest level's."""
+    """Raise if the level's scale and shape contradict those of the largest level."""
     levels = [each for each in listed_levels(level.store) if is_array(level.store / each.path)]
     shapes = {each.path: array_shape(level.store / each.path) for each in levels}
     largest = max(levels, key=lambda each: math.prod(shapes[each.path]))
-    other = levels[0] if level == largest else largest  # which should be the same: the finest
+    other = levels[0] if level == largest else largest  # largest should be finest
     if level.scale is None or other.scale is None:
         return
     sides = zip(shapes[level.path], level.scale, shapes[other.path], other.scale, strict=True)
@@ -243,7 +237,7 @@ def check_scale(level: Level) -> None:
 
 
 def image_in(store: Place) -> Place:
-    """`store` itself, or the one image inside what the converter bioformats2raw wrote."""
+    """Return `store`, or its one image if it is a container written by bioformats2raw."""
     content = attributes(store)
     if "bioformats2raw.layout" not in content.get("ome", content) or not is_node(store / "0"):
         return store
@@ -253,20 +247,20 @@ def image_in(store: Place) -> Place:
 
 
 def level_shapes(store: Place) -> dict[Place, Shape]:
-    """Of each level that holds chunks."""
+    """Give the shape of each level that holds chunks."""
     image = image_in(store)
     return {image / level: array_shape(image / level) for level in present_levels(image)}
 
 
 def present_levels(store: Place) -> list[str]:
-    """Those that are arrays with something beside their header, whether listed or not."""
+    """List the levels that are arrays and hold chunks, whether the store declares them or not."""
     names = [name for name in folder_names(store) if name[0] != "."]
     paths = dict.fromkeys([*(level.path for level in listed_levels(store)), *names])
     return [path for path in paths if is_array(store / path) and has_chunks(store / path)]
 
 
 def find_array(path: Place, level: str | None) -> Place:
-    """The array at `path`, or a level of the store there. Without `level`, the finest."""
+    """Find the array at `path`, or a level of the store there. The default level is the finest."""
     if is_array(path):
         if level not in (None, path.name):
             raise BrickpoolError(f"{path} is one array, with no level {level}. Leave that out.")
@@ -303,14 +297,14 @@ def check_has_header(folder: Place) -> None:
 
 
 def other_levels(store: Place) -> str:
-    """A remedy."""
+    """Name the levels that hold chunks, as the remedy in an error message."""
     if not (present := present_levels(store) if is_node(store) or store.suffix == ".zarr" else []):
         return "No level there holds chunks: check the path, or download them."
     return f"Levels that hold chunks: {', '.join(present)}. Give one, as in {store / present[0]}"
 
 
 def has_chunks(array: Place) -> bool:
-    """True also where a server does not say."""
+    """Whether the array holds any chunk. It is True if a server gives no complete listing."""
     if isinstance(array, Address):
         names = array.listing()
         return names is None or not names.is_complete or any(map(_may_be_chunk, names.is_folder))

@@ -20,7 +20,7 @@ _CODEC = Blosc("zstd", 3, Blosc.NOSHUFFLE)
 
 @dataclass(frozen=True)
 class Pyramid:
-    """Each level is half of the one before. One channel gets no channel axis."""
+    """A store to write, each level half as large as the last. One channel gets no channel axis."""
 
     folder: Path
     shape: Shape
@@ -28,7 +28,7 @@ class Pyramid:
     levels: int
 
     def write_chunk(self, level: int, cell: Shape, values: NDArray[np.uint8]) -> None:
-        """`(channels, CHUNK, CHUNK, CHUNK)`, with zeros past the edge."""
+        """Write `(channels, CHUNK, CHUNK, CHUNK)` values, padded with zeros, unless all are 0."""
         if values.any():
             file = self.folder.joinpath(*map(str, (level, *self._front(0), *cell)))
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -37,7 +37,7 @@ class Pyramid:
     def write_metadata(
         self, voxel: Sequence[float], start: Sequence[float], unit: str | None, more: dict[str, Any]
     ) -> None:
-        """`start` is the first voxel's position, in voxels."""
+        """Write the headers and attributes. `start` is the first voxel's position, in voxels."""
         datasets = []
         for level in range(self.levels):
             header = {

@@ -1,4 +1,4 @@
-"""A Zarr 2 or 3 array, local or remote. Where chunks can be listed, only those are asked for."""
+"""Read a local or remote Zarr 2 or 3 array. If chunks can be listed, only those are requested."""
 
 import math
 from collections.abc import Sequence
@@ -27,19 +27,19 @@ GRID_CELLS_PER_CHUNK = 2**13
 """A larger array may have this many places for each chunk that it does store."""
 
 _EMPTY = 2**64 - 1
-"""In a shard's index."""
+"""Marks an absent chunk in a shard's index."""
 
 
 class ZarrVolume(Volume):
-    """Its axes are turned to z, y, x as the array declares them.
+    """A Zarr array, transposed to z, y, x according to its declared axes.
 
-    A *cell* is a chunk's place as (channel chunk, z, y, x).
+    A *cell* is a chunk's index as (channel chunk, z, y, x).
     """
 
     chunk: Shape
 
     def __init__(self, folder: Place, *, lists: bool = True) -> None:
-        """Without `lists` it opens at once, and finds each chunk by asking for it."""
+        """Open the array. With `lists=False` it skips the listing, and asks for each chunk."""
         self._folder, self._header = folder, (header := Header(folder))
         self._order = ome.declared_order(folder)
         shape, chunk = (tuple(s[n] for n in self._order) for s in (header.shape, header.chunk))
@@ -96,7 +96,7 @@ class ZarrVolume(Volume):
         self._files.confirm()
 
     def confirm_chunks(self, region: Region, channels: slice) -> None:
-        """Local chunks are read in bulk, so it takes a look at each file to show a change."""
+        """Check each file's stamp, because a bulk read of local chunks does not."""
         if self._store is not None:
             self._files.recheck(self._files_in(region, channels))
 
@@ -122,7 +122,7 @@ class ZarrVolume(Volume):
     def read(self, region: Region, channels: slice) -> NDArray[Any]:
         first, end, _ = channels.indices(self.channels)
         if self._store is not None:
-            # Chunk by chunk, the one at fault is named, or turns out to be only unusual.
+            # On failure, read chunk by chunk below, which decodes the odd chunk or names it.
             with suppress(ValueError):
                 return self._read_in_bulk(region, first, end)
         cells, step = self._cells_in(region, channels), self._channel_chunk
@@ -143,7 +143,7 @@ class ZarrVolume(Volume):
         return values
 
     def _read_in_bulk(self, region: Region, first: int, end: int) -> NDArray[Any]:
-        """Through tensorstore, which fails on a listed chunk that has gone."""
+        """Read through tensorstore, which fails if a listed chunk has vanished."""
         assert self._store is not None
         cells, step = region.in_bricks(self.chunk), self._channel_chunk
         present = self._present[first // step : -(-end // step), *cells.slices]
@@ -164,7 +164,7 @@ class ZarrVolume(Volume):
         return values
 
     def _chunk(self, place: tuple[Cell, Cell]) -> NDArray[Any] | None:
-        """`(channels, *chunk)`, or None where nothing is stored."""
+        """Decode one chunk as `(channels, *chunk)`, or return None if it is not stored."""
         (file, inner), span = place, None
         if self._decode_index is None:
             most = 2 * math.prod(self._header.chunk) * self.dtype.itemsize + MIB
@@ -178,7 +178,7 @@ class ZarrVolume(Volume):
             return None
         try:
             chunk = self._decode(data)
-        except Exception as error:  # each codec raises its own
+        except Exception as error:  # the codecs raise many types
             self._files.forget(file, span)
             raise corrupt(str(self._files.place(file)), error) from None
         return chunk.transpose(self._order)[self._front(slice(None))].reshape(-1, *self.chunk)
@@ -189,7 +189,7 @@ class ZarrVolume(Volume):
         return self._decode_index is None or bool(self._index(file)[inner][0] != _EMPTY)
 
     def _index(self, file: Cell) -> NDArray[np.uint64]:
-        """The start and the length of each chunk in a shard that exists."""
+        """Read the start and the length of each chunk in an existing shard."""
         if file not in self._indices:
             stamp = self._files.stamp(file)
             assert stamp is not None
@@ -208,19 +208,19 @@ class ZarrVolume(Volume):
         return self._indices[file]
 
     def _cells_in(self, region: Region, channels: slice) -> NDArray[np.intp]:
-        """`(n, 4)`: those that may exist."""
+        """List the `(n, 4)` cells of `region` that may exist."""
         first, end, _ = channels.indices(self.channels)
         cells, step = region.in_bricks(self.chunk), self._channel_chunk
         present = self._present[first // step : -(-end // step), *cells.slices]
         return np.asarray(np.argwhere(present) + np.array((first // step, *cells.start)))
 
     def _stored_order(self, cells: NDArray[np.intp]) -> NDArray[np.intp]:
-        """From `(n, 4)` cells to the chunks' places among the array's own axes."""
+        """Convert `(n, 4)` cells to chunk indices in the array's stored order of axes."""
         front = [cells[:, 0] * (side != 1) for side in self._leading]
         return np.stack((*front, *cells[:, 1:].T), axis=1)[:, np.argsort(self._order)]
 
     def _places(self, cells: NDArray[np.intp]) -> list[tuple[Cell, Cell]]:
-        """Each chunk's file, and its place in that."""
+        """Give each cell's file, and its index inside that file."""
         files, inners = np.divmod(self._stored_order(cells), self._header.chunks_per_file)
         return list(zip(map(tuple, files.tolist()), map(tuple, inners.tolist()), strict=True))
 
@@ -229,7 +229,7 @@ class ZarrVolume(Volume):
         return list(dict.fromkeys(map(tuple, files.tolist())))
 
     def _find_chunks(self, *, checks_room: bool) -> NDArray[np.bool_]:
-        """For each cell, whether it may exist."""
+        """Mark the cells that may exist."""
         listed, per_file = self._files.listed, self._header.chunks_per_file
         if not (ome.has_chunks(self._folder) if listed is None else len(listed)):
             remedy = ome.other_levels(self._folder.parent)
@@ -251,7 +251,7 @@ class ZarrVolume(Volume):
                 room[...] = True
             else:
                 room[...] = self._index(file)[..., 0][tuple(map(slice, room.shape))] != _EMPTY
-        self._indices.clear()  # tensorstore keeps its own
+        self._indices.clear()  # tensorstore caches the indices itself
         return present.transpose(self._order).reshape(grid)
 
     def _check_limits(self) -> None:

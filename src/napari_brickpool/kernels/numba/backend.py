@@ -184,11 +184,11 @@ def _share(kernel: Callable[..., None], items: int, voxels_each: int, *arguments
     finally:
         shares.clear()
     for helper in helpers:
-        if not helper.cancel():  # one that is busy with another call is not waited for
+        if not helper.cancel():  # do not wait for a helper that is busy with another call
             helper.result()
 
 
 @cache
 def _helpers(process: int) -> ThreadPoolExecutor:
-    """One set for each process: a forked data loader inherits no threads."""
+    """Give the helper threads. They are cached by process, since a fork inherits no threads."""
     return ThreadPoolExecutor(os.cpu_count(), "brickpool-kernel")

@@ -1,4 +1,4 @@
-"""The CPU reduction: its walk over columns of bricks. One set of loops serves all axes."""
+"""Reduce columns of bricks on the CPU. One set of loops serves all three axes."""
 
 import numpy as np
 from numpy import float32, int32, uint8, uint64
@@ -6,10 +6,7 @@ from numpy.typing import NDArray
 
 from napari_brickpool.core.region import Shape
 from napari_brickpool.kernels.interface import Flags
-from napari_brickpool.kernels.numba.simd import (
-    LANES,
-    STRIP,
-)
+from napari_brickpool.kernels.numba.simd import LANES, STRIP
 from napari_brickpool.kernels.numba.sums import add_brick, add_products
 from napari_brickpool.kernels.numba.transposition import mask, room_to_turn, turn
 from napari_brickpool.kernels.numba.voxelwise import (
@@ -25,7 +22,7 @@ from napari_brickpool.kernels.numba.voxelwise import (
 
 @inlined
 def _column(pool: Layout, start: Shape, stop: Shape, index: int) -> tuple[int, int, int]:
-    """The row and column of a region's brick column `index`, and its first cell in the table."""
+    """Give the row and column of a region's brick column `index`, and its first table cell."""
     _, height, width = pool.brick
     across = (stop[2] - 1) // width - start[2] // width + 1
     row, column = start[1] // height + index // across, start[2] // width + index % across
@@ -34,7 +31,7 @@ def _column(pool: Layout, start: Shape, stop: Shape, index: int) -> tuple[int, i
 
 @kernel
 def _next_with(picks: Flags, flag: bool, front: int, plane: int, far: int) -> int:
-    """The first plane from `plane` on whose pick is `flag`, or `far`."""
+    """Find the first plane from `plane` on whose pick equals `flag`, or else return `far`."""
     if not len(picks):
         return plane if flag else far
     while plane < far and picks[front + plane] != flag:

@@ -29,7 +29,7 @@ _NEARLY_PARALLEL, _FEW_SQUARINGS = 0.9, 3
 
 @inlined
 def _ends(pool: Layout, bounds: Bounds, axis: int, position: float) -> Ends:
-    """Of both neighbours: their parts of the table's index and of the offset, and their weights."""
+    """Give the table offsets, voxel offsets and weights of both neighbours along one axis."""
     below, side = math.floor(position), pool.brick[axis]
     low, high = max(below, bounds[0][axis]), min(below + 1, bounds[1][axis] - 1)
     cell = int(np.uint32(low) // np.uint32(side))
@@ -46,7 +46,7 @@ def _ends(pool: Layout, bounds: Bounds, axis: int, position: float) -> Ends:
 def _find_corners(
     pool: Layout, bounds: Bounds, points: Reals, n: int, voxels: Int64s, weights: Reals
 ) -> bool:
-    """Whether any is in a stored brick."""
+    """Fill in the corners' `voxels` and `weights`, and say whether any is in a stored brick."""
     z, y, x = float(points[n, 0]), float(points[n, 1]), float(points[n, 2])
     _, _, low, high = bounds
     if not (low[0] <= z <= high[0] and low[1] <= y <= high[1] and low[2] <= x <= high[2]):

@@ -1,4 +1,4 @@
-"""What LLVM does not find in plain loops, written in its portable vector operations.
+"""Vector operations in portable LLVM, for loops that LLVM does not vectorise by itself.
 
 They take contiguous arrays and flat offsets, and check no bounds.
 """
@@ -69,7 +69,7 @@ def store(typing: Any, target: Any, at: Any, value: Any) -> Any:
 
 
 def _of_two_strips(operation: Callable[..., Any]) -> Any:
-    """The second is unsigned, and is widened to the type of the first and of the result."""
+    """Wrap an operation on two strips. The second is unsigned, and is widened to the first."""
 
     @intrinsic
     def apply(typing: Any, first: Any, second: Any) -> Any:
@@ -129,7 +129,7 @@ def prefetch(typing: Any, source: Any, start: Any) -> Any:
 
 @intrinsic
 def copy_vector(typing: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
-    """A loop this short would spend its time in setting out."""
+    """Copy LANES bytes in one move. A loop this short would spend its time on setting up."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         vector = builder.load(_address(context, builder, source, *values[:2]), align=1)
@@ -142,7 +142,7 @@ def copy_vector(typing: Any, source: Any, start: Any, target: Any, at: Any) -> A
 def transpose_block(
     typing: Any, source: Any, start: Any, stride: Any, target: Any, at: Any, target_stride: Any
 ) -> Any:
-    """LANES x LANES bytes, whose rows lie a stride apart."""
+    """Transpose a block of LANES x LANES bytes whose rows lie a stride apart."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         def rows(array_type: Any, array: Any, first: Any, step: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Adding one brick to a column's sums on the CPU. Its layout is depth first, with unbroken rows."""
+"""Add one brick to a column's sums on the CPU. The brick is depth first, with contiguous rows."""
 
 from typing import Any
 
@@ -36,7 +36,7 @@ Tiles = tuple[Bytes, Int32s, Int32s, Int32s, Bytes]
 _NARROW_RUN = 128
 """Over this many planes a sum fits 16 bits, and a count 8."""
 _STREAMS = 4
-"""Planes read side by side, where they lie in one set of the cache. More would evict each other."""
+"""The planes read at once if they share a cache set. More would evict each other."""
 _CLASHING_STRIDE = 1024
 _FLOAT_RUN = 16
 """Products are summed in float32 over this many voxels, then moved to exact integers."""
@@ -73,7 +73,7 @@ def _add_strips(
     pool: Layout,
     coming: int,
 ) -> None:
-    """The last strip may overshoot, into the padding of the voxels and of the tiles."""
+    """Add planes to the tiles, a strip at a time. The last strip may run into the padding."""
     (start, step, depth), (first, length) = planes, pixels
     maximum, total, squares, count, inverted_min = tiles
     for n in range(0, length, STRIP):
@@ -111,7 +111,7 @@ def _add_strips(
 
 @inlined
 def any_channel(view: Layout, source: int) -> Any:
-    """A strip that is 0 where there is no data. The usual one or two channels need no loop."""
+    """Load a strip that is 0 where no channel has data. One or two channels need no loop."""
     last = (view.channels - 1) * view.per_channel
     seen = larger(load(view.voxels, source), load(view.voxels, source + last))
     for channel in range(1, view.channels - 1):
@@ -136,7 +136,7 @@ def _add_normal(
 def add_products(
     view: Layout, nx: int, near: int, far: int, sums: Floats, products: Int64s
 ) -> None:
-    """Of the brick that starts at `nx`, whose planes must be unbroken."""
+    """Add n nᵀ of the brick that starts at `nx`. Its planes must be contiguous."""
     voxels, pixels, per_plane = view.voxels, products.shape[1], view.voxel_strides[0]
     ny = nx + view.per_channel
     nz = ny + view.per_channel if view.channels == 3 else 0

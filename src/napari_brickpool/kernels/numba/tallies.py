@@ -28,7 +28,7 @@ def tally(
     setting: int,
     out: Int64s,
 ) -> None:
-    """Add the region's bricks `first` to `last`. `setting` is the unit, or else the channel."""
+    """Tally bricks `first` to `last`. `setting` is the unit with `weights`, else the channel."""
     depth, height, width = pool.brick
     view = room_to_turn(pool)
     spare = room_to_turn(where) if masked and where.brick == pool.brick else where

@@ -20,7 +20,7 @@ from napari_brickpool.kernels.numba.voxelwise import Layout, copy_run, inlined, 
 
 @inlined
 def room_to_turn(pool: Layout) -> Layout:
-    """For one brick, with planes padded so that they fall into different sets of the cache."""
+    """Allocate one transposed brick, with planes padded to fall into different cache sets."""
     depth, height, width = pool.brick
     per_plane = height * width + CACHE_LINE
     voxels, strides = np.zeros(pool.channels * depth * per_plane, uint8), (per_plane, width, 1)

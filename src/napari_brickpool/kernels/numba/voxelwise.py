@@ -23,7 +23,7 @@ Floats = NDArray[np.float32]
 
 allocating_kernel = njit(nogil=True, cache=True, error_model="numpy")
 kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
-"""With no reference counts, which all threads would fight over."""
+"""Compiles without reference counting, which the threads would contend for."""
 inlined = njit(inline="always", error_model="numpy")
 inlined_leading_axis = inlined(leading_axis)
 
@@ -46,7 +46,7 @@ class Layout(NamedTuple):
 
 @inlined
 def locate(pool: Layout, i: int, j: int, k: int) -> int:
-    """Where a voxel lies in a channel. 32-bit division is the quicker one."""
+    """Give a voxel's offset in a channel's slots. It divides in 32 bits, which is faster."""
     bi = np.int64(np.uint32(i) // np.uint32(pool.brick[0]))
     bj = np.int64(np.uint32(j) // np.uint32(pool.brick[1]))
     bk = np.int64(np.uint32(k) // np.uint32(pool.brick[2]))
@@ -84,7 +84,7 @@ def gather(
     points: Int64s,
     out: Bytes,
 ) -> None:
-    """Locating a batch first lets many of its fetches be under way at once."""
+    """Gather points `first` to `last`. Locating a batch first lets its memory loads overlap."""
     voxels = np.empty(_GATHER_BATCH, np.int64)
     for batch in range(first, last, _GATHER_BATCH):
         count = min(_GATHER_BATCH, last - batch)

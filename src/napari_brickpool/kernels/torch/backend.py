@@ -29,7 +29,7 @@ from napari_brickpool.kernels.torch.sampling import interpolate
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 _TEMPORARY_BYTES = 64
-"""Per voxel and channel, at most."""
+"""The most bytes of temporaries for each voxel and channel."""
 _LEAST_BATCH = 2**12
 
 checksums = None
@@ -156,7 +156,7 @@ def colour_directions(vectors: Tensor) -> Tensor:
 
 
 def as_rgba(rgb: Sequence[Tensor], component: Tensor) -> Tensor:
-    """Overwrites `rgb`. Transparent where `component` is NaN."""
+    """Stack `rgb` as uint8 RGBA, transparent where `component` is NaN. This overwrites `rgb`."""
     planes = (
         plane.nan_to_num_(0).round_().to(torch.uint8) for plane in (*rgb, 255 + 0 * component)
     )
@@ -173,7 +173,7 @@ class _Batch(NamedTuple):
 
     row: Tensor
     column: Tensor
-    """Both count bricks from the region's first."""
+    """`row` and `column` count bricks from the region's first brick."""
     voxels: Tensor
     """`(C, bricks, depth, height, width)`, and 0 where they are masked."""
     position: list[Tensor]
@@ -223,7 +223,7 @@ def _in_region(zyx: Sequence[Tensor], region: Region) -> Tensor:
 def _add_to_tiles(
     tiles: Totals, row: Tensor, column: Tensor, voxels: Tensor, want: Accumulators
 ) -> None:
-    """`voxels` is `(C, bricks, depth, height, width)`."""
+    """Add `(C, bricks, depth, height, width)` voxels to the tiles at `row` and `column`."""
     at = (slice(None), row, column)
     if Accumulators.MAXIMUM in want:
         tiles.maximum[at] = torch.maximum(tiles.maximum[at], voxels.amax(2))
@@ -254,7 +254,7 @@ def _sum_products(voxels: Tensor, valid: Tensor) -> Tensor:
 
 
 def _voxels_at(bricks: Bricks, zyx: Sequence[Tensor]) -> Tensor:
-    """`(C, ...)` bytes at coordinates that broadcast together; zeros outside the loaded region."""
+    """Read `(C, ...)` bytes at coordinates that broadcast together; 0 outside the region."""
     inside = torch.ones((), dtype=torch.bool, device=bricks.slots.device)
     cell = offset = torch.zeros((), dtype=torch.int64, device=bricks.slots.device)
     for axis, index in enumerate(zyx):

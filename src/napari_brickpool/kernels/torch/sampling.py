@@ -1,4 +1,4 @@
-"""Trilinear samples in plain torch."""
+"""Interpolate trilinear samples in plain torch, and mask the samples of any back end."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from napari_brickpool.kernels.interface import LEAST_WEIGHT, Decoding, SampleBou
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 Gather = Callable[[Tensor], Tensor]
-"""`(..., 3)` to `(..., C)`, with zeros outside the loaded region."""
+"""Maps `(..., 3)` points to `(..., C)` bytes, with zeros outside the loaded region."""
 
 _POINTS_AT_ONCE = 2**18
 _CORNERS = list(product((0, 1), repeat=3))
@@ -24,7 +24,7 @@ def interpolate(
     bounds: SampleBounds,
     decoding: Decoding | None,
 ) -> Tensor:
-    """`(C or 3, N)`. `voxels_at` gives zeros outside the loaded region."""
+    """Sample `(N, 3)` points as `(C or 3, N)`. `voxels_at` gives 0 outside the loaded region."""
     is_within = bounds.holds(points)
     positions = points.where(is_within[:, None], 0).T
     below, ends = positions.floor(), torch.arange(2, device=points.device)[:, None]
@@ -43,7 +43,7 @@ def interpolate(
 
 
 def _axes(voxels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Also gives the weight that counted: a signed normal of no length has no direction."""
+    """Interpolate normals, and give the weight that counted. A normal of length 0 has none."""
     x, y, *signed = voxels.float() - NORMAL_ZERO
     z = signed[0] if signed else (NORMAL_UNIT**2 - x * x - y * y).clamp_(min=0).sqrt_()
     squares = x * x + y * y + z * z
@@ -66,7 +66,7 @@ def apply_mask(
     bounds: SampleBounds,
     decoding: Decoding | None,
 ) -> None:
-    """Corrects unmasked `values` in place. Only those at the mask's edge are interpolated anew."""
+    """Mask `values` in place. Only the samples at the mask's edge are interpolated again."""
 
     def kept_voxels(corners: Sequence[Tensor]) -> Tensor:
         zyx = torch.stack([each.expand(2, 2, 2, -1) for each in corners], -1)

@@ -35,9 +35,9 @@ if torch.version.hip:
     raise ImportError("its kernels use NVIDIA's own instructions")
 
 POOL_WORTH_TUNING = 512 * MIB
-"""A smaller pool is quick however it is cut, and too close to the cache to tell tilings apart."""
+"""Smaller pools are not tuned: they are quick anyway, and the cache would skew the timings."""
 LAUNCH_WORTH_TUNING = 2**21
-"""Fewer points, voxels or pixels take no longer than their launch."""
+"""Launches of fewer elements are not tuned, since the launch itself takes most of the time."""
 BLOCKS = {
     "gather": (128, 256, 512),
     "sample": (128, 256),
@@ -46,11 +46,11 @@ BLOCKS = {
     "principal_axes": (512, 128, 256),
     "colour_directions": (512,),
 }
-"""Elements for a program of 128 threads."""
+"""For each kernel, the block sizes to try, in elements for a program of 128 threads."""
 
 _LONGEST_TRIAL = 2**24
 _HISTOGRAM_COPIES = {2**8: 1024, 2**16: 16}
-"""All of them fit the card's cache."""
+"""The number of histogram copies, by bins. All copies together fit the GPU's cache."""
 _compiled: dict[object, dict[int, Any]] = {}
 
 look_up = torch_backend.look_up
@@ -110,7 +110,7 @@ def reduce(
     picks: Flags | None,
 ) -> Totals:
     def reduce_all(tiling: Tiling) -> Totals:
-        """The whole pool, so that the choice never depends on a region."""
+        """Reduce the whole pool as a trial, so that the choice never depends on a region."""
         low, high = bricks.region.start[axis], bricks.region.stop[axis]
         whole = bricks.region.along(axis, low, min(high, low + MAX_DEPTH))
         return _reduce(bricks, whole, axis, want, None, None, tiling)
@@ -248,7 +248,7 @@ def _for_each(
         # Triton's own search for the compiled kernel takes longer than a small gather.
         if not (compiled := _compiled.get(key, {})):
             kernel = getattr(home, name)
-            # All of them now, so that the first large region compiles nothing.
+            # Compile all block sizes now, so that the first large region need not wait.
             compiled = _compiled[key] = {each: kernel[(1,)](*arguments, each) for each in blocks}
         block = blocks[0]
         if size >= LAUNCH_WORTH_TUNING:
@@ -257,7 +257,7 @@ def _for_each(
 
 
 def _on_card(tensor: Tensor) -> AbstractContextManager[object]:
-    """Triton launches on the current card."""
+    """Make the tensor's GPU current, because Triton launches on the current one."""
     index = tensor.get_device()
     return nullcontext() if index == torch.cuda.current_device() else torch.cuda.device(index)
 

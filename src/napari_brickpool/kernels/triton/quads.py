@@ -10,12 +10,12 @@ DEEPEST_STEP = tl.constexpr(32)
 ONES = tl.constexpr(0x01010101)
 _LOW_BITS, _HIGH_BITS = tl.constexpr(0x7F7F7F7F), tl.constexpr(0x80808080)
 _TWO_TO_THE_23 = tl.constexpr(0x4B000000)
-"""As a float. Its low byte counts in ones."""
+"""The bits of the float 2²³, whose lowest byte counts in ones."""
 
 
 @triton.jit
 def dot(first: tl.tensor, second: tl.tensor, addend: tl.tensor) -> tl.tensor:
-    """The sum of four products of bytes, plus `addend`."""
+    """Multiply the four bytes of two words in pairs, and add the products to `addend`."""
     operands = [first, tl.cast(second, tl.uint32), addend]
     return tl.inline_asm_elementwise(
         "dp4a.u32.u32 $0, $1, $2, $3;", "=r,r,r,r", operands, tl.uint32, True, 1
@@ -24,7 +24,7 @@ def dot(first: tl.tensor, second: tl.tensor, addend: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _pick(first: tl.tensor, second: tl.tensor, CHOICE: tl.constexpr) -> tl.tensor:
-    """Each hex digit of CHOICE takes one of the two words' eight bytes."""
+    """Build a word from two. Each hex digit of CHOICE selects one of their eight bytes."""
     operands = [first, tl.cast(second, tl.uint32), tl.cast(CHOICE, tl.uint32)]
     return tl.inline_asm_elementwise(
         "prmt.b32 $0, $1, $2, $3;", "=r,r,r,r", operands, tl.uint32, True, 1
@@ -33,7 +33,7 @@ def _pick(first: tl.tensor, second: tl.tensor, CHOICE: tl.constexpr) -> tl.tenso
 
 @triton.jit
 def rough(INSTRUCTION: tl.constexpr, value: tl.tensor) -> tl.tensor:
-    """A reciprocal or root in one instruction, good to the last bit or two."""
+    """Take a reciprocal or a root in one instruction, accurate to the last bit or two."""
     return tl.inline_asm_elementwise(
         INSTRUCTION + ".approx.ftz.f32 $0, $1;", "=f,f", [value], tl.float32, True, 1
     )
@@ -41,13 +41,13 @@ def rough(INSTRUCTION: tl.constexpr, value: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def has_data(quads: tl.tensor) -> tl.tensor:
-    """1 in each byte that is not 0."""
+    """Give a word with 1 in each byte that is not 0 in `quads`."""
     return ((((quads & _LOW_BITS) + _LOW_BITS) | quads) & _HIGH_BITS) >> 7
 
 
 @triton.jit
 def largest(quads: tl.tensor, so_far: tl.tensor) -> tl.tensor:
-    """A word whose top byte is the largest of a quad's, and of the top byte `so_far`."""
+    """Give a word whose top byte is the largest of a quad's bytes and the top byte of `so_far`."""
     for byte in tl.static_range(4):
         so_far = tl.maximum(so_far, quads << 8 * byte)
     return so_far
@@ -55,7 +55,7 @@ def largest(quads: tl.tensor, so_far: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def as_float(quads: tl.tensor, BYTE: tl.constexpr, ZERO: tl.constexpr) -> tl.tensor:
-    """One byte less ZERO. It avoids the card's slow conversion instruction."""
+    """Convert one byte minus ZERO to float, without the GPU's slow conversion instruction."""
     return _pick(quads, _TWO_TO_THE_23, 0x7440 + BYTE).to(tl.float32, bitcast=True) - (2**23 + ZERO)
 
 
@@ -68,7 +68,7 @@ def load(
     TILE: tl.constexpr,
     WORDS: tl.constexpr,
 ) -> tl.tensor:
-    """A tile of (run, pixels) quads from the depth and pixel `corner` of one brick.
+    """Load a tile of (run, pixels) quads, from the depth and pixel `corner` of one brick.
 
     Its axes are depth, row and column. WORDS says that its contiguous side is a multiple of four.
     """
@@ -116,7 +116,7 @@ def load(
 def picked(
     picks: tl.tensor, first: tl.tensor, count: tl.tensor, RUN: tl.constexpr, AS_STORED: tl.constexpr
 ) -> tl.tensor:
-    """255 in the bytes of a tile, from the slice `first` on, that are among `count` `picks`."""
+    """Make a tile's byte mask: 255 where its slice, from `first` on, is set in `picks[:count]`."""
     run = tl.arange(0, RUN)[:, None]
     flags = tl.zeros((RUN, 1), tl.uint32)
     for byte in tl.static_range(4):
@@ -129,7 +129,7 @@ def picked(
 
 @triton.jit
 def before(depth: tl.tensor, RUN: tl.constexpr, AS_STORED: tl.constexpr) -> tl.tensor:
-    """255 in the bytes of a tile that lie less than `depth` deep in it."""
+    """Make a tile's byte mask: 255 where a byte lies less than `depth` deep in the tile."""
     run = tl.arange(0, RUN)[:, None]
     count = depth - 4 * run if AS_STORED else (depth - run + RUN - 1) // RUN
     half = tl.minimum(tl.maximum(count, 0), 4) * 4  # a shift by all 32 bits would be undefined

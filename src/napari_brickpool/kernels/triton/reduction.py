@@ -178,7 +178,7 @@ def reduce(
 def _stored_layers(
     column: tl.tensor, stride: tl.tensor, low: tl.tensor, high: tl.tensor
 ) -> tl.tuple:
-    """From a column's first stored brick to its last. One by one, each look would wait."""
+    """Find the span of a column's stored bricks, loading many entries at once to hide latency."""
     begin, end = high, low
     for first in range(low, high, _LAYERS_AT_ONCE):
         layer = first + tl.arange(0, _LAYERS_AT_ONCE)
@@ -192,7 +192,7 @@ def _stored_layers(
 def _scattered_quads(
     pool: tl.tuple, corner: tl.tuple, wanted: tl.tensor, BRICK: tl.constexpr, STRIDES: tl.constexpr
 ) -> tl.tensor:
-    """The `wanted` bytes of `quads.load` without WORDS, from a pool that is cut differently."""
+    """Load the `wanted` bytes as `quads.load` does without WORDS, from bricks of another shape."""
     slots, table, table_strides = pool
     first, h, w = corner
     RUN: tl.constexpr = wanted.shape[0]
@@ -207,7 +207,7 @@ def _scattered_quads(
 
 @triton.jit
 def _add_products(nx: tl.tensor, ny: tl.tensor, floats: tl.tuple) -> tl.tuple:
-    """z is 0 unless the length is the unit, so xz and yz can be divided by that later."""
+    """Add n nᵀ of byte pairs. z is 0 unless the length is the unit, so xz and yz divide later."""
     xx, yy, xy, xz, yz = floats
     for byte in tl.static_range(4):
         x, y = quads.as_float(nx, byte, _ZERO), quads.as_float(ny, byte, _ZERO)
@@ -223,7 +223,7 @@ def _add_products(nx: tl.tensor, ny: tl.tensor, floats: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def _add_signed_products(nx: tl.tensor, ny: tl.tensor, nz: tl.tensor, floats: tl.tuple) -> tl.tuple:
-    """As for a pair, xz and yz are left times the unit squared."""
+    """Add n nᵀ of signed normals. As for pairs, xz and yz stay multiplied by the unit squared."""
     xx, yy, xy, xz, yz = floats
     for byte in tl.static_range(4):
         x, y = quads.as_float(nx, byte, _ZERO), quads.as_float(ny, byte, _ZERO)

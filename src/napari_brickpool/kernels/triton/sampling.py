@@ -13,7 +13,7 @@ NORMAL_ZERO, NORMAL_UNIT = tl.constexpr(kinds.NORMAL_ZERO), tl.constexpr(kinds.N
 
 @triton.jit
 def _ends(position: tl.tensor, is_within: tl.tensor, start: tl.tensor, stop: tl.tensor) -> tl.tuple:
-    """Both neighbours, and their weights. One outside the region moves in, and weighs nothing."""
+    """Give both neighbours and their weights. One outside the region is clamped, with weight 0."""
     safe = tl.where(is_within, position, 0)
     below = tl.floor(safe)
     past, low = (safe - below).to(tl.float32), below.to(tl.int32)
@@ -24,7 +24,7 @@ def _ends(position: tl.tensor, is_within: tl.tensor, start: tl.tensor, stop: tl.
 
 @triton.jit
 def _axis(stored: tl.tuple, weights: tl.tuple, CHANNELS: tl.constexpr) -> tl.tuple:
-    """z, y, x, and the weight that counted: a signed normal of no length has no direction."""
+    """Interpolate z, y, x, and give the weight that counted. A normal of length 0 has none."""
     total = tl.zeros_like(weights[0])
     xx, yy, xy, xz, yz = total, total, total, total, total
     sum_z, sum_y, sum_x = total, total, total

@@ -1,4 +1,4 @@
-"""Launch settings for each card: timed once, and remembered on disk."""
+"""Choose launch settings for each GPU by timing them once, and remember the choice on disk."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ _NOISE = 1.02
 
 _chosen: dict[object, Any] = {}
 _marks: dict[object, list[list[torch.Event]]] = {}
-"""Trials that are still on the card, for each option."""
+"""The timing events of trials that may still be running, for each option."""
 
 
 class Tiling(NamedTuple):
@@ -35,7 +35,7 @@ class Tiling(NamedTuple):
     warps: int
 
 
-# For each axis. The first serves until they have been timed.
+# The tilings to try for each axis. The first is used until they have been timed.
 _FOR_BYTES = (
     (Tiling(4, 256, 2, 2), Tiling(1, 1024, 4, 4), Tiling(2, 256, 4, 4)),
     (Tiling(4, 32, 2, 1), Tiling(2, 64, 4, 1), Tiling(8, 32, 1, 2)),
@@ -50,7 +50,7 @@ _FOR_NORMALS = (
 
 @cache
 def candidates(brick: tuple[int, ...], axis: int, want: Accumulators) -> tuple[Tiling, ...]:
-    """Cut down to the brick."""
+    """List the tilings to try for a reduction, each shrunk to fit the brick."""
     depth, height, width = depth_first(brick, axis)
     quads, pixels = (
         1 << (count - 1).bit_length() for count in (-(-depth // 4), max(height * width, 4))
@@ -72,10 +72,10 @@ def choose(
     *,
     wait: bool,
 ) -> Setting:
-    """The fastest option for `subject` on this card, or the first until that is known.
+    """Give the fastest option for `subject` on this GPU, or the first until that is known.
 
-    `trial` is None where the work at hand is too small to judge by. Without `wait` the trials
-    are only queued, and a later call collects their times.
+    `trial` is None where the work at hand is too small to judge by. Without `wait` the trials are
+    only queued, and a later call collects their times.
     """
     key = _card(device), subject
     if key in _chosen:
@@ -99,7 +99,7 @@ def choose(
         first, *others = (min(a.elapsed_time(b) for a, b in pairwise(row)) for row in marks)
         times = [first / _NOISE, *others]
         best = options[times.index(min(times))]
-        with suppress(BrickpoolError), published(note) as draft:  # else each process times them
+        with suppress(BrickpoolError), published(note) as draft:  # saving the choice is optional
             draft.write_text(repr(best))
     _chosen[key] = best
     _marks.pop(key, None)

@@ -32,7 +32,7 @@ def locate(
     BRICK: tl.constexpr,
     STRIDES: tl.constexpr,
 ) -> tl.tensor:
-    """Where each voxel lies in a channel's slots. Voxels not `inside` get the empty slot."""
+    """Give each voxel's offset in a channel's slots. Voxels not `inside` get the empty slot."""
     i, j, k = position
     cell = (
         (i // BRICK[0]) * table_strides[0]
