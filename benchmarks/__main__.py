@@ -32,8 +32,8 @@ from benchmarks.plain import PlainPool
 from benchmarks.report import Report
 from benchmarks.volumes import BRICK
 from napari_brickpool.core.sizes import format_size
+from napari_brickpool.engine.user_files.settings import FILE_VARIABLE
 from napari_brickpool.pool.devices import resolve_device
-from napari_brickpool.ui.controllers.settings import FILE_VARIABLE
 
 FULL_DEPTH, SHALLOW_DEPTH = 4737, 512
 

@@ -14,11 +14,11 @@ from napari.components import ViewerModel
 from qtpy.QtWidgets import QApplication
 
 from benchmarks.bench import Bench, check_equal
-from benchmarks.in_napari import settle
+from benchmarks.in_napari import field_of, settle
 from benchmarks.loading import warm_cache
 from benchmarks.report import Report, amount
+from napari_brickpool.model.queries.viewing import Purpose
 from napari_brickpool.ui.docks.main.dock import BrickPoolDock
-from napari_brickpool.ui.layers.lazy_view import Purpose
 
 
 def in_new_process(bench: Bench, report: Report) -> None:
@@ -35,16 +35,16 @@ def measure(path: str, device: torch.device, *, until_done: bool = True) -> dict
 
 
 def is_drawn(dock: BrickPoolDock) -> bool:
-    layers = dock.scene._open_layers()
+    layers = dock.scene.lazy_layers
     return bool(layers) and not any(Purpose.PLANE in pixels.awaited for _, pixels in layers)
 
 
 def _press_load(dock: BrickPoolDock, path: str, device: str, paint: Any) -> float:
-    dock.loading.device.choose(device)
-    dock.loading.open((path,), None, None, then_load=False)
+    dock.workspace.device = device
+    dock.controllers.loader.open((path,), then_load=False)
     settle(dock)
     started = time.perf_counter()
-    dock.loading.load()
+    dock.controllers.loader.load()
     while not is_drawn(dock):
         QApplication.processEvents()
         time.sleep(0.001)
@@ -83,7 +83,10 @@ def main() -> None:
         settle(dock)
         times["all"] = (time.perf_counter() - started) * 1000
     if not arguments.window:
-        pool, steps = dock.scene.fields[0].field.pool, [p.step for p in layer.data[1].picks[1:3]]
+        pool, steps = (
+            field_of(dock.scene.fields[0]).pool,
+            [p.step for p in layer.data[1].picks[1:3]],
+        )
         has_data = pool.read((z, *(slice(None, None, step) for step in steps))).any(0)[0]
         shown = first[..., 3] == 255 if layer.rgb else np.isfinite(first)
         check_equal("The first picture", torch.from_numpy(shown), has_data)

@@ -25,13 +25,13 @@ from benchmarks.previews import STATISTICS
 from benchmarks.report import Report, amount
 from benchmarks.timing import median_ms
 from napari_brickpool.core.sizes import MIB
+from napari_brickpool.fields.field import Field
 from napari_brickpool.model.picture import Colouring
+from napari_brickpool.model.queries.viewing import Preview
 from napari_brickpool.pool.devices import release_cached
-from napari_brickpool.ui.controllers.jobs import compute_previews
-from napari_brickpool.ui.controllers.loaded_field import LoadedField
-from napari_brickpool.ui.controllers.preview_choice import PreviewChoice, PreviewRequest
 from napari_brickpool.ui.docks.main.dock import BrickPoolDock
-from napari_brickpool.ui.worker import Worker
+from napari_brickpool.ui.jobs import Job
+from napari_brickpool.ui.scene.loaded_field import LoadedField
 
 SLAB, LIVE_SLAB = 64, 256
 _FLAT_MIB = 64
@@ -50,7 +50,7 @@ def opened(path: Path, device: torch.device) -> Iterator[BrickPoolDock]:
         yield dock
     finally:
         dock.scene.unload()
-        dock.native.deleteLater()
+        dock.deleteLater()
 
 
 def settle(dock: BrickPoolDock) -> None:
@@ -89,9 +89,9 @@ def whole_previews(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
         times = []
         for name in STATISTICS:
             request = _request(loaded, name, axis, loaded.region.ends[axis])
-            _check_pictures(request)
-            kernel = median_ms(partial(loaded.field.preview, name, axis=axis))
-            times.append((median_ms(partial(compute_previews, request)) - kernel, kernel, name))
+            _check_pictures(loaded, request)
+            kernel = median_ms(partial(field_of(loaded).preview, name, axis=axis))
+            times.append((median_ms(partial(loaded.engine.run, request)) - kernel, kernel, name))
         extra, kernel, name = max(times)
         work = f"A whole preview along {along}, beyond its kernel"
         worst = f"the worst of four: {name}, kernel {amount(kernel, 'ms')}"
@@ -103,16 +103,17 @@ def live_slabs(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
     (loaded,), loop, failures = dock.scene.fields, QEventLoop(), []
 
     def fail(problem: str) -> None:
-        failures.append(problem)
-        loop.quit()
+        if problem:
+            failures.append(problem)
+            loop.quit()
 
-    def step(requests: Iterator[PreviewRequest]) -> None:
-        worker.submit(partial(compute_previews, next(requests)))
+    def step(requests: Iterator[Preview]) -> None:
+        job.start(dock.scene.work(next(requests)), lambda result: loop.quit())
         loop.exec()
         if failures:
             raise RuntimeError(failures[0])
 
-    worker = Worker(None, lambda result: loop.quit(), fail)
+    job = Job(fail)
     for axis, along in enumerate("zyx"):
         side, times = loaded.region.shape[axis], []
         depth = min(LIVE_SLAB, side // 2)
@@ -120,7 +121,7 @@ def live_slabs(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
             # Through the middle, where the most bricks are stored.
             lows = (low % (side - depth) for low in count((side - depth) // 2))
             requests = (_request(loaded, name, axis, (low, low + depth)) for low in lows)
-            _check_pictures(next(requests))
+            _check_pictures(loaded, next(requests))
             step(requests)
             times.append((median_ms(partial(step, requests)), name))
         ms, name = max(times)
@@ -128,17 +129,19 @@ def live_slabs(bench: Bench, dock: BrickPoolDock, report: Report) -> None:
         report.at_most(work, ms, "ms", bench.target(cuda=5), f"the worst of four: {name}")
 
 
-def _request(loaded: LoadedField, name: str, axis: int, span: tuple[int, int]) -> PreviewRequest:
-    request = PreviewChoice((name,), span).request([loaded], axis)
-    assert request is not None
-    return request
+def _request(loaded: LoadedField, name: str, axis: int, span: tuple[int, int]) -> Preview:
+    return Preview((loaded.ref,), (name,), axis, span)
 
 
-def _check_pictures(request: PreviewRequest) -> None:
+def field_of(loaded: LoadedField) -> Field:
+    return loaded.engine.held(loaded.id).field(loaded.ref)
+
+
+def _check_pictures(loaded: LoadedField, request: Preview) -> None:
     """Against the field's own previews, which `previews` has checked."""
-    (pictures,) = compute_previews(replace(request, colouring=Colouring.COMPONENTS)).pictures
-    preview = partial(request.fields[0].field.preview, axis=request.axis, roi=request.region.slices)
-    (statistic,) = request.queries[0].options.statistics
+    (own,) = loaded.engine.run(replace(request, colouring=Colouring.COMPONENTS)).previews
+    preview = partial(field_of(loaded).preview, axis=request.axis, roi=own.request.region.slices)
+    pictures, (statistic,) = own.pictures, request.statistics
     values, has_data = preview(statistic).float(), preview("count") > 0
     shown = torch.from_numpy(np.stack([picture.pixels for picture in pictures]))
     if statistic == "mean":

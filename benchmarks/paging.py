@@ -92,7 +92,7 @@ def _browse(
     dock = BrickPoolDock(viewer := ViewerModel())
     dock.open(path, device=str(bench.device), memory=str(budget))
     settle(dock)
-    (layer,), shape = viewer.layers, dock.scene.fields[0].field.pool.shape
+    (layer,), shape = viewer.layers, dock.scene.fields[0].facts.shape
 
     def go_to(axis: int, index: int) -> None:
         viewer.dims.set_point(axis, index)
@@ -131,7 +131,7 @@ def _browse(
     settle(dock)
     check_equal("The dock's paged preview", torch.from_numpy(viewer.layers[-1].data), preview)
     dock.scene.unload()
-    dock.native.deleteLater()
+    dock.deleteLater()
 
 
 @contextmanager

@@ -9,8 +9,7 @@ from qtpy.QtWidgets import QLineEdit
 
 import napari_brickpool as bp
 from napari_brickpool.convert.sample.synthetic_scroll import on_sheet
-from napari_brickpool.ui.docks.sheets.line_tab import LINES
-from napari_brickpool.ui.plugin.docking import SHEETS
+from napari_brickpool.ui.docking import SHEETS
 from scripts.studio import Studio, main
 
 
@@ -50,12 +49,12 @@ def _use_tools(viewer: napari.Viewer, studio: Studio, traces: Path) -> None:
     sheets.line.draw_button.click()
     studio.settle()
     ends = on_sheet(np.full(2, 96.0), np.full(2, -0.1), np.array((1.5, 8.5)))
-    sheets.scene.overlays.get(LINES).add_lines([ends])
+    viewer.layers["lines"].add_lines([ends])
     save("line")
 
-    viewer.layers.remove(LINES)
+    viewer.layers.remove("lines")
     sheets.tabs.setCurrentIndex(4)
-    enter(sheets.points.files[0].source.path, traces / "points.json")
+    enter(sheets.points.files[0].path, traces / "points.json")
     sheets.points.cell.setValue(16)
     sheets.points.map_button.click()
     save("points")

@@ -6,8 +6,7 @@ import napari
 from qtpy.QtCore import QPointF, Qt
 from qtpy.QtTest import QTest
 
-from napari_brickpool.ui.layers.extras import Extra
-from napari_brickpool.ui.plugin.docking import INSPECT
+from napari_brickpool.ui.docking import INSPECT
 from scripts.studio import Studio, main
 
 
@@ -19,17 +18,17 @@ def follow(viewer: napari.Viewer, folder: Path) -> None:
         inspect.preview.panel.range.slider.setValue((low, high))
         settle()
 
-    inspect.region.task.start_button.native.click()
+    inspect.region.measure_button.click()
     settle()
     plot = inspect.region.profile.coverage
     dip = plot.getViewBox().mapViewToScene(QPointF(48, plot.viewRect().center().y()))
     QTest.mouseClick(plot.viewport(), Qt.MouseButton.LeftButton, pos=plot.mapFromScene(dip))
-    inspect.layers.switches[Extra.BRICKS].click()
+    inspect.layers.switches["bricks"].click()
     viewer.fit_to_view()
     viewer.cursor.position = dock.scene.fields[0].world.position((48, 128, 368))
     save("gap")
 
-    inspect.layers.switches[Extra.BRICKS].click()
+    inspect.layers.switches["bricks"].click()
     inspect.tabs.setCurrentIndex(1)
     inspect.preview.panel.statistic.value = "mean"
     set_range(142, 144)

@@ -10,9 +10,9 @@ import napari
 from PIL import Image
 from qtpy.QtTest import QTest
 
-from napari_brickpool.ui.controllers.requests import SAMPLE_ADDRESS
-from napari_brickpool.ui.controllers.settings import FILE_VARIABLE
-from napari_brickpool.ui.plugin.docking import DOCK, open_dock
+from napari_brickpool.engine.user_files.settings import FILE_VARIABLE
+from napari_brickpool.model.queries.finding import SAMPLE_ADDRESS
+from napari_brickpool.ui.docking import DOCK, open_dock
 
 
 class Studio:
@@ -29,7 +29,7 @@ class Studio:
 
     def settle(self) -> None:
         QTest.qWait(50)
-        while self.dock.busy or self.second.busy:
+        while self.dock.busy:
             QTest.qWait(20)
         if problem := self.dock.problems.text or self.second.problems.text:
             raise RuntimeError(problem)

@@ -3,7 +3,9 @@
 from types import SimpleNamespace
 
 import numpy as np
-from qtpy.QtCore import QPoint, Qt
+from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
+from qtpy.QtGui import QDragEnterEvent, QDropEvent
+from qtpy.QtWidgets import QApplication
 
 import reference
 
@@ -40,11 +42,11 @@ class Driver:
 
     @property
     def problem(self):
-        return self.dock.problems.widget.native.toPlainText()
+        return self.dock.problems.toPlainText()
 
     @property
     def status(self):
-        return self.loading.progress.status.value
+        return self.loading.bar.status.text()
 
     @property
     def ranges(self):
@@ -52,7 +54,7 @@ class Driver:
 
     @property
     def pools(self):
-        return [loaded.field.pool for loaded in self.dock.scene.fields]
+        return [pool_of(loaded) for loaded in self.dock.scene.fields]
 
     @property
     def previews(self):
@@ -60,20 +62,17 @@ class Driver:
 
     def settle(self):
         self.qtbot.wait(1)
-        self.qtbot.waitUntil(
-            lambda: not (self.dock.busy or (self.inspect and self.inspect.busy)), timeout=120_000
-        )
+        self.qtbot.waitUntil(lambda: not self.dock.busy, timeout=120_000)
 
     def click(self, button, *, settle=True):
-        native = getattr(button, "native", button)
-        assert native.isEnabled()
-        place = QPoint(8, native.height() // 2)  # a tick box ends with its text
-        self.qtbot.mouseClick(native, Qt.MouseButton.LeftButton, pos=place)
+        assert button.isEnabled()
+        place = QPoint(8, button.height() // 2)  # a tick box ends with its text
+        self.qtbot.mouseClick(button, Qt.MouseButton.LeftButton, pos=place)
         if settle:
             self.settle()
 
     def open(self, path):
-        self.loading.path.value = str(path)
+        self.loading.path.setText(str(path))
         self.click(self.loading.open_button)
 
     def type_range(self, control, low, high):
@@ -109,9 +108,13 @@ class Driver:
         assert problem in self.problem if problem else not self.problem, self.problem
 
     def preview(self, statistic):
-        self.previewing.statistic.native.setCurrentText(statistic)
+        self.previewing.statistic.setCurrentText(statistic)
         self.settle()
         return self.previews
+
+
+def pool_of(loaded):
+    return loaded.engine.held(loaded.id).pool
 
 
 def as_values(stored):
@@ -140,3 +143,12 @@ def on_screen(window, points, index=0):
     cell = np.add(canvas.grid.position(index, layers), 0.5)
     centre = cell / canvas.grid.actual_shape(layers) * canvas.size
     return ((np.asarray(points) - camera.center[1:]) * camera.zoom + centre).astype(int)
+
+
+def drop(window, path, target):
+    mime = QMimeData()
+    mime.setUrls([QUrl.fromLocalFile(str(path))])
+    rest = Qt.DropAction.CopyAction, mime, Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
+    for event in (QDragEnterEvent(QPoint(9, 9), *rest), QDropEvent(QPointF(9, 9), *rest)):
+        QApplication.sendEvent(target, event)
+    window.settle()

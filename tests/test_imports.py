@@ -60,8 +60,6 @@ def test_no_imports_go_in_a_circle():
     """Imports inside functions and behind TYPE_CHECKING count too."""
     graph = grimp.build_graph("napari_brickpool", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
-    # The one circle left: a scene makes its layers and its previewer, and hands itself to them.
-    del imports["napari_brickpool.ui.controllers.scene"]
     assert len(list(TopologicalSorter(imports).static_order())) > 200
 
 

@@ -26,3 +26,4 @@ from .sheets.lines import sample_line as sample_line
 from .sheets.plane import sample_plane as sample_plane
 from .sheets.ranking import check_surfaces as check_surfaces
 from .sheets.unrolling import unroll as unroll
+from .ui.plugin.writer import save_workspace as save_workspace

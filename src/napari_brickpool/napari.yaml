@@ -23,7 +23,7 @@ contributions:
       python_name: napari_brickpool.ui.plugin.writer:write_layer
     - id: napari-brickpool.write_folder
       title: Save layers into a folder
-      python_name: napari_brickpool.ui.plugin.folder_writer:write_folder
+      python_name: napari_brickpool.ui.plugin.writer:write_folder
   writers:
     - command: napari-brickpool.write_layer
       display_name: Sidecar
@@ -67,6 +67,7 @@ contributions:
         - "meta.json"
         - "*/meta.json"
         - "*.lasagna.json"
+        - "*.brickpool.json"
         - "http://*"
         - "https://*"
         - "s3://*"

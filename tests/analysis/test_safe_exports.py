@@ -15,12 +15,13 @@ import tifffile
 from PIL import Image
 
 import napari_brickpool as bp
+from napari_brickpool.analysis.saving import save_table
 from napari_brickpool.analysis.sharing import shareable, short_names, without_folders
 from napari_brickpool.analysis.targets import Target
 from napari_brickpool.cli import viewing
+from napari_brickpool.engine.answers.sheets import _record
 from napari_brickpool.io.atomic_write import published
 from napari_brickpool.sheets.sampler import Sampler
-from napari_brickpool.ui.docks.sheets import jobs
 
 import reference
 import stores
@@ -125,7 +126,7 @@ def test_calibrated_tables_and_lines_are_known_again(tmp_path):
         bp.export(fields[0], out, "summary")
         table = bp.sample_line(field, line)
         table |= {f"line_{name}": table["z"] * value for name, value in counted.items()}
-        jobs.save_table(table, jobs.record_of(Sampler(field), "line", unit="u"), Target(out))
+        save_table(Target(out), table, _record(Sampler(field), "line", unit="u"))
     bp.export(fields[0], out, "summary")
     assert b"spacing_um" in out.read_bytes()
 

@@ -47,7 +47,7 @@ def user(qtbot):
     """The dock on a viewer with no canvas, handed over through the proxy as napari does."""
     viewer = ViewerModel()
     dock = BrickPoolDock(PublicOnlyProxy(viewer))
-    qtbot.addWidget(dock.native)
+    qtbot.addWidget(dock)
     dock.show()
     yield Driver(qtbot, viewer, dock)
     viewer.layers.clear()
@@ -70,7 +70,7 @@ def inspector(user, qtbot):
         qtbot.addWidget(user.inspect)
         user.inspect.resize(400, 1100)
         user.inspect.show()
-        user.type(user.loading.device.limit.native, memory)
+        user.type(user.loading.memory, memory)
         user.load(path, *ranges, **options)
         return user
 

@@ -20,16 +20,15 @@ from reference import read_sidecar
 @pytest.fixture
 def packer(user):
     widget = PackWidget(user.viewer)
-    user.qtbot.addWidget(widget.native)
+    user.qtbot.addWidget(widget)
     widget.show()
     return widget
 
 
 def pack(user, packer, **typed):
     for name, text in typed.items():
-        getattr(packer, name).value = str(text)
-    user.click(packer.task.start_button)
-    user.qtbot.waitUntil(lambda: not packer.task.busy, timeout=60_000)
+        packer.boxes[name].setText(str(text))
+    user.click(packer.pack_button)
     return packer.problems.text
 
 
@@ -37,9 +36,9 @@ def test_a_dataset_is_packed_and_then_viewed(window, tmp_path):
     data = stores.write_dataset(tmp_path)
     _, packer = window.viewer.window.add_plugin_dock_widget("napari-brickpool", "Pack")
     assert not pack(window, packer, source=f'"{data.root}"')
-    assert packer.task.progress.status.value.count("Wrote") == 3
+    assert packer.bar.status.text().count("Wrote") == 3
     assert "already exists" in pack(window, packer)
-    packer.force.value = True
+    packer.force.setChecked(True)
     assert not pack(window, packer)
     window.click(packer.view_button)
     assert_array_equal(window.pools[0].read().cpu(), data.pairs)
@@ -62,17 +61,15 @@ def test_every_option_reaches_the_pack(user, packer, tmp_path, dense):
 
 def test_progress_shows_and_cancel_stops(user, packer, tmp_path, dense):
     user.viewer.add_image(dense[0], name="<b>scan")
-    packer.origin.native.setCurrentText("layer: <b>scan")
-    packer.out.value, task = str(tmp_path / "out"), packer.task
+    packer.origin.setCurrentText("layer: <b>scan")
+    packer.boxes["out"].setText(str(tmp_path / "out"))
+    task = packer.bar
     with FileLock(tmp_path / "out.lock"):
-        user.click(task.start_button)
-        user.qtbot.waitUntil(
-            lambda: "0 of 2 bricks, waiting" in task.progress.status.value, timeout=60_000
-        )
-        assert task.progress.bar.visible
+        user.click(packer.pack_button, settle=False)
+        user.qtbot.waitUntil(lambda: "0 of 2 bricks, waiting" in task.status.text(), timeout=60_000)
+        assert task.bar.isVisible()
         user.click(task.cancel_button)
-        user.qtbot.waitUntil(lambda: not task.busy)
-    assert (task.progress.status.value, packer.problems.text) == ("Cancelled.", "")
+    assert (task.status.text(), packer.problems.text) == ("Cancelled.", "")
     assert not (tmp_path / "out").exists()
     assert not pack(user, packer)
     assert_array_equal(read_sidecar(tmp_path / "out"), dense[:1])
@@ -130,14 +127,14 @@ def test_a_pools_layer_is_saved_as_its_stored_bytes(user, dataset, save):
 def test_verify_names_a_changed_brick(user, tmp_path):
     data = stores.write_dataset(tmp_path)
     bp.pack(tmp_path, brick=8)
-    assert not user.loading.verify_button.enabled
+    assert not user.loading.verify_button.isEnabled()
     user.open(tmp_path)
     user.click(user.loading.verify_button)
     verifier = user.loading.verifier
-    assert verifier.task.progress.status.value.startswith("0 fault(s), 0 warning(s)")
+    assert verifier.bar.status.text().startswith("0 fault(s), 0 warning(s)")
     row = np.load(data.paths[1] / "table.npy")[2, 0, 0]
     np.memmap(data.paths[1] / "channel_0.u8", np.uint8, "r+")[row * 512] ^= 4
-    verifier.full.value = True
-    user.click(verifier.task.start_button)
-    assert verifier.task.progress.status.value.startswith("2 fault(s)")
+    verifier.full.setChecked(True)
+    user.click(verifier.start_button)
+    assert verifier.bar.status.text().startswith("2 fault(s)")
     assert "brick (2, 0, 0): z 16:24, y 0:8, x 0:8" in verifier.report.toPlainText()

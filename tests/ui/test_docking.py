@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from napari.layers import Image
 
-from napari_brickpool.ui.plugin.docking import open_dock
+from napari_brickpool.ui.docking import open_dock
 
 DOCKS = "Brick pool", "Inspect", "Sheets", "Pack"
 
@@ -39,7 +39,7 @@ def test_a_dock_appears_once_however_it_is_opened(window, dataset, is_menu_first
         window.dock = viewer.window.dock_widgets["Brick pool (Brick pool)"]
         window.settle()
         for button in (window.dock.inspect_button, window.dock.sheets_button):
-            button.native.click()
+            button.click()
 
     def use_menu():
         for name in DOCKS:
@@ -50,13 +50,13 @@ def test_a_dock_appears_once_however_it_is_opened(window, dataset, is_menu_first
         assert dock_names(viewer) == sorted(DOCKS)
     for name in DOCKS:  # the menu hides a dock that is showing
         dock = open_dock(viewer, name)
-        assert getattr(dock, "native", dock).isVisible()
+        assert dock.isVisible()
 
 
 def test_a_closed_dock_may_be_collected_on_any_thread(window):
     gc.disable()
     try:
-        open_dock(window.viewer, "Pack").native.parent().destroyOnClose()
+        open_dock(window.viewer, "Pack").parent().destroyOnClose()
         window.qtbot.wait(20)
         (worker := threading.Thread(target=gc.collect)).start()
         worker.join()

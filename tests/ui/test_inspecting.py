@@ -1,7 +1,6 @@
 """The Inspect dock's read-out, measurements and layers, through its controls."""
 
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,13 +8,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from qtpy.QtCore import QPointF, Qt
 from qtpy.QtWidgets import QApplication, QLabel
 
-import napari_brickpool as bp
 from napari_brickpool import BrickpoolError
 from napari_brickpool.analysis import reading
+from napari_brickpool.model.queries.finding import Discover
+from napari_brickpool.model.queries.loading import Load
 from napari_brickpool.model.units import Name
 from napari_brickpool.ui.docks.inspect.position_panel import _described
-from napari_brickpool.ui.layers.extras import Extra
 from napari_brickpool.ui.plugin.writer import write_layer
+from napari_brickpool.ui.scene.loaded_field import LoadedField
 
 import reference
 import stores
@@ -81,7 +81,7 @@ def test_a_clicked_point_outlasts_a_roll_of_the_axes(inspector, dataset):
     user = inspector(dataset.root)
     panel, scene = user.inspect.position, user.dock.scene
     scene.viewport.go_to((20, 40, 50))
-    scene.clicked((20, 11, 7))
+    scene.clicked.emit((20, 11, 7))
     for _ in range(4):
         user.viewer.dims.roll()
         user.settle()
@@ -99,7 +99,7 @@ def test_the_plots_follow_a_roll_of_the_axes(inspector, dataset):
     tab, z = user.inspect.region, user.inspect.subject.ranges[0]
     for low, high in ((4, 30), (10, 20)):
         user.type_range(z, low, high)
-        user.click(tab.task.start_button)
+        user.click(tab.measure_button)
         first, has_data = tab.measured, dataset.gradient[0, low:high] > 0
         user.type_range(z, 0, 40)  # the plots are still of what was measured
         for others in ((0, 1), (0, 2), (1, 2)):
@@ -109,7 +109,7 @@ def test_the_plots_follow_a_roll_of_the_axes(inspector, dataset):
             (coverage,) = tab.profile.coverage.listDataItems()
             assert_allclose(coverage.yData, 100 * has_data.mean(others))
         assert tab.measured is first
-    user.click(tab.task.start_button, settle=False)
+    user.click(tab.measure_button, settle=False)
     user.viewer.dims.roll()
     user.settle()
     (coverage,) = tab.profile.coverage.listDataItems()
@@ -120,7 +120,7 @@ def test_the_region_is_measured_and_plotted(inspector, dataset):
     user = inspector(dataset.root)
     tab, layer = user.inspect.region, user.viewer.layers[1]
     user.type_range(user.inspect.subject.ranges[0], 4, 30)
-    user.click(tab.task.start_button)
+    user.click(tab.measure_button)
     values = dataset.gradient[0, 4:30]
     valid = values[values > 0]
     cells = [label.text() for label in tab.table.findChildren(QLabel)]
@@ -142,8 +142,8 @@ def test_the_region_is_measured_and_plotted(inspector, dataset):
 
     user.click(tab.all_button)
     user.pick(user.inspect.subject.field, "normals (s)")
-    user.click(tab.task.start_button)
-    assert tab.title.value == "normals (s): z 0:40, y 0:48, x 0:56"
+    user.click(tab.measure_button)
+    assert tab.title.text() == "normals (s): z 0:40, y 0:48, x 0:56"
     assert (tab.rose.widget.isVisible(), tab.fit_button.isVisible()) == (True, False)
     x, y = tab.rose.widget.listDataItems()[1].getData()
     voxels = tab.measured.distribution["voxels"]
@@ -159,13 +159,15 @@ def test_a_mask_that_is_not_loaded_is_not_read_out_as_masking(inspector, dataset
     shutil.rmtree(dataset.paths[1])
     reference.write_sidecar(dataset.paths[1], dataset.gradient, (8, 8, 8), names=["grad_mag"])
     user = inspector(dataset.root)
-    user.click(user.inspect.layers.mask)
+    user.click(user.inspect.layers.mask_switch)
     normals, gradient = user.dock.scene.fields
     assert _described(normals, voxel)[1].endswith("(masked)")
-    with bp.load(dataset.paths[1], paged=True, memory="20KiB") as unread:
-        normals.mask = replace(gradient, field=bp.Field(unread))
-        assert _described(normals, voxel)[1].endswith("(its mask is not loaded yet)")
-        normals.mask = gradient
+    engine = gradient.engine
+    selection = engine.run(Discover((str(dataset.paths[1]),))).first_choice
+    (unread,) = engine.run(Load(selection, gradient.region))
+    normals.mask = LoadedField(engine, unread)
+    assert _described(normals, voxel)[1].endswith("(its mask is not loaded yet)")
+    normals.mask = gradient
 
 
 @pytest.mark.parametrize("memory", ["", "120KiB"])
@@ -177,7 +179,7 @@ def test_the_mask(inspector, dataset, memory):
     assert user.pools[0].resident == (not memory)
     layer, switch, masked = (
         user.viewer.layers[0],
-        user.inspect.layers.mask,
+        user.inspect.layers.mask_switch,
         dataset.pairs * (dataset.gradient > 0),
     )
     layer.locked_data_level = 0
@@ -212,7 +214,7 @@ def test_the_mask(inspector, dataset, memory):
 
 def test_the_spacing_layer_follows_the_units(inspector, scroll):
     user = inspector(scroll.root)
-    switch = user.inspect.layers.switches[Extra.SPACING]
+    switch = user.inspect.layers.switches["spacing"]
     user.click(switch)
     assert_allclose(user.viewer.layers[-1].data[0], 9600 / as_values(scroll.gradient[0]), rtol=1e-6)
     user.type_constant(Name.FACTOR, "0.5")
@@ -230,30 +232,30 @@ def test_stored_and_faulty_bricks(inspector, dataset):
     blanked = np.load(dataset.paths[1] / "brick_coords.npy")[-2:]
     user = inspector(dataset.root, (3, 40), problem="stored as zeros")
     tab = user.inspect.layers
-    user.click(tab.switches[Extra.SPACING])
+    user.click(tab.switches["spacing"])
     assert "Sheet spacing needs" in user.inspect.problems.text
-    user.click(tab.switches[Extra.BRICKS])
+    user.click(tab.switches["bricks"])
     bricks = np.load(dataset.paths[1] / "table.npy") > 0
     voxels = np.ones((8, 8, 8), bool)
     assert_array_equal(
         np.asarray(user.viewer.layers[-1].data[0])[..., 3] > 0, np.kron(bricks, voxels)[3:]
     )
     assert not user.viewer.canvas.grid.enabled
-    user.click(tab.faults.start_button)
+    user.click(tab.faults_button)
     bricks[:], bricks[*blanked.T] = False, True
     assert_array_equal(
         np.asarray(user.viewer.layers[-1].data[0])[..., 0] == 255, np.kron(bricks, voxels)[3:]
     )
-    assert tab.faults.progress.status.value.startswith("2 bricks at fault, in red")
+    assert tab.faults.status.text().startswith("2 bricks at fault, in red")
     assert bricks[*np.floor_divide(user.dock.scene.position, 8)]
-    user.click(tab.switches[Extra.BRICKS])
+    user.click(tab.switches["bricks"])
     assert (len(user.viewer.layers), user.viewer.canvas.grid.enabled) == (2, True)
 
 
 def test_glyphs_follow_the_plane_and_the_zoom(inspector, dataset):
     user = inspector(dataset.root, (9, 39), (5, 48))
     viewer, normals = user.viewer, reference.unit_normals(dataset.pairs)
-    user.click(user.inspect.layers.switches[Extra.GLYPHS])
+    user.click(user.inspect.layers.switches["glyphs"])
     layer, counts = viewer.layers[-1], []
     for axis, zoom, step in ((0, 2, 7), (0, 7, 2), (2, 7, 2)):
         user.dock.scene.look_along(axis)
@@ -272,7 +274,7 @@ def test_glyphs_follow_the_plane_and_the_zoom(inspector, dataset):
     assert viewer.layers[-1] is layer
     images = list(viewer.layers[:-1])
     assert [each.name_overlay.visible for each in images] == [False] * 4 + [True]
-    user.click(user.inspect.layers.switches[Extra.GLYPHS])
+    user.click(user.inspect.layers.switches["glyphs"])
     assert {(each.name_overlay.visible, each.opacity) for each in images} == {(True, 1)}
     user.click(user.loading.unload_button)
     assert not viewer.layers
@@ -280,10 +282,10 @@ def test_glyphs_follow_the_plane_and_the_zoom(inspector, dataset):
 
 def test_the_region_in_3d(inspector, dataset, monkeypatch):
     monkeypatch.setattr(reading, "VOLUME_BYTES", 4 * 10 * 16 * 19)
-    monkeypatch.setattr("napari_brickpool.ui.docks.inspect.jobs._PLANES_AT_ONCE", 3)
+    monkeypatch.setattr("napari_brickpool.engine.answers.viewing._PLANES_AT_ONCE", 3)
     user = inspector(dataset.root)
     user.type_range(user.inspect.subject.ranges[0], 9, 39)
-    user.click(user.inspect.layers.volume.start_button)
+    user.click(user.inspect.layers.volume_button)
     layer = user.viewer.layers[-1]
     assert_array_equal(layer.data, as_values(dataset.gradient[0, 9:39:3, ::3, ::3]))
     assert_array_equal(layer.data_to_world((1, 1, 1)), (12, 3, 3))
@@ -295,9 +297,9 @@ def test_the_region_in_3d(inspector, dataset, monkeypatch):
 def test_chunks_that_cannot_be_listed_are_not_called_stored(inspector, tmp_path, dense, server):
     stores.write_array(tmp_path / "a.zarr", dense[0])
     user = inspector(f"{server.url}/a.zarr")
-    user.click(user.inspect.layers.switches[Extra.BRICKS])
+    user.click(user.inspect.layers.switches["bricks"])
     assert "cannot be listed" in user.inspect.problems.text
-    user.click(user.inspect.region.task.start_button)
+    user.click(user.inspect.region.measure_button)
     assert "stored_bricks" not in user.inspect.region.measured.summary
 
 

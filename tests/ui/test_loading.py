@@ -12,8 +12,8 @@ from numpy.testing import assert_array_equal
 
 import napari_brickpool as bp
 from napari_brickpool.core.sizes import format_size
+from napari_brickpool.engine.answers import loading
 from napari_brickpool.pool import devices
-from napari_brickpool.ui.controllers import load_jobs
 from napari_brickpool.ui.docks.main.dock import BrickPoolDock
 
 import reference
@@ -25,20 +25,20 @@ WHOLE = [(0, side) for side in SHAPE]
 def test_open_lists_the_fields_and_loads_nothing(user, dataset):
     user.open(dataset.root)
     fields = user.loading.fields
-    kinds = [kind.native.currentText() for kind in fields.kinds]
+    kinds = [kind.currentText() for kind in fields.kinds]
     assert kinds == ["normals", "gradient magnitude", "signed distance"]
-    assert [tick.value for tick in fields.ticks] == [True, True, False]
+    assert [tick.isChecked() for tick in fields.ticks] == [True, True, False]
     assert user.ranges == WHOLE
-    assert "cpu" in user.loading.device.choice.choices
+    assert "cpu" in user.loading.device.entries
     assert not user.viewer.layers
 
 
 def test_a_cropped_load_is_exact_aligned_and_as_large_as_estimated(user, dataset):
     user.open(dataset.root)
-    user.loading.fields.ticks[2].native.click()
+    user.loading.fields.ticks[2].click()
     for control, ends in zip(user.loading.region.ranges, [(9, 33), (5, 48), (17, 41)], strict=True):
         user.type_range(control, *ends)
-    estimate = user.loading.estimate.value
+    estimate = user.loading.estimate.text()
     user.click(user.loading.load_button)
 
     assert estimate.startswith(f"Needs {format_size(sum(pool.nbytes for pool in user.pools))} of ")
@@ -59,7 +59,7 @@ def test_a_cropped_load_is_exact_aligned_and_as_large_as_estimated(user, dataset
 
 def test_the_kind_can_be_overridden(user, dataset):
     user.open(dataset.paths[0])
-    user.loading.fields.kinds[0].native.setCurrentText("scalar")
+    user.loading.fields.kinds[0].setCurrentText("scalar")
     user.click(user.loading.load_button)
     assert [layer.name for layer in user.viewer.layers] == ["s_nx channel 0", "s_nx channel 1"]
     np.testing.assert_array_equal(user.viewer.layers[1].data[0], as_values(dataset.pairs[1]))
@@ -81,7 +81,7 @@ def test_the_rectangle_and_the_ranges_follow_each_other(user, dataset):
     user.click(user.loading.load_button)
     assert user.pools[0].roi == np.s_[0:40, 10:31, 4:50]
     assert len(user.viewer.layers) == 2
-    assert not user.loading.region.draw.native.isChecked()
+    assert not user.loading.region.draw.isChecked()
 
 
 @pytest.mark.parametrize("turn", [{"order": (2, 0, 1)}, {"ndisplay": 3}])
@@ -89,7 +89,7 @@ def test_turning_the_viewer_ends_the_drawing(user, dataset, turn):
     user.load(dataset.root)
     user.click(user.loading.region.draw)
     user.viewer.dims.update(turn)
-    user.qtbot.waitUntil(lambda: not user.loading.region.draw.native.isChecked())
+    user.qtbot.waitUntil(lambda: not user.loading.region.draw.isChecked())
     assert len(user.viewer.layers) == 2
 
 
@@ -108,7 +108,7 @@ def test_a_cropped_load_names_the_true_plane(user, dataset):
 
 def test_fields_are_listed_by_where_their_names_differ(user, dataset):
     user.open(dataset.root)
-    assert [tick.native.text()[:4] for tick in user.loading.fields.ticks] == [
+    assert [tick.text()[:4] for tick in user.loading.fields.ticks] == [
         "…nx.",
         "…gra",
         "…sur",
@@ -150,7 +150,7 @@ def test_a_pool_is_freed_with_its_last_layer(user, dataset):
 def test_a_new_dock_takes_over_what_is_loaded(user, dataset):
     user.load(dataset.root)
     second = BrickPoolDock(user.viewer)
-    user.qtbot.addWidget(second.native)
+    user.qtbot.addWidget(second)
     assert second.previewing.range.value == (0, 40)
     user.click(second.loading.unload_button)
     assert not user.viewer.layers
@@ -176,20 +176,20 @@ def test_a_bad_range_is_explained_and_costs_nothing(user, dataset, ends, message
     user.load(dataset.root)
     user.type_range(user.loading.region.ranges[0], *ends)
     assert re.search(message, user.problem)
-    assert not user.loading.load_button.enabled
+    assert not user.loading.load_button.isEnabled()
     assert len(user.viewer.layers) == 2
     user.click(user.loading.region.whole)
-    assert (user.problem, user.loading.load_button.enabled) == ("", True)
+    assert (user.problem, user.loading.load_button.isEnabled()) == ("", True)
 
 
 def test_a_bad_path_is_shown_as_plain_text_and_leaves_the_layers(user, dataset):
     user.load(dataset.root)
     user.open(dataset.root / "<b>bold")
     assert "<b>bold does not exist" in user.problem
-    assert user.dock.problems.widget.visible
+    assert user.dock.problems.isVisible()
     assert [pool.closed for pool in user.pools] == [False, False]
     user.open(dataset.root)
-    assert not user.dock.problems.widget.visible
+    assert not user.dock.problems.isVisible()
 
 
 def test_a_file_damaged_after_opening_fails_the_whole_load(user, dataset):
@@ -214,7 +214,7 @@ def test_fields_that_cannot_be_aligned(user, dataset):
     user.settle()
     assert "no whole ratio apart" in user.problem
     assert not user.viewer.layers
-    user.loading.fields.ticks[3].native.click()
+    user.loading.fields.ticks[3].click()
     user.click(user.loading.load_button)
     assert (len(user.viewer.layers), user.problem) == (2, "")
 
@@ -246,28 +246,26 @@ def test_a_missing_device_can_be_left_for_another(user, dataset):
     user.dock.open(dataset.root, device="cuda:99")
     user.settle()
     assert "no device 'cuda:99'" in user.problem
-    user.loading.device.choice.native.setCurrentText("cpu")
+    user.loading.device.setCurrentText("cpu")
     user.settle()
     user.click(user.loading.load_button)
     assert (user.pools[0].device.type, user.problem) == ("cpu", "")
 
 
 def test_free_memory_is_not_measured_while_a_cancelled_load_holds_some(user, dataset, monkeypatch):
-    holding, release, start_fields = threading.Event(), threading.Event(), load_jobs.start_fields
+    holding, release, check_stop = threading.Event(), threading.Event(), loading.check_stop
 
-    def linger(*arguments):
-        result = start_fields(*arguments)
+    def linger():
         holding.set()
         assert release.wait(60)
         holding.clear()
-        return result
+        check_stop()
 
-    monkeypatch.setattr(load_jobs, "start_fields", linger)
+    monkeypatch.setattr(loading, "check_stop", linger)
     monkeypatch.setattr(devices, "free_memory", lambda device: 9 if holding.is_set() else 2**30)
     user.dock.open(dataset.paths[0])
     user.qtbot.waitUntil(holding.is_set, timeout=60_000)
     user.dock.open(dataset.paths[1])
-    user.qtbot.waitUntil(lambda: len(user.loading.fields.found) == 2)
     user.qtbot.wait(100)
     release.set()
     user.settle()
@@ -285,7 +283,7 @@ def test_opening_something_else_puts_the_rectangle_away(user, dataset):
 def test_damaged_bricks_are_marked_and_the_others_shown(user, dataset, memory):
     reference.blank_last_bricks(dataset.paths[1], 1, channels=[0])
     z, y, x = np.load(dataset.paths[1] / "brick_coords.npy")[-1] * 8
-    user.type(user.loading.device.limit.native, memory)
+    user.type(user.loading.memory, memory)
     user.open(dataset.root)
     user.click(user.loading.load_button)
     layer = user.viewer.layers[1]

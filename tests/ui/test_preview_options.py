@@ -71,10 +71,13 @@ def test_a_live_slab_takes_the_planes_that_napari_would(user, scroll, axis):
         slab = loaded.take(range(low - 2, last - 1), axis + 1)
         assert_allclose(layer.data, of_values(name, slab, axis)[0], rtol=1e-6, atol=1e-12)
     user.type_constant(Name.FIT_VOXEL, "5")
-    assert (user.previewing.live.value, user.previewing.range.value) == (True, (low, last + 1))
+    assert (user.previewing.live.isChecked(), user.previewing.range.value) == (
+        True,
+        (low, last + 1),
+    )
     user.previewing.range.slider.setValue((9, 15))
     dims.set_current_step(axis, 0)
-    assert (user.previewing.live.value, user.previewing.range.value) == (False, (9, 15))
+    assert (user.previewing.live.isChecked(), user.previewing.range.value) == (False, (9, 15))
 
 
 def test_the_live_switch_and_a_projection_mode(user, dataset, values):
@@ -97,10 +100,10 @@ def test_the_live_switch_and_a_projection_mode(user, dataset, values):
 
 @pytest.mark.parametrize("memory", ["", "120KiB"])
 def test_the_context_menu_projects_on_the_device(inspector, dataset, values, monkeypatch, memory):
-    monkeypatch.setattr("napari_brickpool.ui.layers.lazy_view._OVERVIEW_SHAPE", (16, 16, 16))
+    monkeypatch.setattr("napari_brickpool.ui.scene.lazy_view._OVERVIEW_SHAPE", (16, 16, 16))
     user = inspector(dataset.root, (9, 39), (5, 48), memory=memory)
     layers = user.viewer.layers
-    monkeypatch.setattr("napari_brickpool.ui.layers.lazy_view.MAX_READ_BYTES", 30_000)
+    monkeypatch.setattr("napari_brickpool.ui.scene.lazy_view.MAX_READ_BYTES", 30_000)
     for mode in ("max", "min", "mean", "sum", "std", "median"):
         layers.selection.active = layers[1]
         _project(layers, mode=mode)
@@ -182,7 +185,7 @@ def test_an_earlier_mean_as_the_offset(inspector, dataset, values, brickpool, mo
 
     monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: ("dock.tif", ""))
     user.pick(user.inspect.export.what, "The preview")
-    user.click(user.inspect.export.task.start_button)
+    user.click(user.inspect.export.exporter.button)
     with tifffile.TiffFile("dock.tif") as tiff:
         made_by = tiff.shaped_metadata[0]["brickpool"]["offset"]["made_by"]
     assert made_by["source"] == dataset.paths[1].name
@@ -234,7 +237,7 @@ def test_copies_of_masked_previews_of_stores(inspector, tmp_path, brickpool):
     data.gradient[:, :, 5:9] = 0
     data = stores.write_dataset(tmp_path / "it's $(a) 巻物", data=data)
     user = inspector(data.root, (8, 22))
-    user.click(user.inspect.layers.mask)
+    user.click(user.inspect.layers.mask_switch)
     user.type(user.inspect.preview.slices, "::3")
     layers = user.preview("stdev")
     user.click(user.inspect.export.python_button)
@@ -259,7 +262,7 @@ def test_exports(inspector, dataset, values, tmp_path, monkeypatch):
 
         monkeypatch.setattr(QFileDialog, "getSaveFileName", ask)
         user.pick(tab.what, what)
-        user.click(tab.task.start_button)
+        user.click(tab.exporter.button)
         return tmp_path / name
 
     export("The preview", "a.npy")
@@ -274,7 +277,7 @@ def test_exports(inspector, dataset, values, tmp_path, monkeypatch):
     export("The region's histogram", "table")
     counts = np.loadtxt(tmp_path / "table.csv", delimiter=",", skiprows=1, usecols=3)
     assert_array_equal(counts[1:], np.bincount(dataset.gradient.ravel(), minlength=256)[1:])
-    assert (tab.task.progress.status.value, user.inspect.problems.text) == ("Wrote table.csv", "")
+    assert (tab.exporter.bar.status.text(), user.inspect.problems.text) == ("Wrote table.csv", "")
     user.click(user.inspect.preview.ticks["min"])
     (tmp_path / "a_max.npy").write_text("mine")
     monkeypatch.setattr(QMessageBox, "exec", lambda box: QMessageBox.StandardButton.No)
@@ -290,7 +293,7 @@ def test_the_docks_ask_before_they_replace_another_file(inspector, tmp_path, mon
     def export(name, answer):
         monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / name), ""))
         monkeypatch.setattr(QMessageBox, "exec", lambda box: questions.append(box.text()) or answer)
-        user.click(user.inspect.export.task.start_button)
+        user.click(user.inspect.export.exporter.button)
 
     export("scan.npy", answers.Yes)
     assert "never written to" in user.inspect.problems.text
@@ -319,7 +322,8 @@ def test_an_offset_of_another_place_or_unit(inspector, dataset, tmp_path, monkey
 
 def test_a_finer_signed_field(inspector, dataset):
     user = inspector(dataset.paths[2].parent)
-    user.loading.fields.ticks[2].value, user.loading.fields.ticks[1].value = True, False
+    for tick in user.loading.fields.ticks[1:]:
+        tick.click()
     user.click(user.loading.load_button)
     for name in ("brightest", "radiograph"):
         user.click(user.inspect.preview.ticks[name])
@@ -334,14 +338,14 @@ def test_settings_are_remembered_without_a_login(inspector, dataset, server, set
     settings_file.write_text('{"version": 1, "later": [1], "colouring": 5}')
     address = f"{server.url}/scroll"
     user = inspector(address.replace("//", "//me:secret@"), memory="1GiB")
-    user.dock.legend.colouring.native.setCurrentIndex(2)
-    user.loading.device.choice.value = "cpu"
+    user.dock.legend.colouring.setCurrentIndex(2)
+    user.loading.device.value = "cpu"
     user.settle()
     assert json.loads(settings_file.read_text())["later"] == [1]
-    qtbot.addWidget((dock := BrickPoolDock(ViewerModel())).native)
-    device = dock.loading.device
-    assert (dock.loading.path.value, device.choice.value, device.memory) == (address, "cpu", "1GiB")
-    assert dock.scene.colouring.value == "raw channels"
+    qtbot.addWidget(dock := BrickPoolDock(ViewerModel()))
+    panel = dock.loading
+    assert (panel.path.text(), panel.device.value, panel.memory.text()) == (address, "cpu", "1GiB")
+    assert dock.workspace.display.colouring.value == "raw channels"
     settings_file.write_text("{half")
     user.open(dataset.root)
     assert "Settings are not remembered" in user.problem

@@ -3,7 +3,8 @@ import threading
 import numpy as np
 import pytest
 
-from napari_brickpool.ui.controllers import jobs
+from napari_brickpool.engine.local import LocalEngine
+from napari_brickpool.model.queries.viewing import Preview
 
 import reference
 from driving import as_values
@@ -18,21 +19,22 @@ def user(user, dataset):
 @pytest.fixture
 def gate(monkeypatch):
     """Holds previews back until it is set, and lists those that were computed."""
-    gate, compute = threading.Event(), jobs.compute_previews
+    gate, run = threading.Event(), LocalEngine.run
     gate.computed = []
 
-    def held_back(request, progress):
-        assert gate.wait(60)
-        gate.computed.append((request.queries[0].options.statistics[0], request.region.stop[0]))
-        return compute(request, progress)
+    def held_back(engine, query, *rest):
+        if isinstance(query, Preview):
+            assert gate.wait(60)
+            gate.computed.append((query.statistics[0], query.span[1]))
+        return run(engine, query, *rest)
 
-    monkeypatch.setattr(jobs, "compute_previews", held_back)
+    monkeypatch.setattr(LocalEngine, "run", held_back)
     return gate
 
 
 @pytest.mark.parametrize("axis", range(3))
 def test_each_statistic_on_each_axis(user, dataset, axis):
-    user.previewing.axis.native.setCurrentIndex(axis)
+    user.previewing.axis.setCurrentIndex(axis)
     assert user.viewer.dims.order[0] == axis
     user.type_range(user.previewing.range, 20, 31)
     roi = list(np.s_[9:39, 5:48, 17:56])
@@ -128,6 +130,7 @@ def test_turning_the_viewer_turns_the_preview(user):
 def test_bad_and_empty_ranges_are_explained(user, dataset):
     user.preview("mean")
     user.type_range(user.previewing.range, 30, 12)
+    user.settle()
     assert "Preview: The z range 30:12 is reversed" in user.problem
     user.click(user.loading.region.whole)
     user.click(user.loading.load_button)
@@ -140,13 +143,13 @@ def test_bad_and_empty_ranges_are_explained(user, dataset):
 def test_colourings_change_the_layer_and_the_legend(user, dataset):
     legend, layer = user.dock.legend, user.viewer.layers[0]
     pairs = dataset.pairs[:, 9:39, 5:, 17:]
-    assert legend.widget.visible
-    before = legend.disc.native.pixmap().toImage()
-    legend.colouring.native.setCurrentIndex(1)
-    assert legend.disc.native.pixmap().toImage() != before
+    assert legend.isVisible()
+    before = legend.disc.pixmap().toImage()
+    legend.colouring.setCurrentIndex(1)
+    assert legend.disc.pixmap().toImage() != before
     expected = np.abs(np.nan_to_num(reference.unit_normals(pairs)))[::-1] * 255
     np.testing.assert_allclose(layer.data[0][..., :3], np.moveaxis(expected, 0, -1), atol=0.51)
-    legend.colouring.native.setCurrentIndex(2)
+    legend.colouring.setCurrentIndex(2)
     np.testing.assert_array_equal(layer.data[0][..., :2], np.moveaxis(pairs, 0, -1))
 
 

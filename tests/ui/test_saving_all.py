@@ -13,8 +13,7 @@ from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QApplication, QPushButton
 
 import napari_brickpool as bp
-from napari_brickpool.ui.layers.extras import Extra
-from napari_brickpool.ui.plugin import writer
+from napari_brickpool.engine.answers import files as answers
 
 from reference import read_sidecar
 
@@ -107,7 +106,7 @@ def test_a_refusal_changes_nothing(user, scroll, tmp_path):
     refused(tmp_path, r"mine\.csv already exists")
     refused(scroll.paths[0] / "all", "never written to")
     user.viewer.add_image([np.ones((4, 4)), np.ones((2, 2))], name="pyramid")
-    user.dock.scene.extras.show(Extra.SPACING, user.dock.scene.fields[1])
+    user.dock.controllers.extras.switch("spacing", user.dock.scene.fields[1].name)
     user.settle()
     refused(tmp_path / "all", "(?s)(?=.*pyramid: napari cannot)(?=.*sheet spacing).*Save Selected")
 
@@ -161,14 +160,15 @@ def test_a_layer_whose_sidecar_was_replaced_is_not_saved(user, dense, tmp_path):
 
 def test_a_save_that_is_cancelled_too_late_says_what_it_wrote(user, dense, tmp_path, monkeypatch):
     user.load(bp.pack(dense[0], tmp_path / "a"))
-    is_written, may_end, run_jobs = threading.Event(), threading.Event(), writer.run_jobs
+    is_written, may_end, run_jobs = threading.Event(), threading.Event(), answers.run_jobs
     monkeypatch.setattr(
-        writer, "run_jobs", lambda *a: (run_jobs(*a), is_written.set(), may_end.wait())
+        answers, "run_jobs", lambda *a: (run_jobs(*a), is_written.set(), may_end.wait())
     )
 
     def on_dialog():
         if (dialog := QApplication.activeModalWidget()) and is_written.is_set():
-            dialog.reject() if dialog.findChild(QPushButton).isEnabled() else may_end.set()
+            dialog.reject()
+            QTimer.singleShot(50, may_end.set)
 
     (timer := QTimer(timeout=on_dialog)).start(10)
     (written,) = user.viewer.layers.save(str(tmp_path / "b.respool"))

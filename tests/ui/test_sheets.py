@@ -15,7 +15,6 @@ import napari_brickpool as bp
 from napari_brickpool.model.units import Name
 from napari_brickpool.sheets import importing, ranking
 from napari_brickpool.ui.docks.sheets.dock import SheetsDock
-from napari_brickpool.ui.layers.extras import Extra
 
 import reference
 from reference import trilinear, with_gaps
@@ -35,7 +34,7 @@ def sheets(user, qtbot):
         qtbot.addWidget(dock)
         dock.resize(480, 900)
         dock.show()
-        user.type(user.loading.device.limit.native, memory)
+        user.type(user.loading.memory, memory)
         user.load(path, *ranges)
         turn_to(user, tab)
         return getattr(dock, tab)
@@ -84,7 +83,7 @@ def test_a_plane(user, sheets, dataset, memory):
     tab = sheets("plane", dataset.root, memory=memory)
     assert any(pool.resident for pool in user.pools) == (not memory)
     user.click(tab.along)
-    for box, value in ((tab.size, 16), (tab.panel.step, 1)):
+    for box, value in ((tab.side, 16), (tab.panel.step, 1)):
         set_number(user, box, value)
     user.type(tab.point, "30, 24, 20")
     gradient = with_gaps(dataset.gradient)
@@ -122,10 +121,10 @@ def test_a_plane_along_the_sheet_and_its_exports(user, sheets, scroll, monkeypat
     user.type(tab.point, "2, 2, 12")
     around = scroll.pairs[:, 11:14, 1:4, 1:4].reshape(2, 27, 1, 1)
     normal = reference.mean_axis(around, 0)[0].ravel()
-    field = user.dock.scene.fields[1].field
+    field = bp.Field(user.pools[1])
     answer = bp.sample_plane(field, (12, 2, 2), normal, size=257, step=0.5).cpu()
     assert np.nanmedian(np.abs(picture(tab) - answer.numpy())) < 0.01 * np.nanmax(answer)
-    assert np.cos(np.radians(tab.tilt.value)) ** 2 == pytest.approx(normal[0] ** 2, abs=0.002)
+    assert np.cos(np.radians(tab.tilt.box.value())) ** 2 == pytest.approx(normal[0] ** 2, abs=0.002)
 
     with tifffile.TiffFile(
         export(user, monkeypatch, tab.panel.exporter, tmp_path / "a.tif")
@@ -153,7 +152,7 @@ def test_a_finer_field_lies_at_the_same_place(user, sheets, dataset):
     user.settle()
     choose_field(user, "signed")
     user.click(tab.along)
-    set_number(user, tab.size, 8)
+    set_number(user, tab.side, 8)
     user.type(tab.point, "30, 24, 20")
     assert_array_equal(picture(tab), with_gaps(dataset.distance)[0, 40, 40:57, 52:69] - 128)
 
@@ -163,10 +162,10 @@ def test_unrolling_around_a_file_and_around_placed_points(user, sheets, dataset,
     set_number(user, tab.panel.step, 1)
     path = write_umbilicus(tmp_path / "u.json", 16 * np.array([(0, 20, 10), (39, 20, 49)]))
     user.type(tab.source.path, str(path))
-    assert "taken as pool voxels. The dataset gives no fit scale." in tab.source.status.value
-    assert "As units, 16 to a pool voxel" in tab.source.misfit.value
+    assert "taken as pool voxels. The dataset gives no fit scale." in tab.source.status.text()
+    assert "As units, 16 to a pool voxel" in tab.source.misfit.text()
     user.click(tab.source.better_button)
-    assert not tab.source.misfit.native.isVisible()
+    assert not tab.source.misfit.isVisible()
     gradient = with_gaps(dataset.gradient)[0]
     for z in (12, 25):
         user.dock.scene.viewport.slide(0, z)
@@ -199,12 +198,13 @@ def test_unrolling_around_a_file_and_around_placed_points(user, sheets, dataset,
     turn_to(user, "unroll")
 
     user.click(user.loading.unload_button)
-    assert (list(user.viewer.layers), user.inspect.no_field.visible) == ([], True)
+    assert (list(user.viewer.layers), user.inspect.no_field.isVisible()) == ([], True)
     user.load(reference.write_sidecar(tmp_path / "other", np.ones((1, 9, 9, 9), "u1"), (8, 8, 8)))
     assert (len(user.viewer.layers), picture(tab)) == (1, None)
     user.load(dataset.root, (20, 30))
     choose_field(user, "gradient")
     assert_array_equal(picture(tab)[:, 0], gradient[20:30, 31, 25])
+    placed = user.viewer.layers["umbilicus"]
     assert user.viewer.layers.index(placed) > 1
     assert [layer.opacity for layer in user.viewer.layers[:2]] == [1, 1]
     placed.add([(10, 29, 20)])
@@ -231,16 +231,16 @@ def test_a_chosen_frame_holds_for_one_file(user, sheets, scroll, tmp_path):
     for tab, source, write in (
         ("surfaces", dock.surfaces.source, lambda path: write_tifxyz(path, LEVEL)),
         ("unroll", dock.unroll.source, lambda path: write_umbilicus(path, zyx)),
-        ("points", dock.points.files[0].source, lambda path: write_points(path, a=zyx)),
+        ("points", dock.points.files[0], lambda path: write_points(path, a=zyx)),
     ):
         turn_to(user, tab)
         first, second = (str(write(tmp_path / f"{tab}-{n}")) for n in range(2))
         user.type(source.path, first)
         user.pick(source.frame, "pool voxels")
         user.type(source.path, first)
-        assert "taken as pool voxels" in source.status.value
+        assert "taken as pool voxels" in source.status.text()
         user.type(source.path, second)
-        assert "taken as fit voxels" in source.status.value
+        assert "taken as fit voxels" in source.status.text()
 
 
 def test_the_frame_that_an_umbilicus_states(user, sheets, dataset, tmp_path):
@@ -257,12 +257,12 @@ def test_the_frame_that_an_umbilicus_states(user, sheets, dataset, tmp_path):
     assert "their voxel size is not known" in user.inspect.problems.text
     assert (picture(tab), source.frame.isVisible(), source.frame.currentText()) == (None, True, "")
     user.type_constant(Name.VOXEL, "10")
-    assert "units, 2 to a pool voxel. The file states this frame." in source.status.value
+    assert "units, 2 to a pool voxel. The file states this frame." in source.status.text()
     check_centre(20, 30)
     user.type_constant(Name.VOXEL, "")
     assert picture(tab) is None
     user.type(source.frame.lineEdit(), "4")
-    assert "states" not in source.status.value
+    assert "states" not in source.status.text()
     check_centre(10, 15)
 
 
@@ -279,18 +279,22 @@ def test_an_import_follows_the_units_even_while_it_reads(
         user.type_constant(Name.FIT_SCALE, "4")
     may_read.set()
     user.settle()
-    assert_array_equal(tab.placed.grids["s"], LEVEL)
+    assert_array_equal(tab.source.imported[1].grids["s"], LEVEL)
 
     user.pick(source.frame, "fit voxels")
     user.type_constant(Name.FIT_SCALE, "")
-    assert "taken as pool voxels. The dataset does not say how many fit" in source.status.value
+    assert "taken as pool voxels. The dataset does not say how many fit" in source.status.text()
     user.type_constant(Name.FIT_SCALE, "8")
-    assert_array_equal(tab.placed.grids["s"], LEVEL / 2)
+    assert_array_equal(tab.source.imported[1].grids["s"], LEVEL / 2)
 
     user.type(source.path, str(tmp_path / "none"))
     user.type_constant(Name.FIT_SCALE, "4")
     assert "none" in user.inspect.problems.text
-    assert (tab.placed, picture(tab), "surfaces" in user.viewer.layers) == (None, None, False)
+    assert (tab.source.imported, picture(tab), "surfaces" in user.viewer.layers) == (
+        None,
+        None,
+        False,
+    )
 
 
 def test_surfaces(user, sheets, dataset, tmp_path, monkeypatch, brickpool):
@@ -300,9 +304,9 @@ def test_surfaces(user, sheets, dataset, tmp_path, monkeypatch, brickpool):
     tab = sheets("surfaces", dataset.root)
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(tmp_path / "all"))
     user.click(tab.source.browse_button)
-    assert "fall outside the data" in tab.source.misfit.value
+    assert "fall outside the data" in tab.source.misfit.text()
     user.type_constant(Name.FIT_SCALE, "4")
-    assert tab.source.status.value == (
+    assert tab.source.status.text() == (
         "2 surface(s) and 1 unreadable, taken as fit voxels, 4 to a pool voxel."
     )
     assert "lacks x.tif" in user.inspect.problems.text
@@ -396,7 +400,7 @@ def test_a_line(user, sheets, scroll, monkeypatch, tmp_path):
     density = trilinear(with_gaps(scroll.gradient), points)[:, 0] * 0.25 / 1000
     normals = reference.trilinear_axes(reference.unit_normals(scroll.pairs), points)[0]
     crossed = density * np.abs(normals @ (0, 0.6, 0.8)) * 0.25 * 16
-    assert tab.result.value.splitlines() == [
+    assert tab.result.text().splitlines() == [
         f"About {np.nansum(crossed):.2f} windings crossed: an unsigned estimate.",
         f"{np.isnan(crossed).mean():.0%} of the line has no data, and is left out.",
         "Length: 25.0 voxels.",
@@ -410,8 +414,8 @@ def test_a_line(user, sheets, scroll, monkeypatch, tmp_path):
 
     user.click(user.loading.unload_button)
     user.load(scroll.paths[0])
-    assert "needs both the normals and the gradient magnitude" in tab.result.value
-    user.viewer.layers.remove(layer)
+    assert "needs both the normals and the gradient magnitude" in tab.result.text()
+    user.viewer.layers.remove("lines")
     user.settle()
     assert not tab.plot.isVisible()
 
@@ -422,9 +426,9 @@ def test_points_and_their_density(user, sheets, scroll, tmp_path):
     assert "There are no points or surfaces" in user.inspect.problems.text
     zyx = np.random.default_rng(0).uniform((8, 0, 0), (23, 3, 3), (30, 3))
     path = write_points(tmp_path / "p.json", inside=4 * zyx, below=np.array([(10.0, 4, 4)]))
-    user.type(tab.files[0].source.path, str(path))
-    layer, source = user.viewer.layers["p"], tab.files[0].source
-    assert source.status.value == (
+    user.type(tab.files[0].path, str(path))
+    layer, source = user.viewer.layers["p"], tab.files[0]
+    assert source.status.text() == (
         "31 point(s) in 2 collection(s), taken as fit voxels, 4 to a pool voxel. "
         "1 outside the region are not shown."
     )
@@ -441,8 +445,8 @@ def test_points_and_their_density(user, sheets, scroll, tmp_path):
     user.viewer.dims.ndisplay = 2
     assert not layer.editable
 
-    user.type(tab.files[1].source.path, str(write_points(tmp_path / "q.json", more=16 * zyx[:5])))
-    user.pick(tab.files[1].source.frame, "base voxels")
+    user.type(tab.files[1].path, str(write_points(tmp_path / "q.json", more=16 * zyx[:5])))
+    user.pick(tab.files[1].frame, "base voxels")
     assert_allclose(user.viewer.layers["q"].data, zyx[:5])
     write_tifxyz(tmp_path / "s", 4 * LEVEL[:3, :4])
     user.type(user.inspect.surfaces.source.path, str(tmp_path / "s"))
@@ -459,11 +463,11 @@ def test_points_and_their_density(user, sheets, scroll, tmp_path):
     counts = user.viewer.layers["annotation density"]
     middle = np.average(np.argwhere(counts.data > 0), 0, counts.data[counts.data > 0])
     assert_allclose(counts.data_to_world(middle), 38.4 * LEVEL[:3, :4].mean((0, 1)), 1e-6)
-    assert f"Red: {(counts.data == 0).sum():,} of" in tab.summary.value
+    assert f"Red: {(counts.data == 0).sum():,} of" in tab.summary.text()
 
     user.pick(source.frame, "µm")
     assert "annotation density" not in user.viewer.layers
-    assert "As fit voxels, 4 to a pool voxel" in source.misfit.value
+    assert "As fit voxels, 4 to a pool voxel" in source.misfit.text()
     path.write_text(json.dumps({"control_points": []}))
     user.type(source.path, str(path))
     assert 'has no "collections"' in user.inspect.problems.text
@@ -472,13 +476,13 @@ def test_points_and_their_density(user, sheets, scroll, tmp_path):
 def test_a_points_layer_is_found_kept_and_never_doubled(user, sheets, scroll, tmp_path):
     path = write_points(tmp_path / "p.json", a=4 * np.array([(20.0, 1, 2), (9, 3, 3), (9.2, 0, 0)]))
     file, layers = sheets("points", scroll.inputs).files[0], user.viewer.layers
-    user.type(file.source.path, str(path))
+    user.type(file.path, str(path))
     user.dock.scene.viewport.slide(0, 4)
     for z in (9, 20, 9):
         user.click(file.next_button)
         assert user.dock.scene.position[0] == z
     layers["p"].size, layers["p"].visible = 7, False
-    user.dock.scene.mask_normals(True)
+    user.dock.workspace.edit("display", masks_normals=True)
     user.settle()
     assert (layers["p"].size.tolist(), layers["p"].visible) == ([7] * 3, False)
     layers.remove("p")
@@ -489,7 +493,7 @@ def test_a_points_layer_is_found_kept_and_never_doubled(user, sheets, scroll, tm
     user.qtbot.addWidget(again)
     again.show()
     turn_to(user, "points")
-    user.type(again.points.files[0].source.path, str(path))
+    user.type(again.points.files[0].path, str(path))
     assert [layer.name for layer in layers] == names == [*names[:-1], "p"]
 
 
@@ -497,7 +501,7 @@ def test_overlays_stay_on_their_slice_when_the_units_change(user, sheets, datase
     tab, scene = sheets("surfaces", dataset.root), user.dock.scene
     user.type(tab.source.path, str(write_tifxyz(tmp_path / "s", UPRIGHT)))
     user.pick(tab.source.frame, "pool voxels")
-    scene.extras.show(Extra.GLYPHS, scene.fields[0])
+    user.dock.controllers.extras.switch("glyphs", scene.fields[0].name)
     scene.viewport.slide(0, 13)
     for name, text in ((Name.FIT_VOXEL, "9.6"), (Name.FIT_SCALE, "4"), (Name.FIT_VOXEL, "")):
         user.type_constant(name, text)

@@ -45,7 +45,7 @@ def test_clicks_and_drags_on_the_canvas(window):
     point = scroll.on_sheet(np.array(96.0), np.array(5.1))
     window.qtbot.mouseClick(canvas, LEFT, pos=pixels(point)[0])
     window.settle()
-    normal = plane_axes(sheets.plane.tilt.value, sheets.plane.turn.value)[2]
+    normal = plane_axes(sheets.plane.tilt.box.value(), sheets.plane.turn.box.value())[2]
     assert reference.degrees_between(normal, scroll.truth(*point).gradient) < 5
     clicked = np.array(sheets.plane.point.text().split(",")[::-1], float)
     assert_allclose(clicked, point, atol=3)
@@ -55,7 +55,7 @@ def test_clicks_and_drags_on_the_canvas(window):
     window.click(sheets.unroll.place_button)
     window.qtbot.mouseClick(canvas, LEFT, pos=pixels(centre := scroll.axis_at(np.array(96.0)))[0])
     window.settle()
-    assert_allclose(sheets.unroll.panel.sampled.point((0, 0)), centre, atol=3)
+    assert_allclose(sheets.unroll.panel.point((0, 0)), centre, atol=3)
 
     sheets.tabs.setCurrentIndex(3)
     window.click(sheets.line.draw_button)

@@ -64,7 +64,7 @@ def lacking_voxels(user, z):
 
 
 def type_memory(user, text):
-    box = user.loading.device.limit.native
+    box = user.loading.memory
     box.setText(text)
     box.editingFinished.emit()
     user.settle()
@@ -92,7 +92,7 @@ def start_filling(user, dataset, disk):
     user.click(user.loading.load_button, settle=False)
     user.qtbot.waitUntil(lambda: len(user.viewer.layers) == 1, timeout=60_000)
     user.viewer.layers[0].locked_data_level = 0
-    user.qtbot.waitUntil(lambda: not user.dock.scene.redrawing.busy)
+    user.qtbot.waitUntil(lambda: not user.dock.controllers.redrawer.busy)
     return user.viewer.layers[0]
 
 
@@ -104,7 +104,7 @@ def test_the_plane_on_screen_comes_first_and_the_rest_behind_the_bar(user, datas
     total = np.count_nonzero(table := np.load(dataset.paths[0] / "table.npy"))
     behind = rf"{np.count_nonzero(table[z // 8])} of {total} bricks, .*"
     user.qtbot.waitUntil(lambda: bool(re.fullmatch(behind, user.status)))
-    assert user.loading.progress.bar.visible
+    assert user.loading.bar.bar.isVisible()
 
     user.previewing.statistic.value = "count"
     user.qtbot.wait(50)
@@ -118,7 +118,8 @@ def test_the_plane_on_screen_comes_first_and_the_rest_behind_the_bar(user, datas
 
 def test_cancel_keeps_the_layers_and_unload_ends_the_fill(user, dataset, disk):
     layer = start_filling(user, dataset, disk)
-    user.click(user.loading.cancel_button, settle=False)
+    user.qtbot.waitUntil(user.loading.bar.cancel_button.isVisible)
+    user.click(user.loading.bar.cancel_button, settle=False)
     disk.is_open.set()
     user.settle()
     assert (user.status, user.problem) == ("Stopped. The rest loads as you look at it.", "")
@@ -141,7 +142,7 @@ def test_cancel_before_the_first_picture_leaves_nothing(user, dataset, disk):
     disk.is_open.clear()
     user.click(user.loading.load_button, settle=False)
     user.qtbot.waitUntil(lambda: bool(disk.readers), timeout=60_000)
-    user.click(user.loading.cancel_button, settle=False)
+    user.click(user.loading.bar.cancel_button, settle=False)
     disk.is_open.set()
     user.settle()
     assert (user.status, user.problem, len(user.viewer.layers)) == ("Cancelled.", "", 0)
@@ -149,7 +150,7 @@ def test_cancel_before_the_first_picture_leaves_nothing(user, dataset, disk):
 
 def test_what_does_not_fit_is_paged_within_one_budget(user, dataset):
     load_paged(user, dataset.root)
-    assert user.loading.estimate.value.endswith("so it is paged")
+    assert user.loading.estimate.text().endswith("so it is paged")
     assert re.match(r"Paged: 156\.\d KiB through 5\d\.\d KiB on ", user.status)
     assert not any(pool.resident for pool in user.pools)
     assert sum(pool.nbytes for pool in user.pools) <= parse_size("60KiB")
@@ -207,12 +208,16 @@ def test_a_streamed_preview_can_be_cancelled(user, dataset, disk):
     load_paged(user, dataset.paths[0])
     disk.is_open.clear()
     user.previewing.statistic.value = "mean"
-    user.qtbot.waitUntil(lambda: " bricks, " in user.previewing.status.value, timeout=60_000)
-    user.click(user.previewing.cancel_button, settle=False)
+    user.qtbot.waitUntil(lambda: " bricks, " in user.previewing.bar.status.text(), timeout=60_000)
+    user.click(user.previewing.bar.cancel_button, settle=False)
     disk.is_open.set()
     user.settle()
-    assert (user.previewing.status.value, user.problem, user.previews) == ("Cancelled.", "", [])
-    assert not user.previewing.cancel_button.visible
+    assert (user.previewing.bar.status.text(), user.problem, user.previews) == (
+        "Cancelled.",
+        "",
+        [],
+    )
+    assert not user.previewing.bar.cancel_button.isVisible()
 
 
 def test_a_file_cut_short_while_open_is_reported_and_stays_hatched(user, dataset):
@@ -234,7 +239,7 @@ def test_a_bad_memory_limit(user, dataset):
     for text, message in (("lots", "not an amount of memory"), ("1KiB", "even paged")):
         type_memory(user, text)
         assert message in user.problem
-        assert not user.loading.load_button.enabled
+        assert not user.loading.load_button.isEnabled()
 
 
 def test_the_window_never_waits_for_a_server(user, dataset, server, monkeypatch, tmp_path):
@@ -248,7 +253,7 @@ def test_the_window_never_waits_for_a_server(user, dataset, server, monkeypatch,
     url = f"{server.url}/scroll"
     assert get_reader(url)
     user.open(url)
-    user.loading.fields.kinds[0].native.setCurrentText("scalar")
+    user.loading.fields.kinds[0].setCurrentText("scalar")
     load_paged(user, url, "100KiB")
     server.fail("u8", "stall")
     user.viewer.dims.set_point(0, 39)
@@ -316,10 +321,10 @@ def test_a_projection_that_fails_behind_its_dialog_adds_no_layer(user, dataset, 
 
 def test_opening_a_silent_server_can_be_cancelled(user, dataset, server):
     server.fail("", "stall")
-    user.loading.path.value = f"{server.url}/scroll"
+    user.loading.path.setText(f"{server.url}/scroll")
     user.click(user.loading.open_button, settle=False)
     user.qtbot.waitUntil(lambda: server.held > 0)
-    user.click(user.loading.cancel_button)
+    user.click(user.loading.bar.cancel_button)
     assert (user.status, user.problem, server.gate.is_set()) == ("Cancelled.", "", False)
 
 
@@ -329,14 +334,14 @@ def test_a_dataset_of_stores_opens_and_saves_as_a_sidecar(user, tmp_path):
     normals, gradient = user.viewer.layers
     assert (normals.name, gradient.name) == ("normals (las)", "gradient magnitude (las)")
     assert_allclose(normals.data[0], direction_colours(data.pairs), atol=0.51)
-    assert not user.loading.verify_button.enabled
+    assert not user.loading.verify_button.isEnabled()
     write_layer(str(tmp_path / "a.respool"), *normals.as_layer_data_tuple()[:2])
     assert_array_equal(reference.read_sidecar(tmp_path / "a.respool"), data.pairs)
 
 
 def add_ct(user, path):
     user.click(user.loading.ct_button)
-    hint = user.loading.ct_dialog.dialog.findChild(QLabel)
+    hint = user.loading.ct_dialog.findChild(QLabel)
     assert hint.height() >= hint.heightForWidth(hint.width())
     user.qtbot.keyClicks(user.loading.ct_dialog.path, str(path))
     user.loading.ct_dialog.buttons.accepted.emit()

@@ -38,7 +38,7 @@ def brightest_point(layer):
 
 def load_all(user, root, *ranges, problem=""):
     user.open(root)
-    user.loading.fields.ticks[2].value = True
+    user.loading.fields.ticks[2].setChecked(True)
     for control, ends in zip(user.loading.region.ranges, ranges, strict=False):
         user.type_range(control, *ends)
     user.click(user.loading.load_button)
@@ -96,18 +96,18 @@ def test_with_nothing_known_it_says_voxels_and_typing_calibrates_what_is_shown(u
     user.load(dataset.root, (9, 40))
     (*_, preview), gradient, units = user.preview("max"), user.viewer.layers[1], user.loading.units
     user.click(user.loading.units_button)
-    assert units.summary.value == "Positions in voxels"
+    assert units.summary.text() == "Positions in voxels"
     assert units.boxes[Name.FIT_SCALE].placeholderText() == "usually 4"
-    assert "Gradient magnitude is in stored values" in units.remarks.value
-    assert not user.loading.region.fit_z.widget.visible
+    assert "Gradient magnitude is in stored values" in units.remarks.text()
+    assert not user.loading.region.fit_z.visible
     step, limits, largest = user.viewer.dims.current_step, gradient.contrast_limits, preview.data
 
     user.type_constant(Name.FIT_VOXEL, "9,6")
     assert "decimal point" in units.origins[Name.FIT_VOXEL].text()
     user.type_constant(Name.FIT_VOXEL, "9.6")
-    assert units.summary.value == "Positions in voxels"
+    assert units.summary.text() == "Positions in voxels"
     user.type_constant(Name.FIT_SCALE, "4")
-    assert units.summary.value == "Positions in µm; a voxel is 38.4 µm"
+    assert units.summary.text() == "Positions in µm; a voxel is 38.4 µm"
     assert units.origins[Name.VOXEL].text() == "9.6 µm x 4, from typed in"
     assert_allclose([*gradient.scale, *preview.scale, gradient.translate[0] / 9], 38.4)
     assert user.viewer.dims.current_step == step

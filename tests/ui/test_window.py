@@ -1,15 +1,15 @@
 """In a real window: levels, crops and pixels are decided only as napari draws."""
 
 import itertools
+import time
 
 import numpy as np
 import pytest
 from napari.layers._layer_actions import _duplicate_layer
 from npe2 import PluginManager
 from numpy.testing import assert_array_equal
-from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
-from qtpy.QtGui import QDragEnterEvent, QDropEvent, QOpenGLContext
-from qtpy.QtWidgets import QApplication
+from qtpy.QtCore import QPoint, Qt
+from qtpy.QtGui import QOpenGLContext
 from vispy.gloo.glir import GlirParser
 
 import napari_brickpool as bp
@@ -17,7 +17,7 @@ from napari_brickpool.pool.storage import Storage
 
 import reference
 import stores
-from driving import as_values, direction_colours, draw, on_screen
+from driving import as_values, direction_colours, draw, drop, on_screen
 
 
 def test_no_frame_is_drawn_magnified(window, dataset, monkeypatch):
@@ -81,15 +81,16 @@ def test_the_dock_fits_a_small_screen_when_full(window, dataset):
     (dataset.paths[0].parent / "unfinished.respool_g4").mkdir()
     window.open(dataset.root)
     for tick in window.loading.fields.ticks[2:]:
-        tick.value = False
+        tick.setChecked(False)
     window.click(window.loading.load_button)
     window.preview("mean")
-    window.loading.progress.start("Loading")
+    window.loading.bar.job.start(lambda progress: time.sleep(2), activity="Loading")
+    window.qtbot.waitUntil(window.loading.bar.bar.isVisible)
     draw(window)
     assert "unfinished" in window.problem
     assert window.viewer.window.geometry()[2:] == (1280, 800)
-    assert window.dock.native.width() < 400
-    assert window.dock.native.layout().heightForWidth(window.dock.native.width()) < 700
+    assert window.dock.width() < 400
+    assert window.dock.layout().minimumHeightForWidth(window.dock.width()) < 700
 
 
 def test_a_rectangle_dragged_with_the_mouse_sets_the_ranges(window, dataset):
@@ -108,21 +109,12 @@ def test_a_rectangle_dragged_with_the_mouse_sets_the_ranges(window, dataset):
     assert window.ranges[1:] == [(10, 30), (5, 45)]
 
 
-def drop(window, path, target):
-    mime = QMimeData()
-    mime.setUrls([QUrl.fromLocalFile(str(path))])
-    rest = Qt.DropAction.CopyAction, mime, Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
-    for event in (QDragEnterEvent(QPoint(9, 9), *rest), QDropEvent(QPointF(9, 9), *rest)):
-        QApplication.sendEvent(target, event)
-    window.settle()
-
-
 def test_a_dropped_manifest_loads_or_says_why_not(window, tmp_path):
     data = stores.write_dataset(tmp_path)
     (manifest,) = tmp_path.rglob("*.lasagna.json")
     readers = PluginManager.instance().iter_compatible_readers(str(manifest))
     assert "napari-brickpool" in [reader.plugin_name for reader in readers]
-    for target in (window.viewer.window._qt_viewer, window.dock.native):
+    for target in (window.viewer.window._qt_viewer, window.dock):
         window.dock.scene.unload()
         drop(window, manifest, target)
         assert_array_equal(window.pools[0].read().cpu(), data.pairs)
@@ -133,10 +125,10 @@ def test_a_dropped_manifest_loads_or_says_why_not(window, tmp_path):
 
 
 def test_a_dropped_folder_loads_with_no_click(window, dataset):
-    window.dock.native.parent().hide()
+    window.dock.parent().hide()
     drop(window, dataset.root, window.viewer.window._qt_viewer)
     assert len(window.viewer.layers) == 2
-    assert window.dock.native.isVisible()
+    assert window.dock.isVisible()
 
 
 def test_removing_layers_runs_opengl_only_in_the_canvas_context(window, dataset, monkeypatch):

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from torch import Tensor
@@ -22,17 +22,11 @@ from napari_brickpool.fields.field import Field, Mask, check_field, mask_storage
 from napari_brickpool.io.paths import PathLike, user_path
 from napari_brickpool.model.index_lists import Picked
 from napari_brickpool.model.picture import Colouring, Picture
+from napari_brickpool.model.queries.viewing import Written
 from napari_brickpool.model.records import Record
 from napari_brickpool.model.statistics import PLANES, TABLES, Options, check_statistics
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.offsets import Cells, Map
-
-
-@dataclass(frozen=True)
-class Written:
-    path: Path
-    statistic: str
-    content: str
 
 
 def export(
@@ -79,7 +73,7 @@ def export(
         Computation(field, region, options, mask),
         cancellable(progress, cancel, "The export"),
     )
-    return [each.path for each in write(computation, Target(user_path(path), force), report)]
+    return [Path(each.path) for each in write(computation, Target(user_path(path), force), report)]
 
 
 def write(
@@ -123,7 +117,7 @@ def _written(path: Path, record: Record, content: str) -> Written:
         content += f"; the brightest is {record['axis']} = {record['brightest_index']}"
     if "mu" in record:
         content += f"; mu = {record['mu']:g}"
-    return Written(path, record["statistic"], content)
+    return Written(str(path), record["statistic"], content)
 
 
 def _plane(computation: Computation) -> Tensor:
@@ -152,4 +146,4 @@ def _write_table(computation: Computation, target: Target, progress: Progress) -
     measured = Measurement.of(computation, progress)
     unit = None if name == "rose" else field.unit
     saving.save_table(target, getattr(measured, name)(), computation.record(unit=unit))
-    return Written(target.path, name, "a table")
+    return Written(str(target.path), name, "a table")

@@ -16,7 +16,7 @@ from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.core.region import AXES, Roi, axis_index
 from napari_brickpool.fields.field import Field, Mask, check_field, mask_storage
 from napari_brickpool.kernels.interface import PRODUCT_SCALE, Accumulators
-from napari_brickpool.model.kinds import NORMAL_ZERO, Kind
+from napari_brickpool.model.kinds import NORMAL_ZERO
 from napari_brickpool.model.records import Summary, Table
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.sweep import Sweep
@@ -91,7 +91,7 @@ class Measurement:
         self._field, self._where, self._axis = check_field(field), where, axis
         self._region = field.pool.storage.select(roi)
         self._progress = cancellable(progress, cancel, "The measurement")
-        self._is_normals = field.kind is Kind.NORMALS
+        self._is_normals = field.kind.is_directional
 
     @classmethod
     def of(cls, computation: Computation, progress: Progress) -> Self:

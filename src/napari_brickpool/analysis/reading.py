@@ -14,7 +14,6 @@ from napari_brickpool.core.region import Region, Roi, Shape, Slices, triple
 from napari_brickpool.core.sizes import MIB
 from napari_brickpool.fields.field import Field, Mask, check_field, mask_storage
 from napari_brickpool.model.index_lists import whole_numbers
-from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.positions import POOL_VOXELS, frames, in_frame
 from napari_brickpool.model.world import MICROMETRES
 from napari_brickpool.pool.devices import to_host
@@ -52,7 +51,7 @@ def glyphs(field: Field, *, roi: Roi = None, where: Mask | None = None) -> NDArr
 
     Steps in `roi` thin them out, as in `np.s_[100, ::8, ::8]`.
     """
-    if check_field(field).kind is not Kind.NORMALS:
+    if not check_field(field).kind.is_directional:
         raise BrickpoolError(f"Glyphs show normals, and this is {field.kind.label}.")
     view, normals = (
         field.pool.storage.view(roi),

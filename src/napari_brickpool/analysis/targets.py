@@ -72,7 +72,7 @@ class Target:
 
 def inputs_of(sources: Iterable[BrickSource]) -> Iterator[Place]:
     """Yield what each sidecar was packed from and masked with. Stores are guarded anyway."""
-    sidecars, seen = [each for each in sources if isinstance(each, Sidecar)], set[Path]()
+    sidecars, seen = [each.sidecar for each in sources if each.sidecar], set[Path]()
     while sidecars:
         for place in _packed_from(sidecars.pop()) - seen:
             seen.add(place)

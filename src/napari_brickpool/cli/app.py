@@ -101,7 +101,7 @@ def view(
     memory: Memory = None,
     ct: Annotated[str | None, typer.Option(help="A CT scan to lay under the fields.")] = None,
 ) -> None:
-    """Open napari on the fields in a folder."""
+    """Open napari on the fields in a folder, or on a saved .brickpool.json workspace."""
     from napari_brickpool.cli import viewing
 
     viewing.view(path, roi=roi, fit_z=fit_z, device=device, memory=memory, ct=ct)
@@ -307,9 +307,9 @@ def verify(
 ) -> None:
     """Read every brick, and name those at fault."""
     from napari_brickpool.cli.converting import run_verify
-    from napari_brickpool.convert.verify.source import Comparison
+    from napari_brickpool.model.queries.files import Verify
 
-    run_verify(path, Comparison(full, tuple(source or ()), mask), strict=strict, as_json=as_json)
+    run_verify(Verify(path, full, tuple(source or ()), mask), strict=strict, as_json=as_json)
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """`brickpool pack`, `fetch`, `unpack` and `verify`."""
 
-import json
 import os
 import sys
 
@@ -8,18 +7,16 @@ from napari_brickpool.cli.terminal import progress_bar, warn
 from napari_brickpool.convert.fetch import plan_fetch
 from napari_brickpool.convert.pack.jobs import describe, run_jobs
 from napari_brickpool.convert.pack.planning import PackRequest, plan, problems_of
-from napari_brickpool.convert.verify.outcome import Verdict
-from napari_brickpool.convert.verify.report import verify
-from napari_brickpool.convert.verify.source import Comparison
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import format_shape
+from napari_brickpool.engine.local import LocalEngine
 from napari_brickpool.io.atomic_write import unfinished
 from napari_brickpool.io.paths import user_path
+from napari_brickpool.model.queries.files import Verify
 from napari_brickpool.sources.discovery import (
     fields_called,
     find_fields,
     find_one_field,
-    search_fields,
 )
 from napari_brickpool.sources.occupancy import why_unpacked
 from napari_brickpool.sources.selection import first_choice, own_regions, region_of
@@ -74,10 +71,9 @@ def run_unpack(
     )
 
 
-def run_verify(path: str, comparison: Comparison, *, strict: bool, as_json: bool) -> None:
-    findings = search_fields(path, is_for_verify=True)
+def run_verify(query: Verify, *, strict: bool, as_json: bool) -> None:
     with progress_bar("Verifying") as progress:
-        report = verify(findings.fields, findings.problems, comparison, progress)
-    print(json.dumps(report.as_json()) if as_json else report.text())
-    if report.count(Verdict.FAULT) or (strict and report.count(Verdict.WARNING)):
+        verified = LocalEngine().run(query, progress)
+    print(verified.as_json if as_json else verified.text)
+    if verified.faults or (strict and verified.warnings):
         sys.exit(1)

@@ -7,10 +7,7 @@ from napari_brickpool.cli.terminal import warn
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, format_shape
 from napari_brickpool.core.sizes import format_size
-from napari_brickpool.io.sidecar.meta import SidecarMeta
-from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.model.units import Name
-from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.budgets import pool_bytes
 from napari_brickpool.sources.discovery import FoundField, find_fields
 from napari_brickpool.sources.occupancy import count_bricks, data_bounds, z_ranges
@@ -45,13 +42,9 @@ def print_info(path: str, *, roi: str | None, fit_z: str | None, as_json: bool) 
         raise BrickpoolError("\n".join(problems))
 
 
-def _meta(source: BrickSource) -> SidecarMeta | None:
-    return source.meta if isinstance(source, Sidecar) else None
-
-
 def _facts(field: FoundField, region: Region | None) -> dict[str, Any]:
     source = field.source
-    meta = _meta(source)
+    meta = source.meta
     whole, bounds = Region.whole(source.shape), data_bounds(source)
     is_known = source.is_listed
     return {
@@ -88,7 +81,7 @@ def _describe(field: FoundField, region: Region | None) -> str:
         bricks = f"up to {cells:,} (the chunks cannot be listed)"
     packed, window, scale = source.packed_region, facts["window"], known(Name.FIT_SCALE)
     size, calibration = known(Name.VOXEL), field.constants.calibration(field.kind)
-    mask = (meta := _meta(source)) and meta.ct_mask
+    mask = (meta := source.meta) and meta.ct_mask
     lines = [
         ("path", facts["path"]),
         ("zarr", not meta and ", ".join(source.channel_names)),

@@ -15,11 +15,14 @@ from napari_brickpool.convert.sample.dataset import demo_folder
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Roi
 from napari_brickpool.core.sizes import parse_memory
+from napari_brickpool.engine.user_files.paths import is_workspace
+from napari_brickpool.engine.user_files.workspace import read_workspace
 from napari_brickpool.io.export_records import RECORD_VERSION
 from napari_brickpool.io.paths import user_path, user_place
+from napari_brickpool.model.queries.finding import SAMPLE_ADDRESS
 from napari_brickpool.sources.discovery import find_fields
-from napari_brickpool.sources.selection import find_ct, first_choice, region_of
-from napari_brickpool.ui.controllers.requests import SAMPLE_ADDRESS, LoadRequest
+from napari_brickpool.sources.occupancy import why_empty
+from napari_brickpool.sources.selection import find_ct, first_choice, place_first_choice, region_of
 
 _SCREENSHOT_STEM = "brickpool-demo"
 _SCREENSHOT_RECORD = {
@@ -32,16 +35,16 @@ _SCREENSHOT_RECORD = {
 def view(
     path: str, *, roi: Roi, fit_z: str | None, device: str, memory: str | None, ct: str | None
 ) -> None:
+    """A mistake is reported before any window opens."""
     parse_memory(memory)
-    findings = find_fields(path)
-    warn(*findings.problems)
-    fields, chosen = findings.fields, first_choice(findings.fields)
-    region = region_of(chosen, fields, roi, fit_z)
-    # The request is made first, so that a mistake is reported before any window opens.
-    request = LoadRequest.unprompted(fields, region.slices, device)
-    if ct is not None:  # a coarser scan changes the voxels that the dock counts
-        region = region_of([*chosen, find_ct(ct, request.placements[0].frame)], fields, roi, fit_z)
-    roi = None if roi is None and fit_z is None else region.slices
+    if not is_workspace(path):
+        roi = _checked_region(path, roi, fit_z, ct)
+    elif (roi, fit_z, ct) != (None, None, None):
+        raise BrickpoolError(
+            "A workspace has its own region and CT. Leave --roi, --fit-z and --ct out."
+        )
+    else:
+        read_workspace(path)
     if not _has_display():
         raise BrickpoolError(
             "There is no display to open a window on. Run this on a desktop or over `ssh -X`, "
@@ -50,6 +53,20 @@ def view(
     place = user_place(path)
     shown = str(place) if isinstance(place, Path) else path.strip()  # with any login
     _open_window(shown, device, None, None, roi=roi, memory=memory, ct=ct)
+
+
+def _checked_region(path: str, roi: Roi, fit_z: str | None, ct: str | None) -> Roi:
+    """Give the region in the voxels that the dock will count."""
+    findings = find_fields(path)
+    warn(*findings.problems)
+    fields, chosen = findings.fields, first_choice(findings.fields)
+    region = region_of(chosen, fields, roi, fit_z)
+    for placement in (placements := place_first_choice(fields)):
+        if emptiness := why_empty(placement.source, placement.own_region(region)):
+            raise BrickpoolError(emptiness)
+    if ct is not None:  # a coarser scan changes those voxels
+        region = region_of([*chosen, find_ct(ct, placements[0].frame)], fields, roi, fit_z)
+    return None if roi is None and fit_z is None else region.slices
 
 
 def demo(*, screenshot: str | None, device: str, force: bool) -> None:

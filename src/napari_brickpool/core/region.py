@@ -16,6 +16,8 @@ from napari_brickpool.core.errors import BrickpoolError
 AXES = "zyx"
 
 Shape = tuple[int, int, int]
+Span = tuple[int, int]
+"""The first index of a range, and its end, which is excluded."""
 Slices = tuple[slice, slice, slice]
 Roi = Sequence[slice | int | EllipsisType] | slice | int | str | None
 """What a caller may pass for a region: `np.s_[100:200, :, :]`, None for all, or text such as
@@ -104,6 +106,10 @@ class Region:
         z, y, x = map(slice, self.start, self.stop)
         return z, y, x
 
+    def strided(self, steps: Shape) -> Slices:
+        z, y, x = map(slice, self.start, self.stop, steps)
+        return z, y, x
+
     @property
     def ends(self) -> list[tuple[int, int]]:
         return list(zip(self.start, self.stop, strict=True))
@@ -113,6 +119,10 @@ class Region:
             self.start[axis] <= other.start[axis] and other.stop[axis] <= self.stop[axis]
             for axis in range(3)
         )
+
+    def holds(self, zyx: NDArray[Any]) -> NDArray[np.bool_]:
+        """Say which of the `(..., 3)` points lie between its first and last voxels."""
+        return np.asarray(((zyx >= self.start) & (zyx <= np.subtract(self.stop, 1))).all(-1))
 
     def along(self, axis: int, low: int, high: int) -> "Region":
         """This region with another range on one axis."""

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from napari_brickpool.model.kinds import Kind, kind_called, without_kind_words
 
+WORKSPACE_SUFFIX = ".brickpool.json"
+
 MASKED = ", masked by gradient magnitude"
 """Follows the name of normals that are shown through that mask."""
 

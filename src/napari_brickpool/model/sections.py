@@ -1,5 +1,7 @@
 """What a section may be asked for, and an oblique plane's tilt and turn in degrees."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +11,17 @@ Grid = NDArray[np.float32]
 """`(rows, columns, 3)` z, y, x; NaN for an invalid vertex."""
 Points = NDArray[np.float64]
 """`(N, 3)` z, y, x."""
+
+
+MARK_RADIUS = 1 / 150
+"""The circle that marks an umbilicus, as a share of the region's width."""
+
+
+class Axis(NamedTuple):
+    label: str
+    first: float
+    step: float
+    pixels: int
 
 
 def plane_axes(tilt: float, turn: float) -> NDArray[np.float64]:

@@ -60,3 +60,9 @@ def own_region(region: Region, frame: Shape, ratios: Shape, shape: Shape) -> Reg
         start.append(min(region.start[axis] * ratio, size - 1))
         stop.append(size if reaches_edge else min(region.stop[axis] * ratio, size))
     return Region(triple(start), triple(stop))
+
+
+def chosen_world(constants: Constants, unit: str | None) -> World:
+    """Give the world in that unit, or the most physical one if the constants do not allow it."""
+    possible = worlds(constants)
+    return next((each for each in possible if each.unit == unit), possible[0])

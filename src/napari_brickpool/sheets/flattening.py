@@ -12,12 +12,12 @@ from torch import Tensor
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.fields.field import Field, Mask
-from napari_brickpool.model.sections import Grid
+from napari_brickpool.model.sections import Axis, Grid
 from napari_brickpool.sheets import checks
 from napari_brickpool.sheets.checks import NO_QUAD, as_grid, spacing, valid_quads
 from napari_brickpool.sheets.mesh import Mesh
 from napari_brickpool.sheets.sampler import Sampler, precise
-from napari_brickpool.sheets.sections import Axis, Section, angles, resample
+from napari_brickpool.sheets.sections import Section, angles, resample
 
 
 class Flattened(Section):

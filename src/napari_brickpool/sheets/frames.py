@@ -86,7 +86,7 @@ class Setting:
                 return Fit(f"{text} No other scale fits well. Are they of this scroll?")
             advice = f"As {self.frame(name)}, {best:.0%} lie on it, if they are of this scroll."
             return Fit(f"{text} {advice}{rivals}", name)
-        outside = 1 - within(frame.to_voxels(points), self.region).mean()
+        outside = 1 - self.region.holds(frame.to_voxels(points)).mean()
         if outside > 0.5 and not is_axis:
             return Fit(
                 f"{outside:.0%} of the points lie outside the loaded region ({self.region})."
@@ -117,16 +117,12 @@ class Setting:
             voxels = _beside_data(voxels, stored, source.brick_shape[0])
             stored = _between(stored, 1) & _between(stored, 2)
         voxels = voxels.round()
-        cells = voxels[within(voxels, Region.whole(source.shape))].astype(int) // source.brick_shape
+        cells = voxels[Region.whole(source.shape).holds(voxels)].astype(int) // source.brick_shape
         return int(np.count_nonzero(stored[*cells.T])) / max(len(voxels), 1)
 
 
 class UnknownFrame(BrickpoolError):
     """Its name is right, but nothing gives its scale."""
-
-
-def within(zyx: NDArray[Any], region: Region) -> NDArray[np.bool_]:
-    return np.asarray(((zyx >= region.start) & (zyx <= np.subtract(region.stop, 1))).all(-1))
 
 
 def some_of(zyx: NDArray[Any]) -> NDArray[np.float64]:

@@ -41,9 +41,10 @@ class SurfaceFiles:
         """`(N, 3)`, invalid ones included."""
         return np.concatenate([grid.reshape(-1, 3) for grid in self.grids.values()])
 
-    def in_voxels(self, frame: Frame) -> dict[str, Grid]:
-        with np.errstate(over="ignore"):
-            return {name: as_grid(frame.to_voxels(grid)) for name, grid in self.grids.items()}
+
+def in_voxels(grids: dict[str, Grid], frame: Frame) -> dict[str, Grid]:
+    with np.errstate(over="ignore"):
+        return {name: as_grid(frame.to_voxels(grid)) for name, grid in grids.items()}
 
 
 def open_surfaces(paths: Sequence[PathLike], progress: Progress = silent) -> SurfaceFiles:
@@ -82,7 +83,7 @@ def read_surfaces(path: PathLike, field: "Field", *, frame: str | float = "fit")
     files = open_surfaces([path])
     if files.problems:
         raise BrickpoolError(next(iter(files.problems.values())))
-    return files.in_voxels(_checked_frame(path, _setting(field), frame, files.vertices))
+    return in_voxels(files.grids, _checked_frame(path, _setting(field), frame, files.vertices))
 
 
 def read_points(

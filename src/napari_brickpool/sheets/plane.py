@@ -10,11 +10,11 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.fields.field import Field, Mask
 from napari_brickpool.model.positions import format_xyz
-from napari_brickpool.model.sections import MAX_SIDE, plane_axes, tilt_and_turn
+from napari_brickpool.model.sections import MAX_SIDE, Axis, plane_axes, tilt_and_turn
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.sheets import checks
 from napari_brickpool.sheets.sampler import Sampler, precise
-from napari_brickpool.sheets.sections import Axis, Section, resample
+from napari_brickpool.sheets.sections import Section, along, resample
 
 
 class Plane(Section):
@@ -29,8 +29,8 @@ class Plane(Section):
 
     def locate(self, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
         centre, down, across, normal = precise(np.vstack((self.centre, self._axes)), rows.device)
-        starts = centre + self.rows.at(rows)[..., None] * down
-        return starts + self.columns.at(columns)[:, None] * across, normal
+        starts = centre + along(self.rows, rows)[..., None] * down
+        return starts + along(self.columns, columns)[:, None] * across, normal
 
 
 def sample_plane(

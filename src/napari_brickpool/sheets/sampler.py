@@ -32,7 +32,7 @@ class Sampler:
 
     @property
     def is_normals(self) -> bool:
-        return self.field.kind is Kind.NORMALS
+        return self.field.kind.is_directional
 
     @property
     def sides(self) -> NDArray[np.float64]:

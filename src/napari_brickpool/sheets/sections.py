@@ -3,14 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, silent
-from napari_brickpool.model.sections import MAX_PIXELS, MAX_SIDE, MAX_THICKNESS, STATISTICS
+from napari_brickpool.model.sections import MAX_PIXELS, MAX_SIDE, MAX_THICKNESS, STATISTICS, Axis
 from napari_brickpool.model.units import Triple
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.sheets import checks
@@ -20,14 +19,9 @@ _POINTS_AT_ONCE = {"cpu": 2**17, "other": 2**21}
 """On the CPU, so that temporaries stay in the cache."""
 
 
-class Axis(NamedTuple):
-    label: str
-    first: float
-    step: float
-    pixels: int
-
-    def at(self, index: Tensor) -> Tensor:
-        return precise(index, index.device) * self.step + self.first
+def along(axis: Axis, pixels: Tensor) -> Tensor:
+    """Give the positions of some pixels on one axis of a section."""
+    return precise(pixels, pixels.device) * axis.step + axis.first
 
 
 class Section(ABC):

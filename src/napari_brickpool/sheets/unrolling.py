@@ -2,20 +2,50 @@
 
 import math
 import threading
+from typing import Any
 
+import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
+from napari_brickpool.core.region import Region
 from napari_brickpool.fields.field import Field, Mask
+from napari_brickpool.io.annotations import in_order
+from napari_brickpool.model.sections import Axis, Grid
 from napari_brickpool.sheets import checks
 from napari_brickpool.sheets.sampler import Sampler, precise
-from napari_brickpool.sheets.sections import Axis, Section, resample
-from napari_brickpool.sheets.umbilicus import Umbilicus
+from napari_brickpool.sheets.sections import Section, along, resample
 
 _LEAST_ANGLES = 8
+
+
+_TUBE_SIDES = 120
+
+
+class Umbilicus:
+    def __init__(self, points: Any) -> None:
+        self.points = in_order(checks.coordinates("an umbilicus", points, "N, 3"), "The umbilicus")
+
+    def at(self, z: ArrayLike) -> NDArray[np.float64]:
+        """`(..., 3)`. It is straight between its points, and holds still past its ends."""
+        heights, (own, *across) = np.asarray(z, float), self.points.T
+        return np.stack((heights, *(np.interp(heights, own, each) for each in across)), -1)
+
+    def tube(self, radius: float, region: Region) -> Grid:
+        """A surface around it, over the region's z."""
+        low, high = region.start[0], max(region.stop[0] - 1, region.start[0] + 1)
+        heights = np.unique(np.append(self.points[:, 0], (low, high)).clip(low, high))
+        angles = np.linspace(0, 2 * np.pi, _TUBE_SIDES + 1)
+        ring = radius * np.stack((0 * angles, np.sin(angles), np.cos(angles)), -1)
+        return (self.at(heights)[:, None] + ring).astype(np.float32)
+
+    def farthest(self, z: float, region: Region) -> float:
+        """The radius that takes in all of the region's plane."""
+        ends = np.array(region.ends[1:]) - (0, 1)
+        return float(np.hypot(*np.abs(ends - self.at(z)[1:, None]).max(1)))
 
 
 class Disc(Section):
@@ -30,7 +60,7 @@ class Disc(Section):
         super().__init__(radii, _angles(radius, step), f"unrolled at z = {float(z):g}")
 
     def locate(self, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
-        spokes = self.rows.at(rows)[..., None] * _outwards(self.columns.at(columns))
+        spokes = along(self.rows, rows)[..., None] * _outwards(along(self.columns, columns))
         return precise(self._centre, rows.device) + spokes, precise((1, 0, 0), rows.device)
 
 
@@ -48,8 +78,8 @@ class Cylinder(Section):
         super().__init__(heights, _angles(radius, step), f"unrolled at a radius of {radius:g}")
 
     def locate(self, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
-        centres = self._umbilicus.at(self.rows.at(rows.cpu()).numpy())
-        outwards = _outwards(self.columns.at(columns))
+        centres = self._umbilicus.at(along(self.rows, rows.cpu()).numpy())
+        outwards = _outwards(along(self.columns, columns))
         return precise(centres, rows.device) + self._radius * outwards, outwards
 
 

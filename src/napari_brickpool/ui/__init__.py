@@ -1,1 +1,1 @@
-"""The napari plugin. torch takes seconds to import, so only workers import it."""
+"""The napari plugin. It reaches data only through an engine, and keeps choices in a workspace."""

@@ -1,9 +1,11 @@
 """Every use of napari's private names, so that a new napari needs changes in this file alone."""
 
 from contextlib import suppress
+from functools import cache
 
 import numpy as np
 from napari.components import ViewerModel
+from napari.layers import Image
 from napari.layers._multiscale_data import MultiScaleData as MultiScaleData
 
 
@@ -36,7 +38,7 @@ def lay_out_before_drawing(viewer: ViewerModel) -> None:
         canvas._scene_canvas.events.draw.connect(lay_out, position="first")
 
 
-def compile_shapes() -> bool:
+def compile_shapes(progress: object) -> None:
     """Compile what napari's first Shapes layer needs, which takes seconds. It runs on a worker."""
     # Not by building a layer, which only the main thread may do.
     with suppress(ImportError):  # a napari that is built differently compiles at that layer
@@ -46,4 +48,12 @@ def compile_shapes() -> bool:
         warmup_numba_cache()
         Rectangle(np.array([(0, 0), (1, 1)]))
         Line(np.array([(0, 0, 0), (0, 1, 1)]))
-    return True
+
+
+@cache
+def set_up_units() -> None:
+    """Do the slow part of napari's first layer now, before a load has to wait for it.
+
+    Call it on the main thread, because pint fills its units on first use and takes no lock.
+    """
+    Image(np.zeros((2, 2)))

@@ -1,1 +1,1 @@
-"""What a viewer has loaded, and the jobs that load it and compute its previews."""
+"""The controllers follow the workspace, ask the engine, and update the layers."""

@@ -1,108 +1,117 @@
-"""The preview of one viewer: what is asked for, and keeping its layers up to date."""
+"""`Previewer`: it keeps the preview layers true to the workspace's choice."""
 
-import time
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from napari.layers import Layer
+from psygnal import Signal
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.ui.controllers import jobs
-from napari_brickpool.ui.controllers.preview_choice import PreviewChoice
-from napari_brickpool.ui.listeners import Listeners
-from napari_brickpool.ui.worker import Worker
+from napari_brickpool.core.region import AXES, Span
+from napari_brickpool.model.queries.files import ReadOffset
+from napari_brickpool.model.queries.viewing import Preview, Previewed
+from napari_brickpool.model.records import NamedMap
+from napari_brickpool.model.workspace import Offset, PreviewChoice
+from napari_brickpool.ui.layers.previews import PreviewLayers
+from napari_brickpool.ui.scene.lazy_view import field_of
+from napari_brickpool.ui.scene.loaded_field import LoadedField
+from napari_brickpool.ui.scene.scene import Scene
 
-if TYPE_CHECKING:
-    from napari_brickpool.ui.controllers.loaded_field import LoadedField
-    from napari_brickpool.ui.controllers.scene import Scene
-
-_WORTH_WAITING_SECONDS = 0.3
-"""During a drag, a streamed preview that has run longer gives way to the next."""
 _FIRST_MARGINS = (16, 15)
 
 
 class Previewer:
-    """Both docks show and edit it."""
+    changed = Signal()
 
-    def __init__(self, scene: "Scene") -> None:
-        self._scene = scene
-        self.choice = PreviewChoice()
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._workspace = scene, scene.workspace
+        self.layers = PreviewLayers(scene)
         self.fields: tuple[LoadedField, ...] = ()
         self.axis = 0
-        self.result: jobs.PreviewResult | None = None
+        self.result: Previewed | None = None
         """What the layers show."""
-        self.status = self.problem = ""
-        self.is_streaming = False
-        self.changed: Listeners[[]] = Listeners()
-        self.progressed: Listeners[[int, int, str]] = Listeners()
-        """Called on the worker's thread."""
+        self.problem = ""
+        self.job = scene.job(self._on_problem)
+        self._followed = self.choice
         self._meanings: list[Any] = []
-        self._devices: set[Any] = set()
         self._margins = (0.0, 0.0)
         self._thickened: set[int] = set()
         """The axes whose thickness is ours. napari applies it to the user's layers too."""
-        self._started = 0.0
-        self._worker = Worker(None, self._on_answer, self._on_failure, self._on_late)
+        scene.workspace.events.preview.connect(self._follow_choice, max_args=0)
+        scene.fields_changed.connect(self._follow_fields)
+        scene.viewer.layers.events.inserted.connect(self._on_layer_inserted)
         events = scene.viewer.dims.events
         for event in (events.point, events.margin_left, events.margin_right):
             event.connect(self._on_slid)
 
     @property
-    def busy(self) -> bool:
-        return self._worker.busy
+    def choice(self) -> PreviewChoice:
+        return self._workspace.preview
 
     @property
-    def bounds(self) -> tuple[int, int]:
+    def bounds(self) -> Span:
         return self.fields[0].region.ends[self.axis] if self.fields else (0, 1)
 
-    def choose(self, *, is_drag: bool = False, **changes: Any) -> None:
-        self.choice = replace(self.choice, **changes)
-        if changes.keys() & {"statistics", "correction"}:
-            self._scene.previews.dismissed.clear()
-        if changes.get("statistics") == ():
-            self.choice = replace(self.choice, is_live=False)
-        if changes.get("is_live"):
-            self._follow_slider(may_thicken=True)
-        if not self.choice.is_live:
-            self._restore_thickness()
-        if not self.choice.statistics:
-            self._clear()
-        self._refresh(is_drag=is_drag)
+    @property
+    def brightest(self) -> float | None:
+        """The first slice that is shown as the brightest, in the frame's voxels."""
+        ratios = {each.id: each.ratio[self.axis] for each in self._scene.fields}
+        for each in self.result.previews if self.result else ():
+            if "brightest_index" in each.record and each.request.field.id in ratios:
+                return float(each.record["brightest_index"] / ratios[each.request.field.id])
+        return None
 
-    def cancel(self) -> None:
-        self._stop()
-        self._end("Cancelled.")
+    def _adjust(self, **changes: Any) -> None:
+        """Change the choice without following that change."""
+        self._followed = replace(self.choice, **changes)
+        self._workspace.preview = self._followed
 
-    def take_over_projection(self, layer: Layer) -> None:
-        """napari would copy the slab to the host, and count no data as a value."""
-        if (mode := str(layer.projection_mode)) != "none":
-            layer.projection_mode = "none"
-            self.choose(statistics=(mode,), is_live=True)
-
-    def follow_scene(self) -> None:
-        scene = self._scene
-        if scene.previews.dismissed and not scene.previews.layers:
-            self.choose(statistics=())  # the user removed the last one
-        fields = scene.main_fields
-        is_mean = "mean" in self.choice.statistics
-        meanings = [(each.field, each.mask, each.colouring) for each in fields]
-        if (fields, scene.axis) == (self.fields, self.axis) and meanings == self._meanings:
+    def _follow_choice(self) -> None:
+        old, new = self._followed, self.choice
+        self._followed = new
+        if new == old:
             return
-        is_recoloured = [each[:2] for each in meanings] == [each[:2] for each in self._meanings]
+        if (new.statistics, new.offset) != (old.statistics, old.offset):
+            self.layers.dismissed.clear()
+        if old.statistics and not new.statistics:
+            self._adjust(is_live=False)
+        if self.choice.is_live:
+            self._follow_slider(may_thicken=not old.is_live)
+        else:
+            self._restore_thickness()
+        if not new.statistics:
+            self._clear()
+        self._refresh(is_drag=replace(old, span=new.span, mu=new.mu, is_live=new.is_live) == new)
+
+    def _follow_fields(self) -> None:
+        scene = self._scene
+        self.layers.orient()
+        if self.layers.dismissed and not self.layers.all:  # the user removed the last one
+            self._workspace.edit("preview", statistics=())
+        fields, has_mean = scene.main_fields, "mean" in self.choice.statistics
+        meanings = [(each.ref, each.colouring if has_mean else None) for each in scene.fields]
+        if (fields, scene.axis, meanings) == (self.fields, self.axis, self._meanings):
+            return
         is_new = not set(fields) <= set(self.fields) or scene.axis != self.axis
         self.fields, self.axis, self._meanings = fields, scene.axis, meanings
-        self._devices |= {loaded.field.pool.device for loaded in fields}
         if is_new:
-            self.choice = replace(self.choice, span=self.bounds)
+            self._adjust(span=self.bounds)
             self._follow_slider(may_thicken=True)
-        if self.choice.correction and self.choice.correction.loaded not in scene.fields:
-            self.choice = replace(self.choice, correction=None)
+        if (offset := self.choice.offset) and all(f.name != offset.field for f in scene.fields):
+            self._adjust(offset=None)
         if not fields:
             self.result = None
             self._restore_thickness()
-        if is_new or is_mean or not is_recoloured:
-            self._refresh()
+        self._refresh()
+
+    def _on_layer_inserted(self, event: Any) -> None:
+        if field_of(event.value) is not None:
+            event.value.events.projection_mode.connect(self._take_over_projection)
+
+    def _take_over_projection(self, event: Any) -> None:
+        """napari would copy the slab to the host, and count no data as a value."""
+        if (mode := str(event.source.projection_mode)) != "none":
+            event.source.projection_mode = "none"
+            self._workspace.edit("preview", statistics=(mode,), is_live=True)
 
     def _on_slid(self) -> None:
         scene = self._scene
@@ -110,12 +119,14 @@ class Previewer:
             return
         is_thickened, self._margins = view.margins != self._margins, view.margins
         if is_thickened and any(view.margins) and not self.choice.is_live:
-            self.choose(is_live=True, statistics=self.choice.statistics or ("mean",))
+            self._workspace.edit(
+                "preview", is_live=True, statistics=self.choice.statistics or ("mean",)
+            )
         elif self._follow_slider():
             self._refresh(is_drag=True)
 
     def _follow_slider(self, *, may_thicken: bool = False) -> bool:
-        """Says whether the range has moved."""
+        """Returns whether the span has moved."""
         if (view := self._scene.viewport) is None:
             return False
         if self.choice.is_live and may_thicken and not any(view.margins):
@@ -124,8 +135,7 @@ class Previewer:
         self._margins, (first, end), before = view.margins, self.bounds, self.choice.span
         if self.choice.is_live:
             low, high = view.slab
-            span = min(max(low, first), end - 1), max(min(high, end), first + 1)
-            self.choice = replace(self.choice, span=span)
+            self._adjust(span=(min(max(low, first), end - 1), max(min(high, end), first + 1)))
         return self.choice.span != before
 
     def _restore_thickness(self) -> None:
@@ -139,59 +149,65 @@ class Previewer:
                 setattr(dims, name, [0 if axis in axes else margin for axis, margin in margins])
 
     def _refresh(self, *, is_drag: bool = False) -> None:
-        """During a drag the answer under way still shows, or nothing would until the hand stops."""
+        scene, choice, offset = self._scene, self.choice, self.choice.offset
         try:
-            request = self.choice.request(self.fields, self.axis)
+            fields = self.fields if offset is None or not self.fields else self._corrected(offset)
         except BrickpoolError as error:
-            request, problem = None, str(error)
+            self.job.drop()
+            return self._on_problem(str(error))
+        if not fields or not choice.statistics:
+            self.job.drop()
+            self._on_problem("")
+        elif offset is not None and offset.map is None:
+            self.job.start(
+                scene.work(ReadOffset(offset.file or "")), self._use_map, "Reading the offset"
+            )
         else:
-            problem = ""
-        if request is None:
-            self._stop()
-            self._on_failure(problem)
-            return
-        is_streamed = not all(loaded.is_resident for loaded in request.fields)
-        if not is_drag or (
-            is_streamed and time.monotonic() - self._started > _WORTH_WAITING_SECONDS
-        ):
-            self._stop()
-        if not is_drag:
-            self.status = "Computing… (a first run compiles its kernel)"
-        self.is_streaming = is_streamed
-        self.changed()
-        job = partial(jobs.compute_previews, request, self.progressed)
-        self._worker.submit(job, keep_running=is_drag)
+            refs, names = tuple(each.ref for each in fields), choice.statistics
+            options = choice.slices, choice.mu, offset.map if offset else None, choice.cells
+            query = Preview(refs, names, self.axis, choice.span, fields[0].colouring, *options)
+            activity = "Computing (a first run compiles its kernel)"
+            self.job.start(scene.work(query), self._show, activity, "bricks, ", is_drag=is_drag)
+        self.changed.emit()
+
+    def _corrected(self, offset: Offset) -> tuple[LoadedField]:
+        """A field with an offset is previewed alone."""
+        loaded = self._scene.named(offset.field)
+        if self.axis != offset.axis:
+            raise BrickpoolError(
+                f"The offset was chosen along {AXES[offset.axis]}. Turn back, or choose another."
+            )
+        if offset.scale != loaded.value_scale:
+            raise BrickpoolError(
+                "The field's unit has changed since the offset was chosen. Choose none, or a map "
+                "in the new unit."
+            )
+        return (loaded,)
+
+    def _use_map(self, values: NamedMap) -> None:
+        if (offset := self.choice.offset) is not None:
+            self._workspace.edit("preview", offset=replace(offset, map=values))
 
     def _clear(self) -> None:
         self.result = None
         with self._scene.editing():
-            self._scene.previews.clear()
+            self.layers.clear()
 
-    def _stop(self) -> None:
-        self._worker.drop()
-        self._started = time.monotonic()
-
-    def _end(self, status: str) -> None:
-        self.is_streaming &= self._worker.has_next
-        self.status, self._started = status, time.monotonic()
-        self.changed()
-
-    def _on_answer(self, result: jobs.PreviewResult) -> None:
+    def _show(self, result: Previewed) -> None:
         self.result, self.problem = result, result.emptiness
         with self._scene.editing():
-            self._scene.previews.show(result)
-            self._scene.extras.keep_on_top()
-        self._end(f"Computed in {result.seconds * 1000:,.0f} ms")
+            self.layers.show(result)
+            self._scene.restack()
+        self.job.say(f"Computed in {result.seconds * 1000:,.0f} ms")
+        self.changed.emit()
 
-    def _on_failure(self, problem: str) -> None:
+    def _on_problem(self, problem: str) -> None:
         self.problem = problem and f"Preview: {problem}"
-        if self.result is not None and not self.result.request.still_holds(self.axis):
-            self._clear()
-        self._end("")
-
-    def _on_late(self, result: jobs.PreviewResult | None) -> None:
-        if not self.fields:  # that job kept its pool's memory past the unload
-            from napari_brickpool.pool.devices import release_cached
-
-            for device in self._devices:
-                release_cached(device)
+        if problem and (result := self.result) is not None:
+            # The last pictures stay only while they have the slices' axis, unit and mask.
+            refs = [each.ref for each in self._scene.fields]
+            if result.axis != self.axis or any(
+                p.request.field not in refs for p in result.previews
+            ):
+                self._clear()
+        self.changed.emit()

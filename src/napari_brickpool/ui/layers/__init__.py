@@ -1,1 +1,1 @@
-"""The napari layers that show fields, previews and overlays."""
+"""The layers beside the fields: previews, glyphs, overlays and the region's rectangle."""

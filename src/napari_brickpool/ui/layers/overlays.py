@@ -1,145 +1,221 @@
-"""Layers that lie over the fields, in the voxels of their frame: cuts, points, lines, maps."""
+"""Layers that lie over the fields, in the voxels of their frame: cuts, points, lines and maps."""
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 import numpy as np
-from napari.layers import Image, Layer
+from napari.layers import Image, Layer, Points, Shapes, Vectors
 from numpy.typing import NDArray
-from qtpy.QtCore import QTimer
 
-from napari_brickpool.core.region import AXES, Shape
-from napari_brickpool.ui.layers.cuts import CutsLayer
-from napari_brickpool.ui.layers.transforms import move
-from napari_brickpool.ui.listeners import Listeners
+from napari_brickpool.core.progress import Progress
+from napari_brickpool.core.region import AXES, Region, Shape
+from napari_brickpool.model.cuts import Cutter, clipped
+from napari_brickpool.model.sections import MARK_RADIUS
+from napari_brickpool.model.workspace import Drawing, Stroke
+from napari_brickpool.ui.scene.scene import Role, Scene, move
 
-if TYPE_CHECKING:
-    from napari_brickpool.ui.controllers.scene import Scene
+DrawingName = Literal["lines", "umbilicus"]
+Cuts = tuple[NDArray[np.float64], NDArray[np.float64]]
+"""Vectors and their colours."""
+
+MOST_SEGMENTS = 20_000
+"""napari rebuilds their mesh on the main thread. More are thinned out, into dashes."""
+CHOSEN, OTHERS = (1.0, 1.0, 1.0, 1.0), (0.0, 0.9, 1.0, 1.0)
+
+_DRAWINGS: tuple[DrawingName, ...] = ("lines", "umbilicus")
+_WIDTH_PIXELS, _REST_MS = 2, 15
 
 
 @dataclass(frozen=True)
 class _Overlay:
     layer: Layer
-    is_drawn: bool
     step: int
     first: Shape
-    frame: Shape
 
 
 class Overlays:
-    """By their keys. They belong to the scene, and so keep working once a dock is closed."""
+    """They are known by their keys, and keep working once the dock that made them is closed."""
 
-    def __init__(self, scene: "Scene") -> None:
-        self._scene = scene
-        self._overlays: dict[object, _Overlay] = {}
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._layers = scene, scene.viewer.layers
+        self._overlays: dict[str, _Overlay] = {}
         self._cuts: dict[str, CutsLayer] = {}
-        self._put_away: dict[tuple[object, Shape], _Overlay] = {}
-        self.edited: Listeners[[object]] = Listeners()
-        """Called with the key of a layer that the user has drawn in, or deleted."""
+        self._drawn: dict[str, tuple[Stroke, ...]] = {}
+        """What the layers of the drawings hold."""
         scene.viewer.layers.events.removed.connect(self._on_removed)
+        scene.workspace.events.drawings.connect(self._show_drawings, max_args=0)
+        scene.shown.connect(self._show_drawings)
+        scene.moved.connect(self._place_all)
+        scene.unloading.connect(self._clear)
+        scene.fields_changed.connect(self._follow_fields)
 
-    @property
-    def layers(self) -> list[Layer]:
-        own = [each.layer for each in self._overlays.values()]
-        return [layer for layer in self._scene.viewer.layers if layer in own]
-
-    @property
-    def busy(self) -> bool:
-        return any(cuts.busy for cuts in self._cuts.values())
-
-    @property
-    def problems(self) -> list[str]:
-        return [cuts.problem for cuts in self._cuts.values() if cuts.problem]
-
-    def get(self, key: object) -> Any:
-        """None if there is none, or if the user has deleted it."""
+    def get(self, key: str) -> Any:
+        """Give None if there is no such layer, or if the user has deleted it."""
         return overlay.layer if (overlay := self._overlays.get(key)) else None
 
-    def cuts(self, name: str) -> CutsLayer:
+    def cuts(self, name: str) -> "CutsLayer":
         if name not in self._cuts:
-            self._cuts[name] = CutsLayer(self._scene, name)
+            self._cuts[name] = CutsLayer(self._scene, self, name)
         return self._cuts[name]
 
-    def put(
-        self,
-        key: object,
-        layer: Layer,
-        *,
-        is_drawn: bool = False,
-        step: int = 1,
-        first: Shape = (0, 0, 0),
-    ) -> None:
-        """Its index i is the voxel `first` + i x `step`. One that `is_drawn` in comes back."""
-        if is_drawn:
-            layer.events.data.connect(lambda event: self._on_edited(key, event.action))
-        self._add(key, _Overlay(layer, is_drawn, step, first, self._frame))
+    def put(self, key: str, layer: Layer, *, step: int = 1, first: Shape = (0, 0, 0)) -> None:
+        """Add a layer whose index i is the voxel `first` + i x `step`."""
+        scene, layers, active = self._scene, self._layers, self._layers.selection.active
+        self.remove(key)
+        self._overlays[key] = overlay = _Overlay(layer, step, first)
+        self._place(overlay)
+        # A map is not saved in a workspace, and goes under the lines and points.
+        is_map = isinstance(layer, Image)
+        scene.roles[layer] = Role(None if is_map else layer.name, is_overlay=True)
+        layers.append(layer)
+        if is_map:
+            lowest = min(layers.index(each.layer) for each in self._overlays.values())
+            layers.move(layers.index(layer), lowest)
+        if active in layers:  # the user may be in the middle of drawing in it
+            layers.selection.active = active
+        scene.restack()
 
-    def bring_back(self) -> None:
-        """What was drawn on fields of this shape."""
-        for key, frame in list(self._put_away):
-            if frame == self._frame:
-                self._add(key, self._put_away.pop((key, frame)))
+    def remove(self, *keys: str) -> None:
+        for overlay in filter(None, [self._overlays.pop(key, None) for key in keys]):
+            self._layers.remove(overlay.layer)
+            self._scene.restack()
+
+    def draw(self, name: DrawingName) -> Any:
+        """Select the layer of a drawing, which is made if need be."""
+        if self.get(name) is None:
+            self._store(name, ())
+            self._show_drawings()
+        self._scene.viewer.dims.ndisplay, self._layers.selection.active = 2, self.get(name)
+        return self.get(name)
 
     def stop_drawing(self) -> None:
-        for overlay in self._overlays.values():
-            if overlay.is_drawn:
-                overlay.layer.mode = "pan_zoom"
+        for layer in filter(None, map(self.get, _DRAWINGS)):
+            layer.mode = "pan_zoom"
 
-    @property
-    def _frame(self) -> Shape:
-        return self._scene.fields[0].placement.frame
+    def _show_drawings(self) -> None:
+        for name in _DRAWINGS if self._scene.fields else ():
+            if (drawing := self._scene.workspace.drawing(name)) is None:
+                self.remove(name)
+            elif self.get(name) is None or drawing.strokes != self._drawn.get(name):
+                self._drawn[name] = drawing.strokes
+                layer = _layer_of(drawing, self._scene.fields[0].region)
+                layer.events.data.connect(partial(self._on_drawn, name))
+                self.put(name, layer)
 
-    def _add(self, key: object, overlay: _Overlay) -> None:
-        layers, layer = self._scene.viewer.layers, overlay.layer
-        if (old := self.get(key)) is not None:
-            layers.remove(old)
-        self._overlays[key] = overlay
-        self._place(overlay)
-        active = layers.selection.active
-        layers.append(layer)
-        if isinstance(layer, Image):  # under the lines and points
-            layers.move(layers.index(layer), layers.index(self.layers[0]))
-        if active in layers:  # which may be in the middle of drawing
-            layers.selection.active = active
-        self._scene.extras.restack()
+    def _on_drawn(self, name: DrawingName, event: Any) -> None:
+        if event.action not in ("added", "changed", "removed") or not self._scene.fields:
+            return
+        layer, world = event.source, self._scene.fields[0].world
 
-    def remove(self, *keys: object) -> None:
-        for key in keys:
-            if (layer := self.get(key)) is not None:
-                self._scene.viewer.layers.remove(layer)
-        self._scene.extras.restack()
+        def stroke(kind: Any, points: NDArray[Any]) -> Stroke:
+            placed = np.array([layer.data_to_world(each) for each in points])  # it may be moved
+            voxels = ((placed - world.position()) / world.scale()).round(6).tolist()
+            return Stroke(kind, tuple(map(tuple, voxels)))
 
-    def voxels(self, layer: Layer, data: NDArray[Any]) -> NDArray[np.float64]:
-        """Of points in a layer's data, however the user has moved that layer."""
-        world, placed = self._scene.fields[0].world, [layer.data_to_world(each) for each in data]
-        return np.asarray((np.reshape(placed, (-1, 3)) - world.position()) / world.scale()).round(6)
+        if name == "lines":
+            self._store(name, tuple(map(stroke, layer.shape_type, layer.data)))
+        else:
+            self._store(name, tuple(stroke("point", each[None]) for each in layer.data))
 
-    def place(self) -> None:
-        for overlay in self._overlays.values():
-            self._place(overlay)
-
-    def clear(self) -> None:
-        """Left in the viewer, a drawing would set the next load's layout, camera and sliders."""
-        for cuts in self._cuts.values():
-            cuts.hide()
-        self.stop_drawing()
-        self._put_away |= {(key, o.frame): o for key, o in self._overlays.items() if o.is_drawn}
-        self.remove(*self._overlays)
-
-    def _on_edited(self, key: object, action: str) -> None:
-        if action in ("added", "changed", "removed") and self._scene.fields:
-            self.edited(key)
+    def _store(self, name: DrawingName, strokes: tuple[Stroke, ...]) -> None:
+        workspace, self._drawn[name] = self._scene.workspace, strokes
+        others = tuple(each for each in workspace.drawings if each is not workspace.drawing(name))
+        own = Drawing(name, self._scene.fields[0].facts.frame, strokes)
+        workspace.drawings = (*others, own)
 
     def _on_removed(self, event: Any) -> None:
-        for key, overlay in list(self._overlays.items()):
-            if overlay.layer is event.value:
-                del self._overlays[key]
-                if overlay.is_drawn:  # later, when napari has finished with its list
-                    QTimer.singleShot(0, partial(self._on_edited, key, "removed"))
+        self._overlays = {k: o for k, o in self._overlays.items() if o.layer is not event.value}
+
+    def _follow_fields(self) -> None:
+        """A drawing whose layer the user has deleted is deleted too, unless the fields are gone."""
+        if not self._scene.fields:
+            return self._clear()
+        workspace = self._scene.workspace
+        deleted = [workspace.drawing(name) for name in _DRAWINGS if self.get(name) is None]
+        workspace.drawings = tuple(each for each in workspace.drawings if each not in deleted)
+
+    def _clear(self) -> None:
+        """A drawing that stayed in the viewer would set the next load's layout and sliders."""
+        for cuts in self._cuts.values():
+            cuts.hide()
+        self.remove(*self._overlays)
+
+    def _place_all(self) -> None:
+        for overlay in self._overlays.values():
+            self._place(overlay)
 
     def _place(self, overlay: _Overlay) -> None:
         world = self._scene.fields[0].world
         scale = np.multiply(world.scale(), overlay.step)
         move(overlay.layer, world.layer_unit, scale, world.position(overlay.first))
         overlay.layer.axis_labels = tuple(AXES)
+
+
+class CutsLayer:
+    """The lines along which some surfaces cross the slice on screen."""
+
+    def __init__(self, scene: Scene, overlays: Overlays, name: str) -> None:
+        self._scene, self._overlays, self._name = scene, overlays, name
+        self._cutter: Cutter | None = None
+        self._chosen = 0
+        self._rest = scene.delay(self._compute, _REST_MS)
+        self._job = scene.job(partial(scene.report, f"cuts of {name}"))
+        scene.watch_view(self._refresh)
+
+    def show(self, cutter: Cutter, chosen: int = 0) -> None:
+        self._cutter, self._chosen = cutter, chosen
+        if self._overlays.get(self._name) is None:
+            style = {"vector_style": "line", "opacity": 1, "projection_mode": "none"}
+            self._overlays.put(self._name, Vectors(name=self._name, ndim=3, **style))
+        self._refresh()
+
+    def hide(self) -> None:
+        self._cutter = None
+        self._job.drop()
+        self._overlays.remove(self._name)
+        self._scene.report(f"cuts of {self._name}", "")
+
+    def _refresh(self) -> None:
+        if self._cutter is not None:
+            self._rest.start()
+
+    def _compute(self) -> None:
+        if (view := self._scene.viewport) is not None and self._cutter is not None:
+            region, plane = self._scene.fields[0].region, round(view.sliders[view.axis])
+            seen = view.in_view(region) if view.is_flat else None
+            work = partial(_cuts, self._cutter, self._chosen, view.axis, plane, seen)
+            self._job.start(work, self._draw, is_drag=True)
+
+    def _draw(self, cuts: Cuts) -> None:
+        layer, view = self._overlays.get(self._name), self._scene.viewport
+        if layer is not None and view is not None:
+            layer.data, colours = cuts
+            if len(colours):
+                layer.edge_color = colours
+                layer.edge_width = _WIDTH_PIXELS * view.voxels_per_pixel
+
+
+def _layer_of(drawing: Drawing, region: Region) -> Layer:
+    size, strokes = max(region.shape[1:]) * MARK_RADIUS * 2, drawing.strokes
+    if drawing.name == "umbilicus":
+        points = np.reshape([each.points[0] for each in strokes], (-1, 3))
+        return Points(points, name=drawing.name, ndim=3, size=size, face_color="lime")
+    shapes = [(np.array(each.points), each.kind) for each in strokes] or None
+    return Shapes(
+        shapes, name=drawing.name, ndim=3, edge_color="lime", edge_width=size / 4, opacity=1
+    )
+
+
+def _cuts(
+    cutter: Cutter, chosen: int, axis: int, plane: int, seen: Region | None, progress: Progress
+) -> Cuts:
+    """A line that stuck out of the region would stretch the sliders."""
+    if seen is None:
+        return np.empty((0, 2, 3)), np.empty((0, 4))
+    segments, owners = cutter.cut(axis, plane)
+    segments, is_kept = clipped(segments, seen)
+    step = len(segments) // MOST_SEGMENTS + 1
+    segments, owners = segments[::step], owners[is_kept][::step]
+    segments[:, 1] -= segments[:, 0]
+    return segments, np.where(owners[:, None] == chosen, CHOSEN, OTHERS)

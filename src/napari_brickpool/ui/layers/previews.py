@@ -1,22 +1,17 @@
 """Previews as 2-D layers, updated in place."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from napari.components import ViewerModel
-from napari.layers import Image, Layer
+from napari.layers import Image
 
 from napari_brickpool.core.region import AXES, other_axes
 from napari_brickpool.model.picture import Limits, Picture
+from napari_brickpool.model.queries.viewing import Previewed
 from napari_brickpool.model.records import RECORD
-from napari_brickpool.ui.layers.grid import Grid
-from napari_brickpool.ui.layers.transforms import move
-
-if TYPE_CHECKING:
-    from napari_brickpool.ui.controllers.jobs import PreviewResult
-    from napari_brickpool.ui.controllers.loaded_field import LoadedField
-    from napari_brickpool.ui.controllers.preview_choice import PreviewRequest
+from napari_brickpool.ui.scene.loaded_field import LoadedField
+from napari_brickpool.ui.scene.scene import Role, Scene, move
 
 _SWAP_AXES = np.array([[0, 1, 0], [1, 0, 0], [0, 0, 1]])
 
@@ -31,42 +26,42 @@ class _Shown:
 
 
 class PreviewLayers:
-    def __init__(self, viewer: ViewerModel, grid: Grid) -> None:
-        self._viewer, self._grid = viewer, grid
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._viewer, self._grid = scene, scene.viewer, scene.grid
         self._shown: dict[tuple[LoadedField, int], _Shown] = {}
         self._axis = 0
         self.dismissed: set[tuple[LoadedField, int]] = set()
         """Pictures whose layers the user removed. They stay away until this is cleared."""
+        scene.viewer.layers.events.removed.connect(self._on_removed)
+        scene.moved.connect(self._place_all)
+        scene.unloading.connect(self.clear)
 
     @property
-    def layers(self) -> list[Image]:
+    def all(self) -> list[Image]:
         return [shown.layer for shown in self._shown.values()]
 
-    @property
-    def fields(self) -> list["LoadedField"]:
-        return [loaded for loaded, _ in self._shown]
-
-    def show(self, result: "PreviewResult") -> None:
-        request = result.request
-        before = len(self._shown), self._axis
-        self._axis = request.axis
+    def show(self, result: Previewed) -> None:
+        before, self._axis = (len(self._shown), self._axis), result.axis
+        fields, options = (
+            {f.id: f for f in self._scene.fields},
+            [p.request.options for p in result.previews],
+        )
         wanted = {
             (loaded, index): picture
-            for loaded, pictures in zip(request.fields, result.pictures, strict=True)
-            for index, picture in enumerate(pictures)
-            if (loaded, index) not in self.dismissed and not loaded.field.pool.closed
+            for each in result.previews
+            if (loaded := fields.get(each.request.field.id))
+            for index, picture in enumerate(each.pictures)
+            if (loaded, index) not in self.dismissed
         }
         for key, shown in list(self._shown.items()):
             # A layer cannot change between RGBA and values.
             if key not in wanted or shown.layer.rgb != (wanted[key].colormap is None):
                 self._viewer.layers.remove(self._shown.pop(key).layer)
-        is_compared = any(
-            len(query.options.statistics) > 1 or query.options.offset is not None
-            for query in request.queries
-        )
+        has_offset = options[0].offset is not None
+        is_compared = has_offset or any(len(each.statistics) > 1 for each in options)
         is_switched = self._grid.insist(is_compared)
         for position, (key, picture) in enumerate(wanted.items()):
-            name = _name(picture, request, key[0])
+            name = _name(picture, result, key[0])
             if key not in self._shown:
                 later = [self._shown[k].layer for k in list(wanted)[position:] if k in self._shown]
                 self._shown[key] = _Shown(self._add(key[0], picture, name, later))
@@ -78,12 +73,12 @@ class PreviewLayers:
         self._grid.left_halves = [
             self._shown[key].layer
             for key, picture in wanted.items()
-            if request.queries[0].options.offset is not None and "offset" not in picture.record
+            if has_offset and "offset" not in picture.record
         ]
         if is_switched or (len(self._shown), self._axis) != before:
             self._grid.arrange()
 
-    def layers_of(self, loaded: "LoadedField") -> dict[str, Image]:
+    def layers_of(self, loaded: LoadedField) -> dict[str, Image]:
         """By their pictures' titles."""
         return {shown.title: shown.layer for key, shown in self._shown.items() if key[0] is loaded}
 
@@ -97,28 +92,28 @@ class PreviewLayers:
         rows, columns = other_axes(self._axis)
         is_swapped = (place[rows] < place[columns]) != (place[1] < place[2])
         affine = _SWAP_AXES if is_swapped else np.eye(3)
-        for layer in self.layers:
+        for layer in self.all:
             if not np.array_equal(layer.affine.affine_matrix, affine):
                 layer.affine = affine
         # For the same reason a preview along y or x would stretch that axis's slider.
-        others = [layer for layer in self._viewer.layers if layer not in self.layers]
+        others = [layer for layer in self._viewer.layers if layer not in self.all]
         if self._axis and any(layer.ndim >= 3 for layer in others):
             extent = self._viewer.layers.get_extent(others)
             axis = self._axis - 3
             dims.set_range(dims.ndim + axis, (*extent.world[:, axis], extent.step[axis]))
 
-    def place(self) -> None:
+    def _place_all(self) -> None:
         for (loaded, _), shown in self._shown.items():
             self._place(shown.layer, loaded)
         self.orient()
 
-    def dismiss(self, layer: Layer) -> None:
-        for key in [key for key, shown in self._shown.items() if shown.layer is layer]:
+    def _on_removed(self, event: Any) -> None:
+        for key in [key for key, shown in self._shown.items() if shown.layer is event.value]:
             del self._shown[key]
             self.dismissed.add(key)
 
     def clear(self) -> None:
-        layers, self._shown = self.layers, {}
+        layers, self._shown = self.all, {}
         self.dismissed.clear()
         for layer in layers:
             self._viewer.layers.remove(layer)
@@ -126,7 +121,7 @@ class PreviewLayers:
         self._grid.insist(False)
         self._grid.arrange()
 
-    def _add(self, loaded: "LoadedField", picture: Picture, name: str, later: list[Image]) -> Image:
+    def _add(self, loaded: LoadedField, picture: Picture, name: str, later: list[Image]) -> Image:
         layers = self._viewer.layers
         is_rgba = picture.colormap is None
         layer = Image(
@@ -140,7 +135,7 @@ class PreviewLayers:
         self._grid.dress(layer, covers_another=bool(self._shown) and not later)
         return layer
 
-    def _placing(self, loaded: "LoadedField") -> dict[str, Any]:
+    def _placing(self, loaded: LoadedField) -> dict[str, Any]:
         axes = other_axes(self._axis)
         return {
             "scale": [loaded.scale[axis] for axis in axes],
@@ -148,15 +143,16 @@ class PreviewLayers:
             "units": (loaded.world.layer_unit,) * 2,
         }
 
-    def _place(self, layer: Image, loaded: "LoadedField") -> None:
+    def _place(self, layer: Image, loaded: LoadedField) -> None:
         placing = self._placing(loaded)
         move(layer, loaded.world.layer_unit, placing["scale"], placing["translate"])
 
-    def _update(self, shown: _Shown, loaded: "LoadedField", picture: Picture, name: str) -> None:
-        layer, subject = shown.layer, (picture.title, self._axis, loaded.field.codec.decoding)
+    def _update(self, shown: _Shown, loaded: LoadedField, picture: Picture, name: str) -> None:
+        layer, subject = shown.layer, (picture.title, self._axis, loaded.value_scale)
         if layer.data is not picture.pixels:
             layer.data = picture.pixels
         layer.name, shown.title = name, picture.title
+        self._scene.roles[layer] = Role(f"{picture.title} | {loaded.name}", keeps=loaded)
         layer.metadata[RECORD] = picture.record
         if subject != shown.subject:
             self._place(layer, loaded)
@@ -168,15 +164,13 @@ class PreviewLayers:
         shown.subject = subject
 
 
-def _name(picture: Picture, request: "PreviewRequest", loaded: "LoadedField") -> str:
-    axis, (low, high) = AXES[request.axis], request.region.ends[request.axis]
+def _name(picture: Picture, result: Previewed, loaded: LoadedField) -> str:
+    axis, (low, high) = AXES[result.axis], result.span
     record, detail = picture.record, ""
     if "brightest_index" in record:
-        detail = (
-            f" at {axis} = {record['brightest_index'] / loaded.placement.ratio[request.axis]:.9g}"
-        )
+        detail = f" at {axis} = {record['brightest_index'] / loaded.ratio[result.axis]:.9g}"
     elif "mu" in record:
         detail = f" at mu {record['mu']:g}"
-    count = request.slice_count
+    count = result.slice_count
     some = "" if count is None else f"{count} slice{'s' * (count > 1)} of "
     return f"{picture.title}{detail}, {some}{axis} {low}:{high} | {loaded.title}"

@@ -2,22 +2,20 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any
 
+import numpy as np
 from napari.layers import Image
 from qtpy.QtCore import QTimer
 
-from napari_brickpool.ui.layers.transforms import move
-
-if TYPE_CHECKING:
-    from napari_brickpool.ui.controllers.loaded_field import LoadedField
-    from napari_brickpool.ui.controllers.scene import Scene
+from napari_brickpool.ui.scene.loaded_field import LoadedField
+from napari_brickpool.ui.scene.scene import Scene, move
 
 
 @dataclass
 class _Projection:
     layer: Image
-    loaded: "LoadedField"
+    loaded: LoadedField
     scale: float
     """Of the field's values, as the layer has them."""
 
@@ -25,24 +23,31 @@ class _Projection:
 class ProjectionLayers:
     """They are the user's to keep. While their field is loaded, they stay true to it."""
 
-    def __init__(self, scene: "Scene") -> None:
+    def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._own: list[_Projection] = []
         self._is_along_z = True
+        scene.viewer.layers.events.inserted.connect(self._on_inserted)
+        scene.moved.connect(self._place)
+        scene.fields_changed.connect(self._follow_fields)
 
-    def adopt(self, layer: Image, loaded: "LoadedField") -> None:
-        QTimer.singleShot(0, partial(self._replace, layer, loaded))  # napari is still adding it
+    def _on_inserted(self, event: Any) -> None:
+        layer = event.value
+        if isinstance(layer, Image) and layer.multiscale and isinstance(layer.data[0], np.ndarray):
+            for _, pixels in self._scene.lazy_layers:
+                if pixels.has_projected(layer.data[0]):  # later, because napari is still adding it
+                    QTimer.singleShot(0, partial(self._replace, layer, pixels.loaded))
 
-    def place(self) -> None:
+    def _place(self) -> None:
         for own in self._own:
-            layer, loaded, scale = own.layer, own.loaded, own.loaded.field.codec.decoding.scale
+            layer, loaded, scale = own.layer, own.loaded, own.loaded.value_scale
             move(layer, loaded.world.layer_unit, loaded.scale[1:], loaded.translate[1:])
             if scale != own.scale:
                 layer.data, own.scale = layer.data * (scale / own.scale), scale
                 layer.reset_contrast_limits_range()
                 layer.reset_contrast_limits()
 
-    def follow_scene(self) -> None:
+    def _follow_fields(self) -> None:
         """napari would draw a y, x picture over the slices of any axis."""
         layers, is_along_z = self._scene.viewer.layers, self._scene.axis == 0
         self._own = [
@@ -54,7 +59,7 @@ class ProjectionLayers:
                 own.layer.visible = is_along_z
             self._scene.grid.arrange()
 
-    def _replace(self, made: Image, loaded: "LoadedField") -> None:
+    def _replace(self, made: Image, loaded: LoadedField) -> None:
         """napari gives it an overview too, and cannot save such a layer."""
         layers = self._scene.viewer.layers
         if made not in layers:
@@ -66,8 +71,8 @@ class ProjectionLayers:
         name = f"{statistic} projection | {field}"  # a grid cell cuts the end off
         layer = Image(values, name=name, rgb=values.ndim == 3, colormap=made.colormap)
         layer.visible = self._is_along_z
-        self._own.append(_Projection(layer, loaded, loaded.field.codec.decoding.scale))
-        self.place()
+        self._own.append(_Projection(layer, loaded, loaded.value_scale))
+        self._place()
         layers.remove(made)
         layers.append(layer)
         self._scene.grid.dress(layer, covers_another=False)

@@ -8,13 +8,10 @@ import numpy as np
 from napari.layers import Image, Shapes
 from qtpy.QtCore import QObject, QTimer
 
-from napari_brickpool.core.region import Region
+from napari_brickpool.core.region import Span
+from napari_brickpool.model.queries.finding import Bricks, Estimate
 from napari_brickpool.model.world import World
-from napari_brickpool.sources.alignment import Placement
-from napari_brickpool.sources.occupancy import rows_in
-from napari_brickpool.ui.controllers.scene import Scene
-
-Range = tuple[int, int]
+from napari_brickpool.ui.scene.scene import Scene
 
 _STYLE = {"edge_color": "yellow", "face_color": "transparent"}
 
@@ -24,7 +21,7 @@ class RegionRectangle:
         self,
         owner: QObject,
         scene: Scene,
-        on_drawn: Callable[[Range, Range], None],
+        on_drawn: Callable[[Span, Span], None],
         on_gone: Callable[[], None],
     ) -> None:
         self._scene = scene
@@ -49,7 +46,7 @@ class RegionRectangle:
             "units": (world.layer_unit,) * 2,
         }
 
-    def show(self, placement: Placement, region: Region) -> None:
+    def show(self, bricks: Bricks, estimate: Estimate) -> None:
         viewer = self._scene.viewer
         self._scene.grid.pause(True)
         viewer.dims.ndisplay = 2
@@ -62,17 +59,18 @@ class RegionRectangle:
         )
         viewer.layers.append(self._map)
         viewer.layers.move(len(viewer.layers) - 1)  # inserting below the others upsets Qt's list
-        line_width = max(placement.frame[1:]) / 200
+        line_width = max(estimate.shape[1:]) / 200
         self.shapes = viewer.add_shapes(
             name="region", ndim=2, edge_width=line_width, **_STYLE, **self._placing
         )
         self.shapes.events.data.connect(self._on_edited)
-        self.update(placement, region)
+        self.update(bricks, estimate)
         self.shapes.mode = "add_rectangle"
         viewer.fit_to_view()
 
-    def update(self, placement: Placement, region: Region) -> None:
-        if self.shapes is None:
+    def update(self, bricks: Bricks, estimate: Estimate) -> None:
+        """`bricks` are those of the first field. With a bad region the rectangle stays put."""
+        if self.shapes is None or (region := estimate.region) is None:
             return
         # A voxel reaches half a step to each side of its index.
         (top, left), (bottom, right) = np.array([region.start[1:], region.stop[1:]]) - 0.5
@@ -80,11 +78,11 @@ class RegionRectangle:
         if not self._redraw_soon.isActive():
             self._redraw()
         if self._map is not None:
-            band = Region.whole(placement.frame).along(0, region.start[0], region.stop[0])
-            counts = np.count_nonzero(rows_in(placement.source, placement.own_region(band)), axis=0)
-            voxel = np.array(self.world.scale(placement.ratio)[1:])
+            low, high = np.multiply(region.ends[0], estimate.ratio[0]) / bricks.sides[0]
+            counts = np.count_nonzero(bricks.is_stored[math.floor(low) : math.ceil(high)], axis=0)
+            voxel = np.array(self.world.scale(estimate.ratio)[1:])
             self._map.data = np.where(counts, counts, np.nan).astype(np.float32)
-            self._map.scale = voxel * placement.source.brick_shape[1:]
+            self._map.scale = voxel * bricks.sides[1:]
             self._map.translate = (self._map.scale - voxel) / 2 + self.world.position()[1:]
             self._map.contrast_limits = (0, 2 * max(counts.max(), 1))
 

@@ -1,1 +1,1 @@
-"""The entry points that napari calls: the reader, the writers, and opening a dock."""
+"""The entry points that napari and scripts call: the reader, the writers and the launcher."""

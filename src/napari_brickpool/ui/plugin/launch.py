@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.io.atomic_write import published
-from napari_brickpool.ui.plugin.docking import DOCK, open_dock
+from napari_brickpool.ui.docking import DOCK, open_dock
 
 _ROOMY = (1280, 800)
 
@@ -23,7 +22,7 @@ def launch(
     except ImportError as error:
         raise BrickpoolError(
             f"Qt does not load: {error}. Install a binding with `pip install PyQt6`. On Linux it "
-            "also needs the system libraries that the user guide lists."
+            "also needs the system libraries that the manual lists."
         ) from None
     import napari
     from PIL import Image
@@ -31,11 +30,11 @@ def launch(
     viewer = napari.Viewer(title=f"napari: {Path(path.partition('?')[0]).name}")
     dock = open_dock(viewer, DOCK)
     if statistic is not None:
-        dock.previewing.statistic.value = statistic
+        dock.workspace.edit("preview", statistics=(statistic,))
     dock.open(path, **options)
     if screenshot is None:
         wanted = QSize(*viewer.window.geometry()[2:]).expandedTo(QSize(*_ROOMY))
-        size = wanted.boundedTo(dock.native.screen().availableSize())
+        size = wanted.boundedTo(dock.screen().availableSize())
         viewer.window.resize(size.width(), size.height())
         napari.run()
         return
@@ -45,9 +44,8 @@ def launch(
         while dock.busy:
             QTest.qWait(50)
         if dock.problems.text or not viewer.layers:
-            raise BrickpoolError(dock.problems.text or dock.loading.progress.status.value)
+            raise BrickpoolError(dock.problems.text or dock.loading.bar.job.status)
         QTest.qWait(500)  # napari picks each layer's resolution as it draws
-        with published(screenshot) as draft:
-            Image.fromarray(viewer.window.screenshot(flash=False)).save(draft, "PNG")
+        Image.fromarray(viewer.window.screenshot(flash=False)).save(screenshot, "PNG")
     finally:
         viewer.close()

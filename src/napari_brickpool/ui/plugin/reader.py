@@ -2,40 +2,20 @@
 
 import os
 from collections.abc import Callable, Sequence
-from pathlib import PurePosixPath
 from typing import Any
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.progress import silent
-from napari_brickpool.io.manifest import MANIFEST_SUFFIX
-from napari_brickpool.io.paths import PathLike
-from napari_brickpool.io.remote.address import is_address
-from napari_brickpool.sources.discovery import holds_zarr
-from napari_brickpool.sources.sidecar_search import holds_sidecars
-from napari_brickpool.ui.controllers.requests import SAMPLE_ADDRESS, LoadRequest
-from napari_brickpool.ui.plugin.docking import DOCK, open_dock
+from napari_brickpool.engine.user_files.paths import is_workspace, may_be_ours
+from napari_brickpool.ui.docking import DOCK, open_dock
 
-Paths = PathLike | Sequence[PathLike]
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _NO_LAYERS_YET = [(None,)]
 
 
 def get_reader(path: Paths) -> Callable[[Paths], Sequence[Any]] | None:
     paths = _listed(path)
-    return _read if paths and all(map(_may_be_ours, paths)) else None
-
-
-def is_only_ours(path: str) -> bool:
-    """Whether no other reader could use it. A broken one counts, so that it can be explained."""
-    return path.lower().endswith(MANIFEST_SUFFIX) or holds_sidecars(path)
-
-
-def _may_be_ours(path: str) -> bool:
-    """An address is judged by its looks, because this runs on the main thread."""
-    if is_address(path):
-        suffix = PurePosixPath(path.partition("://")[2].partition("?")[0].partition("/")[2]).suffix
-        return suffix in ("", ".zarr", ".json") or suffix.startswith(".respool")
-    return path == SAMPLE_ADDRESS or is_only_ours(path) or holds_zarr(path)
+    return _read if paths and all(map(may_be_ours, paths)) else None
 
 
 def _read(path: Paths) -> Sequence[Any]:
@@ -48,17 +28,26 @@ def _read(path: Paths) -> Sequence[Any]:
 
 
 def _read_now(paths: tuple[str, ...]) -> Sequence[Any]:
-    """With no window there is nothing to keep alive and nowhere to show progress."""
-    from napari_brickpool.ui.controllers import load_jobs
-    from napari_brickpool.ui.layers.field_pixels import layer_data
+    """With no window there is nothing to keep alive, and nowhere to show progress."""
+    from napari_brickpool.engine.local import LocalEngine
+    from napari_brickpool.model.queries.finding import Discover, Plan
+    from napari_brickpool.model.queries.loading import Fill, Load
+    from napari_brickpool.model.world import chosen_world
+    from napari_brickpool.ui.scene.field_pixels import layer_data
+    from napari_brickpool.ui.scene.loaded_field import LoadedField
 
-    findings = load_jobs.open_paths(paths, (), None, silent)
-    if findings.problems:
-        raise BrickpoolError("\n".join(findings.problems))
-    request = LoadRequest.unprompted(findings.fields, None, "auto")
-    fields = load_jobs.start_fields(request)
-    load_jobs.fill_fields(fields, silent)
-    return [layer for loaded in fields for layer in layer_data(loaded)]
+    if any(map(is_workspace, paths)):
+        raise BrickpoolError("A workspace needs a window. Open it in a `napari.Viewer`.")
+    listing = (engine := LocalEngine()).run(Discover(paths))
+    estimate = engine.run(Plan(listing.first_choice))
+    if listing.problems or estimate.problem or estimate.region is None:
+        raise BrickpoolError("\n".join(listing.problems) or estimate.problem)
+    loaded = engine.run(Load(listing.first_choice, estimate.region, axis=0))
+    engine.run(Fill(tuple(each.id for each in loaded), is_viewed=True))
+    fields = [LoadedField(engine, each) for each in loaded]
+    for field in fields:
+        field.world = chosen_world(estimate.constants, None)
+    return [layer for field in fields for layer in layer_data(field, None)]
 
 
 def _listed(path: Paths) -> tuple[str, ...]:

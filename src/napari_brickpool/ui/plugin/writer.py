@@ -1,96 +1,113 @@
-"""Layers as sources of a pack, and napari's "Save layer" as a sidecar."""
+"""Save from napari or a script: a layer as a sidecar, all layers as a folder, or the workspace."""
 
+import os
+import re
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from napari.components import ViewerModel
+from napari_builtins import io as builtin  # type: ignore[import-untyped]
+from qtpy.QtCore import QCoreApplication, QEventLoop
 
-from napari_brickpool.convert.pack.jobs import run_jobs
-from napari_brickpool.convert.pack.planning import PackRequest, plan, problems_of
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
-from napari_brickpool.io.volume import ArrayVolume
-from napari_brickpool.io.zarr.ome import MICROMETRES
-from napari_brickpool.model.units import OF_VALUES, Constant, Constants, Name
-from napari_brickpool.sources.open_volume import stored_channels
-from napari_brickpool.ui.layers.lazy_view import LazyView
-from napari_brickpool.ui.widgets.waiting import wait_for
+from napari_brickpool.engine.user_files.layers import Write, write_all
+from napari_brickpool.model.queries.files import Packed
+from napari_brickpool.ui.controllers.viewer import controllers_of
+from napari_brickpool.ui.jobs import Work
+from napari_brickpool.ui.layers.packing import packing_of, pixels_in
+from napari_brickpool.ui.scene.field_pixels import LayerData
+from napari_brickpool.ui.widgets.job_bar import wait_for
 
-_ORIGIN = "the layer"
+_FORMATS: dict[str, tuple[str, Callable[[str, Any, dict[str, Any]], object]]] = {
+    "image": (".tif", builtin.napari_write_image),
+    "labels": (".tif", builtin.napari_write_labels),
+    "points": (".csv", builtin.napari_write_points),
+    "shapes": (".csv", builtin.napari_write_shapes),
+    "vectors": (".npy", lambda path, data, attributes: np.save(path, data)),
+}
+_FORBIDDEN = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^\.')
+"""One system or another does not allow these in a file's name."""
+_LONGEST_NAME = 120
 
 
-class Saved(NamedTuple):
-    paths: list[str]
-    problems: list[str]
+def save_workspace(viewer: ViewerModel, path: str | os.PathLike[str]) -> Path:
+    """Save what a viewer has loaded and how it shows it, and return the file's path.
+
+    The file is small JSON with no voxels. Its name must end in `.brickpool.json`. Open it again
+    with `viewer.open(path, plugin="napari-brickpool")` or `brickpool view`.
+
+        viewer = napari.Viewer()
+        viewer.open(bp.demo_folder(), plugin="napari-brickpool")
+        bp.save_workspace(viewer, "scroll.brickpool.json")
+
+    If the viewer is still opening something, this waits until its layers are there.
+    """
+    if QCoreApplication.instance() is None:
+        raise BrickpoolError(
+            "This viewer has no workspace. Use a `napari.Viewer`, and load a field."
+        )
+    controllers = controllers_of(viewer)
+    while controllers.loader.is_replacing:
+        QCoreApplication.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
+    return controllers.keeper.save(path)
 
 
 def write_layer(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
-    request = with_layer(PackRequest(sources=None, out=path), data, attributes)
-    return save(partial(write_sidecar, request))
+    return _save(packing_of(data, attributes, {"out": path}))
 
 
-def save(job: Callable[[Progress], Saved]) -> list[str]:
-    """Run `job` behind a dialog with its progress and Cancel, and return the paths it wrote."""
-    paths, problems = wait_for("Saving", job, "bricks, ")
-    for problem in problems:
+def write_folder(path: str, layers: Sequence[LayerData]) -> list[str]:
+    """Write a sidecar for each field and a file for each other layer. It writes all or none."""
+    if not any(pixels_in(data) for data, _, _ in layers):
+        # napari picks a writer by the layers' types alone. Other people's saving stays as it was.
+        return list(builtin.write_layer_data_with_plugins(path, layers))
+    files: dict[str, Write] = {}
+    fields, problems = set(), []
+    for data, attributes, kind in layers:
+        try:
+            suffix, write = _writer(data, attributes, kind)
+        except BrickpoolError as error:
+            problems.append(f"{attributes['name']}: {error}")
+            continue
+        if (field := getattr(pixels_in(data), "loaded", None)) is None or field not in fields:
+            fields.add(field)  # layers that show one field share its sidecar
+            files[_free_name(attributes["name"], suffix, list(files))] = write
+    if problems:
+        remedy = "Nothing was saved. Select the other layers, and use Save Selected Layers."
+        raise BrickpoolError("\n".join((*problems, remedy)))
+    return _save(partial(write_all, path, files))
+
+
+def _save(work: Work[Packed]) -> list[str]:
+    saved = wait_for("Saving", work, "bricks, ")
+    for problem in saved.problems:
         warnings.warn(problem, stacklevel=1)
-    return paths
+    return saved.paths
 
 
-def write_sidecar(request: PackRequest, progress: Progress) -> Saved:
-    place, jobs = plan(request, progress)
-    run_jobs(jobs, False, progress)
-    return Saved([str(place)], problems_of(jobs))
+def _writer(data: Any, attributes: dict[str, Any], kind: str) -> tuple[str, Write]:
+    def write_sidecar(path: str, progress: Progress) -> list[str]:
+        return packing_of(data, attributes, {"out": path})(progress).problems
+
+    def write_file(path: str, progress: Progress) -> list[str]:
+        _FORMATS[kind][1](path, data, attributes)
+        return []
+
+    if pixels_in(data) is not None:
+        packing_of(data, attributes, {})  # it raises now if the layer cannot be packed
+        return ".respool", write_sidecar
+    if attributes.get("multiscale"):
+        raise BrickpoolError("napari cannot save a multiscale layer. Use the Pack dock for it.")
+    return _FORMATS[kind][0], write_file
 
 
-def with_layer(request: PackRequest, data: Any, attributes: dict[str, Any]) -> PackRequest:
-    """A pool's layer gives the stored bytes of its loaded region, not its colours or values."""
-    levels = list(data) if isinstance(data, Sequence) else [data]
-    if isinstance(view := levels[0], LazyView) and (loaded := getattr(view.source, "loaded", None)):
-        if loaded.mask or not getattr(view.source, "shows_values", False):
-            raise BrickpoolError(
-                f"This layer is made from {loaded.name}, and a sidecar would get that field's "
-                "bytes instead. Save the field's own layer, with no mask."
-            )
-        roi = loaded.own_region.select(request.roi, "the loaded region").slices
-        positions = Constants(loaded.typed).of_frame(1 / np.array(loaded.placement.ratio))
-        own = {
-            name: loaded.typed[name]
-            for name in OF_VALUES.get(loaded.field.kind, ())
-            if name in loaded.typed
-        }
-        sources = stored_channels(loaded.placement.source)
-        return replace(request, sources=sources, roi=roi, constants=positions.edited(own))
-    name = attributes.get("name", "")
-    if attributes.get("rgb"):
-        raise BrickpoolError(f"The layer {name} is in colour. Split it, and pack one channel.")
-    if (level := str(request.level or 0)) not in map(str, range(len(levels))):
-        raise BrickpoolError(f"The layer {name} has no level {level}. Give 0 to {len(levels) - 1}.")
-    array = levels[int(level)]
-    names = [name] if name and np.prod(array.shape[:-3]) == 1 else None
-    constants = _placing(attributes, np.divide(levels[0].shape, array.shape)[-3:].round())
-    # Not by its store's path, whose scale would then overrule the layer's.
-    volume = ArrayVolume(f"The layer {name}", None, lambda: array)
-    return replace(request, sources=[volume], level=None, names=names, constants=constants)
-
-
-def _placing(attributes: dict[str, Any], coarser: Any) -> Constants:
-    scale, shift = (np.array(attributes.get(key, ()), float)[-3:] for key in ("scale", "translate"))
-    if len(scale) < 3 or len(shift) < 3:
-        return Constants()
-    turns = (np.asarray(attributes.get(key, [[1]])) for key in ("rotate", "affine"))
-    is_turned = any(not np.allclose(turn, np.eye(len(turn))) for turn in turns)
-    if is_turned or np.any(attributes.get("shear", 0)) or (scale <= 0).any():
-        problem = "A sidecar cannot keep a flip, rotation or affine. The layer's place is left out."
-        return Constants({}, (problem,))
-    scale *= coarser
-    found = {Name.OFFSET: Constant.of(shift / scale, _ORIGIN)} if shift.any() else {}
-    units = [MICROMETRES.get(str(unit), 0) for unit in attributes.get("units") or ()][-3:]
-    if units and all(units):
-        found[Name.VOXEL] = Constant.of(scale * units, _ORIGIN)
-    elif (scale != 1).any():
-        found[Name.BASE_SCALE] = Constant.of(scale, _ORIGIN)
-    return Constants(found)
+def _free_name(layer: str, suffix: str, taken: list[str]) -> str:
+    """Some file systems ignore case."""
+    stem, used = _FORBIDDEN.sub("_", layer)[:_LONGEST_NAME], {name.casefold() for name in taken}
+    names = (f"{stem}{f' ({n})' if n > 1 else ''}{suffix}" for n in range(1, len(taken) + 2))
+    return next(name for name in names if name.casefold() not in used)

@@ -1,1 +1,1 @@
-"""Controls that several docks use."""
+"""The widget kit, and the controls that know nothing of a viewer."""

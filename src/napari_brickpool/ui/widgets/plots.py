@@ -2,16 +2,14 @@
 
 import html
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
 from qtpy.QtCore import QSignalBlocker
 
 from napari_brickpool.model.picture import Limits
-
-if TYPE_CHECKING:
-    from napari_brickpool.model.records import Table
+from napari_brickpool.model.records import Table
 
 COLOURS = ("#4aa3ff", "#ffb84a", "#6fd08c", "#e377c2")
 _HEIGHT = 125
@@ -43,7 +41,7 @@ class HistogramPlot:
         self.band = pg.LinearRegionItem(brush=(128, 128, 128, 45))
         self.band.sigRegionChanged.connect(lambda: on_dragged(self.band.getRegion()))
 
-    def show(self, table: "Table", unit: str, limits: Limits) -> None:
+    def show(self, table: Table, unit: str, limits: Limits) -> None:
         self.widget.clear()
         values, counts = table["value"][:256], table["voxels"].reshape(-1, 256)
         step = values[1] - values[0]
@@ -72,7 +70,7 @@ class RosePlot:
         for side in ("left", "bottom"):
             self.widget.hideAxis(side)
 
-    def show(self, table: "Table") -> None:
+    def show(self, table: Table) -> None:
         self.widget.clear()
         radii = np.tile(np.sqrt(table["voxels"] / max(table["voxels"].max(), 1)), 2).repeat(2)
         edges = (np.arange(len(radii)) + 1) // 2
@@ -100,7 +98,7 @@ class ProfilePlots:
             view = plot.getViewBox()
             plot.scene().sigMouseClicked.connect(lambda event, v=view: self._clicked(v, event))
 
-    def show(self, table: "Table") -> None:
+    def show(self, table: Table) -> None:
         axis, self._indices = next(iter(table.items()))
         means = {name: values for name, values in table.items() if name.startswith("mean")}
         curves = {"coverage": 100 * table["coverage"]}, means

@@ -1,75 +1,63 @@
 """What lies under the cursor, and positions to and from other programs."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
-from qtpy.QtCore import QSignalBlocker, Qt, QTimer
-from qtpy.QtWidgets import QApplication, QComboBox, QLabel, QLineEdit, QSizePolicy
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QApplication, QLabel, QLineEdit, QWidget
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, Shape, triple
-from napari_brickpool.model.kinds import Kind
+from napari_brickpool.engine.user_files.settings import recalled, remember
 from napari_brickpool.model.positions import as_index, format_xyz, frames, in_frame, parse_xyz
+from napari_brickpool.model.queries.viewing import Probe
 from napari_brickpool.model.units import Triple
 from napari_brickpool.model.world import World
-from napari_brickpool.ui.controllers.scene import Scene
-from napari_brickpool.ui.controllers.settings import recalled, remember
-from napari_brickpool.ui.widgets.controls import ProblemBox
-from napari_brickpool.ui.widgets.layout import button, column, line, reported
-
-if TYPE_CHECKING:
-    from napari_brickpool.ui.controllers.loaded_field import LoadedField
+from napari_brickpool.ui.scene.loaded_field import LoadedField
+from napari_brickpool.ui.scene.scene import Scene
+from napari_brickpool.ui.widgets.kit import Choice, ProblemBox, button, column, follow, line, narrow
 
 _READ_MS = 30
 _MASK_NOTES = {"data": ""} | {s: f" (its mask is {s})" for s in ("not loaded yet", "damaged")}
 
 
-class PositionPanel:
+class PositionPanel(QWidget):
     """The box holds the last point that was clicked or gone to, and follows a moving slider."""
 
     def __init__(self, scene: Scene, problems: ProblemBox) -> None:
+        super().__init__()
         self._scene, self._problems = scene, problems
         self._frames: dict[str, World] = {}
         self._point: Triple | None = None
         self._sliders: Shape | None = None
         """Where they stood when the point was last looked at."""
-        self.read_out = QLabel(textFormat=Qt.TextFormat.PlainText)
-        self.read_out.setAlignment(Qt.AlignmentFlag.AlignTop)
-        self.read_out.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-        self.frame = QComboBox(toolTip="The frame that the position is in")
-        self.box = QLineEdit(placeholderText="x, y, z: paste them, or click in the picture")
-        self.go_button = button("Go to", self._go)
-        self.copy_button = button("Copy position", self._copy)
-        self._controls = column(self.box, line(self.frame, self.go_button, self.copy_button))
-        self.widget = column(self.read_out, self._controls)
-        self.box.returnPressed.connect(self._go)
+        self.read_out = narrow(
+            QLabel(textFormat=Qt.TextFormat.PlainText, alignment=Qt.AlignmentFlag.AlignTop)
+        )
+        self.frame = Choice(tip="The frame that the position is in")
         self.frame.textActivated.connect(self._on_frame_chosen)
-
-        self._timer = QTimer(self.widget, singleShot=True, interval=_READ_MS, timeout=self._read)
+        hint = "x, y, z: paste them, or click in the picture"
+        self.box = QLineEdit(placeholderText=hint, returnPressed=self._go)
+        self.go_button, self.copy_button = (
+            button("Go to", self._go),
+            button("Copy position", self._copy),
+        )
+        self._controls = column(
+            self.box, line(self.frame, self.go_button, self.copy_button, stretch=0)
+        )
+        column(self.read_out, self._controls, into=self)
+        read_soon = scene.delay(self._read, _READ_MS, self)
         for moves in (scene.slid, scene.pointed):
-            moves.add(self.widget, self._read_soon)
-        scene.clicked.add(self.widget, self._on_click)
+            follow(self, moves, read_soon.start)
+        follow(self, scene.clicked, self._on_click, takes=1)
+        follow(self, scene.changed, self._follow_scene)
+        self._follow_scene()
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._timer.isActive())
-
-    def follow_scene(self) -> None:
-        fields = self._scene.main_fields
-        known = frames(self._scene.constants)
-        self._controls.setEnabled(bool(fields))
-        if known != self._frames:
+    def _follow_scene(self) -> None:
+        self._controls.setEnabled(is_loaded := bool(self._scene.fields))
+        if (known := frames(self._scene.constants)) != self._frames:
             self._frames = known
-            with QSignalBlocker(self.frame):
-                self.frame.clear()
-                self.frame.addItems(list(known))
-                self.frame.setCurrentText(recalled("frame") or "fit voxels")
-        self._pin(self._point if fields else None)
+            self.frame.offer({name: name for name in known}, recalled("frame") or "fit voxels")
+        self._pin(self._point if is_loaded else None)
         self._read()
-
-    def _read_soon(self) -> None:
-        if not self._timer.isActive():
-            self._timer.start()
 
     def _read(self) -> None:
         if (view := self._scene.viewport) is None or not view.is_flat:
@@ -110,7 +98,7 @@ class PositionPanel:
         return self._frames[self.frame.currentText()]
 
     def _go(self) -> None:
-        with reported(self._problems):
+        with self._problems.catching():
             position = parse_xyz(self.box.text())
             if (view := self._scene.viewport) is None:
                 raise BrickpoolError("Only previews are left, and no slices to go through.")
@@ -145,19 +133,19 @@ class PositionPanel:
         self._choose(triple(np.round(cursor)))
 
 
-def _described(loaded: "LoadedField", index: Triple) -> list[str]:
+def _described(loaded: LoadedField, index: Triple) -> list[str]:
     """Always two lines, so that the dock does not jump."""
-    from napari_brickpool.analysis.reading import probe_loaded
-
-    voxel = triple(np.round(np.multiply(index, loaded.placement.ratio)))
-    reading = probe_loaded(loaded.field, voxel)
+    voxel = triple(np.round(np.multiply(index, loaded.ratio)))
+    reading = loaded.engine.run(Probe(loaded.ref, voxel))
     stored = f": stored {', '.join(map(str, reading['stored']))}" if "stored" in reading else ""
     if reading["state"] != "data":
         meaning = reading["state"]
-    elif loaded.field.kind is Kind.NORMALS:
+    elif loaded.is_directional:
         meaning = f"normal x, y, z = {format_xyz(reading['value'], 3)}"
         if loaded.mask:
-            meaning += _MASK_NOTES.get(probe_loaded(loaded.mask.field, voxel)["state"], " (masked)")
+            meaning += _MASK_NOTES.get(
+                loaded.engine.run(Probe(loaded.mask.ref, voxel))["state"], " (masked)"
+            )
     else:
         meaning = ", ".join(f"{value:.4g}" for value in np.atleast_1d(reading["value"]))
         meaning += f" {reading['unit']}"

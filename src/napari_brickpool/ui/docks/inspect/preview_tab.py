@@ -6,22 +6,27 @@ from pathlib import Path
 
 import numpy as np
 from napari.layers import Image
-from qtpy.QtCore import QSignalBlocker, Qt
-from qtpy.QtWidgets import QCheckBox, QFileDialog, QLineEdit, QMenu, QPushButton, QSizePolicy
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QCheckBox, QFileDialog, QLineEdit, QMenu, QPushButton, QWidget
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.io.export_records import read_named_map, read_record
-from napari_brickpool.model.kinds import Kind
-from napari_brickpool.model.records import RECORD, NamedMap, Record
+from napari_brickpool.engine.user_files.layers import record_of
+from napari_brickpool.model.records import RECORD, NamedMap
 from napari_brickpool.model.statistics import STATISTICS
-from napari_brickpool.ui.controllers.preview_choice import Correction
-from napari_brickpool.ui.controllers.scene import Scene
+from napari_brickpool.model.workspace import Offset
 from napari_brickpool.ui.docks.inspect.subject import Subject
-from napari_brickpool.ui.layers.lazy_view import finest_data
-from napari_brickpool.ui.widgets.controls import ProblemBox, note
-from napari_brickpool.ui.widgets.layout import ACTION, button, line, page, reported
-from napari_brickpool.ui.widgets.preview_panel import PreviewPanel
-from napari_brickpool.ui.worker import Worker
+from napari_brickpool.ui.docks.preview_panel import PreviewPanel
+from napari_brickpool.ui.scene.lazy_view import finest_data
+from napari_brickpool.ui.widgets.kit import (
+    bind,
+    button,
+    follow,
+    line,
+    narrow,
+    note,
+    page,
+    show_text,
+)
 
 _HINT = (
     "An offset is subtracted from the field chosen above. A layer is taken as it is at that "
@@ -29,97 +34,81 @@ _HINT = (
 )
 
 
-class PreviewTab:
-    def __init__(self, scene: Scene, subject: Subject, problems: ProblemBox) -> None:
-        self._scene, self._subject, self._problems = scene, subject, problems
-        self._previewer = scene.previewer
-        self.panel = PreviewPanel(scene, problems)
-        self.ticks = {name: QCheckBox(name) for name in STATISTICS}
-        self.slices = QLineEdit(placeholderText="All. Or 0:100:4, or 3, 7, 20-40")
-        self.mu = QLineEdit(toolTip="A radiograph is exp(-mu x sum)")
-        self.halve = button("÷ 2", partial(self._scale_mu, 0.5))
-        self.double = button("x 2", partial(self._scale_mu, 2))
-        self.offset = QPushButton()
-        self.offset.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-        self.offset.setMenu(QMenu(self.offset))
-        self.cells = QLineEdit(placeholderText="Each slice's map: a list, or its file")
-        self._hint, ticks = note(), list(self.ticks.values())
-        self._hint.value = _HINT
-        self.halve.setFixedWidth(44)
-        self.double.setFixedWidth(44)
-        self.widget = page(
-            self.panel.widget,
-            *(line(*ticks[first : first + 3]) for first in range(0, len(ticks), 3)),
-            line("Slices", self.slices),
-            line("mu", self.mu, self.halve, self.double),
-            line("Offset", self.offset),
-            line("Cells", self.cells),
-            self._hint,
+class PreviewTab(QWidget):
+    def __init__(self, subject: Subject) -> None:
+        super().__init__()
+        self._subject, self._scene, self._problems = subject, subject.scene, subject.problems
+        self._previewer, workspace = subject.controllers.previewer, subject.scene.workspace
+        self._edit = partial(workspace.edit, "preview")
+        self.panel = PreviewPanel(subject.controllers, subject.problems)
+        self.ticks = {name: QCheckBox(name, clicked=self._on_ticked) for name in STATISTICS}
+        self.slices = bind(
+            QLineEdit(placeholderText="All. Or 0:100:4, or 3, 7, 20-40"),
+            workspace,
+            "preview",
+            "slices",
         )
-        for tick in ticks:
-            tick.toggled.connect(self._on_ticked)
-        for name in ("slices", "cells"):
-            getattr(self, name).editingFinished.connect(partial(self._on_typed, name))
-        self.mu.editingFinished.connect(self._on_mu_typed)
-        self.offset.menu().aboutToShow.connect(self._list_offsets)
-        self._reader = Worker(self.widget, self._use, partial(problems.report, ACTION))
-        self._previewer.changed.add(self.widget, self._show)
+        self.cells = bind(
+            QLineEdit(placeholderText="Each slice's map: a list, or its file"),
+            workspace,
+            "preview",
+            "cells",
+        )
+        self.mu = QLineEdit(
+            toolTip="A radiograph is exp(-mu x sum)", editingFinished=self._on_mu_typed
+        )
+        self.halve = button("÷ 2", partial(self._scale_mu, 0.5), width=44)
+        self.double = button("x 2", partial(self._scale_mu, 2), width=44)
+        self.offset = narrow(QPushButton())
+        self.offset.setMenu(QMenu(self.offset, aboutToShow=self._list_offsets))
+        ticks = list(self.ticks.values())
+        page(
+            self.panel,
+            *(line(*ticks[first : first + 3]) for first in range(0, len(ticks), 3)),
+            *(line("Slices", self.slices), line("mu", self.mu, self.halve, self.double)),
+            *(line("Offset", self.offset), line("Cells", self.cells), note(_HINT)),
+            into=self,
+        )
+        follow(self, self._previewer.changed, self._show)
         self._show()
 
-    @property
-    def busy(self) -> bool:
-        return self._reader.busy
-
     def _show(self) -> None:
-        choice = self._previewer.choice
+        choice, offset = self._previewer.choice, self._previewer.choice.offset
         for name, tick in self.ticks.items():
-            with QSignalBlocker(tick):
-                tick.setChecked(name in choice.statistics)
-        mu = "" if choice.mu is None else f"{choice.mu:g}"
-        for box, text in ((self.slices, choice.slices), (self.cells, choice.cells), (self.mu, mu)):
-            if not box.isModified() and box.text() != text:
-                box.setText(text)
+            tick.setChecked(name in choice.statistics)
+        show_text(self.mu, "" if choice.mu is None else f"{choice.mu:g}")
         self.mu.setPlaceholderText("Fitted" if self._mu is None else f"Fitted: {self._mu:g}")
         self.mu.parent().setEnabled("radiograph" in choice.statistics)
-        offset = choice.correction.offset if choice.correction else None
-        origin = offset.origin if offset else {"layer": "none"}
-        name = origin["layer"] if "layer" in origin else Path(origin["file"]).name
+        name = "none" if offset is None else Path(offset.file).name if offset.file else ""
+        name = name or (offset.map.name if offset and offset.map else "")
         short = self.offset.fontMetrics().elidedText(name, Qt.TextElideMode.ElideRight, 240)
         self.offset.setText(short.replace("&", "&&"))
-        self.cells.setEnabled(offset is not None and offset.values.ndim > 2)
+        self.cells.setEnabled(bool(offset and offset.map and offset.map.values.ndim > 2))
 
     @property
     def _mu(self) -> float | None:
-        records = self._previewer.result.records if self._previewer.result else []
-        return next((record["mu"] for record in records if "mu" in record), None)
+        previews = self._previewer.result.previews if self._previewer.result else []
+        return next((each.record["mu"] for each in previews if "mu" in each.record), None)
 
     def _on_ticked(self) -> None:
-        names = tuple(name for name, tick in self.ticks.items() if tick.isChecked())
-        self._previewer.choose(statistics=names)
-
-    def _on_typed(self, name: str) -> None:
-        box = getattr(self, name)
-        box.setModified(False)
-        if box.text() != getattr(self._previewer.choice, name):
-            self._previewer.choose(**{name: box.text()})
+        self._edit(statistics=tuple(name for name, tick in self.ticks.items() if tick.isChecked()))
 
     def _on_mu_typed(self) -> None:
         if self.mu.isModified():
-            with reported(self._problems):
+            with self._problems.catching():
                 mu = _parse_mu(self.mu.text())
                 self.mu.setModified(False)
-                self._previewer.choose(mu=mu)
+                self._edit(mu=mu)
 
     def _scale_mu(self, factor: float) -> None:
         if (mu := self._previewer.choice.mu or self._mu) is not None:
             self.mu.setModified(False)
-            self._problems.report(ACTION, "")
-            self._previewer.choose(mu=float(f"{mu * factor:.6g}"), is_drag=True)
+            self._edit(mu=float(f"{mu * factor:.6g}"))
 
     def _list_offsets(self) -> None:
         menu = self.offset.menu()
         menu.clear()
-        menu.addAction("none", partial(self._use, None))
+        menu.addAction("none", lambda: self._edit(offset=None))
         menu.addAction("From a file…", self._browse)
         for layer in self._scene.viewer.layers:
             if (
@@ -131,40 +120,31 @@ class PreviewTab:
 
     def _browse(self) -> None:
         kinds = "Maps (*.npy *.tif *.tiff *.npz);;All files (*)"
-        if path := QFileDialog.getOpenFileName(self.widget, "Offset", "", kinds)[0]:
-            self._reader.submit(partial(read_named_map, path))
+        if path := QFileDialog.getOpenFileName(self, "Offset", "", kinds)[0]:
+            self._use(path, None)
 
     def _use_layer(self, layer: Image) -> None:
-        origin = {"layer": layer.name, "multiscale": layer.multiscale}
-        previews = self._scene.previews
-        plain = (previews.layers_of(f) for f in previews.fields if f.field.pool.channels == 1)
-        # A count's layer has NaN where the count itself has 0.
-        if (
-            any(layer in own.values() for own in plain)
-            and layer.metadata[RECORD]["statistic"] != "count"
-        ):
-            origin["made_by"] = layer.metadata[RECORD]
-        self._use(NamedMap(finest_data(layer).copy(), origin, _record_of(layer)))
+        origin, record = (
+            {"layer": layer.name, "multiscale": layer.multiscale},
+            layer.metadata.get(RECORD),
+        )
+        previews = self._previewer.layers
+        plain = (
+            previews.layers_of(f) for f in self._scene.fields if len(f.facts.channel_names) == 1
+        )
+        # A count's layer has NaN where the count itself has 0, so no code makes it again.
+        if any(layer in own.values() for own in plain) and record["statistic"] != "count":
+            origin["made_by"] = record
+        if not isinstance(record, dict):  # it may be an export that napari has opened
+            record = record_of(layer.source.path) if layer.source.path else None
+        self._use(None, NamedMap(finest_data(layer).copy(), origin, record))
 
-    def _use(self, offset: NamedMap | None) -> None:
-        with reported(self._problems):
-            if offset is None:
-                self._previewer.choose(correction=None)
-                return
-            loaded, names = self._subject.loaded, self._previewer.choice.statistics or ("mean",)
-            if loaded.field.kind is Kind.NORMALS:
+    def _use(self, file: str | None, values: NamedMap | None) -> None:
+        with self._problems.catching():
+            if (loaded := self._subject.loaded).is_directional:
                 raise BrickpoolError("An offset is for scalar fields. Choose one under Field.")
-            correction = Correction(
-                offset, loaded, self._scene.axis, loaded.field.codec.decoding.scale
-            )
-            self._previewer.choose(correction=correction, statistics=names)
-
-
-def _record_of(layer: Image) -> Record | None:
-    """Give the record of a preview, of a copy of one, or of an export that napari has opened."""
-    if isinstance(record := layer.metadata.get(RECORD), dict):
-        return record
-    return read_record(Path(layer.source.path)) if layer.source.path else None
+            offset = Offset(loaded.name, self._scene.axis, loaded.value_scale, file, values)
+            self._edit(offset=offset, statistics=self._previewer.choice.statistics or ("mean",))
 
 
 def _parse_mu(text: str) -> float | None:

@@ -1,88 +1,106 @@
 """The "Brick pool" dock."""
 
 import os
-from typing import Any
 
-from magicgui.widgets import Container, PushButton
 from napari.components import ViewerModel
-from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QDockWidget
+from qtpy.QtCore import QEvent, QObject, Qt, QTimer
+from qtpy.QtWidgets import QDockWidget, QWidget
 
+from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Roi
-from napari_brickpool.io.paths import PathLike
-from napari_brickpool.model.kinds import Kind
-from napari_brickpool.model.picture import Colouring
-from napari_brickpool.ui.controllers.scene import scene_of
-from napari_brickpool.ui.controllers.settings import recalled, remember
+from napari_brickpool.engine.user_files.paths import is_only_ours, is_workspace
+from napari_brickpool.ui.controllers.viewer import controllers_of
+from napari_brickpool.ui.docking import INSPECT, SHEETS, open_dock
+from napari_brickpool.ui.docks.main.legend import Legend
 from napari_brickpool.ui.docks.main.load_panel import LoadPanel
-from napari_brickpool.ui.plugin.docking import INSPECT, SHEETS, open_dock
-from napari_brickpool.ui.plugin.drops import DropCatcher
-from napari_brickpool.ui.warming import set_up_units
-from napari_brickpool.ui.widgets.controls import ProblemBox
-from napari_brickpool.ui.widgets.legend import Legend
-from napari_brickpool.ui.widgets.preview_panel import PreviewPanel
+from napari_brickpool.ui.docks.main.workspace_panel import WorkspacePanel
+from napari_brickpool.ui.docks.preview_panel import PreviewPanel
+from napari_brickpool.ui.docks.shared import scene_problems
+from napari_brickpool.ui.napari_internals import set_up_units
+from napari_brickpool.ui.widgets.kit import button, page
+
+Path = str | os.PathLike[str]
 
 
-class BrickPoolDock(Container[Any]):
-    """Needs only a `ViewerModel`, so it also runs where there is no display."""
+class BrickPoolDock(QWidget):
+    """It needs only a `ViewerModel`, so it also runs where there is no display."""
 
     def __init__(self, napari_viewer: ViewerModel) -> None:
-        super().__init__(labels=False)
-        self.scene = scene = scene_of(napari_viewer)
-        self.problems = ProblemBox()
-        self.loading = LoadPanel(scene, self.problems)
-        self.previewing = PreviewPanel(scene, self.problems)
-        names = {each.name: each for each in Colouring}
-        first = names.get(recalled("colouring"), Colouring.DIRECTION)
-        self.legend = Legend(scene.colouring if scene.fields else first, self._on_recoloured)
-        scene.colouring = self.legend.colouring.value
-        self.inspect_button = PushButton(text="Inspect…", tooltip="Read out, measure and export")
-        self.sheets_button = PushButton(text="Sheets…", tooltip="Planes, surfaces and lines")
-        self.inspect_button.clicked.connect(lambda: open_dock(scene.viewer, INSPECT))
-        self.sheets_button.clicked.connect(lambda: open_dock(scene.viewer, SHEETS))
-        self.loading.buttons.extend([self.inspect_button, self.sheets_button])
-        parts = self.loading, self.previewing, self.legend, self.problems
-        self.extend([part.widget for part in parts])
-        self.margins = (6, 6, 6, 6)
-        self.native.layout().setSpacing(4)
-        self.native.layout().addStretch(1)
-        self.native.setMinimumWidth(330)
-        self._drops = DropCatcher(self.native, self.open)
-        QTimer(self.native, singleShot=True, timeout=set_up_units).start()
-
-        scene.changed.add(self.native, self._on_scene_changed)
-        self._on_scene_changed()
+        super().__init__(minimumWidth=330, acceptDrops=True)
+        self.controllers = controllers = controllers_of(napari_viewer)
+        self.scene, self.workspace = scene, _ = controllers.scene, controllers.workspace
+        self.problems = problems = scene_problems(scene)
+        self.loading = LoadPanel(controllers, problems, self._open)
+        self.keeping = WorkspacePanel(controllers, problems, self.open)
+        self.previewing, self.legend = PreviewPanel(controllers, problems), Legend(scene, problems)
+        self.inspect_button, self.sheets_button = (
+            button(
+                "Inspect…", lambda: open_dock(scene.viewer, INSPECT), "Read out, measure and export"
+            ),
+            button(
+                "Sheets…", lambda: open_dock(scene.viewer, SHEETS), "Planes, surfaces and lines"
+            ),
+        )
+        for each in (self.inspect_button, self.sheets_button):
+            each.setEnabled(hasattr(scene.viewer, "window"))
+            self.loading.buttons.layout().addWidget(each)
+        page(
+            self.loading, self.previewing, self.legend, self.keeping, problems, into=self, margin=6
+        )
+        self.installEventFilter(self)
+        QTimer(self, singleShot=True, timeout=set_up_units).start()
 
     @property
     def busy(self) -> bool:
-        """Whether any work is under way or waiting."""
-        return self.loading.busy or self.scene.busy
+        return self.controllers.busy
 
     def open(
         self,
-        *paths: PathLike,
+        *paths: Path,
         roi: Roi = None,
         device: str | None = None,
         memory: str | None = None,
-        ct: PathLike | None = None,
+        ct: Path | None = None,
     ) -> None:
-        """Load the fields at `paths` in the background, over the scan at `ct` if there is one."""
-        if isinstance(frame := self.native.parent(), QDockWidget):
+        """Load a workspace, or the fields at `paths` over any scan at `ct`, in the background."""
+        if isinstance(frame := self.parent(), QDockWidget):
             frame.show()
             frame.raise_()
         if device is not None:
-            self.loading.device.choose(device)
+            self.workspace.device = device
         if memory is not None:
-            self.loading.device.limit.value = str(memory)
+            self.workspace.memory = str(memory)
         scan = None if ct is None else os.fspath(ct)
-        self.loading.open(tuple(os.fspath(path) for path in paths), roi, scan, then_load=True)
+        self._open(*(os.fspath(each) for each in paths), roi=roi, ct=scan, then_load=True)
 
-    def _on_scene_changed(self) -> None:
-        self.loading.on_scene_changed()
-        self.legend.set_visible(any(f.field.kind is Kind.NORMALS for f in self.scene.fields))
-        has_window = hasattr(self.scene.viewer, "window")
-        self.inspect_button.enabled = self.sheets_button.enabled = has_window
+    def _open(
+        self, *paths: str, roi: Roi = None, ct: str | None = None, then_load: bool = False
+    ) -> None:
+        self.loading.path.setText(paths[-1])
+        with self.problems.catching():
+            if not any(map(is_workspace, paths)):
+                self.controllers.keeper.cancel()
+                self.controllers.loader.open(paths, roi, ct, then_load=then_load)
+            elif len(paths) > 1:
+                raise BrickpoolError("A workspace opens alone. Leave the other files out.")
+            else:
+                self.controllers.keeper.open(paths[0])
 
-    def _on_recoloured(self, colouring: Colouring) -> None:
-        self.scene.recolour(colouring)
-        self.problems.report("settings", remember(colouring=colouring.name))
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """Take our own files as they are dropped on the window, before napari asks how to."""
+        kind = event.type()
+        if kind == QEvent.Type.Show and watched is self:
+            central = getattr(self.window(), "centralWidget", lambda: None)()
+            for widget in central.findChildren(QWidget) if central else ():
+                if widget.acceptDrops():
+                    widget.installEventFilter(self)
+        elif kind in (QEvent.Type.DragEnter, QEvent.Type.Drop) and self.parent() is not None:
+            paths = [url.toLocalFile() for url in event.mimeData().urls()]
+            wants_chooser = event.modifiers() & Qt.KeyboardModifier.AltModifier
+            if paths and not wants_chooser and all(map(is_only_ours, paths)):
+                event.setDropAction(Qt.DropAction.CopyAction)
+                event.accept()
+                if kind == QEvent.Type.Drop:
+                    self.open(*paths)
+                return True
+        return False

@@ -1,82 +1,74 @@
-"""The fields found, each with a tick box and its kind."""
+"""The fields that were found, each with a tick box and its kind."""
 
 import html
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import replace
+from pathlib import PurePath
 
-from magicgui.widgets import CheckBox, ComboBox, Container
-from qtpy.QtWidgets import QFrame, QScrollArea
+from qtpy.QtCore import QSignalBlocker
+from qtpy.QtWidgets import QCheckBox, QFrame, QScrollArea
 
 from napari_brickpool.core.region import format_shape
 from napari_brickpool.model.kinds import Kind
-from napari_brickpool.sources.discovery import FoundField
-from napari_brickpool.sources.selection import first_choice
-from napari_brickpool.ui.widgets.controls import row, stretchy, tighten
+from napari_brickpool.model.queries.finding import Found
+from napari_brickpool.model.workspace import Workspace
+from napari_brickpool.ui.controllers.loader import Loader
+from napari_brickpool.ui.widgets.kit import Choice, column, follow, line, narrow
 
 _VISIBLE_ROWS, _ROW_HEIGHT = 3.5, 28
+_KIND_TIP = "What the bytes mean. This is a guess: change it if it is wrong, and load."
 
 
-class FieldList:
-    def __init__(self, on_change: Callable[[], object]) -> None:
-        self._on_change = on_change
-        self.found: Sequence[FoundField] = ()
-        self.ticks: list[CheckBox] = []
-        self.kinds: list[ComboBox] = []
-        self._rows = tighten(Container(labels=False))
-        self._scroll = QScrollArea(widgetResizable=True, frameShape=QFrame.Shape.NoFrame)
-        self._scroll.setWidget(self._rows.native)
-        self.widget: Container[Any] = tighten(Container(labels=False))
-        self.widget.native.layout().addWidget(self._scroll)
-        self.show(())
+class FieldList(QScrollArea):
+    def __init__(self, loader: Loader, workspace: Workspace) -> None:
+        super().__init__(widgetResizable=True, frameShape=QFrame.Shape.NoFrame)
+        self._loader, self._workspace = loader, workspace
+        self._found: tuple[Found, ...] | None = None
+        self.ticks: list[QCheckBox] = []
+        self.kinds: list[Choice] = []
+        follow(self, loader.changed, self._show)
+        self._show()
 
-    @property
-    def chosen(self) -> tuple[FoundField, ...]:
-        """The ticked fields, with the kinds that the user picked."""
-        rows = zip(self.found, self.ticks, self.kinds, strict=True)
-        return tuple(field.of_kind(kind.value) for field, tick, kind in rows if tick.value)
+    def _show(self) -> None:
+        if self._found != (found := self._loader.found):
+            self._found = found
+            self._build(found)
+        for choice, tick, kind in zip(
+            self._workspace.draft.fields, self.ticks, self.kinds, strict=True
+        ):
+            kind.show_value(choice.kind)
+            with QSignalBlocker(tick):
+                tick.setChecked(choice.is_ticked)
 
-    def set_ct(self, ct: FoundField) -> None:
-        """In place of any other. Ticks and kinds stay."""
-        rows = zip(self.found, self.kinds, self.ticks, strict=True)
-        kept = [(f.of_kind(kind.value), tick.value) for f, kind, tick in rows if not f.is_ct]
-        self.show([*(field for field, _ in kept), ct], [*(f for f, is_on in kept if is_on), ct])
-
-    def show(
-        self, fields: Sequence[FoundField], ticked: Sequence[FoundField] | None = None
-    ) -> None:
-        self.found, self.ticks, self.kinds = fields, [], []
-        for old in list(self._rows):
-            self._rows.remove(old)
-            old.native.deleteLater()
-        ticked = first_choice(fields) if ticked is None else ticked
-        names = Counter(field.source.path.name for field in fields if not field.is_ct)
+    def _build(self, found: tuple[Found, ...]) -> None:
+        self.ticks, self.kinds = [], []
+        names = Counter(PurePath(field.path).name for field in found if not field.is_ct)
         # Names differ at their ends, which a narrow dock cuts off.
         start = os.path.commonprefix(list(names))  # noqa: RUF071 (letters are meant)
         shared = start.rpartition("_")[0] if len(names) > 1 else ""
-        for field in fields:
-            path, channels = field.source.path, field.source.channels
+        for field in found:
+            path = PurePath(field.path)
             name = f"…{path.name[len(shared) + 1 :]}" if shared else path.name
             text = name if names[path.name] == 1 else f"{path.parent.name[:12]}/{name}"
             text = f"CT: {path.name}" if field.is_ct else text
-            tick = CheckBox(value=field in ticked)
-            tick.native.setText(text.replace("&", "&&"))  # magicgui would drop the underscores
-            tick.tooltip = f"<p>{html.escape(str(path))}<br>{format_shape(field.source.shape)}</p>"
-            stretchy(tick)
-            choices = [(kind.label, kind) for kind in Kind if kind.suits(channels)]
-            kind = ComboBox(value=field.kind, choices=choices)
-            kind.tooltip = (
-                "What the bytes mean. This is a guess: change it if it is wrong, and load."
+            tip = f"<p>{html.escape(field.path)}<br>{format_shape(field.shape)}</p>"
+            self.ticks.append(tick := narrow(QCheckBox(text.replace("&", "&&"), toolTip=tip)))
+            self.kinds.append(
+                kind := Choice({k.label: k for k in Kind if k.suits(field.channels)}, _KIND_TIP)
             )
-            kind.native.setFixedWidth(168)
-            kind.enabled = not field.is_ct
-            for control in (tick, kind):
-                control.changed.connect(self._announce)
-            self.ticks.append(tick)
-            self.kinds.append(kind)
-            self._rows.append(row(tick, kind))
-        self._scroll.setFixedHeight(round(min(len(fields), _VISIBLE_ROWS) * _ROW_HEIGHT))
+            kind.setFixedWidth(168)
+            kind.setEnabled(not field.is_ct)
+            for edited in (tick.toggled, kind.currentIndexChanged):
+                edited.connect(self._on_edited)
+        self.setWidget(
+            column(*(line(*row, stretch=0) for row in zip(self.ticks, self.kinds, strict=True)))
+        )
+        self.setFixedHeight(round(min(len(found), _VISIBLE_ROWS) * _ROW_HEIGHT))
 
-    def _announce(self) -> None:
-        self._on_change()
+    def _on_edited(self) -> None:
+        rows = zip(self._workspace.draft.fields, self.ticks, self.kinds, strict=True)
+        fields = (
+            replace(old, is_ticked=tick.isChecked(), kind=kind.value) for old, tick, kind in rows
+        )
+        self._workspace.edit("draft", fields=tuple(fields))

@@ -1,132 +1,100 @@
-"""The z, y and x ranges, linked both ways to a rectangle in the viewer."""
+"""The z, y and x ranges of the next load, linked both ways to a rectangle in the viewer."""
 
 import math
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from functools import partial
 
-from magicgui.widgets import Container, PushButton
+from qtpy.QtWidgets import QWidget
 
-from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import AXES, Region, format_shape
-from napari_brickpool.model.units import from_fit_z
-from napari_brickpool.model.world import World
-from napari_brickpool.sources.alignment import Placement
-from napari_brickpool.ui.controllers.scene import Scene
-from napari_brickpool.ui.layers.rectangle import Range, RegionRectangle
+from napari_brickpool.core.region import AXES, Span
+from napari_brickpool.model.queries.finding import Bricks, Estimate, ListBricks
+from napari_brickpool.model.units import Name, from_fit_z
+from napari_brickpool.model.world import chosen_world
+from napari_brickpool.ui.controllers.loader import Loader
+from napari_brickpool.ui.layers.rectangle import RegionRectangle
 from napari_brickpool.ui.napari_internals import compile_shapes
-from napari_brickpool.ui.widgets.controls import RangeControl, row, tighten
-from napari_brickpool.ui.worker import Worker
+from napari_brickpool.ui.scene.scene import Scene
+from napari_brickpool.ui.widgets.kit import button, column, follow, line
+from napari_brickpool.ui.widgets.range_control import RangeControl
 
 _DRAW = "Draw y, x"
 
 
-class RegionControl:
-    def __init__(self, scene: Scene, on_change: Callable[[], object]) -> None:
-        self._on_change = on_change
-        self._placement: Placement | None = None
-        self.ranges = [RangeControl(name, self._on_edited) for name in AXES]
-        self.fit_z = RangeControl("fit z", self._on_fit_z_edited)
-        self.fit_z.widget.tooltip = "The same z range, in the voxels of the fitter and its files"
-        self.fit_z.widget.visible = False
-        self._fit_scale: float | None = None
-        self.draw = PushButton(text=_DRAW, tooltip="Drag a rectangle over a map of the bricks")
-        self.draw.native.setCheckable(True)
-        self.draw.native.toggled.connect(self._on_draw_toggled)
-        self.whole = PushButton(text="Whole volume")
-        self.whole.clicked.connect(self._on_whole)
-        controls = (self.fit_z, *self.ranges)
-        rows = [*(each.widget for each in controls), row(self.draw, self.whole, caption="")]
-        self.widget: Container[Any] = tighten(Container(widgets=rows, labels=False))
-        native = self.widget.native
-        self.rectangle = RegionRectangle(native, scene, self._on_drawn, self.stop_drawing)
-        self._compiler = Worker(native, self._show_rectangle, self._show_rectangle)
+class RegionControl(QWidget):
+    def __init__(self, scene: Scene, loader: Loader) -> None:
+        super().__init__()
+        self._scene, self._loader, self._workspace = scene, loader, scene.workspace
+        self._drawn: Estimate | None = None
+        self._fit_scale = 1.0
+        self.ranges = [RangeControl(AXES[axis], partial(self._edit, axis)) for axis in range(3)]
+        self.fit_z = RangeControl(
+            "fit z", lambda span: self._edit(0, from_fit_z(*span, self._fit_scale))
+        )
+        self.fit_z.tooltip = "The same z range, in the voxels of the fitter and its files"
+        self.draw = button(_DRAW, lambda: None, "Drag a rectangle over a map of the bricks")
+        self.draw.setCheckable(True)
+        self.draw.toggled.connect(self._on_draw_toggled)
+        self.whole = button("Whole volume", lambda: scene.workspace.edit("draft", ranges=None))
+        column(self.fit_z, *self.ranges, line("", self.draw, self.whole), into=self)
+        self.rectangle = RegionRectangle(
+            self, scene, self._on_drawn, lambda: self.draw.setChecked(False)
+        )
+        self._compiling = scene.job(partial(scene.report, "rectangle"), self)
+        follow(self, loader.changed, self._show)
+        self._show()
 
     @property
-    def busy(self) -> bool:
-        return self._compiler.busy
+    def _spans(self) -> list[Span]:
+        draft = self._workspace.draft
+        return list(draft.ranges or [(0, side) for side in draft.shape or (0, 0, 0)])
 
-    def region_for(self, placement: Placement) -> Region:
-        """What the controls say. A new frame resets them to all of it."""
-        previous, self._placement = self._placement, placement
-        if previous is None or previous.frame != placement.frame:
-            for control, side in zip(self.ranges, placement.frame, strict=True):
-                control.reset(0, side)
-        if previous != placement:
-            self._move_rectangle()
-        return self._region(placement)
+    def _edit(self, axis: int, *spans: Span) -> None:
+        ranges = self._spans
+        ranges[axis : axis + len(spans)] = spans
+        self._workspace.edit("draft", ranges=tuple(ranges))
 
-    def set_units(self, world: World, fit_scale: float | None) -> None:
-        if world != self.rectangle.world:
-            self.stop_drawing()
-            self.rectangle.world = world
-        self._fit_scale = fit_scale
-        self.fit_z.widget.visible = fit_scale is not None
-        self._follow_z()
+    def _show(self) -> None:
+        estimate, draft, spans = self._loader.estimate, self._workspace.draft, self._spans
+        self.setEnabled(is_open := estimate is not None and not self._loader.is_loading)
+        for control, span, side in zip(self.ranges, spans, draft.shape or (1, 1, 1), strict=True):
+            control.show_span(span, (0, side))
+        scale = estimate and estimate.constants.known(Name.FIT_SCALE)
+        self.fit_z.visible = bool(scale)
+        if estimate and scale:
+            # What was typed in fit voxels stays for as long as it gives the z range.
+            self._fit_scale, (low, high), span = scale.value, spans[0], self.fit_z.value
+            if from_fit_z(*span, scale.value) != spans[0]:
+                span = math.ceil(low * scale.value), math.floor(high * scale.value)
+            self.fit_z.show_span(span, (0, math.floor(estimate.shape[0] * scale.value)))
+        world = estimate and chosen_world(estimate.constants, draft.units.positions_in)
+        if not is_open or world != self.rectangle.world:
+            self.draw.setChecked(False)
+            self.rectangle.world = world or self.rectangle.world
+        elif (
+            estimate
+            and self.rectangle.shapes is not None
+            and estimate.region != (self._drawn and self._drawn.region)
+        ):
+            self._drawn = estimate
+            self.rectangle.update(self._bricks(), estimate)
 
-    def set(self, region: Region) -> None:
-        for control, low, high in zip(self.ranges, region.start, region.stop, strict=True):
-            control.set(low, high)
-        self._follow_z()
-        self._move_rectangle()
-
-    def forget_frame(self) -> None:
-        self.stop_drawing()
-        self._placement = None
-
-    def stop_drawing(self) -> None:
-        self.draw.native.setChecked(False)
-
-    def _region(self, placement: Placement) -> Region:
-        roi = [slice(*control.value) for control in self.ranges]
-        volume = f"the volume ({format_shape(placement.frame)} voxels)"
-        return Region.whole(placement.frame).select(roi, volume)
-
-    def _move_rectangle(self) -> None:
-        if self._placement is not None:
-            with suppress(BrickpoolError):  # the panel reports it; the rectangle stays put
-                self.rectangle.update(self._placement, self._region(self._placement))
-
-    def _follow_z(self) -> None:
-        """What was typed in fit voxels stays for as long as it gives the z range."""
-        if (scale := self._fit_scale) is None:
-            return
-        z = self.ranges[0]
-        if (bounds := (0, math.floor(z.bounds[1] * scale))) != self.fit_z.bounds:
-            self.fit_z.reset(*bounds)
-        if from_fit_z(*self.fit_z.value, scale) != z.value:
-            self.fit_z.set(math.ceil(z.value[0] * scale), math.floor(z.value[1] * scale))
-
-    def _on_fit_z_edited(self) -> None:
-        self.ranges[0].set(*from_fit_z(*self.fit_z.value, self._fit_scale or 1))
-        self._on_edited()
-
-    def _on_edited(self) -> None:
-        self._move_rectangle()
-        self._on_change()
-
-    def _on_whole(self) -> None:
-        for control in self.ranges:
-            control.set(*control.bounds)
-        self._on_edited()
+    def _bricks(self) -> Bricks:
+        return self._scene.engine.run(ListBricks(next(iter(self._loader.selection.chosen))))
 
     def _on_draw_toggled(self, is_on: bool) -> None:
-        self.draw.text = "Preparing…" if is_on else _DRAW
+        self.draw.setText("Preparing…" if is_on else _DRAW)
         if is_on:
-            self._compiler.submit(compile_shapes)
+            self._compiling.start(compile_shapes, self._show_rectangle)
         else:
-            self._compiler.drop()
+            self._compiling.drop()
             self.rectangle.hide()
 
-    def _show_rectangle(self, outcome: object) -> None:
-        self.draw.text = _DRAW
-        if self._placement is None:
-            self.stop_drawing()
-        else:
-            self.rectangle.show(self._placement, Region.whole(self._placement.frame))
-            self._move_rectangle()
+    def _show_rectangle(self, nothing: None) -> None:
+        self.draw.setText(_DRAW)
+        if (estimate := self._loader.estimate) is not None:
+            self._drawn = estimate
+            self.rectangle.show(self._bricks(), estimate)
 
-    def _on_drawn(self, y: Range, x: Range) -> None:
-        for control, ends in zip(self.ranges[1:], (y, x), strict=True):
-            control.set(*(min(max(end, 0), control.bounds[1]) for end in ends))
-        self._on_edited()
+    def _on_drawn(self, y: Span, x: Span) -> None:
+        shape = self._workspace.draft.shape or (0, 0, 0)
+        ends = zip((y, x), shape[1:], strict=True)
+        self._edit(1, *((min(max(low, 0), n), min(max(high, 0), n)) for (low, high), n in ends))

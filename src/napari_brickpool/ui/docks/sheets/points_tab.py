@@ -1,10 +1,9 @@
 """Point collections as layers, and a map of where annotations lie."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from napari.layers import Image, Points
@@ -14,186 +13,182 @@ from qtpy.QtWidgets import QLabel
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
-from napari_brickpool.core.region import Region, triple
-from napari_brickpool.io.annotations import Collections, read_collections
-from napari_brickpool.io.maps import local_file
-from napari_brickpool.sheets.frames import Setting, within
-from napari_brickpool.ui.docks.sheets.import_row import FileKind, Imported, ImportRow, Opened
-from napari_brickpool.ui.docks.sheets.live_job import LiveJob
+from napari_brickpool.core.region import triple
+from napari_brickpool.model.queries.sheets import Density, ValuesAt
+from napari_brickpool.model.records import Table
+from napari_brickpool.model.workspace import Import
+from napari_brickpool.ui.docks.sheets.import_row import ImportRow
 from napari_brickpool.ui.docks.sheets.surfaces_tab import SurfacesTab
-from napari_brickpool.ui.docks.sheets.tab import Tab
-from napari_brickpool.ui.docks.sheets.workbench import Workbench, sampler_of
-from napari_brickpool.ui.widgets.controls import note
-from napari_brickpool.ui.widgets.dial import number_box
-from napari_brickpool.ui.widgets.layout import (
+from napari_brickpool.ui.docks.sheets.workbench import Tab, Workbench
+from napari_brickpool.ui.widgets.kit import (
     ACTION,
+    Choice,
+    bind,
     button,
     column,
+    follow,
     line,
-    narrow_choice,
+    note,
+    number_box,
     page,
-    reported,
 )
-
-if TYPE_CHECKING:
-    from napari_brickpool.sheets.sampler import Sampler
 
 DENSITY = "annotation density"
 
-_SOURCES = "Points and surfaces", "Points", "Surfaces"
+_COUNTED = {name.capitalize(): name for name in ("points and surfaces", "points", "surfaces")}
 _UNTOUCHED = (1, 0.1, 0.1, 1)
 _POINT_SIZE = 1 / 70
-"""Of the region's width."""
-
-File = tuple[Path, Collections]
+"""As a share of the region's width."""
 
 
-@dataclass(frozen=True)
-class _Marks:
-    path: Path
-    zyx: NDArray[np.float64]
-    colours: NDArray[np.float64]
-    features: dict[str, NDArray[Any]]
-    left_out: int
-
-
-class PointFile:
+class PointFile(ImportRow):
     """One file, and its layer."""
 
-    def __init__(self, bench: Workbench, on_change: Callable[[], None]) -> None:
-        self._bench, self._on_change = bench, on_change
-        kind = FileKind("Open", "VC3D's point collections", _read)
-        self.source = ImportRow(bench, kind, self._sample)
-        self.job = LiveJob("Sampling", "", self._show, bench.reporter(f"points {id(self)}"))
-        tip = "The next slice that has one of these points"
-        self.next_button = button("Next point", self._go_to_next, tip)
+    def __init__(self, bench: Workbench, on_edit: Callable[[Import], None]) -> None:
+        super().__init__(bench, "points", on_edit)
+        self._sampling = bench.bar(self, (self, "values"))
+        self.next_button = button(
+            "Next point", self._go_to_next, "The next slice that has one of these points"
+        )
         self.next_button.hide()
-        self.source.frame.parent().layout().addWidget(self.next_button)
-        self.widget = column(self.source.widget, self.job.widget)
-        self._marks: _Marks | None = None
+        self.frame.parent().layout().addWidget(self.next_button)
+        self.layout().addWidget(self._sampling)
+        self._marks: tuple[str, NDArray[np.float64], Table] | None = None
         self._style: dict[str, Any] = {}
-
-    @property
-    def busy(self) -> bool:
-        return self.source.job.busy or self.job.busy
-
-    @property
-    def zyx(self) -> NDArray[np.float64]:
-        if (imported := self.source.imported) is None:
-            return np.empty((0, 3))
-        return imported.frame.to_voxels(imported.opened.content[1].zyx)
+        follow(self, self.changed, self._sample)
 
     def forget(self) -> None:
-        """Its next layer will look as the user has left this one."""
-        self.job.drop()
-        overlays, marks, self._marks = self._bench.scene.overlays, self._marks, None
-        if marks is not None and (layer := overlays.get(marks.path)) is not None:
-            self._style = {"size": layer.size[0], "opacity": layer.opacity}
-            self._style["visible"] = layer.visible
-            overlays.remove(marks.path)
+        """Remove its layer. The next one will look as the user has left this one."""
+        self._sampling.job.drop()
+        marks, self._marks = self._marks, None
+        if marks is not None and (layer := self._bench.overlays.get(marks[0])) is not None:
+            self._style = {
+                "size": layer.size[0],
+                "opacity": layer.opacity,
+                "visible": layer.visible,
+            }
+            self._bench.overlays.remove(marks[0])
         self.next_button.hide()
 
     def show_layer(self) -> None:
-        """Again, if it was deleted."""
-        overlays = self._bench.scene.overlays
-        if (marks := self._marks) is None or overlays.get(marks.path) is not None:
+        """Add the layer again if it was deleted."""
+        if self._marks is None or self._bench.overlays.get(self._marks[0]) is not None:
             return
-        size = max(self._bench.region.shape[1:]) * _POINT_SIZE
-        style = {"size": size, "face_color": marks.colours, "border_color": "black"} | self._style
-        layer = Points(marks.zyx, name=marks.path.stem, features=marks.features, **style)
-        overlays.put(marks.path, layer)
+        path, zyx, features = self._marks[0], self._marks[1], dict(self._marks[2])
+        size = max(self._bench.loaded.region.shape[1:]) * _POINT_SIZE
+        style = {"size": size, "face_color": features.pop("colour"), "border_color": "black"}
+        layer = Points(zyx, name=Path(path).stem, features=features, **style | self._style)
+        self._bench.overlays.put(path, layer)
         # A moved point would keep the values of its old place.
         layer.editable = False
         layer.events.editable.connect(lambda event: setattr(event.source, "editable", False))
 
     def _sample(self) -> None:
         self.forget()
-        if (imported := self.source.imported) is None:
+        if self.imported is None:
             self._style = {}
-        else:
-            samplers = {each.title: sampler_of(each) for each in self._bench.scene.fields}
-            self.job.submit(partial(_marks, imported, samplers, self._bench.region))
-        self._on_change()
+            return
+        # Points outside the region would stretch the sliders, and shift their steps.
+        (content, placed), scene = self.imported, self._bench.scene
+        is_shown = self._bench.loaded.region.holds(placed.points)
+        zyx, refs = placed.points[is_shown], {each.title: each.ref for each in scene.fields}
+        if left_out := np.count_nonzero(~is_shown):
+            self.status.setText(
+                f"{self.status.text()} {left_out:,} outside the region are not shown."
+            )
 
-    def _show(self, marks: _Marks) -> None:
-        if marks.left_out:
-            self.source.status.value += f" {marks.left_out:,} outside the region are not shown."
-        if len(marks.zyx):
-            self._marks = marks
-            self._bench.scene.overlays.remove(marks.path)  # a dock that was closed may have left it
+        def sample(progress: Progress) -> Table:
+            features = {name: values[is_shown] for name, values in content.features.items()}
+            for title, ref in refs.items():
+                for part, values in scene.engine.run(ValuesAt(ref, zyx), progress).items():
+                    features[f"{title} {part.partition('_')[2]}".rstrip()] = values
+            return features
+
+        def show(features: Table) -> None:
+            self._marks = content.path, zyx, features
+            self._bench.overlays.remove(content.path)  # a dock that was closed may have left it
             self.show_layer()
             self.next_button.show()
+
+        if len(zyx):
+            self._sampling.job.start(sample, show, "Sampling")
 
     def _go_to_next(self) -> None:
         scene = self._bench.scene
         if self._marks is not None and (position := scene.position) is not None:
             self.show_layer()
-            ahead = self._marks.zyx[:, scene.axis].round() - position[scene.axis] - 1
-            z, y, x = self._marks.zyx[(ahead % 2**32).argmin()]  # from the last, round to the first
+            ahead = self._marks[1][:, scene.axis].round() - position[scene.axis] - 1
+            z, y, x = self._marks[1][(ahead % 2**32).argmin()]  # from the last, round to the first
             self._bench.go_to((z, y, x))
 
 
 class PointsTab(Tab):
     def __init__(self, bench: Workbench, surfaces: SurfacesTab) -> None:
         super().__init__(bench)
-        self._surfaces = surfaces
+        self._surfaces, workspace = surfaces.source, bench.workspace
         self.files: list[PointFile] = []
-        self._rows = column()
-        self.splatted = narrow_choice()
-        self.splatted.addItems(_SOURCES)
-        self.cell = number_box(1, 4096, 32, 0, lambda: None, "A cell's side, in voxels")
+        self._rows, self.summary, self.bar = column(), note(), bench.bar(self, ACTION)
+        self.splatted = bind(Choice(_COUNTED), workspace, "points", "counted")
+        self.cell = bind(
+            number_box(1, 4096, 0, "A cell's side, in voxels"), workspace, "points", "cell"
+        )
         self.map_button = button("Density map", self._splat, "Where nobody has annotated")
-        self.summary = note()
-        self.job = LiveJob("Splatting", "", self._show_map, bench.reporter(ACTION))
-        self.parts.append(self.job)
-        options = line("Map", self.splatted, QLabel("Cell"), self.cell)
-        options.layout().setStretch(1, 1)
-        self.widget = page(self._rows, options, self.map_button, self.job.widget, self.summary)
-        surfaces.changed.add(self.widget, self._forget_map)
-        self._on_files_changed()
+        options = line("Map", self.splatted, QLabel("Cell"), self.cell, stretch=1)
+        page(self._rows, options, self.map_button, self.bar, self.summary, into=self)
+        follow(self, surfaces.source.changed, self._forget_map)
+        follow(self, workspace.events.points, self._follow_files)
+        self._follow_files()
 
     def follow_fields(self) -> None:
         self._forget_map()
         for file in self.files:
             file.forget()
-            file.source.follow_fields()
+            file.place()
 
     def refresh(self) -> None:
-        if not self.job.busy and self._scene.overlays.get(DENSITY) is None:
+        if not self.bar.job.busy and self._bench.overlays.get(DENSITY) is None:
             self._forget_map()
         for file in self.files:
             file.show_layer()
 
-    def _on_files_changed(self) -> None:
-        """There is always an empty row, for one more."""
-        self._forget_map()
-        if all(file.source.imported for file in self.files):
-            self.files.append(file := PointFile(self._bench, self._on_files_changed))
-            self.parts.append(file)
-            self._rows.layout().addWidget(file.widget)
+    def _follow_files(self) -> None:
+        """There is always an empty row, for one more file."""
+        files = self._workspace.points.files
+        while len(self.files) < len(files) + all(file.path for file in files):
+            self.files.append(row := PointFile(self._bench, partial(self._edit, len(self.files))))
+            self._rows.layout().addWidget(row)
+            follow(self, row.changed, self._forget_map)
+        for index, row in enumerate(self.files):
+            row.follow(files[index] if index < len(files) else Import())
+
+    def _edit(self, index: int, file: Import) -> None:
+        files = [*self._workspace.points.files, *[Import()] * (index + 1)]
+        count = max(len(self._workspace.points.files), index + 1)
+        self._workspace.edit("points", files=(*files[:index], file, *files[index + 1 : count]))
 
     def _forget_map(self) -> None:
-        if self.summary.value or self.job.busy:
-            self.job.drop()
-            self.summary.value = ""
-            self._scene.overlays.remove(DENSITY)
+        if self.summary.text() or self.bar.job.busy:
+            self.bar.job.drop()
+            self.summary.clear()
+            self._bench.overlays.remove(DENSITY)
 
     def _splat(self) -> None:
-        source, placed = self.splatted.currentText().lower(), self._surfaces.placed
-        parts: list[NDArray[Any]] = [f.zyx for f in self.files if "points" in source]
-        parts += placed.grids.values() if placed and "surfaces" in source else ()
-        with reported(self._bench.problems):
+        choice, surfaces = self._workspace.points, self._surfaces.imported
+        parts: list[NDArray[Any]] = [
+            f.imported[1].points for f in self.files if f.imported and "points" in choice.counted
+        ]
+        parts += surfaces[1].grids.values() if surfaces and "surfaces" in choice.counted else ()
+        with self._bench.problems.catching():
             if not any(part.size for part in parts):
                 raise BrickpoolError(
-                    f"There are no {source.replace('and', 'or')}. Open some first."
+                    f"There are no {choice.counted.replace(' and ', ' or ')}. Open some first."
                 )
-            where = self._bench.setting, self._bench.loaded.field.pool.device
-            self.job.submit(partial(_density, parts, *where, round(self.cell.value())))
+            work = self._scene.work(Density(self._scene.main_fields[0].id, parts, choice.cell))
+            self.bar.job.start(work, partial(self._show_map, choice.cell), "Splatting")
 
-    def _show_map(self, answer: tuple[NDArray[np.float32], int]) -> None:
-        counts, side = answer
+    def _show_map(self, side: int, counts: NDArray[np.float32]) -> None:
         untouched, with_data = np.count_nonzero(counts == 0), np.count_nonzero(counts >= 0)
-        self.summary.value = (
+        self.summary.setText(
             f"The map counts points in each cell. Red: {untouched:,} of the {with_data:,} cells "
             "with stored bricks have none."
         )
@@ -208,38 +203,6 @@ class PointsTab(Tab):
             opacity=0.75,
             projection_mode="none",
         )
-        first = np.array(self._bench.region.start) // side * side + side // 2
-        self._scene.overlays.put(DENSITY, layer, step=side, first=triple(first))
+        first = np.array(self._bench.loaded.region.start) // side * side + side // 2
+        self._bench.overlays.put(DENSITY, layer, step=side, first=triple(first))
         self._scene.grid.label(layer)
-
-
-def _read(given: str, progress: Progress) -> Opened[File]:
-    found = read_collections(path := local_file(given))
-    summary = f"{len(found.zyx):,} point(s) in {len(set(found.names)):,} collection(s)"
-    return Opened((path, found), summary, found.zyx)
-
-
-def _marks(
-    imported: Imported[File], samplers: dict[str, "Sampler"], region: Region, progress: Progress
-) -> _Marks:
-    """Points outside the region would stretch the sliders, and shift their steps."""
-    from napari_brickpool.sheets.lines import values_at
-
-    path, found = imported.opened.content
-    is_shown = within(zyx := imported.frame.to_voxels(found.zyx), region)
-    features = {"collection": found.names[is_shown], "winding": found.windings[is_shown]}
-    for name, sampler in samplers.items():
-        for part, values in values_at(sampler, zyx[is_shown]).items():
-            suffix = part.partition("_")[2]
-            features[f"{name} {suffix}".rstrip()] = values
-    return _Marks(path, zyx[is_shown], found.colours[is_shown], features, int((~is_shown).sum()))
-
-
-def _density(
-    parts: Iterable[NDArray[Any]], setting: Setting, device: Any, side: int, progress: Progress
-) -> tuple[NDArray[np.float32], int]:
-    from napari_brickpool.pool.devices import to_host
-    from napari_brickpool.sheets.density import splat
-
-    points = np.concatenate([part.reshape(-1, 3) for part in parts], dtype=np.float32)
-    return to_host(splat(points, setting.placement, setting.region, side, device)), side

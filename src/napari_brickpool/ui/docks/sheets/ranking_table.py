@@ -3,14 +3,13 @@
 import html
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt
 from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QTableView
 
-if TYPE_CHECKING:
-    from napari_brickpool.model.records import Table
+from napari_brickpool.model.records import Table
 
 _COLUMNS = {
     "surface": ("Surface", "{}", "Click to go there"),
@@ -81,7 +80,7 @@ class RankingTable:
         row = self.widget.currentIndex().row()
         return None if row < 0 else str(self.model.table["surface"][row])
 
-    def show(self, table: "Table", chosen: str | None = None) -> None:
+    def show(self, table: Table, chosen: str | None = None) -> None:
         """With `chosen` current if it is there, and else the first row."""
         names, self._is_filling = table["surface"].tolist(), True
         self.model.beginResetModel()

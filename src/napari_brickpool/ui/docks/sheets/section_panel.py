@@ -1,126 +1,114 @@
 """A section's thickness and step, and its picture."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
-from qtpy.QtCore import QSignalBlocker, Qt
-from qtpy.QtWidgets import QComboBox, QLabel, QSizePolicy
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QLabel, QWidget
 
+from napari_brickpool.model.cuts import Cutter
 from napari_brickpool.model.positions import format_xyz
+from napari_brickpool.model.queries.sheets import Flat, Locate, Oblique, Sample, Sampled, Unrolled
+from napari_brickpool.model.queries.viewing import Save
 from napari_brickpool.model.sections import MAX_THICKNESS, STATISTICS
-from napari_brickpool.ui.docks.sheets import jobs
-from napari_brickpool.ui.docks.sheets.exporter import Exporter, Save
-from napari_brickpool.ui.docks.sheets.live_job import LiveJob
-from napari_brickpool.ui.docks.sheets.workbench import Workbench, sampler_of
-from napari_brickpool.ui.widgets.dial import number_box
-from napari_brickpool.ui.widgets.export_dialog import IMAGE_FILES
-from napari_brickpool.ui.widgets.layout import column, line, narrow_choice
-from napari_brickpool.ui.widgets.picture_view import PictureView, Pixel
-
-if TYPE_CHECKING:
-    from napari_brickpool.ui.controllers.loaded_field import LoadedField
+from napari_brickpool.model.statistics import Options
+from napari_brickpool.model.units import Triple
+from napari_brickpool.ui.docks.shared import Exporter, Prepared
+from napari_brickpool.ui.docks.sheets.picture_view import PictureView, Pixel
+from napari_brickpool.ui.docks.sheets.workbench import GUIDE, Workbench
+from napari_brickpool.ui.scene.loaded_field import LoadedField
+from napari_brickpool.ui.widgets.kit import Choice, bind, column, line, narrow, number_box
 
 
-class SectionPanel:
-    """`refresh` is called when one of its controls changes."""
+class SectionPanel(QWidget):
+    """It is the picture itself. Its `controls` edit the workspace's part of that name."""
 
-    def __init__(self, bench: Workbench, name: str, hint: str, refresh: Callable[[], None]) -> None:
-        self._bench, self._name, self._hint = bench, name, hint
-        self.sampled: jobs.Sampled | None = None
-        tip = "Samples along the normal, one voxel apart"
-        self.thickness = number_box(1, MAX_THICKNESS, 1, 0, refresh, tip)
-        self.statistic = QComboBox(toolTip="Of the samples along the normal", enabled=False)
-        self.statistic.addItems(STATISTICS)
-        self.statistic.currentIndexChanged.connect(lambda: refresh())
-        self.step = number_box(0, 1000, 0, 2, refresh, "Voxels from one pixel to the next")
+    def __init__(self, bench: Workbench, part: str, hint: str) -> None:
+        super().__init__()
+        self._bench, self._part, self._hint = bench, part, hint
+        self._shown: tuple[Sample, Sampled, str] | None = None
+        self.thickness = number_box(
+            1, MAX_THICKNESS, 0, "Samples along the normal, one voxel apart"
+        )
+        self.statistic = Choice.of(*STATISTICS, tip="Of the samples along the normal")
+        self.statistic.setEnabled(False)
+        self.step = number_box(0, 1000, 2, "Voxels from one pixel to the next")
         self.step.setSpecialValueText("auto")
         self.step.setSingleStep(0.25)
+        for name in ("thickness", "statistic", "step"):
+            bind(getattr(self, name), bench.workspace, part, name)
         self.controls = line(
-            "Step", self.step, QLabel(" Thickness"), self.thickness, self.statistic
+            "Step", self.step, QLabel(" Thickness"), self.thickness, self.statistic, stretch=4
         )
-        self.controls.layout().setStretch(4, 1)
-
-        self.view = PictureView(self._describe, self._go_to)
-        self.channel = narrow_choice()
-        self.channel.hide()
+        self.view, self.channel = PictureView(self._describe, self._go_to), Choice()
         self.channel.currentIndexChanged.connect(self._draw)
-        self.read_out = QLabel(hint, textFormat=Qt.TextFormat.PlainText)
-        self.read_out.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-        self.exporter = Exporter(bench, name, IMAGE_FILES, self._prepare_export)
-        self.job = LiveJob("Sampling", "rows", self._show, self._fail)
-        foot = line(self.read_out, self.exporter.button)
-        foot.layout().setStretch(0, 1)
-        self.picture = column(self.channel, self.view.widget, self.job.widget, foot)
-        self.picture.layout().setStretch(1, 1)
-
-    @property
-    def busy(self) -> bool:
-        return self.job.busy or self.exporter.busy
-
-    def sample(self, build: jobs.Builder, angles_to: "LoadedField | None" = None) -> None:
-        """The chosen field, or the angles to some normals."""
-        loaded = angles_to or self._bench.loaded
-        thickness = 1 if angles_to else round(self.thickness.value())
-        self.thickness.setEnabled(angles_to is None)
-        self.statistic.setEnabled(thickness > 1)
-        statistic = self.statistic.currentText() if thickness > 1 else "mean"
-        request = jobs.Request(
-            build,
-            sampler_of(loaded),
-            loaded.title,
-            self.step.value(),
-            thickness,
-            "angle" if angles_to else statistic,
-            loaded.colouring,
+        self.read_out = narrow(QLabel(textFormat=Qt.TextFormat.PlainText))
+        self.exporter = Exporter(bench.scene, bench.problems, self._prepare_export)
+        # An old picture would pass for the one that was asked for.
+        self.bar = bench.bar(self, part, partial(self._show, None))
+        foot = line(self.read_out, self.exporter.button, stretch=0)
+        column(
+            self.channel, self.view.widget, self.bar, foot, self.exporter.bar, into=self, stretch=1
         )
-        self.job.submit(partial(jobs.sample_section, request), is_drag=True)
-
-    def clear(self, problem: str = "") -> None:
-        self.job.drop()
-        self._fail(problem)
         self._show(None)
 
-    def _fail(self, problem: str) -> None:
-        """An old picture would pass for the one that was asked for."""
-        self._bench.problems.report(self._name, problem)
-        if problem:
-            self._show(None)
+    def sample(
+        self, section: Oblique | Unrolled | Flat, angles_to: LoadedField | None = None
+    ) -> None:
+        """Show the chosen field on a section, or the section's angles to some normals."""
+        loaded, choice = angles_to or self._bench.loaded, getattr(self._bench.workspace, self._part)
+        thickness = 1 if angles_to else choice.thickness
+        self.thickness.setEnabled(angles_to is None)
+        self.statistic.setEnabled(thickness > 1)
+        statistic = "angle" if angles_to else choice.statistic if thickness > 1 else "mean"
+        query = Sample(loaded.ref, section, choice.step, thickness, statistic, loaded.colouring)
 
-    def _show(self, sampled: jobs.Sampled | None) -> None:
-        self.sampled = sampled
-        titles = [picture.title for picture in sampled.pictures] if sampled else []
-        with QSignalBlocker(self.channel):
-            before = self.channel.currentIndex()
-            self.channel.clear()
-            self.channel.addItems(titles)
-            self.channel.setCurrentIndex(before if 0 <= before < len(titles) else 0)
-        self.channel.setVisible(len(titles) > 1)
-        self.exporter.button.setEnabled(sampled is not None)
+        def show(sampled: Sampled) -> None:
+            self._show((query, sampled, loaded.title))
+
+        self.bar.job.start(self._bench.scene.work(query), show, "Sampling", "rows", is_drag=True)
+
+    def clear(self, problem: str = "") -> None:
+        self.bar.job.drop()
+        self._bench.problems.report(self._part, problem)
+        self._show(None)
+
+    def point(self, pixel: Pixel) -> Triple:
+        assert self._shown is not None
+        return self._bench.scene.engine.run(Locate(self._shown[0], pixel))
+
+    def _show(self, shown: tuple[Sample, Sampled, str] | None) -> None:
+        self._shown, pictures = shown, shown[1].pictures if shown else []
+        self.channel.offer({each.title: n for n, each in enumerate(pictures)}, self.channel.value)
+        self.channel.setVisible(len(pictures) > 1)
+        self.exporter.button.setEnabled(shown is not None)
         self._draw()
+        if self._bench.workspace.sheets.tab == self._part:
+            guide = self._bench.overlays.cuts(GUIDE)
+            guide.show(Cutter(shown[1].guides)) if shown and shown[1].guides else guide.hide()
 
     def _draw(self) -> None:
-        if (sampled := self.sampled) is None:
+        if self._shown is None:
             self.view.clear()
         else:
-            picture = sampled.pictures[self.channel.currentIndex()]
-            self.view.show(picture, sampled.section, sampled.request.subject)
+            _, sampled, subject = self._shown
+            self.view.show(sampled.pictures[self.channel.value], sampled, subject)
         self._describe(None)
 
     def _describe(self, pixel: Pixel | None) -> None:
-        if (sampled := self.sampled) is None:
-            text = f"{self._hint}\n"
-        elif pixel is None:
-            request, (height, width) = sampled.request, sampled.section.size
-            thick = f"{request.statistic} of " * (request.thickness > 1)
-            what = "angle to the " if request.statistic == "angle" else thick
-            step = f"{sampled.section.rows.step:.3g}"
-            text = f"{what}{request.subject}\n{height} x {width} pixels, at a step of {step}"
-        elif np.isnan(point := sampled.point(pixel)).any():
+        if self._shown is None:
+            self.read_out.setText(f"{self._hint}\n")
+            return
+        query, sampled, subject = self._shown
+        if pixel is None:
+            what = f"{query.statistic} of " * (query.thickness > 1)
+            what = "angle to the " if query.statistic == "angle" else what
+            size = f"{sampled.rows.pixels} x {sampled.columns.pixels} pixels"
+            text = f"{what}{subject}\n{size}, at a step of {sampled.rows.step:.3g}"
+        elif np.isnan(point := self.point(pixel)).any():
             text = "no valid quad\n"
         else:
-            values = sampled.values[..., *pixel].flatten().tolist()
+            values = sampled.values[..., *pixel].flatten()
             value = f"{', '.join(f'{v:.4g}' for v in values)} {sampled.record['unit']}"
             text = (
                 f"x, y, z = {format_xyz(point, 1)}\n{'no data' if np.isnan(values[0]) else value}"
@@ -128,11 +116,15 @@ class SectionPanel:
         self.read_out.setText(text)
 
     def _go_to(self, pixel: Pixel) -> None:
-        if self.sampled is not None:
-            self._bench.go_to(self.sampled.point(pixel))
+        if self._shown is not None:
+            self._bench.go_to(self.point(pixel))
 
-    def _prepare_export(self) -> Save:
-        assert self.sampled is not None
-        pictures, shown = list(self.sampled.pictures), self.channel.currentIndex()
-        pictures[shown] = self.view.as_shown(pictures[shown])
-        return partial(jobs.save_section, self.sampled, pictures)
+    def _prepare_export(self) -> Prepared:
+        assert self._shown is not None
+        sampled, pictures = self._shown[1], list(self._shown[1].pictures)
+        pictures[self.channel.value] = self.view.as_shown(pictures[self.channel.value])
+        return (
+            Options((self._part,), 0),
+            False,
+            partial(Save, sampled.values, sampled.record, pictures=pictures),
+        )

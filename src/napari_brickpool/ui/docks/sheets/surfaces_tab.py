@@ -1,195 +1,121 @@
 """Surfaces: their cuts, their ranking, and one of them flattened."""
 
 import math
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from qtpy.QtWidgets import QCheckBox
 
-from napari_brickpool.core.progress import Progress
 from napari_brickpool.model.cuts import Cutter
 from napari_brickpool.model.kinds import Kind
-from napari_brickpool.model.positions import Frame
-from napari_brickpool.model.records import Record
-from napari_brickpool.model.sections import Grid
-from napari_brickpool.sheets.checks import spacing, valid_quads
-from napari_brickpool.sheets.frames import some_of
-from napari_brickpool.sheets.importing import SurfaceFiles, open_surfaces
-from napari_brickpool.ui.docks.sheets import jobs
-from napari_brickpool.ui.docks.sheets.exporter import Exporter, Save
-from napari_brickpool.ui.docks.sheets.import_row import FileKind, ImportRow, Opened
-from napari_brickpool.ui.docks.sheets.live_job import LiveJob
+from napari_brickpool.model.queries.sheets import Flat, Rank
+from napari_brickpool.model.queries.viewing import Save
+from napari_brickpool.model.records import Record, Table
+from napari_brickpool.model.statistics import Options
+from napari_brickpool.ui.docks.shared import Exporter, Prepared
+from napari_brickpool.ui.docks.sheets.import_row import ImportRow
 from napari_brickpool.ui.docks.sheets.ranking_table import RankingTable
 from napari_brickpool.ui.docks.sheets.section_panel import SectionPanel
-from napari_brickpool.ui.docks.sheets.tab import Page, Tab
-from napari_brickpool.ui.docks.sheets.workbench import Workbench, sampler_of
-from napari_brickpool.ui.listeners import Listeners
-from napari_brickpool.ui.widgets.dial import Dial
-from napari_brickpool.ui.widgets.export_dialog import TABLE_FILES
-from napari_brickpool.ui.widgets.layout import button, line
-
-if TYPE_CHECKING:
-    from napari_brickpool.model.records import Table
-    from napari_brickpool.sheets.flattening import Flattened
-    from napari_brickpool.sheets.sampler import Sampler
+from napari_brickpool.ui.docks.sheets.workbench import Tab, Workbench
+from napari_brickpool.ui.widgets.kit import Dial, bind, button, follow, line
 
 CUTS = "surfaces"
-
-_HINT = "Open a surface, or a folder of them."
-
-
-@dataclass(frozen=True)
-class Placed:
-    """In the frame's voxels."""
-
-    grids: dict[str, Grid]
-    cutter: Cutter
-    listing: "Table"
-    """Stands in for the ranking."""
 
 
 class SurfacesTab(Tab):
     def __init__(self, bench: Workbench) -> None:
         super().__init__(bench)
-        self.placed: Placed | None = None
-        self.changed: Listeners[[]] = Listeners()
-        """Called when the surfaces that were placed no longer hold."""
+        workspace, self._edit = bench.workspace, partial(bench.workspace.edit, "surfaces")
+        self._cutter: Cutter | None = None
         self._record: Record = {}
-        self._has_chosen = False
-        kind = FileKind("Open", "A tifxyz, or a folder of them", _read, is_folder=True)
-        self.source = ImportRow(bench, kind, self._place)
+        self.source = ImportRow(bench, "surfaces", lambda file: self._edit(file=file))
         self.table = RankingTable(self._choose)
         self.rank_button = button("Rank", self._rank, "By the angle to the stored normals")
-        self.exporter = Exporter(bench, "surfaces", TABLE_FILES, self._prepare_export)
+        self.exporter = Exporter(bench.scene, bench.problems, self._prepare_export)
         self.exporter.button.setText("Export table…")
         tip = "Degrees between the surface and the stored normals"
-        self.by_angle = QCheckBox("Colour by angle", checked=True, toolTip=tip)
-        self.by_angle.clicked.connect(lambda: self.refresh())
-        self.offset = Dial("Offset", -64, 64, self.refresh, "Voxels along the surface's normal")
+        self.by_angle = bind(
+            QCheckBox("Colour by angle", toolTip=tip), workspace, "surfaces", "by_angle"
+        )
+        self.offset = Dial("Offset", -64, 64, "Voxels along the surface's normal")
         self.offset.box.setRange(-9999, 9999)
-        self.panel = SectionPanel(bench, "surface", _HINT, self.refresh)
-        self._placing = LiveJob("Placing", "", self._show, bench.reporter("placing"))
-        self.ranking = LiveJob("Ranking", "surfaces", self._show_ranking, bench.reporter("ranking"))
-        self.parts += self.panel, self.source.job, self._placing, self.ranking, self.exporter
-        waits = self._placing.widget, self.ranking.widget
+        self.offset.bind(workspace, "surfaces", "offset")
+        self.panel = SectionPanel(bench, "surfaces", "Open a surface, or a folder of them.")
+        self.ranking = bench.bar(self, "ranking")
         buttons = line(self.by_angle, self.rank_button, self.exporter.button)
-        rows = self.source.widget, self.table.widget, *waits, buttons, self.offset.widget
-        self.widget = Page(*rows, self.panel.controls, picture=self.panel.picture)
-        bench.field.activated.connect(self._on_field_chosen)
+        rows = self.source, self.table.widget, self.ranking, buttons, self.exporter.bar, self.offset
+        self.lay_out(*rows, self.panel.controls, picture=self.panel)
+        bench.field.activated.connect(lambda: self.isVisible() and self._edit(by_angle=False))
+        follow(self, self.source.changed, self._list)
+        follow(self, workspace.events.surfaces, self.refresh)
 
     def follow_fields(self) -> None:
-        self._clear()
-        self.source.follow_fields()
         self.by_angle.setEnabled(self._bench.of_kind(Kind.NORMALS) is not None)
+        self.source.follow(self._workspace.surfaces.file)
+        self._clear()
+        self.source.place()
 
     def refresh(self) -> None:
-        if self.placed is None or (name := self.table.chosen) is None:
+        self.source.follow((choice := self._workspace.surfaces).file)
+        if self._cutter is None or self.source.imported is None:
             return
-        grids, cuts = self.placed.grids, self._scene.overlays.cuts(CUTS)
-        cuts.show(self.placed.cutter, list(grids).index(name) if name in grids else -1)
-        if name not in grids:
-            assert self.source.imported is not None
-            return self.panel.clear(self.source.imported.opened.content.problems[name])
-        normals = self._bench.of_kind(Kind.NORMALS) if self.by_angle.isChecked() else None
-        self.panel.sample(partial(_flattened, name, grids[name], self.offset.value), normals)
+        self.table.show(self.table.model.table, choice.chosen)
+        (content, placed), name = self.source.imported, str(self.table.chosen)
+        index = list(placed.grids).index(name) if name in placed.grids else -1
+        self._bench.overlays.cuts(CUTS).show(self._cutter, index)
+        if index < 0:
+            return self.panel.clear(content.problems[name])
+        normals = self._bench.of_kind(Kind.NORMALS) if choice.by_angle else None
+        self.panel.sample(Flat(name, placed.grids[name], choice.offset), normals)
 
     def _clear(self) -> None:
-        self.placed = None
-        for job in (self._placing, self.ranking):
-            job.drop()
-        for origin in ("placing", "ranking", "unreadable"):
+        self._cutter = None
+        self.ranking.job.drop()
+        for origin in ("ranking", "unreadable"):
             self._bench.problems.report(origin, "")
         for control in (self.rank_button, self.exporter.button, self.table.widget):
             control.setEnabled(False)
         self.panel.clear()
-        self.changed()
 
-    def _place(self) -> None:
+    def _list(self) -> None:
+        """Show the surfaces in the order of their files until they are ranked."""
         self._clear()
-        if (imported := self.source.imported) is None:
+        if self.source.imported is None:
             self.table.show({"surface": np.empty(0, object)})
-            self._scene.overlays.cuts(CUTS).hide()
-        else:
-            self._placing.submit(partial(_placed, imported.opened.content, imported.frame))
-
-    def _show(self, placed: Placed) -> None:
-        self.placed = placed
+            return self._bench.overlays.cuts(CUTS).hide()
+        content, placed = self.source.imported
+        names, self._cutter = list(content.folders), Cutter(list(placed.grids.values()))
+        problems = np.array([content.problems.get(name, "") for name in names], object)
+        places = dict(zip("zyx", placed.points.T, strict=True))
+        self.table.show({"surface": np.array(names, object), "problem": problems} | places)
         self.table.widget.setEnabled(True)
-        self._show_rows(placed.listing)
-        if problems := list(filter(None, placed.listing["problem"])):
-            more = f" {len(problems) - 1:,} more cannot be read." * (len(problems) > 1)
-            self._bench.problems.report("unreadable", problems[0] + more)
+        if first := next(iter(content.problems.values()), ""):
+            more = len(content.problems) - 1
+            self._bench.problems.report(
+                "unreadable", first + f" {more:,} more cannot be read." * bool(more)
+            )
         self.rank_button.setEnabled(self._bench.of_kind(Kind.NORMALS) is not None)
+        self.refresh()
         self._rank()
 
     def _rank(self) -> None:
-        imported, normals = self.source.imported, self._bench.of_kind(Kind.NORMALS)
-        if imported is not None and normals is not None and self.placed is not None:
-            surfaces = self.placed.grids, imported.opened.content.problems, imported.frame
-            self.ranking.submit(partial(_ranked, sampler_of(normals), *surfaces))
+        if self.source.imported and (normals := self._bench.of_kind(Kind.NORMALS)):
+            content, placed = self.source.imported
+            assert placed.frame is not None
+            work = self._scene.work(Rank(normals.ref, placed.grids, content.problems, placed.frame))
+            self.ranking.job.start(work, self._show_ranking, "Ranking", "surfaces")
 
-    def _show_ranking(self, answer: tuple["Table", Record]) -> None:
+    def _show_ranking(self, answer: tuple[Table, Record]) -> None:
         table, self._record = answer
+        self.table.show(table)
         self.exporter.button.setEnabled(True)
-        self._show_rows(table)
-
-    def _show_rows(self, table: "Table") -> None:
-        self.table.show(table, self.table.chosen if self._has_chosen else None)
         self.refresh()
 
     def _choose(self, row: dict[str, Any]) -> None:
-        self._has_chosen = True
-        self.refresh()
+        self._edit(chosen=row["surface"])
         if not math.isnan(row["z"]):
             self._bench.go_to((row["z"], row["y"], row["x"]))
 
-    def _on_field_chosen(self) -> None:
-        if self.widget.isVisible():
-            self.by_angle.setChecked(False)
-            self.refresh()
-
-    def _prepare_export(self) -> Save:
-        return partial(jobs.save_table, self.table.model.table, self._record)
-
-
-def _read(path: str, progress: Progress) -> Opened[SurfaceFiles]:
-    files = open_surfaces([path], progress)
-    unreadable = f" and {len(files.problems):,} unreadable" if files.problems else ""
-    return Opened(files, f"{len(files.grids):,} surface(s){unreadable}", some_of(files.vertices))
-
-
-def _placed(files: SurfaceFiles, frame: Frame, progress: Progress) -> Placed:
-    grids, names = files.in_voxels(frame), list(files.folders)
-    places = np.full((len(names), 3), np.nan)
-    for index, name in enumerate(names):
-        if name in grids and len(points := some_of(grids[name])):
-            places[index] = points[np.square(points - points.mean(0)).sum(1).argmin()]
-    problems = [files.problems.get(name, "") for name in names]
-    listing = {"surface": np.array(names, object), "problem": np.array(problems, object)}
-    listing |= dict(zip("zyx", places.T, strict=True))
-    return Placed(grids, Cutter(list(grids.values())), listing)
-
-
-def _ranked(
-    normals: "Sampler",
-    grids: dict[str, Grid],
-    unreadable: dict[str, str],
-    frame: Frame,
-    progress: Progress,
-) -> tuple["Table", Record]:
-    from napari_brickpool.sheets.ranking import rank_files
-
-    table = rank_files(normals, grids, unreadable, frame, progress)
-    return table, jobs.record_of(normals, "angle")
-
-
-def _flattened(
-    name: str, grid: Grid, offset: float, step_for: jobs.StepFor, device: Any
-) -> "Flattened":
-    from napari_brickpool.sheets.flattening import Flattened
-
-    quads = valid_quads(grid)
-    area = quads.size * math.prod(spacing(grid, quads)) if quads.any() else 0
-    return Flattened(grid, offset, step_for(area), device, f"surface {name}")
+    def _prepare_export(self) -> Prepared:
+        return Options((CUTS,), 0), True, partial(Save, self.table.model.table, self._record)

@@ -1,0 +1,1 @@
+"""The functions with which the local engine answers the queries of `model/queries`."""

@@ -1,0 +1,111 @@
+"""`HeldField`: a field that the local engine has loaded."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from napari_brickpool.analysis.hatching import cross_hatch, hatch
+from napari_brickpool.analysis.reading import apply_mask
+from napari_brickpool.analysis.rendering import slice_pixels
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Region
+from napari_brickpool.core.sizes import format_size
+from napari_brickpool.fields.field import Field
+from napari_brickpool.model.queries import FieldRef
+from napari_brickpool.model.queries.viewing import Purpose, Status, Tile, TileRequest
+from napari_brickpool.model.units import Calibration, Constants
+from napari_brickpool.pool.brick_pool import BrickPool
+from napari_brickpool.pool.devices import release_cached, to_host
+from napari_brickpool.pool.distributed import ClusterPool
+from napari_brickpool.sources.alignment import Placement
+
+
+class FieldInUnits(Field):
+    """A field whose constants are the caller's, who also reports any problem with them."""
+
+    def __init__(
+        self, pool: BrickPool, constants: Constants, calibration: Calibration | None = None
+    ) -> None:
+        self.constants = constants
+        super().__init__(pool, calibration=calibration)
+
+
+@dataclass(eq=False)
+class HeldField:
+    name: str
+    pool: BrickPool
+    placement: Placement
+    region: Region
+    """In the frame."""
+    resources: ExitStack
+    """Closing it closes the pool, and any connection to a cluster."""
+    cluster: ClusterPool | None = None
+    sections: dict[type, tuple[object, Any]] = field(default_factory=dict)
+    """The last section of each type with its query, so that a pixel can be located quickly."""
+    _decoded: tuple[FieldRef, Field] | None = None
+
+    @property
+    def means(self) -> str:
+        """Say which kernels and device do its work."""
+        if self.cluster is not None:
+            return f"on the cluster's {', '.join(sorted(self.cluster.devices))}"
+        mode = f", paged through {format_size(self.pool.nbytes)}" * self.pool.storage.is_paged
+        return f"{self.pool.backend} kernels on {self.pool.device}{mode}"
+
+    def field(self, ref: FieldRef) -> Field:
+        """Give the pool in the caller's units. The last one is kept for its look-up table."""
+        if (last := self._decoded) is None or last[0] != ref:
+            decoded = FieldInUnits(self.pool, ref.constants, ref.calibration)
+            last = self._decoded = ref, decoded
+        return last[1]
+
+    def status(self) -> Status:
+        storage = self.pool.storage
+        pager, prefetcher = storage.pager, storage.prefetcher
+        assert pager is not None
+        assert prefetcher is not None
+        failure = "" if storage.is_resident else prefetcher.problem
+        damage = storage.damage and f"Damaged bricks are cross-hatched. {storage.damage}"
+        caution = self.cluster.caution if self.cluster else storage.caution
+        failures = tuple(filter(None, (failure, damage)))
+        return Status(storage.is_resident, prefetcher.busy, pager.arrivals, failures, caution)
+
+    def tile(self, request: TileRequest, mask: "HeldField | None") -> Tile:
+        roi, purpose = request.region.strided(request.steps), request.purpose
+        storages = [each.pool.storage for each in (self, mask) if each is not None]
+        viewer = request.viewer if purpose is Purpose.PLANE else None
+        reads = [
+            (each.read(roi), None)
+            if purpose is Purpose.COMPLETE
+            else each.read_available(roi, viewer)
+            for each in storages
+        ]
+        gaps = [lacking for _, lacking in reads if lacking is not None]
+        damage = [(each, at) for each in storages if (at := each.damaged_voxels(roi)) is not None]
+        if purpose is Purpose.VALUES and damage:
+            raise BrickpoolError(damage[0][0].damage)
+        if purpose is Purpose.VALUES and gaps:
+            raise BrickpoolError(
+                f"Not all of these planes of {self.name} are loaded, and a layer does not wait "
+                "for them. Leave its resolution on auto, and use the Brick pool dock for previews."
+            )
+        stored = reads[0][0] if mask is None else apply_mask(reads[0][0], reads[1][0])
+        decoded = self.field(request.field)
+        if request.is_spacing:
+            pixels = to_host(decoded.spacing_um(decoded.codec.decode(stored)))
+        else:
+            pixels = slice_pixels(decoded, request.channel, request.colouring, stored)
+        for lacking in gaps:
+            hatch(pixels, lacking)
+        for _, voxels in damage:
+            cross_hatch(pixels, voxels)
+        return Tile(pixels, not gaps)
+
+    def close(self) -> None:
+        self.sections.clear()
+        self.resources.close()
+
+    def release_if_closed(self) -> None:
+        if self.pool.closed:
+            self.sections.clear()
+            release_cached(self.pool.device)

@@ -1,0 +1,1 @@
+"""Files that stay on the user's own machine whichever engine is used: settings and workspaces."""

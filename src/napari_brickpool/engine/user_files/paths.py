@@ -1,0 +1,41 @@
+"""Quick questions about a path or address. They contact no server, and import no torch."""
+
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.io.manifest import MANIFEST_SUFFIX
+from napari_brickpool.io.paths import user_place
+from napari_brickpool.io.remote.address import is_address
+from napari_brickpool.model.names import WORKSPACE_SUFFIX
+from napari_brickpool.model.queries.finding import SAMPLE_ADDRESS
+from napari_brickpool.sources.discovery import holds_zarr
+from napari_brickpool.sources.sidecar_search import holds_sidecars, is_sidecar
+
+
+def tidy(text: str) -> str:
+    """Give typed text as a whole path, or as an address without its login and query."""
+    with suppress(BrickpoolError):
+        return str(user_place(text))
+    return text if text == SAMPLE_ADDRESS else ""
+
+
+def is_workspace(path: str) -> bool:
+    return tidy(path).lower().endswith(WORKSPACE_SUFFIX)
+
+
+def is_local_sidecar(path: str) -> bool:
+    return is_sidecar(Path(path))
+
+
+def is_only_ours(path: str) -> bool:
+    """Say whether no other reader could use it. A broken one counts, so that it is explained."""
+    return path.lower().endswith((MANIFEST_SUFFIX, WORKSPACE_SUFFIX)) or holds_sidecars(path)
+
+
+def may_be_ours(path: str) -> bool:
+    """An address is judged by its looks alone."""
+    if is_address(path):
+        suffix = PurePosixPath(path.partition("://")[2].partition("?")[0].partition("/")[2]).suffix
+        return suffix in ("", ".zarr", ".json") or suffix.startswith(".respool")
+    return path == SAMPLE_ADDRESS or is_only_ours(path) or holds_zarr(path)

@@ -1,0 +1,128 @@
+"""Find fields, and work out what loading them takes. None of this needs a device."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.core.region import Region, Shape, Span
+from napari_brickpool.core.sizes import Budget
+from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.queries import FieldId, Query, Selection
+from napari_brickpool.model.units import Constant, Constants, Name
+
+SAMPLE_ADDRESS = "brickpool://synthetic-scroll"
+
+
+@dataclass(frozen=True)
+class Found:
+    id: FieldId
+    source: str
+    """The path or address that was opened to find it."""
+    key: str
+    """Its place within that source, which stays the same when the source is moved."""
+    path: str
+    name: str
+    kind: Kind
+    shape: Shape
+    channels: int
+    is_sidecar: bool
+    is_named: bool
+    """Whether its own path was given, and not a folder that holds others too."""
+    is_ct: bool
+    is_first_choice: bool
+    """Whether it is loaded unless the user says otherwise."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    fields: tuple[Found, ...] = ()
+    problems: tuple[str, ...] = ()
+    """Why other fields beside those did not open."""
+
+    @property
+    def first_choice(self) -> Selection:
+        chosen = {each.id: each.kind for each in self.fields if each.is_first_choice}
+        return Selection(chosen, tuple(each.id for each in self.fields))
+
+
+@dataclass(frozen=True)
+class Discover(Query[Listing]):
+    """List the fields at some paths or addresses, and a CT scan to lie under them."""
+
+    paths: tuple[str, ...]
+    ct: str | None = None
+    earlier: tuple[str, ...] = ()
+    """Sidecars that are listed too, if they lie in the same folder and align with the new ones."""
+
+
+@dataclass(frozen=True)
+class FindCt(Query[Found]):
+    """Find the level of a scan whose voxels are nearest to those of `shape`."""
+
+    path: str
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class OneField:
+    id: FieldId
+    kind: Kind
+    shape: Shape
+    region: Region
+    constants: Constants
+    cautions: tuple[str, ...]
+    emptiness: str
+    """Says where the data is, if the region holds none."""
+
+
+@dataclass(frozen=True)
+class FindOne(Query[OneField]):
+    """Find the one field that a command names, and read its region as the user typed it."""
+
+    path: str
+    name: str | None = None
+    kind: str | None = None
+    roi: str | None = None
+    fit_z: str | None = None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    shape: Shape
+    """Of the frame: the voxels that all chosen fields' regions and positions count."""
+    ratio: Shape
+    """The first field's voxels for each voxel of the frame."""
+    constants: Constants
+    region: Region | None = None
+    summary: str = ""
+    cautions: tuple[str, ...] = ()
+    problem: str = ""
+    """Why it cannot be loaded. Empty if it can."""
+
+
+@dataclass(frozen=True)
+class Plan(Query[Estimate]):
+    """Say how much memory a load needs. It reads no brick and waits for no server."""
+
+    selection: Selection
+    shape: Shape | None = None
+    ranges: tuple[Span, Span, Span] | None = None
+    """They apply only if the frame has that `shape`. Otherwise the whole frame is taken."""
+    typed: dict[Name, Constant] = field(default_factory=dict)
+    budget: Budget | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Bricks:
+    is_stored: NDArray[np.bool_]
+    sides: Shape
+    is_known: bool
+    """False if a server cannot list its chunks. Every brick then counts as stored."""
+
+
+@dataclass(frozen=True)
+class ListBricks(Query[Bricks]):
+    """Say which bricks of a field are stored."""
+
+    field: FieldId

@@ -1,0 +1,88 @@
+"""Bring fields onto a device."""
+
+from dataclasses import dataclass
+
+from napari_brickpool.core.region import Region, Shape
+from napari_brickpool.core.sizes import Budget
+from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.picture import Contrast
+from napari_brickpool.model.queries import FieldId, Query, Selection
+from napari_brickpool.model.units import Constants
+
+
+@dataclass(frozen=True)
+class Devices:
+    names: tuple[str, ...]
+    budget: Budget | None
+    problem: str = ""
+    """Why there is no budget."""
+
+
+@dataclass(frozen=True)
+class Survey(Query[Devices]):
+    """List the devices, and measure how much memory a load may take on one of them."""
+
+    device: str = "auto"
+    memory: str | None = None
+    replaced: tuple[FieldId, ...] = ()
+    """The memory of these fields counts as free."""
+
+
+@dataclass(frozen=True)
+class WarmUp(Query[None]):
+    """Compile what the first picture of these fields needs."""
+
+    selection: Selection
+    device: str = "auto"
+
+
+@dataclass(frozen=True)
+class Loaded:
+    id: FieldId
+    name: str
+    """No two fields of one load share a name."""
+    kind: Kind
+    is_ct: bool
+    shape: Shape
+    frame: Shape
+    ratio: Shape
+    """Its own voxels for each voxel of the frame."""
+    region: Region
+    """In the frame."""
+    constants: Constants
+    folder: str
+    channel_names: tuple[str, ...]
+    colormap: str | None
+    """None if it is drawn as RGBA, as normals are."""
+    contrasts: tuple[Contrast, ...]
+    """One for each layer that shows it, in steps of the stored bytes."""
+    position: Shape
+    """The voxel of the frame whose plane was loaded first."""
+
+
+@dataclass(frozen=True)
+class Load(Query[tuple[Loaded, ...]]):
+    """Make a pool for each field, or for none. Bricks come with `Fill`, or as work needs them."""
+
+    selection: Selection
+    region: Region
+    """In the frame."""
+    device: str = "auto"
+    memory: str | None = None
+    axis: int | None = None
+    """The axis that a viewer looks along. With it, contrasts and a first plane are made ready."""
+    position: Shape | None = None
+    """Where that plane lies. None takes the middle of the data."""
+    scheduler: str | None = None
+    """A Dask scheduler, whose workers then compute the previews."""
+
+
+@dataclass(frozen=True)
+class Fill(Query[str]):
+    """Load all bricks of those fields that fit, and describe the result in a sentence."""
+
+    fields: tuple[FieldId, ...]
+    is_viewed: bool = False
+    """If so, planes on screen load first, and a damaged brick is left out instead of raising."""
+    seconds: float = 0
+    """How long the load has taken so far."""

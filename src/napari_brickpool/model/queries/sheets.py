@@ -1,0 +1,148 @@
+"""Sections, lines, surfaces and points. Positions are z, y, x in the voxels of the frame."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.model.picture import Colouring, Picture
+from napari_brickpool.model.positions import Fit, Frame
+from napari_brickpool.model.queries import FieldId, FieldRef, Query
+from napari_brickpool.model.queries.files import FileContent
+from napari_brickpool.model.records import Record, Table
+from napari_brickpool.model.sections import Axis, Grid, Points
+from napari_brickpool.model.units import Constants, Triple
+
+
+@dataclass(frozen=True, eq=False)
+class Oblique:
+    point: Triple
+    tilt: float
+    turn: float
+    size: float
+
+
+@dataclass(frozen=True, eq=False)
+class Unrolled:
+    umbilicus: Points
+    z: int | None
+    """With it the rows are radii. Without it they are z, at `radius`."""
+    radius: float = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Flat:
+    name: str
+    grid: Grid
+    offset: float = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    values: NDArray[np.float32]
+    pictures: list[Picture]
+    record: Record
+    rows: Axis
+    columns: Axis
+    is_to_scale: bool
+    guides: list[Grid]
+    """Surfaces that show in the viewer where the section lies."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Query[Sampled]):
+    """Sample a field on a section. The statistic "angle" compares it with the stored normals."""
+
+    field: FieldRef
+    section: Oblique | Unrolled | Flat
+    step: float = 0
+    """Voxels from one pixel to the next. 0 takes a step that suits the size."""
+    thickness: int = 1
+    statistic: str = "mean"
+    colouring: Colouring = Colouring.DIRECTION
+
+
+@dataclass(frozen=True, eq=False)
+class Locate(Query[Triple]):
+    """Give the point at which a pixel of a section lies, or NaN outside a surface."""
+
+    sample: Sample
+    pixel: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class AlignPlane(Query[tuple[float, float]]):
+    """Give the tilt and turn of the sheet at a point."""
+
+    normals: FieldRef
+    point: Triple
+
+
+@dataclass(frozen=True, eq=False)
+class LineProfile:
+    table: Table
+    record: Record
+    windings: dict[str, float] | None
+    summary: str
+
+
+@dataclass(frozen=True, eq=False)
+class MeasureLine(Query[LineProfile]):
+    """Sample a field along a line. With a density and normals, count the windings too."""
+
+    field: FieldRef
+    points: Points
+    density: FieldRef | None = None
+    normals: FieldRef | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ValuesAt(Query[Table]):
+    field: FieldRef
+    points: Points
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    known_frames: list[str]
+    frame: Frame | None = None
+    """None if the user has to choose one."""
+    reason: str = ""
+    """Why that frame was taken, or why none was."""
+    fit: Fit = field(default_factory=Fit)
+    points: Points = field(default_factory=lambda: np.empty((0, 3)))
+    """For surfaces, one point in the middle of each, in the order of their `folders`."""
+    grids: dict[str, Grid] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Place(Query[Placed]):
+    """Bring a file's coordinates into the frame of a loaded field, and judge how they fit."""
+
+    content: FileContent
+    field: FieldId
+    constants: Constants
+    frame: str = ""
+    """What the file counts in. If that is empty or not known, its own or the usual one is taken."""
+    insists: bool = False
+    """Whether a frame that is not known raises instead."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rank(Query[tuple[Table, Record]]):
+    """Rank surfaces by their angle to the stored normals."""
+
+    normals: FieldRef
+    grids: dict[str, Grid]
+    unreadable: dict[str, str]
+    frame: Frame
+
+
+@dataclass(frozen=True, eq=False)
+class Density(Query[NDArray[np.float32]]):
+    """Count points in the cubes of `cell` voxels that meet a field's loaded region."""
+
+    field: FieldId
+    points: list[NDArray[Any]]
+    cell: int

@@ -1,0 +1,193 @@
+"""Slices, previews, measurements and exports of loaded fields."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.core.region import Region, Shape, Span
+from napari_brickpool.model.picture import Colouring, Contrast, Picture
+from napari_brickpool.model.queries import Destination, FieldRef, Query, Request
+from napari_brickpool.model.records import NamedMap, Record, Summary, Table
+
+
+class Purpose(Enum):
+    """What a tile does about bricks that are not loaded."""
+
+    PLANE = auto()
+    """They are hatched, and queued for loading."""
+    OVERVIEW = auto()
+    """They are marked but not queued, because a strided read touches every brick."""
+    VALUES = auto()
+    """They are an error, because the caller would compute with the marks."""
+    COMPLETE = auto()
+    """The tile waits for them. This is for a layer that nothing would draw again."""
+
+
+@dataclass(frozen=True)
+class TileRequest:
+    field: FieldRef
+    region: Region
+    """In the field's own voxels."""
+    steps: Shape
+    purpose: Purpose
+    channel: int = 0
+    colouring: Colouring = Colouring.DIRECTION
+    is_spacing: bool = False
+    """Whether it shows the sheet spacing in µm, and not the field's values."""
+    viewer: int | None = None
+    """Names the layer that asks. Only the newest plane of each layer stays queued."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    pixels: NDArray[Any]
+    """float32 `(dz, dy, dx)`, or uint8 `(dz, dy, dx, 4)`."""
+    is_whole: bool
+
+
+@dataclass(frozen=True)
+class Status:
+    is_resident: bool
+    is_prefetching: bool
+    arrivals: int
+    """It changes whenever bricks have been loaded."""
+    failures: tuple[str, ...]
+    caution: str
+
+
+@dataclass(frozen=True, eq=False)
+class FieldPreview:
+    request: Request
+    """Exporting this gives the same pictures."""
+    pictures: list[Picture]
+    record: Record
+
+
+@dataclass(frozen=True, eq=False)
+class Previewed:
+    previews: list[FieldPreview]
+    axis: int
+    span: Span
+    slice_count: int | None
+    """None if all slices of the span were used."""
+    seconds: float
+    emptiness: str
+
+
+@dataclass(frozen=True, eq=False)
+class Preview(Query[Previewed]):
+    """Compute statistics of fields that were loaded together, over a span of their frame."""
+
+    fields: tuple[FieldRef, ...]
+    statistics: tuple[str, ...]
+    axis: int
+    span: Span
+    colouring: Colouring = Colouring.DIRECTION
+    slices: str = ""
+    mu: float | None = None
+    offset: NamedMap | None = None
+    cells: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Project(Query[NDArray[Any]]):
+    """Compute one statistic of one channel as an array. It also knows the median."""
+
+    request: Request
+    channel: int = 0
+    colouring: Colouring = Colouring.DIRECTION
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    request: Request
+    summary: Summary
+    distribution: Table
+    """The rose of normals, or the histogram of any other field."""
+    profile: Table
+
+
+@dataclass(frozen=True, eq=False)
+class Measure(Query[Measured]):
+    request: Request
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    region: Region
+    step: int
+    channels: list[NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class ReadVolume(Query[Volume]):
+    """Read a region for a 3-D view, at the smallest step at which it fits."""
+
+    field: FieldRef
+    region: Region
+    colouring: Colouring = Colouring.DIRECTION
+
+
+@dataclass(frozen=True)
+class Glyphs(Query[NDArray[np.float32]]):
+    """Give `(N, 2, 3)`: every so many valid voxels of a region, and the normal of each."""
+
+    field: FieldRef
+    region: Region
+    steps: Shape
+
+
+@dataclass(frozen=True)
+class Probe(Query[dict[str, Any]]):
+    """Describe one voxel as `bp.probe` does, but without waiting for its brick."""
+
+    field: FieldRef
+    voxel: Shape
+
+
+@dataclass(frozen=True)
+class SpacingStyle(Query[tuple[str, Contrast]]):
+    """Give the colormap and contrast of the sheet spacing, for densities within `limits`."""
+
+    field: FieldRef
+    limits: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class ColourKey(Query[NDArray[np.uint8]]):
+    """Give `(256, 256, 4)`: the colour of each normal, by its stored ny and nx."""
+
+    colouring: Colouring
+
+
+@dataclass(frozen=True)
+class Written:
+    path: str
+    statistic: str
+    content: str
+    means: str = ""
+    """Which kernels and device computed it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Export(Query[list[Written]]):
+    """Compute a request, and write it as `bp.export` does."""
+
+    request: Request
+    destination: Destination
+    colouring: Colouring = Colouring.DIRECTION
+    styles: dict[str, tuple[Contrast, NDArray[np.uint8]]] = field(default_factory=dict)
+    """For a PNG: the contrast and the colours of pictures, by their titles."""
+
+
+@dataclass(frozen=True, eq=False)
+class Save(Query[list[Written]]):
+    """Write a result that was computed earlier. Pictures are used for a PNG."""
+
+    content: Table | NDArray[Any]
+    record: Record
+    destination: Destination
+    pictures: list[Picture] = field(default_factory=list)

@@ -1,0 +1,282 @@
+"""`Workspace`: all that the user has chosen in one viewer. It holds no voxels.
+
+Its parts are frozen. To change one, assign a changed copy, which emits that part's event:
+
+    workspace.plane = replace(workspace.plane, tilt=30)
+
+The names here are the keys of a saved `.brickpool.json`, so they must keep their meaning.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal
+
+from psygnal import EventedModel
+from pydantic import AfterValidator, ConfigDict, Field, SkipValidation
+
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Shape, Span
+from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.picture import Colouring
+from napari_brickpool.model.records import NamedMap
+from napari_brickpool.model.sections import MAX_THICKNESS
+from napari_brickpool.model.statistics import STATISTICS
+from napari_brickpool.model.units import TYPED, Constant, Name, Triple
+
+Extra = Literal["glyphs", "spacing", "bricks"]
+TabName = Literal["plane", "unroll", "surfaces", "line", "points"]
+Ranges = tuple[Span, Span, Span]
+
+
+def _checked(is_sound: Callable[[Any], bool], wanted: str) -> AfterValidator:
+    def check(value: Any) -> Any:
+        if not is_sound(value):
+            raise ValueError(f"expected {wanted}")
+        return value
+
+    return AfterValidator(check)
+
+
+_Statistic = Annotated[str, _checked(STATISTICS.__contains__, f"one of {', '.join(STATISTICS)}")]
+_Order = Annotated[Shape, _checked(lambda axes: sorted(axes) == [0, 1, 2], "0, 1 and 2")]
+_Limits = Annotated[tuple[float, float], _checked(lambda ends: ends[0] < ends[1], "low, high")]
+_Typed = Annotated[
+    dict[Name, tuple[float, ...]],
+    _checked(lambda typed: all(map(Name.admits, typed, typed.values())), "positive numbers"),
+]
+
+
+@dataclass(frozen=True)
+class FieldChoice:
+    source: str
+    """The path or address that was opened."""
+    key: str
+    """The field's place within that source."""
+    kind: Kind
+    is_ticked: bool = True
+    is_ct: bool = False
+
+
+@dataclass(frozen=True)
+class Units:
+    typed: _Typed = field(default_factory=dict)
+    """Numbers that stand in for the dataset's own. They count the voxels of the frame."""
+    positions_in: str | None = None
+    """None takes the most physical unit that is known."""
+
+    @property
+    def constants(self) -> dict[Name, Constant]:
+        return {name: Constant(values, TYPED) for name, values in self.typed.items()}
+
+
+@dataclass(frozen=True)
+class Data:
+    fields: tuple[FieldChoice, ...] = ()
+    shape: Shape | None = None
+    """Of the frame: the voxels that the ranges, and all positions in the workspace, count."""
+    ranges: Ranges | None = None
+    units: Units = Units()
+
+
+@dataclass(frozen=True)
+class Display:
+    colouring: Colouring = Colouring.DIRECTION
+    masks_normals: bool = False
+    extras: dict[Extra, str] = field(default_factory=dict)
+    """The further layers that are switched on, each with the name of its field."""
+
+
+@dataclass(frozen=True)
+class LayerStyle:
+    visible: bool = True
+    opacity: Annotated[float, Field(ge=0, le=1)] = 1
+    blending: str = "translucent"
+    colormap: str | None = None
+    contrast_limits: _Limits | None = None
+    gamma: Annotated[float, Field(gt=0)] = 1
+
+
+@dataclass(frozen=True)
+class View:
+    """napari's sliders, camera and layers."""
+
+    position: Triple
+    centre: Triple
+    pixels_per_voxel: Annotated[float, Field(gt=0)]
+    order: _Order = (0, 1, 2)
+    """The first is the axis that the viewer looks along."""
+    angles: Triple | None = None
+    """Of the camera in 3-D. None is a view of one plane."""
+    margins: tuple[float, float] = (0, 0)
+    """The voxels of a live slab before and behind the slider."""
+    is_grid: bool = True
+    layers: dict[str, LayerStyle] = field(default_factory=dict)
+    """From the bottom up."""
+
+
+@dataclass(frozen=True)
+class Offset:
+    """A map that is subtracted from one field, and the axis and unit that it was chosen for."""
+
+    field: str
+    axis: Annotated[int, Field(ge=0, le=2)]
+    scale: float
+    file: str | None = None
+    map: Annotated[SkipValidation[NamedMap | None], Field(exclude=True)] = None
+    """It is read from the file if it is None. A layer's map has no file until it is saved."""
+
+
+@dataclass(frozen=True)
+class PreviewChoice:
+    statistics: tuple[_Statistic, ...] = ()
+    span: Span = (0, 1)
+    is_live: bool = False
+    """Whether the span follows the slider."""
+    slices: str = ""
+    mu: Annotated[float, Field(ge=0)] | None = None
+    offset: Offset | None = None
+    cells: str = ""
+    """A list of numbers, or the path of one."""
+
+
+@dataclass(frozen=True)
+class Inspecting:
+    field: str = ""
+    ranges: Ranges | None = None
+    """None is all that is loaded."""
+
+
+@dataclass(frozen=True)
+class Import:
+    path: str = ""
+    frame: str = ""
+    """What the file counts in, if the user has said so."""
+
+
+@dataclass(frozen=True)
+class SectionChoice:
+    step: Annotated[float, Field(ge=0)] = 0
+    thickness: Annotated[int, Field(ge=1, le=MAX_THICKNESS)] = 1
+    statistic: Literal["mean", "max", "sum", "stdev"] = "mean"
+
+
+@dataclass(frozen=True)
+class PlaneChoice(SectionChoice):
+    point: Triple | None = None
+    is_along_sheet: bool = True
+    tilt: Annotated[float, Field(ge=0, le=180)] = 0
+    turn: Annotated[float, Field(ge=-90, le=90)] = 0
+    size: Annotated[int, Field(ge=2)] = 128
+
+
+@dataclass(frozen=True)
+class UnrollChoice(SectionChoice):
+    file: Import = Import()
+    rows: Literal["radius", "z"] = "radius"
+    radius: Annotated[float, Field(ge=0)] = 0
+    """0 takes one that suits the scroll."""
+
+
+@dataclass(frozen=True)
+class SurfacesChoice(SectionChoice):
+    file: Import = Import()
+    chosen: str | None = None
+    by_angle: bool = True
+    offset: float = 0
+
+
+@dataclass(frozen=True)
+class PointsChoice:
+    files: tuple[Import, ...] = ()
+    counted: Literal["points and surfaces", "points", "surfaces"] = "points and surfaces"
+    cell: Annotated[int, Field(ge=1)] = 32
+
+
+@dataclass(frozen=True)
+class Stroke:
+    kind: Literal["point", "line", "path", "rectangle", "ellipse", "polygon"]
+    points: Annotated[tuple[Triple, ...], Field(min_length=1)]
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """What the user drew in one layer. It shows on any data whose frame has this shape."""
+
+    name: Literal["lines", "umbilicus"]
+    shape: Shape
+    strokes: tuple[Stroke, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sheets:
+    field: str = ""
+    tab: TabName = "plane"
+
+
+class Workspace(EventedModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
+
+    data: Data = Data()
+    """What is loaded."""
+    display: Display = Display()
+    view: View | None = None
+    preview: PreviewChoice = PreviewChoice()
+    inspecting: Inspecting = Inspecting()
+    sheets: Sheets = Sheets()
+    plane: PlaneChoice = PlaneChoice()
+    unroll: UnrollChoice = UnrollChoice()
+    surfaces: SurfacesChoice = SurfacesChoice()
+    points: PointsChoice = PointsChoice()
+    drawings: tuple[Drawing, ...] = ()
+
+    # These three are not saved: a workspace reopens what was on screen, on any machine.
+    draft: Data = Field(default=Data(), exclude=True)
+    """What the Load button would load."""
+    device: str = Field(default="auto", exclude=True)
+    memory: str = Field(default="", exclude=True)
+
+    @property
+    def uses_sheets(self) -> bool:
+        files = self.unroll.file, self.surfaces.file, *self.points.files
+        is_drawn = any(map(self.drawing, ("lines", "umbilicus")))
+        return is_drawn or self.plane.point is not None or any(file.path for file in files)
+
+    def drawing(self, name: str) -> Drawing | None:
+        """Give the drawing of that name on the loaded data, if there is one."""
+        key = name, self.data.shape
+        return next((each for each in self.drawings if (each.name, each.shape) == key), None)
+
+    def edit(self, part: str, **changes: Any) -> None:
+        """Change some values of one part, as in `edit("plane", tilt=30)`."""
+        setattr(self, part, replace(getattr(self, part), **changes))
+
+    def with_paths(self, change: Callable[[str], str]) -> "Workspace":
+        """Give a copy of the saved parts in which `change` is applied to each path or address."""
+
+        def moved(file: Import) -> Import:
+            return replace(file, path=file.path and change(file.path))
+
+        fields = tuple(replace(each, source=change(each.source)) for each in self.data.fields)
+        preview, offset = self.preview, self.preview.offset
+        if offset is not None and offset.file:
+            preview = replace(preview, offset=replace(offset, file=change(offset.file)))
+        if preview.cells.strip(" -0123456789,;.[]()\t"):
+            preview = replace(preview, cells=change(preview.cells.strip()))
+        changed: dict[str, Any] = {
+            "data": replace(self.data, fields=fields),
+            "preview": preview,
+            "drawings": tuple(filter(None, map(self.drawing, ("lines", "umbilicus")))),
+            "unroll": replace(self.unroll, file=moved(self.unroll.file)),
+            "surfaces": replace(self.surfaces, file=moved(self.surfaces.file)),
+            "points": replace(self.points, files=tuple(map(moved, self.points.files))),
+        }
+        return Workspace.model_construct(**self.saved_parts() | changed)
+
+    def saved_parts(self) -> dict[str, Any]:
+        names = (name for name, part in Workspace.model_fields.items() if not part.exclude)
+        return {name: getattr(self, name) for name in names}
+
+    def check_is_loaded(self) -> None:
+        fields = self.data.fields
+        if not any(each.is_ticked for each in fields) or all(each.is_ct for each in fields):
+            raise BrickpoolError("The workspace has no loaded field. Load one, and save again.")

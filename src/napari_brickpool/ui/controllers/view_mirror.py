@@ -1,0 +1,143 @@
+"""`ViewMirror`: napari owns the sliders, camera and layers, and this ties them to the workspace."""
+
+from typing import Any
+
+from napari.layers import Image, Layer
+from psygnal import Signal
+
+from napari_brickpool.core.region import triple
+from napari_brickpool.model.workspace import LayerStyle, View
+from napari_brickpool.ui.scene.lazy_view import field_of
+from napari_brickpool.ui.scene.scene import Scene
+
+_STYLE_EVENTS = ("visible", "opacity", "blending", "colormap", "contrast_limits", "gamma")
+
+
+class ViewMirror:
+    """Setting `workspace.view` moves the viewer at once. The other way waits for `capture`.
+
+    A step of the slider thereby costs nothing more.
+    """
+
+    outdated = Signal()
+    """The viewer has changed since the last capture."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._viewer, self._workspace = scene, scene.viewer, scene.workspace
+        self._mirrored: View | None = None
+        self._awaited: dict[str, LayerStyle] = {}
+        """The styles of layers that are still being computed, such as previews."""
+        self._unwanted: list[Layer] = []
+        """Slices that the user had removed. They keep their field until its previews are there."""
+        self._holds_camera = False
+        """Each layer that arrives moves the camera. That is undone until the user takes over."""
+        self._arrival = scene.delay(self._dress_arrivals, 0)
+        viewer = scene.viewer
+        scene.workspace.events.view.connect(self._apply, max_args=0)
+        scene.unloading.connect(self._forget)
+        scene.watch_view(self._announce)
+        viewer.layers.events.inserted.connect(self._on_inserted)
+        for event in (
+            *(viewer.layers.events.removed, viewer.layers.events.reordered),
+            *(viewer.scene.camera.events.angles, viewer.canvas.grid.events.enabled),
+        ):
+            event.connect(self._announce)
+        for callbacks in (viewer.mouse_drag_callbacks, viewer.mouse_wheel_callbacks):
+            callbacks.append(self._release_camera)
+
+    def capture(self) -> None:
+        """Write the viewer's present state into the workspace."""
+        if (view := self._scene.viewport) is None:
+            return
+        dims, camera = self._viewer.dims, self._viewer.scene.camera
+        order = triple(axis - (dims.ndim - 3) for axis in dims.order if axis >= dims.ndim - 3)
+        styles = {key: _style_of(layer) for key, layer in self._layers.items()} | self._awaited
+        roll, pitch, yaw = map(float, camera.angles)
+        angles, is_grid = (
+            (roll, pitch, yaw) if dims.ndisplay == 3 else None,
+            self._viewer.canvas.grid.enabled,
+        )
+        zoom = 1 / view.voxels_per_pixel
+        self._mirrored = View(
+            view.sliders, view.centre, zoom, order, angles, view.margins, is_grid, styles
+        )
+        self._workspace.view = self._mirrored
+
+    @property
+    def _layers(self) -> dict[str, Layer]:
+        roles = ((self._scene.roles.get(layer), layer) for layer in self._viewer.layers)
+        return {role.key: layer for role, layer in roles if role and role.key}
+
+    def _announce(self) -> None:
+        self.outdated.emit()
+
+    def _apply(self) -> None:
+        saved, scene, dims = self._workspace.view, self._scene, self._viewer.dims
+        if saved is None or saved is self._mirrored or scene.viewport is None:
+            return
+        self._mirrored, self._awaited, self._holds_camera = saved, dict(saved.layers), True
+        dims.order = (*range(dims.ndim - 3), *(dims.ndim - 3 + axis for axis in saved.order))
+        dims.ndisplay = 2 if saved.angles is None else 3
+        with scene.editing():  # so that a thickness starts no preview
+            for axis, index in enumerate(saved.position):
+                scene.viewport.slide(axis, index)
+            scene.viewport.set_margins(*saved.margins)
+        for key, layer in self._layers.items():
+            if saved.layers and key not in saved.layers and field_of(layer):
+                layer.visible = False
+                self._unwanted.append(layer)
+        self._arrival.start()
+
+    def _dress_arrivals(self) -> None:
+        scene, saved, layers = self._scene, self._mirrored, self._layers
+        if saved is None or (view := scene.viewport) is None:
+            return
+        for key in self._awaited.keys() & layers.keys():
+            try:
+                _dress(layers[key], self._awaited.pop(key))
+            except (KeyError, ValueError) as error:
+                scene.report("style", f"The saved look of {key} cannot be used: {error!s:.100}")
+        ordered = [layers[key] for key in saved.layers if key in layers]
+        places = sorted(map(self._viewer.layers.index, ordered))
+        for place, layer in zip(places, ordered, strict=True):
+            self._viewer.layers.move(self._viewer.layers.index(layer), place)
+        if not self._awaited:
+            unwanted, self._unwanted = self._unwanted, []
+            for layer in {*unwanted} & {*self._viewer.layers} if ordered else ():
+                self._viewer.layers.remove(layer)
+            if not scene.other_layers:
+                self._viewer.canvas.grid.enabled = saved.is_grid
+        scene.grid.arrange()
+        if self._holds_camera:
+            view.aim(saved.centre, saved.pixels_per_voxel, saved.angles)
+
+    def _on_inserted(self, event: Any) -> None:
+        for name in _STYLE_EVENTS:
+            if name in event.value.events:
+                event.value.events[name].connect(self._announce)
+        if self._awaited:
+            self._arrival.start()  # later, when whoever adds it has dressed it
+        self._announce()
+
+    def _release_camera(self, viewer: object, event: object) -> None:
+        self._holds_camera = False
+
+    def _forget(self) -> None:
+        self._awaited, self._unwanted = {}, []
+        self._scene.report("style", "")
+
+
+def _style_of(layer: Layer) -> LayerStyle:
+    common = bool(layer.visible), float(layer.opacity), str(layer.blending)
+    if not isinstance(layer, Image):
+        return LayerStyle(*common)
+    low, high = map(float, layer.contrast_limits)
+    return LayerStyle(*common, layer.colormap.name, (low, high), float(layer.gamma))
+
+
+def _dress(layer: Layer, style: LayerStyle) -> None:
+    layer.visible, layer.opacity, layer.blending = style.visible, style.opacity, style.blending
+    if isinstance(layer, Image):
+        layer.contrast_limits = style.contrast_limits or layer.contrast_limits
+        layer.gamma = style.gamma
+        layer.colormap = style.colormap or layer.colormap

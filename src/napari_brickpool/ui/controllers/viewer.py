@@ -1,0 +1,45 @@
+"""`Controllers`: all that the plugin keeps for one viewer. It outlives the docks."""
+
+from weakref import WeakValueDictionary
+
+from napari.components import ViewerModel
+
+from napari_brickpool.engine.local import LocalEngine
+from napari_brickpool.engine.protocol import Engine
+from napari_brickpool.model.workspace import Workspace
+from napari_brickpool.ui.controllers.field_layers import Recalibrator, Redrawer
+from napari_brickpool.ui.controllers.keeper import Keeper
+from napari_brickpool.ui.controllers.loader import Loader
+from napari_brickpool.ui.controllers.previewer import Previewer
+from napari_brickpool.ui.controllers.view_mirror import ViewMirror
+from napari_brickpool.ui.layers.extras import ExtraLayers
+from napari_brickpool.ui.layers.overlays import Overlays
+from napari_brickpool.ui.layers.projections import ProjectionLayers
+from napari_brickpool.ui.scene.scene import Scene
+
+_BY_VIEWER: "WeakValueDictionary[int, Controllers]" = WeakValueDictionary()
+
+
+class Controllers:
+    def __init__(self, viewer: ViewerModel, engine: Engine) -> None:
+        self.workspace = Workspace()
+        self.scene = scene = Scene(viewer, engine, self.workspace)
+        self.redrawer, self.recalibrator = Redrawer(scene), Recalibrator(scene)
+        self.overlays, self.extras = Overlays(scene), ExtraLayers(scene)
+        self.projections, self.previewer = ProjectionLayers(scene), Previewer(scene)
+        self.loader = Loader(scene)
+        self.keeper = Keeper(scene, self.loader, ViewMirror(scene))
+        # Signals hold methods weakly. This closure makes the viewer keep its controllers.
+        viewer.layers.events.removed.connect(lambda event: self)
+
+    @property
+    def busy(self) -> bool:
+        """Whether any work is under way or waiting, in any dock."""
+        return self.scene.busy or self.redrawer.busy
+
+
+def controllers_of(viewer: ViewerModel) -> Controllers:
+    viewer = getattr(viewer, "__wrapped__", viewer)  # napari's proxy would wrap our objects too
+    if (known := _BY_VIEWER.get(id(viewer))) is None:
+        known = _BY_VIEWER[id(viewer)] = Controllers(viewer, LocalEngine())
+    return known

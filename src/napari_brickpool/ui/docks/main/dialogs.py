@@ -1,0 +1,76 @@
+"""The windows of the Add CT and Verify buttons."""
+
+from collections.abc import Callable
+
+from qtpy.QtGui import QFontDatabase
+from qtpy.QtWidgets import (
+    QCheckBox,
+    QDialog,
+    QDialogButtonBox,
+    QFileDialog,
+    QLineEdit,
+    QPlainTextEdit,
+    QWidget,
+)
+
+from napari_brickpool.model.queries import Selection
+from napari_brickpool.model.queries.files import Verified, Verify
+from napari_brickpool.ui.scene.scene import Scene
+from napari_brickpool.ui.widgets.job_bar import JobBar
+from napari_brickpool.ui.widgets.kit import button, column, note, page
+
+_CT_HINT = (
+    "The whole scan that the fields were made from: a uint8 OME-Zarr store or a sidecar, by its "
+    "path or address. The level nearest to the fields' voxels is taken, unless you give one."
+)
+
+
+class CtDialog(QDialog):
+    def __init__(self, owner: QWidget, on_chosen: Callable[[str], None]) -> None:
+        super().__init__(owner, windowTitle="Add CT")
+        self.path = QLineEdit(
+            placeholderText="scan.ome.zarr, https://… or s3://…", minimumWidth=500
+        )
+        kinds = QDialogButtonBox.StandardButton
+        self.buttons = QDialogButtonBox(
+            kinds.Ok | kinds.Cancel, accepted=self.accept, rejected=self.reject
+        )
+        browse = button("Choose a folder…", self._browse)
+        self.buttons.addButton(browse, QDialogButtonBox.ButtonRole.ResetRole)
+        page(note(_CT_HINT), self.path, self.buttons, into=self, margin=9)
+        self.accepted.connect(lambda: on_chosen(self.path.text()))
+
+    def _browse(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self, "Add CT"):
+            self.path.setText(folder)
+
+
+class VerifyDialog(QDialog):
+    def __init__(self, owner: QWidget, scene: Scene) -> None:
+        super().__init__(owner, windowTitle="Verify")
+        self._scene, self._fields = scene, Selection({})
+        self.resize(760, 480)
+        self.report = QPlainTextEdit(readOnly=True)
+        self.report.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
+        self.full = QCheckBox("Compare all of each source, not a sample")
+        self.start_button = button("Verify", self._start)
+        self.bar = JobBar(scene.job(self.report.setPlainText, self), self.start_button)
+        column(self.report, self.full, self.start_button, self.bar, into=self)
+        self.layout().setContentsMargins(9, 9, 9, 9)
+        self.finished.connect(self.bar.job.cancel)
+
+    def open_for(self, fields: Selection) -> None:
+        self._fields = fields
+        self.show()
+        self.raise_()
+        self._start()
+
+    def _start(self) -> None:
+        self.report.clear()
+        self.bar.job.say("")
+        query = Verify(self._fields, self.full.isChecked())
+        self.bar.job.start(self._scene.work(query), self._show, "Verifying")
+
+    def _show(self, verified: Verified) -> None:
+        self.report.setPlainText(verified.text)
+        self.bar.job.say(verified.summary)

@@ -1,0 +1,131 @@
+"""The pixels of the lazy layers: a field's values, its sheet spacing, and its stored bricks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Region, Shape
+from napari_brickpool.model.queries import FieldRef, Request
+from napari_brickpool.model.queries.viewing import Project, Purpose, TileRequest
+from napari_brickpool.model.statistics import Options
+from napari_brickpool.ui.scene.lazy_view import PixelSource, levels
+from napari_brickpool.ui.scene.loaded_field import LoadedField
+
+LayerData = tuple[Any, dict[str, Any], str]
+Sliders = Callable[[PixelSource], Sequence[float] | None]
+"""It says where the sliders stand in a layer's data, or gives None while they are not set yet."""
+
+ABSENT, STORED, STORED_TOO, AT_FAULT = range(4)
+BRICK_COLOURS = np.array(
+    [(0, 0, 0, 0), (0, 220, 255, 45), (0, 220, 255, 95), (255, 30, 30, 190)], np.uint8
+)
+"""Neighbours differ like a chessboard, because outlines would vanish when zoomed out."""
+
+
+@dataclass(frozen=True, eq=False)
+class FieldPixels:
+    loaded: LoadedField
+    sliders: Sliders | None
+    """None if no scene shows it. Nothing would draw it again then, so it waits for its bricks."""
+    channel: int = 0
+    spacing_of: FieldRef | None = None
+    """With it, the layer shows the sheet spacing of the field as it was calibrated then."""
+    awaited: dict[Purpose, int] = field(default_factory=dict, init=False)
+    """For the last reads that lacked bricks, the field's arrivals at the time."""
+    _projections: WeakValueDictionary[str, NDArray[Any]] = field(
+        default_factory=WeakValueDictionary, init=False
+    )
+    """They are kept because napari asks once for each level."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """A duplicate shares the field, but may be moved on its own."""
+        return replace(self)
+
+    @property
+    def is_rgba(self) -> bool:
+        return self.loaded.is_directional
+
+    @property
+    def shows_values(self) -> bool:
+        """Whether it shows the field itself, and nothing derived from it."""
+        return self.spacing_of is None
+
+    def pixels(self, region: Region, steps: Shape, purpose: Purpose) -> NDArray[Any]:
+        loaded, arrivals = self.loaded, self._arrivals
+        # Until its sliders are set, napari asks for planes that no one will see.
+        viewer = None if self.sliders is None or self.sliders(self) is None else id(self)
+        ref, need = self.spacing_of or loaded.ref, purpose if self.sliders else Purpose.COMPLETE
+        look = self.channel, loaded.colouring, not self.shows_values
+        tile = loaded.engine.tile(TileRequest(ref, region, steps, need, *look, viewer))
+        self.awaited.pop(purpose, None)
+        if not tile.is_whole:
+            self.awaited[purpose] = arrivals
+        return tile.pixels
+
+    def projection(self, statistic: str, axis: int, region: Region, *, again: bool) -> NDArray[Any]:
+        from napari_brickpool.ui.widgets.job_bar import wait_for  # only this needs Qt
+
+        loaded = self.loaded
+        if not self.shows_values:
+            raise BrickpoolError(f"This layer has no projection. Project {loaded.name} itself.")
+        request = Request(loaded.ref, region, Options((statistic,), axis))
+        query = Project(request, self.channel, loaded.colouring)
+        if not again or (values := self._projections.get(repr(query))) is None:
+            noun = "rows" if statistic == "median" else "bricks, "
+            values = wait_for("The projection", partial(loaded.engine.run, query), noun)
+            self._projections[repr(query)] = values
+        return values
+
+    def has_projected(self, values: NDArray[Any]) -> bool:
+        return any(np.may_share_memory(values, own) for own in self._projections.values())
+
+    def is_outdated(self, purpose: Purpose) -> bool:
+        """Say whether bricks have arrived since a read that lacked some."""
+        return purpose in self.awaited and self.awaited[purpose] != self._arrivals
+
+    def plane_on_screen(self, axis: int) -> float | None:
+        position = self.sliders(self) if self.sliders else None
+        return position[axis] if position else None
+
+    @property
+    def _arrivals(self) -> int:
+        return sum(status.arrivals for status in self.loaded.statuses)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BrickPixels(FieldPixels):
+    marks: NDArray[np.uint8]
+    """For each cell of the brick grid, its row of BRICK_COLOURS."""
+    sides: Shape
+    is_rgba, shows_values = True, False
+
+    def pixels(self, region: Region, steps: Shape, purpose: Purpose) -> NDArray[Any]:
+        marks = self.marks
+        cells = [np.arange(*region.ends[n], steps[n]) // self.sides[n] for n in range(3)]
+        for axis in np.argsort(list(map(len, cells))):
+            marks = marks.take(cells[axis], axis)
+        return BRICK_COLOURS.view(np.uint32)[:, 0].take(marks)[..., None].view(np.uint8)
+
+
+def brick_marks(is_stored: NDArray[np.bool_], faults: NDArray[np.integer]) -> NDArray[np.uint8]:
+    is_odd = sum(np.indices(is_stored.shape, sparse=True)) % 2
+    marks = np.where(is_stored, STORED + is_odd, ABSENT).astype(np.uint8)
+    marks[*faults.T] = AT_FAULT
+    return marks
+
+
+def layer_data(loaded: LoadedField, sliders: Sliders | None) -> list[LayerData]:
+    """Describe the layers that show a field's slices, as a napari reader does."""
+    layers, contrasts = [], loaded.contrasts
+    for channel, contrast in enumerate(contrasts):
+        name = loaded.title + (f" channel {channel}" if len(contrasts) > 1 else "")
+        settings = loaded.lazy_settings(loaded.facts.colormap, contrast.limits)
+        data = levels(FieldPixels(loaded, sliders, channel), loaded.own_region)
+        layers.append((data, settings | {"name": name}, "image"))
+    return layers

@@ -1,0 +1,339 @@
+"""`Scene`: the loaded fields of one viewer. It frees a field with its last layer."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+import numpy as np
+from napari.components import ViewerModel
+from napari.layers import Image, Layer
+from psygnal import Signal
+from qtpy.QtCore import QObject
+
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import AXES, Shape, other_axes, triple
+from napari_brickpool.engine.protocol import Engine
+from napari_brickpool.model.names import MASKED
+from napari_brickpool.model.queries import Query
+from napari_brickpool.model.units import Constants
+from napari_brickpool.model.workspace import Data, Workspace
+from napari_brickpool.model.world import chosen_world
+from napari_brickpool.ui.jobs import Answer, Delay, Job, Work
+from napari_brickpool.ui.napari_internals import flush_in_own_context, lay_out_before_drawing
+from napari_brickpool.ui.scene.canvas_labels import CanvasLabels
+from napari_brickpool.ui.scene.field_pixels import FieldPixels, layer_data
+from napari_brickpool.ui.scene.grid import Grid
+from napari_brickpool.ui.scene.lazy_view import PixelSource, field_of, source_of
+from napari_brickpool.ui.scene.loaded_field import (
+    LoadedField,
+    frame_constants,
+    main_fields,
+    masks_of,
+)
+from napari_brickpool.ui.scene.viewport import Viewport
+
+NO_FIELD = "No field is loaded. Load one in the Brick pool dock."
+
+_CLICK_PIXELS = 3
+
+
+@dataclass(frozen=True)
+class Role:
+    """What one of the plugin's layers is for."""
+
+    key: str | None = None
+    """Its name in a saved workspace. None if it is not saved."""
+    is_overlay: bool = False
+    """An overlay stays on top, and has the other layers stacked instead of side by side."""
+    keeps: LoadedField | None = None
+    """This field stays loaded for as long as the layer is there."""
+
+
+class Scene:
+    """It knows none of the controllers. They follow its signals, and register their layers."""
+
+    fields_changed = Signal()
+    """Fields, their units or their masks have changed, a layer is gone, or the view has turned."""
+    changed = Signal()
+    """It follows `fields_changed` once the controllers have caught up, and any new problem."""
+    shown, unloading, moved = Signal(), Signal(), Signal()
+    """Fields have appeared, are about to go, or need their layers placed in new units."""
+    layers_changed = Signal()
+    """Any layer, the user's own too, was added, removed or renamed."""
+    slid, pointed, clicked, contrasted = Signal(), Signal(), Signal(tuple), Signal(object)
+    """A slider or the cursor has moved, a voxel was clicked, or a layer's contrast was set."""
+
+    def __init__(self, viewer: ViewerModel, engine: Engine, workspace: Workspace) -> None:
+        self.viewer, self.engine, self.workspace = viewer, engine, workspace
+        self.fields: list[LoadedField] = []
+        self.grid, self.labels = Grid(viewer), CanvasLabels(viewer)
+        self.roles: WeakKeyDictionary[Layer, Role] = WeakKeyDictionary()
+        self.problems: dict[str, str] = {}
+        self.is_editing = False
+        self._activities: WeakSet[Job | Delay] = WeakSet()
+        self._choices: dict[LoadedField, int] = {}
+        self._is_in_place = True
+        self._last_axis = 0
+        """It stands in for the viewer's axis while only 2-D layers are left."""
+        self._tidying = self.delay(self._after_removal, 0)
+        flush_in_own_context(viewer)
+        lay_out_before_drawing(viewer)
+        viewer.layers.events.removed.connect(self._on_layer_removed)
+        viewer.layers.events.inserted.connect(self._on_layer_inserted)
+        for name in ("inserted", "removed", "renamed"):
+            viewer.layers.events[name].connect(lambda event: self.layers_changed.emit())
+        viewer.dims.events.point.connect(lambda event: self.slid.emit())
+        viewer.cursor.events.position.connect(lambda event: self.pointed.emit())
+        viewer.dims.events.order.connect(self._on_turned)
+        viewer.mouse_drag_callbacks.append(self._on_press)
+        workspace.events.display.connect(self._follow_display, max_args=0)
+
+    @property
+    def axis(self) -> int:
+        """The one of z, y and x that the viewer looks along."""
+        dims = self.viewer.dims
+        ours = [axis - (dims.ndim - 3) for axis in dims.order if axis >= dims.ndim - 3]
+        return int(ours[0]) if len(ours) == 3 else self._last_axis
+
+    @property
+    def busy(self) -> bool:
+        return any(each.busy for each in self._activities)
+
+    @property
+    def main_fields(self) -> tuple[LoadedField, ...]:
+        return main_fields(self.fields)
+
+    @property
+    def constants(self) -> Constants:
+        return frame_constants(self.fields)
+
+    @property
+    def other_layers(self) -> list[Layer]:
+        """The user's own."""
+        return [
+            each for each in self.viewer.layers if not field_of(each) and each not in self.roles
+        ]
+
+    @property
+    def has_overlays(self) -> bool:
+        return any(self.roles.get(each, Role()).is_overlay for each in self.viewer.layers)
+
+    @property
+    def is_losing_layers(self) -> bool:
+        """Whether layers were removed a moment ago, and the fields have not caught up."""
+        return self._tidying.busy
+
+    @property
+    def lazy_layers(self) -> list[tuple[Image, FieldPixels]]:
+        layers = (layer for layer in self.viewer.layers if field_of(layer) in self.fields)
+        return [(layer, source_of(layer)) for layer in layers]
+
+    @property
+    def viewport(self) -> Viewport | None:
+        if not self.fields or self.viewer.dims.ndim < 3:
+            return None
+        return Viewport(self.viewer, self.fields[0].world, self.axis)
+
+    @property
+    def position(self) -> Shape | None:
+        """Where the sliders stand, in the voxels of the fields' frame."""
+        return None if (view := self.viewport) is None else triple(np.round(view.sliders))
+
+    def job(self, on_problem: Callable[[str], object], owner: QObject | None = None) -> Job:
+        """Make a job that counts towards `busy`. `delay` does the same for a delay."""
+        self._activities.add(job := Job(on_problem, owner))
+        return job
+
+    def delay(self, callback: Callable[[], object], ms: int, owner: QObject | None = None) -> Delay:
+        self._activities.add(delay := Delay(callback, ms, owner))
+        return delay
+
+    def work(self, query: Query[Answer]) -> Work[Answer]:
+        return partial(self.engine.run, query)
+
+    def report(self, origin: str, problem: str) -> None:
+        if self.problems.get(origin, "") != problem:
+            self.problems[origin] = problem
+            self.changed.emit()
+
+    def named(self, name: str) -> LoadedField:
+        """Give the field of that name, or else the first scalar field, or else the first."""
+        if not self.fields:
+            raise BrickpoolError(NO_FIELD)
+        return min(self.fields, key=lambda f: (f.name != name, f.is_directional or f.facts.is_ct))
+
+    def layers_of(self, loaded: LoadedField) -> list[Image]:
+        """List the layers that show a field's slices."""
+        return [
+            layer for layer, own in self.lazy_layers if own.loaded is loaded and own.shows_values
+        ]
+
+    def watch_view(self, method: Callable[[], None]) -> None:
+        """Call a method whenever another part of the volume comes into view. It is held weakly."""
+        camera, dims = self.viewer.scene.camera.events, self.viewer.dims.events
+        moves = camera.zoom, camera.center, dims.point, dims.order, dims.ndisplay
+        for event in (*moves, self.viewer.canvas.events.size):
+            event.connect(method)
+
+    def look_along(self, axis: int) -> None:
+        if (extra := self.viewer.dims.ndim - 3) < 0:
+            self._last_axis = axis
+            self.announce()
+        elif axis != self.axis:
+            ours = (extra + each for each in (axis, *other_axes(axis)))
+            self.viewer.dims.order = (*range(extra), *ours)
+
+    def show(self, fields: Sequence[LoadedField], data: Data) -> list[Image]:
+        """Add the layers of the fields that `data` ticks. A CT goes under the others.
+
+        Returns those that still need `grid.label`, which is slow and so should follow a first draw.
+        """
+        viewer, is_alone, layers = self.viewer, not self.viewer.layers, []
+        ticked = (index for index, each in enumerate(data.fields) if each.is_ticked)
+        with self.editing():
+            self.fields, self._choices = list(fields), dict(zip(fields, ticked, strict=True))
+            self.workspace.data, self._is_in_place = data, False
+            self.calibrate()
+            self._follow_display()
+            for loaded in sorted(fields, key=lambda each: not each.facts.is_ct):
+                for pixels, settings, _ in layer_data(loaded, self.sliders_in):
+                    layers.append(layer := viewer.add_image(pixels, **settings))
+                    contrast = loaded.contrasts[source_of(layer).channel]
+                    layer.contrast_limits_range = contrast.extremes
+                    layer.contrast_limits = contrast.limits
+                    self.roles[layer] = Role(settings["name"].replace(MASKED, ""))
+            start = fields[0].world.position(fields[0].facts.position)
+            viewer.dims.set_point(range(viewer.dims.ndim)[-3:], start)
+            self.labels.show_for(fields[0])
+            if is_alone:
+                viewer.dims.axis_labels = tuple(AXES)
+                if not any(loaded.facts.is_ct for loaded in fields):
+                    self.grid.take_over()
+                    self.grid.arrange()
+                viewer.fit_to_view()
+            unlabelled = layers if viewer.canvas.grid.enabled else []
+            for layer in layers[len(unlabelled) :]:
+                self.grid.dress(layer, covers_another=layer is not layers[0] or not is_alone)
+            self._is_in_place = True
+            self.shown.emit()
+        return unlabelled
+
+    def calibrate(self) -> None:
+        """Give the fields the workspace's units. `Recalibrator` also moves what is on screen."""
+        units = self.workspace.data.units
+        for loaded in self.fields:
+            loaded.calibrate(units.constants)
+        for loaded in self.fields:
+            loaded.world = chosen_world(self.constants, units.positions_in)
+
+    def unload(self) -> None:
+        if self.fields:
+            with self.editing(), self.viewer.layers.batched_update():
+                self.unloading.emit()
+                for layer, _ in self.lazy_layers:
+                    self.viewer.layers.remove(layer)
+
+    def restack(self) -> None:
+        """Keep overlays on top of the other layers."""
+        layers = self.viewer.layers
+        overlays = [each for each in layers if self.roles.get(each, Role()).is_overlay]
+        if overlays and set(overlays) != set(layers[-len(overlays) :]):
+            for layer in overlays:
+                layers.move(layers.index(layer), len(layers))
+        self.grid.stack(bool(overlays))
+
+    def sliders_in(self, source: PixelSource) -> Sequence[float] | None:
+        """Say where the sliders stand in the data of a source's layer, however that was moved."""
+        for layer in list(self.viewer.layers) if self._is_in_place else ():
+            # At level 0 the overview makes only the thumbnail, which is not worth the time.
+            if source_of(layer) is source and layer.ndim == 3 and layer.data_level:
+                return tuple(layer.world_to_data(self.viewer.dims.point))
+        return () if self._is_in_place else None
+
+    @contextmanager
+    def editing(self) -> Iterator[None]:
+        """Change several layers, and only then close the fields that are left with none."""
+        before, was_editing, self.is_editing = list(self.fields), self.is_editing, True
+        try:
+            yield
+        finally:
+            if not was_editing:
+                self.is_editing = False
+                self._close_unused()
+        if self.fields != before:
+            self.announce()
+
+    def announce(self) -> None:
+        self._last_axis = self.axis
+        self.fields_changed.emit()
+        self.restack()
+        self.changed.emit()
+
+    def _follow_display(self) -> None:
+        display, masks = self.workspace.display, {}
+        with suppress(BrickpoolError):  # the switch then shows that there is no mask
+            masks = masks_of(self.fields) if display.masks_normals else {}
+        wanted = {each: (display.colouring, masks.get(each)) for each in self.fields}
+        if changed := [each for each in wanted if (each.colouring, each.mask) != wanted[each]]:
+            for loaded in changed:
+                loaded.colouring, loaded.mask = wanted[loaded]
+                for layer in self.layers_of(loaded) if loaded.is_directional else ():
+                    layer.name = layer.name.replace(MASKED, "") + MASKED * bool(loaded.mask)
+                    layer.refresh()
+            if not self.is_editing:
+                self._after_removal()
+
+    def _close_unused(self) -> None:
+        layers = self.viewer.layers
+        in_use = [field_of(each) or self.roles.get(each, Role()).keeps for each in layers]
+        in_use += [loaded.mask for loaded in in_use if loaded is not None]
+        if not (unused := [each for each in self.fields if each not in in_use]):
+            return
+        self.fields = [each for each in self.fields if each in in_use]
+        self.engine.close(*(each.id for each in unused))
+        data = self.workspace.data
+        if not self.fields:
+            self.workspace.data = Data()
+            self.grid.hand_back()
+            self.labels.show_for(None)
+        elif any(each.facts.shape == data.shape for each in self.fields):  # the frame then stays
+            kept = [self._choices[each] for each in self.fields]
+            fields = (replace(each, is_ticked=n in kept) for n, each in enumerate(data.fields))
+            self.workspace.edit("data", fields=tuple(fields))
+
+    def _on_layer_inserted(self, event: Any) -> None:
+        if field_of(layer := event.value) is not None:
+            layer.events.contrast_limits.connect(lambda event: self.contrasted.emit(event.source))
+
+    def _on_layer_removed(self) -> None:
+        if not self.is_editing:
+            # Not at once, because Split RGB removes a layer before it adds the new ones.
+            self._tidying.start()
+
+    def _after_removal(self) -> None:
+        self._close_unused()
+        self.announce()
+
+    def _on_press(self, viewer: object, event: Any) -> Iterator[None]:
+        pressed_at = np.array(event.pos)
+        yield
+        while event.type == "mouse_move":
+            yield
+        view = self.viewport
+        if view and view.is_flat and np.abs(event.pos - pressed_at).max() <= _CLICK_PIXELS:
+            self.clicked.emit(view.cursor)
+
+    def _on_turned(self) -> None:
+        """napari also turns the view as it removes the last 3-D layer, which is announced later."""
+        if not self.is_editing and (self.viewer.dims.ndim >= 3 or not self.fields):
+            self.announce()
+
+
+def move(layer: Layer, unit: str, scale: Any, translate: Any) -> None:
+    """Give a layer a new place in the viewer."""
+    # The unit first: napari keeps the inverse transform, with its old unit, until the scale is set.
+    layer.units = (unit,) * layer.ndim
+    layer.scale, layer.translate = scale, translate

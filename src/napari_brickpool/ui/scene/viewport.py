@@ -1,0 +1,115 @@
+"""Where the viewer stands and looks, in the voxels of the fields' frame."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from napari.components import ViewerModel
+from numpy.typing import NDArray
+
+from napari_brickpool.core.region import Region, triple
+from napari_brickpool.model.units import Triple
+from napari_brickpool.model.world import World
+
+
+class Viewport:
+    """The fields lie on the viewer's last three axes."""
+
+    def __init__(self, viewer: ViewerModel, world: World, axis: int) -> None:
+        self._viewer, self._dims, self.axis = viewer, viewer.dims, axis
+        self._origin, self._scale = np.array(world.position()), np.array(world.scale())
+        self._shown = [each - self._dims.ndim + 3 for each in self._dims.displayed]
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether it shows a plane of the fields."""
+        return len(self._shown) == 2 and min(self._shown) >= 0
+
+    @property
+    def sliders(self) -> Triple:
+        return self._index(self._dims.point[-3:])
+
+    @property
+    def centre(self) -> Triple:
+        return self._on_plane(self._viewer.scene.camera.center[-len(self._shown) :])
+
+    @property
+    def cursor(self) -> Triple:
+        position = self._viewer.cursor.position
+        return self._on_plane([position[each] for each in self._dims.displayed])
+
+    @property
+    def margins(self) -> tuple[float, float]:
+        """napari's thickness, before and behind the slider."""
+        ends = (self._dims.margin_left, self._dims.margin_right)
+        before, behind = (round(end[self.axis - 3] / self._scale[self.axis], 4) for end in ends)
+        return before, behind
+
+    @property
+    def slab(self) -> tuple[int, int]:
+        """The planes that napari's own thick slice would take."""
+        point, (before, behind) = self.sliders[self.axis], self.margins
+        low, high = round(point - before), round(point + behind)
+        return low, high + (math.isclose(high, point + behind, abs_tol=1e-3) or low == high)
+
+    @property
+    def voxels_per_pixel(self) -> float:
+        return float(
+            1 / self._viewer.scene.camera.zoom / self._scale[np.maximum(self._shown, 0)].min()
+        )
+
+    def in_view(self, within: Region) -> Region | None:
+        """Along the axis it keeps all of `within`."""
+        reach = np.zeros(3)
+        reach[self._shown] = (
+            self._cell / 2 / self._viewer.scene.camera.zoom / self._scale[self._shown]
+        )
+        low, high = np.round(self.centre - reach), np.round(self.centre + reach) + 1
+        return (
+            Region(triple(low), triple(high)).along(self.axis, *within.ends[self.axis]).meet(within)
+        )
+
+    def set_margins(self, before: float, behind: float) -> None:
+        for name, voxels in (("margin_left", before), ("margin_right", behind)):
+            margins = list(getattr(self._dims, name))
+            margins[self.axis - 3] = voxels * self._scale[self.axis]
+            setattr(self._dims, name, margins)
+
+    def slide(self, axis: int, index: float) -> None:
+        position = self._origin[axis] + index * self._scale[axis]
+        self._dims.set_point(self._dims.ndim - 3 + axis, position)
+
+    def go_to(self, index: Triple) -> None:
+        for axis in range(3):
+            self.slide(axis, round(index[axis]))
+        self.aim(index, 1 / self.voxels_per_pixel)
+
+    def aim(self, centre: Triple, pixels_per_voxel: float, angles: Triple | None = None) -> None:
+        camera = self._viewer.scene.camera
+        if min(self._shown) >= 0:
+            camera.center = tuple((self._origin + np.multiply(centre, self._scale))[self._shown])
+            camera.zoom = pixels_per_voxel / self._scale[self._shown].min()
+            camera.angles = angles or camera.angles
+
+    def show_whole(self, ends: NDArray[np.float64]) -> None:
+        """A box, however it is turned. `ends` is `(3, 2)`."""
+        camera = self._viewer.scene.camera
+        if min(self._shown) >= 0:
+            camera.center = tuple((self._origin + (ends.mean(1) - 0.5) * self._scale)[self._shown])
+            camera.zoom = self._cell.min() / np.linalg.norm(np.ptp(ends, axis=1) * self._scale)
+
+    @property
+    def _cell(self) -> NDArray[np.float64]:
+        """In pixels."""
+        canvas = self._viewer.canvas
+        return np.asarray(np.divide(canvas.size, canvas.grid.actual_shape(self._viewer.layers)))
+
+    def _on_plane(self, shown: Sequence[float]) -> Triple:
+        position = np.array(self._dims.point[-3:])
+        if min(self._shown) >= 0:
+            position[self._shown] = shown
+        return self._index(position)
+
+    def _index(self, position: Sequence[float] | np.ndarray) -> Triple:
+        z, y, x = (np.subtract(position, self._origin) / self._scale).round(6).tolist()
+        return z, y, x

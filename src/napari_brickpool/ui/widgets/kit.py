@@ -1,0 +1,248 @@
+"""The widget kit: compact Qt controls that keep users' text plain and edit the workspace."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from psygnal import SignalInstance
+from qtpy.QtCore import QLocale, QObject, QSignalBlocker, Qt
+from qtpy.QtWidgets import (
+    QCheckBox,
+    QComboBox,
+    QDoubleSpinBox,
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QLineEdit,
+    QPushButton,
+    QScrollArea,
+    QSizePolicy,
+    QSlider,
+    QTextEdit,
+    QVBoxLayout,
+    QWidget,
+)
+
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.model.workspace import Workspace
+
+CAPTION_WIDTH = 58
+NARROW_BOX = """
+    QAbstractSpinBox { min-width: 46px; max-width: 46px; padding: 1px; }
+    QAbstractSpinBox::up-button, QAbstractSpinBox::down-button { width: 0px; }
+"""
+ACTION = "action"
+"""The origin of problems that hold only until the user does something else."""
+
+
+@dataclass(eq=False)
+class _Link:
+    signal: SignalInstance
+    slot: Callable[..., object]
+
+    def end(self) -> None:
+        self.signal.disconnect(self.slot)
+
+
+def follow(owner: QObject, signal: Any, callback: Callable[..., object], takes: int = 0) -> None:
+    """Call back with the first `takes` arguments of a psygnal signal, while `owner` exists."""
+
+    def slot(*arguments: Any) -> None:
+        assert link  # the signal thereby keeps the link, which Qt holds only weakly
+        callback(*arguments[:takes])
+
+    link = _Link(signal, slot)
+    signal.connect(slot)
+    owner.destroyed.connect(link.end)
+
+
+def bind(widget: QWidget, workspace: Workspace, part: str, name: str, **also: Any) -> Any:
+    """Make a control show and edit one value of the workspace. An edit sets `also` too."""
+    if isinstance(widget, QCheckBox):
+        edited, read, write = widget.toggled, widget.isChecked, widget.setChecked
+    elif isinstance(widget, Choice):
+        edited, read, write = widget.currentIndexChanged, lambda: widget.value, widget.show_value
+    elif isinstance(widget, QLineEdit):
+        edited, read, write = (
+            widget.editingFinished,
+            partial(taken, widget),
+            partial(show_text, widget),
+        )
+    elif isinstance(widget, QDoubleSpinBox) and widget.decimals():
+        edited, read, write = widget.valueChanged, widget.value, widget.setValue
+    else:
+        edited, read = widget.valueChanged, lambda: round(widget.value())
+        write = lambda value: widget.setValue(min(round(value), round(widget.maximum())))  # noqa: E731
+
+    def show() -> None:
+        with QSignalBlocker(widget):
+            write(getattr(getattr(workspace, part), name))
+
+    edited.connect(lambda *_: workspace.edit(part, **{name: read()}, **also))
+    follow(widget, workspace.events[part], show)
+    show()
+    return widget
+
+
+def taken(box: QLineEdit) -> str:
+    """Give what was typed, after which `show_text` may replace it."""
+    box.setModified(False)
+    return str(box.text())
+
+
+def show_text(box: QLineEdit, text: str) -> None:
+    """Text that the user is still typing stays."""
+    if not box.isModified() and box.text() != text:
+        box.setText(text)
+
+
+class Choice(QComboBox):
+    """A list whose entries stand for values. A long entry never widens the dock."""
+
+    def __init__(self, entries: Mapping[str, Any] | None = None, tip: str = "") -> None:
+        super().__init__(toolTip=tip)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self.entries: dict[str, Any] = {}
+        self.offer(entries or {})
+
+    @classmethod
+    def of(cls, *names: str, tip: str = "") -> "Choice":
+        return cls({name: name for name in names}, tip)
+
+    @property
+    def value(self) -> Any:
+        return self.entries.get(self.currentText())
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        values = list(self.entries.values())
+        self.setCurrentIndex(values.index(value) if value in values else 0)
+
+    def show_value(self, value: Any) -> None:
+        """Unlike setting `value`, this emits no signal."""
+        with QSignalBlocker(self):
+            self.value = value
+
+    def offer(self, entries: Mapping[str, Any], value: Any = None) -> None:
+        """Replace the entries, and show `value` or else the first. This emits no signal."""
+        with QSignalBlocker(self):
+            if list(entries) != list(self.entries):
+                self.clear()
+                self.addItems(list(entries))
+            self.entries = dict(entries)
+            self.value = value
+
+
+class ProblemBox(QTextEdit):
+    """The current problem of each origin, as text that wraps anywhere and can be copied."""
+
+    def __init__(self) -> None:
+        super().__init__(readOnly=True, visible=False)
+        self.setMaximumHeight(110)
+        self.setStyleSheet("QTextEdit { border: 1px solid #d9534f; padding: 2px; }")
+        self._problems: dict[object, str] = {}
+
+    @property
+    def text(self) -> str:
+        return "\n".join(dict.fromkeys(filter(None, self._problems.values())))
+
+    def report(self, origin: object, problem: str) -> None:
+        if self._problems.get(origin, "") != problem:
+            self._problems[origin] = problem
+            self.setPlainText(self.text)
+            self.setVisible(bool(self.text))
+
+    def reporter(self, origin: object) -> Callable[[str], None]:
+        return partial(self.report, origin)
+
+    @contextmanager
+    def catching(self) -> Iterator[None]:
+        """A user's mistake goes into the box, and success takes the last one out."""
+        self.report(ACTION, "")
+        try:
+            yield
+        except BrickpoolError as error:
+            self.report(ACTION, str(error))
+
+
+def line(*parts: Any, stretch: int | None = None) -> QWidget:
+    """Lay out a row. Text as the first part is the caption, and part `stretch` takes the room."""
+    if isinstance(parts[0], str):
+        parts = QLabel(parts[0]), *parts[1:]
+        parts[0].setFixedWidth(CAPTION_WIDTH)
+    return _filled(QHBoxLayout, QWidget(), parts, stretch)
+
+
+def column(*parts: Any, into: QWidget | None = None, stretch: int | None = None) -> QWidget:
+    return _filled(QVBoxLayout, into or QWidget(), parts, stretch)
+
+
+def page(*parts: Any, into: QWidget | None = None, margin: int = 4) -> QWidget:
+    """Lay out a column that keeps to the top."""
+    widget = column(*parts, into=into)
+    widget.layout().setContentsMargins(*[margin] * 4)
+    widget.layout().addStretch(1)
+    return widget
+
+
+def scrolling(widget: QWidget) -> QScrollArea:
+    area = QScrollArea(widgetResizable=True, frameShape=QFrame.Shape.NoFrame)
+    area.setWidget(widget)
+    return area
+
+
+def button(text: str, on_click: Callable[[], object], tip: str = "", width: int = 0) -> QPushButton:
+    widget = QPushButton(text, toolTip=tip)
+    widget.clicked.connect(lambda: on_click())
+    if width:
+        widget.setFixedWidth(width)
+    return widget
+
+
+def note(text: str = "") -> QLabel:
+    """Make a label for a line or two of plain text."""
+    label = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=True)
+    label.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Minimum)
+    return label
+
+
+def narrow(widget: QWidget) -> Any:
+    """Let a widget take what width there is, so that its text never widens the dock."""
+    widget.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+    return widget
+
+
+def number_box(low: float, high: float, decimals: int, tip: str) -> QDoubleSpinBox:
+    box = QDoubleSpinBox(decimals=decimals, minimum=low, maximum=high, toolTip=tip)
+    locale = QLocale.c()
+    locale.setNumberOptions(QLocale.NumberOption.RejectGroupSeparator | locale.numberOptions())
+    box.setLocale(locale)
+    box.setKeyboardTracking(False)
+    box.setButtonSymbols(box.ButtonSymbols.NoButtons)
+    box.setStyleSheet(NARROW_BOX)
+    return box
+
+
+class Dial(QWidget):
+    """A slider that moves in whole steps, and a box that takes what lies between. Bind both."""
+
+    def __init__(self, caption: str, low: int, high: int, tip: str) -> None:
+        super().__init__()
+        self.box = number_box(low, high, 1, tip)
+        self.slider = QSlider(Qt.Orientation.Horizontal, minimum=low, maximum=high, toolTip=tip)
+        column(line(caption, self.slider, self.box), into=self)
+
+    def bind(self, workspace: Workspace, part: str, name: str, **also: Any) -> None:
+        for widget in (self.box, self.slider):
+            bind(widget, workspace, part, name, **also)
+
+
+def _filled(kind: Any, widget: QWidget, parts: tuple[Any, ...], stretch: int | None) -> QWidget:
+    layout = kind(widget)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(4)
+    for index, part in enumerate(parts):
+        layout.addWidget(getattr(part, "native", part), index == stretch)
+    return widget

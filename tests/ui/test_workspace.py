@@ -1,0 +1,413 @@
+"""Saving a workspace, and opening it again."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from napari.components import ViewerModel
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+from qtpy.QtWidgets import QFileDialog
+
+import napari_brickpool as bp
+from napari_brickpool.engine.user_files.workspace import last_workspace
+from napari_brickpool.model.units import Name
+from napari_brickpool.model.workspace import Import
+from napari_brickpool.ui.docks.main.dock import BrickPoolDock
+from napari_brickpool.ui.docks.sheets.dock import SheetsDock
+
+import reference
+import stores
+from driving import Driver, as_values, drop, write_dataset
+from traces import flat_patch, write_points, write_tifxyz, write_umbilicus
+
+NAME = "a.brickpool.json"
+
+
+@pytest.fixture
+def restarted(qtbot):
+    """Makes another viewer and dock, which share nothing but files with the first."""
+    viewers = []
+
+    def make(path=None):
+        viewers.append(viewer := ViewerModel())
+        qtbot.addWidget(dock := BrickPoolDock(viewer))
+        dock.show()
+        user = Driver(qtbot, viewer, dock)
+        if path is not None:
+            user.open(path)
+        return user
+
+    yield make
+    for viewer in viewers:
+        viewer.layers.clear()
+
+
+def open_sheets(user):
+    user.qtbot.addWidget(dock := SheetsDock(user.viewer))
+    dock.show()
+    user.settle()
+    return dock
+
+
+def looks(user):
+    """All that decides the picture, read from napari itself."""
+    dims, camera = user.viewer.dims, user.viewer.scene.camera
+    names = "name", "visible", "opacity", "gamma", "contrast_limits", "scale", "translate"
+    layers = [
+        {name: np.asarray(getattr(layer, name, 0)).tolist() for name in names}
+        | {"colormap": getattr(getattr(layer, "colormap", 0), "name", 0)}
+        for layer in user.viewer.layers
+    ]
+    view = np.round(
+        [*dims.point, *dims.thickness, *camera.center[-dims.ndisplay :], camera.zoom], 3
+    )
+    return layers, dims.order, dims.ndisplay, view.tolist(), user.viewer.canvas.grid.enabled
+
+
+def check_same(first, second):
+    assert not second.problem
+    assert looks(second) == looks(first)
+    for one, other in zip(first.viewer.layers, second.viewer.layers, strict=True):
+        data = (
+            np.asarray(each.data[0] if getattr(each, "multiscale", 0) else each.data)
+            for each in (one, other)
+        )
+        assert_allclose(*data, atol=1e-5)
+
+
+def test_all_that_was_chosen_comes_back(inspector, dataset, restarted, tmp_path):
+    user = inspector(dataset.root, (9, 39), (5, 48))
+    user.loading.fields.ticks[2].click()
+    user.loading.fields.kinds[2].setCurrentText("scalar")
+    user.click(user.loading.load_button)
+    for name, text in ((Name.VOXEL, "7 5 5"), (Name.FACTOR, "3"), (Name.ENCODE_SCALE, "2")):
+        user.type_constant(name, text)
+    user.click(user.inspect.layers.mask_switch)
+    user.dock.legend.colouring.setCurrentIndex(1)
+    user.previewing.axis.value = 2
+    for name in ("max", "stdev"):
+        user.click(user.inspect.preview.ticks[name])
+    user.type_range(user.previewing.range, 10, 40)
+    user.type(user.inspect.preview.slices, "::3")
+    user.type_range(user.inspect.subject.ranges[1], 7, 9)
+    user.pick(user.inspect.subject.field, "normals (s)")
+    layers = user.viewer.layers
+    layers[1].colormap, layers[1].contrast_limits, layers[1].gamma = "magma", (40, 90), 0.5
+    layers[-1].contrast_limits, layers[-2].visible, layers[0].opacity = (1, 2), False, 0.8
+    layers.move(1, 0)
+    user.dock.scene.viewport.go_to((20, 11, 33))
+    user.viewer.scene.camera.zoom = 3
+    user.type_range(user.loading.region.ranges[0], 20, 21)  # typed, but never loaded
+
+    again = restarted(bp.save_workspace(user.viewer, tmp_path / NAME))
+    check_same(user, again)
+    assert again.ranges == [(9, 39), (5, 48), (0, 56)]
+    assert again.loading.units.boxes[Name.VOXEL].text() == "7 x 5 x 5"
+    assert again.dock.workspace.inspecting == user.dock.workspace.inspecting
+    expected = reference.of_values(
+        "max", 1.5 * as_values(dataset.gradient[:, 9:39, 5:, 12:40:3]), 2
+    )
+    assert_allclose(
+        again.viewer.layers["max, 10 slices of x 10:40 | gradient magnitude (s)"].data, expected[0]
+    )
+    saved_again = bp.save_workspace(again.viewer, tmp_path / f"again{NAME}")
+    assert json.loads(saved_again.read_text()) == json.loads((tmp_path / NAME).read_text())
+
+
+@pytest.mark.parametrize(
+    "state", ["live", "3-D", "extras", "removed", "mask only", "ct", "ct alone"]
+)
+def test_other_states_come_back(inspector, scroll, restarted, tmp_path, state):
+    user = inspector(scroll.root)
+    viewer, switches = user.viewer, user.inspect.layers
+    if state == "live":
+        user.preview("mean")
+        viewer.dims.thickness = (5 * 38.4, 0, 0)
+        viewer.dims.set_current_step(0, 17)
+    elif state == "3-D":
+        viewer.dims.ndisplay, viewer.scene.camera.angles = 3, (10, 20, 30)
+    elif state == "extras":
+        for switch in switches.switches.values():
+            user.click(switch)
+    elif state in ("removed", "mask only"):
+        if state == "mask only":
+            user.click(switches.mask_switch)
+        del viewer.layers[1]
+    else:
+        scan = np.ones(np.multiply(scroll.pairs.shape[1:], 2), "u1")
+        user.dock.controllers.loader.add_ct(
+            str(stores.write_ome(tmp_path / "ct.zarr", {"0": scan}))
+        )
+        user.settle()
+        if state == "ct alone":
+            del viewer.layers[1:]
+    user.settle()
+    again = restarted(bp.save_workspace(viewer, tmp_path / NAME))
+    check_same(user, again)
+    assert_allclose(again.viewer.scene.camera.angles, viewer.scene.camera.angles)
+
+
+def test_an_offset_from_a_layer_is_kept_beside_the_workspace(
+    inspector, dataset, restarted, tmp_path
+):
+    user = inspector(dataset.paths[1])
+    user.preview("mean")
+    user.type_range(user.previewing.range, 8, 20)
+    user.settle()
+    (menu := user.inspect.preview.offset.menu()).aboutToShow.emit()
+    menu.actions()[-1].trigger()
+    user.type_range(user.previewing.range, 20, 32)
+    user.settle()
+    again = restarted(bp.save_workspace(user.viewer, tmp_path / "out" / NAME))
+    check_same(user, again)
+    bp.save_workspace(user.viewer, tmp_path / "out" / NAME)
+    assert len(list((tmp_path / "out").iterdir())) == 2
+    (kept,) = (tmp_path / "out").glob("*.tif")
+    with pytest.raises(bp.BrickpoolError, match="shows y 0:48"):
+        bp.load(dataset.paths[1], roi="y 0:24").preview("mean", offset=kept)
+
+
+@pytest.fixture
+def project(user, tmp_path):
+    """A folder with data, traces and a workspace that uses each tool of the Sheets dock."""
+    folder, workspace = tmp_path / "project", user.dock.workspace
+    user.load(write_dataset(folder / "scroll").root)
+    sheets, zyx = open_sheets(user), np.array([(20.0, 11, 12), (30, 30, 30)])
+    patch = flat_patch((10, 21, 6), (4, 0, 0), (0, 0, 4), (7, 11))
+    for name in ("a", "b"):
+        write_tifxyz(folder / "patches" / name, 2 * patch + (name == "b"))
+    workspace.edit("surfaces", file=Import(str(folder / "patches"), "2"), chosen="b", offset=2)
+    workspace.edit("unroll", file=Import(str(write_umbilicus(folder / "u.json", zyx))), rows="z")
+    workspace.edit("points", files=(Import(str(write_points(folder / "p.json", a=zyx))),))
+    user.click(sheets.line.draw_button)
+    user.viewer.layers["lines"].add_lines([zyx])
+    user.type(sheets.plane.point, "30, 24, 20")
+    sheets.plane.tilt.slider.setValue(40)
+    workspace.edit("plane", thickness=3, statistic="max")
+    user.settle()
+    bp.save_workspace(user.viewer, folder / NAME)
+    return folder, sheets
+
+
+def test_a_moved_folder_opens_with_its_sections_and_imports(user, project, restarted, tmp_path):
+    folder, sheets = project
+    assert str(tmp_path) not in (folder / NAME).read_text()
+    again = restarted(shutil.copytree(folder, tmp_path / "sent" / "über 巻物") / NAME)
+    theirs = open_sheets(again)
+    check_same(user, again)
+    assert "über 巻物" in theirs.surfaces.source.path.text()
+    for index, name in enumerate(("plane", "unroll", "surfaces")):
+        for dock, driver in ((sheets, user), (theirs, again)):
+            dock.tabs.setCurrentIndex(index)
+            driver.settle()
+        ours, other = (getattr(dock, name).panel.view.image.image for dock in (sheets, theirs))
+        assert np.isfinite(ours).any()
+        assert_array_equal(ours, other)
+    theirs.tabs.setCurrentIndex(3)
+    again.settle()
+    assert (theirs.line.result.text(), theirs.problems.text) == (sheets.line.result.text(), "")
+
+
+def test_missing_data_is_named_and_can_be_located(user, project, restarted, tmp_path, monkeypatch):
+    (folder, _), before = project, looks(user)
+    (folder / NAME).rename(tmp_path / NAME)
+    (folder / "u.json").unlink()
+    moved = folder.rename(tmp_path / "moved")
+    user.open(tmp_path / NAME)
+    panel = user.dock.keeping
+    assert f"needs {tmp_path / 'scroll'}, which is missing" in user.problem
+    user.click(panel.cancel_button)
+    assert (user.problem, looks(user)) == ("", before)
+
+    again = restarted(tmp_path / NAME)
+    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(moved / "scroll"))
+    again.click(again.dock.keeping.locate_button)
+    assert f"needs {tmp_path / 'u.json'}, which" in again.problem
+    again.click(again.dock.keeping.skip_button)
+    sheets = open_sheets(again)
+    assert (again.problem, looks(again)) == ("", before)
+    assert "u.json does not exist" in sheets.problems.text
+
+
+def edited(**changes):
+    return lambda text: json.dumps(json.loads(text) | changes)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:200], "is not valid JSON"),
+        (lambda text: "", "is empty"),
+        (lambda text: "[]", "does not hold a JSON object"),
+        (edited(version=2, later=[]), "version 2.*Upgrade"),
+        (edited(version=None), "is no workspace"),
+        (edited(data={}), "has no loaded field"),
+        (edited(veiw=None), "veiw"),
+        (edited(preview={"statistics": ["mode"]}), "preview.statistics"),
+        (edited(plane={"tilt": 1e9}), "plane.tilt"),
+        (edited(plane={"tlit": 3}), "plane.tlit"),
+        (edited(view={"position": [1, 2, float("nan")]}), "view.position"),
+        (lambda text: text.replace('"typed": {}', '"typed": {"pool_voxel_um": [0]}'), "typed"),
+        (lambda text: text.replace("s_grad_mag", "gone"), "no longer holds .*gone"),
+        (lambda text: text.replace('"gradient_magnitude"', '"normals"'), "1 channel"),
+        (lambda text: text.replace("   48,", "   96,", 1), "saved on data of 40 x 96 x 56"),
+    ],
+)
+def test_a_bad_file_is_explained_and_changes_nothing(user, dataset, tmp_path, damage, message):
+    user.load(dataset.root)
+    path = bp.save_workspace(user.viewer, tmp_path / NAME)
+    user.load(dataset.paths[1], (9, 30))
+    user.preview("max")
+    before, pools = (looks(user), user.ranges), user.pools
+    path.write_text(damage(path.read_text()))
+    user.open(path)
+    assert re.search(message, user.problem), user.problem
+    assert ((looks(user), user.ranges), user.pools, pools[0].closed) == (before, pools, False)
+
+
+def test_a_workspace_holds_no_login(user, dataset, server, restarted, tmp_path):
+    user.load(f"{server.url}/scroll?signature=hush".replace("//", "//me:hush@"))
+    text = bp.save_workspace(user.viewer, tmp_path / NAME).read_text()
+    user.qtbot.waitUntil(last_workspace().exists)
+    assert "hush" not in text + last_workspace().read_text()
+    check_same(user, restarted(tmp_path / NAME))
+
+
+def test_stores_that_were_packed_since_still_open(user, restarted, tmp_path):
+    data = stores.write_dataset(tmp_path / "scroll")
+    user.load(data.root)
+    bp.save_workspace(user.viewer, tmp_path / NAME)
+    bp.pack(data.root, brick=8)
+    check_same(user, restarted(tmp_path / NAME))
+
+
+def test_saving_refuses_what_it_must(user, dataset, tmp_path, monkeypatch):
+    with pytest.raises(bp.BrickpoolError, match="no loaded field"):
+        bp.save_workspace(user.viewer, tmp_path / NAME)
+    user.dock.open(dataset.root)  # saving waits for it
+    for path, message in (
+        (dataset.paths[0] / NAME, "never written to"),
+        (dataset.paths[0] / "meta.json", "ends in .brickpool.json"),
+    ):
+        with pytest.raises(bp.BrickpoolError, match=message):
+            bp.save_workspace(user.viewer, path)
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "a.json"), ""))
+    user.click(user.dock.keeping.save_button)
+    assert (user.dock.keeping.said.text(), (tmp_path / NAME).exists()) == (f"Saved {NAME}", True)
+
+
+def test_the_last_workspace_is_offered_after_a_crash_and_after_closing(user, dataset, restarted):
+    assert not user.dock.keeping.reopen_button.isVisible()
+    user.load(dataset.root, (9, 30))
+    user.preview("stdev")
+    user.qtbot.waitUntil(
+        lambda: last_workspace().exists() and "stdev" in last_workspace().read_text()
+    )
+    again = restarted()  # the first viewer has had no chance to tidy up
+    again.click(again.dock.keeping.reopen_button)
+    check_same(user, again)
+    assert not again.dock.keeping.reopen_button.isVisible()
+
+    again.viewer.dims.set_point(0, 11)
+    before = looks(again)
+    again.viewer.layers.clear()  # as a window does when it closes
+    again.settle()
+    again.click(again.dock.keeping.reopen_button)
+    assert looks(again) == before
+
+
+def test_widgets_and_layers_follow_the_workspace(user, dataset):
+    user.load(dataset.root)
+    workspace = user.dock.workspace
+    workspace.edit("preview", statistics=("max",), span=(10, 20))
+    workspace.edit("draft", ranges=((8, 9), (0, 5), (0, 6)))
+    user.settle()
+    assert (user.previewing.statistic.value, user.ranges[2]) == ("max", (0, 6))
+    assert_array_equal(user.previews[-1].data, as_values(dataset.gradient[0, 10:20].max(0)))
+    user.qtbot.waitUntil(lambda: workspace.view is not None)
+    workspace.view = replace(workspace.view, position=(33, 1, 1))
+    assert user.viewer.dims.point[0] == 33
+
+
+def test_a_file_of_the_first_version_opens_whole(project, restarted):
+    """Never change that file: it stands for the workspaces that users have saved."""
+    stored = Path(__file__).with_name("version-1.brickpool.json")
+    again = restarted(shutil.copy(stored, path := project[0] / NAME))
+    sheets = open_sheets(again)
+    assert (again.problem, sheets.problems.text, len(again.previews)) == ("", "", 3)
+    old, new = (
+        json.loads(each.read_text()) for each in (stored, bp.save_workspace(again.viewer, path))
+    )
+    assert old.pop("view")["position"] == new.pop("view")["position"]
+    assert old == new
+
+
+def test_drawings_outlast_the_removal_of_all_layers_but_not_their_own(user, project):
+    user.click(project[1].unroll.place_button)
+    user.viewer.layers["umbilicus"].add([(20, 3, 4)])
+    user.viewer.layers.clear()
+    user.settle()
+    assert not user.viewer.layers
+    user.click(user.loading.load_button)
+    assert_array_equal(user.viewer.layers["umbilicus"].data, [(20, 3, 4)])
+    for name in ("lines", "umbilicus"):
+        user.viewer.layers.remove(name)
+    user.settle()
+    assert (user.dock.workspace.drawings, "umbilicus" in user.viewer.layers) == ((), False)
+
+
+def test_a_drop_opens_it(window, dataset, tmp_path):
+    window.load(dataset.root, (9, 30))
+    before, path = looks(window), bp.save_workspace(window.viewer, tmp_path / NAME)
+    window.click(window.loading.unload_button)
+    drop(window, path, window.viewer.window._qt_viewer)
+    assert looks(window) == before
+
+
+_STAGE = """
+import sys, napari, napari_brickpool as bp
+from PIL import Image
+from qtpy.QtTest import QTest
+
+def settle():
+    for _ in range(3):
+        QTest.qWait(200)
+        while dock.busy:
+            QTest.qWait(20)
+    assert not dock.problems.text, dock.problems.text
+
+source, picture, *saved = sys.argv[1:]
+viewer = napari.Viewer()
+viewer.window.resize(1280, 800)
+viewer.open(source, plugin="napari-brickpool")
+dock = next(iter(viewer.window.dock_widgets.values()))
+settle()
+if saved:
+    dock.previewing.axis.value = 1
+    dock.workspace.edit("display", masks_normals=True)
+    dock.workspace.edit("preview", statistics=("stdev",), span=(10, 30))
+    settle()
+    viewer.layers[1].colormap, viewer.layers[-1].contrast_limits = "turbo", (5, 30)
+    dock.scene.viewport.go_to((25, 13, 20))
+    viewer.scene.camera.zoom *= 1.7
+    settle()
+    bp.save_workspace(viewer, *saved)
+Image.fromarray(viewer.screenshot(flash=False)).save(picture)
+viewer.close()
+"""
+
+
+def test_another_process_draws_the_same_picture(window, dataset, tmp_path):
+    first, second, path = tmp_path / "1.png", tmp_path / "2.png", tmp_path / NAME
+    for arguments in ((dataset.root, first, path), (path, second)):
+        subprocess.run([sys.executable, "-c", _STAGE, *arguments], check=True, timeout=600)
+    pixels = np.asarray(Image.open(first))
+    assert len(np.unique(pixels.reshape(-1, 4), axis=0)) > 500
+    assert_array_equal(np.asarray(Image.open(second)), pixels)
