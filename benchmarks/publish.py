@@ -14,23 +14,29 @@ from benchmarks.report import Report, Row
 DOCS = Path(__file__).parents[1] / "docs"
 
 _TABLE = re.compile(r"<!-- (\w+) -->\n(.*?)<!-- end -->", re.DOTALL)
-_SHARE_ROW = re.compile(r"\| (\w+ along \w) \| (.*?) \| memory (.*?) \| (\d+)% \| \D*(\d+)%")
+_SHARE_ROW = re.compile(r"\| (\w+ along \w) \| (.*?) \| memory (.*?) \| (\d+)% \|")
 
 
 def publish(result: Path, docs: Path) -> None:
-    """Each device's table stands between its own marks."""
+    """Replace the table between the marks of the run's device. Targets are left out."""
     report, page = _read(result), docs / "performance.md"
     text = page.read_text(encoding="utf-8")
     place = next((each for each in _TABLE.finditer(text) if each[1] == report.device), None)
     if place is None:
         raise ValueError(f"{page} has no place for a run on {report.device}.")
-    text = f"{text[: place.start(2)]}{report.markdown()}\n\n{text[place.end(2) :]}"
+    table = report.markdown(with_targets=False)
+    text = f"{text[: place.start(2)]}{table}\n\n{text[place.end(2) :]}"
+    draw_chart(text, docs / "performance.png")
+    page.write_text(text, encoding="utf-8")
+
+
+def draw_chart(text: str, path: Path) -> None:
+    """Draw one panel for each device's table in the page's `text`."""
     tables = [table for _, table in _TABLE.findall(text) if table]
     figure = Figure((5 * len(tables), 4.6), layout="constrained")
     for index, table in enumerate(tables, 1):
         _draw(figure.add_subplot(1, len(tables), index), table)
-    figure.savefig(docs / "performance.png", dpi=110)
-    page.write_text(text, encoding="utf-8")
+    figure.savefig(path, dpi=110)
 
 
 def _read(result: Path) -> Report:
@@ -43,15 +49,12 @@ def _read(result: Path) -> Report:
 
 
 def _draw(axes: Axes, table: str) -> None:
-    names, times, rates, *numbers = zip(*_SHARE_ROW.findall(table), strict=True)
-    shares, goals = (list(map(int, column)) for column in numbers)
-    colours = ["#4c78a8" if a >= b else "#e45756" for a, b in zip(shares, goals, strict=True)]
-    axes.barh(names, shares, color=colours)
+    names, times, rates, percentages = zip(*_SHARE_ROW.findall(table), strict=True)
+    shares = list(map(int, percentages))
+    axes.barh(names, shares, color="#4c78a8")
     for index, time in enumerate(times):
         axes.text(1.5, index, time, color="white", va="center", size=9)
-    axes.scatter(goals, names, marker="|", s=260, color="black")
-    label = f"% of the memory's {rates[0]}. Black marks are targets"
-    axes.set(xlim=(0, max(100, *shares)), xlabel=label)
+    axes.set(xlim=(0, max(100, *shares)), xlabel=f"% of the memory's read rate, {rates[0]}")
     stored = re.findall(r"[\d.]+ \wiB", table)[0]
     axes.set_title(f"{table.partition(',')[0]}: {stored}", size=11)
     axes.invert_yaxis()

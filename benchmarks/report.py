@@ -53,9 +53,12 @@ class Report:
         target, met = (f"{goal:.0%}", share >= goal) if goal else ("", None)
         self._add(Row(work, ms, "ms", reference, f"{math.floor(100 * share)}%", target, met))
 
-    def markdown(self) -> str:
+    def markdown(self, *, with_targets: bool = True) -> str:
+        """Give the setting and the table. A run prints its targets; the manual leaves them out."""
         header = ("Work", "Measured", "Against", "Ratio", "Target")
         lines = [header, ("---",) * len(header), *(row.cells() for row in self.rows)]
+        if not with_targets:
+            lines = [line[:-1] for line in lines]
         return "\n".join([self.setting, "", *(f"| {' | '.join(line)} |" for line in lines)])
 
     def _add(self, row: Row) -> None:

@@ -25,7 +25,8 @@ def test_a_run_reaches_the_manual(bench, tmp_path):
     (tmp_path / "cpu.json").write_text(json.dumps(asdict(report)))
     (tmp_path / "performance.md").write_text("Above\n<!-- cpu -->\nstale\n<!-- end -->\nBelow\n")
     publish(tmp_path / "cpu.json", tmp_path)
-    expected = f"Above\n<!-- cpu -->\n{report.markdown()}\n\n<!-- end -->\nBelow\n"
+    table = report.markdown(with_targets=False)
+    expected = f"Above\n<!-- cpu -->\n{table}\n\n<!-- end -->\nBelow\n"
     assert (tmp_path / "performance.md").read_text(encoding="utf-8") == expected
     assert (tmp_path / "performance.png").read_bytes().startswith(b"\x89PNG")
 
@@ -52,6 +53,20 @@ def test_publishing_something_else_changes_nothing(tmp_path, text):
     with pytest.raises(ValueError, match=r"other\.json is not the result of a benchmark run"):
         publish(tmp_path / "other.json", tmp_path)
     assert "kept" in page.read_text()
+
+
+def test_targets_are_printed_but_not_published(tmp_path):
+    report = Report("cpu", "A processor, 1.00 GiB stored.")
+    report.share("max along z", 4, 10**9, ("memory", 1000), 0.75)
+    assert report.markdown().endswith("| 25% | **missed** (75%) |")
+    (tmp_path / "cpu.json").write_text(json.dumps(asdict(report)))
+    (page := tmp_path / "performance.md").write_text("<!-- cpu -->\n<!-- end -->\n")
+    publish(tmp_path / "cpu.json", tmp_path)
+    assert [line for line in page.read_text().splitlines() if line.startswith("|")] == [
+        "| Work | Measured | Against | Ratio |",
+        "| --- | --- | --- | --- |",
+        "| max along z | 4 ms | memory 1,000 GB/s | 25% |",
+    ]
 
 
 def test_ratios_and_verdicts():
