@@ -26,8 +26,8 @@ from benchmarks.report import Report, amount
 from benchmarks.timing import median_ms
 from napari_brickpool.core.sizes import MIB
 from napari_brickpool.fields.field import Field
-from napari_brickpool.model.picture import Colouring
 from napari_brickpool.model.queries.viewing import Preview
+from napari_brickpool.model.results import Colouring
 from napari_brickpool.pool.devices import release_cached
 from napari_brickpool.ui.docks.main.dock import BrickPoolDock
 from napari_brickpool.ui.jobs import Job

@@ -21,7 +21,6 @@ from napari_brickpool.core.cancellation import run_cancellable
 from napari_brickpool.core.errors import BrickpoolError, Cancelled
 from napari_brickpool.core.region import Region
 from napari_brickpool.model import queries
-from napari_brickpool.model.picture import Colouring
 from napari_brickpool.model.queries import (
     Destination,
     FieldRef,
@@ -33,6 +32,7 @@ from napari_brickpool.model.queries import (
     viewing,
 )
 from napari_brickpool.model.queries.viewing import Purpose, TileRequest
+from napari_brickpool.model.results import Colouring
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import Calibration
 

@@ -4,7 +4,7 @@ import torch
 
 import napari_brickpool as bp
 from napari_brickpool.fields.normals import colour_bytes, colour_vectors
-from napari_brickpool.model.picture import Colouring
+from napari_brickpool.model.results import Colouring
 
 import reference
 

@@ -9,8 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import napari_brickpool as bp
 from napari_brickpool.convert.sample import synthetic_scroll as scroll
 from napari_brickpool.core.region import Region
-from napari_brickpool.model.cuts import Cutter
-from napari_brickpool.model.sections import tilt_and_turn
+from napari_brickpool.model.sections import Cutter, tilt_and_turn
 from napari_brickpool.model.units import TYPED, Constant, Name
 from napari_brickpool.sheets import ranking
 from napari_brickpool.sheets.density import splat

@@ -13,7 +13,7 @@ from napari_brickpool.core.region import AXES, Region
 from napari_brickpool.io.export_records import RECORD_VERSION
 from napari_brickpool.io.paths import Place, user_place
 from napari_brickpool.model.index_lists import format_slices, pick_slices
-from napari_brickpool.model.records import NamedMap, Record
+from napari_brickpool.model.results import NamedMap, Record
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import OF_VALUES
 from napari_brickpool.sources.alignment import rescaled
@@ -35,7 +35,7 @@ class Computation:
     """Whether it is about the stored bytes."""
 
     def record(self, **findings: Any) -> Record:
-        """What is None is left out. Paths are whole here, and shortened when it is saved."""
+        """Say how the result is made, leaving out what is None. Paths are shortened on saving."""
         field, options = self.field, self.options
         record = {
             "version": RECORD_VERSION,
@@ -63,7 +63,7 @@ class Computation:
         return inputs_for([pool.storage.source for pool in pools], self.options)
 
     def _dataset_region(self) -> str | None:
-        """As the command counts it, where the source is a folder whose voxels are other ones."""
+        """Give the region as the command counts it, if that differs from the field's own voxels."""
         found = self.field.pool.storage.found
         if found.opened_as[1] is None or found.roi_frame == (shape := found.source.shape):
             return None
@@ -95,13 +95,13 @@ def _as_text(region: Region) -> str:
 
 
 def _source(pool: "BrickPool") -> Record:
-    """An address goes without its login and its query."""
+    """Name a pool's source. An address goes without its login and its query."""
     place, name = pool.storage.found.opened_as
     return {"source": str(place), **({} if name is None else {"field": name})}
 
 
 def _own_calibration(field: "Field") -> Record | None:
-    """Unless opening the field again gives the same."""
+    """Give the field's calibration, or None if opening it again would give the same."""
     found = field.found.constants.calibration(field.kind) if field.kind in OF_VALUES else None
     scale = float(own.scale) if (own := field.codec.calibration) else 1.0
     return None if scale == (found.scale if found else 1) else {"scale": scale, "unit": field.unit}

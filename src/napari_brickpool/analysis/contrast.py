@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.model.picture import CONTRAST_TAIL, Contrast
+from napari_brickpool.model.results import CONTRAST_TAIL, Contrast
 from napari_brickpool.pool.devices import Download
 
 _SAMPLE_SIZE, _LEAST_SAMPLE = 2**14, 2**11
@@ -26,7 +26,7 @@ class ContrastProbe:
         self._extremes = Download(_extremes(self._values))
 
     def contrast(self, *, centred: bool = False) -> Contrast:
-        """NaN is left out. `centred` puts 0 in the middle."""
+        """Fit limits to the values that are not NaN. `centred` puts 0 in the middle."""
         if len(sample := _in_order(self._sample)) < _LEAST_SAMPLE:
             # Slower, but it finds sparse data.
             sample = _in_order(Download(_sample(self._values[~self._values.isnan()])))
@@ -63,7 +63,7 @@ def _extremes(values: Tensor) -> Tensor:
 
 
 def _in_order(download: Download) -> NDArray[Any]:
-    """Without NaN."""
+    """Sort the values, and leave NaN out."""
     sample = np.sort(download.array())  # NaN comes last
     return sample[: np.searchsorted(sample, np.float32("nan"))]
 

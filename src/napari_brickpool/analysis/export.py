@@ -21,9 +21,8 @@ from napari_brickpool.core.region import AXES, Roi, axis_index, format_shape
 from napari_brickpool.fields.field import Field, Mask, check_field, mask_storage, pool_of
 from napari_brickpool.io.paths import PathLike, user_path
 from napari_brickpool.model.index_lists import Picked
-from napari_brickpool.model.picture import Colouring, Picture
 from napari_brickpool.model.queries.viewing import Written
-from napari_brickpool.model.records import Record
+from napari_brickpool.model.results import Colouring, Picture, Record
 from napari_brickpool.model.statistics import PLANES, TABLES, Options, check_statistics
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.offsets import Cells, Map
@@ -46,7 +45,7 @@ def export(
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> list[Path]:
-    """Write a result with a record of its source, region and statistic. Gives the files.
+    """Write a result with a record of its source, region and statistic, and list the files.
 
     Args:
         path: `.npy`, `.tif`, `.png` or CSR `.npz`; for a table `.csv`.
@@ -55,6 +54,9 @@ def export(
             the table "histogram", "summary", "rose" or "profile".
         force: Also replace files that are no earlier export. What the field was packed from, its
             mask, the offset and the cells are never replaced.
+
+    >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
+    >>> files = bp.export(field, "mean.tif", "mean", roi="z 90:100")
     """
     names = tuple(statistic) if isinstance(statistic, list | tuple) else (statistic,)
     if not (is_plain := any(name in (*PLANES, *TABLES) for name in names)):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from napari_brickpool.model.picture import NO_DATA, Picture, colours_of
+from napari_brickpool.model.results import NO_DATA, Picture, colours_of
 
 _PAPER, _INK = (255, 255, 255, 255), (0, 0, 0, 255)
 _SQUARE = 4
@@ -16,7 +16,7 @@ _LEAST_FONT, _LINES_DOWN = 12, 50
 
 
 def draw_figure(pictures: Sequence[Picture]) -> tuple[Image.Image, list[tuple[int, int]]]:
-    """Also gives the row and column at which each picture begins."""
+    """Draw the figure, and give the row and column at which each picture begins."""
     height, width = pictures[0].pixels.shape[:2]
     size = max(_LEAST_FONT, max(height, width) // _LINES_DOWN)
     font = ImageFont.load_default(size)

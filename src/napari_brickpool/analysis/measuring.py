@@ -17,7 +17,7 @@ from napari_brickpool.core.region import AXES, Roi, axis_index
 from napari_brickpool.fields.field import Field, Mask, check_field, mask_storage
 from napari_brickpool.kernels.interface import PRODUCT_SCALE, Accumulators
 from napari_brickpool.model.kinds import NORMAL_ZERO
-from napari_brickpool.model.records import Summary, Table
+from napari_brickpool.model.results import Summary, Table
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.sweep import Sweep
 from napari_brickpool.pool.tallies import pair_counts, slice_totals
@@ -35,7 +35,11 @@ def histogram(
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> Table:
-    """The valid `voxels` with each `stored` byte of each `channel`, and that byte's `value`."""
+    """Count the valid `voxels` by `channel` and `stored` byte, with that byte's `value`.
+
+    >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
+    >>> counts = bp.histogram(field, roi="z 90:100")["voxels"]
+    """
     return Measurement(field, roi, where, progress, cancel).histogram()
 
 
@@ -47,7 +51,11 @@ def summary(
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> Summary:
-    """Coverage, and the statistics of all valid voxels."""
+    """Give a region's coverage, and the statistics of all its valid voxels, as a dict.
+
+    >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
+    >>> mean = bp.summary(field, roi="z 90:100")["mean"]
+    """
     return Measurement(field, roi, where, progress, cancel).summary()
 
 
@@ -59,7 +67,11 @@ def rose(
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> Table:
-    """The `voxels` whose normals point within 2.5 of so many `degrees`, from x towards y."""
+    """Count the `voxels` whose normals point at each angle, in `degrees` from x towards y.
+
+    >>> field = bp.Field(bp.load(bp.demo_folder(), field="normals"))
+    >>> counts = bp.rose(field, roi="z 90:100")["voxels"]
+    """
     return Measurement(field, roi, where, progress, cancel).rose()
 
 
@@ -72,12 +84,16 @@ def profile(
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> Table:
-    """The `valid_voxels`, `coverage` and `mean` of each slice along `axis`."""
+    """Give the `valid_voxels`, `coverage` and `mean` of each slice along `axis`, as arrays.
+
+    >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
+    >>> coverage = bp.profile(field, axis="z")["coverage"]
+    """
     return Measurement(field, roi, where, progress, cancel, axis_index(axis)).profile()
 
 
 class Measurement:
-    """All of its tables take two passes over the bricks."""
+    """The tables of one region. All of them together take two passes over the bricks."""
 
     def __init__(
         self,
@@ -179,13 +195,13 @@ class Measurement:
 
     @cached_property
     def _counts(self) -> NDArray[np.int64]:
-        """`(C, 256)`."""
+        """The count of each byte in each channel, shaped `(C, 256)`."""
         rows = (pair.sum(other) for pair in self._pairs for other in range(min(len(pair), 2)))
         return np.stack(list(rows))
 
     @cached_property
     def _slices(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The sums of each, and its valid voxels."""
+        """The sums of each slice, and its count of valid voxels."""
         want = Accumulators.COUNT | (
             Accumulators.PRODUCTS if self._is_normals else Accumulators.TOTAL
         )
@@ -211,7 +227,7 @@ def _of_counts(values: NDArray[np.float64], counts: NDArray[np.int64]) -> Summar
 
 
 def _mean_axis(products: NDArray[Any], count: NDArray[np.int64]) -> Table:
-    """The kernels' own takes a count of 32 bits, which a whole scroll passes."""
+    """Find mean axes on the host, because a whole scroll overflows the kernels' 32-bit count."""
     xx, yy, xy, xz, yz = products / PRODUCT_SCALE / np.maximum(count, 1)
     tensors = np.array([[1 - xx - yy, yz, xz], [yz, yy, xy], [xz, xy, xx]])
     sizes, vectors = np.linalg.eigh(np.moveaxis(tensors, 2, 0))

@@ -15,11 +15,10 @@ from napari_brickpool.core.region import Region, other_axes
 from napari_brickpool.fields.field import Field, mask_storage
 from napari_brickpool.fields.normals import colour_vectors
 from napari_brickpool.kernels.interface import Accumulators, Decoding
-from napari_brickpool.model.picture import Colouring
-from napari_brickpool.model.records import Record
+from napari_brickpool.model.results import Colouring, Record
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.offsets import STORED_BYTES
-from napari_brickpool.pool.previews import Previews, needs
+from napari_brickpool.pool.statistics import Previews, needs
 
 
 class Answer:
@@ -39,7 +38,7 @@ class Answer:
         return self.computation.options.offset is not None
 
     def values(self, name: str, *, is_corrected: bool) -> Tensor:
-        """As `preview` gives them: the pool's if the computation is raw, and else the field's."""
+        """Give one statistic, of the stored bytes if the computation is raw, and else decoded."""
         if not self.computation.is_raw:
             return self.computation.field.finish(self.previews, name, is_corrected=is_corrected)
         return (self.previews.corrected if is_corrected else self.previews.stored)(name)
@@ -53,7 +52,7 @@ class Answer:
 
     @cached_property
     def record(self) -> Record:
-        """Of all its statistics."""
+        """The record of all its statistics together."""
         has_mu = "radiograph" in self.computation.options.statistics
         mu = self.previews.mu if has_mu else None
         return self.computation.record(mu=mu, brightest_index=self.previews.index)
@@ -93,7 +92,7 @@ def project(
 
 
 def _median(field: Field, region: Region, axis: int, progress: Progress) -> Tensor:
-    """Of a scalar field's valid voxels: decoded `(C, H, W)`, and NaN where there is none."""
+    """Give the decoded `(C, H, W)` median of the valid voxels, and NaN where there is none."""
     rows = other_axes(axis)[0]
     low, high = region.ends[rows]
     step = max(_BATCH_VOXELS * region.shape[rows] // math.prod(region.shape), 1)
@@ -106,7 +105,7 @@ def _median(field: Field, region: Region, axis: int, progress: Progress) -> Tens
 
 
 def _of_bytes(stored: Tensor, dim: int) -> Tensor:
-    """No data is 0 in every channel, and so sorts first."""
+    """Give the median of the valid bytes. No data is 0 in every channel, and so sorts first."""
     count = (stored.amax(0, keepdim=True) != 0).sum(dim, keepdim=True)
     in_order, last = stored.sort(dim).values, stored.shape[dim] - 1
     ranks = (last - count // 2, last - (count - 1).clamp(min=0) // 2)

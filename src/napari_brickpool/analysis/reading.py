@@ -20,7 +20,7 @@ from napari_brickpool.pool.devices import to_host
 from napari_brickpool.sources.occupancy import count_bricks
 
 VOLUME_BYTES, VOLUME_SIDE = 512 * MIB, 2048
-"""Of a volume that is to be drawn. OpenGL promises no longer side."""
+"""The limits of a volume that is to be drawn. OpenGL promises no longer side."""
 
 
 def masked_bytes(field: Field, roi: Roi, where: Mask | None) -> Tensor:
@@ -38,7 +38,7 @@ def apply_mask(stored: Tensor, mask: Tensor) -> Tensor:
 
 
 def finest_fit(region: Region, most_bytes: int = VOLUME_BYTES) -> Slices:
-    """`region` at the smallest step at which four bytes a voxel fit."""
+    """Give `region` with the smallest step at which it fits, at four bytes a voxel."""
     step = math.ceil(max(region.shape) / VOLUME_SIDE)
     while 4 * math.prod(math.ceil(side / step) for side in region.shape) > most_bytes:
         step += 1
@@ -47,9 +47,12 @@ def finest_fit(region: Region, most_bytes: int = VOLUME_BYTES) -> Slices:
 
 
 def glyphs(field: Field, *, roi: Roi = None, where: Mask | None = None) -> NDArray[np.float32]:
-    """`(N, 2, 3)`, as napari's Vectors: each valid voxel of `roi`, and its unit normal.
+    """Give each valid voxel of `roi` and its unit normal, shaped `(N, 2, 3)` for napari's Vectors.
 
     Steps in `roi` thin them out, as in `np.s_[100, ::8, ::8]`.
+
+    >>> field = bp.Field(bp.load(bp.demo_folder(), field="normals"))
+    >>> vectors = bp.glyphs(field, roi=(96, slice(0, 448, 8), slice(0, 576, 8)))
     """
     if not check_field(field).kind.is_directional:
         raise BrickpoolError(f"Glyphs show normals, and this is {field.kind.label}.")
@@ -68,10 +71,13 @@ _KEYS = {POOL_VOXELS: "pool", "fit voxels": "fit", "base voxels": "base", MICROM
 
 
 def probe(field: Field, zyx: ArrayLike | Tensor) -> Reading:
-    """The voxel's `positions` in each known frame, and its `state`.
+    """Describe the voxel at z, y, x: its `positions` in each known frame, and its `state`.
 
     That is "data", "no data", "absent brick" or "outside the region". The first two have the
     `stored` bytes. Data also has its `value` and `unit`, and `spacing_um` where that is known.
+
+    >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
+    >>> state = bp.probe(field, (96, 300, 384))["state"]
     """
     if len(voxel := whole_numbers(zyx, "a voxel")) != 3:
         raise BrickpoolError(f"A voxel has {len(voxel)} coordinates. Give z, y and x.")

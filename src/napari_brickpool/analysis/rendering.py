@@ -1,4 +1,4 @@
-"""Slices and previews of a field, finished on the device and handed over as NumPy."""
+"""Turn slices and previews into pictures, and mark bricks that are not loaded or damaged."""
 
 import math
 from dataclasses import replace
@@ -14,24 +14,24 @@ from napari_brickpool.analysis.contrast import ContrastProbe
 from napari_brickpool.analysis.preview import Answer
 from napari_brickpool.fields.field import Field
 from napari_brickpool.fields.normals import colour_vectors
-from napari_brickpool.model.picture import RGBA_CONTRAST, Colouring, Contrast, Picture
+from napari_brickpool.model.results import RGBA_CONTRAST, Colouring, Contrast, Picture
 from napari_brickpool.pool.devices import Download, to_host
 
 _AMOUNT_COLORMAP, _DIFFERENCE_COLORMAP = "viridis", "PiYG"
 SPACING_COLORMAP = "cividis"
 _ANGLE_COLORMAP, _ANGLE_CONTRAST = "turbo", Contrast((0, 45), (0, 90))
-"""The same for every surface, so that they can be compared."""
+"""They are the same for every surface, so that surfaces can be compared."""
 _BRIGHTEST = 1e30
 _CONTRAST_VOXELS, _CONTRAST_BRICKS = 2**21, (8, 256)
 
 
 def slice_pixels(field: Field, channel: int, colouring: Colouring, stored: Tensor) -> NDArray[Any]:
-    """RGBA `(dz, dy, dx, 4)` for normals; else one channel's float32 values."""
+    """Give RGBA `(dz, dy, dx, 4)` for normals, and else one channel's float32 values."""
     return to_host(field.codec.pixels(stored, channel, colouring))
 
 
 def slice_contrasts(field: Field) -> list[Contrast]:
-    """One for each layer that shows the field, from bricks all over the loaded region."""
+    """Fit a contrast for each of a field's layers, from bricks all over the loaded region."""
     if field.codec.colormap is None:
         return [RGBA_CONTRAST]
     pool, source = field.pool, field.pool.storage.source
@@ -48,7 +48,7 @@ def slice_contrasts(field: Field) -> list[Contrast]:
 
 
 def preview_pictures(answer: Answer, colouring: Colouring) -> list[Picture]:
-    """One for each statistic and each channel that it keeps. Corrected ones follow their raw."""
+    """Make a picture of each statistic and channel. A corrected one follows its plain one."""
     sides = (False, True) if answer.has_offset else (False,)
     return [
         replace(
@@ -63,7 +63,7 @@ def preview_pictures(answer: Answer, colouring: Colouring) -> list[Picture]:
 
 
 def plane_pictures(field: Field, name: str, values: Tensor, colouring: Colouring) -> list[Picture]:
-    """Of one decoded plane."""
+    """Make a picture of each channel of one decoded plane."""
     if (colormap := field.codec.colormap) is None:
         return [_coloured("normals", field, values, colouring)]
     colormap = SPACING_COLORMAP if name == "spacing" else colormap
@@ -73,7 +73,7 @@ def plane_pictures(field: Field, name: str, values: Tensor, colouring: Colouring
 def section_pictures(
     field: Field, statistic: str, values: Tensor, colouring: Colouring
 ) -> list[Picture]:
-    """Of what `sheets.sections` gives."""
+    """Make a picture of each channel of a sampled section."""
     if statistic == "angle":
         return [Picture(statistic, to_host(values), _ANGLE_COLORMAP, _ANGLE_CONTRAST)]
     if statistic == "stdev":
@@ -140,3 +140,41 @@ def _pictures(titled: dict[str, Tensor], colormap: str, *, centred: bool = False
         Picture(title, download.array(), colormap, contrast)
         for title, download, contrast in zip(titled, downloads, contrasts, strict=True)
     ]
+
+
+_VALUES = np.array([-np.inf, np.inf], np.float32)
+"""The two ends of any colormap. They also spoil whatever is computed from them."""
+_COLOURS = np.array([(70, 70, 70, 200), (150, 150, 150, 200)], np.uint8)
+"""Data is opaque, and no data transparent."""
+_DAMAGE_COLOURS = np.array([(60, 0, 0, 200), (255, 30, 30, 200)], np.uint8)
+_CROSSES_ACROSS, _CROSS_PERIODS = 64, (8, 32)
+_DOTS_ACROSS = 24
+_LINES_ACROSS, _LEAST_PERIOD, _LINE_SHARE = 24, 6, 6
+
+
+def hatch(pixels: NDArray[Any], lacking: NDArray[np.bool_]) -> None:
+    """Draw diagonal lines over a plane where it is `lacking`. A volume gets a lattice of dots."""
+    marks = _COLOURS.view(np.uint32)[:, 0] if pixels.ndim == 4 else _VALUES
+    target = pixels.view(np.uint32)[..., 0] if pixels.ndim == 4 else pixels
+    if min(lacking.shape) > 1:  # lines would hide all that lies behind them
+        target[lacking] = marks[0]
+        dots = (slice(None, None, max(max(lacking.shape) // _DOTS_ACROSS, 2)),) * 3
+        target[dots][lacking[dots]] = marks[1]
+        return
+    rows, columns = lacking.shape[1:] if lacking.shape[0] == 1 else (lacking.shape[0], -1)
+    lacking, target = lacking.reshape(rows, columns), target.reshape(rows, columns)
+    period = max(max(lacking.shape) // _LINES_ACROSS, _LEAST_PERIOD)
+    is_line = np.arange(sum(lacking.shape) - 1) % period < period // _LINE_SHARE
+    diagonals = np.lib.stride_tricks.sliding_window_view(marks[is_line * 1], lacking.shape[1])
+    np.copyto(target, diagonals, where=lacking)
+
+
+def cross_hatch(pixels: NDArray[Any], damaged: NDArray[np.bool_]) -> None:
+    """Draw a net over the `damaged` voxels. It is red where the layer has colours."""
+    marks = _DAMAGE_COLOURS.view(np.uint32)[:, 0] if pixels.ndim == 4 else _VALUES
+    target = pixels.view(np.uint32)[..., 0] if pixels.ndim == 4 else pixels
+    indices = np.nonzero(damaged)
+    rows, columns = (indices[axis] for axis in np.argsort(damaged.shape)[1:])
+    period = np.clip(max(damaged.shape) // _CROSSES_ACROSS, *_CROSS_PERIODS)
+    is_line = np.minimum((rows + columns) % period, (rows - columns) % period) < period // 4
+    target[indices] = marks[is_line * 1]

@@ -1,4 +1,4 @@
-"""Files with a record of what they show. Each appears whole or not at all. No torch."""
+"""Write files with a record of what they show. Each appears whole or not at all."""
 
 import csv
 import io
@@ -19,8 +19,7 @@ from napari_brickpool.analysis.targets import NPY, Target
 from napari_brickpool.core.region import AXES, other_axes
 from napari_brickpool.io.atomic_write import published
 from napari_brickpool.io.export_records import CHECKSUM, record_file
-from napari_brickpool.model.picture import Picture
-from napari_brickpool.model.records import RECORD, Record
+from napari_brickpool.model.results import RECORD, Picture, Record
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -31,7 +30,7 @@ _MICROMETRES_PER_CM = 10_000
 
 
 def save_array(target: Target, values: NDArray[Any], record: Record) -> None:
-    """Exact values: a TIFF with a page for each channel, or `.npy` and a JSON beside it."""
+    """Write exact values: a TIFF with a page for each channel, or `.npy` with a JSON beside it."""
     import tifffile
 
     record = shareable(record)
@@ -53,7 +52,7 @@ def save_array(target: Target, values: NDArray[Any], record: Record) -> None:
 
 
 def save_csr(target: Target, matrix: Any, record: Record) -> None:
-    """What `scipy.sparse.save_npz` writes, and one entry more."""
+    """Write what `scipy.sparse.save_npz` would, with the record as one more entry."""
     parts = {name: getattr(matrix, name) for name in ("data", "indices", "indptr", "shape")}
     parts |= {"format": b"csr", "_is_array": True, RECORD: json.dumps(shareable(record))}
     with _draft_of(target) as draft, draft.open("wb") as file:
@@ -82,7 +81,7 @@ def save_image(target: Target, image: "Image", record: Record) -> None:
 
 
 def save_table(target: Target, table: Mapping[str, Any], record: Record) -> None:
-    """The record goes into further columns, so that any program still reads it as a table.
+    """Write a CSV. The record goes into further columns, so that it stays a plain table.
 
     `formats.records` lists the columns by which such a table is known again.
     """
@@ -112,7 +111,7 @@ def _draft_of(target: Target) -> Iterator[Path]:
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that looks like a formula."""
+    """Format a cell. Text that looks like a formula is quoted, or a spreadsheet would run it."""
     if isinstance(value, str):
         return f"'{value}" if value.lstrip(" ").startswith(_FORMULA_STARTS) else value
     return "" if math.isnan(value) else value

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from napari_brickpool.model.records import Record
+from napari_brickpool.model.results import Record
 
 _PATH_KEYS, _TEXT_KEYS = ("source", "file", "cells"), ("layer", "section")
 _PATH_START = re.compile(r"""(?<![^\s'"(=])(/|[A-Za-z]:[\\/]+|\\\\)""")

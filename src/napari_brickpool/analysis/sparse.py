@@ -16,9 +16,11 @@ from napari_brickpool.pool.devices import check_result_fits, resolve_device, to_
 
 
 def to_csr(values: Tensor | ArrayLike) -> Any:
-    """A `scipy.sparse.csr_array` without no data: NaN among floats, and 0 among integers.
+    """Make a `scipy.sparse.csr_array`, leaving out no data: NaN in floats, and 0 in integers.
 
     It is compacted on the device of `values`. Leading axes are stacked as rows.
+
+    >>> matrix = bp.to_csr([[0, 5], [0, 0]])
     """
     values = values.detach() if isinstance(values, Tensor) else torch.tensor(_native(values))
     if values.ndim < 2 or values.is_complex() or values.dtype in (torch.half, torch.bfloat16):
@@ -37,7 +39,10 @@ def to_csr(values: Tensor | ArrayLike) -> Any:
 def from_csr(
     matrix: Any, *, shape: Sequence[int] | None = None, device: str | torch.device = "auto"
 ) -> Tensor:
-    """What `to_csr` was given, spread out on `device`. `shape` unstacks the rows."""
+    """Turn a matrix from `to_csr` into a dense tensor on `device`. `shape` unstacks its rows.
+
+    >>> values = bp.from_csr(bp.to_csr([[0, 5], [0, 0]]))
+    """
     if not sparse.issparse(matrix) or matrix.ndim != 2:
         raise BrickpoolError(
             f"Cannot use a {type(matrix).__name__} as CSR. Give a 2-D sparse array, such as "

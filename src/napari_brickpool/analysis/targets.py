@@ -1,4 +1,4 @@
-"""`Target`: where an export goes, and what it may replace there. No torch."""
+"""`Target`: where an export goes, and what it may replace there."""
 
 import os
 import re
@@ -41,7 +41,7 @@ class Target:
         return replace(self, inputs=tuple(dict.fromkeys((*self.inputs, *inputs))))
 
     def split(self, statistics: Sequence[str]) -> list[Self]:
-        """A PNG holds them all. In other formats each of several gets a file of its own."""
+        """Give a target for each file: one PNG holds all statistics, other formats one each."""
         if len(statistics) == 1 or self.suffix == PNG:
             return [self]
         names = (f"{self.path.stem}_{name}{self.path.suffix}" for name in statistics)

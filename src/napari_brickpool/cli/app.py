@@ -228,23 +228,12 @@ def pack(
     scheduler: Scheduler = None,
 ) -> None:
     """Pack volumes into sidecars."""
+    given = dict(locals(), names=name or None, fields=field or None)
     from napari_brickpool.cli.converting import run_pack
     from napari_brickpool.convert.pack.planning import PackRequest
 
-    request = PackRequest(
-        sources=sources,
-        out=out,
-        brick=brick,
-        roi=roi,
-        mask=mask,
-        window=window,
-        level=level,
-        names=name or None,
-        fields=field or None,
-        layout=layout,
-        force=force,
-    )
-    run_pack(request, scheduler)
+    del given["name"], given["field"], given["scheduler"]
+    run_pack(PackRequest(**given), scheduler)
 
 
 @app.command()
@@ -272,7 +261,7 @@ def cache(
     as_json: Json = False,
 ) -> None:
     """List what the disk cache keeps of remote data."""
-    from napari_brickpool.cli.cache import run_cache
+    from napari_brickpool.cli.converting import run_cache
 
     run_cache(clear=clear, as_json=as_json)
 

@@ -1,5 +1,6 @@
-"""`brickpool pack`, `fetch`, `unpack` and `verify`."""
+"""The commands that work on files alone: `pack`, `fetch`, `unpack`, `verify` and `cache`."""
 
+import json
 import os
 import sys
 
@@ -9,9 +10,11 @@ from napari_brickpool.convert.pack.jobs import describe, run_jobs
 from napari_brickpool.convert.pack.planning import PackRequest, plan, problems_of
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import format_shape
+from napari_brickpool.core.sizes import format_size
 from napari_brickpool.engine.local import LocalEngine
 from napari_brickpool.io.atomic_write import unfinished
 from napari_brickpool.io.paths import user_path
+from napari_brickpool.io.remote import disk_cache
 from napari_brickpool.model.queries.files import Verify
 from napari_brickpool.sources.discovery import (
     fields_called,
@@ -77,3 +80,18 @@ def run_verify(query: Verify, *, strict: bool, as_json: bool) -> None:
     print(verified.as_json if as_json else verified.text)
     if verified.faults or (strict and verified.warnings):
         sys.exit(1)
+
+
+def run_cache(*, clear: bool, as_json: bool) -> None:
+    path, limit = disk_cache.location(), disk_cache.limit()
+    if clear:
+        disk_cache.clear()
+    holdings = disk_cache.holdings()
+    nbytes = path.stat().st_size if path.exists() else 0
+    if as_json:
+        sources = [{"address": address, "nbytes": size} for address, size in holdings]
+        print(json.dumps({"path": str(path), "nbytes": nbytes, "limit": limit, "sources": sources}))
+        return
+    for address, size in holdings:
+        print(f"{format_size(size):>11}  {address}")
+    print(f"{'Cleared. ' * clear}{path} takes {format_size(nbytes)} of {format_size(limit)}.")

@@ -21,7 +21,7 @@ from napari_brickpool.sources.cells import read_cells
 
 @dataclass(frozen=True, kw_only=True)
 class Arguments:
-    """As they were typed."""
+    """The command's arguments, as they were typed."""
 
     path: str
     out: str

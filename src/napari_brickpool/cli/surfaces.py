@@ -14,7 +14,7 @@ from napari_brickpool.model.queries.files import CheckDestination, ReadFile
 from napari_brickpool.model.queries.finding import FindOne
 from napari_brickpool.model.queries.sheets import Place, Rank
 from napari_brickpool.model.queries.viewing import Save
-from napari_brickpool.model.records import Record, Table
+from napari_brickpool.model.results import Record, Table
 from napari_brickpool.model.statistics import Options
 
 _PRINTED_ROWS = 20
@@ -22,7 +22,7 @@ _PRINTED_ROWS = 20
 
 @dataclass(frozen=True, kw_only=True)
 class Arguments:
-    """As they were typed."""
+    """The command's arguments, as they were typed."""
 
     path: str
     surfaces: list[str]
@@ -37,7 +37,7 @@ class Arguments:
 
 
 def check_surfaces(given: Arguments) -> None:
-    """Ends with 1 if a surface cannot be read, or if none meets a normal."""
+    """Print the ranking. Exit with 1 if a surface cannot be read, or if none meets a normal."""
     parse_memory(given.memory)
     found = (engine := LocalEngine()).run(FindOne(given.path, given.field))
     fields = [found, *find_masks(engine, found, given.path, given.where, given.where_field)]
@@ -69,7 +69,7 @@ def check_surfaces(given: Arguments) -> None:
 
 
 def _print(table: Table, most: int, unreadable: Container[str]) -> None:
-    """Why a surface is unreadable was printed before."""
+    """Print the first rows. The reason why a surface is unreadable was printed before."""
     print(f"{'median':>7} {'90%':>7} {'coverage':>9}  surface")
     names = "median_degrees", "p90_degrees", "coverage", "surface", "problem"
     for median, p90, coverage, name, problem in zip(*(table[n][:most] for n in names), strict=True):

@@ -112,7 +112,7 @@ def _open_window(
         from napari_brickpool.pool.devices import resolve_device
 
         chosen_device = str(resolve_device(device))
-        from napari_brickpool.ui.plugin.launch import launch
+        from napari_brickpool.ui.plugin.reader import launch
 
     launch(path, {"device": chosen_device, **options}, statistic=statistic, screenshot=screenshot)
 

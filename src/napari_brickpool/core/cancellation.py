@@ -1,4 +1,4 @@
-"""Waits that end when their work is given up, however deep in a call they lie."""
+"""Stop work at its next wait, however deep in a call that wait lies."""
 
 import threading
 import time
@@ -16,7 +16,7 @@ POLL_SECONDS = 0.1
 _WAITING_THREADS = 8
 
 EXITING = threading.Event()
-"""For work in the background, which must not hold up the program's end."""
+"""It is set as the program ends, so that background work does not hold that up."""
 # `atexit` would come only after all threads have been waited for.
 threading._register_atexit(EXITING.set)  # type: ignore[attr-defined]  # noqa: SLF001
 
@@ -58,7 +58,7 @@ def pause(seconds: float) -> None:
 
 
 def results_of(futures: Sequence[Future[Result]], on_wait: Callable[[], object]) -> list[Result]:
-    """Raises the first failure at once. `on_wait` is called regularly, and may raise."""
+    """Wait for all futures, and raise the first failure at once. `on_wait` may raise too."""
     while True:
         done, waiting = wait(futures, POLL_SECONDS, FIRST_EXCEPTION)
         if not waiting:
@@ -69,7 +69,7 @@ def results_of(futures: Sequence[Future[Result]], on_wait: Callable[[], object])
 
 
 def abandonable(work: Callable[[], Result]) -> Result:
-    """For a call that can hang. Neither a stop nor the program's end waits for it."""
+    """Run a call that can hang on a thread of its own, which nothing has to wait for."""
     future: Future[Result] = Future()
     stop = threading.Event()
 
@@ -87,7 +87,7 @@ def abandonable(work: Callable[[], Result]) -> Result:
 
 
 def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """For work that waits on a network. A failure leaves the others behind: write to no buffer."""
+    """Run network requests in parallel. A failure abandons the rest, so they must write nothing."""
     if len(items) == 1:
         return [work(items[0])]
     stop, executor = threading.Event(), ThreadPoolExecutor(_WAITING_THREADS, "brickpool-network")

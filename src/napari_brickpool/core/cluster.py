@@ -26,7 +26,7 @@ _RANK = ContextVar("rank", default=0)
 
 
 def rank_on_host() -> int:
-    """In a task: this worker's number among those of its machine."""
+    """Inside a task, give this worker's number among those of its machine."""
     return _RANK.get()
 
 
@@ -44,7 +44,7 @@ class Cluster:
         items: Iterable[Item],
         on_wait: Callable[[str], object],
     ) -> Generator[Result, None, None]:
-        """`work` must be importable on the workers. `on_wait` is told why, and may raise."""
+        """Yield `work` of each item. Workers must be able to import it. `on_wait` may raise."""
         under_way: deque[Any] = deque()
         for item in items:
             with self._explaining():

@@ -21,7 +21,7 @@ class Cancelled(BrickpoolError):
 
 @contextmanager
 def blaming_a_change(*confirmations: Callable[[], None]) -> Iterator[None]:
-    """A source that was replaced fails in ways that suggest other causes."""
+    """On an error, first check whether a source was replaced, which can look like any fault."""
     try:
         yield
     except BrickpoolError:
@@ -43,7 +43,7 @@ _is_command = False
 
 @contextmanager
 def spelt_as_flags() -> Iterator[None]:
-    """For the whole process, since messages are also written on other threads."""
+    """Spell options as flags. This holds for all threads, since they write messages too."""
     global _is_command
     _is_command = True
     try:
@@ -53,7 +53,7 @@ def spelt_as_flags() -> Iterator[None]:
 
 
 def option(name: str, value: object = None, *, flag: str | None = None) -> str:
-    """For example, `option("force", True)` is "force=True" or "--force".
+    """Spell an option for a message: `option("force", True)` is "force=True" or "--force".
 
     `flag` is for an option that the command calls otherwise.
     """

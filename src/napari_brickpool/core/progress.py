@@ -21,7 +21,7 @@ def silent(done: int, total: int, detail: str) -> None:
 
 
 def cancellable(progress: Progress | None, cancel: threading.Event | None, work: str) -> Progress:
-    """Reports to `progress`, and then ends `work` if `cancel` is set."""
+    """Make a callback that reports to `progress`, and then ends the work if `cancel` is set."""
 
     def report(done: int, total: int, detail: str) -> None:
         (progress or silent)(done, total, detail)
@@ -35,13 +35,13 @@ def cancellable(progress: Progress | None, cancel: threading.Event | None, work:
 def interruptible(
     cancel: threading.Event | None, work: Callable[..., Result], *arguments: Any
 ) -> Result:
-    """For work that reports no progress while it waits for a server."""
+    """Call `work` so that `cancel` ends it even while it waits for a server."""
     return work(*arguments) if cancel is None else run_cancellable(cancel, work, *arguments)
 
 
 @dataclass(frozen=True)
 class Pace:
-    """Rate and time left of a transfer that starts now."""
+    """It works out the rate and the time left of a transfer that starts now."""
 
     total_bytes: int
     started: float = field(default_factory=time.perf_counter)

@@ -43,7 +43,7 @@ def format_shape(shape: Sequence[int]) -> str:
 
 
 def axis_index(axis: int | str) -> int:
-    """0, 1 or 2, from that number, its negative form or "z", "y", "x"."""
+    """Turn "z", "y", "x" or an axis number, which may be negative, into 0, 1 or 2."""
     if isinstance(axis, str):
         if axis.lower() in tuple(AXES):
             return AXES.index(axis.lower())
@@ -53,17 +53,17 @@ def axis_index(axis: int | str) -> int:
 
 
 def other_axes(axis: int) -> tuple[int, int]:
-    """The rows and columns of a preview along `axis`."""
+    """Give the axes of the rows and columns of a preview along `axis`."""
     return ((1, 2), (0, 2), (0, 1))[axis]
 
 
 def runs(flags: ArrayLike) -> NDArray[np.intp]:
-    """`(n, 2)`: the start and end of each run of True."""
+    """Give the start and end of each run of True, shaped `(n, 2)`."""
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
 
 
 def one_key_per_axis(keys: list[Any], axes: int) -> list[Any]:
-    """Whole slices in place of `...`, or else at the end. Too many keys stay too many."""
+    """Fill in whole slices in place of `...`, or else at the end. Extra keys are kept."""
     gap = next((i for i, key in enumerate(keys) if key is Ellipsis), len(keys))
     before, after = keys[:gap], keys[gap + 1 :]
     return before + [slice(None)] * (axes - len(before) - len(after)) + after
@@ -125,20 +125,20 @@ class Region:
         return np.asarray(((zyx >= self.start) & (zyx <= np.subtract(self.stop, 1))).all(-1))
 
     def along(self, axis: int, low: int, high: int) -> "Region":
-        """This region with another range on one axis."""
+        """Give this region with another range on one axis."""
         start, stop = list(self.start), list(self.stop)
         start[axis], stop[axis] = low, high
         return Region(triple(start), triple(stop))
 
     def in_bricks(self, brick: Shape) -> "Region":
-        """The cells of the brick grid that this region meets."""
+        """Give the cells of the brick grid that this region meets."""
         return Region(
             triple(low // side for low, side in zip(self.start, brick, strict=True)),
             triple(-(-high // side) for high, side in zip(self.stop, brick, strict=True)),
         )
 
     def in_voxels(self, side: Shape) -> "Region":
-        """The voxels that these cells of a grid span."""
+        """Give the voxels that these cells of a grid span."""
         start, stop = (triple(map(operator.mul, end, side)) for end in (self.start, self.stop))
         return Region(start, stop)
 
@@ -148,26 +148,26 @@ class Region:
         return Region(low, high) if all(map(operator.lt, low, high)) else None
 
     def clip(self, other: "Region") -> "Region":
-        """As `meet`, for regions that are known to."""
+        """Give the overlap with another region, which must overlap this one."""
         shared = self.meet(other)
         assert shared is not None
         return shared
 
     def inside(self, outer: "Region") -> Slices:
-        """Where this region lies in an array that holds `outer`."""
+        """Give the slices at which this region lies in an array that holds `outer`."""
         start, stop = (map(operator.sub, end, outer.start) for end in (self.start, self.stop))
         z, y, x = map(slice, start, stop)
         return z, y, x
 
     def select(self, roi: Roi, name: str) -> "Region":
-        """The part of this region that `roi` asks for. `name` is what errors call this region."""
+        """Give the part of this region that `roi` asks for. Errors call this region `name`."""
         part, steps = self.select_strided(roi, name)
         if steps != (1, 1, 1):
             raise BrickpoolError(f"A region takes no steps, and {roi!r} has some. Leave them out.")
         return part
 
     def select_strided(self, roi: Roi, name: str) -> tuple["Region", Shape]:
-        """As `select`, with the step of each slice."""
+        """Do as `select` does, but allow steps, and give them too."""
         start, stop, steps = [], [], []
         for axis, asked in enumerate(_three_slices(roi)):
             first, last = self.start[axis], self.stop[axis]

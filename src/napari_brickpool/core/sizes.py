@@ -25,7 +25,7 @@ class Share:
 
 
 DEFAULT_SHARE = Share(0.8)
-"""The rest is left for results."""
+"""Pools take this much by default, and the rest is left for results."""
 
 
 def format_size(nbytes: int) -> str:
@@ -50,7 +50,7 @@ def parse_memory(memory: float | str | None) -> int | Share:
 
 
 def parse_size(size: float | str) -> int:
-    """Bytes in a number, or in text: "512MiB", "6Gi" and "8G" are binary, "1.5 GB" decimal."""
+    """Read a number of bytes. "512MiB", "6Gi" and "8G" are binary, and "1.5 GB" is decimal."""
     nbytes = 0.0
     if isinstance(size, str):
         text = size.strip()

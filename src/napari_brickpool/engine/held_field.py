@@ -4,9 +4,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from napari_brickpool.analysis.hatching import cross_hatch, hatch
 from napari_brickpool.analysis.reading import apply_mask
-from napari_brickpool.analysis.rendering import slice_pixels
+from napari_brickpool.analysis.rendering import cross_hatch, hatch, slice_pixels
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region
 from napari_brickpool.core.sizes import format_size

@@ -14,12 +14,12 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.fields.normals import colour_bytes, decode_normals
 from napari_brickpool.kernels.interface import Accumulators, Decoding
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO, Kind
-from napari_brickpool.model.picture import Colouring
+from napari_brickpool.model.results import Colouring
 from napari_brickpool.model.statistics import OF_AXES, Options, check_suits_normals
 from napari_brickpool.model.units import Calibration
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.offsets import STORED_BYTES
-from napari_brickpool.pool.previews import Previews, needs
+from napari_brickpool.pool.statistics import Previews, needs
 from napari_brickpool.pool.storage import Storage
 
 _STORED_UNIT = "stored value"

@@ -28,7 +28,7 @@ from napari_brickpool.model.units import (
 )
 from napari_brickpool.pool.brick_pool import BrickPool, storage_of
 from napari_brickpool.pool.offsets import Cells, Map, plain_unit
-from napari_brickpool.pool.previews import Previews
+from napari_brickpool.pool.statistics import Previews
 from napari_brickpool.pool.storage import Storage
 
 

@@ -10,7 +10,7 @@ from napari_brickpool.kernels.interface import Backend
 from napari_brickpool.kernels.torch import backend as torch_backend
 from napari_brickpool.kernels.torch.backend import look_up
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
-from napari_brickpool.model.picture import Colouring
+from napari_brickpool.model.results import Colouring
 
 
 @cache

@@ -14,7 +14,7 @@ from napari_brickpool.core.sizes import MIB
 from napari_brickpool.io.files import read_json_object
 from napari_brickpool.io.maps import local_file, read_map
 from napari_brickpool.io.paths import PathLike
-from napari_brickpool.model.records import RECORD, NamedMap, Record
+from napari_brickpool.model.results import RECORD, NamedMap, Record
 
 RECORD_VERSION = 1
 

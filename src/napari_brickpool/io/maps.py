@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.sizes import GIB, format_size
 from napari_brickpool.io.paths import PathLike, file_stamp, no_such_place, reading, user_place
-from napari_brickpool.model.records import RECORD
+from napari_brickpool.model.results import RECORD
 
 MAX_MAP_BYTES = 16 * GIB
 

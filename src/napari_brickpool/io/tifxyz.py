@@ -27,7 +27,7 @@ from napari_brickpool.io.paths import (
     user_place,
 )
 from napari_brickpool.io.zarr import ome
-from napari_brickpool.model.records import RECORD
+from napari_brickpool.model.results import RECORD
 from napari_brickpool.model.sections import Grid
 
 MAX_VERTICES = 2**25

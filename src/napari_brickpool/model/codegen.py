@@ -1,16 +1,16 @@
-"""The Python and the command that compute a recorded preview again."""
+"""Write the Python, or the command, that computes a recorded preview again."""
 
 import shlex
 from typing import Any
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.model.records import Record
+from napari_brickpool.model.results import Record
 
 _SAME_IN_BOTH = ("axis", "slices", "cells", "mu")
 
 
 def as_python(records: list[Record]) -> str:
-    """It leaves `previews`: for each record, the tensors by their statistics."""
+    """Write code that fills `previews` with a dict of tensors for each record."""
     lines = ["import napari_brickpool as bp", "", "previews = []"]
     for record in records:
         lines += _python(record, "previews.append(field.previews({}))")
@@ -18,7 +18,7 @@ def as_python(records: list[Record]) -> str:
 
 
 def as_command(records: list[Record]) -> str:
-    """For a POSIX shell. It writes preview.tif, numbered if there are several records."""
+    """Write commands for a POSIX shell. They save preview.tif, numbered if there are several."""
     commands = []
     for number, record in enumerate(records, 1):
         commands += _commands(record, f"preview{number if len(records) > 1 else ''}.tif")

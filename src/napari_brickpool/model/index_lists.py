@@ -21,7 +21,7 @@ _MOST_PARTS = 2**16
 
 
 def pick_slices(slices: Picked, region: Region, axis: int) -> Indices:
-    """In the order given, and each once. All must lie in `region`."""
+    """List the slices in the order given, each once. All must lie in `region`."""
     low, high = region.ends[axis]
 
     def check(first: int, last: int) -> None:
@@ -47,7 +47,7 @@ def pick_slices(slices: Picked, region: Region, axis: int) -> Indices:
 
 
 def format_slices(picks: Indices) -> str:
-    """As `pick_slices` reads it, in the same order."""
+    """Write slices as text that `pick_slices` reads back in the same order."""
     parts, rest, first = [], picks.tolist(), 0
     while first < len(rest):
         step, last = (rest[first + 1] - rest[first] if first + 1 < len(rest) else 0), first
@@ -63,7 +63,7 @@ def format_slices(picks: Indices) -> str:
 
 
 def typed_numbers(text: str, name: str) -> Indices:
-    """Whole numbers with commas, semicolons or spaces between. `3.0` is one too."""
+    """Read whole numbers with commas, semicolons or spaces between. `3.0` is one too."""
     if re.search(r"(^|[,;])[ \t]*[,;][ \t,;]*[0-9]", text, re.MULTILINE):
         raise BrickpoolError(f"A number is missing in {name}. Give one between all separators.")
     words = _words(text)
@@ -90,7 +90,7 @@ def whole_numbers(values: Any, name: str) -> Indices:
 
 
 def flags_in(picks: Indices | None, region: Region, axis: int) -> NDArray[np.bool_] | None:
-    """For each slice of `region`, whether it is picked. None if all are."""
+    """Say for each slice of `region` whether it is picked, or give None if all are."""
     if picks is None:
         return None
     flags = np.isin(np.arange(*region.ends[axis]), picks)
@@ -103,7 +103,7 @@ def within(picks: Indices | None, region: Region, axis: int) -> Indices | None:
 
 
 def around(picks: Indices | None, region: Region, axis: int) -> Region | None:
-    """The part of `region` from its first picked slice to its last."""
+    """Give the part of `region` from its first picked slice to its last."""
     if (own := within(picks, region, axis)) is None:
         return region
     return region.along(axis, int(own.min()), int(own.max()) + 1) if len(own) else None

@@ -9,7 +9,7 @@ from napari_brickpool.model.kinds import Kind, kind_called, without_kind_words
 WORKSPACE_SUFFIX = ".brickpool.json"
 
 MASKED = ", masked by gradient magnitude"
-"""Follows the name of normals that are shown through that mask."""
+"""This follows the name of normals that are shown through that mask."""
 
 _SUFFIX = re.compile(r"(\.ome)?(\.zarr)?(\.respool)?(_g\d+)?(_pair)?$")
 
@@ -17,7 +17,7 @@ _SUFFIX = re.compile(r"(\.ome)?(\.zarr)?(\.respool)?(_g\d+)?(_pair)?$")
 @dataclass(frozen=True)
 class Naming:
     sidecar_name: str
-    """Of its sidecar, or of the one that packing would give it."""
+    """The name of its sidecar, or of the one that packing would give it."""
     kind: Kind
     channel_names: Sequence[str]
 
@@ -27,7 +27,7 @@ class Naming:
 
     @property
     def name(self) -> str:
-        """The short one that is shown, such as "normals (las_008)"."""
+        """The short name that is shown, such as "normals (las_008)"."""
         if self.kind is Kind.SCALAR:
             return self.stem or self.sidecar_name
         dataset = without_kind_words(self.stem, self.kind).strip("_-. ")
@@ -35,12 +35,12 @@ class Naming:
         return f"{self.kind.label} ({dataset})" if dataset else self.kind.label
 
     def is_called(self, name: str) -> bool:
-        """By its kind, its short name, or the name of its sidecar or store."""
+        """Say whether `name` is its kind, its short name, or that of its sidecar or store."""
         own = self.name, self.stem, self.sidecar_name, self.sidecar_name.partition(".respool")[0]
         return kind_called(name) is self.kind or name in own
 
     def has_channel(self, name: str) -> bool:
-        """A manifest's channel "cos" is packed under its store's name, such as "run_cos"."""
+        """Say whether `name` is its channel, as "cos" is of a store called "run_cos"."""
         word = re.compile(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])")
         return self.kind is Kind.SCALAR and bool(
             name in self.channel_names or word.search(self.stem)
@@ -48,7 +48,7 @@ class Naming:
 
 
 def which_are_called(name: str, namings: Sequence[Naming]) -> list[bool]:
-    """A channel's name counts only if no field has that very name."""
+    """Say which fields answer to `name`. A channel's name counts only if no field has it."""
     name = str(name).strip()
     exact = [each.is_called(name) for each in namings]
     return exact if any(exact) or not name else [each.has_channel(name) for each in namings]

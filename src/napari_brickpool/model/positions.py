@@ -20,7 +20,7 @@ _LONGEST = 200
 
 
 def frames(constants: Constants) -> dict[str, World]:
-    """Those that the constants allow. Pool voxels are the array's own indices."""
+    """List the frames that the constants allow. Pool voxels are the array's own indices."""
     return {POOL_VOXELS: World(POOL_VOXELS), **{each.unit: each for each in worlds(constants)[:-1]}}
 
 
@@ -30,7 +30,7 @@ def in_frame(index: Any, frame: World) -> Triple:
 
 
 def as_index(position: Any, frame: World) -> Triple:
-    """Not rounded."""
+    """Turn a position in `frame` into an index, which is not rounded."""
     z, y, x = (np.divide(position, frame.size) - frame.offset).tolist()
     return z, y, x
 
@@ -40,7 +40,7 @@ def format_xyz(zyx: Any, decimals: int = 4) -> str:
 
 
 def parse_xyz(text: str) -> Triple:
-    """Gives z, y, x. The numbers are x, y, z, unless each carries its letter."""
+    """Read a position, and give z, y, x. The text is x, y, z, unless each has its letter."""
     tidy = re.sub("[\u2010-\u2015\u2212]", "-", text[: _LONGEST + 1].lower())
     tidy = re.sub(r"[\[\](){}\"'\ufeff\x1a]", " ", tidy).strip().strip(",;").strip()
     pairs = _LABELLED.findall(tidy)
@@ -63,9 +63,9 @@ def parse_xyz(text: str) -> Triple:
 @dataclass(frozen=True)
 class Fit:
     text: str = ""
-    """Empty if most points lie on loaded data."""
+    """What is wrong. It is empty if most points lie on loaded data."""
     better: str | None = None
-    """A frame that suits them."""
+    """The name of a frame in which they would."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What a preview is asked for."""
+"""The names of the statistics, and a preview's options. `pool/statistics.py` computes them."""
 
 import math
 from collections.abc import Iterable
@@ -12,13 +12,13 @@ from napari_brickpool.model.index_lists import Picked
 STATISTICS = ("max", "min", "mean", "sum", "stdev", "count", "brightest", "radiograph")
 OF_SCALARS = ("brightest", "radiograph")
 OF_AXES = ("mean", "stdev")
-"""Of normals. Their other statistics are those of the stored bytes."""
+"""Normals have these as axes. Their other statistics are those of the stored bytes."""
 PLANES, TABLES = ("slice", "spacing"), ("histogram", "summary", "rose", "profile")
-"""What a query may ask for in place of statistics."""
+"""An export may ask for one of these in place of statistics."""
 
 
 def check_statistics(names: Iterable[str]) -> tuple[str, ...]:
-    """Each once."""
+    """Refuse unknown statistics, and list the others once each."""
     chosen = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
     for name in chosen or [""]:
         if not isinstance(name, str) or name not in STATISTICS:
@@ -30,7 +30,7 @@ def check_statistics(names: Iterable[str]) -> tuple[str, ...]:
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """The arguments of a preview, but for its region and its mask."""
+    """The arguments of a preview, other than its region and its mask."""
 
     statistics: tuple[str, ...]
     axis: int

@@ -37,7 +37,7 @@ AS_STORED = Calibration(scale=1, unit="stored values")
 
 
 class Name(StrEnum):
-    """The values are stored in sidecars."""
+    """The constants. Their values here are the keys in sidecars and workspaces."""
 
     FIT_VOXEL = "voxel_size_um"
     FIT_SCALE = "lasagna_scale"
@@ -125,7 +125,7 @@ class Constant:
 
 @dataclass(frozen=True)
 class Constants:
-    """For the voxels of one field, or of a frame."""
+    """What is known about the voxels of one field, or of a frame."""
 
     found: Mapping[Name, Constant] = field(default_factory=dict)
     problems: tuple[str, ...] = ()
@@ -145,7 +145,7 @@ class Constants:
         return replace(self, found={**self.found, **typed})
 
     def backed_by(self, other: "Constants") -> "Constants":
-        """Gaps and guesses are filled from `other`, and disagreements become problems."""
+        """Fill gaps and guesses from `other`. Disagreements become problems."""
         found, problems = dict(self.found), [*self.problems, *other.problems]
         for name, theirs in other.found.items():
             if name not in found or (found[name].is_guess and not theirs.is_guess):
@@ -162,7 +162,7 @@ class Constants:
         return Constants(found, tuple(dict.fromkeys(problems)))
 
     def of_frame(self, ratio: Sequence[float]) -> "Constants":
-        """The positions' constants, for voxels that are `ratio` times as large."""
+        """Give the constants of positions for voxels that are `ratio` times as large."""
         found = {name: self.found[name] for name in OF_POSITIONS if name in self.found}
         for name in found.keys() - {Name.FIT_VOXEL}:
             power = -1 if name is Name.OFFSET else 1
@@ -172,7 +172,7 @@ class Constants:
         return Constants(found, self.problems)
 
     def calibration(self, kind: Kind) -> Calibration | None:
-        """Of a field's values, unless that would rest on a guess."""
+        """Give the calibration of a field's values, unless it would rest on a guess."""
         parts = [self.found[name] for name in OF_VALUES.get(kind, ()) if name in self.found]
         if not parts or any(part.is_guess for part in parts):
             return None
@@ -189,5 +189,5 @@ class Constants:
 
 
 def from_fit_z(low: int, high: int, scale: float) -> tuple[int, int]:
-    """The voxels that hold a half-open range of fit voxels, as the fitter rounds them."""
+    """Give the voxels that hold a half-open range of fit voxels, rounded as the fitter does."""
     return math.floor(low / scale), math.ceil(high / scale)

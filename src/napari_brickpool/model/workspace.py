@@ -17,8 +17,7 @@ from pydantic import AfterValidator, ConfigDict, Field, SkipValidation
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Shape, Span
 from napari_brickpool.model.kinds import Kind
-from napari_brickpool.model.picture import Colouring
-from napari_brickpool.model.records import NamedMap
+from napari_brickpool.model.results import Colouring, NamedMap
 from napari_brickpool.model.sections import MAX_THICKNESS
 from napari_brickpool.model.statistics import STATISTICS
 from napari_brickpool.model.units import TYPED, Constant, Name, Triple

@@ -14,7 +14,7 @@ _UNITS = {MICROMETRES: Name.VOXEL, "base voxels": Name.BASE_SCALE, "fit voxels":
 
 @dataclass(frozen=True)
 class World:
-    """A position is (index + offset) x size."""
+    """The viewer's coordinates, in which a voxel lies at (index + offset) x size."""
 
     unit: str = "voxels"
     size: Triple = (1, 1, 1)
@@ -25,7 +25,7 @@ class World:
         return "micrometer" if self.unit == MICROMETRES else "pixel"
 
     def scale(self, ratio: Shape = (1, 1, 1)) -> list[float]:
-        """Of voxels `ratio` times as fine.
+        """Give a layer's scale, for voxels that are `ratio` times as fine.
 
         Rounded to float32, so that its multiples are exact: napari divides a slider's length by
         it and rounds down, which would lose the last plane.
@@ -37,13 +37,13 @@ class World:
         return list(map(float, (offset + index) * self.scale(ratio)))
 
     def moved(self, position: float, axis: int, old: "World") -> float:
-        """Where a position of the `old` world lies in this one."""
+        """Say where a position of the `old` world lies in this one."""
         index = (position - old.position()[axis]) / old.scale()[axis]
         return self.position()[axis] + index * self.scale()[axis]
 
 
 def worlds(constants: Constants) -> list[World]:
-    """Those that the constants allow, the most physical first."""
+    """List the worlds that the constants allow, the most physical first."""
     offset = shift.zyx if (shift := constants.known(Name.OFFSET)) else (0, 0, 0)
     sizes = {unit: constants.known(name) for unit, name in _UNITS.items()}
     return [
@@ -53,7 +53,7 @@ def worlds(constants: Constants) -> list[World]:
 
 
 def own_region(region: Region, frame: Shape, ratios: Shape, shape: Shape) -> Region:
-    """A region of the frame, in the voxels of a finer `shape`. Its far edge absorbs rounding."""
+    """Turn a frame's region into the voxels of a finer `shape`. Its far edge takes the rest."""
     start, stop = [], []
     for axis, (ratio, size) in enumerate(zip(ratios, shape, strict=True)):
         reaches_edge = region.stop[axis] == frame[axis]

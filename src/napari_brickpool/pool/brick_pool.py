@@ -15,7 +15,7 @@ from napari_brickpool.kernels.interface import Decoding
 from napari_brickpool.model.index_lists import Picked
 from napari_brickpool.model.statistics import Options, check_statistics
 from napari_brickpool.pool.offsets import Cells, Map
-from napari_brickpool.pool.previews import Previews, needs
+from napari_brickpool.pool.statistics import Previews, needs
 from napari_brickpool.pool.storage import Storage
 
 

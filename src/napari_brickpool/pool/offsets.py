@@ -18,7 +18,7 @@ from napari_brickpool.io.paths import PathLike
 from napari_brickpool.kernels.interface import Accumulators, Decoding, Totals, preview_size
 from napari_brickpool.model.index_lists import Indices
 from napari_brickpool.model.kinds import Kind
-from napari_brickpool.model.records import NamedMap, Record
+from napari_brickpool.model.results import NamedMap, Record
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.sweep import Sweep
 from napari_brickpool.sources.cells import cells_of, read_cells

@@ -34,7 +34,7 @@ def voxels_per_pixel(step: Any) -> float:
 
 
 def warn_if_outside(name: str, place: Any, region: Region) -> None:
-    """`place` is z, or z, y and x. A picture of NaN would not say that its frame is wrong."""
+    """Warn if z, or z, y and x, is not loaded. A picture of NaN would not show the mistake."""
     ends = zip(np.ravel(place), region.ends, strict=False)
     if not all(start - 0.5 <= value <= stop - 0.5 for value, (start, stop) in ends):
         text = f"{name} lies outside the loaded region ({region}). Is it in the field's voxels?"
@@ -42,7 +42,7 @@ def warn_if_outside(name: str, place: Any, region: Region) -> None:
 
 
 def coordinates(name: str, given: Any, shape: str, *, may_lack: bool = False) -> NDArray[Any]:
-    """`shape` is as the message shows it, such as "N, 3". With `may_lack`, NaN is allowed."""
+    """Check points against a `shape` such as "N, 3". With `may_lack`, NaN is allowed."""
     try:
         array = np.asarray(given.detach().cpu() if hasattr(given, "detach") else given)
     except (ValueError, TypeError):
@@ -69,14 +69,14 @@ def as_grid(vertices: Any, name: str = "a surface") -> Grid:
 
 
 def valid_quads(grid: Grid) -> NDArray[np.bool_]:
-    """`(rows - 1, columns - 1)`."""
+    """Say which quads have four valid corners, shaped `(rows - 1, columns - 1)`."""
     is_valid = ~np.isnan(grid[..., 0])
     in_pairs = is_valid[:-1] & is_valid[1:]
     return np.asarray(in_pairs[:, :-1] & in_pairs[:, 1:])
 
 
 def spacing(grid: Grid, quads: NDArray[np.bool_]) -> tuple[float, float]:
-    """The median distance from row to row, and from column to column, in `quads`."""
+    """Give the median distance from row to row, and from column to column, within `quads`."""
     chosen = np.flatnonzero(quads)
     rows, columns = np.divmod(chosen[:: len(chosen) // _MEASURED_QUADS + 1], quads.shape[1])
     edges = np.stack((grid[rows + 1, columns], grid[rows, columns + 1])) - grid[rows, columns]

@@ -22,11 +22,14 @@ _POINTS_AT_ONCE = 2**20
 
 
 def point_density(field: Field, zyx: ArrayLike | Tensor, *, cell: int = 32) -> Tensor:
-    """Points in each cube of `cell` voxels, over the whole array: float32 `(gz, gy, gx)`.
+    """Count points in each cube of `cell` voxels of the whole array, as float32 `(gz, gy, gx)`.
 
     Each of the `(..., 3)` points inside the array is shared trilinearly among the eight nearest
     centres, at index x `cell` + `cell` // 2. With none, a cell is 0 if it meets a stored brick of
     `field`, and else NaN.
+
+    >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
+    >>> counts = bp.point_density(field, [(96, 300, 384)], cell=16)
     """
     placement = Placement.alone(check_field(field).pool.storage.source)
     return splat(zyx, placement, Region.whole(placement.frame), cell, field.pool.device)
@@ -35,7 +38,7 @@ def point_density(field: Field, zyx: ArrayLike | Tensor, *, cell: int = 32) -> T
 def splat(
     zyx: ArrayLike | Tensor, placement: Placement, region: Region, cell: int, device: torch.device
 ) -> Tensor:
-    """The cells that meet `region`, of the placement's frame."""
+    """Count points in the cells that meet `region`, which counts the voxels of the frame."""
     points = checks.coordinates("points", zyx, "..., 3", may_lack=True).reshape(-1, 3)
     side = checks.count("The cell", cell, 2**16)
     cells = region.in_bricks((side,) * 3)

@@ -21,7 +21,7 @@ from napari_brickpool.sheets.sections import Section, angles, resample
 
 
 class Flattened(Section):
-    """Its first and last pixels lie on the grid's first and last vertices."""
+    """A surface laid flat. Its first and last pixels lie on its first and last vertices."""
 
     def __init__(
         self, grid: Grid, offset: float, step: float, device: torch.device, name: str = "surface"
@@ -67,13 +67,17 @@ def sample_surface(
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> Tensor:
-    """The field on a flattened surface, and NaN outside its valid quads.
+    """Sample the field on a flattened surface. Pixels outside its valid quads are NaN.
 
     Args:
         vertices: `(rows, columns, 3)` z, y, x, with NaN for an invalid one.
         offset: Voxels along the surface's normal.
         statistic: As for `sample_plane`, like the rest. Or, of normals, "angle": the degrees
             between the surface's normals and the stored ones.
+
+    >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
+    >>> surfaces = bp.read_surfaces(bp.demo_folder() / "traces/patches", field)
+    >>> picture = bp.sample_surface(field, surfaces["cuts-across"])
     """
     sampler, report = Sampler(field, where), cancellable(progress, cancel, "Flattening")
     section = Flattened(as_grid(vertices), offset, step, sampler.device)
@@ -85,7 +89,7 @@ def sample_surface(
 
 
 def _neighbours(pixels: Tensor, steps: int, quads: int) -> list[tuple[Tensor, Tensor]]:
-    """A pixel on a line of the grid lies in the quads to both sides. Integers tell exactly."""
+    """Give the quads to both sides of each pixel, which differ if it lies on a line of the grid."""
     place = pixels * quads
     sides = (
         (place - nudge).div(steps, rounding_mode="floor").clamp(0, quads - 1) for nudge in (0, 1)

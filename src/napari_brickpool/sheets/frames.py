@@ -1,4 +1,4 @@
-"""The frame that a file's coordinates are in, and whether they fit the data. No torch."""
+"""Work out the frame that a file's coordinates count in, and whether they then fit the data."""
 
 import math
 from contextlib import suppress
@@ -24,25 +24,25 @@ from napari_brickpool.sources.alignment import Placement
 
 _OTHER_SCALES = [f"{2.0**power:g}" for power in range(-3, 9)]
 _MOST_POINTS = 20_000
-"""Enough to judge a fit by."""
+"""So many points are enough to judge a fit by."""
 
 
 @dataclass(frozen=True)
 class Setting:
-    """What files are placed in."""
+    """The loaded data that a file's coordinates are placed on."""
 
     placement: Placement
     region: Region
     constants: Constants
-    """Both are those of the placement's frame."""
+    """These and the region count the voxels of the placement's frame."""
 
     @property
     def known(self) -> list[str]:
-        """The usual one first."""
+        """The names of the frames that the dataset knows, the usual one first."""
         return sorted(frames(self.constants), key=lambda name: name != FIT_VOXELS)
 
     def frame(self, given: str | float) -> Frame:
-        """By its name, or by how many of its units make a pool voxel."""
+        """Find a frame by its name, or by how many of its units make a pool voxel."""
         text = str(given).strip().lower().replace("\u03bc", "u").replace("\u00b5", "u")
         if (name := FRAME_NAMES.get(text.removesuffix("voxels").strip())) in self.known:
             return Frame(name, frames(self.constants)[name])
@@ -57,7 +57,7 @@ class Setting:
         )
 
     def frame_of_scale(self, scale: NDArray[np.float64]) -> Frame:
-        """The one with so many units to a pool voxel in z, y and x, by its name if it has one."""
+        """Give the frame with so many units to a pool voxel in z, y and x, named if possible."""
         unnamed = self._unnamed(Constant.of(scale, ""))
         for named in map(self.frame, self.known):
             is_aligned = named.world.offset == unnamed.world.offset
@@ -66,7 +66,7 @@ class Setting:
         return unnamed
 
     def frame_for(self, given: str | float, zyx: NDArray[Any], *, is_axis: bool = False) -> Frame:
-        """As `frame`. If the dataset does not know it, the error suggests a scale for `zyx`."""
+        """Find a frame. If the dataset does not know it, the error suggests a scale for `zyx`."""
         try:
             return self.frame(given)
         except UnknownFrame as error:
@@ -76,7 +76,7 @@ class Setting:
             raise BrickpoolError(f"{error} {remedy}") from None
 
     def fit(self, zyx: NDArray[Any], frame: Frame, *, is_axis: bool = False) -> Fit:
-        """An axis runs through a hollow, so it need only be surrounded by data."""
+        """Judge how points fit. An umbilicus lies in a hollow, so data need only surround it."""
         if not len(points := some_of(zyx)):
             return Fit()
         if (share := self._share(points, frame, is_axis)) < 0.5:
@@ -98,7 +98,7 @@ class Setting:
         return Frame(str(scale), World(size=scale.zyx, offset=shift.zyx if shift else (0, 0, 0)))
 
     def _best(self, points: NDArray[Any], is_axis: bool) -> tuple[str, float, str]:
-        """The first good frame, its share, and a sentence on other scales that are as good.
+        """Give the first good frame, its share of points on data, and a note on rival scales.
 
         Too large a scale can shrink anything into the data, so those past twice its own are none.
         """
@@ -122,18 +122,18 @@ class Setting:
 
 
 class UnknownFrame(BrickpoolError):
-    """Its name is right, but nothing gives its scale."""
+    """The frame's name is right, but the dataset does not give its scale."""
 
 
 def some_of(zyx: NDArray[Any]) -> NDArray[np.float64]:
-    """Finite points from all over `(..., 3)`."""
+    """Pick a limited number of finite points from all over a `(..., 3)` array."""
     points = zyx.reshape(-1, 3)
     points = points[np.isfinite(points[:, 0])]
     return np.array(points[:: math.ceil(len(points) / _MOST_POINTS) or 1], float)
 
 
 def _beside_data(axis: NDArray[Any], stored: NDArray[np.bool_], depth: int) -> NDArray[Any]:
-    """A point for each layer of stored bricks that it passes: the data may be a mere band."""
+    """Give a point of the axis in each layer of stored bricks, as the data may be a thin band."""
     tops = np.flatnonzero(stored.any((1, 2))) * depth
     first, last = axis[0, 0], axis[-1, 0]
     heights = tops[(tops + depth > first) & (tops <= last)].clip(first)
@@ -182,7 +182,7 @@ def stated_frame(file: UmbilicusFile, setting: Setting) -> Frame | None:
 def _scale_by_shape(
     grid: StatedGrid, setting: Setting, by_size: NDArray[np.float64] | None
 ) -> NDArray[np.float64] | None:
-    """Coarser grids round their sides, so the plain ratio would misplace the far end."""
+    """Find the scale between two grids. The plain ratio is off, since coarse grids round sides."""
     stated, own = np.array(grid.shape), np.array(setting.placement.frame)
     ratio = float(np.nansum(stated) / own[~np.isnan(stated)].sum())
     whole = round(ratio) if ratio >= 1 else 1 / round(1 / ratio)

@@ -1,4 +1,4 @@
-"""Surfaces, points and umbilici from their files into a field's voxels. No torch."""
+"""Read surfaces, points and umbilici from their files into a field's voxels."""
 
 import warnings
 from collections.abc import Sequence
@@ -29,16 +29,16 @@ MAX_TOTAL_VERTICES = 2**27
 
 @dataclass(frozen=True)
 class SurfaceFiles:
-    """By their names, in their own coordinates."""
+    """Surfaces by their names, in their files' own coordinates."""
 
     folders: dict[str, Path]
     grids: dict[str, Grid]
     problems: dict[str, str]
-    """Of those that cannot be read."""
+    """Why each unreadable surface could not be read."""
 
     @property
     def vertices(self) -> NDArray[np.float32]:
-        """`(N, 3)`, invalid ones included."""
+        """All vertices, invalid ones included, shaped `(N, 3)`."""
         return np.concatenate([grid.reshape(-1, 3) for grid in self.grids.values()])
 
 
@@ -48,7 +48,7 @@ def in_voxels(grids: dict[str, Grid], frame: Frame) -> dict[str, Grid]:
 
 
 def open_surfaces(paths: Sequence[PathLike], progress: Progress = silent) -> SurfaceFiles:
-    """Raises only if none can be read. Those that share a name go by their paths."""
+    """Read surfaces, and raise only if none can be. Those that share a name go by their paths."""
     named = {folder: name for path in paths for name, folder in find_surfaces(path).items()}
     is_clear = len(set(named.values())) == len(named)
     files = SurfaceFiles({n if is_clear else str(f): f for f, n in named.items()}, {}, {})
@@ -72,13 +72,16 @@ def open_surfaces(paths: Sequence[PathLike], progress: Progress = silent) -> Sur
 
 
 def read_surfaces(path: PathLike, field: "Field", *, frame: str | float = "fit") -> dict[str, Grid]:
-    """One tifxyz or a folder of them, by name: `(rows, columns, 3)` z, y, x voxels of `field`.
+    """Read a tifxyz, or a folder of them, as `(rows, columns, 3)` z, y, x voxels by name.
 
     Invalid vertices are NaN. It warns if most points miss the data, and names a better frame.
 
     Args:
         frame: What the file counts in: "fit", "base" or "pool" voxels, "um", or so many units
             to a voxel of `field`.
+
+    >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
+    >>> surfaces = bp.read_surfaces(bp.demo_folder() / "traces/patches", field)
     """
     files = open_surfaces([path])
     if files.problems:
@@ -89,9 +92,12 @@ def read_surfaces(path: PathLike, field: "Field", *, frame: str | float = "fit")
 def read_points(
     path: PathLike, field: "Field", *, frame: str | float = "fit"
 ) -> dict[str, NDArray[Any]]:
-    """VC3D's point collections: each point's `zyx`, `collection` and `winding`, which may be NaN.
+    """Read VC3D's point collections as the arrays `zyx`, `collection` and `winding` (or NaN).
 
     `field` and `frame` are as for `read_surfaces`.
+
+    >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
+    >>> points = bp.read_points(bp.demo_folder() / "traces/points.json", field)
     """
     found = read_collections(local_file(path))
     zyx = _checked_frame(path, _setting(field), frame, found.zyx).to_voxels(found.zyx)
@@ -99,11 +105,14 @@ def read_points(
 
 
 def read_umbilicus(path: PathLike, field: "Field", *, frame: str | float | None = None) -> Points:
-    """`(N, 3)` z, y, x voxels of `field` in the order of z, from JSON or from lines of z, y, x.
+    """Read an umbilicus from JSON or lines of z, y, x, as `(N, 3)` voxels in the order of z.
 
     Args:
         frame: As for `read_surfaces`. By default it is the one that the file's `metadata`
             states, and fit voxels if there is none.
+
+    >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
+    >>> zyx = bp.read_umbilicus(bp.demo_folder() / "traces/umbilicus.json", field)
     """
     file, setting = read_umbilicus_file(local_file(path)), _setting(field)
     given = (stated_frame(file, setting) or "fit") if frame is None else frame

@@ -13,7 +13,7 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import format_shape
 from napari_brickpool.fields.field import Field, Mask
 from napari_brickpool.model.kinds import Kind
-from napari_brickpool.model.records import Table
+from napari_brickpool.model.results import Table
 from napari_brickpool.model.units import DENSITY_UNIT, Name
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.sheets import checks
@@ -28,7 +28,7 @@ class Pieces:
 
     middles: NDArray[np.float64]
     spans: NDArray[np.float64]
-    """Both are `(N, 3)`."""
+    """The middle of each piece and its vector are both shaped `(N, 3)`."""
 
     @classmethod
     def of(cls, points: ArrayLike | Tensor, step: float = STEP) -> Self:
@@ -55,10 +55,13 @@ class Pieces:
 def sample_line(
     field: Field, points: ArrayLike | Tensor, *, step: float = STEP, where: Mask | None = None
 ) -> Table:
-    """Samples along straight legs through `points`, `(N, 3)` z, y, x, at most `step` apart.
+    """Sample straight legs through `points`, `(N, 3)` z, y, x, at most `step` voxels apart.
 
     Each has its `distance` in voxels, `z`, `y`, `x` and `value`. Normals have `normal_z`,
     `normal_y`, `normal_x` and `degrees_to_line` in place of a value.
+
+    >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
+    >>> values = bp.sample_line(field, [(96, 224, 300), (96, 224, 500)])["value"]
     """
     return line_profile(Sampler(field, where), Pieces.of(points, step))
 
@@ -66,10 +69,14 @@ def sample_line(
 def count_windings(
     density: Field, normals: Field, points: ArrayLike | Tensor, *, where: Mask | None = None
 ) -> dict[str, float]:
-    """An estimate of the `windings` that a line through `points` crosses, in either direction.
+    """Estimate the `windings` that a line through `points` crosses, in either direction.
 
     It leaves out the `gap_share` of the line's `length` at which either field has no data, and is
     NaN if that is all of it.
+
+    >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
+    >>> normals = bp.Field(bp.load(bp.demo_folder(), field="normals"))
+    >>> counted = bp.count_windings(field, normals, [(96, 224, 300), (96, 224, 500)])
     """
     samplers = Sampler(density, where), Sampler(normals, where)
     if density.pool.shape != normals.pool.shape:
@@ -90,7 +97,7 @@ def line_profile(sampler: Sampler, pieces: Pieces) -> Table:
 
 
 def values_at(sampler: Sampler, points: NDArray[np.floating]) -> Table:
-    """A column for each part of the field's value."""
+    """Sample points, and give a column for each part of the field's value."""
     values = to_host(sampler(precise(points, sampler.device))).T
     names = [f"value_{each}" for each in range(len(values))] if len(values) > 1 else ["value"]
     names = [f"normal_{axis}" for axis in "zyx"] if sampler.is_normals else names
@@ -110,7 +117,7 @@ def why_no_windings(density: Field) -> str | None:
 
 
 def windings(density: Sampler, normals: Sampler, pieces: Pieces) -> dict[str, float]:
-    """The integral of density x |n · t| ds, by the midpoint rule."""
+    """Integrate density x |n · t| along the line, by the midpoint rule."""
     normals.check_normals("Counting windings")
     if lack := why_no_windings(density.field):
         raise BrickpoolError(lack)

@@ -44,7 +44,7 @@ class Mesh:
         self._normals = torch.nn.functional.normalize(self._normals, dim=1)
 
     def at(self, quads: Tensor, down: Tensor, across: Tensor) -> tuple[Tensor, Tensor]:
-        """Points and unit normals, so far from 0 to 1 into each quad. With no area, NaN normals."""
+        """Give points and unit normals at shares from 0 to 1 of each quad. No area gives NaN."""
         corners, down, across = self._corners(quads), down[..., None], across[..., None]
 
         def blend(values: Tensor) -> Tensor:

@@ -46,13 +46,16 @@ def sample_plane(
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> Tensor:
-    """A square of `size` pixels, shaped as `Field.preview`, with `point` at pixel `size // 2`.
+    """Sample a square of `size` pixels, shaped as a preview, with `point` at pixel `size // 2`.
 
     Args:
         point, normal: z, y, x. The picture's rows lie level, at one z each.
         step: Voxels from one pixel to the next.
         thickness: So many samples, one voxel apart along the normal and centred on the plane.
         statistic: "mean", "max", "sum" or "stdev" of those, each as in `Field.preview`.
+
+    >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
+    >>> picture = bp.sample_plane(field, (96, 300, 384), (1, 1, 0), size=128)
     """
     sampler, direction = Sampler(field, where), checks.coordinates("a normal", normal, "3")
     plane = Plane(point, *tilt_and_turn(direction * sampler.sides), size, step)
@@ -62,7 +65,7 @@ def sample_plane(
 
 
 def sheet_normal(normals: Sampler, point: ArrayLike) -> NDArray[np.float64]:
-    """The mean axis of the 27 normals around `point`, as the normal of a plane in voxels."""
+    """Give the mean axis of the 27 normals around `point`, as the normal of a plane in voxels."""
     around = np.add(point, np.argwhere(np.ones((3, 3, 3))) - 1).reshape(-1, 1, 1, 3)
     axis = to_host(normals.mean_axis(normals(precise(around, normals.device)))[:3].flatten())
     if np.isnan(axis).any():

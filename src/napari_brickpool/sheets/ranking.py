@@ -15,7 +15,7 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.fields.field import Field, Mask
 from napari_brickpool.model.positions import Frame
-from napari_brickpool.model.records import Table
+from napari_brickpool.model.results import Table
 from napari_brickpool.model.sections import Grid
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.sheets.checks import NO_QUAD, as_grid, spacing, valid_quads
@@ -23,7 +23,7 @@ from napari_brickpool.sheets.mesh import Mesh
 from napari_brickpool.sheets.sampler import Sampler, precise
 
 _VOXELS_APART, _MOST_PER_SIDE = 4, 8
-"""Samples, within a quad."""
+"""Samples lie about so many voxels apart, and a quad's side has so many at most."""
 _BATCH, _SAMPLES_AT_ONCE = 2**22, 2**19
 _NO_NORMAL = "It meets no stored normal, or has no area."
 _SCORES = ("median_degrees", "p90_degrees", "coverage", "z", "y", "x")
@@ -57,11 +57,15 @@ def check_surfaces(
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> Table:
-    """A row for each `surface`, the worst `p90_degrees` first, and last those that meet no normal.
+    """Rank surfaces in a table: the worst `p90_degrees` first, and last those with no normal.
 
     `median_degrees` and `p90_degrees` are of the angle to the stored normals, and `z`, `y`, `x` a
     place with the latter. `coverage` is the share of samples that met a normal, and `quads` counts
     the valid ones.
+
+    >>> field = bp.Field(bp.load(bp.demo_folder(), field="normals"))
+    >>> surfaces = bp.read_surfaces(bp.demo_folder() / "traces/patches", field)
+    >>> worst = bp.check_surfaces(field, surfaces)["surface"][0]
     """
     if not isinstance(surfaces, Mapping):
         raise BrickpoolError("Give the surfaces by their names, as `read_surfaces` does.")
@@ -88,7 +92,7 @@ def rank_files(
     frame: Frame,
     progress: Progress,
 ) -> Table:
-    """Also with each place in the files' own frame, and each surface's `problem`."""
+    """Rank surfaces, and add each place in the files' own frame, and each surface's `problem`."""
     empty = dict.fromkeys(unreadable, np.empty((0, 0, 3), np.float32))
     table = rank(normals, grids | empty, progress)
     z, y, x = frame.from_voxels(np.stack([table[axis] for axis in "zyx"], 1)).T
@@ -112,7 +116,7 @@ def _batches(surfaces: Mapping[str, Any], progress: Progress) -> Iterator[list[_
 
 
 def _score(normals: Sampler, batch: list[_Patch]) -> NDArray[np.floating]:
-    """All of them in the same launches and one sort."""
+    """Score a batch of surfaces with the same kernel launches and one sort."""
     device = normals.device
     mesh = Mesh([patch.grid for patch in batch], [patch.quads for patch in batch], device)
     sizes = [(patch.samples, patch.count, patch.per_side) for patch in batch]
@@ -121,14 +125,14 @@ def _score(normals: Sampler, batch: list[_Patch]) -> NDArray[np.floating]:
     starts = ends - samples
 
     def locate(index: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """A sample's patch, point and normal."""
+        """Give a sample's patch, point and normal."""
         patch = torch.searchsorted(ends, index, right=True)
         own, side = index - starts[patch], per_side[patch]
         down, across = ((precise(n % side, device) + 0.5) / side for n in (own // side, own))
         return patch, *mesh.at(first_quads[patch] + own // side**2, down, across)
 
     def keys_of(index: Tensor) -> Tensor:
-        """The patch, and below it the angle's bits, which sort as the angle does."""
+        """Make keys that sort by patch and then by angle, whose bits sort as the angle does."""
         patch, points, own = locate(index)
         return patch << 32 | normals.degrees_off(points, own).nan_to_num_(360).view(torch.int32)
 
@@ -139,7 +143,7 @@ def _score(normals: Sampler, batch: list[_Patch]) -> NDArray[np.floating]:
     valid = seen.diff(prepend=seen.new_zeros(1))
 
     def percentile(percent: int) -> tuple[Tensor, Tensor]:
-        """As NumPy's, and the sample at or just above it."""
+        """Give a percentile as NumPy does, and the sample at or just above it."""
         place = (valid - 1).clamp(min=0) * percent
         low, high = starts + place // 100, starts + (place + 99) // 100
         value = degrees[low].lerp(degrees[high], place % 100 / 100)

@@ -21,7 +21,7 @@ class Sampler:
     field: Field
     where: Mask | None = None
     ratio: Shape = (1, 1, 1)
-    """The field's voxels for each of those that points count in."""
+    """The field's own voxels for each of the voxels that points count in."""
 
     def __post_init__(self) -> None:
         check_field(self.field)
@@ -36,14 +36,14 @@ class Sampler:
 
     @property
     def sides(self) -> NDArray[np.float64]:
-        """Of the voxels that points count in, in any unit. Normals are directions in space."""
+        """The relative sides of those voxels. They matter, as normals are directions in space."""
         constants = self.field.constants
         size = constants.known(Name.VOXEL) or constants.known(Name.BASE_SCALE)
         sides = np.multiply(size.zyx if size else 1.0, self.ratio)
         return np.asarray(sides / sides.max())
 
     def __call__(self, points: Tensor) -> Tensor:
-        """`(..., 3)` to `(..., C)`, also for one channel."""
+        """Sample `(..., 3)` points, and give `(..., C)` values, also for one channel."""
         if self.ratio != (1, 1, 1):
             points = points * points.new_tensor(self.ratio)
         values = self.field.sample(points, where=self.where)
@@ -53,7 +53,7 @@ class Sampler:
         return replace(self, field=Field(self.field.pool, kind=Kind.SCALAR))
 
     def mean_axis(self, normals: Tensor) -> Tensor:
-        """`(n, H, W, 3)` to `(4, H, W)`: z, y, x and the spread in degrees, as a preview's."""
+        """Reduce `(n, H, W, 3)` normals to `(4, H, W)`: z, y, x and the spread in degrees."""
         z, y, x = normals.nan_to_num().unbind(-1)
         pairs = (x, x), (y, y), (x, y), (x, z), (y, z)
         products = torch.stack([(a * b * PRODUCT_SCALE).round_().long().sum(0) for a, b in pairs])
@@ -61,7 +61,7 @@ class Sampler:
         return self.field.pool.storage.kernels.principal_axes(products, valid)
 
     def degrees_off(self, points: Tensor, normals: Tensor) -> Tensor:
-        """From 0 to 90, between a surface's `normals` and the stored ones at `points`."""
+        """Give the angles, from 0 to 90, between a surface's `normals` and the stored ones."""
         self.check_normals("The angle to a surface")
         own = normals.float()
         return degrees_between(own / own.new_tensor(self.sides), self(points))
@@ -72,12 +72,12 @@ class Sampler:
 
 
 def degrees_between(first: Tensor, second: Tensor) -> Tensor:
-    """Between axes of any length."""
+    """Give the angles between axes, which need not have unit length."""
     sine, cosine = torch.linalg.cross(first, second).norm(dim=-1), (first * second).sum(-1).abs()
     return torch.atan2(sine, cosine).rad2deg_()
 
 
 def precise(values: Any, device: torch.device) -> Tensor:
-    """As float64, which MPS lacks."""
+    """Make a float64 tensor, or float32 on MPS, which has no float64."""
     dtype = torch.float32 if device.type == "mps" else torch.float64
     return torch.as_tensor(values, dtype=dtype, device=device)

@@ -1,4 +1,4 @@
-"""A section is a picture whose pixels lie anywhere in a volume. This fills one."""
+"""A section is a picture whose pixels lie anywhere in a volume. This module samples one."""
 
 import math
 from abc import ABC, abstractmethod
@@ -16,7 +16,7 @@ from napari_brickpool.sheets import checks
 from napari_brickpool.sheets.sampler import Sampler, precise
 
 _POINTS_AT_ONCE = {"cpu": 2**17, "other": 2**21}
-"""On the CPU, so that temporaries stay in the cache."""
+"""The CPU takes few, so that temporaries stay in its cache."""
 
 
 def along(axis: Axis, pixels: Tensor) -> Tensor:
@@ -43,7 +43,7 @@ class Section(ABC):
 
     @abstractmethod
     def locate(self, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
-        """Pixels `(H, 1)` and `(W,)` to `(H, W, 3)` points, and unit normals that broadcast."""
+        """Give the `(H, W, 3)` points and unit normals of the pixels `(H, 1)` by `(W,)`."""
 
     def point(self, row: int, column: int, device: torch.device) -> Triple:
         rows, columns = torch.tensor([[row]], device=device), torch.tensor([column], device=device)
@@ -58,7 +58,7 @@ def resample(
     statistic: str = "mean",
     progress: Progress = silent,
 ) -> Tensor:
-    """Shaped as `Field.preview`: a statistic of samples one voxel apart along the normal."""
+    """Take a statistic of samples one voxel apart along the normal, shaped as a preview."""
     depth = checks.count("The thickness", thickness, MAX_THICKNESS)
     if statistic not in STATISTICS:
         raise BrickpoolError(
@@ -80,7 +80,7 @@ def resample(
 
 
 def angles(sampler: Sampler, section: Section, progress: Progress = silent) -> Tensor:
-    """`(H, W)` degrees between the section's normals and the stored ones."""
+    """Give the `(H, W)` degrees between the section's normals and the stored ones."""
 
     def band(points: Tensor, normals: Tensor) -> Tensor:
         return sampler.degrees_off(points, normals.expand_as(points))[None]
@@ -112,7 +112,7 @@ def _in_bands(
 
 
 def _over_depth(values: Tensor, statistic: str) -> Tensor:
-    """NaN where no sample is valid."""
+    """Reduce the first axis, and give NaN where no sample is valid."""
     valid = (~values.isnan()).sum(0)
     if statistic == "max":
         result = values.nan_to_num(-math.inf).amax(0)

@@ -30,12 +30,12 @@ class Umbilicus:
         self.points = in_order(checks.coordinates("an umbilicus", points, "N, 3"), "The umbilicus")
 
     def at(self, z: ArrayLike) -> NDArray[np.float64]:
-        """`(..., 3)`. It is straight between its points, and holds still past its ends."""
+        """Give its `(..., 3)` points at some z. It is straight between points, and then upright."""
         heights, (own, *across) = np.asarray(z, float), self.points.T
         return np.stack((heights, *(np.interp(heights, own, each) for each in across)), -1)
 
     def tube(self, radius: float, region: Region) -> Grid:
-        """A surface around it, over the region's z."""
+        """Make a surface around it, over the region's z."""
         low, high = region.start[0], max(region.stop[0] - 1, region.start[0] + 1)
         heights = np.unique(np.append(self.points[:, 0], (low, high)).clip(low, high))
         angles = np.linspace(0, 2 * np.pi, _TUBE_SIDES + 1)
@@ -43,7 +43,7 @@ class Umbilicus:
         return (self.at(heights)[:, None] + ring).astype(np.float32)
 
     def farthest(self, z: float, region: Region) -> float:
-        """The radius that takes in all of the region's plane."""
+        """Give the radius that takes in all of the region's plane."""
         ends = np.array(region.ends[1:]) - (0, 1)
         return float(np.hypot(*np.abs(ends - self.at(z)[1:, None]).max(1)))
 
@@ -96,10 +96,13 @@ def unroll(
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> Tensor:
-    """The field around `umbilicus`, `(N, 3)` z, y, x. The columns span 360° from x towards y.
+    """Unroll the field around `umbilicus`, `(N, 3)` z, y, x. Columns span 360° from x to y.
 
     With `z`, row i is at the radius i x `step`, up to `radius` or the loaded region's corners.
     With `radius` alone, the rows run along the loaded z. The rest is as for `sample_plane`.
+
+    >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
+    >>> picture = bp.unroll(field, [(0, 224, 288)], z=96)
     """
     sampler, axis = Sampler(field, where), Umbilicus(umbilicus)
     region = field.pool.storage.region
@@ -116,7 +119,7 @@ def unroll(
 
 
 def _angles(radius: float, step: float) -> Axis:
-    """One step apart on the circle."""
+    """Make the axis of angles, whose pixels lie one step apart on the circle."""
     count = max(math.ceil(math.tau * radius / step), _LEAST_ANGLES)
     return Axis("angle, degrees", 0, 360 / count, count)
 

@@ -9,7 +9,7 @@ from napari_brickpool.analysis.computation import Computation
 from napari_brickpool.analysis.preview import Answer
 from napari_brickpool.analysis.rendering import preview_pictures, slice_pixels
 from napari_brickpool.core.progress import silent
-from napari_brickpool.model.picture import Colouring
+from napari_brickpool.model.results import Colouring
 from napari_brickpool.model.statistics import Options
 
 import reference

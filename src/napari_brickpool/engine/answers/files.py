@@ -22,7 +22,7 @@ from napari_brickpool.io.maps import local_file
 from napari_brickpool.io.paths import afresh, user_path
 from napari_brickpool.model.queries import Destination
 from napari_brickpool.model.queries import files as q
-from napari_brickpool.model.records import NamedMap
+from napari_brickpool.model.results import NamedMap
 from napari_brickpool.sheets.frames import some_of
 from napari_brickpool.sheets.importing import open_surfaces
 from napari_brickpool.sources.discovery import search_fields

@@ -47,7 +47,9 @@ def _discover(query: q.Discover, engine: LocalEngine, progress: Progress) -> q.L
                 place_first_choice((joined := find_fields(*together.values())).fields)
                 findings, places = joined, together
     fields, first = list(findings.fields), first_choice(findings.fields)
-    cts = [] if query.ct is None else [find_ct(query.ct, place_first_choice(fields)[0].frame)]
+    cts = (
+        [find_ct(query.ct, query.frame or place_first_choice(fields)[0].frame)] if query.ct else []
+    )
     for each in fields + cts:
         _read_constants(each)
     listed = [_listed(engine, each, places, is_first=each in first) for each in fields]

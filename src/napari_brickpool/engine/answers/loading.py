@@ -17,8 +17,8 @@ from napari_brickpool.core.sizes import format_size
 from napari_brickpool.engine.answers.finding import placed
 from napari_brickpool.engine.held_field import FieldInUnits, HeldField
 from napari_brickpool.engine.local import LocalEngine, answer
-from napari_brickpool.model.picture import Colouring
 from napari_brickpool.model.queries import loading as q
+from napari_brickpool.model.results import Colouring
 from napari_brickpool.model.units import Constants
 from napari_brickpool.pool.devices import available_devices, memory_budget, resolve_device
 from napari_brickpool.pool.distributed import ClusterPool

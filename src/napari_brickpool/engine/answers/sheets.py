@@ -20,7 +20,7 @@ from napari_brickpool.io.annotations import UmbilicusFile
 from napari_brickpool.model.positions import FIT_VOXELS, Frame
 from napari_brickpool.model.queries import FieldRef
 from napari_brickpool.model.queries import sheets as q
-from napari_brickpool.model.records import Record, Table
+from napari_brickpool.model.results import Record, Table
 from napari_brickpool.model.sections import MARK_RADIUS, Grid, Points, plane_axes, tilt_and_turn
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import Triple

@@ -24,9 +24,9 @@ from napari_brickpool.engine.local import LocalEngine, answer
 from napari_brickpool.fields.field import Field
 from napari_brickpool.fields.normals import colour_key
 from napari_brickpool.model.index_lists import Indices, pick_slices, within
-from napari_brickpool.model.picture import Contrast, Picture
 from napari_brickpool.model.queries import FieldRef, Request
 from napari_brickpool.model.queries import viewing as q
+from napari_brickpool.model.results import Contrast, Picture
 from napari_brickpool.model.statistics import OF_SCALARS, Options
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.sources.cells import cells_of, read_cells

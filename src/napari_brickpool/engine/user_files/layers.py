@@ -17,7 +17,7 @@ from napari_brickpool.io.paths import user_path
 from napari_brickpool.io.volume import ArrayVolume
 from napari_brickpool.io.zarr.ome import MICROMETRES
 from napari_brickpool.model.queries.files import Packed
-from napari_brickpool.model.records import Record
+from napari_brickpool.model.results import Record
 
 Write = Callable[[str, Progress], list[str]]
 """It writes one file at the given path, and returns any warnings."""

@@ -1,4 +1,4 @@
-"""What the docks remember between runs: some texts in one JSON file."""
+"""What the docks remember between runs, as texts in one JSON file."""
 
 import json
 import os
@@ -22,7 +22,7 @@ def settings_file() -> Path:
 
 
 def recalled(name: str) -> str:
-    """Empty if it is not known."""
+    """Give a setting, or an empty text if it is not known."""
     try:
         value = _read().get(name)
     except BrickpoolError:  # `remember` reports it
@@ -31,7 +31,7 @@ def recalled(name: str) -> str:
 
 
 def remember(**values: str) -> str:
-    """Gives the problem, if there is one. A file that cannot be read is left as it is."""
+    """Store settings, and return any problem. A file that cannot be read is left as it is."""
     try:
         if (before := _read()) != (after := {"version": VERSION, **before, **values}):
             with published(settings_file().resolve()) as draft:

@@ -18,7 +18,7 @@ from napari_brickpool.io.files import read_json_object, validated
 from napari_brickpool.io.maps import local_file
 from napari_brickpool.io.paths import PathLike, user_path
 from napari_brickpool.model.names import WORKSPACE_SUFFIX
-from napari_brickpool.model.records import RECORD, NamedMap
+from napari_brickpool.model.results import RECORD, NamedMap
 from napari_brickpool.model.workspace import Workspace
 
 VERSION = 1

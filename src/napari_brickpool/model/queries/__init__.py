@@ -4,7 +4,7 @@ Each module here has a twin of the same name in `engine/answers`.
 """
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, dataclass_transform
 
 from napari_brickpool.core.region import Region
 from napari_brickpool.model.kinds import Kind
@@ -17,12 +17,20 @@ FieldId = int
 """An engine gives one to each field that it finds or loads. It holds until it is closed."""
 
 
-class Query(Generic[Answer]):
+@dataclass_transform(frozen_default=True)
+class Message:
+    """The base of all that passes to or from an engine. Each subclass is a frozen dataclass."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        dataclass(frozen=True)(cls)
+
+
+class Query(Message, Generic[Answer]):
     """The base of all queries. `Answer` is the type that `Engine.run` returns for it."""
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(Message):
     """Fields that were found and are to be used together."""
 
     chosen: dict[FieldId, Kind]
@@ -30,8 +38,7 @@ class Selection:
     """All that were found. Regions count the voxels of their normals, chosen or not."""
 
 
-@dataclass(frozen=True)
-class FieldRef:
+class FieldRef(Message):
     """A loaded field with the caller's own units and mask, which the engine does not keep."""
 
     id: FieldId
@@ -40,8 +47,7 @@ class FieldRef:
     mask: FieldId | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Request:
+class Request(Message):
     """What to compute of which part of a field. The region counts the field's own voxels."""
 
     field: FieldRef
@@ -51,8 +57,7 @@ class Request:
     """Whether it is about the stored bytes, and not their decoded values."""
 
 
-@dataclass(frozen=True)
-class Destination:
+class Destination(Message):
     """Where a result is written."""
 
     path: str

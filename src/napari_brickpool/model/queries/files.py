@@ -1,13 +1,13 @@
 """Read, check and pack files. None of this needs a device."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.model.queries import Destination, FieldId, Query, Selection
-from napari_brickpool.model.records import NamedMap, Table
+from napari_brickpool.model.queries import Destination, FieldId, Message, Query, Selection
+from napari_brickpool.model.results import NamedMap, Table
 from napari_brickpool.model.sections import Grid, Points
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import Constants
@@ -15,8 +15,7 @@ from napari_brickpool.model.units import Constants
 FileKind = Literal["umbilicus", "surfaces", "points"]
 
 
-@dataclass(frozen=True, eq=False)
-class FileContent:
+class FileContent(Message):
     """An umbilicus, surfaces or point collections, in the file's own coordinates."""
 
     kind: FileKind
@@ -33,19 +32,16 @@ class FileContent:
     problems: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
 class ReadFile(Query[FileContent]):
     kind: FileKind
     paths: tuple[str, ...]
     """Only surfaces may have several."""
 
 
-@dataclass(frozen=True)
 class ReadOffset(Query[NamedMap]):
     path: str
 
 
-@dataclass(frozen=True, eq=False)
 class CheckDestination(Query[dict[str, bool]]):
     """Raise if a result could not be written there.
 
@@ -57,14 +53,12 @@ class CheckDestination(Query[dict[str, bool]]):
     is_table: bool = False
 
 
-@dataclass(frozen=True)
-class Packed:
+class Packed(Message):
     paths: list[str]
     problems: list[str]
     summary: str = ""
 
 
-@dataclass(frozen=True)
 class Pack(Query[Packed]):
     """Pack a path, or the loaded region of a field, with the keyword options of `bp.pack`."""
 
@@ -74,8 +68,7 @@ class Pack(Query[Packed]):
     """They stand in for the source's own."""
 
 
-@dataclass(frozen=True, eq=False)
-class Verified:
+class Verified(Message):
     text: str
     summary: str
     as_json: str
@@ -87,7 +80,6 @@ class Verified:
     """What is wrong with that field."""
 
 
-@dataclass(frozen=True)
 class Verify(Query[Verified]):
     """Check every brick of the sidecars at a path, or of some fields, which are opened anew."""
 

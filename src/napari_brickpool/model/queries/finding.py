@@ -1,6 +1,6 @@
 """Find fields, and work out what loading them takes. None of this needs a device."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,14 +8,13 @@ from numpy.typing import NDArray
 from napari_brickpool.core.region import Region, Shape, Span
 from napari_brickpool.core.sizes import Budget
 from napari_brickpool.model.kinds import Kind
-from napari_brickpool.model.queries import FieldId, Query, Selection
+from napari_brickpool.model.queries import FieldId, Message, Query, Selection
 from napari_brickpool.model.units import Constant, Constants, Name
 
 SAMPLE_ADDRESS = "brickpool://synthetic-scroll"
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(Message):
     id: FieldId
     source: str
     """The path or address that was opened to find it."""
@@ -34,8 +33,7 @@ class Found:
     """Whether it is loaded unless the user says otherwise."""
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(Message):
     fields: tuple[Found, ...] = ()
     problems: tuple[str, ...] = ()
     """Why other fields beside those did not open."""
@@ -46,7 +44,6 @@ class Listing:
         return Selection(chosen, tuple(each.id for each in self.fields))
 
 
-@dataclass(frozen=True)
 class Discover(Query[Listing]):
     """List the fields at some paths or addresses, and a CT scan to lie under them."""
 
@@ -54,9 +51,10 @@ class Discover(Query[Listing]):
     ct: str | None = None
     earlier: tuple[str, ...] = ()
     """Sidecars that are listed too, if they lie in the same folder and align with the new ones."""
+    frame: Shape | None = None
+    """The shape that the CT must align with. None takes that of the usual fields."""
 
 
-@dataclass(frozen=True)
 class FindCt(Query[Found]):
     """Find the level of a scan whose voxels are nearest to those of `shape`."""
 
@@ -64,8 +62,7 @@ class FindCt(Query[Found]):
     shape: Shape
 
 
-@dataclass(frozen=True)
-class OneField:
+class OneField(Message):
     id: FieldId
     kind: Kind
     shape: Shape
@@ -76,7 +73,6 @@ class OneField:
     """Says where the data is, if the region holds none."""
 
 
-@dataclass(frozen=True)
 class FindOne(Query[OneField]):
     """Find the one field that a command names, and read its region as the user typed it."""
 
@@ -87,8 +83,7 @@ class FindOne(Query[OneField]):
     fit_z: str | None = None
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(Message):
     shape: Shape
     """Of the frame: the voxels that all chosen fields' regions and positions count."""
     ratio: Shape
@@ -101,7 +96,6 @@ class Estimate:
     """Why it cannot be loaded. Empty if it can."""
 
 
-@dataclass(frozen=True)
 class Plan(Query[Estimate]):
     """Say how much memory a load needs. It reads no brick and waits for no server."""
 
@@ -113,15 +107,13 @@ class Plan(Query[Estimate]):
     budget: Budget | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Bricks:
+class Bricks(Message):
     is_stored: NDArray[np.bool_]
     sides: Shape
     is_known: bool
     """False if a server cannot list its chunks. Every brick then counts as stored."""
 
 
-@dataclass(frozen=True)
 class ListBricks(Query[Bricks]):
     """Say which bricks of a field are stored."""
 

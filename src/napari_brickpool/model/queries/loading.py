@@ -1,24 +1,20 @@
 """Bring fields onto a device."""
 
-from dataclasses import dataclass
-
 from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.core.sizes import Budget
 from napari_brickpool.model.kinds import Kind
-from napari_brickpool.model.picture import Contrast
-from napari_brickpool.model.queries import FieldId, Query, Selection
+from napari_brickpool.model.queries import FieldId, Message, Query, Selection
+from napari_brickpool.model.results import Contrast
 from napari_brickpool.model.units import Constants
 
 
-@dataclass(frozen=True)
-class Devices:
+class Devices(Message):
     names: tuple[str, ...]
     budget: Budget | None
     problem: str = ""
     """Why there is no budget."""
 
 
-@dataclass(frozen=True)
 class Survey(Query[Devices]):
     """List the devices, and measure how much memory a load may take on one of them."""
 
@@ -28,7 +24,6 @@ class Survey(Query[Devices]):
     """The memory of these fields counts as free."""
 
 
-@dataclass(frozen=True)
 class WarmUp(Query[None]):
     """Compile what the first picture of these fields needs."""
 
@@ -36,8 +31,7 @@ class WarmUp(Query[None]):
     device: str = "auto"
 
 
-@dataclass(frozen=True)
-class Loaded:
+class Loaded(Message):
     id: FieldId
     name: str
     """No two fields of one load share a name."""
@@ -60,7 +54,6 @@ class Loaded:
     """The voxel of the frame whose plane was loaded first."""
 
 
-@dataclass(frozen=True)
 class Load(Query[tuple[Loaded, ...]]):
     """Make a pool for each field, or for none. Bricks come with `Fill`, or as work needs them."""
 
@@ -77,7 +70,6 @@ class Load(Query[tuple[Loaded, ...]]):
     """A Dask scheduler, whose workers then compute the previews."""
 
 
-@dataclass(frozen=True)
 class Fill(Query[str]):
     """Load all bricks of those fields that fit, and describe the result in a sentence."""
 

@@ -1,45 +1,40 @@
 """Sections, lines, surfaces and points. Positions are z, y, x in the voxels of the frame."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.model.picture import Colouring, Picture
 from napari_brickpool.model.positions import Fit, Frame
-from napari_brickpool.model.queries import FieldId, FieldRef, Query
+from napari_brickpool.model.queries import FieldId, FieldRef, Message, Query
 from napari_brickpool.model.queries.files import FileContent
-from napari_brickpool.model.records import Record, Table
+from napari_brickpool.model.results import Colouring, Picture, Record, Table
 from napari_brickpool.model.sections import Axis, Grid, Points
 from napari_brickpool.model.units import Constants, Triple
 
 
-@dataclass(frozen=True, eq=False)
-class Oblique:
+class Oblique(Message):
     point: Triple
     tilt: float
     turn: float
     size: float
 
 
-@dataclass(frozen=True, eq=False)
-class Unrolled:
+class Unrolled(Message):
     umbilicus: Points
     z: int | None
     """With it the rows are radii. Without it they are z, at `radius`."""
     radius: float = 0
 
 
-@dataclass(frozen=True, eq=False)
-class Flat:
+class Flat(Message):
     name: str
     grid: Grid
     offset: float = 0
 
 
-@dataclass(frozen=True, eq=False)
-class Sampled:
+class Sampled(Message):
     values: NDArray[np.float32]
     pictures: list[Picture]
     record: Record
@@ -50,7 +45,6 @@ class Sampled:
     """Surfaces that show in the viewer where the section lies."""
 
 
-@dataclass(frozen=True, eq=False)
 class Sample(Query[Sampled]):
     """Sample a field on a section. The statistic "angle" compares it with the stored normals."""
 
@@ -63,7 +57,6 @@ class Sample(Query[Sampled]):
     colouring: Colouring = Colouring.DIRECTION
 
 
-@dataclass(frozen=True, eq=False)
 class Locate(Query[Triple]):
     """Give the point at which a pixel of a section lies, or NaN outside a surface."""
 
@@ -71,7 +64,6 @@ class Locate(Query[Triple]):
     pixel: tuple[int, int]
 
 
-@dataclass(frozen=True)
 class AlignPlane(Query[tuple[float, float]]):
     """Give the tilt and turn of the sheet at a point."""
 
@@ -79,15 +71,13 @@ class AlignPlane(Query[tuple[float, float]]):
     point: Triple
 
 
-@dataclass(frozen=True, eq=False)
-class LineProfile:
+class LineProfile(Message):
     table: Table
     record: Record
     windings: dict[str, float] | None
     summary: str
 
 
-@dataclass(frozen=True, eq=False)
 class MeasureLine(Query[LineProfile]):
     """Sample a field along a line. With a density and normals, count the windings too."""
 
@@ -97,14 +87,12 @@ class MeasureLine(Query[LineProfile]):
     normals: FieldRef | None = None
 
 
-@dataclass(frozen=True, eq=False)
 class ValuesAt(Query[Table]):
     field: FieldRef
     points: Points
 
 
-@dataclass(frozen=True, eq=False)
-class Placed:
+class Placed(Message):
     known_frames: list[str]
     frame: Frame | None = None
     """None if the user has to choose one."""
@@ -116,7 +104,6 @@ class Placed:
     grids: dict[str, Grid] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
 class Place(Query[Placed]):
     """Bring a file's coordinates into the frame of a loaded field, and judge how they fit."""
 
@@ -129,7 +116,6 @@ class Place(Query[Placed]):
     """Whether a frame that is not known raises instead."""
 
 
-@dataclass(frozen=True, eq=False)
 class Rank(Query[tuple[Table, Record]]):
     """Rank surfaces by their angle to the stored normals."""
 
@@ -139,7 +125,6 @@ class Rank(Query[tuple[Table, Record]]):
     frame: Frame
 
 
-@dataclass(frozen=True, eq=False)
 class Density(Query[NDArray[np.float32]]):
     """Count points in the cubes of `cell` voxels that meet a field's loaded region."""
 

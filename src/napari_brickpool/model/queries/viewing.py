@@ -1,6 +1,6 @@
 """Slices, previews, measurements and exports of loaded fields."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, auto
 from typing import Any
 
@@ -8,9 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.core.region import Region, Shape, Span
-from napari_brickpool.model.picture import Colouring, Contrast, Picture
-from napari_brickpool.model.queries import Destination, FieldRef, Query, Request
-from napari_brickpool.model.records import NamedMap, Record, Summary, Table
+from napari_brickpool.model.queries import Destination, FieldRef, Message, Query, Request
+from napari_brickpool.model.results import (
+    Colouring,
+    Contrast,
+    NamedMap,
+    Picture,
+    Record,
+    Summary,
+    Table,
+)
 
 
 class Purpose(Enum):
@@ -26,8 +33,7 @@ class Purpose(Enum):
     """The tile waits for them. This is for a layer that nothing would draw again."""
 
 
-@dataclass(frozen=True)
-class TileRequest:
+class TileRequest(Message):
     field: FieldRef
     region: Region
     """In the field's own voxels."""
@@ -41,15 +47,13 @@ class TileRequest:
     """Names the layer that asks. Only the newest plane of each layer stays queued."""
 
 
-@dataclass(frozen=True, eq=False)
-class Tile:
+class Tile(Message):
     pixels: NDArray[Any]
     """float32 `(dz, dy, dx)`, or uint8 `(dz, dy, dx, 4)`."""
     is_whole: bool
 
 
-@dataclass(frozen=True)
-class Status:
+class Status(Message):
     is_resident: bool
     is_prefetching: bool
     arrivals: int
@@ -58,16 +62,14 @@ class Status:
     caution: str
 
 
-@dataclass(frozen=True, eq=False)
-class FieldPreview:
+class FieldPreview(Message):
     request: Request
     """Exporting this gives the same pictures."""
     pictures: list[Picture]
     record: Record
 
 
-@dataclass(frozen=True, eq=False)
-class Previewed:
+class Previewed(Message):
     previews: list[FieldPreview]
     axis: int
     span: Span
@@ -77,7 +79,6 @@ class Previewed:
     emptiness: str
 
 
-@dataclass(frozen=True, eq=False)
 class Preview(Query[Previewed]):
     """Compute statistics of fields that were loaded together, over a span of their frame."""
 
@@ -92,7 +93,6 @@ class Preview(Query[Previewed]):
     cells: str = ""
 
 
-@dataclass(frozen=True, eq=False)
 class Project(Query[NDArray[Any]]):
     """Compute one statistic of one channel as an array. It also knows the median."""
 
@@ -101,8 +101,7 @@ class Project(Query[NDArray[Any]]):
     colouring: Colouring = Colouring.DIRECTION
 
 
-@dataclass(frozen=True, eq=False)
-class Measured:
+class Measured(Message):
     request: Request
     summary: Summary
     distribution: Table
@@ -110,19 +109,16 @@ class Measured:
     profile: Table
 
 
-@dataclass(frozen=True, eq=False)
 class Measure(Query[Measured]):
     request: Request
 
 
-@dataclass(frozen=True, eq=False)
-class Volume:
+class Volume(Message):
     region: Region
     step: int
     channels: list[NDArray[Any]]
 
 
-@dataclass(frozen=True)
 class ReadVolume(Query[Volume]):
     """Read a region for a 3-D view, at the smallest step at which it fits."""
 
@@ -131,7 +127,6 @@ class ReadVolume(Query[Volume]):
     colouring: Colouring = Colouring.DIRECTION
 
 
-@dataclass(frozen=True)
 class Glyphs(Query[NDArray[np.float32]]):
     """Give `(N, 2, 3)`: every so many valid voxels of a region, and the normal of each."""
 
@@ -140,7 +135,6 @@ class Glyphs(Query[NDArray[np.float32]]):
     steps: Shape
 
 
-@dataclass(frozen=True)
 class Probe(Query[dict[str, Any]]):
     """Describe one voxel as `bp.probe` does, but without waiting for its brick."""
 
@@ -148,7 +142,6 @@ class Probe(Query[dict[str, Any]]):
     voxel: Shape
 
 
-@dataclass(frozen=True)
 class SpacingStyle(Query[tuple[str, Contrast]]):
     """Give the colormap and contrast of the sheet spacing, for densities within `limits`."""
 
@@ -156,15 +149,13 @@ class SpacingStyle(Query[tuple[str, Contrast]]):
     limits: tuple[float, float]
 
 
-@dataclass(frozen=True)
 class ColourKey(Query[NDArray[np.uint8]]):
     """Give `(256, 256, 4)`: the colour of each normal, by its stored ny and nx."""
 
     colouring: Colouring
 
 
-@dataclass(frozen=True)
-class Written:
+class Written(Message):
     path: str
     statistic: str
     content: str
@@ -172,7 +163,6 @@ class Written:
     """Which kernels and device computed it."""
 
 
-@dataclass(frozen=True, eq=False)
 class Export(Query[list[Written]]):
     """Compute a request, and write it as `bp.export` does."""
 
@@ -183,7 +173,6 @@ class Export(Query[list[Written]]):
     """For a PNG: the contrast and the colours of pictures, by their titles."""
 
 
-@dataclass(frozen=True, eq=False)
 class Save(Query[list[Written]]):
     """Write a result that was computed earlier. Pictures are used for a PNG."""
 

@@ -13,7 +13,6 @@ from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Region, Roi, Shape, format_shape
 from napari_brickpool.engine.user_files.paths import is_local_sidecar, tidy
 from napari_brickpool.engine.user_files.settings import recalled, remember
-from napari_brickpool.model.picture import Colouring
 from napari_brickpool.model.queries import Selection
 from napari_brickpool.model.queries.finding import (
     SAMPLE_ADDRESS,
@@ -25,6 +24,7 @@ from napari_brickpool.model.queries.finding import (
     Plan,
 )
 from napari_brickpool.model.queries.loading import Devices, Fill, Load, Loaded, Survey, WarmUp
+from napari_brickpool.model.results import Colouring
 from napari_brickpool.model.workspace import Data, FieldChoice, Units
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.scene.scene import Scene
@@ -118,7 +118,7 @@ class Loader:
         self._stop()
         sources = dict.fromkeys(each.source for each in data.fields if not each.is_ct)
         ct = next((each.source for each in data.fields if each.is_ct), None)
-        self._discover(Discover(tuple(sources), ct), on_found)
+        self._discover(Discover(tuple(sources), ct, frame=data.shape), on_found)
 
     def add_ct(self, path: str) -> None:
         """What is loaded is loaded again with it, because all fields share one budget."""
@@ -155,11 +155,7 @@ class Loader:
         then: Callable[[], None] = lambda: None,
     ) -> None:
         """Load the draft in place of what is shown. That stays if the draft cannot be loaded."""
-        if (
-            self.estimate is None
-            or (region := self.estimate.region) is None
-            or self.estimate.problem
-        ):
+        if self.estimate is None or self.estimate.problem or not (region := self.estimate.region):
             return
         scene, draft, survey = self._scene, self._workspace.draft, self._survey
         axis = scene.axis if axis is None else axis

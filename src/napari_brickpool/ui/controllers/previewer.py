@@ -9,7 +9,7 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import AXES, Span
 from napari_brickpool.model.queries.files import ReadOffset
 from napari_brickpool.model.queries.viewing import Preview, Previewed
-from napari_brickpool.model.records import NamedMap
+from napari_brickpool.model.results import NamedMap
 from napari_brickpool.model.workspace import Offset, PreviewChoice
 from napari_brickpool.ui.layers.previews import PreviewLayers
 from napari_brickpool.ui.scene.lazy_view import field_of

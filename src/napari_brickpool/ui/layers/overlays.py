@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import AXES, Region, Shape
-from napari_brickpool.model.cuts import Cutter, clipped
-from napari_brickpool.model.sections import MARK_RADIUS
+from napari_brickpool.model.sections import MARK_RADIUS, Cutter, clipped
 from napari_brickpool.model.workspace import Drawing, Stroke
 from napari_brickpool.ui.scene.scene import Role, Scene, move
 

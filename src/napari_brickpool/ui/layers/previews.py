@@ -7,9 +7,8 @@ import numpy as np
 from napari.layers import Image
 
 from napari_brickpool.core.region import AXES, other_axes
-from napari_brickpool.model.picture import Limits, Picture
 from napari_brickpool.model.queries.viewing import Previewed
-from napari_brickpool.model.records import RECORD
+from napari_brickpool.model.results import RECORD, Limits, Picture
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.scene.scene import Role, Scene, move
 
@@ -79,7 +78,7 @@ class PreviewLayers:
             self._grid.arrange()
 
     def layers_of(self, loaded: LoadedField) -> dict[str, Image]:
-        """By their pictures' titles."""
+        """Give a field's preview layers by the titles of their pictures."""
         return {shown.title: shown.layer for key, shown in self._shown.items() if key[0] is loaded}
 
     def orient(self) -> None:

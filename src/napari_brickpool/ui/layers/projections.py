@@ -17,11 +17,11 @@ class _Projection:
     layer: Image
     loaded: LoadedField
     scale: float
-    """Of the field's values, as the layer has them."""
+    """The value of one stored step, as the layer has it."""
 
 
 class ProjectionLayers:
-    """They are the user's to keep. While their field is loaded, they stay true to it."""
+    """Projections are the user's to keep. While their field is loaded, they follow its units."""
 
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
@@ -48,7 +48,7 @@ class ProjectionLayers:
                 layer.reset_contrast_limits()
 
     def _follow_fields(self) -> None:
-        """napari would draw a y, x picture over the slices of any axis."""
+        """Hide them off z, because napari would draw a y, x picture over the slices of any axis."""
         layers, is_along_z = self._scene.viewer.layers, self._scene.axis == 0
         self._own = [
             own for own in self._own if own.layer in layers and own.loaded in self._scene.fields
@@ -60,7 +60,7 @@ class ProjectionLayers:
             self._scene.grid.arrange()
 
     def _replace(self, made: Image, loaded: LoadedField) -> None:
-        """napari gives it an overview too, and cannot save such a layer."""
+        """Swap in a plain layer, because napari makes a multiscale one, which it cannot save."""
         layers = self._scene.viewer.layers
         if made not in layers:
             return

@@ -25,7 +25,7 @@ MAX_READ_BYTES = 512 * MIB
 _CHUNK_SIDE = 256
 """napari widens its reads to whole chunks, so small pans cost none."""
 _OVERVIEW_SHAPE = (512, 208, 208)
-"""At most. napari shows the overview in 2-D wherever it is larger than the canvas or grid cell."""
+"""The overview's largest shape. napari shows it in 2-D if it is larger than the canvas or cell."""
 _OVERVIEW_LEAST_SIDE = 16
 _PROJECTIONS = {
     getattr(np, name): name.replace("std", "stdev")
@@ -38,13 +38,13 @@ class PixelSource(Protocol):
     def is_rgba(self) -> bool: ...
 
     def pixels(self, region: Region, steps: Shape, purpose: Purpose) -> NDArray[Any]:
-        """`(dz, dy, dx)` float32, or `(dz, dy, dx, 4)` uint8."""
+        """Give `(dz, dy, dx)` float32 values, or `(dz, dy, dx, 4)` uint8 colours."""
 
     def projection(self, statistic: str, axis: int, region: Region, *, again: bool) -> NDArray[Any]:
-        """Over valid voxels. `again` allows the array that an equal call gave."""
+        """Project the valid voxels. `again` allows the array that an equal call gave."""
 
     def plane_on_screen(self, axis: int) -> float | None:
-        """Where the viewer's slider stands, in voxels from the start of the loaded region."""
+        """Say where the viewer's slider stands, in voxels from the start of the loaded region."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +159,7 @@ class LazyView:
 
 
 class Levels(MultiScaleData):
-    """napari's own class would give a writer the overview, or a TypeError."""
+    """A layer's levels, which refuse to be saved. napari's own would hand a writer the overview."""
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NoReturn:
         raise BrickpoolError(
@@ -175,7 +175,7 @@ class Levels(MultiScaleData):
 
 
 def levels(source: PixelSource, region: Region) -> Levels:
-    """The whole region, and a strided overview for thumbnails and 3-D. No levels between."""
+    """Make two levels: the whole region, and a strided overview for thumbnails and 3-D."""
     step = math.ceil(max(np.divide(region.shape, _OVERVIEW_SHAPE)))
     steps = (min(step, max(side // _OVERVIEW_LEAST_SIDE, 1)) for side in region.shape)
     colours = (range(4),) if source.is_rgba else ()
@@ -189,7 +189,7 @@ def finest_data(layer: Any) -> Any:
 
 
 def source_of(layer: Any) -> Any:
-    """What a layer, or a duplicate of it, reads from. None unless it is lazy."""
+    """Give what a lazy layer, or a duplicate of it, reads from, or None for any other layer."""
     return data.source if isinstance(data := finest_data(layer), LazyView) else None
 
 

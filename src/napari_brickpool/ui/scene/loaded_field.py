@@ -9,10 +9,10 @@ from napari_brickpool.core.region import AXES, Region
 from napari_brickpool.engine.protocol import Engine
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.names import MASKED
-from napari_brickpool.model.picture import Colouring, Contrast, Limits
 from napari_brickpool.model.queries import FieldRef, Request
 from napari_brickpool.model.queries.loading import Loaded
 from napari_brickpool.model.queries.viewing import Status
+from napari_brickpool.model.results import Colouring, Contrast, Limits
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import AS_STORED, OF_VALUES, Constant, Constants, Name
 from napari_brickpool.model.world import World, own_region

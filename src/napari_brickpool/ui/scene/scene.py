@@ -23,9 +23,8 @@ from napari_brickpool.model.workspace import Data, Workspace
 from napari_brickpool.model.world import chosen_world
 from napari_brickpool.ui.jobs import Answer, Delay, Job, Work
 from napari_brickpool.ui.napari_internals import flush_in_own_context, lay_out_before_drawing
-from napari_brickpool.ui.scene.canvas_labels import CanvasLabels
+from napari_brickpool.ui.scene.canvas import CanvasLabels, Grid
 from napari_brickpool.ui.scene.field_pixels import FieldPixels, layer_data
-from napari_brickpool.ui.scene.grid import Grid
 from napari_brickpool.ui.scene.lazy_view import PixelSource, field_of, source_of
 from napari_brickpool.ui.scene.loaded_field import (
     LoadedField,

@@ -59,7 +59,7 @@ class Viewport:
         )
 
     def in_view(self, within: Region) -> Region | None:
-        """Along the axis it keeps all of `within`."""
+        """Give the part of `within` that is on screen, with all of its depth."""
         reach = np.zeros(3)
         reach[self._shown] = (
             self._cell / 2 / self._viewer.scene.camera.zoom / self._scale[self._shown]
@@ -92,7 +92,7 @@ class Viewport:
             camera.angles = angles or camera.angles
 
     def show_whole(self, ends: NDArray[np.float64]) -> None:
-        """A box, however it is turned. `ends` is `(3, 2)`."""
+        """Fit a box into the view, however it is turned. `ends` is shaped `(3, 2)`."""
         camera = self._viewer.scene.camera
         if min(self._shown) >= 0:
             camera.center = tuple((self._origin + (ends.mean(1) - 0.5) * self._scale)[self._shown])
@@ -100,7 +100,7 @@ class Viewport:
 
     @property
     def _cell(self) -> NDArray[np.float64]:
-        """In pixels."""
+        """The size of one cell of the grid, in pixels."""
         canvas = self._viewer.canvas
         return np.asarray(np.divide(canvas.size, canvas.grid.actual_shape(self._viewer.layers)))
 

@@ -8,8 +8,7 @@ import numpy as np
 import pyqtgraph as pg
 from qtpy.QtCore import QSignalBlocker
 
-from napari_brickpool.model.picture import Limits
-from napari_brickpool.model.records import Table
+from napari_brickpool.model.results import Limits, Table
 
 COLOURS = ("#4aa3ff", "#ffb84a", "#6fd08c", "#e377c2")
 _HEIGHT = 125
@@ -28,13 +27,13 @@ def small_plot(**labels: str) -> pg.PlotWidget:
 
 
 def label_axis(axis: pg.AxisItem, text: str) -> None:
-    """pyqtgraph would read it as markup, and centre it only at the next resize."""
+    """Label an axis with plain text, which pyqtgraph would read as markup and centre late."""
     axis.setLabel(html.escape(text))
     axis.resizeEvent()
 
 
 class HistogramPlot:
-    """The ends of its band are the contrast limits."""
+    """A histogram with a band whose ends are the contrast limits."""
 
     def __init__(self, on_dragged: Callable[[Limits], None]) -> None:
         self.widget = small_plot(left="% of voxels")
@@ -61,7 +60,7 @@ class HistogramPlot:
 
 
 class RosePlot:
-    """As the viewer shows the y, x plane. A petal's area stands for its voxels."""
+    """A rose, turned as the viewer shows the y, x plane. A petal's area stands for its voxels."""
 
     def __init__(self) -> None:
         self.widget = small_plot()
@@ -86,7 +85,7 @@ class RosePlot:
 
 
 class ProfilePlots:
-    """A click gives the nearest slice."""
+    """Coverage and mean against an axis. A click reports the nearest slice."""
 
     def __init__(self, on_click: Callable[[int], None]) -> None:
         self._on_click, self._indices = on_click, np.zeros(1, int)

@@ -10,10 +10,9 @@ from qtpy.QtWidgets import QApplication, QWidget
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.model.codegen import as_command, as_python
-from napari_brickpool.model.picture import Contrast
 from napari_brickpool.model.queries import Request
 from napari_brickpool.model.queries.viewing import Export, FieldPreview
-from napari_brickpool.model.records import Record
+from napari_brickpool.model.results import Contrast, Record
 from napari_brickpool.model.statistics import PLANES, TABLES, Options
 from napari_brickpool.ui.docks.inspect.subject import Subject
 from napari_brickpool.ui.docks.shared import Exporter, Prepared

@@ -134,7 +134,7 @@ class PositionPanel(QWidget):
 
 
 def _described(loaded: LoadedField, index: Triple) -> list[str]:
-    """Always two lines, so that the dock does not jump."""
+    """Describe a field's voxel in exactly two lines, so that the dock does not jump."""
     voxel = triple(np.round(np.multiply(index, loaded.ratio)))
     reading = loaded.engine.run(Probe(loaded.ref, voxel))
     stored = f": stored {', '.join(map(str, reading['stored']))}" if "stored" in reading else ""

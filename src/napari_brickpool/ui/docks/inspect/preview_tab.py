@@ -11,11 +11,11 @@ from qtpy.QtWidgets import QCheckBox, QFileDialog, QLineEdit, QMenu, QPushButton
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.engine.user_files.layers import record_of
-from napari_brickpool.model.records import RECORD, NamedMap
+from napari_brickpool.model.results import RECORD, NamedMap
 from napari_brickpool.model.statistics import STATISTICS
 from napari_brickpool.model.workspace import Offset
 from napari_brickpool.ui.docks.inspect.subject import Subject
-from napari_brickpool.ui.docks.preview_panel import PreviewPanel
+from napari_brickpool.ui.docks.shared import PreviewPanel
 from napari_brickpool.ui.scene.lazy_view import finest_data
 from napari_brickpool.ui.widgets.kit import (
     bind,

@@ -10,9 +10,9 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QGridLayout, QLabel, QWidget
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.model.picture import CONTRAST_TAIL, Limits
 from napari_brickpool.model.queries import Request
 from napari_brickpool.model.queries.viewing import Measure, Measured
+from napari_brickpool.model.results import CONTRAST_TAIL, Limits
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.ui.docks.inspect.subject import Subject
 from napari_brickpool.ui.scene.loaded_field import LoadedField

@@ -14,8 +14,7 @@ from napari_brickpool.ui.docking import INSPECT, SHEETS, open_dock
 from napari_brickpool.ui.docks.main.legend import Legend
 from napari_brickpool.ui.docks.main.load_panel import LoadPanel
 from napari_brickpool.ui.docks.main.workspace_panel import WorkspacePanel
-from napari_brickpool.ui.docks.preview_panel import PreviewPanel
-from napari_brickpool.ui.docks.shared import scene_problems
+from napari_brickpool.ui.docks.shared import PreviewPanel, scene_problems
 from napari_brickpool.ui.napari_internals import set_up_units
 from napari_brickpool.ui.widgets.kit import button, page
 

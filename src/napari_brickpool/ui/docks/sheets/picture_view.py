@@ -10,8 +10,8 @@ import pyqtgraph as pg
 from qtpy.QtCore import QPointF, QRectF, QSize, Qt
 from qtpy.QtWidgets import QGraphicsRectItem
 
-from napari_brickpool.model.picture import NO_DATA, Contrast, Picture, colours_of
 from napari_brickpool.model.queries.sheets import Sampled
+from napari_brickpool.model.results import NO_DATA, Contrast, Picture, colours_of
 from napari_brickpool.ui.widgets.plots import label_axis
 
 Pixel = tuple[int, int]
@@ -21,7 +21,7 @@ _LEAST_HEIGHT = 200
 
 class _Plot(pg.PlotWidget):
     def sizeHint(self) -> QSize:
-        """Its own would make the page scroll."""
+        """Ask for little room, because the plot's own hint would make the page scroll."""
         return QSize(_LEAST_HEIGHT, _LEAST_HEIGHT)
 
 

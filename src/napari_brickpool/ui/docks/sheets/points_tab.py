@@ -15,7 +15,7 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import triple
 from napari_brickpool.model.queries.sheets import Density, ValuesAt
-from napari_brickpool.model.records import Table
+from napari_brickpool.model.results import Table
 from napari_brickpool.model.workspace import Import
 from napari_brickpool.ui.docks.sheets.import_row import ImportRow
 from napari_brickpool.ui.docks.sheets.surfaces_tab import SurfacesTab

@@ -9,7 +9,7 @@ import numpy as np
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt
 from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QTableView
 
-from napari_brickpool.model.records import Table
+from napari_brickpool.model.results import Table
 
 _COLUMNS = {
     "surface": ("Surface", "{}", "Click to go there"),
@@ -81,7 +81,7 @@ class RankingTable:
         return None if row < 0 else str(self.model.table["surface"][row])
 
     def show(self, table: Table, chosen: str | None = None) -> None:
-        """With `chosen` current if it is there, and else the first row."""
+        """Show a table, and select `chosen` if it is there, or else the first row."""
         names, self._is_filling = table["surface"].tolist(), True
         self.model.beginResetModel()
         self.model.table = table
@@ -94,7 +94,7 @@ class RankingTable:
         self._is_filling = False
 
     def _sort(self, column: int) -> None:
-        """The largest first, and at a second click the smallest. NaN stays last."""
+        """Sort the largest first, and at a second click the smallest. NaN stays last."""
         table, name = self.model.table, list(_COLUMNS)[column]
         if (values := table.get(name)) is None:
             return

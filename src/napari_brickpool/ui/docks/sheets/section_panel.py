@@ -6,11 +6,10 @@ import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel, QWidget
 
-from napari_brickpool.model.cuts import Cutter
 from napari_brickpool.model.positions import format_xyz
 from napari_brickpool.model.queries.sheets import Flat, Locate, Oblique, Sample, Sampled, Unrolled
 from napari_brickpool.model.queries.viewing import Save
-from napari_brickpool.model.sections import MAX_THICKNESS, STATISTICS
+from napari_brickpool.model.sections import MAX_THICKNESS, STATISTICS, Cutter
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import Triple
 from napari_brickpool.ui.docks.shared import Exporter, Prepared

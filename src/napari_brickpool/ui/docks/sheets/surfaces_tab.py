@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from qtpy.QtWidgets import QCheckBox
 
-from napari_brickpool.model.cuts import Cutter
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.queries.sheets import Flat, Rank
 from napari_brickpool.model.queries.viewing import Save
-from napari_brickpool.model.records import Record, Table
+from napari_brickpool.model.results import Record, Table
+from napari_brickpool.model.sections import Cutter
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.ui.docks.shared import Exporter, Prepared
 from napari_brickpool.ui.docks.sheets.import_row import ImportRow

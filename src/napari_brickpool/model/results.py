@@ -1,11 +1,11 @@
-"""A finished image on the host, its contrast, and the ways to colour it."""
+"""Results on the host: pictures and their colours, tables, maps, and the record of each."""
 
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Limits = tuple[float, float]
 
@@ -31,12 +31,12 @@ class Picture:
     pixels: NDArray[Any]
     """float32 `(H, W)` with NaN for no data, or uint8 `(H, W, 4)`."""
     colormap: str | None
-    """None for RGBA."""
+    """The name of a colormap, or None if the pixels are RGBA."""
     contrast: Contrast
     record: dict[str, Any] = field(default_factory=dict)
     """How it was made."""
     colours: NDArray[Any] | None = None
-    """uint8 `(256, 4)`, in place of the colormap's."""
+    """A uint8 `(256, 4)` table that is used in place of the colormap."""
 
 
 RGBA_CONTRAST = Contrast((0, 255), (0, 255))
@@ -58,7 +58,7 @@ class Colouring(Enum):
 
 
 NO_DATA = np.array([(96, 104, 124, 255), (120, 128, 148, 255)], np.uint8)
-"""As a chessboard. Left transparent, it would pass for the white or black of a colormap."""
+"""The two colours of a chessboard. Transparency would pass for a colormap's white or black."""
 
 
 def colours_of(picture: Picture) -> NDArray[np.uint8]:
@@ -67,3 +67,32 @@ def colours_of(picture: Picture) -> NDArray[np.uint8]:
     if picture.colours is not None:
         return picture.colours
     return np.asarray(np.round(Colormap(str(picture.colormap)).lut(256) * 255), np.uint8)
+
+
+RECORD = "brickpool"
+"""The name under which an export says what it shows."""
+
+Record = dict[str, Any]
+"""Plain JSON. Exports store it, so its keys keep their meaning."""
+
+Table = dict[str, NDArray[Any]]
+"""Columns of one length, by their names."""
+Summary = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class NamedMap:
+    """The values of an offset as they were when it was chosen, and where they came from."""
+
+    values: NDArray[Any]
+    origin: Record
+    """It has the key "file", or "layer" and, for a preview's layer, its record as "made_by"."""
+    record: Record | None = None
+    """What it shows, if it is an export or a preview."""
+
+    @property
+    def name(self) -> str:
+        return str(self.origin.get("file") or self.origin["layer"])
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.values, dtype)

@@ -1,11 +1,16 @@
-"""Layers side by side with linked views, so that each keeps the colours of its legend."""
+"""Lay out the canvas: layers side by side with their labels, the scale bar, the plane's number."""
 
 import math
+from typing import Any
 from weakref import WeakSet
 
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image
+
+from napari_brickpool.core.region import AXES
+from napari_brickpool.model.world import MICROMETRES, World
+from napari_brickpool.ui.scene.loaded_field import LoadedField
 
 _FONT_SIZE = 7
 _COLORBAR = {"size": (8, 110), "tick_length": 3, "position": "bottom_right"}
@@ -20,7 +25,7 @@ class Grid:
         self._cells = (1, 1)
         self._is_paused = self._is_stacked = self._is_insisted_on = self._is_borrowed = False
         self.left_halves: list[Image] = []
-        """Each stays in one row with the next layer."""
+        """Each of these layers stays in one row with the next layer."""
         self._labelled: WeakSet[Image] = WeakSet()
         viewer.canvas.events.size.connect(self._on_resized)
         for event in (viewer.layers.events.removed, viewer.layers.events.reordered):
@@ -50,7 +55,7 @@ class Grid:
             self._switch()
 
     def insist(self, is_needed: bool) -> bool:
-        """For previews to be compared, whatever else is shown. Says whether that is a change."""
+        """Keep the grid on under overlays, to compare previews. Say whether that is a change."""
         if is_needed == self._is_insisted_on:
             return False
         self._is_insisted_on = is_needed
@@ -63,7 +68,7 @@ class Grid:
         return True
 
     def _switch(self) -> None:
-        """Keeps the same part in view."""
+        """Turn the grid on or off as needed, and keep the same part in view."""
         grid, camera = self._viewer.canvas.grid, self._viewer.scene.camera
         is_on = not self._is_paused and (self._is_insisted_on or not self._is_stacked)
         if self._users_settings is not None and is_on != grid.enabled:
@@ -73,7 +78,7 @@ class Grid:
             self._show_labels()
 
     def dress(self, layer: Image, *, covers_another: bool) -> None:
-        """In a cell a layer gets its name and colour bar. Overlaid, it lets the other through."""
+        """Label a layer that has its own cell. One that covers another is made translucent."""
         if self._viewer.canvas.grid.enabled or self._is_piled:
             self.label(layer)
         else:
@@ -98,7 +103,7 @@ class Grid:
             self._show_labels()
 
     def _show_labels(self) -> None:
-        """In a pile, only those of the layer that can be seen."""
+        """Show all labels in the grid, but in a pile only those of the layer on top."""
         layers = [layer for layer in self._viewer.layers if layer in self._labelled]
         top = next((layer for layer in reversed(layers) if layer.visible), None)
         for layer in layers:
@@ -131,3 +136,59 @@ class Grid:
             centre, wanted_zoom = camera.center, camera.zoom * zoom(best) / zoom(self._cells)
             viewer.canvas.grid.shape, self._cells = (-1, best[1]), best
             camera.center, camera.zoom = centre, wanted_zoom
+
+
+_STYLE = {"position": "bottom_left", "font_size": 8}
+_PARTIAL = "Not all is loaded: dots mark the rest"
+
+
+class CanvasLabels:
+    def __init__(self, viewer: ViewerModel) -> None:
+        self._viewer = viewer
+        self._world = World()
+        self._ours: set[str] = set()
+        self._is_cropped = self._is_partial = False
+        for event in (
+            viewer.dims.events.point,
+            viewer.dims.events.order,
+            viewer.dims.events.ndisplay,
+        ):
+            event.connect(self._name_the_plane)
+
+    def show_for(self, loaded: LoadedField | None) -> None:
+        """napari's slider counts from the region's start, so a cropped load names its plane."""
+        self._world = loaded.world if loaded else World()
+        self._switch("scale_bar", self._world.unit == MICROMETRES)
+        self._is_cropped = loaded is not None and any(loaded.region.start)
+        self._name_the_plane()
+
+    def note_partial(self, is_partial: bool) -> None:
+        """3-D also says in words that bricks are lacking, since dots can be missed."""
+        if is_partial != self._is_partial:
+            self._is_partial = is_partial
+            self._name_the_plane()
+
+    def _switch(self, name: str, is_wanted: bool) -> None:
+        overlay = self._viewer.canvas.overlays[name]
+        if is_wanted and not overlay.visible:
+            overlay.update({"visible": True, **_STYLE})
+            self._ours.add(name)
+        elif not is_wanted and name in self._ours:
+            overlay.visible = False
+            self._ours.remove(name)
+
+    def _name_the_plane(self, event: Any = None) -> None:
+        dims, world = self._viewer.dims, self._world
+        names = [_PARTIAL] if self._is_partial and dims.ndisplay == 3 else []
+        self._switch("text", self._is_cropped or bool(names))
+        if "text" not in self._ours:
+            return
+        for axis in (each - dims.ndim for each in dims.not_displayed if each >= dims.ndim - 3):
+            index = (dims.point[axis] - world.position()[axis]) / world.scale()[axis]
+            place = (
+                ""
+                if world.unit == World.unit
+                else f" ({round(dims.point[axis], 3):g} {world.unit})"
+            )
+            names.append(f"{AXES[axis]} = {round(index, 2):.9g}{place}")
+        self._viewer.canvas.overlays.text.text = "\n".join(names)
