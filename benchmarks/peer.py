@@ -10,7 +10,7 @@ from napari.components import ViewerModel
 from numpy.typing import NDArray
 
 from benchmarks.bench import Bench, check_equal
-from benchmarks.in_napari import SLAB, drag_range, opened
+from benchmarks.in_napari import SLAB, drag_range, field_of, opened
 from benchmarks.plain import PlainPool, along_z
 from benchmarks.report import Report
 from benchmarks.timing import median_ms
@@ -35,7 +35,7 @@ def against_tensorstore(bench: Bench, report: Report) -> None:
         return torch.tensor(np.nan_to_num(viewer.layers[index]._slice.image.raw))
 
     with opened(path, bench.device) as dock:
-        ours, field = dock.scene.viewer, dock.scene.fields[0].field
+        ours, field = dock.scene.viewer, field_of(dock.scene.fields[0])
         for viewer in (ours, peer):
             viewer.dims.set_point(0, 7)
         check_equal("A z step", shown(ours, 0), shown(peer, 0))

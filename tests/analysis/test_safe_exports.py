@@ -185,7 +185,7 @@ def test_the_preview_command_checks_before_it_loads(brickpool, tmp_path, monkeyp
     (tmp_path / "r_min.tif").write_text("mine")
     command = "preview", "s", "--stat", "max,min", "-o", "r.tif"
     with monkeypatch.context() as patch:
-        patch.delattr("napari_brickpool.cli.preview.open_pools")
+        patch.delattr("napari_brickpool.engine.answers.loading.empty_pool")
         assert "r_min.tif already exists" in brickpool(*command)[0]
         assert "never written" in brickpool(*command[:3], "max", "-o", "scan.npy", "--force")[0]
     assert brickpool(*command, "--force")[0] == brickpool(*command)[0] == 0

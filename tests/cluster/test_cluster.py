@@ -133,7 +133,7 @@ def test_a_worker_with_other_data_is_refused(scheduler, tmp_path, dense, brickpo
         return connected(address)
 
     store = stores.write_array(tmp_path / "a.zarr", dense[0])
-    for module in ("convert.pack.jobs", "cli.preview"):
+    for module in ("convert.pack.jobs", "engine.answers.loading"):
         monkeypatch.setattr(f"napari_brickpool.{module}.connected", lose_a_chunk_first)
     for command in (("pack", "-o", "out"), ("preview", "--stat", "max", "-o", "out.npy")):
         code, _ = brickpool(command[0], store, *command[1:], "--scheduler", scheduler)
@@ -162,7 +162,7 @@ def test_a_replaced_source_is_named_as_the_cause(
         return connected(address)
 
     publish(dense[0] | 1)
-    for module in ("convert.pack.jobs", "cli.preview"):
+    for module in ("convert.pack.jobs", "engine.answers.loading"):
         monkeypatch.setattr(f"napari_brickpool.{module}.connected", replace_it_first)
     code, _ = brickpool(*command.split(), source, "--scheduler", scheduler)
     assert "changed while it was being read" in code

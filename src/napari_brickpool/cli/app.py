@@ -2,7 +2,7 @@
 
 import io
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -228,7 +228,7 @@ def pack(
     scheduler: Scheduler = None,
 ) -> None:
     """Pack volumes into sidecars."""
-    given = dict(locals(), names=name or None, fields=field or None)
+    given: dict[str, Any] = dict(locals(), names=name or None, fields=field or None)
     from napari_brickpool.cli.converting import run_pack
     from napari_brickpool.convert.pack.planning import PackRequest
 
