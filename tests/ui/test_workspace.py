@@ -1,6 +1,7 @@
 """Saving a workspace, and opening it again."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -13,10 +14,10 @@ import pytest
 from napari.components import ViewerModel
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
-from qtpy.QtWidgets import QFileDialog
+from qtpy.QtWidgets import QAbstractButton, QComboBox, QFileDialog, QInputDialog
 
 import napari_brickpool as bp
-from napari_brickpool.engine.user_files.workspace import last_workspace
+from napari_brickpool.engine.user_files.workspace import RECENT_COUNT, recent_workspaces
 from napari_brickpool.model.units import Name
 from napari_brickpool.model.workspace import Import
 from napari_brickpool.ui.docks.main.dock import BrickPoolDock
@@ -54,6 +55,12 @@ def open_sheets(user):
     dock.show()
     user.settle()
     return dock
+
+
+def recent_text(user, part="data"):
+    """Waits until the newest of the workspaces that are saved by themselves has that text."""
+    user.qtbot.waitUntil(lambda: any(part in each.read_text() for each in recent_workspaces()[:1]))
+    return recent_workspaces()[0].read_text()
 
 
 def looks(user):
@@ -122,7 +129,18 @@ def test_all_that_was_chosen_comes_back(inspector, dataset, restarted, tmp_path)
 
 
 @pytest.mark.parametrize(
-    "state", ["live", "3-D", "extras", "removed", "mask only", "ct", "ct alone"]
+    "state",
+    [
+        "live",
+        "3-D",
+        "extras",
+        "removed",
+        "mask only",
+        "ct",
+        "ct alone",
+        "a preview removed",
+        "previews alone",
+    ],
 )
 def test_other_states_come_back(inspector, scroll, restarted, tmp_path, state):
     user = inspector(scroll.root)
@@ -136,6 +154,15 @@ def test_other_states_come_back(inspector, scroll, restarted, tmp_path, state):
     elif state == "extras":
         for switch in switches.switches.values():
             user.click(switch)
+    elif state in ("a preview removed", "previews alone"):
+        user.preview("max")
+        if state == "previews alone":
+            del viewer.layers[:2]
+            user.settle()
+            viewer.layers[-1].colormap, viewer.scene.camera.center = "magma", (300, 500)
+            viewer.scene.camera.zoom *= 3
+        else:
+            del viewer.layers[2]
     elif state in ("removed", "mask only"):
         if state == "mask only":
             user.click(switches.mask_switch)
@@ -152,6 +179,58 @@ def test_other_states_come_back(inspector, scroll, restarted, tmp_path, state):
     again = restarted(bp.save_workspace(viewer, tmp_path / NAME))
     check_same(user, again)
     assert_allclose(again.viewer.scene.camera.angles, viewer.scene.camera.angles)
+
+
+def test_a_reopened_live_slab_takes_its_thickness_with_it(user, dataset, restarted, tmp_path):
+    user.load(dataset.root)
+    user.dock.workspace.edit("preview", statistics=("mean",), is_live=True)
+    user.settle()
+    again = restarted(bp.save_workspace(user.viewer, tmp_path / NAME))
+    assert again.viewer.dims.thickness[0] == 31
+    again.dock.workspace.edit("preview", is_live=False)
+    assert again.viewer.dims.thickness[0] == 0
+
+
+def test_renamed_data_keeps_its_looks(inspector, dataset, restarted, tmp_path, monkeypatch):
+    user = inspector(old := dataset.paths[1])
+    user.preview("mean")
+    (menu := user.inspect.preview.offset.menu()).aboutToShow.emit()
+    menu.actions()[-1].trigger()
+    user.settle()
+    user.viewer.layers[0].colormap, user.viewer.layers[-1].gamma = "magma", 2
+    path = bp.save_workspace(user.viewer, tmp_path / NAME)
+    new = shutil.move(old, old.with_name(old.name.replace("s_", "other_", 1)))
+    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(new))
+    again = restarted(path)
+    assert not again.dock.keeping.skip_button.isEnabled()
+    again.click(again.dock.keeping.locate_button)
+    assert all("(other)" in layer.name for layer in again.viewer.layers)
+    for ours, theirs in zip(user.viewer.layers, again.viewer.layers, strict=True):
+        theirs.name = ours.name
+    check_same(user, again)
+    assert again.dock.workspace.preview.offset.field == "gradient magnitude (other)"
+
+
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_a_missing_ct_does_not_keep_the_fields_closed(
+    user, scroll, restarted, tmp_path, is_removed
+):
+    user.load(scroll.root)
+    scan = np.ones(np.multiply(scroll.pairs.shape[1:], 2), "u1")
+    user.dock.controllers.loader.add_ct(
+        str(ct := stores.write_ome(tmp_path / "ct.zarr", {"0": scan}))
+    )
+    user.settle()
+    if is_removed:
+        del user.viewer.layers[0]
+        user.settle()
+    path = bp.save_workspace(user.viewer, tmp_path / NAME)
+    shutil.rmtree(ct)
+    again = restarted(path)
+    if not is_removed:
+        assert "ct.zarr" in again.problem
+        again.click(again.dock.keeping.skip_button)
+    assert (again.problem, [each.visible for each in again.viewer.layers]) == ("", [True, True])
 
 
 def test_an_offset_from_a_layer_is_kept_beside_the_workspace(
@@ -199,8 +278,8 @@ def project(user, tmp_path):
 def test_a_moved_folder_opens_with_its_sections_and_imports(user, project, restarted, tmp_path):
     folder, sheets = project
     assert str(tmp_path) not in (folder / NAME).read_text()
-    again = restarted(shutil.copytree(folder, tmp_path / "sent" / "über 巻物") / NAME)
-    theirs = open_sheets(again)
+    theirs = open_sheets(again := restarted())
+    again.open(shutil.copytree(folder, tmp_path / "sent" / "über 巻物") / NAME)
     check_same(user, again)
     assert "über 巻物" in theirs.surfaces.source.path.text()
     for index, name in enumerate(("plane", "unroll", "surfaces")):
@@ -226,14 +305,50 @@ def test_missing_data_is_named_and_can_be_located(user, project, restarted, tmp_
     user.click(panel.cancel_button)
     assert (user.problem, looks(user)) == ("", before)
 
-    again = restarted(tmp_path / NAME)
+    sheets = open_sheets(again := restarted())
+    again.open(tmp_path / NAME)
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(moved / "scroll"))
     again.click(again.dock.keeping.locate_button)
     assert f"needs {tmp_path / 'u.json'}, which" in again.problem
     again.click(again.dock.keeping.skip_button)
-    sheets = open_sheets(again)
     assert (again.problem, looks(again)) == ("", before)
     assert "u.json does not exist" in sheets.problems.text
+
+
+def test_a_layer_that_never_comes_leaves_the_view_to_the_user(project, restarted):
+    (project[0] / "p.json").unlink()
+    open_sheets(again := restarted())
+    again.open(project[0] / NAME)
+    again.click(again.dock.keeping.skip_button)
+    layers, camera = again.viewer.layers, again.viewer.scene.camera
+    layers.move(1, 0)
+    camera.zoom, order = 24, list(layers)
+    again.viewer.add_points(ndim=3)
+    again.settle()
+    assert (camera.zoom, [each for each in layers if each in order]) == (24, order)
+
+
+def test_one_workspace_opens_over_another_and_unsaved_lines_stay_recent(window, dataset, tmp_path):
+    window.load(dataset.root)
+    before, plain = looks(window), bp.save_workspace(window.viewer, tmp_path / NAME)
+    window.dock.controllers.overlays.draw("lines").add_lines([[(9, 1, 2), (9, 30, 30)]])
+    window.open(plain)
+    assert looks(window) == before
+    window.qtbot.waitUntil(lambda: len(recent_workspaces()) == 2)
+    (menu := window.dock.keeping.recent).aboutToShow.emit()
+    menu.actions()[1].trigger()
+    window.settle()
+    assert_array_equal(window.viewer.layers["lines"].data, [[(9, 1, 2), (9, 30, 30)]])
+
+
+def test_files_of_a_closed_sheets_dock_do_not_follow_to_other_data(window, dataset, tmp_path):
+    window.load(dataset.paths[0])
+    window.dock.workspace.edit("points", files=(Import(str(tmp_path / "private.json")),))
+    window.load(dataset.paths[1])
+    assert "private" not in bp.save_workspace(window.viewer, tmp_path / NAME).read_text()
+
+
+STUB = {"kind": "line", "points": [[1, 2, 3]]}
 
 
 def edited(**changes):
@@ -253,6 +368,12 @@ def edited(**changes):
         (edited(preview={"statistics": ["mode"]}), "preview.statistics"),
         (edited(plane={"tilt": 1e9}), "plane.tilt"),
         (edited(plane={"tlit": 3}), "plane.tlit"),
+        (
+            edited(drawings=[{"name": "lines", "shape": [40, 48, 56], "strokes": [STUB]}]),
+            "drawings",
+        ),
+        (lambda text: text.replace('"positions_in": null', '"positions_in": "ell"'), "positions"),
+        (lambda text: re.sub(r'"shape": \[[^]]*]', '"shape": null', text), "data.shape"),
         (edited(view={"position": [1, 2, float("nan")]}), "view.position"),
         (lambda text: text.replace('"typed": {}', '"typed": {"pool_voxel_um": [0]}'), "typed"),
         (lambda text: text.replace("s_grad_mag", "gone"), "no longer holds .*gone"),
@@ -261,7 +382,7 @@ def edited(**changes):
     ],
 )
 def test_a_bad_file_is_explained_and_changes_nothing(user, dataset, tmp_path, damage, message):
-    user.load(dataset.root)
+    user.load(dataset.root, (1, 39))
     path = bp.save_workspace(user.viewer, tmp_path / NAME)
     user.load(dataset.paths[1], (9, 30))
     user.preview("max")
@@ -275,9 +396,19 @@ def test_a_bad_file_is_explained_and_changes_nothing(user, dataset, tmp_path, da
 def test_a_workspace_holds_no_login(user, dataset, server, restarted, tmp_path):
     user.load(f"{server.url}/scroll?signature=hush".replace("//", "//me:hush@"))
     text = bp.save_workspace(user.viewer, tmp_path / NAME).read_text()
-    user.qtbot.waitUntil(last_workspace().exists)
-    assert "hush" not in text + last_workspace().read_text()
+    assert "hush" not in text + recent_text(user)
     check_same(user, restarted(tmp_path / NAME))
+
+
+def test_a_login_can_be_given_again(user, dataset, server, restarted, tmp_path, monkeypatch):
+    server.login, address = "me:hush", f"{server.url}/scroll".replace("//", "//me:hush@")
+    user.load(address)
+    again = restarted(bp.save_workspace(user.viewer, tmp_path / NAME))
+    assert "401" in again.problem
+    monkeypatch.setattr(QInputDialog, "getText", lambda *_, text: (address, True))
+    again.click(again.dock.keeping.locate_button)
+    check_same(user, again)
+    assert "hush" not in bp.save_workspace(again.viewer, tmp_path / NAME).read_text()
 
 
 def test_stores_that_were_packed_since_still_open(user, restarted, tmp_path):
@@ -307,9 +438,7 @@ def test_the_last_workspace_is_offered_after_a_crash_and_after_closing(user, dat
     assert not user.dock.keeping.reopen_button.isVisible()
     user.load(dataset.root, (9, 30))
     user.preview("stdev")
-    user.qtbot.waitUntil(
-        lambda: last_workspace().exists() and "stdev" in last_workspace().read_text()
-    )
+    recent_text(user, "stdev")
     again = restarted()  # the first viewer has had no chance to tidy up
     again.click(again.dock.keeping.reopen_button)
     check_same(user, again)
@@ -321,6 +450,38 @@ def test_the_last_workspace_is_offered_after_a_crash_and_after_closing(user, dat
     again.settle()
     again.click(again.dock.keeping.reopen_button)
     assert looks(again) == before
+
+
+def test_a_new_start_keeps_what_a_crashed_viewer_had(user, dataset, restarted):
+    user.load(dataset.root)
+    user.preview("stdev")
+    text, (crashed,) = recent_text(user, "stdev"), recent_workspaces()
+    older = [crashed.with_name(f"s.{n:08}.brickpool.json") for n in range(RECENT_COUNT)]
+    own, maps = crashed.with_name(NAME), crashed.with_name("s.00000000.offset-1.tif")
+    for age, path in enumerate((own, maps, *older)):
+        path.write_text(text)
+        os.utime(path, (age, age))
+    (again := restarted()).load(dataset.root)
+    again.qtbot.waitUntil(lambda: recent_workspaces()[0] != crashed)
+    assert (recent_workspaces()[1:], crashed.read_text()) == ([crashed, *older[:1:-1]], text)
+    assert (own.exists(), maps.exists()) == (True, False)
+
+
+@pytest.mark.parametrize("width", [330, 500])
+def test_every_control_lies_within_the_dock(user, dataset, width):
+    user.load(dataset.root)
+    user.dock.resize(width, 900)
+    user.settle()
+    controls = [c for c in user.dock.findChildren((QAbstractButton, QComboBox)) if c.isVisible()]
+    assert {*user.loading.fields.kinds} < {*controls}
+    assert [c for c in controls if c.mapTo(user.dock, c.rect().topRight()).x() > width] == []
+
+
+def test_the_commands_say_what_a_workspace_is_for(user, dataset, tmp_path, brickpool):
+    user.load(dataset.root)
+    path = bp.save_workspace(user.viewer, tmp_path / NAME)
+    assert "has its own region" in brickpool("view", path, "--roi", "z 0:8")[0]
+    assert "is a workspace" in brickpool("info", path)[0]
 
 
 def test_widgets_and_layers_follow_the_workspace(user, dataset):
@@ -342,6 +503,7 @@ def test_a_file_of_the_first_version_opens_whole(project, restarted):
     again = restarted(shutil.copy(stored, path := project[0] / NAME))
     sheets = open_sheets(again)
     assert (again.problem, sheets.problems.text, len(again.previews)) == ("", "", 3)
+    assert again.viewer.layers["gradient magnitude (s)"].contrast_limits == [20, 90]
     old, new = (
         json.loads(each.read_text()) for each in (stored, bp.save_workspace(again.viewer, path))
     )

@@ -7,20 +7,20 @@ Its parts are frozen. To change one, assign a changed copy, which emits that par
 The names here are the keys of a saved `.brickpool.json`, so they must keep their meaning.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from psygnal import EventedModel
 from pydantic import AfterValidator, ConfigDict, Field, SkipValidation
 
-from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Shape, Span
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.results import Colouring, NamedMap
 from napari_brickpool.model.sections import MAX_THICKNESS
 from napari_brickpool.model.statistics import STATISTICS
 from napari_brickpool.model.units import TYPED, Constant, Name, Triple
+from napari_brickpool.model.world import UNITS, World
 
 Extra = Literal["glyphs", "spacing", "bricks"]
 TabName = Literal["plane", "unroll", "surfaces", "line", "points"]
@@ -36,7 +36,13 @@ def _checked(is_sound: Callable[[Any], bool], wanted: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-_Statistic = Annotated[str, _checked(STATISTICS.__contains__, f"one of {', '.join(STATISTICS)}")]
+def _one_of(names: Collection[str]) -> AfterValidator:
+    return _checked(names.__contains__, f"one of {', '.join(names)}")
+
+
+_Statistic = Annotated[str, _one_of(STATISTICS)]
+_Unit = Annotated[str, _one_of((*UNITS, World.unit))]
+_Margin = Annotated[float, Field(ge=0)]
 _Order = Annotated[Shape, _checked(lambda axes: sorted(axes) == [0, 1, 2], "0, 1 and 2")]
 _Limits = Annotated[tuple[float, float], _checked(lambda ends: ends[0] < ends[1], "low, high")]
 _Typed = Annotated[
@@ -54,13 +60,15 @@ class FieldChoice:
     kind: Kind
     is_ticked: bool = True
     is_ct: bool = False
+    name: str = ""
+    """What it was called when it was loaded. The other parts refer to it by this name."""
 
 
 @dataclass(frozen=True)
 class Units:
     typed: _Typed = field(default_factory=dict)
     """Numbers that stand in for the dataset's own. They count the voxels of the frame."""
-    positions_in: str | None = None
+    positions_in: _Unit | None = None
     """None takes the most physical unit that is known."""
 
     @property
@@ -106,11 +114,11 @@ class View:
     """The first is the axis that the viewer looks along."""
     angles: Triple | None = None
     """Of the camera in 3-D. None is a view of one plane."""
-    margins: tuple[float, float] = (0, 0)
+    margins: tuple[_Margin, _Margin] = (0, 0)
     """The voxels of a live slab before and behind the slider."""
     is_grid: bool = True
     layers: dict[str, LayerStyle] = field(default_factory=dict)
-    """From the bottom up."""
+    """From the bottom up. The key of a field's layer ends with " | " and the field's name."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +144,8 @@ class PreviewChoice:
     offset: Offset | None = None
     cells: str = ""
     """A list of numbers, or the path of one."""
+    dismissed: tuple[str, ...] = ()
+    """The keys of the preview's layers that the user has removed."""
 
 
 @dataclass(frozen=True)
@@ -194,7 +204,7 @@ class PointsChoice:
 @dataclass(frozen=True)
 class Stroke:
     kind: Literal["point", "line", "path", "rectangle", "ellipse", "polygon"]
-    points: Annotated[tuple[Triple, ...], Field(min_length=1)]
+    points: tuple[Triple, ...]
 
 
 @dataclass(frozen=True)
@@ -204,6 +214,17 @@ class Drawing:
     name: Literal["lines", "umbilicus"]
     shape: Shape
     strokes: tuple[Stroke, ...] = ()
+
+    def is_sound(self) -> bool:
+        exact = {"point": 1, "line": 2, "rectangle": 4, "ellipse": 4}
+        return all(
+            (each.kind == "point") == (self.name == "umbilicus")
+            and len(each.points) == exact.get(each.kind, max(len(each.points), 2))
+            for each in self.strokes
+        )
+
+
+_Drawing = Annotated[Drawing, _checked(Drawing.is_sound, "as many points as each stroke needs")]
 
 
 @dataclass(frozen=True)
@@ -226,7 +247,7 @@ class Workspace(EventedModel):
     unroll: UnrollChoice = UnrollChoice()
     surfaces: SurfacesChoice = SurfacesChoice()
     points: PointsChoice = PointsChoice()
-    drawings: tuple[Drawing, ...] = ()
+    drawings: tuple[_Drawing, ...] = ()
 
     # These three are not saved: a workspace reopens what was on screen, on any machine.
     draft: Data = Field(default=Data(), exclude=True)
@@ -259,9 +280,9 @@ class Workspace(EventedModel):
         preview, offset = self.preview, self.preview.offset
         if offset is not None and offset.file:
             preview = replace(preview, offset=replace(offset, file=change(offset.file)))
-        if preview.cells.strip(" -0123456789,;.[]()\t"):
+        if any(map(str.isalpha, preview.cells)):
             preview = replace(preview, cells=change(preview.cells.strip()))
-        changed: dict[str, Any] = {
+        changed = {
             "data": replace(self.data, fields=fields),
             "preview": preview,
             "drawings": tuple(filter(None, map(self.drawing, ("lines", "umbilicus")))),
@@ -269,13 +290,41 @@ class Workspace(EventedModel):
             "surfaces": replace(self.surfaces, file=moved(self.surfaces.file)),
             "points": replace(self.points, files=tuple(map(moved, self.points.files))),
         }
+        return self._with(changed)
+
+    def with_names(self, names: Mapping[str, str]) -> "Workspace":
+        """Give a copy of the saved parts in which fields are renamed, as after their files were."""
+
+        def renamed(text: str) -> str:
+            ends = (old for old in names if text == old or text.endswith(f" | {old}"))
+            return next((text.removesuffix(old) + names[old] for old in ends), text)
+
+        view, preview, display = self.view, self.preview, self.display
+        offset = preview.offset and replace(preview.offset, field=renamed(preview.offset.field))
+        dismissed = tuple(map(renamed, preview.dismissed))
+        changed = {
+            "view": view and replace(view, layers={renamed(k): v for k, v in view.layers.items()}),
+            "preview": replace(preview, offset=offset, dismissed=dismissed),
+            "display": replace(display, extras={k: renamed(v) for k, v in display.extras.items()}),
+            "inspecting": replace(self.inspecting, field=renamed(self.inspecting.field)),
+            "sheets": replace(self.sheets, field=renamed(self.sheets.field)),
+        }
+        return self._with(changed)
+
+    def without(self, is_unwanted: Callable[[FieldChoice], bool]) -> "Workspace":
+        """Give a copy of the saved parts without some fields."""
+        fields = tuple(each for each in self.data.fields if not is_unwanted(each))
+        return self._with({"data": replace(self.data, fields=fields)})
+
+    def _with(self, changed: dict[str, Any]) -> "Workspace":
         return Workspace.model_construct(**self.saved_parts() | changed)
 
     def saved_parts(self) -> dict[str, Any]:
         names = (name for name, part in Workspace.model_fields.items() if not part.exclude)
         return {name: getattr(self, name) for name in names}
 
-    def check_is_loaded(self) -> None:
+    @property
+    def has_field(self) -> bool:
+        """Whether there is something to load. A CT needs a field to align with."""
         fields = self.data.fields
-        if not any(each.is_ticked for each in fields) or all(each.is_ct for each in fields):
-            raise BrickpoolError("The workspace has no loaded field. Load one, and save again.")
+        return any(each.is_ticked for each in fields) and not all(each.is_ct for each in fields)

@@ -9,7 +9,7 @@ from napari_brickpool.model.units import Constants, Name, Triple
 
 MICROMETRES = "µm"
 
-_UNITS = {MICROMETRES: Name.VOXEL, "base voxels": Name.BASE_SCALE, "fit voxels": Name.FIT_SCALE}
+UNITS = {MICROMETRES: Name.VOXEL, "base voxels": Name.BASE_SCALE, "fit voxels": Name.FIT_SCALE}
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class World:
 def worlds(constants: Constants) -> list[World]:
     """List the worlds that the constants allow, the most physical first."""
     offset = shift.zyx if (shift := constants.known(Name.OFFSET)) else (0, 0, 0)
-    sizes = {unit: constants.known(name) for unit, name in _UNITS.items()}
+    sizes = {unit: constants.known(name) for unit, name in UNITS.items()}
     return [
         *(World(unit, size.zyx, offset) for unit, size in sizes.items() if size),
         World(offset=offset),

@@ -3,6 +3,9 @@
 import hashlib
 import json
 import os
+import re
+import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,11 +25,36 @@ from napari_brickpool.model.results import RECORD, NamedMap
 from napari_brickpool.model.workspace import Workspace
 
 VERSION = 1
+RECENT_COUNT = 20
 
 
-def last_workspace() -> Path:
-    """Give the file in which the viewer keeps its workspace by itself."""
-    return settings_file().absolute().with_name(f"last{WORKSPACE_SUFFIX}")
+def recent_workspaces() -> list[Path]:
+    """List the workspaces that viewers have saved by themselves, the newest first."""
+    ages = {}
+    for path in _recent_folder().glob(f"*.{'[0-9a-f]' * 8}{WORKSPACE_SUFFIX}"):
+        with suppress(OSError):  # another viewer has just removed it
+            ages[path] = -path.stat().st_mtime_ns
+    return sorted(ages, key=ages.__getitem__)
+
+
+def new_recent_path(source: str) -> Path:
+    name = re.sub(r"[^\w-]+", "_", Path(tidy(source)).name)[:40]
+    return _recent_folder() / f"{name}.{secrets.token_hex(4)}{WORKSPACE_SUFFIX}"
+
+
+def is_recent(path: Path) -> bool:
+    return path.parent == _recent_folder()
+
+
+def write_recent(workspace: Workspace, path: Path) -> None:
+    """Save a workspace with whole paths, and remove the oldest ones and the maps of no more use."""
+    kept = _write(workspace, path, lambda text: text).preview.offset
+    oldest = recent_workspaces()[RECENT_COUNT:]
+    maps = [m for old in (path, *oldest) for m in old.parent.glob(f"{_stem(old)}.offset-*.tif")]
+    for old in (*oldest, *maps):
+        if not (kept and kept.file == str(old)):
+            with suppress(OSError):
+                old.unlink()
 
 
 def write_workspace(workspace: Workspace, given: PathLike) -> Path:
@@ -36,22 +64,23 @@ def write_workspace(workspace: Workspace, given: PathLike) -> Path:
         raise BrickpoolError(
             f"Cannot save to {path}. Give a file name that ends in {WORKSPACE_SUFFIX}."
         )
-    workspace.check_is_loaded()
+    _write(workspace, path, lambda text: _relative(text, path.parent))
+    return path
+
+
+def _write(workspace: Workspace, path: Path, spelling: Callable[[str], str]) -> Workspace:
+    if not workspace.has_field:
+        raise BrickpoolError("The workspace has no loaded field. Load one, and save again.")
     check_outside_data(path)
-    whole, is_last = workspace.with_paths(tidy), path == last_workspace()
-    # A map that lies beside the last workspace is copied, because the next save may remove it.
-    offset, passing = whole.preview.offset, _kept_maps(last_workspace())
-    if offset and offset.map and (not offset.file or Path(offset.file) in passing):
+    whole = workspace.with_paths(tidy).without(lambda each: each.is_ct and not each.is_ticked)
+    # A map among the recent workspaces is copied, because it will be removed with them.
+    offset = whole.preview.offset
+    if offset and offset.map and (not offset.file or is_recent(Path(offset.file))):
         whole.edit("preview", offset=replace(offset, file=str(_keep_map(offset.map, path))))
-    stored = whole if is_last else whole.with_paths(lambda text: _relative(text, path.parent))
-    content = {"version": VERSION, **stored.model_dump(mode="json")}
+    content = {"version": VERSION, **whole.with_paths(spelling).model_dump(mode="json")}
     with published(path) as draft:
         draft.write_text(json.dumps(content, indent=1) + "\n")
-    for old in passing if is_last else ():
-        if not (whole.preview.offset and whole.preview.offset.file == str(old)):
-            with suppress(OSError):
-                old.unlink()
-    return path
+    return whole
 
 
 def read_workspace(given: PathLike) -> Workspace:
@@ -66,10 +95,10 @@ def read_workspace(given: PathLike) -> Workspace:
             f"version {VERSION}. Upgrade napari-brickpool to open it."
         )
     workspace = validated(Workspace, content, path, "Correct it, or save the workspace again.")
-    try:
-        workspace.check_is_loaded()
-    except BrickpoolError as error:
-        raise BrickpoolError(f"{path}: {error}") from None
+    if not workspace.has_field:
+        raise BrickpoolError(f"{path} has no loaded field, so there is nothing to open.")
+    if workspace.data.ranges and not workspace.data.shape:
+        raise BrickpoolError(f"{path} has data.ranges, but not the data.shape that they count in.")
     folder = path.resolve().parent
     return workspace.with_paths(lambda text: text if "://" in text else _joined(folder, text))
 
@@ -86,6 +115,8 @@ def relocated(workspace: Workspace, old: str, new: str) -> Workspace:
     missing = missing_paths(workspace)
 
     def locate(text: str) -> str:
+        if text == old:
+            return new
         with suppress(ValueError):  # it was on another drive
             if text in missing and Path(guess := _joined(new, os.path.relpath(text, old))).exists():
                 return guess
@@ -110,8 +141,12 @@ def _relative(text: str, folder: Path) -> str:
     return text
 
 
-def _kept_maps(workspace: Path) -> list[Path]:
-    return list(workspace.parent.glob("last.offset-*.tif"))
+def _recent_folder() -> Path:
+    return settings_file().absolute().with_name("recent-workspaces")
+
+
+def _stem(workspace: Path) -> str:
+    return workspace.name[: -len(WORKSPACE_SUFFIX)]
 
 
 def _keep_map(offset: NamedMap, workspace: Path) -> Path:
@@ -123,8 +158,8 @@ def _keep_map(offset: NamedMap, workspace: Path) -> Path:
     values = np.ascontiguousarray(offset.values)
     notes = {RECORD: shareable(offset.record) | {"shape": values.shape}} if offset.record else {}
     digest = hashlib.sha256(repr((values.shape, values.dtype, notes)).encode() + values.tobytes())
-    stem = workspace.name[: -len(WORKSPACE_SUFFIX)]
-    if not (path := workspace.with_name(f"{stem}.offset-{digest.hexdigest()[:12]}.tif")).exists():
+    path = workspace.with_name(f"{_stem(workspace)}.offset-{digest.hexdigest()[:12]}.tif")
+    if not path.exists():
         with published(path) as draft:
             tifffile.imwrite(draft, values, photometric="minisblack", metadata=notes)
     return path

@@ -47,6 +47,7 @@ from napari_brickpool.io.sidecar.meta import (
     grid_shape,
     parse_meta,
 )
+from napari_brickpool.model.names import WORKSPACE_SUFFIX
 
 META, TABLE, COORDS, CHECKSUMS = "meta.json", "table.npy", "brick_coords.npy", "checksums.npy"
 
@@ -220,6 +221,8 @@ def sidecar_folder(path: PlaceLike) -> Place:
             raise no_such_place(given)
     if is_sidecar_file(given.name):
         return given.parent
+    if given.name.lower().endswith(WORKSPACE_SUFFIX):
+        raise BrickpoolError(f"{given} is a workspace. Open it with `brickpool view` or in napari.")
     raise BrickpoolError(f"{given} is a file. Give a sidecar's folder, or its {META}.")
 
 

@@ -13,7 +13,7 @@ from napari_brickpool.engine.user_files import workspace as files
 from napari_brickpool.model.workspace import PreviewChoice, Workspace
 from napari_brickpool.ui.controllers.loader import Loader
 from napari_brickpool.ui.controllers.view_mirror import ViewMirror
-from napari_brickpool.ui.docking import SHEETS, open_dock
+from napari_brickpool.ui.docking import SHEETS, find_dock, open_dock
 from napari_brickpool.ui.jobs import Delay
 from napari_brickpool.ui.scene.scene import Scene
 
@@ -30,12 +30,16 @@ class Keeper:
         self.missing: list[str] = []
         """The paths that the user must locate or skip before a workspace opens."""
         self._opening: Workspace | None = None
+        self._opened_from: Path | None = None
         self._skipped: set[str] = set()
+        self._recent: dict[tuple[str, ...], Path] = {}
+        """Where this viewer saves by itself, for each set of sources. No other viewer does so."""
         self._autosave = Delay(self._save_last, _AUTOSAVE_MS)
         events = (scene.workspace.events[name] for name in scene.workspace.saved_parts())
         for signal in (mirror.outdated, *events):
             signal.connect(self._autosave.restart, max_args=0)
         scene.unloading.connect(self._flush)
+        scene.shown.connect(self._forget_closed_sheets)
         scene.viewer.layers.events.removing.connect(self._on_removing)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
@@ -46,38 +50,58 @@ class Keeper:
     def open(self, path: str) -> None:
         """Raises if the file cannot be used, and then nothing has changed."""
         self._opening, self._skipped = files.read_workspace(path), set()
-        self.path = None if Path(path) == files.last_workspace() else Path(path)
+        self._opened_from = None if files.is_recent(Path(path)) else Path(path)
         self._go_on()
 
+    @property
+    def can_skip(self) -> bool:
+        return self._opening is not None and self._without_missing(self._opening).has_field
+
     def locate(self, path: str) -> None:
-        """Say where the first missing file or folder is now."""
+        """Say where the first missing file, folder or address is now."""
         if self._opening is not None:
             self._opening = files.relocated(self._opening, self.missing[0], path)
             self._go_on()
 
     def skip(self) -> None:
-        """The missing path stays in the workspace, and its control then reports it."""
+        """A field or CT is left out. Any other path stays, and its control then reports it."""
+        self._opening = self._opening and self._without_missing(self._opening)
         self._skipped.update(self.missing[:1])
         self._go_on()
 
+    def _without_missing(self, saved: Workspace) -> Workspace:
+        return saved.without(lambda each: each.source in self.missing[:1])
+
     def cancel(self) -> None:
-        self._opening = None
-        self._go_on()
+        self._opening, self.missing = None, []
+        self.changed.emit()
 
     def _go_on(self) -> None:
-        saved = self._opening
-        self.missing = (
-            [p for p in files.missing_paths(saved) if p not in self._skipped] if saved else []
-        )
-        if saved is not None and not self.missing:
-            self._opening, view = None, saved.view
+        if (saved := self._opening) is None:
+            return
+        addresses = [each for each in self.missing[1:] if "://" in each]
+        lost = [each for each in files.missing_paths(saved) if each not in self._skipped]
+        self.missing = lost or addresses
+        if not self.missing:
+            view, restore = saved.view, partial(self._restore, saved)
             position, axis = (triple(np.round(view.position)), view.order[0]) if view else (None, 0)
-            self._loader.reopen(saved.data, position, axis, partial(self._restore, saved))
+            self._loader.reopen(saved.data, position, axis, restore, self._ask_for_addresses)
+        self.changed.emit()
+
+    def _ask_for_addresses(self) -> None:
+        """The data did not open. On a server it may have moved, or it may need a login."""
+        sources = (each.source for each in self._opening.data.fields) if self._opening else ()
+        self.missing = [each for each in dict.fromkeys(sources) if "://" in each]
         self.changed.emit()
 
     def _restore(self, saved: Workspace) -> None:
         """Apply all but the data, which the loader has just shown."""
         workspace, shape = self._scene.workspace, self._scene.workspace.data.shape
+        self.path, self._opening, self._recent = self._opened_from, None, {}
+        pairs = zip(workspace.draft.fields, workspace.data.fields, strict=True)
+        saved = saved.with_names(
+            {old.name: new.name for old, new in pairs if old.name and new.name}
+        )
         workspace.preview, workspace.view = PreviewChoice(), None
         others = tuple(each for each in workspace.drawings if each.shape != shape)
         parts = saved.saved_parts() | {"data": workspace.data, "drawings": others + saved.drawings}
@@ -85,6 +109,13 @@ class Keeper:
             setattr(workspace, name, part)
         if saved.uses_sheets and hasattr(self._scene.viewer, "window"):
             open_dock(self._scene.viewer, SHEETS)
+
+    def _forget_closed_sheets(self) -> None:
+        """Without their dock, these choices do not show on new data, and so must not be saved."""
+        viewer, fresh = self._scene.viewer, Workspace()
+        if hasattr(viewer, "window") and find_dock(viewer, SHEETS) is None:
+            for name in ("plane", "unroll", "surfaces", "points"):
+                setattr(self._scene.workspace, name, getattr(fresh, name))
 
     def _on_removing(self) -> None:
         if not self._scene.is_editing:  # napari removes all layers as its window closes
@@ -99,7 +130,9 @@ class Keeper:
         try:
             if self._scene.fields:
                 self._mirror.capture()
-                files.write_workspace(self._scene.workspace, files.last_workspace())
+                sources = tuple(each.source for each in self._scene.workspace.data.fields)
+                path = self._recent.setdefault(sources, files.new_recent_path(sources[0]))
+                files.write_recent(self._scene.workspace, path)
             self._scene.report("autosave", "")
         except BrickpoolError as error:
             self._scene.report("autosave", f"The workspace is not being saved by itself. {error}")

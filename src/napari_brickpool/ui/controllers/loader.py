@@ -51,6 +51,7 @@ class Loader:
         self._unlabelled: list[Image] = []
         self._started, self._is_shown = 0.0, False
         self._last_region: Region | None = None
+        self._if_unopened: Callable[[], None] | None = None
         self.job = scene.job(self._on_problem)
         self._surveys = scene.job(partial(self._report, "device"))
         self._first_paint = scene.delay(self._fill, _PAINT_MS)
@@ -100,24 +101,32 @@ class Loader:
         self._discover(Discover(tuple(paths), ct, earlier), on_found)
 
     def reopen(
-        self, data: Data, position: Shape | None, axis: int, then: Callable[[], None]
+        self,
+        data: Data,
+        position: Shape | None,
+        axis: int,
+        then: Callable[[], None],
+        if_unopened: Callable[[], None],
     ) -> None:
         """Load what a saved workspace had loaded. Nothing changes unless all of that is found."""
 
         def on_found(listing: Listing) -> None:
+            self._if_unopened = None
             try:
                 draft = replace(data, fields=_matched(data.fields, listing))
                 selection = _selection(listing.fields, draft)
                 _check_fits(data, self._engine.run(Plan(selection, data.shape, data.ranges)))
             except BrickpoolError as error:
                 self._forget(listing.fields)
-                return self._report("load", str(error))
+                self._report("load", str(error))
+                return if_unopened()
             self._list(listing, draft)
             self.load(position=position, axis=axis, then=then)
 
         self._stop()
         sources = dict.fromkeys(each.source for each in data.fields if not each.is_ct)
         ct = next((each.source for each in data.fields if each.is_ct), None)
+        self._if_unopened = if_unopened
         self._discover(Discover(tuple(sources), ct, frame=data.shape), on_found)
 
     def add_ct(self, path: str) -> None:
@@ -296,10 +305,12 @@ class Loader:
         if problem:
             is_partial = self._is_shown and self._started
             self._end("Stopped. What is hatched is not loaded." if is_partial else "")
+            if self._if_unopened is not None:
+                self._if_unopened()
 
     def _stop(self, status: str = "") -> None:
         self.job.drop()
-        self.problems["load"] = ""
+        self.problems["load"], self._if_unopened = "", None
         self._end(status)
 
     def _end(self, status: str) -> None:
@@ -333,8 +344,8 @@ def _matched(saved: Sequence[FieldChoice], listing: Listing) -> tuple[FieldChoic
             raise BrickpoolError(
                 f"{found.path} has {found.channels} channel(s), and so is no {old.kind.label}."
             )
-        kind, is_ticked = (old.kind, old.is_ticked) if old else (found.kind, False)
-        choices.append(replace(_choice(found), kind=kind, is_ticked=is_ticked))
+        unticked = replace(_choice(found), is_ticked=False)
+        choices.append(replace(old or unticked, source=found.source))
     if lost := [f"{tidy(f.source)} no longer holds {f.key}." for f in left.values() if f.is_ticked]:
         raise BrickpoolError("\n".join((*lost, *listing.problems)))
     return tuple(choices)

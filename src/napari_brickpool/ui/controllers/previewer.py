@@ -70,8 +70,11 @@ class Previewer:
         self._followed = new
         if new == old:
             return
-        if (new.statistics, new.offset) != (old.statistics, old.offset):
+        if old.statistics and (new.statistics, new.offset) != (old.statistics, old.offset):
+            self._adjust(dismissed=())
             self.layers.dismissed.clear()
+        elif new.dismissed != old.dismissed:
+            self.layers.dismissed = set(new.dismissed)
         if old.statistics and not new.statistics:
             self._adjust(is_live=False)
         if self.choice.is_live:
@@ -85,8 +88,10 @@ class Previewer:
     def _follow_fields(self) -> None:
         scene = self._scene
         self.layers.orient()
-        if self.layers.dismissed and not self.layers.all:  # the user removed the last one
-            self._workspace.edit("preview", statistics=())
+        if self.layers.dismissed != set(self.choice.dismissed):
+            self._adjust(dismissed=tuple(sorted(self.layers.dismissed)))
+            if self.layers.dismissed and not self.layers.all:  # the user removed the last one
+                self._workspace.edit("preview", statistics=())
         fields, has_mean = scene.main_fields, "mean" in self.choice.statistics
         meanings = [(each.ref, each.colouring if has_mean else None) for each in scene.fields]
         if (fields, scene.axis, meanings) == (self.fields, self.axis, self._meanings):
@@ -129,7 +134,7 @@ class Previewer:
         """Returns whether the span has moved."""
         if (view := self._scene.viewport) is None:
             return False
-        if self.choice.is_live and may_thicken and not any(view.margins):
+        if self.choice.is_live and may_thicken and view.margins in ((0, 0), _FIRST_MARGINS):
             self._thickened.add(view.axis)
             view.set_margins(*_FIRST_MARGINS)
         self._margins, (first, end), before = view.margins, self.bounds, self.choice.span
@@ -186,7 +191,8 @@ class Previewer:
 
     def _use_map(self, values: NamedMap) -> None:
         if (offset := self.choice.offset) is not None:
-            self._workspace.edit("preview", offset=replace(offset, map=values))
+            self._adjust(offset=replace(offset, map=values))
+            self._refresh()
 
     def _clear(self) -> None:
         self.result = None

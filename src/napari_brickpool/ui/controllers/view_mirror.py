@@ -1,15 +1,18 @@
 """`ViewMirror`: napari owns the sliders, camera and layers, and this ties them to the workspace."""
 
+from dataclasses import replace
 from typing import Any
 
 from napari.layers import Image, Layer
 from psygnal import Signal
 
-from napari_brickpool.core.region import triple
+from napari_brickpool.core.region import other_axes, triple
 from napari_brickpool.model.workspace import LayerStyle, View
 from napari_brickpool.ui.scene.lazy_view import field_of
 from napari_brickpool.ui.scene.scene import Scene
+from napari_brickpool.ui.scene.viewport import Viewport
 
+_POLL_MS = 50
 _STYLE_EVENTS = ("visible", "opacity", "blending", "colormap", "contrast_limits", "gamma")
 
 
@@ -24,7 +27,8 @@ class ViewMirror:
 
     def __init__(self, scene: Scene) -> None:
         self._scene, self._viewer, self._workspace = scene, scene.viewer, scene.workspace
-        self._mirrored: View | None = None
+        self._captured: View | None = None
+        self._restored: View | None = None
         self._awaited: dict[str, LayerStyle] = {}
         """The styles of layers that are still being computed, such as previews."""
         self._unwanted: list[Layer] = []
@@ -32,6 +36,7 @@ class ViewMirror:
         self._holds_camera = False
         """Each layer that arrives moves the camera. That is undone until the user takes over."""
         self._arrival = scene.delay(self._dress_arrivals, 0)
+        self._patience = scene.delay(self._finish, _POLL_MS)
         viewer = scene.viewer
         scene.workspace.events.view.connect(self._apply, max_args=0)
         scene.unloading.connect(self._forget)
@@ -47,21 +52,29 @@ class ViewMirror:
 
     def capture(self) -> None:
         """Write the viewer's present state into the workspace."""
-        if (view := self._scene.viewport) is None:
+        if not (scene := self._scene).fields:
             return
-        dims, camera = self._viewer.dims, self._viewer.scene.camera
-        order = triple(axis - (dims.ndim - 3) for axis in dims.order if axis >= dims.ndim - 3)
-        styles = {key: _style_of(layer) for key, layer in self._layers.items()} | self._awaited
+        dims, camera, view = self._viewer.dims, self._viewer.scene.camera, self._viewport
         roll, pitch, yaw = map(float, camera.angles)
-        angles, is_grid = (
-            (roll, pitch, yaw) if dims.ndisplay == 3 else None,
-            self._viewer.canvas.grid.enabled,
+        if dims.ndim >= 3:
+            order = triple(axis - (dims.ndim - 3) for axis in dims.order if axis >= dims.ndim - 3)
+            sliders = View(view.sliders, view.centre, 1, order, margins=view.margins)
+        else:  # only previews are left, and they were made where the sliders last stood
+            last = self._workspace.view or View(view.centre, view.centre, 1)
+            sliders = replace(last, order=(scene.axis, *other_axes(scene.axis)))
+        self._captured = replace(
+            sliders,
+            centre=view.centre,
+            pixels_per_voxel=1 / view.voxels_per_pixel,
+            angles=(roll, pitch, yaw) if dims.ndisplay == 3 else None,
+            is_grid=self._viewer.canvas.grid.enabled,
+            layers={key: _style_of(layer) for key, layer in self._layers.items()} | self._awaited,
         )
-        zoom = 1 / view.voxels_per_pixel
-        self._mirrored = View(
-            view.sliders, view.centre, zoom, order, angles, view.margins, is_grid, styles
-        )
-        self._workspace.view = self._mirrored
+        self._workspace.view = self._captured
+
+    @property
+    def _viewport(self) -> Viewport:
+        return Viewport(self._viewer, self._scene.fields[0].world, self._scene.axis)
 
     @property
     def _layers(self) -> dict[str, Layer]:
@@ -73,9 +86,9 @@ class ViewMirror:
 
     def _apply(self) -> None:
         saved, scene, dims = self._workspace.view, self._scene, self._viewer.dims
-        if saved is None or saved is self._mirrored or scene.viewport is None:
+        if saved is None or saved is self._captured or scene.viewport is None:
             return
-        self._mirrored, self._awaited, self._holds_camera = saved, dict(saved.layers), True
+        self._restored, self._awaited, self._holds_camera = saved, dict(saved.layers), True
         dims.order = (*range(dims.ndim - 3), *(dims.ndim - 3 + axis for axis in saved.order))
         dims.ndisplay = 2 if saved.angles is None else 3
         with scene.editing():  # so that a thickness starts no preview
@@ -83,33 +96,50 @@ class ViewMirror:
                 scene.viewport.slide(axis, index)
             scene.viewport.set_margins(*saved.margins)
         for key, layer in self._layers.items():
-            if saved.layers and key not in saved.layers and field_of(layer):
+            if key not in saved.layers and field_of(layer):
                 layer.visible = False
                 self._unwanted.append(layer)
         self._arrival.start()
+        self._patience.start()
 
     def _dress_arrivals(self) -> None:
-        scene, saved, layers = self._scene, self._mirrored, self._layers
-        if saved is None or (view := scene.viewport) is None:
+        layers = self._layers
+        if (saved := self._restored) is None or not (arrived := self._awaited.keys() & {*layers}):
             return
-        for key in self._awaited.keys() & layers.keys():
+        for key in arrived:
             try:
                 _dress(layers[key], self._awaited.pop(key))
             except (KeyError, ValueError) as error:
-                scene.report("style", f"The saved look of {key} cannot be used: {error!s:.100}")
+                problem = f"The saved look of {key} cannot be used: {error!s:.100}"
+                self._scene.report("style", problem)
         ordered = [layers[key] for key in saved.layers if key in layers]
         places = sorted(map(self._viewer.layers.index, ordered))
         for place, layer in zip(places, ordered, strict=True):
             self._viewer.layers.move(self._viewer.layers.index(layer), place)
-        if not self._awaited:
-            unwanted, self._unwanted = self._unwanted, []
-            for layer in {*unwanted} & {*self._viewer.layers} if ordered else ():
-                self._viewer.layers.remove(layer)
-            if not scene.other_layers:
-                self._viewer.canvas.grid.enabled = saved.is_grid
-        scene.grid.arrange()
-        if self._holds_camera:
-            view.aim(saved.centre, saved.pixels_per_voxel, saved.angles)
+        self._aim(saved)
+
+    def _finish(self) -> None:
+        """End the restoring once all saved layers are there, or once no more of them can come."""
+        scene, layers = self._scene, self._viewer.layers
+        if (saved := self._restored) is None:
+            return
+        if self._awaited and scene.busy:
+            return self._patience.start()
+        unwanted, self._unwanted = {*self._unwanted} & {*layers}, []
+        is_replaced = bool(saved.layers.keys() & self._layers.keys())
+        for layer in unwanted:
+            layer.visible = True
+            if is_replaced:  # or else nothing would be left to see
+                layers.remove(layer)
+        if not scene.other_layers and not self._awaited:
+            self._viewer.canvas.grid.enabled = saved.is_grid
+        self._aim(saved)
+        self._holds_camera = False
+
+    def _aim(self, saved: View) -> None:
+        self._scene.grid.arrange()
+        if self._holds_camera and self._scene.fields:
+            self._viewport.aim(saved.centre, saved.pixels_per_voxel, saved.angles)
 
     def _on_inserted(self, event: Any) -> None:
         for name in _STYLE_EVENTS:
@@ -123,7 +153,7 @@ class ViewMirror:
         self._holds_camera = False
 
     def _forget(self) -> None:
-        self._awaited, self._unwanted = {}, []
+        self._restored, self._awaited, self._unwanted = None, {}, []
         self._scene.report("style", "")
 
 

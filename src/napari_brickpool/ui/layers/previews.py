@@ -29,8 +29,8 @@ class PreviewLayers:
         self._scene, self._viewer, self._grid = scene, scene.viewer, scene.grid
         self._shown: dict[tuple[LoadedField, int], _Shown] = {}
         self._axis = 0
-        self.dismissed: set[tuple[LoadedField, int]] = set()
-        """Pictures whose layers the user removed. They stay away until this is cleared."""
+        self.dismissed: set[str] = set()
+        """The keys of layers that the user removed. They stay away until this is cleared."""
         scene.viewer.layers.events.removed.connect(self._on_removed)
         scene.moved.connect(self._place_all)
         scene.unloading.connect(self.clear)
@@ -50,7 +50,7 @@ class PreviewLayers:
             for each in result.previews
             if (loaded := fields.get(each.request.field.id))
             for index, picture in enumerate(each.pictures)
-            if (loaded, index) not in self.dismissed
+            if _key(picture, loaded) not in self.dismissed
         }
         for key, shown in list(self._shown.items()):
             # A layer cannot change between RGBA and values.
@@ -109,7 +109,7 @@ class PreviewLayers:
     def _on_removed(self, event: Any) -> None:
         for key in [key for key, shown in self._shown.items() if shown.layer is event.value]:
             del self._shown[key]
-            self.dismissed.add(key)
+            self.dismissed.add(self._scene.roles[event.value].key or "")
 
     def clear(self) -> None:
         layers, self._shown = self.all, {}
@@ -151,7 +151,7 @@ class PreviewLayers:
         if layer.data is not picture.pixels:
             layer.data = picture.pixels
         layer.name, shown.title = name, picture.title
-        self._scene.roles[layer] = Role(f"{picture.title} | {loaded.name}", keeps=loaded)
+        self._scene.roles[layer] = Role(_key(picture, loaded), keeps=loaded)
         layer.metadata[RECORD] = picture.record
         if subject != shown.subject:
             self._place(layer, loaded)
@@ -161,6 +161,10 @@ class PreviewLayers:
             layer.contrast_limits_range = picture.contrast.extremes
             shown.fitted = tuple(layer.contrast_limits)
         shown.subject = subject
+
+
+def _key(picture: Picture, loaded: LoadedField) -> str:
+    return f"{picture.title} | {loaded.name}"
 
 
 def _name(picture: Picture, result: Previewed, loaded: LoadedField) -> str:

@@ -194,16 +194,18 @@ class Scene:
         ticked = (index for index, each in enumerate(data.fields) if each.is_ticked)
         with self.editing():
             self.fields, self._choices = list(fields), dict(zip(fields, ticked, strict=True))
-            self.workspace.data, self._is_in_place = data, False
+            names = {index: loaded.name for loaded, index in self._choices.items()}
+            named = (replace(each, name=names.get(n, "")) for n, each in enumerate(data.fields))
+            self.workspace.data, self._is_in_place = replace(data, fields=tuple(named)), False
             self.calibrate()
             self._follow_display()
             for loaded in sorted(fields, key=lambda each: not each.facts.is_ct):
                 for pixels, settings, _ in layer_data(loaded, self.sliders_in):
                     layers.append(layer := viewer.add_image(pixels, **settings))
-                    contrast = loaded.contrasts[source_of(layer).channel]
+                    contrast = loaded.contrasts[channel := source_of(layer).channel]
                     layer.contrast_limits_range = contrast.extremes
                     layer.contrast_limits = contrast.limits
-                    self.roles[layer] = Role(settings["name"].replace(MASKED, ""))
+                    self.roles[layer] = Role(f"channel {channel} | {loaded.name}")
             start = fields[0].world.position(fields[0].facts.position)
             viewer.dims.set_point(range(viewer.dims.ndim)[-3:], start)
             self.labels.show_for(fields[0])

@@ -7,7 +7,7 @@ import numpy as np
 from napari.components import ViewerModel
 from numpy.typing import NDArray
 
-from napari_brickpool.core.region import Region, triple
+from napari_brickpool.core.region import Region, other_axes, triple
 from napari_brickpool.model.units import Triple
 from napari_brickpool.model.world import World
 
@@ -19,6 +19,8 @@ class Viewport:
         self._viewer, self._dims, self.axis = viewer, viewer.dims, axis
         self._origin, self._scale = np.array(world.position()), np.array(world.scale())
         self._shown = [each - self._dims.ndim + 3 for each in self._dims.displayed]
+        if self._dims.ndim < 3:  # only previews are left, so there is a camera but no slider
+            self._shown = list(other_axes(axis))
 
     @property
     def is_flat(self) -> bool:
@@ -105,7 +107,7 @@ class Viewport:
         return np.asarray(np.divide(canvas.size, canvas.grid.actual_shape(self._viewer.layers)))
 
     def _on_plane(self, shown: Sequence[float]) -> Triple:
-        position = np.array(self._dims.point[-3:])
+        position = np.array(self._dims.point[-3:] if self._dims.ndim >= 3 else self._origin)
         if min(self._shown) >= 0:
             position[self._shown] = shown
         return self._index(position)
