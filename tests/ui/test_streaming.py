@@ -20,10 +20,11 @@ from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.pool import pager
 from napari_brickpool.ui.plugin.reader import get_reader
 from napari_brickpool.ui.plugin.writer import write_layer
+from napari_brickpool.ui.scene.scene import Scene
 
 import reference
 import stores
-from driving import SHAPE, as_values, direction_colours, draw, on_screen
+from driving import SHAPE, as_values, direction_colours, draw, on_screen, pool_of
 
 
 @pytest.fixture
@@ -188,6 +189,24 @@ def test_not_loaded_is_neither_no_data_nor_a_value(user, dataset, disk):
     disk.is_open.set()
     user.settle()
     assert_array_equal(shown(layer), exact)
+
+
+def test_the_first_picture_of_an_overview_is_the_sliders_own_plane(user, tmp_path, monkeypatch):
+    """The overview has every twelfth plane. No late brick may be needed to put it right."""
+    dense = np.random.default_rng(0).integers(1, 256, (1, 203, 16, 16), dtype=np.uint8)
+    show = Scene.show
+
+    def show_when_loaded(scene, fields, data):
+        pool_of(fields[0]).read(np.s_[:])
+        return show(scene, fields, data)
+
+    monkeypatch.setattr(Scene, "show", show_when_loaded)
+    monkeypatch.setattr("napari_brickpool.ui.scene.lazy_view._OVERVIEW_SHAPE", (16, 16, 16))
+    user.load(reference.write_sidecar(tmp_path / "tall", dense, (8, 8, 8)))
+    (layer,), z = user.viewer.layers, user.dock.scene.position[0]
+    assert layer.data_level == 1
+    assert z % 12
+    assert_array_equal(shown(layer), dense[0, z])
 
 
 def test_overviews_queue_nothing(user, dataset, disk):

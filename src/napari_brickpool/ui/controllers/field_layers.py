@@ -34,10 +34,10 @@ class Redrawer:
         )
 
     def _ask_for_planes(self) -> None:
+        """Draw again, because until now the layers did not know where the sliders would stand."""
         for layer, pixels in self._scene.lazy_layers:
-            if pixels.awaited:
-                pixels.awaited.clear()
-                layer.refresh()
+            pixels.awaited.clear()
+            layer.refresh()
 
     def _watch(self) -> None:
         self._timer.start(_POLL_MS)
