@@ -9,6 +9,8 @@ import pytest
 
 import napari_brickpool as bp
 
+from driving import write_dataset
+
 HEAVY = {"torch", "numba", "triton", "napari", "qtpy", "magicgui"}
 INFO = "from napari_brickpool.cli.app import app; app(['info', path], standalone_mode=False)"
 
@@ -35,6 +37,34 @@ def test_heavy_packages_load_only_when_needed(sidecar, code, allowed):
     script = f"import sys; path = sys.argv[1]; {code}; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, sidecar], text=True).split()
     assert HEAVY & set(modules) <= allowed
+
+
+def test_a_first_picture_waits_for_no_import(tmp_path):
+    """The main thread would freeze for as long as the import takes, which for zarr is a second."""
+    script = """
+import sys
+from napari.components import ViewerModel
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QApplication
+from napari_brickpool.ui.docks.main.dock import BrickPoolDock
+
+def settle():
+    while dock.busy:
+        QTest.qWait(10)
+
+application = QApplication(["test", "-platform", "offscreen"])
+dock = BrickPoolDock(viewer := ViewerModel())
+dock.controllers.loader.open((sys.argv[1],), then_load=False)
+settle()
+before = set(sys.modules)
+dock.controllers.loader.load()
+settle()
+assert len(viewer.layers) == 2, dock.problems.text
+print(*sys.modules.keys() - before)
+"""
+    command = [sys.executable, "-c", script, write_dataset(tmp_path).root]
+    imported = subprocess.check_output(command, text=True).split()
+    assert [name for name in imported if name.startswith(("napari_brickpool", "zarr"))] == []
 
 
 def test_a_packs_threads_import_nothing(tmp_path):

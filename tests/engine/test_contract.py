@@ -29,6 +29,7 @@ from napari_brickpool.model.queries import (
     finding,
     loading,
     sheets,
+    sidecars,
     viewing,
 )
 from napari_brickpool.model.queries.viewing import Purpose, TileRequest
@@ -49,7 +50,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 @pytest.fixture
 def scroll(engine, tmp_path):
     data = stores.write_dataset(tmp_path / "scroll")
-    engine.run(files.Pack(str(data.root), {"brick": 8}))
+    engine.run(sidecars.Pack(str(data.root), {"brick": 8}))
     data.density = with_gaps(data.gradient) * WINDINGS_PER_STEP
     return data
 
@@ -172,7 +173,7 @@ def test_reads_and_measurements(engine, scroll, load):
     assert reading["stored"] == tuple(scroll.pairs[:, *voxel])
     _, contrast = engine.run(viewing.SpacingStyle(fields.density, (0.01, 0.02)))
     assert contrast.limits == pytest.approx((120, 240))
-    key = engine.run(viewing.ColourKey(Colouring.RAW))
+    key = engine.run(loading.ColourKey(Colouring.RAW))
     assert key[100, 140].tolist() == [140, 100, 0, 255]
 
 
@@ -243,15 +244,15 @@ def test_imports(engine, scroll, load, tmp_path):
 
 
 def test_a_loaded_field_is_packed_and_verified(engine, scroll, load, tmp_path):
-    (path,) = engine.run(files.Pack(load().density.id, {"out": str(tmp_path / "a")})).paths
+    (path,) = engine.run(sidecars.Pack(load().density.id, {"out": str(tmp_path / "a")})).paths
     assert_array_equal(
         reference.read_sidecar(Path(path))[:, *REGION.slices], scroll.gradient[:, *REGION.slices]
     )
     listing = engine.run(finding.Discover((str(scroll.paths[1]),)))
-    assert engine.run(files.Verify(listing.first_choice)).faults == 0
+    assert engine.run(sidecars.Verify(listing.first_choice)).faults == 0
     reference.blank_last_bricks(scroll.paths[1], 1, [0])
     blanked = np.load(scroll.paths[1] / "brick_coords.npy")[-1:]
-    assert_array_equal(engine.run(files.Verify(listing.first_choice)).bricks, blanked)
+    assert_array_equal(engine.run(sidecars.Verify(listing.first_choice)).bricks, blanked)
 
 
 def test_cancelled_work_raises_and_the_field_still_answers(engine, scroll, load):

@@ -296,7 +296,7 @@ def verify(
 ) -> None:
     """Read every brick, and name those at fault."""
     from napari_brickpool.cli.converting import run_verify
-    from napari_brickpool.model.queries.files import Verify
+    from napari_brickpool.model.queries.sidecars import Verify
 
     run_verify(Verify(path, full, tuple(source or ()), mask), strict=strict, as_json=as_json)
 

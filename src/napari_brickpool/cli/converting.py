@@ -15,7 +15,7 @@ from napari_brickpool.engine.local import LocalEngine
 from napari_brickpool.io.atomic_write import unfinished
 from napari_brickpool.io.paths import user_path
 from napari_brickpool.io.remote import disk_cache
-from napari_brickpool.model.queries.files import Verify
+from napari_brickpool.model.queries.sidecars import Verify
 from napari_brickpool.sources.discovery import (
     fields_called,
     find_fields,

@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_brickpool.analysis.rendering import slice_contrasts, slice_pixels
 from napari_brickpool.core.cancellation import check_stop
@@ -17,6 +18,7 @@ from napari_brickpool.core.sizes import format_size
 from napari_brickpool.engine.answers.finding import placed
 from napari_brickpool.engine.held_field import FieldInUnits, HeldField
 from napari_brickpool.engine.local import LocalEngine, answer
+from napari_brickpool.fields.normals import colour_key
 from napari_brickpool.model.queries import loading as q
 from napari_brickpool.model.results import Colouring
 from napari_brickpool.model.units import Constants
@@ -57,6 +59,11 @@ def _warm_up(query: q.WarmUp, engine: LocalEngine, progress: Progress) -> None:
             stored, _ = pool.storage.read_available(None, None)
             slice_pixels(FieldInUnits(pool, Constants()), 0, Colouring.DIRECTION, stored)
             pool.storage.compile_checksums()
+
+
+@answer.register
+def _colour_key(query: q.ColourKey, engine: LocalEngine, progress: Progress) -> NDArray[np.uint8]:
+    return colour_key(query.colouring).numpy()
 
 
 @answer.register

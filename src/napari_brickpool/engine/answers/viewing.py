@@ -22,7 +22,6 @@ from napari_brickpool.engine.answers.files import target_of
 from napari_brickpool.engine.held_field import HeldField
 from napari_brickpool.engine.local import LocalEngine, answer
 from napari_brickpool.fields.field import Field
-from napari_brickpool.fields.normals import colour_key
 from napari_brickpool.model.index_lists import Indices, pick_slices, within
 from napari_brickpool.model.queries import FieldRef, Request
 from napari_brickpool.model.queries import viewing as q
@@ -141,11 +140,6 @@ def _spacing_style(
     densities = torch.tensor([high, max(low, step), 255 * step, step], device="cpu")
     near, far, *ends = field.spacing_um(densities).tolist()
     return SPACING_COLORMAP, Contrast((near, far), (min(near, *ends), max(far, *ends)))
-
-
-@answer.register
-def _colour_key(query: q.ColourKey, engine: LocalEngine, progress: Progress) -> NDArray[np.uint8]:
-    return colour_key(query.colouring).numpy()
 
 
 @answer.register

@@ -9,14 +9,14 @@ from typing import Any
 from napari_brickpool.convert.pack.planning import PackRequest
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
-from napari_brickpool.engine.answers.files import pack
+from napari_brickpool.engine.answers.sidecars import pack
 from napari_brickpool.io.atomic_write import writing
 from napari_brickpool.io.destinations import check_outside_data
 from napari_brickpool.io.export_records import read_record
 from napari_brickpool.io.paths import user_path
 from napari_brickpool.io.volume import ArrayVolume
 from napari_brickpool.io.zarr.ome import MICROMETRES
-from napari_brickpool.model.queries.files import Packed
+from napari_brickpool.model.queries.sidecars import Packed
 from napari_brickpool.model.results import Record
 
 Write = Callable[[str, Progress], list[str]]

@@ -1,10 +1,13 @@
 """Bring fields onto a device."""
 
+import numpy as np
+from numpy.typing import NDArray
+
 from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.core.sizes import Budget
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.queries import FieldId, Message, Query, Selection
-from napari_brickpool.model.results import Contrast
+from napari_brickpool.model.results import Colouring, Contrast
 from napari_brickpool.model.units import Constants
 
 
@@ -29,6 +32,12 @@ class WarmUp(Query[None]):
 
     selection: Selection
     device: str = "auto"
+
+
+class ColourKey(Query[NDArray[np.uint8]]):
+    """Give `(256, 256, 4)`: the colour of each normal, by its stored ny and nx."""
+
+    colouring: Colouring
 
 
 class Loaded(Message):

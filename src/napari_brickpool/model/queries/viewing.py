@@ -149,12 +149,6 @@ class SpacingStyle(Query[tuple[str, Contrast]]):
     limits: tuple[float, float]
 
 
-class ColourKey(Query[NDArray[np.uint8]]):
-    """Give `(256, 256, 4)`: the colour of each normal, by its stored ny and nx."""
-
-    colouring: Colouring
-
-
 class Written(Message):
     path: str
     statistic: str

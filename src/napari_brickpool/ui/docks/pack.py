@@ -6,7 +6,7 @@ from napari.components import ViewerModel
 from napari.layers import Image
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QLineEdit, QMenu, QPushButton, QWidget
 
-from napari_brickpool.model.queries.files import Pack, Packed
+from napari_brickpool.model.queries.sidecars import Pack, Packed
 from napari_brickpool.ui.controllers.viewer import controllers_of
 from napari_brickpool.ui.docking import DOCK, open_dock
 from napari_brickpool.ui.layers.packing import packing_of

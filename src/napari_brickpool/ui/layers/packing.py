@@ -8,7 +8,7 @@ import numpy as np
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.engine.user_files.layers import micrometres_in, pack_array
-from napari_brickpool.model.queries.files import Pack, Packed
+from napari_brickpool.model.queries.sidecars import Pack, Packed
 from napari_brickpool.model.units import Constant, Constants, Name
 from napari_brickpool.ui.jobs import Work
 from napari_brickpool.ui.scene.lazy_view import LazyView

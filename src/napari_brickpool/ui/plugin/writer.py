@@ -16,7 +16,7 @@ from qtpy.QtCore import QCoreApplication, QEventLoop
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.engine.user_files.layers import Write, write_all
-from napari_brickpool.model.queries.files import Packed
+from napari_brickpool.model.queries.sidecars import Packed
 from napari_brickpool.ui.controllers.viewer import controllers_of
 from napari_brickpool.ui.jobs import Work
 from napari_brickpool.ui.layers.packing import packing_of, pixels_in

@@ -8,8 +8,8 @@ from qtpy.QtWidgets import QCheckBox, QWidget
 
 from napari_brickpool.core.region import Region
 from napari_brickpool.model.queries import Selection
-from napari_brickpool.model.queries.files import Verified, Verify
 from napari_brickpool.model.queries.finding import ListBricks
+from napari_brickpool.model.queries.sidecars import Verified, Verify
 from napari_brickpool.model.queries.viewing import ReadVolume, Volume
 from napari_brickpool.model.workspace import Extra
 from napari_brickpool.ui.docks.inspect.subject import Subject

@@ -14,7 +14,7 @@ from qtpy.QtWidgets import (
 )
 
 from napari_brickpool.model.queries import Selection
-from napari_brickpool.model.queries.files import Verified, Verify
+from napari_brickpool.model.queries.sidecars import Verified, Verify
 from napari_brickpool.ui.scene.scene import Scene
 from napari_brickpool.ui.widgets.job_bar import JobBar
 from napari_brickpool.ui.widgets.kit import button, column, note, page

@@ -5,7 +5,7 @@ from qtpy.QtGui import QImage, QPainter, QPixmap
 from qtpy.QtWidgets import QLabel, QWidget
 
 from napari_brickpool.engine.user_files.settings import remember
-from napari_brickpool.model.queries.viewing import ColourKey
+from napari_brickpool.model.queries.loading import ColourKey
 from napari_brickpool.model.results import Colouring
 from napari_brickpool.ui.scene.scene import Scene
 from napari_brickpool.ui.widgets.kit import Choice, ProblemBox, bind, column, follow, line, note
