@@ -71,10 +71,8 @@ def export(
     region, mask = check_field(field).pool.storage.select(roi), pool_of(where)
     if (checked := mask_storage(mask)) is not None:
         field.pool.storage.check_mask(checked, region)
-    computation, report = (
-        Computation(field, region, options, mask),
-        cancellable(progress, cancel, "The export"),
-    )
+    computation = Computation(field, region, options, mask)
+    report = cancellable(progress, cancel, "The export")
     return [Path(each.path) for each in write(computation, Target(user_path(path), force), report)]
 
 

@@ -73,11 +73,9 @@ _BATCH_VOXELS = 2**24
 def project(
     computation: Computation, channel: int, colouring: Colouring, progress: Progress
 ) -> NDArray[Any]:
-    field, (name,), axis = (
-        computation.field,
-        computation.options.statistics,
-        computation.options.axis,
-    )
+    field = computation.field
+    (name,) = computation.options.statistics
+    axis = computation.options.axis
     if field.codec.is_of_bytes(name):
         raise BrickpoolError(
             f"Normals are axes, and have no {name}. Take their mean or std. The Brick pool dock "

@@ -56,10 +56,8 @@ def glyphs(field: Field, *, roi: Roi = None, where: Mask | None = None) -> NDArr
     """
     if not check_field(field).kind.is_directional:
         raise BrickpoolError(f"Glyphs show normals, and this is {field.kind.label}.")
-    view, normals = (
-        field.pool.storage.view(roi),
-        field.codec.decode(masked_bytes(field, roi, where)),
-    )
+    view = field.pool.storage.view(roi)
+    normals = field.codec.decode(masked_bytes(field, roi, where))
     picked = (~normals[0].isnan()).nonzero()
     voxels = picked * picked.new_tensor(view.step) + picked.new_tensor(view.region.start)
     return to_host(torch.stack((voxels.float(), normals[:, *picked.T].T), 1))

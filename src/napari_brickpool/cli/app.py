@@ -177,8 +177,7 @@ def check_surfaces(
     surfaces: Annotated[list[str], typer.Argument(help="tifxyz surfaces, or folders of them.")],
     out: Annotated[str | None, typer.Option("--out", "-o", help="A .csv file to write.")] = None,
     frame: Annotated[
-        str,
-        typer.Option(help="What they count in: fit, base, pool, um, or units to a pool voxel."),
+        str, typer.Option(help="What they count in: fit, base, pool, um, or units to a pool voxel.")
     ] = "fit",
     field: Annotated[str, typer.Option(help="Which normals, if there are several.")] = "normals",
     where: Where = None,

@@ -16,11 +16,7 @@ from napari_brickpool.io.atomic_write import unfinished
 from napari_brickpool.io.paths import user_path
 from napari_brickpool.io.remote import disk_cache
 from napari_brickpool.model.queries.sidecars import Verify
-from napari_brickpool.sources.discovery import (
-    fields_called,
-    find_fields,
-    find_one_field,
-)
+from napari_brickpool.sources.discovery import fields_called, find_fields, find_one_field
 from napari_brickpool.sources.occupancy import why_unpacked
 from napari_brickpool.sources.selection import first_choice, own_regions, region_of
 

@@ -98,10 +98,8 @@ class Corrected:
             return bricks.slots.new_full(shape, fill, dtype=self._dtype)
 
         self.count = bricks.slots.new_zeros((1, *size), dtype=torch.int32)
-        self._highest, self._lowest = (
-            part(Accumulators.MAXIMUM, -math.inf),
-            part(Accumulators.INVERTED_MIN, math.inf),
-        )
+        self._highest = part(Accumulators.MAXIMUM, -math.inf)
+        self._lowest = part(Accumulators.INVERTED_MIN, math.inf)
         self._total, self._scatter = part(Accumulators.TOTAL, 0), part(Accumulators.SQUARES, 0)
 
     def add(self, place: tuple[slice, ...], totals: Totals, offset: Tensor) -> None:

@@ -11,13 +11,7 @@ from numpy.typing import NDArray
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, format_shape
 from napari_brickpool.io.annotations import StatedGrid, UmbilicusFile
-from napari_brickpool.model.positions import (
-    FIT_VOXELS,
-    FRAME_NAMES,
-    Fit,
-    Frame,
-    frames,
-)
+from napari_brickpool.model.positions import FIT_VOXELS, FRAME_NAMES, Fit, Frame, frames
 from napari_brickpool.model.units import Constant, Constants, Name
 from napari_brickpool.model.world import World
 from napari_brickpool.sources.alignment import Placement

@@ -97,10 +97,8 @@ def _as_typed(
             f"No {SCROLL_FILE} gives the lasagna_scale of {name}, so its fit voxels are not "
             f"known. Add that file to the dataset, or give the range in voxels ({option('roi')})."
         )
-    finer, coarser = (
-        whole_ratio(placements[0].frame, frame),
-        whole_ratio(frame, placements[0].frame),
-    )
+    finer = whole_ratio(placements[0].frame, frame)
+    coarser = whole_ratio(frame, placements[0].frame)
     size = scale.value * finer[0] if finer else scale.value / (coarser or (1,))[0]
     asked = parse_range(fit_z)
     low, high = from_fit_z(asked.start or 0, asked.stop or 0, size)

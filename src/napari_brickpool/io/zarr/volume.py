@@ -133,11 +133,9 @@ class ZarrVolume(Volume):
         for (c, *cell), chunk in zip(cells.tolist(), chunks, strict=True):
             if chunk is not None:
                 whole = Region.cell(cell).in_voxels(self.chunk)
-                low, high, part = (
-                    max(c * step, first),
-                    min(c * step + step, end),
-                    whole.clip(region),
-                )
+                low = max(c * step, first)
+                high = min(c * step + step, end)
+                part = whole.clip(region)
                 own = chunk[low - c * step : high - c * step, *part.inside(whole)]
                 values[low - first : high - first, *part.inside(region)] = own
         return values

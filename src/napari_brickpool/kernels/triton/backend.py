@@ -232,11 +232,7 @@ def _tally(
 
 
 def _for_each(
-    size: int,
-    name: str,
-    variant: object,
-    arguments: tuple[Any, ...],
-    home: ModuleType = voxelwise,
+    size: int, name: str, variant: object, arguments: tuple[Any, ...], home: ModuleType = voxelwise
 ) -> None:
     """Launch a voxel-by-voxel kernel, and never wait. `variant` is all that is compiled in."""
 

@@ -105,10 +105,8 @@ class ExtraLayers:
             self._follow_choice()
 
     def _suited(self, extra: Extra) -> LoadedField:
-        kind, fields = (
-            _KINDS.get(extra),
-            (self._scene.named(self._wanted[extra]), *self._scene.fields),
-        )
+        kind = _KINDS.get(extra)
+        fields = (self._scene.named(self._wanted[extra]), *self._scene.fields)
         if (loaded := next((each for each in fields if kind in (None, each.kind)), None)) is None:
             raise BrickpoolError(
                 f"That layer is made from the {_KINDS[extra].label}. Load that field too."
@@ -157,11 +155,9 @@ class ExtraLayers:
         return layer
 
     def _bricks(self, loaded: LoadedField) -> Image:
-        bricks, faults, self._faults = (
-            loaded.engine.run(ListBricks(loaded.id)),
-            self._faults,
-            _NO_FAULTS,
-        )
+        bricks = loaded.engine.run(ListBricks(loaded.id))
+        faults = self._faults
+        self._faults = _NO_FAULTS
         if not bricks.is_known:
             raise BrickpoolError(
                 f"The chunks of {loaded.name} cannot be listed, so it is not known which exist. "

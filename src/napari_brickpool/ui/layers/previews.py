@@ -41,10 +41,8 @@ class PreviewLayers:
 
     def show(self, result: Previewed) -> None:
         before, self._axis = (len(self._shown), self._axis), result.axis
-        fields, options = (
-            {f.id: f for f in self._scene.fields},
-            [p.request.options for p in result.previews],
-        )
+        fields = {f.id: f for f in self._scene.fields}
+        options = [p.request.options for p in result.previews]
         wanted = {
             (loaded, index): picture
             for each in result.previews

@@ -64,10 +64,8 @@ class ProjectionLayers:
         layers = self._scene.viewer.layers
         if made not in layers:
             return
-        values, (field, _, statistic) = (
-            made.data[0],
-            made.name.rpartition("-proj")[0].rpartition(" "),
-        )
+        values = made.data[0]
+        field, _, statistic = made.name.rpartition("-proj")[0].rpartition(" ")
         name = f"{statistic} projection | {field}"  # a grid cell cuts the end off
         layer = Image(values, name=name, rgb=values.ndim == 3, colormap=made.colormap)
         layer.visible = self._is_along_z

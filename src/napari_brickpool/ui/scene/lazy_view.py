@@ -111,10 +111,8 @@ class LazyView:
         if not self.size:
             return np.empty(self.shape, dtype or self.dtype)
         ends = np.sort([(span[0], span[-1]) for span in spans[:3]])
-        region, steps = (
-            Region(triple(ends[:, 0]), triple(ends[:, 1] + 1)),
-            triple(abs(span.step) for span in spans[:3]),
-        )
+        region = Region(triple(ends[:, 0]), triple(ends[:, 1] + 1))
+        steps = triple(abs(span.step) for span in spans[:3])
         flips = tuple(slice(None, None, 1 if span.step > 0 else -1) for span in spans[:3])
         if self.overview_of is not None and not self.is_on_screen:
             purpose = Purpose.OVERVIEW

@@ -65,11 +65,9 @@ def bind(widget: QWidget, workspace: Workspace, part: str, name: str, **also: An
     elif isinstance(widget, Choice):
         edited, read, write = widget.currentIndexChanged, lambda: widget.value, widget.show_value
     elif isinstance(widget, QLineEdit):
-        edited, read, write = (
-            widget.editingFinished,
-            partial(taken, widget),
-            partial(show_text, widget),
-        )
+        edited = widget.editingFinished
+        read = partial(taken, widget)
+        write = partial(show_text, widget)
     elif isinstance(widget, QDoubleSpinBox) and widget.decimals():
         edited, read, write = widget.valueChanged, widget.value, widget.setValue
     else:

@@ -19,11 +19,9 @@ class InspectDock(QWidget):
         self.subject = subject = Subject(controllers_of(napari_viewer))
         self.scene, self.problems = scene, problems = subject.scene, subject.problems
         self.position, self.region = PositionPanel(scene, problems), RegionTab(subject)
-        self.preview, self.layers, self.export = (
-            PreviewTab(subject),
-            LayersTab(subject),
-            ExportTab(subject),
-        )
+        self.preview = PreviewTab(subject)
+        self.layers = LayersTab(subject)
+        self.export = ExportTab(subject)
         self.tabs = QTabWidget(enabled=bool(scene.fields))
         for name in ("region", "preview", "layers", "export"):
             self.tabs.addTab(scrolling(getattr(self, name)), name.capitalize())

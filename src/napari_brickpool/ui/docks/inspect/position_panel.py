@@ -36,10 +36,8 @@ class PositionPanel(QWidget):
         self.frame.textActivated.connect(self._on_frame_chosen)
         hint = "x, y, z: paste them, or click in the picture"
         self.box = QLineEdit(placeholderText=hint, returnPressed=self._go)
-        self.go_button, self.copy_button = (
-            button("Go to", self._go),
-            button("Copy position", self._copy),
-        )
+        self.go_button = button("Go to", self._go)
+        self.copy_button = button("Copy position", self._copy)
         self._controls = column(
             self.box, line(self.frame, self.go_button, self.copy_button, stretch=0)
         )

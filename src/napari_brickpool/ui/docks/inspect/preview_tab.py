@@ -124,10 +124,8 @@ class PreviewTab(QWidget):
             self._use(path, None)
 
     def _use_layer(self, layer: Image) -> None:
-        origin, record = (
-            {"layer": layer.name, "multiscale": layer.multiscale},
-            layer.metadata.get(RECORD),
-        )
+        origin = {"layer": layer.name, "multiscale": layer.multiscale}
+        record = layer.metadata.get(RECORD)
         previews = self._previewer.layers
         plain = (
             previews.layers_of(f) for f in self._scene.fields if len(f.facts.channel_names) == 1

@@ -42,10 +42,8 @@ class RegionTab(QWidget):
         self.table.layout().setVerticalSpacing(0)
         self.histogram, self.rose = HistogramPlot(self._set_contrast), RosePlot()
         tip = f"Leave out {CONTRAST_TAIL:.1%} of the voxels at each end"
-        self.fit_button, self.profile = (
-            button("Fit contrast", self._fit, tip),
-            ProfilePlots(self._go_to),
-        )
+        self.fit_button = button("Fit contrast", self._fit, tip)
+        self.profile = ProfilePlots(self._go_to)
         self._values = column(self.histogram.widget, self.fit_button)
         plots = self.profile.coverage, self.profile.mean, self._values, self.rose.widget
         self.results = column(self.title, *plots, self.table)

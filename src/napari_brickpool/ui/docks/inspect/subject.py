@@ -13,10 +13,8 @@ from napari_brickpool.ui.widgets.range_control import RangeControl
 class Subject:
     def __init__(self, controllers: Controllers) -> None:
         self.controllers, self.scene = controllers, controllers.scene
-        self.problems, self.field = (
-            scene_problems(self.scene),
-            FieldPicker(self.scene, "inspecting"),
-        )
+        self.problems = scene_problems(self.scene)
+        self.field = FieldPicker(self.scene, "inspecting")
         self.ranges = [RangeControl(AXES[axis], partial(self._edit, axis)) for axis in range(3)]
         for signal in (self.scene.changed, self.scene.workspace.events.inspecting):
             follow(self.field, signal, self._show)

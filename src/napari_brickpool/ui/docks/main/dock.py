@@ -32,13 +32,11 @@ class BrickPoolDock(QWidget):
         self.loading = LoadPanel(controllers, problems, self._open)
         self.keeping = WorkspacePanel(controllers, problems, self.open)
         self.previewing, self.legend = PreviewPanel(controllers, problems), Legend(scene, problems)
-        self.inspect_button, self.sheets_button = (
-            button(
-                "Inspect…", lambda: open_dock(scene.viewer, INSPECT), "Read out, measure and export"
-            ),
-            button(
-                "Sheets…", lambda: open_dock(scene.viewer, SHEETS), "Planes, surfaces and lines"
-            ),
+        self.inspect_button = button(
+            "Inspect…", lambda: open_dock(scene.viewer, INSPECT), "Read out, measure and export"
+        )
+        self.sheets_button = button(
+            "Sheets…", lambda: open_dock(scene.viewer, SHEETS), "Planes, surfaces and lines"
         )
         for each in (self.inspect_button, self.sheets_button):
             each.setEnabled(hasattr(scene.viewer, "window"))

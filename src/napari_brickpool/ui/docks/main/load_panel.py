@@ -56,10 +56,8 @@ class LoadPanel(QWidget):
         self.memory = QLineEdit(placeholderText="Memory: auto", toolTip=tip)
         self.memory.setFixedWidth(116)
         self.estimate, self.bar = note(), JobBar(loader.job)
-        self.load_button, self.unload_button = (
-            button("Load", self._load),
-            button("Unload", scene.unload),
-        )
+        self.load_button = button("Load", self._load)
+        self.unload_button = button("Unload", scene.unload)
         self.buttons = line(self.load_button, self.unload_button)
         column(
             line(self.path, button("…", self._browse, "Choose a folder", 28), self.open_button),

@@ -25,10 +25,8 @@ class LineTab(Tab):
     def __init__(self, bench: Workbench) -> None:
         super().__init__(bench)
         self.measured: LineProfile | None = None
-        self._compiling, self.bar = (
-            bench.bar(self, "drawing"),
-            bench.bar(self, "line", partial(self._show, None)),
-        )
+        self._compiling = bench.bar(self, "drawing")
+        self.bar = bench.bar(self, "line", partial(self._show, None))
         self.draw_button = button(
             "Draw a line",
             partial(self._compiling.job.start, compile_shapes, self._draw, "Preparing"),
@@ -88,10 +86,8 @@ class LineTab(Tab):
 
     def _clicked(self, event: Any) -> None:
         if self.measured is not None:
-            table, place = (
-                self.measured.table,
-                self.plot.getViewBox().mapSceneToView(event.scenePos()),
-            )
+            table = self.measured.table
+            place = self.plot.getViewBox().mapSceneToView(event.scenePos())
             nearest = np.abs(table["distance"] - place.x()).argmin()
             self._bench.go_to((table["z"][nearest], table["y"][nearest], table["x"][nearest]))
 

@@ -25,11 +25,9 @@ _WIDE, _CONTROLS_WIDTH = 720, 360
 
 class Workbench:
     def __init__(self, controllers: Controllers) -> None:
-        self.scene, self.workspace, self.overlays = (
-            controllers.scene,
-            controllers.workspace,
-            controllers.overlays,
-        )
+        self.scene = controllers.scene
+        self.workspace = controllers.workspace
+        self.overlays = controllers.overlays
         self.problems, self.field = scene_problems(self.scene), FieldPicker(self.scene, "sheets")
 
     @property
