@@ -475,6 +475,8 @@ def test_every_control_lies_within_the_dock(user, dataset, width):
     controls = [c for c in user.dock.findChildren((QAbstractButton, QComboBox)) if c.isVisible()]
     assert {*user.loading.fields.kinds} < {*controls}
     assert [c for c in controls if c.mapTo(user.dock, c.rect().topRight()).x() > width] == []
+    for box in (user.previewing.axis, *user.loading.fields.kinds):
+        assert box.width() >= box.sizeHint().width()
 
 
 def test_the_commands_say_what_a_workspace_is_for(user, dataset, tmp_path, brickpool):

@@ -141,6 +141,7 @@ class PreviewPanel(QWidget):
         self.statistic.view().setRowHidden(len(STATISTICS) + 1, True)
         tip = "Turns the viewer too, so that slices and previews line up"
         self.axis = Choice({f"along {name}": axis for axis, name in enumerate(AXES)}, tip)
+        self.axis.keep_whole()
         tip = "The range follows the slider. Right-click that to set the thickness"
         self.live = bind(QCheckBox("Live", toolTip=tip), workspace, "preview", "is_live")
         self.range = RangeControl(
@@ -148,7 +149,7 @@ class PreviewPanel(QWidget):
         )
         self.bar = JobBar(self._previewer.job)
         self.brightest_button = button("", self._go_to_brightest)
-        top = line("Preview", self.statistic, self.axis, self.live)
+        top = line("Preview", self.statistic, self.axis, self.live, stretch=1)
         column(top, self.range, line(self.bar, self.brightest_button, stretch=0), into=self)
         self.statistic.currentIndexChanged.connect(self._on_statistic_chosen)
         self.axis.currentIndexChanged.connect(self._scene.look_along)

@@ -109,6 +109,10 @@ class Choice(QComboBox):
     def of(cls, *names: str, tip: str = "") -> "Choice":
         return cls({name: name for name in names}, tip)
 
+    def keep_whole(self) -> None:
+        """Take the width of the longest entry, so that none is cut off."""
+        self.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
+
     @property
     def value(self) -> Any:
         return self.entries.get(self.currentText())

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from qtpy.QtCore import QSignalBlocker
-from qtpy.QtWidgets import QCheckBox, QFrame, QScrollArea, QSizePolicy
+from qtpy.QtWidgets import QCheckBox, QFrame, QScrollArea
 
 from napari_brickpool.core.region import format_shape
 from napari_brickpool.model.kinds import Kind
@@ -57,8 +57,7 @@ class FieldList(QScrollArea):
             self.kinds.append(
                 kind := Choice({k.label: k for k in Kind if k.suits(field.channels)}, _KIND_TIP)
             )
-            kind.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
-            kind.setFixedWidth(168)
+            kind.keep_whole()
             kind.setEnabled(not field.is_ct)
             for edited in (tick.toggled, kind.currentIndexChanged):
                 edited.connect(self._on_edited)
