@@ -13,7 +13,7 @@ from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QApplication, QPushButton
 
 import napari_brickpool as bp
-from napari_brickpool.engine.answers import files as answers
+from napari_brickpool.engine.answers import sidecars as answers
 
 from reference import read_sidecar
 
