@@ -12,9 +12,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from napari.components import ViewerModel
+from napari.layers._layer_actions import _split_rgb
+from napari.utils.colormaps import Colormap
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
-from qtpy.QtWidgets import QAbstractButton, QComboBox, QFileDialog, QInputDialog
+from qtpy.QtCore import QEvent
+from qtpy.QtWidgets import QAbstractButton, QApplication, QComboBox, QFileDialog, QInputDialog
 
 import napari_brickpool as bp
 from napari_brickpool.engine.user_files.workspace import RECENT_COUNT, recent_workspaces
@@ -67,15 +70,17 @@ def looks(user):
     """All that decides the picture, read from napari itself."""
     dims, camera = user.viewer.dims, user.viewer.scene.camera
     names = "name", "visible", "opacity", "gamma", "contrast_limits", "scale", "translate"
+    names += "interpolation2d", "rendering"
     layers = [
         {name: np.asarray(getattr(layer, name, 0)).tolist() for name in names}
-        | {"colormap": getattr(getattr(layer, "colormap", 0), "name", 0)}
+        | {"colours": hasattr(layer, "gamma") and layer.colormap.map([0, 0.3, 0.8]).tolist()}
         for layer in user.viewer.layers
     ]
     view = np.round(
         [*dims.point, *dims.thickness, *camera.center[-dims.ndisplay :], camera.zoom], 3
     )
-    return layers, dims.order, dims.ndisplay, view.tolist(), user.viewer.canvas.grid.enabled
+    turned = dims.order, dims.ndisplay, camera.orientation
+    return layers, *turned, view.tolist(), user.viewer.canvas.grid.enabled
 
 
 def check_same(first, second):
@@ -133,6 +138,8 @@ def test_all_that_was_chosen_comes_back(inspector, dataset, restarted, tmp_path)
     [
         "live",
         "3-D",
+        "flipped and smooth",
+        "own colours",
         "extras",
         "removed",
         "mask only",
@@ -151,6 +158,14 @@ def test_other_states_come_back(inspector, scroll, restarted, tmp_path, state):
         viewer.dims.set_current_step(0, 17)
     elif state == "3-D":
         viewer.dims.ndisplay, viewer.scene.camera.angles = 3, (10, 20, 30)
+        viewer.layers[1].rendering = "average"
+    elif state == "flipped and smooth":
+        viewer.scene.camera.orientation2d = "up", "left"
+        viewer.layers[1].interpolation2d = "cubic"
+    elif state == "own colours":
+        user.preview("max")
+        viewer.layers[1].colormap = Colormap(["red", "teal", "blue"], controls=[0, 0.2, 1])
+        viewer.layers[-1].colormap = Colormap(["red", "lime"], interpolation="zero", name="two")
     elif state == "extras":
         for switch in switches.switches.values():
             user.click(switch)
@@ -176,9 +191,23 @@ def test_other_states_come_back(inspector, scroll, restarted, tmp_path, state):
         if state == "ct alone":
             del viewer.layers[1:]
     user.settle()
-    again = restarted(bp.save_workspace(viewer, tmp_path / NAME))
+    path = bp.save_workspace(viewer, tmp_path / NAME)
+    text = path.read_text().replace('"two"', '"unknown"')  # as it is to another process
+    path.write_text(json.dumps(json.loads(text), sort_keys=True))  # as some formatters do
+    again = restarted(path)
     check_same(user, again)
     assert_allclose(again.viewer.scene.camera.angles, viewer.scene.camera.angles)
+
+
+def test_split_normals_come_back_as_one_layer(user, dataset, restarted, tmp_path):
+    user.load(dataset.root)
+    names = [layer.name for layer in user.viewer.layers]
+    user.viewer.layers.selection = {user.viewer.layers[0]}
+    _split_rgb(user.viewer.layers)
+    user.settle()
+    assert not any(layer.rgb for layer in user.viewer.layers)
+    again = restarted(bp.save_workspace(user.viewer, tmp_path / NAME))
+    assert [layer.name for layer in again.viewer.layers] == names
 
 
 def test_a_reopened_live_slab_takes_its_thickness_with_it(user, dataset, restarted, tmp_path):
@@ -251,6 +280,9 @@ def test_an_offset_from_a_layer_is_kept_beside_the_workspace(
     (kept,) = (tmp_path / "out").glob("*.tif")
     with pytest.raises(bp.BrickpoolError, match="shows y 0:48"):
         bp.load(dataset.paths[1], roi="y 0:24").preview("mean", offset=kept)
+    elsewhere = bp.save_workspace(again.viewer, tmp_path / "elsewhere" / NAME)
+    shutil.rmtree(tmp_path / "out")
+    check_same(user, restarted(elsewhere))
 
 
 @pytest.fixture
@@ -307,6 +339,12 @@ def test_missing_data_is_named_and_can_be_located(user, project, restarted, tmp_
 
     sheets = open_sheets(again := restarted())
     again.open(tmp_path / NAME)
+    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(moved / "patches"))
+    again.click(again.dock.keeping.locate_button)
+    while again.dock.keeping.skip_button.isEnabled():
+        again.click(again.dock.keeping.skip_button)
+    assert str(moved / "patches") in again.problem  # the wrong folder, so it asks again
+    assert f"needs {tmp_path / 'scroll'}, which is missing" in again.problem
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(moved / "scroll"))
     again.click(again.dock.keeping.locate_button)
     assert f"needs {tmp_path / 'u.json'}, which" in again.problem
@@ -450,6 +488,32 @@ def test_the_last_workspace_is_offered_after_a_crash_and_after_closing(user, dat
     again.settle()
     again.click(again.dock.keeping.reopen_button)
     assert looks(again) == before
+
+
+@pytest.mark.parametrize("is_saved_by_then", [False, True])
+def test_later_loads_leave_a_recent_workspace_as_it_was(inspector, dataset, is_saved_by_then):
+    user = inspector(dataset.root)
+    user.preview("mean")
+    user.click(user.inspect.layers.switches["glyphs"])
+    user.previews[-1].colormap = "turbo"
+    user.viewer.scene.camera.zoom *= 3
+    before = looks(user)
+    if is_saved_by_then:
+        recent_text(user, "turbo")
+    user.click(user.loading.unload_button)
+    (kept,) = recent_workspaces()
+    user.load(dataset.root)
+    user.qtbot.waitUntil(lambda: len(recent_workspaces()) == 2)
+    user.open(kept)
+    assert looks(user) == before
+
+
+def test_a_closed_window_frees_its_fields_without_an_error(window, scroll):
+    window.load(scroll.root)
+    pools = window.pools
+    window.viewer.close()
+    QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+    window.qtbot.waitUntil(lambda: all(pool.closed for pool in pools))
 
 
 def test_a_new_start_keeps_what_a_crashed_viewer_had(user, dataset, restarted):

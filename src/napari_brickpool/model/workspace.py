@@ -45,6 +45,7 @@ _Unit = Annotated[str, _one_of((*UNITS, World.unit))]
 _Margin = Annotated[float, Field(ge=0)]
 _Order = Annotated[Shape, _checked(lambda axes: sorted(axes) == [0, 1, 2], "0, 1 and 2")]
 _Limits = Annotated[tuple[float, float], _checked(lambda ends: ends[0] < ends[1], "low, high")]
+_Orientation = tuple[Literal["towards", "away"], Literal["down", "up"], Literal["right", "left"]]
 _Typed = Annotated[
     dict[Name, tuple[float, ...]],
     _checked(lambda typed: all(map(Name.admits, typed, typed.values())), "positive numbers"),
@@ -95,12 +96,19 @@ class Display:
 
 @dataclass(frozen=True)
 class LayerStyle:
+    key: str
+    """Which layer it is. The key of a field's layer ends with " | " and the field's name."""
     visible: bool = True
     opacity: Annotated[float, Field(ge=0, le=1)] = 1
     blending: str = "translucent"
     colormap: str | None = None
     contrast_limits: _Limits | None = None
     gamma: Annotated[float, Field(gt=0)] = 1
+    interpolation: str = "nearest"
+    rendering: str = "mip"
+    colours: tuple[tuple[float, float, float, float], ...] = ()
+    controls: tuple[float, ...] = ()
+    """These two define a colormap that is not one of napari's own."""
 
 
 @dataclass(frozen=True)
@@ -117,8 +125,14 @@ class View:
     margins: tuple[_Margin, _Margin] = (0, 0)
     """The voxels of a live slab before and behind the slider."""
     is_grid: bool = True
-    layers: dict[str, LayerStyle] = field(default_factory=dict)
-    """From the bottom up. The key of a field's layer ends with " | " and the field's name."""
+    orientation: _Orientation = ("towards", "down", "right")
+    """Where the three axes on screen point."""
+    layers: tuple[LayerStyle, ...] = ()
+    """From the bottom up."""
+
+    @property
+    def styles(self) -> dict[str, LayerStyle]:
+        return {each.key: each for each in self.layers}
 
 
 @dataclass(frozen=True)
@@ -302,8 +316,9 @@ class Workspace(EventedModel):
         view, preview, display = self.view, self.preview, self.display
         offset = preview.offset and replace(preview.offset, field=renamed(preview.offset.field))
         dismissed = tuple(map(renamed, preview.dismissed))
+        layers = (replace(each, key=renamed(each.key)) for each in (view.layers if view else ()))
         changed = {
-            "view": view and replace(view, layers={renamed(k): v for k, v in view.layers.items()}),
+            "view": view and replace(view, layers=tuple(layers)),
             "preview": replace(preview, offset=offset, dismissed=dismissed),
             "display": replace(display, extras={k: renamed(v) for k, v in display.extras.items()}),
             "inspecting": replace(self.inspecting, field=renamed(self.inspecting.field)),

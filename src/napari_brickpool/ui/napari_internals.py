@@ -38,6 +38,11 @@ def lay_out_before_drawing(viewer: ViewerModel) -> None:
         canvas._scene_canvas.events.draw.connect(lay_out, position="first")
 
 
+def is_closed(viewer: ViewerModel) -> bool:
+    """Say whether its window is gone. napari's overlays then raise at any change."""
+    return hasattr(viewer, "window") and not hasattr(viewer.window, "_qt_window")
+
+
 def compile_shapes(progress: object) -> None:
     """Compile what napari's first Shapes layer needs, which takes seconds. It runs on a worker."""
     # Not by building a layer, which only the main thread may do.

@@ -26,6 +26,7 @@ from napari_brickpool.model.workspace import Workspace
 
 VERSION = 1
 RECENT_COUNT = 20
+_KEPT_MAP = re.compile(r"\.offset-[0-9a-f]{12}\.tif$")
 
 
 def recent_workspaces() -> list[Path]:
@@ -73,9 +74,9 @@ def _write(workspace: Workspace, path: Path, spelling: Callable[[str], str]) -> 
         raise BrickpoolError("The workspace has no loaded field. Load one, and save again.")
     check_outside_data(path)
     whole = workspace.with_paths(tidy).without(lambda each: each.is_ct and not each.is_ticked)
-    # A map among the recent workspaces is copied, because it will be removed with them.
+    # A map that was kept for another workspace is copied, because it may be removed with that.
     offset = whole.preview.offset
-    if offset and offset.map and (not offset.file or is_recent(Path(offset.file))):
+    if offset and offset.map and (not offset.file or _KEPT_MAP.search(offset.file)):
         whole.edit("preview", offset=replace(offset, file=str(_keep_map(offset.map, path))))
     content = {"version": VERSION, **whole.with_paths(spelling).model_dump(mode="json")}
     with published(path) as draft:

@@ -29,17 +29,19 @@ class Keeper:
         """The file that was last saved or opened."""
         self.missing: list[str] = []
         """The paths that the user must locate or skip before a workspace opens."""
+        self._as_saved = Workspace()
         self._opening: Workspace | None = None
+        """The workspace as it was saved, and with what the user has located or skipped since."""
         self._opened_from: Path | None = None
         self._skipped: set[str] = set()
-        self._recent: dict[tuple[str, ...], Path] = {}
-        """Where this viewer saves by itself, for each set of sources. No other viewer does so."""
+        self._recent: Path | None = None
+        """Where this viewer saves by itself. Each load takes a new file."""
         self._autosave = Delay(self._save_last, _AUTOSAVE_MS)
         events = (scene.workspace.events[name] for name in scene.workspace.saved_parts())
         for signal in (mirror.outdated, *events):
             signal.connect(self._autosave.restart, max_args=0)
-        scene.unloading.connect(self._flush)
-        scene.shown.connect(self._forget_closed_sheets)
+        scene.unloading.connect(self._flush, priority=1)  # before any layer is cleared away
+        scene.shown.connect(self._on_loaded)
         scene.viewer.layers.events.removing.connect(self._on_removing)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
@@ -49,7 +51,8 @@ class Keeper:
 
     def open(self, path: str) -> None:
         """Raises if the file cannot be used, and then nothing has changed."""
-        self._opening, self._skipped = files.read_workspace(path), set()
+        self._opening = self._as_saved = files.read_workspace(path)
+        self._skipped, self.missing = set(), []
         self._opened_from = None if files.is_recent(Path(path)) else Path(path)
         self._go_on()
 
@@ -81,23 +84,26 @@ class Keeper:
             return
         addresses = [each for each in self.missing[1:] if "://" in each]
         lost = [each for each in files.missing_paths(saved) if each not in self._skipped]
-        self.missing = lost or addresses
+        self.missing = lost + addresses
         if not self.missing:
             view, restore = saved.view, partial(self._restore, saved)
             position, axis = (triple(np.round(view.position)), view.order[0]) if view else (None, 0)
-            self._loader.reopen(saved.data, position, axis, restore, self._ask_for_addresses)
+            self._loader.reopen(saved.data, position, axis, restore, self._start_over)
         self.changed.emit()
 
-    def _ask_for_addresses(self) -> None:
-        """The data did not open. On a server it may have moved, or it may need a login."""
-        sources = (each.source for each in self._opening.data.fields) if self._opening else ()
-        self.missing = [each for each in dict.fromkeys(sources) if "://" in each]
-        self.changed.emit()
+    def _start_over(self) -> None:
+        """The data did not open. The user may have located the wrong folder, or lack a login."""
+        if self._opening is not None:
+            self._opening, self._skipped = self._as_saved, set()
+            sources = dict.fromkeys(each.source for each in self._as_saved.data.fields)
+            addresses = (each for each in sources if "://" in each)
+            self.missing = [*files.missing_paths(self._as_saved), *addresses]
+            self.changed.emit()
 
     def _restore(self, saved: Workspace) -> None:
         """Apply all but the data, which the loader has just shown."""
         workspace, shape = self._scene.workspace, self._scene.workspace.data.shape
-        self.path, self._opening, self._recent = self._opened_from, None, {}
+        self.path, self._opening = self._opened_from, None
         pairs = zip(workspace.draft.fields, workspace.data.fields, strict=True)
         saved = saved.with_names(
             {old.name: new.name for old, new in pairs if old.name and new.name}
@@ -110,9 +116,9 @@ class Keeper:
         if saved.uses_sheets and hasattr(self._scene.viewer, "window"):
             open_dock(self._scene.viewer, SHEETS)
 
-    def _forget_closed_sheets(self) -> None:
-        """Without their dock, these choices do not show on new data, and so must not be saved."""
-        viewer, fresh = self._scene.viewer, Workspace()
+    def _on_loaded(self) -> None:
+        viewer, fresh, self._recent = self._scene.viewer, Workspace(), None
+        # Without their dock, these choices do not show on new data, and so must not be saved.
         if hasattr(viewer, "window") and find_dock(viewer, SHEETS) is None:
             for name in ("plane", "unroll", "surfaces", "points"):
                 setattr(self._scene.workspace, name, getattr(fresh, name))
@@ -130,9 +136,9 @@ class Keeper:
         try:
             if self._scene.fields:
                 self._mirror.capture()
-                sources = tuple(each.source for each in self._scene.workspace.data.fields)
-                path = self._recent.setdefault(sources, files.new_recent_path(sources[0]))
-                files.write_recent(self._scene.workspace, path)
+                source = self._scene.workspace.data.fields[0].source
+                self._recent = self._recent or files.new_recent_path(source)
+                files.write_recent(self._scene.workspace, self._recent)
             self._scene.report("autosave", "")
         except BrickpoolError as error:
             self._scene.report("autosave", f"The workspace is not being saved by itself. {error}")

@@ -1,9 +1,12 @@
 """`ViewMirror`: napari owns the sliders, camera and layers, and this ties them to the workspace."""
 
 from dataclasses import replace
+from textwrap import shorten
 from typing import Any
 
+import numpy as np
 from napari.layers import Image, Layer
+from napari.utils.colormaps import ALL_COLORMAPS, Colormap
 from psygnal import Signal
 
 from napari_brickpool.core.region import other_axes, triple
@@ -13,7 +16,10 @@ from napari_brickpool.ui.scene.scene import Scene
 from napari_brickpool.ui.scene.viewport import Viewport
 
 _POLL_MS = 50
-_STYLE_EVENTS = ("visible", "opacity", "blending", "colormap", "contrast_limits", "gamma")
+_STYLE_EVENTS = (
+    *("visible", "opacity", "blending", "colormap", "contrast_limits", "gamma"),
+    *("interpolation2d", "rendering"),
+)
 
 
 class ViewMirror:
@@ -44,7 +50,8 @@ class ViewMirror:
         viewer.layers.events.inserted.connect(self._on_inserted)
         for event in (
             *(viewer.layers.events.removed, viewer.layers.events.reordered),
-            *(viewer.scene.camera.events.angles, viewer.canvas.grid.events.enabled),
+            *(viewer.scene.camera.events.angles, viewer.scene.camera.events.orientation),
+            viewer.canvas.grid.events.enabled,
         ):
             event.connect(self._announce)
         for callbacks in (viewer.mouse_drag_callbacks, viewer.mouse_wheel_callbacks):
@@ -62,13 +69,18 @@ class ViewMirror:
         else:  # only previews are left, and they were made where the sliders last stood
             last = self._workspace.view or View(view.centre, view.centre, 1)
             sliders = replace(last, order=(scene.axis, *other_axes(scene.axis)))
+        # A field that has only copies left, as after Split RGB, comes back as its plain layer.
+        shown = (pixels.key for _, pixels in scene.lazy_layers if pixels.shows_values)
+        styles = {key: LayerStyle(key) for key in shown if key not in self._layers}
+        styles |= {key: _style_of(key, layer) for key, layer in self._layers.items()}
         self._captured = replace(
             sliders,
             centre=view.centre,
             pixels_per_voxel=1 / view.voxels_per_pixel,
             angles=(roll, pitch, yaw) if dims.ndisplay == 3 else None,
             is_grid=self._viewer.canvas.grid.enabled,
-            layers={key: _style_of(layer) for key, layer in self._layers.items()} | self._awaited,
+            orientation=tuple(each.value for each in camera.orientation),
+            layers=tuple((styles | self._awaited).values()),
         )
         self._workspace.view = self._captured
 
@@ -88,15 +100,16 @@ class ViewMirror:
         saved, scene, dims = self._workspace.view, self._scene, self._viewer.dims
         if saved is None or saved is self._captured or scene.viewport is None:
             return
-        self._restored, self._awaited, self._holds_camera = saved, dict(saved.layers), True
+        self._restored, self._awaited, self._holds_camera = saved, saved.styles, True
         dims.order = (*range(dims.ndim - 3), *(dims.ndim - 3 + axis for axis in saved.order))
         dims.ndisplay = 2 if saved.angles is None else 3
+        self._viewer.scene.camera.orientation = saved.orientation
         with scene.editing():  # so that a thickness starts no preview
             for axis, index in enumerate(saved.position):
                 scene.viewport.slide(axis, index)
             scene.viewport.set_margins(*saved.margins)
         for key, layer in self._layers.items():
-            if key not in saved.layers and field_of(layer):
+            if key not in saved.styles and field_of(layer):
                 layer.visible = False
                 self._unwanted.append(layer)
         self._arrival.start()
@@ -110,9 +123,10 @@ class ViewMirror:
             try:
                 _dress(layers[key], self._awaited.pop(key))
             except (KeyError, ValueError) as error:
-                problem = f"The saved look of {key} cannot be used: {error!s:.100}"
+                cause = shorten(str(error), 100, placeholder="…")
+                problem = f"The saved look of {key} cannot be used: {cause}"
                 self._scene.report("style", problem)
-        ordered = [layers[key] for key in saved.layers if key in layers]
+        ordered = [layers[key] for key in saved.styles if key in layers]
         places = sorted(map(self._viewer.layers.index, ordered))
         for place, layer in zip(places, ordered, strict=True):
             self._viewer.layers.move(self._viewer.layers.index(layer), place)
@@ -126,7 +140,7 @@ class ViewMirror:
         if self._awaited and scene.busy:
             return self._patience.start()
         unwanted, self._unwanted = {*self._unwanted} & {*layers}, []
-        is_replaced = bool(saved.layers.keys() & self._layers.keys())
+        is_replaced = bool(saved.styles.keys() & self._layers.keys())
         for layer in unwanted:
             layer.visible = True
             if is_replaced:  # or else nothing would be left to see
@@ -157,12 +171,17 @@ class ViewMirror:
         self._scene.report("style", "")
 
 
-def _style_of(layer: Layer) -> LayerStyle:
-    common = bool(layer.visible), float(layer.opacity), str(layer.blending)
+def _style_of(key: str, layer: Layer) -> LayerStyle:
+    common = key, bool(layer.visible), float(layer.opacity), str(layer.blending)
     if not isinstance(layer, Image):
         return LayerStyle(*common)
     low, high = map(float, layer.contrast_limits)
-    return LayerStyle(*common, layer.colormap.name, (low, high), float(layer.gamma))
+    colormap, drawn = layer.colormap, (str(layer.interpolation2d), str(layer.rendering))
+    style = LayerStyle(*common, colormap.name, (low, high), float(layer.gamma), *drawn)
+    if colormap.name in ALL_COLORMAPS:
+        return style
+    colours = tuple(map(tuple, colormap.colors.tolist()))
+    return replace(style, colours=colours, controls=tuple(colormap.controls.tolist()))
 
 
 def _dress(layer: Layer, style: LayerStyle) -> None:
@@ -170,4 +189,10 @@ def _dress(layer: Layer, style: LayerStyle) -> None:
     if isinstance(layer, Image):
         layer.contrast_limits = style.contrast_limits or layer.contrast_limits
         layer.gamma = style.gamma
-        layer.colormap = style.colormap or layer.colormap
+        layer.interpolation2d, layer.rendering = style.interpolation, style.rendering
+        if style.colours:
+            steps = "zero" if len(style.controls) > len(style.colours) else "linear"
+            own = {"name": style.colormap, "controls": style.controls, "interpolation": steps}
+            layer.colormap = Colormap(np.array(style.colours), **own)
+        else:
+            layer.colormap = style.colormap or layer.colormap

@@ -52,6 +52,11 @@ class FieldPixels:
         return self.loaded.is_directional
 
     @property
+    def key(self) -> str:
+        """The name of the field's own layer in a saved workspace."""
+        return f"channel {self.channel} | {self.loaded.name}"
+
+    @property
     def shows_values(self) -> bool:
         """Whether it shows the field itself, and nothing derived from it."""
         return self.spacing_of is None

@@ -22,7 +22,11 @@ from napari_brickpool.model.units import Constants
 from napari_brickpool.model.workspace import Data, Workspace
 from napari_brickpool.model.world import chosen_world
 from napari_brickpool.ui.jobs import Answer, Delay, Job, Work
-from napari_brickpool.ui.napari_internals import flush_in_own_context, lay_out_before_drawing
+from napari_brickpool.ui.napari_internals import (
+    flush_in_own_context,
+    is_closed,
+    lay_out_before_drawing,
+)
 from napari_brickpool.ui.scene.canvas import CanvasLabels, Grid
 from napari_brickpool.ui.scene.field_pixels import FieldPixels, layer_data
 from napari_brickpool.ui.scene.lazy_view import PixelSource, field_of, source_of
@@ -202,10 +206,10 @@ class Scene:
             for loaded in sorted(fields, key=lambda each: not each.facts.is_ct):
                 for pixels, settings, _ in layer_data(loaded, self.sliders_in):
                     layers.append(layer := viewer.add_image(pixels, **settings))
-                    contrast = loaded.contrasts[channel := source_of(layer).channel]
+                    contrast = loaded.contrasts[source_of(layer).channel]
                     layer.contrast_limits_range = contrast.extremes
                     layer.contrast_limits = contrast.limits
-                    self.roles[layer] = Role(f"channel {channel} | {loaded.name}")
+                    self.roles[layer] = Role(source_of(layer).key)
             start = fields[0].world.position(fields[0].facts.position)
             viewer.dims.set_point(range(viewer.dims.ndim)[-3:], start)
             self.labels.show_for(fields[0])
@@ -298,8 +302,9 @@ class Scene:
         data = self.workspace.data
         if not self.fields:
             self.workspace.data = Data()
-            self.grid.hand_back()
-            self.labels.show_for(None)
+            if not is_closed(self.viewer):
+                self.grid.hand_back()
+                self.labels.show_for(None)
         elif any(each.facts.shape == data.shape for each in self.fields):  # the frame then stays
             kept = [self._choices[each] for each in self.fields]
             fields = (replace(each, is_ticked=n in kept) for n, each in enumerate(data.fields))
