@@ -16,8 +16,7 @@ from napari.layers._layer_actions import _split_rgb
 from napari.utils.colormaps import Colormap
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
-from qtpy.QtCore import QEvent
-from qtpy.QtWidgets import QAbstractButton, QApplication, QComboBox, QFileDialog, QInputDialog
+from qtpy.QtWidgets import QAbstractButton, QComboBox, QFileDialog, QInputDialog
 
 import napari_brickpool as bp
 from napari_brickpool.engine.user_files.workspace import RECENT_COUNT, recent_workspaces
@@ -508,12 +507,14 @@ def test_later_loads_leave_a_recent_workspace_as_it_was(inspector, dataset, is_s
     assert looks(user) == before
 
 
-def test_a_closed_window_frees_its_fields_without_an_error(window, scroll):
+def test_a_closed_window_frees_its_fields_without_touching_its_canvas(window, scroll):
+    """Qt may have deleted the canvas by then, and napari's overlays raise if it has."""
     window.load(scroll.root)
-    pools = window.pools
+    pools, scale_bar = window.pools, window.viewer.canvas.overlays.scale_bar
+    window.dock.scene._tidying._timer.setInterval(500)
     window.viewer.close()
-    QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
     window.qtbot.waitUntil(lambda: all(pool.closed for pool in pools))
+    assert scale_bar.visible
 
 
 def test_a_new_start_keeps_what_a_crashed_viewer_had(user, dataset, restarted):
