@@ -14,6 +14,7 @@ from qtpy.QtWidgets import QApplication
 
 import napari_brickpool as bp
 from benchmarks import (
+    arrays,
     first_picture,
     in_napari,
     indexing,
@@ -64,6 +65,8 @@ def run(bench: Bench) -> Report:
     first_picture.in_new_process(bench, report)
     remote.over_http(bench, report)
     scaling.other_sizes(bench, report)
+    arrays.previews(bench, report)
+    arrays.live_mean(bench, report)
     packing.against_reading(bench, report)
     paging.under_a_budget(bench, report)
     if bench.device.type == "cpu":

@@ -21,10 +21,12 @@ from napari_brickpool.core.sizes import MIB
 from napari_brickpool.io.paths import PathLike
 from napari_brickpool.io.sidecar.damage import Damaged
 from napari_brickpool.kernels.interface import ABSENT
+from napari_brickpool.model.voxel_format import BYTES
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.loading import load_region
 from napari_brickpool.pool.storage import Storage, warn_the_caller
-from napari_brickpool.sources.discovery import FoundField, find_one_field
+from napari_brickpool.sources.discovery import find_one_field
+from napari_brickpool.sources.found_field import FoundField
 from napari_brickpool.sources.occupancy import why_empty, why_unpacked
 
 __all__ = ["ResidentBrickPool", "SparseLasagnaStore"]
@@ -77,6 +79,11 @@ class ResidentBrickPool:
         self.sidecar_dir, self.label = str(sidecar_dir), str(label)
         found = _open(sidecar_dir, self.label, expected_channels, expected_shape_zyx)
         try:
+            if found.voxel_format != BYTES:
+                raise BrickpoolError(
+                    f"{found.source.path} is a wide sidecar ({found.voxel_format}), and the fitter "
+                    "reads only bytes with 0 for no data. Pack it as a byte sidecar."
+                )
             self._pool = _load_band(found, z_roi, device, progress_callback or silent)
         except DoesNotFit as error:
             raise DoesNotFit(f"{label}: {error}") from None

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 import napari_brickpool as bp
 from napari_brickpool.convert.pack import recipe
+from napari_brickpool.sources import tiles
 
 import reference
 import stores
@@ -27,7 +28,7 @@ def test_the_files_follow_the_format(tmp_path, dense, monkeypatch, brick):
 def test_any_chunks_bricks_region_and_mask(tmp_path, monkeypatch, seed):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(recipe, "BLOCK_BYTES", int(rng.integers(1, 60_000)))
-    monkeypatch.setattr(recipe, "_LARGEST_TILE_BYTES", int(rng.integers(1000, 100_000)))
+    monkeypatch.setattr(tiles, "LARGEST_TILE_BYTES", int(rng.integers(1000, 100_000)))
     shape, brick = rng.integers(24, 50, 3), tuple(rng.integers(2, 12, 3).tolist())
     dense = reference.sparse_bytes(rng, 2, shape, (16, 16, 16))
     sources = [
@@ -94,11 +95,11 @@ def test_a_region_that_was_left_out_is_never_silently_zero(tmp_path, dense):
     ("change", "message"),
     [
         (lambda d: {"sources": []}, "nothing to pack"),
-        (lambda d: {"sources": [d[0].astype(np.uint16)]}, "Channel 0 is uint16.*window="),
+        (lambda d: {"sources": [d[0] / 7]}, "Channel 0 is float64.*dtype='float32'"),
         (lambda d: {"sources": [d[0].astype(complex)], "window": "0:1"}, "complex128 values"),
         (lambda d: {"sources": [d[0], d[1, 1:]]}, "Channel 1 is 36 x 21 x 30"),
         (lambda d: {"sources": [d[0, 0]]}, r"shape \(21, 30\)"),
-        (lambda d: {"sources": [np.stack((d, d))]}, "at most one axis"),
+        (lambda d: {"sources": [np.stack((d, d))]}, "a series of 2 time points"),
         (lambda d: {"sources": ["a.zarr"]}, r"a\.zarr does not exist"),
         (lambda d: {"sources": [7]}, "Channel 0 is a int"),
         (lambda d: {"out": None}, "Give a name"),

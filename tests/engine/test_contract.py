@@ -21,6 +21,7 @@ from napari_brickpool.core.cancellation import run_cancellable
 from napari_brickpool.core.errors import BrickpoolError, Cancelled
 from napari_brickpool.core.region import Region
 from napari_brickpool.model import queries
+from napari_brickpool.model.arrays import InMemory
 from napari_brickpool.model.queries import (
     Destination,
     FieldRef,
@@ -36,6 +37,7 @@ from napari_brickpool.model.queries.viewing import Purpose, TileRequest
 from napari_brickpool.model.results import Colouring
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import Calibration
+from napari_brickpool.model.voxel_format import LoadOptions
 
 import reference
 import stores
@@ -92,11 +94,30 @@ def test_fields_are_found_planned_and_loaded(engine, scroll):
 
     assert engine.run(loading.WarmUp(listing.first_choice, "cpu")) is None
     normals, density = engine.run(loading.Load(listing.first_choice, REGION, "cpu", axis=0))
-    assert (normals.colormap, density.name) == (None, "gradient magnitude (las)")
+    assert (normals.colormaps, density.name) == ((None,), "gradient magnitude (las)")
     low, high = density.contrasts[0].limits
     assert scroll.gradient[scroll.gradient > 0].min() <= low < high <= scroll.gradient.max()
     assert "resident" in engine.run(loading.Fill((normals.id, density.id)))
     assert engine.status(density.id).is_resident
+
+
+def test_an_array_is_loaded_and_given_other_voxels(engine):
+    series = np.random.default_rng(0).integers(0, 2**16, (3, 9, 10, 11), np.uint16)
+    region, about = Region.whole(series.shape[1:]), InMemory("cells", True, tuple("tzyx"))
+    query = finding.Discover(("layer://cells",), attached=finding.Attached(series, about))
+    selection = engine.run(query).first_choice
+    (loaded,) = engine.run(loading.Load(selection, region, "cpu", options=LoadOptions(t=1)))
+    ref = FieldRef(loaded.id, loaded.constants)
+
+    def tile(t):
+        return engine.tile(TileRequest(ref, region, (1, 1, 1), Purpose.COMPLETE, t=t))
+
+    assert_array_equal(tile(1).pixels, series[1])
+    assert not tile(2).is_whole
+    engine.run(loading.Reload((loaded.id,), 2, finding.Attached(series // 2, about)))
+    assert_array_equal(tile(2).pixels, series[2] // 2)
+    with pytest.raises(BrickpoolError, match="has changed"):
+        engine.run(loading.Reload((loaded.id,), 2, finding.Attached(series[:, 1:], about)))
 
 
 def test_one_field_and_a_ct_are_found(engine, scroll, tmp_path):
@@ -105,7 +126,7 @@ def test_one_field_and_a_ct_are_found(engine, scroll, tmp_path):
     levels = {"0": np.ones(np.multiply(found.shape, 2), "u1"), "1": np.ones(found.shape, "u1")}
     store = stores.write_ome(tmp_path / "ct.zarr", levels)
     ct = engine.run(finding.FindCt(str(store), found.shape))
-    assert (ct.is_ct, ct.shape, ct.source) == (True, found.shape, str(store / "1"))
+    assert (ct.is_ct, ct.shape, ct.source) == (True, found.shape, str(store))
 
 
 def test_a_tile_never_waits_and_never_passes_a_gap_for_data(engine, scroll, load):

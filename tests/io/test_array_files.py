@@ -81,7 +81,7 @@ FAULTS = {
     "2 5.TIF is 21 x 31 uint8": put("scan 2 5.TIF", np.ones((21, 31), np.uint8)),
     "2 5.TIF is 21 x 30 uint16": put("scan 2 5.TIF", np.ones((21, 30), np.uint16)),
     "2 5.TIF has 2 pages": put("scan 2 5.TIF", np.ones((2, 21, 30), np.uint8)),
-    "2 1.TIF is not a greyscale": put("scan 2 1.TIF", np.ones((21, 30, 3), np.uint8)),
+    "2 1.TIF is 21 x 30 x 3": put("scan 2 1.TIF", np.ones((21, 30, 3), np.uint8)),
 }
 
 
@@ -191,7 +191,6 @@ def test_planes_that_a_writer_called_channels_by_default(tmp_path, options):
         (PLANES, {"ome": True, "metadata": {"axes": "CYX", "Channel": {"Name": list("abcdef")}}}),
         (PLANES, {"metadata": {"axes": "CYX"}}),
         (PLANES, {"metadata": {"axes": "XYZ"}}),
-        (PLANES.reshape(3, 2, 20, 30), {"imagej": True}),
         (PLANES[:3], {"photometric": "rgb", "planarconfig": "separate"}),
     ],
 )

@@ -221,9 +221,9 @@ def test_a_chunk_rewritten_during_the_pack_is_an_error(tmp_path):
         packed(store, tmp_path, progress=rewrite)
 
 
-@pytest.mark.parametrize("axes", ["tzyx", "zyxt", "ctyx"])
-def test_a_time_series_is_refused(tmp_path, dense, axes):
-    with pytest.raises(bp.BrickpoolError, match=f"the axes {', '.join(axes)}"):
+@pytest.mark.parametrize("axes", ["tzyx", "zyxt"])
+def test_a_time_series_needs_a_time_point(tmp_path, dense, axes):
+    with pytest.raises(bp.BrickpoolError, match="Choose one, as in t=0"):
         packed(write_ome(tmp_path / "a.zarr", {"0": dense}, axes=axes), tmp_path)
 
 

@@ -73,7 +73,7 @@ def test_a_window_voids_the_calibration_of_values_in_copies_too(tmp_path):
     first = bp.pack(data.inputs / "las_grad_mag.ome.zarr", data.inputs / "a", window="20:90")
     for path in (first, bp.pack(first, data.paths[1])):
         field = bp.Field(bp.load(path, device="cpu"))
-        assert (field.unit, field.voxel_size_um) == ("stored value", (38.4,) * 3)
+        assert (field.unit, field.voxel_size_um) == ("original value", (38.4,) * 3)
 
 
 def test_a_field_of_no_stated_group_goes_by_its_shape(tmp_path):

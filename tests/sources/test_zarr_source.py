@@ -54,7 +54,7 @@ def test_channels_and_fill_values(root, tmp_path, dense, chunks, options):
 @pytest.mark.parametrize("chunks", [(16, 16, 16), (1, 21, 30)])
 def test_a_paged_store_on_every_back_end(tmp_path, dense, target, chunks):
     store = write_array(tmp_path / "a.zarr", dense[0], chunks)
-    pool = bp.load(store, memory=14_000, paged=True, **target)
+    pool = bp.load(store, memory=14_000, paged=True, no_data=0, **target)
     assert not pool.resident
     for axis in range(3):
         expected = reference.statistic("stdev", dense[:1], axis)
@@ -71,7 +71,7 @@ def test_a_dataset_of_stores_has_the_fields_that_packing_gives(root, tmp_path, b
     with pytest.raises(bp.BrickpoolError, match=r"no field 'ink', only: normals"):
         bp.load(f"{root}/scroll", field="ink")
     assert "las_nx.ome.zarr/4, las_ny.ome.zarr/4" in brickpool("info", f"{root}/scroll")[1]
-    assert "needs a sidecar" in brickpool("verify", f"{root}/scroll")[0]
+    assert "is not a sidecar" in brickpool("verify", f"{root}/scroll")[0]
     bp.pack(f"{root}/scroll", data.inputs)
     assert_array_equal(reference.read_sidecar(data.paths[0]), data.pairs)
     for ours, packed in zip(direct, find_fields(data.root).fields, strict=True):
@@ -150,9 +150,9 @@ def test_a_nested_shard_that_goes_is_an_error(tmp_path, dense):
 
 
 def test_stores_that_cannot_be_shown(root, tmp_path):
-    write_array(tmp_path / "deep.zarr", np.ones((8, 8, 8), np.uint16))
+    write_array(tmp_path / "deep.zarr", np.full((8, 8, 8), 0.1))
     write_array(tmp_path / "bare.zarr", np.zeros((8, 8, 8), np.uint8))
-    for name, message in (("deep", "uint16.*window='LO:HI'"), ("bare", "header but no chunks")):
+    for name, message in (("deep", "float64.*dtype='float32'"), ("bare", "header but no chunks")):
         with pytest.raises(bp.BrickpoolError, match=message):
             bp.load(f"{root}/{name}.zarr")
 

@@ -48,9 +48,16 @@ def test_every_option_reaches_the_pack(user, packer, tmp_path, dense):
     levels = {"0": np.kron(dense[1], np.ones((2, 2, 2), np.uint8)), "1": dense[0] * np.uint16(2)}
     store = stores.write_ome(tmp_path / "a.zarr", levels)
     np.save(tmp_path / "ct.npy", dense[1])
-    assert "Give a window" in pack(user, packer, source=store, out=tmp_path / "out", level=1)
+    assert not pack(user, packer, source=store, out=tmp_path / "wide", level=1)
+    assert_array_equal(bp.load(tmp_path / "wide").read()[0].cpu(), levels["1"], strict=True)
     assert not pack(
-        user, packer, window="2:510", brick="4, 8, 8", roi="3:", mask=tmp_path / "ct.npy"
+        user,
+        packer,
+        out=tmp_path / "out",
+        window="2:510",
+        brick="4, 8, 8",
+        roi="3:",
+        mask=tmp_path / "ct.npy",
     )
     dense[0, :3] = 0
     assert_array_equal(read_sidecar(tmp_path / "out")[0], dense[0] * (dense[1] > 0))
@@ -102,10 +109,10 @@ def test_a_layer_is_saved_with_its_voxel_size(user, dense, save):
         [user.viewer.layers[0].scale, user.viewer.layers[0].translate],
         [[500, 100, 100], [2000, 0, 0]],
     )
-    with pytest.warns(UserWarning, match="cannot keep a flip, rotation"):
+    with pytest.warns(UserWarning, match="flip, rotation or affine cannot be kept"):
         save(user.viewer.add_image(dense[0], rotate=30), "turned")
     with pytest.raises(bp.BrickpoolError, match="is float64"):
-        save(user.viewer.add_image(dense[0] / 2), "b")
+        save(user.viewer.add_image(dense[0] / 7), "b")
 
 
 def test_a_layers_scale_beats_its_stores(user, dense, save, tmp_path):

@@ -220,7 +220,7 @@ def test_the_spacing_layer_follows_the_units(inspector, scroll):
     user.type_constant(Name.FACTOR, "0.5")
     assert user.viewer.layers[-1].name.startswith("sheet spacing in µm")
     assert_allclose(user.viewer.layers[-1].data[0], 4800 / as_values(scroll.gradient[0]), rtol=1e-6)
-    with pytest.raises(BrickpoolError, match="would get that field's bytes"):
+    with pytest.raises(BrickpoolError, match="would get that field's own values"):
         write_layer(str(scroll.root / "a"), *user.viewer.layers[-1].as_layer_data_tuple()[:2])
     del user.viewer.layers[-1]
     user.settle()

@@ -61,7 +61,7 @@ def test_the_kind_can_be_overridden(user, dataset):
     user.open(dataset.paths[0])
     user.loading.fields.kinds[0].setCurrentText("scalar")
     user.click(user.loading.load_button)
-    assert [layer.name for layer in user.viewer.layers] == ["s_nx channel 0", "s_nx channel 1"]
+    assert [layer.name for layer in user.viewer.layers] == ["s_nx nx", "s_nx ny"]
     np.testing.assert_array_equal(user.viewer.layers[1].data[0], as_values(dataset.pairs[1]))
 
 

@@ -575,7 +575,7 @@ def test_a_file_of_the_first_version_opens_whole(project, restarted):
         json.loads(each.read_text()) for each in (stored, bp.save_workspace(again.viewer, path))
     )
     assert old.pop("view")["position"] == new.pop("view")["position"]
-    assert old == new
+    assert old | {"data": old["data"] | {"no_data": "auto", "t": None, "rounds": False}} == new
 
 
 def test_drawings_outlast_the_removal_of_all_layers_but_not_their_own(user, project):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from napari_brickpool.analysis.targets import inputs_of
-from napari_brickpool.core.region import AXES, Region
+from napari_brickpool.core.region import Region
 from napari_brickpool.io.export_records import RECORD_VERSION
 from napari_brickpool.io.paths import Place, user_place
 from napari_brickpool.model.index_lists import format_slices, pick_slices
@@ -45,7 +45,7 @@ class Computation:
             "region": _as_text(self.region),
             "dataset_region": self._dataset_region(),
             "statistic": ",".join(options.statistics),
-            "axis": AXES[options.axis],
+            "axis": field.pool.storage.source.axis_names[options.axis],
             "raw": self.is_raw or None,
             "skip_no_data": None if options.skip_no_data else False,
             "where": self.where and _source(self.where),
@@ -96,8 +96,16 @@ def _as_text(region: Region) -> str:
 
 def _source(pool: "BrickPool") -> Record:
     """Name a pool's source. An address goes without its login and its query."""
-    place, name = pool.storage.found.opened_as
-    return {"source": str(place), **({} if name is None else {"field": name})}
+    found = pool.storage.found
+    (place, name), options, held = found.opened_as, found.options, found.in_memory
+    own = {
+        "field": name,
+        "layer": held.name if held and held.is_layer else None,
+        "no_data": None if options.no_data == "auto" else str(options.no_data).lower(),
+        "t": options.t,
+        "dtype": "float32" if options.rounds else None,
+    }
+    return {"source": str(place)} | {key: value for key, value in own.items() if value is not None}
 
 
 def _own_calibration(field: "Field") -> Record | None:

@@ -26,13 +26,15 @@ class ContrastProbe:
         self._extremes = Download(_extremes(self._values))
 
     def contrast(self, *, centred: bool = False) -> Contrast:
-        """Fit limits to the values that are not NaN. `centred` puts 0 in the middle."""
+        """Fit limits to the finite values. `centred` puts 0 in the middle."""
         if len(sample := _in_order(self._sample)) < _LEAST_SAMPLE:
             # Slower, but it finds sparse data.
-            sample = _in_order(Download(_sample(self._values[~self._values.isnan()])))
+            sample = _in_order(Download(_sample(self._values[self._values.isfinite()])))
         if not len(sample):
             return Contrast((0, 1), (0, 1))
         low, high = self._extremes.array().tolist()
+        if not math.isfinite(high - low):
+            low, high = float(sample[0]), float(sample[-1])
         return _fit(sample, low, high, centred)
 
 
@@ -59,13 +61,14 @@ def _sample(values: Tensor) -> Tensor:
 def _extremes(values: Tensor) -> Tensor:
     if values.is_cpu:  # torch's threads would spin on afterwards, and slow the next kernel
         return torch.tensor([extreme.reduce(values.numpy()) for extreme in (np.fmin, np.fmax)])
-    return torch.stack((values.nan_to_num(math.inf).amin(), values.nan_to_num(-math.inf).amax()))
+    lowest = values.nan_to_num(math.inf, math.inf, -math.inf).amin()
+    return torch.stack((lowest, values.nan_to_num(-math.inf, math.inf, -math.inf).amax()))
 
 
 def _in_order(download: Download) -> NDArray[Any]:
-    """Sort the values, and leave NaN out."""
-    sample = np.sort(download.array())  # NaN comes last
-    return sample[: np.searchsorted(sample, np.float32("nan"))]
+    """Sort the finite values."""
+    sample = download.array()
+    return np.sort(sample[np.isfinite(sample)])
 
 
 @lru_cache(maxsize=8)

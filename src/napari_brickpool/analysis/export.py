@@ -11,13 +11,13 @@ from napari_brickpool.analysis import saving
 from napari_brickpool.analysis.computation import Computation
 from napari_brickpool.analysis.measuring import Measurement
 from napari_brickpool.analysis.preview import Answer
-from napari_brickpool.analysis.reading import masked_bytes
+from napari_brickpool.analysis.reading import masked_voxels
 from napari_brickpool.analysis.rendering import plane_pictures, preview_pictures
 from napari_brickpool.analysis.sparse import to_csr
 from napari_brickpool.analysis.targets import CSR, CSV, IMAGE_SUFFIXES, PNG, Target
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
-from napari_brickpool.core.region import AXES, Roi, axis_index, format_shape
+from napari_brickpool.core.region import AXES, Roi, format_shape
 from napari_brickpool.fields.field import Field, Mask, check_field, mask_storage, pool_of
 from napari_brickpool.io.paths import PathLike, user_path
 from napari_brickpool.model.index_lists import Picked
@@ -67,7 +67,9 @@ def export(
         )
     if is_plain and (not skip_no_data or any(o is not None for o in (slices, offset, cells, mu))):
         raise BrickpoolError(f"A {names[0]} takes only axis, roi and where. Leave the rest out.")
-    options = Options(names, axis_index(axis), skip_no_data, slices, offset, cells, mu)
+    options = Options(
+        names, check_field(field).axis_index(axis), skip_no_data, slices, offset, cells, mu
+    )
     region, mask = check_field(field).pool.storage.select(roi), pool_of(where)
     if (checked := mask_storage(mask)) is not None:
         field.pool.storage.check_mask(checked, region)
@@ -127,7 +129,7 @@ def _plane(computation: Computation) -> Tensor:
             f"A slice is one plane, and the region has {region.shape[axis]} along {AXES[axis]}. "
             "Give a region such as np.s_[100:101], or another axis."
         )
-    stored = masked_bytes(computation.field, region.slices, computation.where)
+    stored = masked_voxels(computation.field, region.slices, computation.where)
     return computation.field.codec.decode(stored).squeeze(axis - 3)
 
 

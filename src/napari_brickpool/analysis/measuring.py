@@ -11,10 +11,11 @@ import torch
 from numpy.typing import NDArray
 
 from napari_brickpool.analysis.computation import Computation
+from napari_brickpool.analysis.distribution import Distribution, of_counts, of_wide
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
-from napari_brickpool.core.region import AXES, Roi, axis_index
-from napari_brickpool.fields.field import Field, Mask, check_field, mask_storage
+from napari_brickpool.core.region import Roi
+from napari_brickpool.fields.field import Field, Mask, check_field
 from napari_brickpool.kernels.interface import PRODUCT_SCALE, Accumulators
 from napari_brickpool.model.kinds import NORMAL_ZERO
 from napari_brickpool.model.results import Summary, Table
@@ -24,7 +25,6 @@ from napari_brickpool.pool.tallies import pair_counts, slice_totals
 from napari_brickpool.sources.occupancy import rows_in
 
 ROSE_BINS = 36
-_BYTES = np.arange(256)
 
 
 def histogram(
@@ -35,7 +35,9 @@ def histogram(
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> Table:
-    """Count the valid `voxels` by `channel` and `stored` byte, with that byte's `value`.
+    """Count the valid `voxels` by `channel` and `stored` number, with that number's `value`.
+
+    Integers have a row for each number. Floats have 256 equal bins, each given by its middle.
 
     >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
     >>> counts = bp.histogram(field, roi="z 90:100")["voxels"]
@@ -89,11 +91,13 @@ def profile(
     >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
     >>> coverage = bp.profile(field, axis="z")["coverage"]
     """
-    return Measurement(field, roi, where, progress, cancel, axis_index(axis)).profile()
+    return Measurement(
+        field, roi, where, progress, cancel, check_field(field).axis_index(axis)
+    ).profile()
 
 
 class Measurement:
-    """The tables of one region. All of them together take two passes over the bricks."""
+    """The tables of one region. They share their passes over the bricks."""
 
     def __init__(
         self,
@@ -120,12 +124,13 @@ class Measurement:
         )
 
     def histogram(self) -> Table:
-        channels = len(self._counts)
+        stored, counts = self._distribution.stored, self._distribution.counts
+        zero, scale = self._field.codec.decoding
         return {
-            "channel": np.arange(channels).repeat(256),
-            "stored": np.tile(_BYTES, channels),
-            "value": np.tile(self._values, channels),
-            "voxels": self._counts.ravel(),
+            "channel": np.arange(len(counts)).repeat(len(stored)),
+            "stored": np.tile(stored, len(counts)),
+            "value": np.tile((stored - zero) * float(scale), len(counts)),
+            "voxels": counts.ravel(),
         }
 
     def rose(self) -> Table:
@@ -139,22 +144,25 @@ class Measurement:
         return {"degrees": np.arange(ROSE_BINS) * 180 / ROSE_BINS, "voxels": voxels}
 
     def profile(self) -> Table:
-        (sums, count), region, axis = self._slices, self._region, self._axis
+        (sums, counts), region, axis = self._slices, self._region, self._axis
+        count = counts.max(0)
         table = {
-            AXES[axis]: np.arange(*region.ends[axis]),
+            self._field.pool.storage.source.axis_names[axis]: np.arange(*region.ends[axis]),
             "valid_voxels": count,
             "coverage": count / (math.prod(region.shape) // region.shape[axis]),
         }
         if self._is_normals:
             return table | _mean_axis(sums, count)
         zero, scale = self._field.codec.decoding
-        means = scale * (sums - zero * count) / np.where(count, count, np.nan)
+        means = scale * (sums - zero * counts) / np.where(counts, counts, np.nan)
         return table | dict(zip(self._named("mean"), means, strict=True))
 
     def summary(self) -> Summary:
         field, voxels = self._field, math.prod(self._region.shape)
         rows = rows_in(field.pool.storage.source, self._region)
-        valid = int((self._slices[1] if self._is_normals else self._counts[0]).sum())
+        valid = int(
+            (self._slices[1] if self._is_normals else self._distribution.counts).sum(1).max()
+        )
         facts: Summary = {
             "voxels": voxels,
             "valid_voxels": valid,
@@ -166,7 +174,7 @@ class Measurement:
         if self._is_normals:
             axes = _mean_axis(self._slices[0].sum(1, float, keepdims=True), np.array([valid]))
             return facts | {name: float(column[0]) for name, column in axes.items()}
-        channels = [_of_counts(self._values, counts) for counts in self._counts]
+        channels = list(map(self._decoded, self._distribution.statistics))
         for name in channels[0]:
             facts |= dict(zip(self._named(name), (each[name] for each in channels), strict=True))
         facts["unit"] = field.unit
@@ -176,17 +184,16 @@ class Measurement:
         return facts
 
     def _sweeping(self) -> AbstractContextManager[Sweep]:
-        storage, mask = self._field.pool.storage, mask_storage(self._where)
-        return storage.sweeping(self._region.slices, mask, self._progress)
+        return self._field.sweeping(self._region.slices, self._where, self._progress)
 
     def _named(self, name: str) -> list[str]:
         channels = self._field.pool.channels
         return [name] if channels == 1 else [f"{name}_{each}" for each in range(channels)]
 
-    @property
-    def _values(self) -> NDArray[np.float64]:
+    def _decoded(self, stored: dict[str, float]) -> Summary:
         zero, scale = self._field.codec.decoding
-        return np.asarray((_BYTES - zero) * scale, float)
+        placed = {name: (stored[name] - zero) * scale for name in ("min", "median", "max", "mean")}
+        return stored | placed | {"stdev": stored["stdev"] * scale}
 
     @cached_property
     def _pairs(self) -> list[NDArray[np.int64]]:
@@ -194,36 +201,23 @@ class Measurement:
             return list(map(to_host, pair_counts(sweep)))
 
     @cached_property
-    def _counts(self) -> NDArray[np.int64]:
-        """The count of each byte in each channel, shaped `(C, 256)`."""
+    def _distribution(self) -> Distribution:
+        if self._field.codec.format.is_wide:
+            with self._sweeping() as sweep:
+                return of_wide(sweep)
         rows = (pair.sum(other) for pair in self._pairs for other in range(min(len(pair), 2)))
-        return np.stack(list(rows))
+        return of_counts(np.stack(list(rows)), "uint8")
 
     @cached_property
     def _slices(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The sums of each slice, and its count of valid voxels."""
+        """The sums of each slice, and its counts of valid voxels."""
         want = Accumulators.COUNT | (
             Accumulators.PRODUCTS if self._is_normals else Accumulators.TOTAL
         )
         with self._sweeping() as sweep:
             totals = slice_totals(sweep, self._axis, want)
         sums = totals.products if self._is_normals else totals.total
-        return to_host(sums), to_host(totals.count)[0]
-
-
-def _of_counts(values: NDArray[np.float64], counts: NDArray[np.int64]) -> Summary:
-    if not (count := int(counts.sum())):
-        return dict.fromkeys(("min", "median", "max", "mean", "stdev"), math.nan) | {"saturated": 0}
-    ranked = values[counts.cumsum().searchsorted([1, (count + 1) // 2, count // 2 + 1, count])]
-    mean = values @ (counts / count)
-    return {
-        "min": float(ranked[0]),
-        "median": float(ranked[1:3].mean()),
-        "max": float(ranked[3]),
-        "mean": float(mean),
-        "stdev": math.sqrt(np.square(values - mean) @ counts / count),
-        "saturated": int(counts[255]),
-    }
+        return to_host(sums), to_host(totals.count)
 
 
 def _mean_axis(products: NDArray[Any], count: NDArray[np.int64]) -> Table:

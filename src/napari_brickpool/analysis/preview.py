@@ -12,12 +12,12 @@ from napari_brickpool.analysis.computation import Computation
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Region, other_axes
-from napari_brickpool.fields.field import Field, mask_storage
+from napari_brickpool.fields.field import Field
 from napari_brickpool.fields.normals import colour_vectors
 from napari_brickpool.kernels.interface import Accumulators, Decoding
 from napari_brickpool.model.results import Colouring, Record
 from napari_brickpool.pool.devices import to_host
-from napari_brickpool.pool.offsets import STORED_BYTES
+from napari_brickpool.pool.offsets import stored_unit
 from napari_brickpool.pool.statistics import Previews, needs
 
 
@@ -26,9 +26,7 @@ class Answer:
         self.computation, field, roi = computation, computation.field, computation.region.slices
         if computation.is_raw:
             want = needs(computation.options.statistics) | Accumulators.COUNT
-            with field.pool.storage.sweeping(
-                roi, mask_storage(computation.where), progress
-            ) as sweep:
+            with field.sweeping(roi, computation.where, progress) as sweep:
                 self.previews = Previews(sweep, computation.options, want, Decoding())
         else:
             self.previews = field.reduce(computation.options, roi, computation.where, progress)
@@ -38,7 +36,7 @@ class Answer:
         return self.computation.options.offset is not None
 
     def values(self, name: str, *, is_corrected: bool) -> Tensor:
-        """Give one statistic, of the stored bytes if the computation is raw, and else decoded."""
+        """Give one statistic, of the stored values if the computation is raw, and else decoded."""
         if not self.computation.is_raw:
             return self.computation.field.finish(self.previews, name, is_corrected=is_corrected)
         return (self.previews.corrected if is_corrected else self.previews.stored)(name)
@@ -46,9 +44,8 @@ class Answer:
     def unit(self, name: str) -> str:
         if unit := {"count": "valid voxels", "radiograph": "transmission"}.get(name):
             return unit
-        return (
-            STORED_BYTES if self.computation.is_raw else self.computation.field.codec.unit_of(name)
-        )
+        codec = self.computation.field.codec
+        return stored_unit(codec.format) if self.computation.is_raw else codec.unit_of(name)
 
     @cached_property
     def record(self) -> Record:
@@ -98,14 +95,9 @@ def _median(field: Field, region: Region, axis: int, progress: Progress) -> Tens
     for top in range(low, high, step):
         progress(top - low, high - low, "")
         band = region.along(rows, top, min(top + step, high))
-        middles.append(_of_bytes(field.pool.read(band.slices), axis + 1))
-    return torch.cat(middles, 1).sub_(field.codec.decoding.zero).mul_(field.codec.decoding.scale)
-
-
-def _of_bytes(stored: Tensor, dim: int) -> Tensor:
-    """Give the median of the valid bytes. No data is 0 in every channel, and so sorts first."""
-    count = (stored.amax(0, keepdim=True) != 0).sum(dim, keepdim=True)
-    in_order, last = stored.sort(dim).values, stored.shape[dim] - 1
-    ranks = (last - count // 2, last - (count - 1).clamp(min=0) // 2)
-    lower, upper = (in_order.take_along_dim(rank, dim).float() for rank in ranks)
-    return lower.add_(upper).div_(2).masked_fill_(count == 0, math.nan).squeeze(dim)
+        values = field.read(band.slices).view(-1, *band.shape)
+        count, in_order = (~values.isnan()).sum(axis + 1, True), values.sort(axis + 1).values
+        ranks = (count - 1).clamp(min=0) // 2, count // 2  # NaN sorts last
+        lower, upper = (in_order.take_along_dim(rank, axis + 1) for rank in ranks)
+        middles.append(lower.div_(2).add_(upper.div_(2)).squeeze(axis + 1))
+    return torch.cat(middles, 1)

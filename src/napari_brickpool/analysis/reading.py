@@ -13,8 +13,10 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, Roi, Shape, Slices, triple
 from napari_brickpool.core.sizes import MIB
 from napari_brickpool.fields.field import Field, Mask, check_field, mask_storage
+from napari_brickpool.kernels.interface import has_data
 from napari_brickpool.model.index_lists import whole_numbers
 from napari_brickpool.model.positions import POOL_VOXELS, frames, in_frame
+from napari_brickpool.model.voxel_format import BYTES
 from napari_brickpool.model.world import MICROMETRES
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.sources.occupancy import count_bricks
@@ -23,18 +25,21 @@ VOLUME_BYTES, VOLUME_SIDE = 512 * MIB, 2048
 """The limits of a volume that is to be drawn. OpenGL promises no longer side."""
 
 
-def masked_bytes(field: Field, roi: Roi, where: Mask | None) -> Tensor:
+def masked_voxels(field: Field, roi: Roi, where: Mask | None) -> Tensor:
+    """Read voxels that the field's codec decodes to no data wherever `where` hides them."""
     view = field.pool.storage.view(roi)
     slices = [slice(*ends, step) for ends, step in zip(view.region.ends, view.step, strict=True)]
     stored = field.pool.read(slices)
     if (mask := mask_storage(where)) is None:
         return stored
     field.pool.storage.check_mask(mask, view.region)
-    return apply_mask(stored, mask.read(slices))
+    return apply_mask(field, stored, has_data(mask.read(slices), mask.format.as_mask))
 
 
-def apply_mask(stored: Tensor, mask: Tensor) -> Tensor:
-    return stored.mul_(mask.amax(0) != 0)
+def apply_mask(field: Field, stored: Tensor, is_kept: Tensor) -> Tensor:
+    if field.codec.format == BYTES:
+        return stored.mul_(is_kept)
+    return stored.float().masked_fill_(~is_kept, math.nan)
 
 
 def finest_fit(region: Region, most_bytes: int = VOLUME_BYTES) -> Slices:
@@ -57,7 +62,7 @@ def glyphs(field: Field, *, roi: Roi = None, where: Mask | None = None) -> NDArr
     if not check_field(field).kind.is_directional:
         raise BrickpoolError(f"Glyphs show normals, and this is {field.kind.label}.")
     view = field.pool.storage.view(roi)
-    normals = field.codec.decode(masked_bytes(field, roi, where))
+    normals = field.codec.decode(masked_voxels(field, roi, where))
     picked = (~normals[0].isnan()).nonzero()
     voxels = picked * picked.new_tensor(view.step) + picked.new_tensor(view.region.start)
     return to_host(torch.stack((voxels.float(), normals[:, *picked.T].T), 1))
@@ -72,7 +77,7 @@ def probe(field: Field, zyx: ArrayLike | Tensor) -> Reading:
     """Describe the voxel at z, y, x: its `positions` in each known frame, and its `state`.
 
     That is "data", "no data", "absent brick" or "outside the region". The first two have the
-    `stored` bytes. Data also has its `value` and `unit`, and `spacing_um` where that is known.
+    `stored` numbers. Data also has its `value` and `unit`, and `spacing_um` where that is known.
 
     >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
     >>> state = bp.probe(field, (96, 300, 384))["state"]
@@ -98,13 +103,13 @@ def _reading(field: Field, voxel: Shape, read: Callable[[Slices], Tensor | None]
     reading: Reading = {"positions": {_KEYS[name]: in_frame(voxel, frame) for name, frame in known}}
     if not pool.storage.region.covers(cell):
         return reading | {"state": "outside the region"}
-    if not count_bricks(pool.storage.source, cell):
+    if not (count_bricks(pool.storage.source, cell) or field.codec.format.fill_is_data):
         return reading | {"state": "absent brick"}
     if (stored := read(cell.slices)) is None:
         is_damaged = pool.storage.damaged_voxels(cell.slices) is not None
         return reading | {"state": "damaged" if is_damaged else "not loaded yet"}
     reading["stored"] = tuple(stored.flatten().tolist())
-    if not np.any(reading["stored"]):
+    if not has_data(stored, field.codec.format):
         return reading | {"state": "no data"}
     values = field.codec.decode(stored).flatten()
     value = tuple(values.tolist()) if len(values) > 1 else float(values[0])

@@ -1,6 +1,7 @@
 """Turn slices and previews into pictures, and mark bricks that are not loaded or damaged."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -15,6 +16,7 @@ from napari_brickpool.analysis.preview import Answer
 from napari_brickpool.fields.field import Field
 from napari_brickpool.fields.normals import colour_vectors
 from napari_brickpool.model.results import RGBA_CONTRAST, Colouring, Contrast, Picture
+from napari_brickpool.model.voxel_format import BYTES
 from napari_brickpool.pool.devices import Download, to_host
 
 _AMOUNT_COLORMAP, _DIFFERENCE_COLORMAP = "viridis", "PiYG"
@@ -38,11 +40,16 @@ def slice_contrasts(field: Field) -> list[Contrast]:
     count = int(np.clip(_CONTRAST_VOXELS // source.brick_voxels, *_CONTRAST_BRICKS))
     sample = field.codec.decode(pool.storage.scattered_voxels(count))
     centred, (zero, scale) = field.codec.is_centred, field.codec.decoding
-    possible = scale * (int(pool.channels == 1) - zero), scale * (255 - zero)
-    contrasts = []
+    voxels, contrasts = field.codec.format, []
     for values in sample.reshape(pool.channels, -1):
-        is_empty = bool(values.isnan().all())
-        low, high = possible if is_empty else ContrastProbe(values).contrast(centred=centred).limits
+        fitted = ContrastProbe(values).contrast(centred=centred)
+        possible = fitted.extremes
+        if voxels.dtype == "uint8":
+            possible = (
+                scale * ((pool.channels == 1 and voxels == BYTES) - zero),
+                scale * (255 - zero),
+            )
+        low, high = possible if bool(values.isnan().all()) else fitted.limits
         contrasts.append(Contrast((low, high), (min(low, *possible), max(high, *possible))))
     return contrasts
 
@@ -64,10 +71,10 @@ def preview_pictures(answer: Answer, colouring: Colouring) -> list[Picture]:
 
 def plane_pictures(field: Field, name: str, values: Tensor, colouring: Colouring) -> list[Picture]:
     """Make a picture of each channel of one decoded plane."""
-    if (colormap := field.codec.colormap) is None:
+    if field.codec.is_directional:
         return [_coloured("normals", field, values, colouring)]
-    colormap = SPACING_COLORMAP if name == "spacing" else colormap
-    return _pictures(_titled(name, values, field), colormap, centred=field.codec.is_centred)
+    colormaps = SPACING_COLORMAP if name == "spacing" else field.codec.colormaps
+    return _pictures(_titled(name, values, field), colormaps, centred=field.codec.is_centred)
 
 
 def section_pictures(
@@ -95,8 +102,8 @@ def _of_statistic(
         stored = _blanked(result, counted.count == 0)
         return _pictures(_titled(name, stored, field, "stored "), "gray")
     if name == "count":
-        return _pictures({name: _blanked(result, result == 0)}, _AMOUNT_COLORMAP)
-    if (own := field.codec.colormap) is None:
+        return _pictures(_titled(name, _blanked(result, result == 0), field), _AMOUNT_COLORMAP)
+    if field.codec.is_directional:
         if name == "mean":
             return [_coloured("mean axis", field, result, colouring)]
         if name == "stdev":
@@ -108,7 +115,7 @@ def _of_statistic(
         return _pictures(_titled(name, _blanked(result, no_data), field, "stored "), "gray")
     if name == "radiograph":  # of negative sums it can overflow, which no contrast would span
         result = result.clamp(max=_BRIGHTEST)
-    colormap = {"stdev": _AMOUNT_COLORMAP, "radiograph": "gray"}.get(name, own)
+    colormap = {"stdev": _AMOUNT_COLORMAP, "radiograph": "gray"}.get(name, field.codec.colormaps)
     centred = field.codec.is_centred and is_signed
     return _pictures(_titled(name, result, field), colormap, centred=centred)
 
@@ -126,19 +133,25 @@ def _titled(name: str, values: Tensor, field: Field, prefix: str = "") -> dict[s
 
 
 def _blanked(values: Tensor, no_data: Tensor) -> Tensor:
-    if values.is_cuda:  # one pass there, but slower on the CPU
+    if values.is_cuda and values.dtype != torch.uint16:  # one pass there, but slower on the CPU
         return torch.where(no_data, math.nan, values).float()
     return values.to(torch.float32, copy=True).masked_fill_(no_data, math.nan)
 
 
-def _pictures(titled: dict[str, Tensor], colormap: str, *, centred: bool = False) -> list[Picture]:
+def _pictures(
+    titled: dict[str, Tensor], colormap: str | Sequence[str | None], *, centred: bool = False
+) -> list[Picture]:
+    """`colormap` is one for all pictures, or one for each."""
+    colormaps = [colormap] * len(titled) if isinstance(colormap, str) else colormap
     # The probes are queued first, so that contrast is fitted while the pixels cross the link.
     probes = list(map(ContrastProbe, titled.values()))
     downloads = list(map(Download, titled.values()))
     contrasts = [probe.contrast(centred=centred) for probe in probes]
     return [
-        Picture(title, download.array(), colormap, contrast)
-        for title, download, contrast in zip(titled, downloads, contrasts, strict=True)
+        Picture(title, download.array(), own, contrast)
+        for title, download, own, contrast in zip(
+            titled, downloads, colormaps, contrasts, strict=True
+        )
     ]
 
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from napari_brickpool.analysis.sharing import shareable, short_names, without_folders
 from napari_brickpool.analysis.targets import NPY, Target
-from napari_brickpool.core.region import AXES, other_axes
+from napari_brickpool.core.region import MOVIE_AXES, axis_index, other_axes
 from napari_brickpool.io.atomic_write import published
 from napari_brickpool.io.export_records import CHECKSUM, record_file
 from napari_brickpool.model.results import RECORD, Picture, Record
@@ -120,7 +120,7 @@ def _cell(value: Any) -> Any:
 def _resolution(record: Record) -> dict[str, Any]:
     pixel = record.get("pixel_size_um")
     if "axis" in record and (size := record.get("voxel_size_um")):
-        pixel = [size[each] for each in other_axes(AXES.index(record["axis"]))]
+        pixel = [size[each] for each in other_axes(axis_index(record["axis"], MOVIE_AXES))]
     if pixel is None:
         return {}
     per_cm = tuple(_MICROMETRES_PER_CM / side for side in reversed(pixel))

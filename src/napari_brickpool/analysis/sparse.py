@@ -23,6 +23,7 @@ def to_csr(values: Tensor | ArrayLike) -> Any:
     >>> matrix = bp.to_csr([[0, 5], [0, 0]])
     """
     values = values.detach() if isinstance(values, Tensor) else torch.tensor(_native(values))
+    values = values.int() if values.dtype == torch.uint16 else values
     if values.ndim < 2 or values.is_complex() or values.dtype in (torch.half, torch.bfloat16):
         raise BrickpoolError(
             f"Cannot store {values.ndim}-D {values.dtype} values as CSR. Give a picture of "
@@ -65,8 +66,9 @@ def from_csr(
 def _native(values: ArrayLike) -> Any:
     """torch takes no other byte order or negative stride, and indexes no wide unsigned type."""
     array = np.asarray(values)
+    array = array.astype(np.int32) if array.dtype.newbyteorder("=") == np.uint16 else array
     if array.dtype.kind not in "biuf" or (array.dtype.kind == "u" and array.dtype.itemsize > 1):
         raise BrickpoolError(
-            f"Cannot use {array.dtype} values. Give uint8, signed integers or floats."
+            f"Cannot use {array.dtype} values. Give uint8, uint16, signed integers or floats."
         )
     return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)

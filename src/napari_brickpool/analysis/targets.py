@@ -71,7 +71,11 @@ class Target:
 
 
 def inputs_of(sources: Iterable[BrickSource]) -> Iterator[Place]:
-    """Yield what each sidecar was packed from and masked with. Stores are guarded anyway."""
+    """Yield the sources' files, and what each sidecar was packed from and masked with."""
+    sources = list(sources)
+    for path in (member.volume.path for each in sources for member in each.members):
+        if isinstance(path, Path):
+            yield from (path, *_links_in(path))
     sidecars, seen = [each.sidecar for each in sources if each.sidecar], set[Path]()
     while sidecars:
         for place in _packed_from(sidecars.pop()) - seen:

@@ -9,7 +9,7 @@ import typer
 from napari_brickpool.core.errors import BrickpoolError, spelt_as_flags
 
 app = typer.Typer(
-    help="Browse and preview huge sparse volumes.",
+    help="Browse and preview huge volumes.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -20,8 +20,8 @@ app = typer.Typer(
 Folder = Annotated[
     str,
     typer.Argument(
-        help="A sidecar, a Zarr store, a lasagna_inputs folder, a dataset root or a cache folder: "
-        "a path, or an http(s):// or s3:// address."
+        help="A TIFF, a folder of TIFF planes or a .npy file. Or a Zarr store, a sidecar or a "
+        "folder of them, by its path or its http(s):// or s3:// address."
     ),
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
@@ -55,6 +55,17 @@ ForceExport = Annotated[
 ]
 Mask = Annotated[
     str | None, typer.Option(metavar="CT", help="A volume whose zeros mask the field out.")
+]
+NoData = Annotated[
+    str,
+    typer.Option(
+        metavar="NUMBER|none|auto",
+        help="The number that means no data. auto is 0 for byte sidecars and scroll fields.",
+    ),
+]
+Time = Annotated[int | None, typer.Option("--t", help="Which time point of a series, from 0.")]
+Dtype = Annotated[
+    str | None, typer.Option(metavar="float32", help="Allow rounding values to float32.")
 ]
 
 
@@ -100,11 +111,15 @@ def view(
     device: Device = "auto",
     memory: Memory = None,
     ct: Annotated[str | None, typer.Option(help="A CT scan to lay under the fields.")] = None,
+    no_data: NoData = "auto",
+    t: Time = None,
+    dtype: Dtype = None,
 ) -> None:
     """Open napari on the fields in a folder, or on a saved .brickpool.json workspace."""
     from napari_brickpool.cli import viewing
 
-    viewing.view(path, roi=roi, fit_z=fit_z, device=device, memory=memory, ct=ct)
+    reading = {"no_data": no_data, "t": t, "dtype": dtype}
+    viewing.view(path, reading, roi=roi, fit_z=fit_z, device=device, memory=memory, ct=ct)
 
 
 @app.command()
@@ -128,7 +143,7 @@ def preview(
     out: Annotated[
         str, typer.Option("--out", "-o", help="A .npy, .tif, .png or CSR .npz file to write.")
     ],
-    axis: Annotated[str, typer.Option(help="z, y or x.")] = "z",
+    axis: Annotated[str, typer.Option(help="z, y or x, or a movie's t.")] = "z",
     roi: Region = None,
     fit_z: FitZ = None,
     slices: Annotated[
@@ -145,7 +160,7 @@ def preview(
     ] = None,
     where: Where = None,
     where_field: WhereField = None,
-    raw: Annotated[bool, typer.Option("--raw", help="Stored bytes, not decoded values.")] = False,
+    raw: Annotated[bool, typer.Option("--raw", help="Stored numbers, not decoded values.")] = False,
     kind: Annotated[
         str | None,
         typer.Option(
@@ -161,6 +176,9 @@ def preview(
     field: Annotated[
         str | None, typer.Option(help="Which of a folder's fields: normals, grad_mag, surf_sdt.")
     ] = None,
+    no_data: NoData = "auto",
+    t: Time = None,
+    dtype: Dtype = None,
     scheduler: Scheduler = None,
     force: ForceExport = False,
 ) -> None:
@@ -213,8 +231,11 @@ def pack(
     mask: Mask = None,
     window: Annotated[
         str | None,
-        typer.Option(metavar="LO:HI", help="The values that become 1 and 255, unless it is uint8."),
+        typer.Option(metavar="LO:HI", help="Pack into bytes, of which 1 and 255 stand for these."),
     ] = None,
+    no_data: NoData = "auto",
+    t: Time = None,
+    dtype: Dtype = None,
     level: Annotated[str | None, typer.Option(help="A level's path, such as 4.")] = None,
     name: Annotated[
         list[str] | None, typer.Option(help="Once for each channel: nx, ny, grad_mag, surf_sdt…")

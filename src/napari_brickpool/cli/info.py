@@ -9,7 +9,8 @@ from napari_brickpool.core.region import Region, format_shape
 from napari_brickpool.core.sizes import format_size
 from napari_brickpool.model.units import Name
 from napari_brickpool.sources.budgets import pool_bytes
-from napari_brickpool.sources.discovery import FoundField, find_fields
+from napari_brickpool.sources.discovery import find_fields
+from napari_brickpool.sources.found_field import FoundField
 from napari_brickpool.sources.occupancy import count_bricks, data_bounds, z_ranges
 from napari_brickpool.sources.selection import own_regions, place_first_choice
 
@@ -50,8 +51,12 @@ def _facts(field: FoundField, region: Region | None) -> dict[str, Any]:
     return {
         "name": field.name,
         "path": str(source.path),
-        "format": "sidecar" if meta else "zarr",
+        "format": "sidecar" if meta else "zarr" if source.zarr_array else "file",
         "kind": field.kind.value,
+        "dtype": source.own_dtype.name,
+        "no_data": field.voxel_format.no_data,
+        "axes": source.axis_names,
+        "time_points": source.times,
         "shape": source.shape,
         "brick_shape": source.brick_shape,
         "channels": source.channels,
@@ -60,7 +65,7 @@ def _facts(field: FoundField, region: Region | None) -> dict[str, Any]:
         "data_bounds": bounds.ends if bounds and is_known else None,
         "z_ranges": z_ranges(source) if is_known else None,
         "packed_roi": source.packed_region.ends,
-        "window": meta and meta.extras.window,
+        "window": source.value_range,
         "nbytes": pool_bytes(source, whole),
         "roi": (region or whole).ends,
         "roi_nbytes": pool_bytes(source, region or whole),
@@ -78,15 +83,19 @@ def _describe(field: FoundField, region: Region | None) -> str:
     if source.is_listed:
         bricks = f"{stored:,} of {cells:,} stored ({stored / cells:.1%})"
     else:
-        bricks = f"up to {cells:,} (the chunks cannot be listed)"
+        why = "the chunks cannot be listed" if source.zarr_array else "a load leaves out empty ones"
+        bricks = f"up to {cells:,} ({why})"
     packed, window, scale = source.packed_region, facts["window"], known(Name.FIT_SCALE)
     size, calibration = known(Name.VOXEL), field.constants.calibration(field.kind)
+    is_converted = source.own_dtype.name != field.voxel_format.dtype
     mask = (meta := source.meta) and meta.ct_mask
     lines = [
         ("path", facts["path"]),
-        ("zarr", not meta and ", ".join(source.channel_names)),
+        ("zarr" if source.zarr_array else "names", not meta and ", ".join(source.channel_names)),
         ("kind", f"{field.kind.label}, {facts['channels']} channel(s)"),
-        ("shape", f"{format_shape(facts['shape'])} (z, y, x)"),
+        ("type", f"{source.own_dtype.name}, held as " * is_converted + str(field.voxel_format)),
+        ("shape", f"{format_shape(facts['shape'])} ({', '.join(source.axis_names)})"),
+        ("time", source.times > 1 and f"{source.times:,} time points"),
         ("bricks", f"{bricks}, {format_shape(facts['brick_shape'])} each"),
         ("data", source.is_listed and (data_bounds(source) or "none")),
         ("in z", _ranges(bands, 1)),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from napari_brickpool.cli.fields import find_masks, loaded
 from napari_brickpool.cli.terminal import progress_bar
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import AXES, axis_index
+from napari_brickpool.core.region import MOVIE_AXES, axis_index
 from napari_brickpool.core.sizes import parse_memory
 from napari_brickpool.engine.local import LocalEngine
 from napari_brickpool.io.maps import local_file
@@ -16,6 +16,7 @@ from napari_brickpool.model.queries.finding import FindOne
 from napari_brickpool.model.queries.viewing import Export
 from napari_brickpool.model.statistics import Options, check_statistics, check_suits_normals
 from napari_brickpool.model.units import Calibration
+from napari_brickpool.model.voxel_format import LoadOptions
 from napari_brickpool.sources.cells import read_cells
 
 
@@ -42,14 +43,21 @@ class Arguments:
     device: str
     memory: str | None
     field: str | None
+    no_data: str
+    t: int | None
+    dtype: str | None
     scheduler: str | None
     force: bool
 
 
 def write_preview(given: Arguments) -> None:
     """All that can be checked is checked before the load, which has to wait for torch."""
-    options, calibration, engine = _options(given), _calibration(given), LocalEngine()
-    found = engine.run(FindOne(given.path, given.field, given.kind, given.roi, given.fit_z))
+    options, calibration, engine = _options(given, MOVIE_AXES), _calibration(given), LocalEngine()
+    reading = LoadOptions.checked(given.no_data, given.t, given.dtype)
+    found = engine.run(
+        FindOne(given.path, given.field, given.kind, given.roi, given.fit_z, reading)
+    )
+    _options(given, found.axis_names)
     if found.kind.is_directional and not given.raw:
         check_suits_normals(options)
     if found.emptiness:
@@ -74,11 +82,12 @@ def write_preview(given: Arguments) -> None:
     for each in files:
         print(
             f"Wrote {each.path}: {each.statistic} of {found.kind.label} along "
-            f"{AXES[options.axis]} over {some}{found.region} ({each.content}; {each.means})"
+            f"{found.axis_names[options.axis]} over {some}{found.region} "
+            f"({each.content}; {each.means})"
         )
 
 
-def _options(given: Arguments) -> Options:
+def _options(given: Arguments, axis_names: str) -> Options:
     names = check_statistics(given.stat.lower().replace(",", " ").split())
     axis = given.axis.strip()
     if given.cells is not None:
@@ -87,7 +96,7 @@ def _options(given: Arguments) -> Options:
         raise BrickpoolError("--mu belongs to --stat radiograph. Add that, or leave it out.")
     return Options(
         names,
-        axis_index(int(axis) if axis in ("0", "1", "2") else axis),
+        axis_index(int(axis) if axis in ("0", "1", "2") else axis, axis_names),
         slices=given.slices,
         offset=None if given.offset is None else local_file(given.offset),
         cells=given.cells,

@@ -4,9 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from napari_brickpool.analysis.saving import save_image
 from napari_brickpool.analysis.targets import PNG, Target
@@ -20,8 +22,8 @@ from napari_brickpool.engine.user_files.workspace import read_workspace
 from napari_brickpool.io.export_records import RECORD_VERSION
 from napari_brickpool.io.paths import user_path, user_place
 from napari_brickpool.model.queries.finding import SAMPLE_ADDRESS
+from napari_brickpool.model.voxel_format import LoadOptions
 from napari_brickpool.sources.discovery import find_fields
-from napari_brickpool.sources.occupancy import why_empty
 from napari_brickpool.sources.selection import find_ct, first_choice, place_first_choice, region_of
 
 _SCREENSHOT_STEM = "brickpool-demo"
@@ -33,15 +35,24 @@ _SCREENSHOT_RECORD = {
 
 
 def view(
-    path: str, *, roi: Roi, fit_z: str | None, device: str, memory: str | None, ct: str | None
+    path: str,
+    reading: dict[str, Any],
+    *,
+    roi: Roi,
+    fit_z: str | None,
+    device: str,
+    memory: str | None,
+    ct: str | None,
 ) -> None:
     """A mistake is reported before any window opens."""
     parse_memory(memory)
+    options = LoadOptions.checked(**reading)
     if not is_workspace(path):
-        roi = _checked_region(path, roi, fit_z, ct)
-    elif (roi, fit_z, ct) != (None, None, None):
+        roi = _checked_region(path, roi, fit_z, ct, options)
+    elif (roi, fit_z, ct, options) != (None, None, None, LoadOptions()):
         raise BrickpoolError(
-            "A workspace has its own region and CT. Leave --roi, --fit-z and --ct out."
+            "A workspace has its own region and CT, and says how its data is read. Give only "
+            "--device and --memory with it."
         )
     else:
         read_workspace(path)
@@ -52,17 +63,22 @@ def view(
         )
     place = user_place(path)
     shown = str(place) if isinstance(place, Path) else path.strip()  # with any login
-    _open_window(shown, device, None, None, roi=roi, memory=memory, ct=ct)
+    _open_window(shown, device, None, None, roi=roi, memory=memory, ct=ct, **reading)
 
 
-def _checked_region(path: str, roi: Roi, fit_z: str | None, ct: str | None) -> Roi:
+def _checked_region(
+    path: str, roi: Roi, fit_z: str | None, ct: str | None, options: LoadOptions
+) -> Roi:
     """Give the region in the voxels that the dock will count."""
     findings = find_fields(path)
     warn(*findings.problems)
     fields, chosen = findings.fields, first_choice(findings.fields)
     region = region_of(chosen, fields, roi, fit_z)
-    for placement in (placements := place_first_choice(fields)):
-        if emptiness := why_empty(placement.source, placement.own_region(region)):
+    for found, placement in zip(chosen, placements := place_first_choice(fields), strict=True):
+        found.with_options(
+            replace(options, t=0) if options.t is None and found.source.times > 1 else options
+        )
+        if emptiness := found.why_empty(placement.own_region(region)):
             raise BrickpoolError(emptiness)
     if ct is not None:  # a coarser scan changes those voxels
         region = region_of([*chosen, find_ct(ct, placements[0].frame)], fields, roi, fit_z)

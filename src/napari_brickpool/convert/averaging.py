@@ -1,11 +1,15 @@
 """Average coarser levels. Sums and counts are carried up, so each level is an exact mean."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from napari_brickpool.core.region import Shape
 from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO, Kind
+from napari_brickpool.model.voxel_format import VoxelFormat
 
 Bytes = NDArray[np.uint8]
 """`(channels, z, y, x)`."""
@@ -24,6 +28,22 @@ def halve_bytes(values: Bytes, kind: Kind) -> Sums:
     sums = np.zeros((*(side // 2 for side in values.shape[1:]), parts))
     (_add_normals if kind.is_directional else _add_bytes)(values, sums)
     return sums
+
+
+def halve_wide(values: NDArray[Any], shape: Shape, voxels: VoxelFormat) -> Sums:
+    """Give each channel's count, and then each one's sum. Only the first `shape` voxels count."""
+    is_valid = np.zeros(values.shape, bool)
+    inside = (slice(None), *map(slice, shape))
+    is_valid[inside] = ~np.isnan(values[inside]) & (values[inside] != voxels.sentinel).any(0)
+    parts = np.concatenate((is_valid, np.where(is_valid, values, 0)), dtype=float)
+    return halve(np.moveaxis(parts, 0, -1))
+
+
+def average_wide(sums: Sums, voxels: VoxelFormat) -> NDArray[Any]:
+    counts, totals = np.split(np.moveaxis(sums, -1, 0), 2)
+    means = totals / np.maximum(counts, 1)
+    gap = np.nan if voxels.is_float and voxels.fill_is_data else voxels.fill
+    return np.where(counts, means if voxels.is_float else means.round(), gap).astype(voxels.dtype)
 
 
 def halve(sums: Sums) -> Sums:

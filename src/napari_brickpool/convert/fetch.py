@@ -22,8 +22,7 @@ from napari_brickpool.io.sidecar.reader import META, Sidecar, open_sidecar
 from napari_brickpool.io.sidecar.volume import SidecarVolume
 from napari_brickpool.io.volume import Channel
 from napari_brickpool.model.kinds import CHANNEL_NAMES, Kind, named_kind
-from napari_brickpool.sources.discovery import FoundField
-from napari_brickpool.sources.occupancy import why_empty
+from napari_brickpool.sources.found_field import FoundField
 
 _CARRIED_OVER = ("ct_mask", "lasagna_identity")
 
@@ -40,16 +39,23 @@ def plan_fetch(
     `out` is the sidecar itself if one field was given by its own address, and else their folder.
     """
     jobs, finished = [], []
+    fields = [field.with_options(field.options) for field in fields]  # a series raises
     is_single = len(fields) == 1 and fields[0].is_named
     for field, own in zip(fields, regions, strict=True):
-        if emptiness := why_empty(field.source, own):
+        if emptiness := field.why_empty(own):
             raise BrickpoolError(emptiness)
         target = out if is_single else out / _usual_name(field, fields)
         source, carried = field.source, _carried_over(field)
         brick = source.brick_shape if source.sidecar else None
         earlier = None if force else _earlier_fetch(target)
         replaces = force or earlier is not None  # an earlier fetch is checked below
-        request = PackRequest(sources=None, brick=brick, force=replaces, constants=field.constants)
+        request = PackRequest(
+            sources=None,
+            no_data=field.voxel_format.no_data,
+            brick=brick,
+            force=replaces,
+            constants=field.constants,
+        )
         job = replace(
             job_for(request, _channels(field), own, target, progress),
             fetch=digest(str(source.path), source.channel_names, own.ends),

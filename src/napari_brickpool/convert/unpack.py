@@ -5,10 +5,19 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from napari_brickpool.convert.averaging import Sums, average, halve, halve_bytes
+from napari_brickpool.convert.averaging import (
+    Sums,
+    average,
+    average_wide,
+    halve,
+    halve_bytes,
+    halve_wide,
+)
 from napari_brickpool.convert.parallel import in_order
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
@@ -17,11 +26,13 @@ from napari_brickpool.core.sizes import MIB
 from napari_brickpool.io.atomic_write import published
 from napari_brickpool.io.destinations import check_outside_data
 from napari_brickpool.io.sidecar.volume import SidecarVolume
+from napari_brickpool.io.zarr.ome import NO_DATA_KEY
 from napari_brickpool.io.zarr.ome_writer import CHUNK, Pyramid
-from napari_brickpool.model.kinds import CHANNEL_NAMES
+from napari_brickpool.model.kinds import CHANNEL_NAMES, Kind
 from napari_brickpool.model.units import OF_VALUES, Name
-from napari_brickpool.sources.discovery import FoundField
-from napari_brickpool.sources.occupancy import count_bricks, why_empty
+from napari_brickpool.model.voxel_format import BYTES
+from napari_brickpool.sources.found_field import FoundField
+from napari_brickpool.sources.occupancy import count_bricks
 
 MOST_LEVELS = 16
 
@@ -41,7 +52,7 @@ def unpack(
         raise BrickpoolError(f"There cannot be {levels} levels. Give 1 to {MOST_LEVELS}.")
     _check_new(out)
     check_outside_data(out)
-    if emptiness := why_empty(sidecar, region):
+    if emptiness := field.why_empty(region):
         raise BrickpoolError(emptiness)
     own_names = [name or f"channel_{index}" for index, name in enumerate(sidecar.channel_names)]
     names = CHANNEL_NAMES.get(field.kind, own_names)[: sidecar.channels]
@@ -50,7 +61,7 @@ def unpack(
     ) as draft:
         _check_new(out)
         draft.mkdir()
-        pyramid = Pyramid(draft, region.shape, names, levels)
+        pyramid = Pyramid(draft, region.shape, names, levels, sidecar.voxel_format)
         _Octree(SidecarVolume(sidecar, field.kind), region, pyramid).write(progress)
         _describe(pyramid, field, region)
     return pyramid
@@ -101,15 +112,23 @@ class _Octree:
                 sums = np.zeros((CHUNK, CHUNK, CHUNK, part.shape[3]))
             sums[Region.cell(np.mod(child, 2)).in_voxels((CHUNK // 2,) * 3).slices] = part
         assert sums is not None  # a chunk with a brick has a child with that brick
-        self.pyramid.write_chunk(level, cell, average(sums, self.volume.channels, self.volume.kind))
+        self.pyramid.write_chunk(level, cell, self._average(sums))
         return halve(sums)
 
     def _finest(self, cell: Shape) -> Sums:
         box = self._voxels(0, cell).clip(self.region)
-        values = np.zeros((self.volume.channels, CHUNK, CHUNK, CHUNK), np.uint8)
+        voxels = self.pyramid.voxels
+        values = np.full((self.volume.channels, CHUNK, CHUNK, CHUNK), voxels.fill, voxels.dtype)
         values[:, *box.inside(box)] = self.volume.read(box, slice(None))
         self.pyramid.write_chunk(0, cell, values)
-        return halve_bytes(values, self.volume.kind)
+        if voxels == BYTES:
+            return halve_bytes(values, self.volume.kind)
+        return halve_wide(values, box.shape, voxels)
+
+    def _average(self, sums: Sums) -> NDArray[Any]:
+        if self.pyramid.voxels == BYTES:
+            return average(sums, self.volume.channels, self.volume.kind)
+        return average_wide(sums, self.pyramid.voxels)
 
     def _descendants(self, level: int, cell: Shape, floor: int) -> Iterator[Shape]:
         if level == floor:
@@ -127,7 +146,8 @@ class _Octree:
 
     def _has_bricks(self, level: int, cell: Shape) -> bool:
         box = self._voxels(level, cell).meet(self.region)
-        return box is not None and count_bricks(self.volume.sidecar, box) > 0
+        counts_fill = self.pyramid.voxels.fill_is_data  # coarser levels then average it in
+        return box is not None and (counts_fill or count_bricks(self.volume.sidecar, box) > 0)
 
 
 def _describe(pyramid: Pyramid, field: FoundField, region: Region) -> None:
@@ -136,5 +156,7 @@ def _describe(pyramid: Pyramid, field: FoundField, region: Region) -> None:
     voxel = size or known(Name.BASE_SCALE)
     start = np.add(region.start, offset.zyx if offset else 0).tolist()
     values = {name.value: c.value for name in OF_VALUES.get(field.kind, ()) if (c := known(name))}
+    if field.kind is Kind.SCALAR and (no_data := pyramid.voxels.no_data) is not None:
+        values[NO_DATA_KEY] = no_data
     unit = "micrometer" if size else None
     pyramid.write_metadata(voxel.zyx if voxel else (1, 1, 1), start, unit, values)

@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 from napari_brickpool.core.errors import BrickpoolError
 
 AXES = "zyx"
+MOVIE_AXES = "tyx"
+"""A movie is a stack whose first axis is time. It answers to z too."""
 
 Shape = tuple[int, int, int]
 Span = tuple[int, int]
@@ -26,8 +28,8 @@ Roi = Sequence[slice | int | EllipsisType] | slice | int | str | None
 _SLICE = re.compile(r"(-?\d{1,18})?\s*:\s*(-?\d{1,18})?")
 _SPAN = re.compile(r"(\d{1,18})(?:\s*[-\u2010-\u2015\u2212]\s*(\d{1,18}))?")
 # In z:10 the colon could belong to the letter or to the range, so that matches neither way.
-_LETTERED = re.compile(r"([zyx])(?:\s*=|:(?=\s*\d+\s*[:-])|(?!:))\s*(.*)", re.IGNORECASE)
-_BETWEEN_RANGES = re.compile(r"\s*[,;]\s*|\s+(?=[zyx])", re.IGNORECASE)
+_LETTERED = re.compile(r"([tzyx])(?:\s*=|:(?=\s*\d+\s*[:-])|(?!:))\s*(.*)", re.IGNORECASE)
+_BETWEEN_RANGES = re.compile(r"\s*[,;]\s*|\s+(?=[tzyx])", re.IGNORECASE)
 _GROUPED = r"(\d{1,3}(?:,\d{3})+|\d+)?"
 _GROUPED_RANGE = re.compile(rf"{_GROUPED}(?:\s*[^\w\s,]\s*{_GROUPED})?")
 _RANGE_FORMS = "LO:HI with HI excluded, FIRST-LAST with both included, or one plane"
@@ -42,14 +44,14 @@ def format_shape(shape: Sequence[int]) -> str:
     return " x ".join(map(str, shape))
 
 
-def axis_index(axis: int | str) -> int:
-    """Turn "z", "y", "x" or an axis number, which may be negative, into 0, 1 or 2."""
+def axis_index(axis: int | str, names: str = AXES) -> int:
+    """Turn "z", "y", "x", one of `names` or an axis number, which may be negative, into 0 to 2."""
     if isinstance(axis, str):
-        if axis.lower() in tuple(AXES):
-            return AXES.index(axis.lower())
+        if axis.lower() in (*AXES, *names):
+            return (AXES + names).index(axis.lower()) % 3
     elif hasattr(axis, "__index__") and -3 <= axis < 3:
         return operator.index(axis) % 3
-    raise BrickpoolError(f"There is no axis {axis!r}. Use z, y or x, or 0, 1 or 2.")
+    raise BrickpoolError(f"There is no axis {axis!r}. Use {names[0]}, y or x, or 0, 1 or 2.")
 
 
 def other_axes(axis: int) -> tuple[int, int]:
@@ -207,7 +209,7 @@ def _three_slices(roi: Roi) -> list[slice]:
 def parse_range(text: str) -> slice:
     """Read one z range: LO:HI, of which either may be left out, FIRST-LAST, or one plane."""
     lettered = _LETTERED.fullmatch(bare := text.strip())
-    if part := _typed_range(lettered[2] if lettered and lettered[1] in "zZ" else bare):
+    if part := _typed_range(lettered[2] if lettered and lettered[1] in "tTzZ" else bare):
         return part
     raise BrickpoolError(
         f"Cannot read the range {text!r}. Write {_RANGE_FORMS}, in whole numbers without "
@@ -233,13 +235,13 @@ def _typed_ranges(roi: str) -> list[slice]:
     lettered = list(filter(None, map(_LETTERED.fullmatch, words)))
     if not lettered:
         return list(map(read, words))
-    named = {match[1].lower(): read(match[2]) for match in lettered}
+    named = {axis_index(match[1], MOVIE_AXES): read(match[2]) for match in lettered}
     if len(named) != len(words):
         raise BrickpoolError(
             f"The region {roi!r} names an axis twice, or has a range with no letter. Name each "
             "once, as in z 1000:2000, x 5."
         )
-    return [named.get(name, slice(None)) for name in AXES]
+    return [named.get(axis, slice(None)) for axis in range(3)]
 
 
 def _typed_range(text: str) -> slice | None:

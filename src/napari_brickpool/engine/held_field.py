@@ -1,8 +1,10 @@
 """`HeldField`: a field that the local engine has loaded."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from napari_brickpool.analysis.reading import apply_mask
 from napari_brickpool.analysis.rendering import cross_hatch, hatch, slice_pixels
@@ -10,6 +12,7 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region
 from napari_brickpool.core.sizes import format_size
 from napari_brickpool.fields.field import Field
+from napari_brickpool.kernels.interface import has_data
 from napari_brickpool.model.queries import FieldRef
 from napari_brickpool.model.queries.viewing import Purpose, Status, Tile, TileRequest
 from napari_brickpool.model.units import Calibration, Constants
@@ -41,7 +44,22 @@ class HeldField:
     cluster: ClusterPool | None = None
     sections: dict[type, tuple[object, Any]] = field(default_factory=dict)
     """The last section of each type with its query, so that a pixel can be located quickly."""
+    finer: "list[HeldField]" = field(default_factory=list)
+    """The finer levels of a CT, coarsest first. Only tiles come from them."""
+    _shown: "HeldField | None" = None
+    """The finer level that the last plane came from."""
     _decoded: tuple[FieldRef, Field] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.pool.nbytes + sum(each.nbytes for each in self.finer)
+
+    def swap(self, pool: BrickPool) -> None:
+        """Take another pool of the same region, and close the old one."""
+        old, self.pool = self.pool, pool
+        self.placement = replace(self.placement, source=pool.storage.source)
+        self.sections.clear()
+        old.close()
 
     @property
     def means(self) -> str:
@@ -53,7 +71,7 @@ class HeldField:
 
     def field(self, ref: FieldRef) -> Field:
         """Give the pool in the caller's units. The last one is kept for its look-up table."""
-        if (last := self._decoded) is None or last[0] != ref:
+        if (last := self._decoded) is None or last[0] != ref or last[1].pool is not self.pool:
             decoded = FieldInUnits(self.pool, ref.constants, ref.calibration)
             last = self._decoded = ref, decoded
         return last[1]
@@ -67,10 +85,18 @@ class HeldField:
         damage = storage.damage and f"Damaged bricks are cross-hatched. {storage.damage}"
         caution = self.cluster.caution if self.cluster else storage.caution
         failures = tuple(filter(None, (failure, damage)))
-        return Status(storage.is_resident, prefetcher.busy, pager.arrivals, failures, caution)
+        finer = [each.status() for each in self.finer]
+        is_busy = prefetcher.busy or any(each.is_prefetching for each in finer)
+        arrivals = pager.arrivals + sum(each.arrivals for each in finer)
+        failures += self._shown.status().failures if self._shown else ()
+        return Status(storage.is_resident, is_busy, arrivals, failures, caution)
 
     def tile(self, request: TileRequest, mask: "HeldField | None") -> Tile:
         roi, purpose = request.region.strided(request.steps), request.purpose
+        level = self.finer[request.level - 1] if request.level else None
+        self._shown = level if purpose is Purpose.PLANE else self._shown
+        if level is not None:
+            return level.tile(replace(request, level=0), None)
         storages = [each.pool.storage for each in (self, mask) if each is not None]
         viewer = request.viewer if purpose is Purpose.PLANE else None
         reads = [
@@ -80,6 +106,8 @@ class HeldField:
             for each in storages
         ]
         gaps = [lacking for _, lacking in reads if lacking is not None]
+        if request.t not in (None, storages[0].found.options.t):
+            gaps.append(np.ones(reads[0][0].shape[1:], bool))
         damage = [(each, at) for each in storages if (at := each.damaged_voxels(roi)) is not None]
         if purpose is Purpose.VALUES and damage:
             raise BrickpoolError(damage[0][0].damage)
@@ -88,8 +116,9 @@ class HeldField:
                 f"Not all of these planes of {self.name} are loaded, and a layer does not wait "
                 "for them. Leave its resolution on auto, and use the Brick pool dock for previews."
             )
-        stored = reads[0][0] if mask is None else apply_mask(reads[0][0], reads[1][0])
-        decoded = self.field(request.field)
+        decoded, stored = self.field(request.field), reads[0][0]
+        if mask is not None:
+            stored = apply_mask(decoded, stored, has_data(reads[1][0], storages[1].format.as_mask))
         if request.is_spacing:
             pixels = to_host(decoded.spacing_um(decoded.codec.decode(stored)))
         else:
@@ -103,6 +132,8 @@ class HeldField:
     def close(self) -> None:
         self.sections.clear()
         self.resources.close()
+        for each in (self, *self.finer):
+            each.pool.close()
 
     def release_if_closed(self) -> None:
         if self.pool.closed:

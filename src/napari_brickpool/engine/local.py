@@ -14,7 +14,7 @@ from napari_brickpool.model.queries.viewing import Status, Tile, TileRequest
 
 if TYPE_CHECKING:
     from napari_brickpool.engine.held_field import HeldField
-    from napari_brickpool.sources.discovery import FoundField
+    from napari_brickpool.sources.found_field import FoundField
 
 _CLOSED = "That field is closed. Open it again."
 

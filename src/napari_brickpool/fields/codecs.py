@@ -1,4 +1,4 @@
-"""Codecs: how each kind of field turns bytes into values, statistics and colours.
+"""Codecs: how each kind of field turns stored voxels into values, statistics and colours.
 
 A new kind is a member of `Kind`, and an entry in `_CODECS`.
 """
@@ -12,25 +12,28 @@ from torch import Tensor
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.fields.normals import colour_bytes, decode_normals
-from napari_brickpool.kernels.interface import Accumulators, Decoding
+from napari_brickpool.kernels.interface import Accumulators, Decoding, as_values
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO, Kind
+from napari_brickpool.model.names import channel_titles
 from napari_brickpool.model.results import Colouring
 from napari_brickpool.model.statistics import OF_AXES, Options, check_suits_normals
-from napari_brickpool.model.units import Calibration
+from napari_brickpool.model.units import AS_STORED, Calibration
+from napari_brickpool.model.voxel_format import VoxelFormat
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.offsets import STORED_BYTES
 from napari_brickpool.pool.statistics import Previews, needs
 from napari_brickpool.pool.storage import Storage
+from napari_brickpool.sources.found_field import FoundField
 
-_STORED_UNIT = "stored value"
+_STORED_UNIT, _ORIGINAL_UNIT = "stored value", "original value"
 
 
 class Codec(ABC):
-    """Decodes the bytes of one pool, for one kind of field."""
+    """Decodes the voxels of one pool, for one kind of field."""
 
     unit: str
     decoding: Decoding
-    """Turns one stored byte into a value, or into one component of a normal."""
+    """Turns one stored number into a value, or into one component of a normal."""
     channel_names: list[str]
     colormap: str | None = None
     """The default colormap. None if the values are directions, which are drawn as RGBA."""
@@ -39,11 +42,15 @@ class Codec(ABC):
     is_centred = False
     """Whether 0 belongs in the middle of the colormap."""
 
-    def __init__(self, storage: Storage, calibration: Calibration | None) -> None:
-        self._storage, self.calibration = storage, calibration
+    def __init__(
+        self, storage: Storage, voxels: VoxelFormat, calibration: Calibration | None
+    ) -> None:
+        self._storage, self.format, self.calibration = storage, voxels, calibration
+        self.colormaps = [self.colormap] * (1 if self.is_directional else storage.source.channels)
+        """One for each layer that shows the field."""
 
     def decode(self, stored: Tensor) -> Tensor:
-        """Turn `(C, ...)` bytes into float32 values, with NaN for no data."""
+        """Turn `(C, ...)` stored voxels into float32 values, with NaN for no data."""
         check_result_fits(stored.numel() * 8, stored.device, "Decoding that read")
         return self._decode(stored)
 
@@ -52,7 +59,7 @@ class Codec(ABC):
 
     @abstractmethod
     def pixels(self, stored: Tensor, channel: int, colouring: Colouring) -> Tensor:
-        """Give what a layer shows of `(C, dz, dy, dx)` bytes: one channel's values, or RGBA."""
+        """Give what a layer shows of `(C, dz, dy, dx)` voxels: one channel's values, or RGBA."""
 
     @property
     @abstractmethod
@@ -80,18 +87,26 @@ class ScalarCodec(Codec):
     zero = 0
     """The byte whose value is 0."""
 
-    def __init__(self, storage: Storage, calibration: Calibration | None) -> None:
-        super().__init__(storage, calibration)
+    def __init__(
+        self, storage: Storage, voxels: VoxelFormat, calibration: Calibration | None
+    ) -> None:
+        super().__init__(storage, voxels, calibration)
+        source = storage.source
         uncalibrated = f"{_STORED_UNIT} - {self.zero}" if self.zero else _STORED_UNIT
         self.unit = calibration.unit if calibration else uncalibrated
         self.decoding = Decoding(self.zero, float(calibration.scale) if calibration else 1.0)
-        self.channel_names = [f"channel {each}" for each in range(storage.source.channels)]
+        if source.value_range and calibration in (None, AS_STORED):
+            low, high = source.value_range
+            self.unit, step = _ORIGINAL_UNIT, (high - low) / 254
+            self.decoding = Decoding(1 - low / step, step)
+        self.channel_names = channel_titles(source.channel_names)
+        self.colormaps = [colour or self.colormap for colour in source.colours]
 
     def _decode(self, stored: Tensor) -> Tensor:
-        if len(stored) == 1:
+        if len(stored) == 1 and stored.dtype == torch.uint8:
             return self._storage.kernels.look_up(stored, self._byte_values)
-        zero, scale = self.decoding
-        return stored.float().sub_(zero).mul_(scale).masked_fill_(stored.amax(0) == 0, math.nan)
+        values, (zero, scale) = as_values(stored, self.format), self.decoding
+        return (values if (zero, scale) == (0, 1) else values.sub_(zero).mul_(scale)).squeeze(0)
 
     def pixels(self, stored: Tensor, channel: int, colouring: Colouring) -> Tensor:
         values = self.decode(stored)
@@ -111,7 +126,7 @@ class ScalarCodec(Codec):
     @cached_property
     def _byte_values(self) -> Tensor:
         zero, scale = self.decoding
-        values = [math.nan, *(scale * (byte - zero) for byte in range(1, 256))]
+        values = [math.nan if b == self.format.no_data else scale * (b - zero) for b in range(256)]
         return torch.tensor(values, dtype=torch.float32, device=self._storage.device)
 
 
@@ -129,10 +144,12 @@ class NormalsCodec(Codec):
     unit, is_directional = "unit vector", True
     decoding = Decoding(NORMAL_ZERO, 1 / NORMAL_UNIT)
 
-    def __init__(self, storage: Storage, calibration: Calibration | None) -> None:
+    def __init__(
+        self, storage: Storage, voxels: VoxelFormat, calibration: Calibration | None
+    ) -> None:
         if calibration is not None:
             raise BrickpoolError("Normals are unit vectors. Leave the calibration out.")
-        super().__init__(storage, calibration)
+        super().__init__(storage, voxels, calibration)
         self.channel_names = ["nx", "ny", "nz"][: storage.source.channels]
 
     def _decode(self, stored: Tensor) -> Tensor:
@@ -172,5 +189,6 @@ _CODECS: dict[Kind, type[Codec]] = {
 }
 
 
-def codec_for(kind: Kind, storage: Storage, calibration: Calibration | None) -> Codec:
-    return _CODECS[kind](storage, calibration)
+def codec_for(found: FoundField, storage: Storage, calibration: Calibration | None) -> Codec:
+    found.check_kind()
+    return _CODECS[found.kind](storage, found.voxel_format, calibration)

@@ -1,9 +1,10 @@
-"""`Field`: a pool's bytes, decoded into values with units."""
+"""`Field`: a pool's voxels, decoded into values with units."""
 
 import math
 import threading
 import warnings
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from functools import cached_property
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
-from napari_brickpool.core.region import Roi, axis_index
+from napari_brickpool.core.region import Roi
 from napari_brickpool.fields.codecs import codec_for
 from napari_brickpool.kernels.interface import Decoding
 from napari_brickpool.model.index_lists import Picked
@@ -30,10 +31,11 @@ from napari_brickpool.pool.brick_pool import BrickPool, storage_of
 from napari_brickpool.pool.offsets import Cells, Map, plain_unit
 from napari_brickpool.pool.statistics import Previews
 from napari_brickpool.pool.storage import Storage
+from napari_brickpool.pool.sweep import Sweep
 
 
 class Field:
-    """Decodes a pool's bytes into float32 values with a unit. NaN stands for no data.
+    """Decodes a pool's voxels into float32 values with a unit. NaN stands for no data.
 
     Args:
         pool: A pool from `load`. The field does not close it.
@@ -62,7 +64,7 @@ class Field:
         self.found = found.of_kind(self._kind)
         if calibration is None and self._kind in OF_VALUES:
             calibration = self.constants.calibration(self._kind)
-        self.codec = codec_for(self._kind, pool.storage, calibration)
+        self.codec = codec_for(self.found, pool.storage, calibration)
 
     @property
     def pool(self) -> BrickPool:
@@ -96,8 +98,8 @@ class Field:
         """
         storage, decoding = self._pool.storage, self.codec.interpolation
         if (mask := mask_storage(where)) is None:
-            return storage.sample(zyx, decoding).squeeze(-1)
-        return storage.sample_where(zyx, decoding, mask).squeeze(-1)
+            return storage.sample(zyx, decoding, self.codec.format).squeeze(-1)
+        return storage.sample_where(zyx, decoding, self.codec.format, mask).squeeze(-1)
 
     def preview(
         self,
@@ -116,12 +118,13 @@ class Field:
     ) -> Tensor:
         """Compute a decoded statistic along `axis`: float32 `(H, W)`, or int32 for "count".
 
+        The "sum" of 16-bit or float data is float64, so that a sum of integers stays exact.
         The options are those of `BrickPool.preview`, with `offset` and `mu` in the field's unit.
         For normals, "mean" is the `(3, H, W)` mean axis, "stdev" the spread about it in degrees,
         and "max", "min" and "sum" are those of the stored components, as the pool gives them.
         """
         names = check_statistics([statistic])
-        options = Options(names, axis_index(axis), skip_no_data, slices, offset, cells, mu)
+        options = Options(names, self.axis_index(axis), skip_no_data, slices, offset, cells, mu)
         previews = self.reduce(options, roi, where, cancellable(progress, cancel, "The preview"))
         return self.finish(previews, statistic, is_corrected=offset is not None)
 
@@ -142,7 +145,7 @@ class Field:
     ) -> dict[str, Tensor]:
         """Compute several statistics as `preview` does, in one pass. "brightest" takes another."""
         names = check_statistics(statistics)
-        options = Options(names, axis_index(axis), skip_no_data, slices, offset, cells, mu)
+        options = Options(names, self.axis_index(axis), skip_no_data, slices, offset, cells, mu)
         previews = self.reduce(options, roi, where, cancellable(progress, cancel, "The preview"))
         return {n: self.finish(previews, n, is_corrected=offset is not None) for n in names}
 
@@ -160,7 +163,9 @@ class Field:
         cancel: threading.Event | None = None,
     ) -> int:
         """Give the index, in the whole array, of the slice that `preview("brightest")` shows."""
-        options = Options(("brightest",), axis_index(axis), skip_no_data, slices, offset, cells)
+        options = Options(
+            ("brightest",), self.axis_index(axis), skip_no_data, slices, offset, cells
+        )
         report = cancellable(progress, cancel, "The preview")
         index = self.reduce(options, roi, where, report).index
         assert index is not None
@@ -183,17 +188,33 @@ class Field:
     def __repr__(self) -> str:
         return f"<Field of {self._kind.label} ({self.unit}) over {self._pool!r}>"
 
+    def as_stored(self) -> "Field":
+        """Give the stored numbers as a scalar field, with the same voxels as no data."""
+        other = Field(self._pool, kind=Kind.SCALAR)
+        other.codec.format = self.codec.format
+        return other
+
+    def axis_index(self, axis: int | str) -> int:
+        return self._pool.storage.axis_index(axis)
+
+    def sweeping(
+        self, roi: Roi, where: "Mask | None", progress: Progress
+    ) -> AbstractContextManager[Sweep]:
+        """Begin a walk over the pool, in which the field's own rule says what is no data."""
+        return self._pool.storage.sweeping(roi, mask_storage(where), progress, self.codec.format)
+
     def reduce(
         self, options: Options, roi: Roi, where: "Mask | None", progress: Progress
     ) -> Previews:
         """Make the pass over the bricks from which `finish` gives each statistic."""
         wanted, unit = self.codec.accumulators(options), plain_unit(self.unit, self._kind)
-        with self._pool.storage.sweeping(roi, mask_storage(where), progress) as sweep:
+        with self.sweeping(roi, where, progress) as sweep:
             return Previews(sweep, options, wanted, self.codec.interpolation or Decoding(), unit)
 
     def finish(self, previews: Previews, name: str, *, is_corrected: bool) -> Tensor:
         if name == "count":
-            return (previews.corrected(name) if is_corrected else previews.totals.count)[0]
+            counts = previews.corrected(name) if is_corrected else previews.totals.count
+            return counts.squeeze(0) if self.codec.format.is_float else counts[0]
         return self.codec.finish(previews, name, is_corrected=is_corrected)
 
     @cached_property

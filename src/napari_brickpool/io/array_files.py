@@ -3,7 +3,7 @@
 import logging
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import pairwise
@@ -15,16 +15,23 @@ import tifffile
 from numpy.typing import NDArray
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import Region, format_shape, triple
+from napari_brickpool.core.region import AXES, Region, Shape, format_shape
 from napari_brickpool.core.sizes import MIB
 from napari_brickpool.io import tiff_stack
+from napari_brickpool.io.axes import Axis, arrange
 from napari_brickpool.io.files import read_text
-from napari_brickpool.io.paths import FETCH_AGAIN, changed, file_stamp, reading
+from napari_brickpool.io.paths import (
+    FETCH_AGAIN,
+    TIFF_SUFFIXES,
+    changed,
+    file_stamp,
+    reading,
+    tiff_files,
+)
 from napari_brickpool.io.remote.web import Stamp
-from napari_brickpool.io.tiff_stack import Plane
+from napari_brickpool.io.sidecar.meta import grid_shape
+from napari_brickpool.io.tiff_stack import Plane, Stack
 from napari_brickpool.io.volume import ArrayVolume, Volume
-
-TIFF_SUFFIXES = (".tif", ".tiff")
 
 _LONGEST_DESCRIPTION = 256 * MIB
 
@@ -41,14 +48,8 @@ def open_npy(path: Path) -> Volume:
     return _MappedFile(path, file_stamp(path), mapped)
 
 
-def tiff_files(folder: Path) -> list[Path]:
-    with reading(folder):
-        files = [file for file in folder.iterdir() if file.suffix.lower() in TIFF_SUFFIXES]
-    return [file for file in files if not file.name.startswith(".")]
-
-
 def open_tiff(path: Path, *, quickly: bool = False) -> Volume:
-    """Open a file whose pages are z planes, a folder of numbered planes, or an OME-TIFF's files.
+    """Open a file whose pages are planes, a folder of numbered planes, or an OME-TIFF's files.
 
     With `quickly`, the files of a folder are not opened until their planes are read.
     """
@@ -56,15 +57,24 @@ def open_tiff(path: Path, *, quickly: bool = False) -> Volume:
         return _open_folder(path, quickly)
     stamp = file_stamp(path)
     with _stack(path) as tiff:
-        tiff_stack.check(tiff, path)
+        stack = tiff_stack.describe(tiff, path)
         series = tiff.series[0]
         is_all_here = series.keyframe.parent is tiff and not series.is_multifile
         if len(tiff.series) == 1 and is_all_here and series.dataoffset is not None:
             dtype = np.dtype(series.dtype).newbyteorder(tiff.byteorder)
             mapped = partial(_map, path, dtype, series.dataoffset, series.shape)
-            return _MappedFile(path, stamp, mapped)
-        planes = tiff_stack.planes(tiff, path)
-    return _TiffPlanes(path, planes, {file: file_stamp(file) for file, _ in planes} | {path: stamp})
+            return _dressed(_MappedFile(path, stamp, mapped, stack.axes), stack)
+        planes = tiff_stack.planes(tiff, stack, path)
+    stamps = {file: file_stamp(file) for file, _ in planes} | {path: stamp}
+    return _TiffPlanes(path, planes, stamps, stack)
+
+
+def _dressed(volume: Volume, stack: Stack) -> Volume:
+    """Give a volume what its file says about its channels and its voxels."""
+    if len(stack.channels) == volume.channels:
+        volume.names, volume.colours = ([each[k] for each in stack.channels] for k in (0, 1))
+    volume.voxel_um = stack.voxel_um if volume.axis_names == AXES else None
+    return volume
 
 
 def _open_folder(folder: Path, quickly: bool) -> Volume:
@@ -72,8 +82,10 @@ def _open_folder(folder: Path, quickly: bool) -> Volume:
     first = next(iter(stamps))
     with _stack(first) as tiff:
         if is_declared := tiff_stack.spans_files(tiff):
-            tiff_stack.check(tiff, first)
-            planes = tiff_stack.planes(tiff, first)
+            stack = tiff_stack.describe(tiff, first)
+            planes = tiff_stack.planes(tiff, stack, first)
+        else:
+            stack = tiff_stack.of_pages(tiff, len(stamps), first)
     if not is_declared:
         planes = [(file, None) if quickly else _only_page(file) for file in _in_order(list(stamps))]
     files = [file for file, _ in planes]
@@ -83,10 +95,14 @@ def _open_folder(folder: Path, quickly: bool) -> Volume:
             "give one file of the stack."
         )
     stamps |= {file: file_stamp(file) for file in set(files) - stamps.keys()}
-    volume = _TiffPlanes(folder, planes, stamps)
+    volume = _TiffPlanes(folder, planes, stamps, stack)
     with suppress(BrickpoolError):  # the files of an OME-TIFF need not be numbered
         # People count from 0 or from 1. A higher start marks a band of a larger scan.
-        if _in_order(files) == files and (number := _numbered(files)[0][0]) > 1:
+        if (
+            volume.shape[0] == len(files)
+            and _in_order(files) == files
+            and (number := _numbered(files)[0][0]) > 1
+        ):
             volume.origin = (number, 0, 0)
     return volume
 
@@ -97,8 +113,10 @@ def _not_among(files: list[Path], others: list[Path]) -> list[Path]:
 
 
 class _MappedFile(ArrayVolume):
-    def __init__(self, path: Path, stamp: Stamp, mapped: Callable[[], Any]) -> None:
-        super().__init__(str(path), path, mapped)
+    def __init__(
+        self, path: Path, stamp: Stamp, mapped: Callable[[], Any], axes: Sequence[str] = ()
+    ) -> None:
+        super().__init__(str(path), path, mapped, axes)
         self._stamps = {path: stamp}
 
     def confirm(self) -> None:
@@ -106,34 +124,45 @@ class _MappedFile(ArrayVolume):
 
 
 class _TiffPlanes(Volume):
-    def __init__(self, path: Path, planes: list[Plane], stamps: Stamps) -> None:
+    def __init__(self, path: Path, planes: list[Plane], stamps: Stamps, stack: Stack) -> None:
         self._planes, self._stamps = planes, stamps
         self._unconfirmed: dict[int, Stamps] = {}
         """For each thread, the files that it has read since it last confirmed."""
         with _page(planes[0]) as page:
             self._form = page.shape, page.dtype
-            segment = None if page.is_final else page.chunks
-        if len(self._form[0]) != 2:
-            raise BrickpoolError(f"{planes[0][0]} is not a greyscale plane. Convert it to one.")
-        super().__init__(str(path), path, (len(planes), *self._form[0]), self._form[1])
-        self.chunk = segment and (1, segment[0], self.shape[2])
+            segment = None if page.is_final else _segment_of(page)
+            sides, samples = (page.imagelength, page.imagewidth), page.samplesperpixel
+        # A page's samples, such as red, green and blue, are numbered as planes of their own.
+        names = [name for name in stack.axes if name not in ("y", "x", "sample")]
+        counts = [n for name, n in zip(stack.axes, stack.shape, strict=True) if name in names]
+        numbers = np.arange(len(planes) * samples).reshape(*counts, *[samples] * (samples > 1))
+        axes = [Axis(name=name) for name in (*names, *["sample"] * (samples > 1), "y", "x")]
+        shape = *numbers.shape, *sides
+        super().__init__(str(path), path, shape, self._form[1], arrange(axes, shape, path))
+        self._numbers, self._samples = numbers.transpose(self._axes.order[:-2]), samples
+        self.chunk = segment and (1, segment[1], self.shape[2])
+        _dressed(self, stack)
 
     def read(self, region: Region, channels: slice) -> NDArray[Any]:
-        values = np.zeros((1, *region.shape), self.dtype)
+        numbers = self._numbers[*self._front(channels), region.slices[0]].reshape(-1)
+        values = np.zeros((len(numbers), 1, *region.shape[1:]), self.dtype)
         band = region.along(0, 0, 1)
-        planes = self._planes[region.slices[0]]
         unconfirmed = self._unconfirmed.setdefault(threading.get_ident(), {})
-        unconfirmed.update((file, self._stamps[file]) for file, _ in planes)
-        for out, plane in zip(values[0], planes, strict=True):
+        for out, number in zip(values, numbers.tolist(), strict=True):
+            plane = self._planes[number // self._samples]
+            unconfirmed[plane[0]] = self._stamps[plane[0]]
             with _page(plane) as page:
                 if (page.shape, page.dtype) != self._form:
                     raise BrickpoolError(
                         f"{plane[0]} is {format_shape(page.shape)} {page.dtype}, and "
-                        f"{self._planes[0][0].name} is {format_shape(self.shape[1:])} "
+                        f"{self._planes[0][0].name} is {format_shape(self._form[0])} "
                         f"{self.dtype}. Give planes of one shape and type."
                     )
-                _read_part(plane[0], page, band, out[None])
-        return values
+                _read_part(plane[0], page, number % self._samples, band, out)
+        return values.reshape(-1, *region.shape)
+
+    def confirm_chunks(self, region: Region, channels: slice) -> None:
+        self.confirm()
 
     def confirm(self) -> None:
         """Check the files that this thread has just read."""
@@ -149,22 +178,29 @@ def _confirm(stamps: Stamps) -> None:
             raise changed(file)
 
 
-def _read_part(path: Path, page: Any, part: Region, out: NDArray[Any]) -> None:
-    """Read `part` of a page into `out`, decoding only the strips or tiles that it meets."""
+def _segment_of(page: Any) -> Shape:
+    if page.is_tiled:
+        return 1, page.tilelength, page.tilewidth
+    return 1, min(page.rowsperstrip, page.imagelength), page.imagewidth
+
+
+def _read_part(path: Path, page: Any, sample: int, part: Region, out: NDArray[Any]) -> None:
+    """Read `part` of a page's sample into `out`, decoding only the strips or tiles it meets."""
+    apart, within = divmod(sample, page.shaped[-1])  # samples lie in planes, or in each pixel
     if page.is_final:
         dtype = page.dtype.newbyteorder(page.parent.byteorder)
-        out[...] = _map(path, dtype, page.dataoffsets[0], (1, *page.shape))[part.slices]
+        out[...] = _map(path, dtype, page.dataoffsets[0], page.shaped)[apart, *part.slices, within]
         return
-    segment, file = triple((1, *page.chunks)), page.parent.filehandle
-    cells, across = part.in_bricks(segment), -(-page.shape[1] // segment[2])
+    segment, file = _segment_of(page), page.parent.filehandle
+    cells, (_, down, across) = part.in_bricks(segment), grid_shape(page.shaped[1:4], segment)
     for cell in np.argwhere(np.ones(cells.shape)) + cells.start:
-        index = int(cell[1] * across + cell[2])
+        index = int((apart * down + cell[1]) * across + cell[2])
         if not (size := page.databytecounts[index]):
             raise ValueError(f"segment {index} was never written")
         file.seek(page.dataoffsets[index])
         if len(data := file.read(size)) < size:
             raise ValueError("it is truncated")
-        pixels = page.decode(data, index, jpegtables=page.jpegtables)[0][..., 0]
+        pixels = page.decode(data, index, jpegtables=page.jpegtables)[0][..., within]
         box = Region.cell(cell).in_voxels(segment)
         shared = box.clip(part)
         out[shared.inside(part)] = pixels[shared.inside(box)]

@@ -20,6 +20,9 @@ PathLike = str | os.PathLike[str]
 Place = Path | Address
 PlaceLike = PathLike | Address
 
+TIFF_SUFFIXES = (".tif", ".tiff")
+ARRAY_SUFFIXES = (".npy", *TIFF_SUFFIXES)
+
 FETCH_AGAIN = "Copy or download it again, or make it anew."
 
 _LIKE_AN_ADDRESS = re.compile(r"/((https?|s3):|[\w.-]+:\d+|www\.[\w.-]+)/", re.IGNORECASE)
@@ -139,3 +142,9 @@ def stamp_of(status: os.stat_result) -> Stamp:
 def digest(*facts: object) -> str:
     """Hash some plain values into a short text."""
     return hashlib.blake2b(repr(facts).encode(), digest_size=12).hexdigest()
+
+
+def tiff_files(folder: Path) -> list[Path]:
+    with reading(folder):
+        files = [file for file in folder.iterdir() if file.suffix.lower() in TIFF_SUFFIXES]
+    return [file for file in files if not file.name.startswith(".")]

@@ -15,13 +15,15 @@ _PIECE = 2**17
 
 @dataclass(frozen=True)
 class Window:
-    """Maps `low` to 1 and `high` to 255, and clips values beyond them. 0 and NaN become 0."""
+    """Maps `low` to 1 and `high` to 255, and clips values beyond them. No data becomes 0."""
 
     low: float
     high: float
+    no_data: float | None = 0
+    """The number that is no data, as NaN always is."""
 
     @classmethod
-    def parse(cls, given: Any) -> Self:
+    def parse(cls, given: Any, no_data: float | None = 0) -> Self:
         try:
             low, high = map(float, given.split(":") if isinstance(given, str) else given)
         except (TypeError, ValueError):
@@ -31,7 +33,7 @@ class Window:
                 f"{given!r} is no window. Give LO:HI with the lower number first, as in 0:65535 "
                 "or -1.5:1.5"
             )
-        return cls(low, high)
+        return cls(low, high, no_data)
 
     def apply(self, values: NDArray[Any]) -> NDArray[np.uint8]:
         """Convert `values` to bytes, a piece at a time to keep the float64 temporaries small."""
@@ -45,21 +47,24 @@ class Window:
         return out.reshape(values.shape)
 
     def clips(self, values: NDArray[Any]) -> NDArray[np.bool_]:
-        """Mark the values beyond the window. 0 and NaN are no data, and so are not clipped."""
+        """Mark the values beyond the window. No data is not clipped."""
         low, high = self.low, self.high
         if values.dtype.kind in "iu":  # float limits would convert every value
             low, high = math.ceil(low), math.floor(high)
-        return np.asarray(((values < low) | (values > high)) & (values != 0))
+        return np.asarray(((values < low) | (values > high)) & self._are_data(values))
 
     def __str__(self) -> str:
         return f"{self.low:g}:{self.high:g}"
+
+    def _are_data(self, values: NDArray[Any]) -> Any:
+        return True if self.no_data is None else values != self.no_data
 
     def compute(self, values: NDArray[Any]) -> NDArray[np.uint8]:
         steps = values.astype(np.float64).clip(self.low, self.high)
         steps -= self.low
         steps *= 254
         steps /= self.high - self.low
-        has_data = (values != 0) & ~np.isnan(steps)
+        has_data = self._are_data(values) & ~np.isnan(steps)
         return np.where(has_data, steps.round() + 1, 0).astype(np.uint8)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from enum import Flag, auto
 from typing import NamedTuple, Protocol, Self
 
@@ -12,14 +12,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_brickpool.core.region import Region, Shape, other_axes
+from napari_brickpool.model.voxel_format import BYTES, VoxelFormat
 
 Flags = NDArray[np.bool_]
 
 ABSENT, NOT_LOADED = 0, -1
-"""Page table entries other than slots. Slot 0 is all zeros, so ABSENT needs no special case."""
+"""Page table entries other than slots. Slot 0 holds the fill value, so ABSENT reads as that."""
 
 MAX_DEPTH = 2**15
 """The deepest single reduction: int32 holds the squares of 33,025 full-scale bytes."""
+
+SLOT_PADDING = 64
+"""The spare voxels after the last slot. A vector load at the end of a brick may reach into them."""
 
 NO_WEIGHT = -(2**63)
 """Marks a pixel that `weigh` leaves out."""
@@ -40,7 +44,7 @@ class Bricks:
     """A pool's device memory."""
 
     slots: Tensor
-    """uint8 `(channels, slots, brick voxels)`."""
+    """`(channels, slots, brick voxels)`, made by `allocate_slots`."""
     table: Tensor
     """int32, one entry for each cell of the whole array's brick grid."""
     brick: Shape
@@ -50,6 +54,7 @@ class Bricks:
     """The memory that kernels may use for temporaries."""
     is_whole: bool = True
     """False while some stored bricks of the region are not loaded."""
+    format: VoxelFormat = BYTES
 
     @property
     def channels(self) -> int:
@@ -69,7 +74,7 @@ class Accumulators(Flag):
 
 @dataclass(frozen=True)
 class Totals:
-    """A mergeable partial result over valid voxels. Parts not asked for have no rows."""
+    """A mergeable partial result over valid bytes. Parts not asked for have no rows."""
 
     maximum: Tensor
     """uint8 `(C, H, W)`."""
@@ -111,21 +116,84 @@ class Totals:
         """The uint8 minimum, which is 0 where no voxel is valid."""
         return (255 - self.inverted_min).mul_(self.count > 0)
 
-    def at(self, place: tuple[slice, ...]) -> "Totals":
-        """Give a view of part of the picture."""
-        return Totals(*(part[place] for part in self.parts))
+    def scatter(self, dtype: torch.dtype) -> Tensor:
+        """Give the sum of the squared distances from the mean. It is NaN with no valid voxel."""
+        return (self.squares * self.count - self.total.square()).to(dtype).div_(self.count)
 
-    def absorb(self, other: "Totals") -> Self:
+    def at(self, place: tuple[slice | Tensor, ...]) -> Self:
+        """Give part of the picture, which for slices is a view."""
+        return type(self)(*(part[place] for part in self.parts))
+
+    def with_zeros(self, count: Tensor) -> Self:
+        """Add as many zeros to each pixel as raise its count to `count`. It overwrites this one."""
+        if len(self.inverted_min):
+            self.inverted_min.masked_fill_(self.count < count, 255)
+        return replace(self, count=count)
+
+    def absorb(self, other: Self) -> Self:
         """Merge `other` into this one, in place."""
         for own, more in zip(self.parts, other.parts, strict=True):
             (torch.maximum if own.dtype == torch.uint8 else torch.add)(own, more, out=own)
         return self
 
 
-class Decoding(NamedTuple):
-    """A value is `scale * (byte - zero)`."""
+class WideTotals(Totals):
+    """The totals of a wide format. Every part is `(C, H, W)`, since NaN may hit one channel alone.
 
-    zero: int = 0
+    `maximum` is float32, and `inverted_min` is the float32 maximum of the negated values. Both are
+    -inf with no valid voxel. `total` is float64, which holds any sum of 16-bit integers exactly.
+    `squares` is the float64 scatter, because plain squares of values near 1e6 would swamp it.
+    """
+
+    @classmethod
+    def blank(
+        cls, bricks: Bricks, size: tuple[int, ...], want: Accumulators, fill: int | None = None
+    ) -> Self:
+        def part(flag: Accumulators, dtype: torch.dtype, empty: float = 0) -> Tensor:
+            shape = bricks.channels if flag in want else 0, *size
+            return allocate(shape, dtype, bricks.slots.device, None if fill is None else empty)
+
+        return cls(
+            part(Accumulators.MAXIMUM, torch.float32, -math.inf),
+            part(Accumulators.TOTAL, torch.float64),
+            part(Accumulators.SQUARES, torch.float64),
+            part(Accumulators.COUNT, torch.int32),
+            part(Accumulators.PRODUCTS, torch.int64),
+            part(Accumulators.INVERTED_MIN, torch.float32, -math.inf),
+        )
+
+    @property
+    def minimum(self) -> Tensor:
+        return -self.inverted_min
+
+    def scatter(self, dtype: torch.dtype) -> Tensor:
+        return self.squares.to(dtype)
+
+    def with_zeros(self, count: Tensor) -> Self:
+        zeros = type(self)(*map(torch.zeros_like, self.parts))
+        zeros.count.add_(count).sub_(self.count)
+        for extreme in filter(len, (zeros.maximum, zeros.inverted_min)):
+            extreme.masked_fill_(zeros.count == 0, -math.inf)
+        return self.absorb(zeros)
+
+    def absorb(self, other: Self) -> Self:
+        if len(self.squares):  # the scatters add up, with that between the two means
+            ours, theirs = self.count.double(), other.count.double()
+            gap = other.total / theirs.clamp(min=1) - self.total / ours.clamp(min=1)
+            self.squares.add_(gap.square_().mul_(ours * theirs / (ours + theirs).clamp_(min=1)))
+        for own, more in zip(self.parts, other.parts, strict=True):
+            (torch.maximum if own.dtype == torch.float32 else torch.add)(own, more, out=own)
+        return self
+
+
+def totals_type(bricks: Bricks) -> type[Totals]:
+    return WideTotals if bricks.format.is_wide else Totals
+
+
+class Decoding(NamedTuple):
+    """A value is `scale * (stored - zero)`."""
+
+    zero: float = 0.0
     scale: float = 1.0
 
 
@@ -158,7 +226,7 @@ class Backend(Protocol):
         """A kernel for the `(C, N)` CRC-32C of N chosen slots. If None, reader threads sum them."""
 
     def gather(self, bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
-        """Look up int32 or int64 `(N, 3)` plus `origin` as uint8 `(N, C)`; 0 outside the region."""
+        """Look up integer `(N, 3)` plus `origin` as `(N, C)`; the fill value outside the region."""
 
     def sample(
         self, bricks: Bricks, points: Tensor, bounds: SampleBounds, decoding: Decoding | None
@@ -170,7 +238,7 @@ class Backend(Protocol):
         """
 
     def read(self, bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
-        """Read every `step`-th voxel from `start`, as uint8 `(C, *shape)`."""
+        """Read every `step`-th voxel from `start`, as `(C, *shape)`."""
 
     def reduce(
         self,
@@ -181,9 +249,24 @@ class Backend(Protocol):
         where: Bricks | None,
         picks: Flags | None,
     ) -> Totals:
-        """Sum along at most MAX_DEPTH voxels, skipping those at which `where` has no data.
+        """Sum along at most MAX_DEPTH bytes, skipping those that are 0 here or in `where`.
 
         `picks` says for each of the region's slices whether it counts.
+        """
+
+    def reduce_wide(
+        self,
+        bricks: Bricks,
+        region: Region,
+        axis: int,
+        want: Accumulators,
+        where: Bricks | None,
+        picks: Flags | None,
+    ) -> WideTotals:
+        """Do as `reduce` for a wide format. `want` has COUNT, and has TOTAL if it has SQUARES.
+
+        `where` is one channel of bytes, in bricks of the same shape. The no-data number is skipped
+        only if there is one channel, and otherwise `where` must hide those voxels.
         """
 
     def histogram(
@@ -208,7 +291,7 @@ class Backend(Protocol):
     def decode(self, statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
         """Turn totals into a float32 `(C, H, W)` "max", "sum", "mean" or "stdev"; NaN if empty.
 
-        stdev starts from count² x variance, which is exact in int64, so a constant gives 0.
+        The sum of a wide format is float64. A constant always gives a stdev of exactly 0.
         """
 
     def look_up(self, stored: Tensor, palette: Tensor) -> Tensor:
@@ -222,7 +305,7 @@ class Backend(Protocol):
 
 
 def allocate(
-    shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, fill: int | None = None
+    shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, fill: float | None = None
 ) -> Tensor:
     """Make a tensor. On the CPU NumPy does, since it uses huge pages and leaves no threads busy."""
     if device.type == "cpu" and all(shape):
@@ -232,6 +315,36 @@ def allocate(
         )
     tensor = torch.empty(shape, dtype=dtype, device=device)
     return tensor if fill is None else tensor.fill_(fill)
+
+
+def allocate_slots(shape: tuple[int, int, int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    size = math.prod(shape)
+    return allocate((size + SLOT_PADDING,), dtype, device)[:size].view(shape)
+
+
+def as_bits(stored: Tensor) -> Tensor:
+    """View uint16 as int16, because torch can neither index nor fill uint16 on every device."""
+    return stored.view(torch.int16) if stored.dtype == torch.uint16 else stored
+
+
+def as_values(stored: Tensor, voxels: VoxelFormat) -> Tensor:
+    """Turn `(C, ...)` stored voxels into a new float32 tensor, with NaN for no data."""
+    values = stored.to(torch.float32, copy=True)
+    if voxels.no_data is None:
+        return values
+    return values.masked_fill_((values == voxels.no_data).all(0), math.nan)
+
+
+def has_data(stored: Tensor, voxels: VoxelFormat) -> Tensor:
+    """Mark the voxels of `(C, ...)` at which any channel has data."""
+    if voxels == BYTES:
+        return stored.amax(0) != 0
+    return ~as_values(stored, voxels).isnan().all(0)
+
+
+def decoded_type(statistic: str, totals: Totals) -> torch.dtype:
+    """float32 would round the sum of 257 bright 16-bit planes."""
+    return torch.float64 if statistic == "sum" and isinstance(totals, WideTotals) else torch.float32
 
 
 def preview_size(region: Region, axis: int) -> tuple[int, int]:

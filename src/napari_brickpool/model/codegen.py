@@ -7,6 +7,7 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.model.results import Record
 
 _SAME_IN_BOTH = ("axis", "slices", "cells", "mu")
+_OF_THE_SOURCE = ("no_data", "t", "dtype")
 
 
 def as_python(records: list[Record]) -> str:
@@ -53,8 +54,9 @@ def _python(record: Record, statement: str, *, is_offset: bool = False) -> list[
 
 
 def _load(source: Record, region: str) -> str:
-    named = {"field": source["field"]} if "field" in source else {}
-    return f"bp.load({source['source']!r}, {_keywords({**named, 'roi': region, 'paged': True})})"
+    named = {name: source[name] for name in ("field", *_OF_THE_SOURCE) if name in source}
+    given = f"viewer.layers[{source['layer']!r}]" if "layer" in source else repr(source["source"])
+    return f"bp.load({given}, {_keywords({**named, 'roi': region, 'paged': True})})"
 
 
 def _keywords(values: dict[str, Any]) -> str:
@@ -63,6 +65,10 @@ def _keywords(values: dict[str, Any]) -> str:
 
 def _commands(record: Record, out: str) -> list[list[str]]:
     earlier, offset, where = [], record.get("offset", {}), record.get("where", {})
+    if "layer" in record:
+        raise BrickpoolError(
+            f"A command cannot reach the layer {record['layer']}. Copy the Python instead."
+        )
     if "made_by" in offset:
         earlier = _commands(offset["made_by"], f"offset-of-{out}")
     elif "layer" in offset:
@@ -72,6 +78,7 @@ def _commands(record: Record, out: str) -> list[list[str]]:
         )
     flags = {
         "field": record.get("field"),
+        **{name.replace("_", "-"): record.get(name) for name in _OF_THE_SOURCE},
         "kind": record["kind"],
         **record.get("calibration", {}),
         "stat": record["statistic"],

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from napari_brickpool.model.kinds import Kind, kind_called, without_kind_words
 
 WORKSPACE_SUFFIX = ".brickpool.json"
+LAYER_SCHEME = "layer://"
+"""This and a layer's name make the source of a field that is one of the viewer's own layers."""
 
 MASKED = ", masked by gradient magnitude"
 """This follows the name of normals that are shown through that mask."""
 
+_NO_TITLE = re.compile(r"^(c|channel_)\d+$|[\\/].*\.zarr|\.(zarr|tiff?|npy)\b")
 _SUFFIX = re.compile(r"(\.ome)?(\.zarr)?(\.respool)?(_g\d+)?(_pair)?$")
 
 
@@ -52,3 +55,9 @@ def which_are_called(name: str, namings: Sequence[Naming]) -> list[bool]:
     name = str(name).strip()
     exact = [each.is_called(name) for each in namings]
     return exact if any(exact) or not name else [each.has_channel(name) for each in namings]
+
+
+def channel_titles(names: Sequence[str]) -> list[str]:
+    """Call each channel by its name, such as "DAPI". Paths and repeated names give a number."""
+    is_telling = [bool(n) and names.count(n) == 1 and not _NO_TITLE.search(n) for n in names]
+    return [name if is_telling[n] else f"channel {n}" for n, name in enumerate(names)]

@@ -31,7 +31,7 @@ class Picture:
     pixels: NDArray[Any]
     """float32 `(H, W)` with NaN for no data, or uint8 `(H, W, 4)`."""
     colormap: str | None
-    """The name of a colormap, or None if the pixels are RGBA."""
+    """A colormap's name, or a colour such as "#ff0000" to rise to. None if the pixels are RGBA."""
     contrast: Contrast
     record: dict[str, Any] = field(default_factory=dict)
     """How it was made."""
@@ -66,7 +66,10 @@ def colours_of(picture: Picture) -> NDArray[np.uint8]:
 
     if picture.colours is not None:
         return picture.colours
-    return np.asarray(np.round(Colormap(str(picture.colormap)).lut(256) * 255), np.uint8)
+    name = str(picture.colormap)
+    return np.asarray(
+        np.round(Colormap(["black", name] if name[0] == "#" else name).lut(256) * 255), np.uint8
+    )
 
 
 RECORD = "brickpool"

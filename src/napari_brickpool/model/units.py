@@ -13,6 +13,13 @@ from napari_brickpool.model.kinds import Kind
 
 Triple = tuple[float, float, float]
 
+MICROMETRES_IN = {
+    **{"angstrom": 1e-4, "nanometer": 1e-3, "micrometer": 1.0, "millimeter": 1e3},
+    **{"centimeter": 1e4, "meter": 1e6, "nm": 1e-3, "um": 1.0, "µm": 1.0, "μm": 1.0, "mm": 1e3},
+    "micron": 1.0,
+}
+"""The length of each unit, by the names that OME, ImageJ and napari give it."""
+
 TYPED = "typed in"
 DENSITY_UNIT = "windings per base voxel"
 _RANGE = (1e-9, 1e9)

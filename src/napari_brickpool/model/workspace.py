@@ -20,6 +20,7 @@ from napari_brickpool.model.results import Colouring, NamedMap
 from napari_brickpool.model.sections import MAX_THICKNESS
 from napari_brickpool.model.statistics import STATISTICS
 from napari_brickpool.model.units import TYPED, Constant, Name, Triple
+from napari_brickpool.model.voxel_format import LoadOptions
 from napari_brickpool.model.world import UNITS, World
 
 Extra = Literal["glyphs", "spacing", "bricks"]
@@ -55,7 +56,7 @@ _Typed = Annotated[
 @dataclass(frozen=True)
 class FieldChoice:
     source: str
-    """The path or address that was opened."""
+    """The path or address that was opened, or "layer://" and the name of a layer."""
     key: str
     """The field's place within that source."""
     kind: Kind
@@ -84,6 +85,16 @@ class Data:
     """Of the frame: the voxels that the ranges, and all positions in the workspace, count."""
     ranges: Ranges | None = None
     units: Units = Units()
+    no_data: float | Literal["auto"] | None = "auto"
+    """The number that means no data in the fields that are plain images."""
+    t: Annotated[int, Field(ge=0)] | None = None
+    """The time point, if the fields are a series."""
+    rounds: bool = False
+    """Whether values may be rounded to float32."""
+
+    @property
+    def options(self) -> LoadOptions:
+        return LoadOptions(self.no_data, self.t, self.rounds)
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,8 @@ class World:
     offset: Triple = (0, 0, 0)
 
     @property
-    def layer_unit(self) -> str:
-        return "micrometer" if self.unit == MICROMETRES else "pixel"
+    def layer_units(self) -> tuple[str, str, str]:
+        return ("micrometer" if self.unit == MICROMETRES else "pixel",) * 3
 
     def scale(self, ratio: Shape = (1, 1, 1)) -> list[float]:
         """Give a layer's scale, for voxels that are `ratio` times as fine.
@@ -40,6 +40,24 @@ class World:
         """Say where a position of the `old` world lies in this one."""
         index = (position - old.position()[axis]) / old.scale()[axis]
         return self.position()[axis] + index * self.scale()[axis]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerWorld(World):
+    """The coordinates of a user's layer, exactly as that has them."""
+
+    origin: Triple
+    own_units: tuple[str, str, str]
+
+    @property
+    def layer_units(self) -> tuple[str, str, str]:
+        return self.own_units
+
+    def scale(self, ratio: Shape = (1, 1, 1)) -> list[float]:
+        return list(map(float, np.divide(self.size, ratio)))
+
+    def position(self, index: Shape = (0, 0, 0), ratio: Shape = (1, 1, 1)) -> list[float]:
+        return list(map(float, np.multiply(index, self.scale(ratio)) + self.origin))
 
 
 def worlds(constants: Constants) -> list[World]:

@@ -1,4 +1,4 @@
-"""`BrickPool`: a region of a sparse byte array, on a device."""
+"""`BrickPool`: a region of a sparse array, on a device."""
 
 import threading
 from typing import Self
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
-from napari_brickpool.core.region import Roi, Shape, Slices, axis_index, format_shape
+from napari_brickpool.core.region import Roi, Shape, Slices, format_shape
 from napari_brickpool.core.sizes import format_size
 from napari_brickpool.kernels.interface import Decoding
 from napari_brickpool.model.index_lists import Picked
@@ -20,7 +20,7 @@ from napari_brickpool.pool.storage import Storage
 
 
 class BrickPool:
-    """The stored bytes of a sparse `(C, z, y, x)` uint8 array, on a device. Make one with `load`.
+    """The stored values of a sparse `(C, z, y, x)` array, on a device. Make one with `load`.
 
     Coordinates are z, y, x voxels of the whole array. Results are new tensors on `device`.
     Methods may be called from several threads. A call under way survives `close` if the pool is
@@ -52,6 +52,17 @@ class BrickPool:
         return self.storage.source.channels
 
     @property
+    def dtype(self) -> torch.dtype:
+        """The type of the stored values: torch.uint8, uint16, int16 or float32."""
+        dtype: torch.dtype = getattr(torch, self.storage.format.dtype)
+        return dtype
+
+    @property
+    def no_data(self) -> float | None:
+        """The number that means no data, or None if there is none. NaN is always no data."""
+        return self.storage.format.no_data
+
+    @property
     def device(self) -> torch.device:
         return self.storage.device
 
@@ -75,24 +86,24 @@ class BrickPool:
         return self.storage.is_closed
 
     def gather(self, zyx: ArrayLike | Tensor, *, check: bool = True) -> Tensor:
-        """Look up `(..., 3)` integer z, y, x points, and return their `(..., C)` uint8 bytes.
+        """Look up `(..., 3)` integer z, y, x points, and return their `(..., C)` stored values.
 
-        A point outside the loaded region raises. With `check=False` it gives zeros instead, and a
-        resident pool then never waits for the device.
+        A point outside the loaded region raises. With `check=False` it gives the fill value,
+        usually 0, and a resident pool then never waits for the device.
         """
         return self.storage.gather(zyx, check=check)
 
     def sample(self, zyx: ArrayLike | Tensor) -> Tensor:
-        """Interpolate the bytes trilinearly at `(..., 3)` positions, giving `(..., C)` float32.
+        """Interpolate the values trilinearly at `(..., 3)` positions, giving `(..., C)` float32.
 
         Corners with no data or outside the array drop out, and the other weights renormalise. A
         sample is NaN where under half the weight is left, where a coordinate is not finite, and
         past the loaded region. A resident pool never waits for the device.
         """
-        return self.storage.sample(zyx, Decoding())
+        return self.storage.sample(zyx, Decoding(), self.storage.format)
 
     def read(self, roi: Roi = None) -> Tensor:
-        """Read `(C, dz, dy, dx)` uint8. Slices may step, and open ends are the loaded region's."""
+        """Read `(C, dz, dy, dx)`. Slices may step, and open ends are the loaded region's."""
         return self.storage.read(roi)
 
     def preview(
@@ -110,16 +121,18 @@ class BrickPool:
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
     ) -> Tensor:
-        """Compute a statistic of the stored bytes along `axis`, as `(C, H, W)`.
+        """Compute a statistic of the stored values along `axis`, as `(C, H, W)`.
 
-        "max", "min" and "brightest" are uint8, "sum" is int64 and "count" int32. "radiograph",
-        "mean" and "stdev" are float32, and the last two NaN with no valid voxel.
+        "max", "min" and "brightest" have the pool's type. "sum" is int64, or float64 for floats,
+        and "count" is int32. "radiograph", "mean" and "stdev" are float32, and the last two NaN
+        with no valid voxel.
 
         Args:
-            axis: 0, 1 or 2, or "z", "y" or "x". H and W are the other two, in that order.
+            axis: 0, 1 or 2, or "z", "y" or "x", or a movie's "t". H and W are the other two.
             roi: Up to three z, y, x slices. None is the loaded region.
             skip_no_data: If False, voxels with no data count as zeros.
-            where: Voxels at which this pool has no data are always skipped.
+            where: Voxels at which this pool has no data are always skipped. If it has no number
+                for no data, those at which it is 0 are skipped too.
             slices: Only these indices along the axis, such as "0:500:4" or "3, 7, 20-40".
             offset: An `(H, W)` or `(K, H, W)` map, or its file, to subtract from valid voxels.
                 The result is then float32, and NaN where nothing is valid.
@@ -128,7 +141,9 @@ class BrickPool:
             progress, cancel: As for `load`. They count only while bricks are streamed.
         """
         names = check_statistics([statistic])
-        options = Options(names, axis_index(axis), skip_no_data, slices, offset, cells, mu)
+        options = Options(
+            names, self.storage.axis_index(axis), skip_no_data, slices, offset, cells, mu
+        )
         report = cancellable(progress, cancel, "The preview")
         with self.storage.sweeping(roi, storage_of(where), report) as sweep:
             previews = Previews(sweep, options, needs(names), Decoding())
@@ -149,7 +164,8 @@ class BrickPool:
         state += "" if self.closed or self.resident else ", paged"
         return (
             f"<BrickPool {self.storage.source.path.name}: {self.storage.region} of "
-            f"{format_shape(self.shape)}, {self.channels} channel(s), {state}>"
+            f"{format_shape(self.shape)}, {self.channels} channel(s) of "
+            f"{self.storage.format.dtype}, {state}>"
         )
 
 

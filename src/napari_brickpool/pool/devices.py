@@ -1,7 +1,7 @@
 """List the available devices, and work out how much of their memory may be used."""
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from napari_brickpool.core.errors import BrickpoolError, DoesNotFit
 from napari_brickpool.core.sizes import MIB, Budget, Share, format_size, parse_memory
+from napari_brickpool.model.voxel_format import VoxelFormat
 
 LARGEST_TENSOR = {"mps": 2**31 - 1}
 """Past this many elements, indexing on MPS silently gives zeros."""
@@ -38,9 +39,16 @@ def available_devices() -> list[str]:
     return [*cards, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
 
 
-def resolve_device(device: str | torch.device) -> torch.device:
+def resolve_device(device: str | torch.device, formats: Iterable[VoxelFormat] = ()) -> torch.device:
+    """Check a device's name, and that it can hold pools of `formats`."""
     available = available_devices()
     name = str(device).strip().lower()
+    if any(each.is_wide for each in formats):
+        if name.startswith("mps"):
+            raise BrickpoolError(
+                "Exact sums of this data need float64, which MPS lacks. Use the device cpu or auto."
+            )
+        available = [each for each in available if each != "mps"]
     if name == "auto":
         name = available[0].partition(":")[0]
     if name == "cuda" and available[0].startswith("cuda"):

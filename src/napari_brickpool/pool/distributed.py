@@ -18,16 +18,18 @@ from napari_brickpool.core.progress import Pace, Progress, silent
 from napari_brickpool.core.region import Region
 from napari_brickpool.core.sizes import GIB
 from napari_brickpool.io.paths import Place, afresh
-from napari_brickpool.kernels.interface import Accumulators, Totals
+from napari_brickpool.kernels.interface import Accumulators, Totals, totals_type
 from napari_brickpool.model.index_lists import Indices, around, within
 from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.voxel_format import LoadOptions
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.devices import available_devices, resolve_device
 from napari_brickpool.pool.loading import empty_pool, load_region
 from napari_brickpool.pool.pager import why_suspect
 from napari_brickpool.pool.reduction import Reduction
 from napari_brickpool.sources.budgets import Plan
-from napari_brickpool.sources.discovery import FoundField, find_one_field
+from napari_brickpool.sources.discovery import find_one_field
+from napari_brickpool.sources.found_field import FoundField
 from napari_brickpool.sources.occupancy import count_bricks
 from napari_brickpool.sources.partition import pieces, preview_axes
 
@@ -46,6 +48,7 @@ class _WorkerSpec:
     place: Place
     name: str | None
     kind: Kind
+    options: LoadOptions
     fingerprint: str
     device: str
     memory: str | None
@@ -65,12 +68,14 @@ class ClusterPool:
     ) -> None:
         self._cluster, self._source = cluster, found.source
         place, name = opened_as
-        facts = found.kind, found.source.fingerprint, device, memory
+        facts = found.kind, found.options, found.source.fingerprint, device, memory
         self._spec = _WorkerSpec(uuid.uuid4(), afresh(place), name, *facts)
         self._blank = self._seen = 0
         self.devices: set[str] = set()
         """The devices that the workers have used."""
-        own = resolve_device("cpu" if device.strip().lower() == "cpu" else "auto")
+        own = resolve_device(
+            "cpu" if device.strip().lower() == "cpu" else "auto", [found.voxel_format]
+        )
         self.pool: BrickPool = empty_pool(found, region, own, Plan(1, 0, True))
         self.pool.storage.remote = self._totals
 
@@ -103,7 +108,8 @@ class ClusterPool:
             for slab, (parts, device, blank, seen) in zip(slabs, results, strict=True):
                 self.devices.add(device)
                 self._blank, self._seen = self._blank + blank, self._seen + seen
-                yield slab, Totals(*(torch.tensor(p, device=self.pool.device) for p in parts))
+                tensors = (torch.tensor(part, device=self.pool.device) for part in parts)
+                yield slab, totals_type(self.pool.storage.bricks)(*tensors)
                 done += count_bricks(source, slab)
                 report()
         source.recheck(region)  # a late worker may have opened a newer version
@@ -134,7 +140,7 @@ def _slab_totals(
 
 @lru_cache(maxsize=1)
 def _opened(spec: _WorkerSpec) -> FoundField:
-    found = find_one_field(spec.place, spec.name).of_kind(spec.kind)
+    found = find_one_field(spec.place, spec.name, spec.options).of_kind(spec.kind)
     if found.source.fingerprint != spec.fingerprint:
         raise BrickpoolError(
             f"{found.source.path} holds other bricks here than where the command runs. Give all "

@@ -6,35 +6,42 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 
 from napari_brickpool.core.errors import DoesNotFit
 from napari_brickpool.core.progress import Progress, cancellable, interruptible
-from napari_brickpool.core.region import Region, Roi, format_shape
+from napari_brickpool.core.region import Region, Roi
 from napari_brickpool.core.sizes import format_size
-from napari_brickpool.io.paths import PathLike
 from napari_brickpool.kernels.dispatch import check_backend
-from napari_brickpool.kernels.interface import ABSENT, NOT_LOADED, Bricks, allocate
+from napari_brickpool.kernels.interface import ABSENT, NOT_LOADED, Bricks, allocate_slots
+from napari_brickpool.model.voxel_format import LoadOptions, NoData
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.devices import memory_budget, release_cached, resolve_device
 from napari_brickpool.pool.pager import Pager
 from napari_brickpool.pool.storage import Storage
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.budgets import Plan, plan_pools, planned_bytes, why_too_large
-from napari_brickpool.sources.discovery import FoundField, find_one_field
-from napari_brickpool.sources.occupancy import why_empty, why_unpacked
+from napari_brickpool.sources.discovery import find_one_field
+from napari_brickpool.sources.found_field import FoundField
+from napari_brickpool.sources.occupancy import why_unpacked
+from napari_brickpool.sources.sifting import sifted
 
 
 def load(
-    path: PathLike,
+    path: Any,
     *,
     roi: Roi = None,
     device: str | torch.device = "auto",
     memory: float | str | None = None,
     paged: bool = False,
     field: str | None = None,
+    no_data: NoData = "auto",
+    t: int | None = None,
+    dtype: DTypeLike | None = None,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
     backend: str = "auto",
@@ -42,19 +49,25 @@ def load(
     """Load the bricks of a field that meet `roi` onto a device.
 
     Args:
-        path: A sidecar, a uint8 Zarr store or array, or a folder of them; a path or an address.
+        path: A NumPy, torch or Dask array, or a napari image layer. Or the path of a TIFF, a folder
+            of TIFF planes or a `.npy` file. Or the path or address of a Zarr store, a sidecar or a
+            folder of them.
         roi: Up to three slices in z, y, x order. None is the whole array.
         device: "auto" (CUDA, else MPS, else the CPU), or a torch device.
         memory: A cap: bytes, a size such as "512MiB", or a share of the device's free memory such
             as "50%". None and "auto" are 80%.
         paged: If the region does not fit, load bricks as they are needed, and do not raise.
         field: Which one, if there are several: "normals", "grad_mag", "surf_sdt" or a name.
+        no_data: The number that means no data, or None if every number is a value. "auto" is 0 for
+            byte sidecars and for the scroll kinds, and None otherwise. NaN is always no data.
+        t: Which time point of a series. The first of four unnamed axes then counts as time.
+        dtype: "float32" allows rounding, for values that float32 cannot hold exactly.
         progress: Called on this thread with bricks done, bricks in all and a line of detail.
         cancel: Set it from any thread to end the load with `Cancelled`.
         backend: "auto", or "triton", "numba" or "torch" to insist on one.
 
     Returns:
-        A `BrickPool` of the stored bytes. Wrap it in a `Field` for decoded values.
+        A `BrickPool` of the stored values. Wrap it in a `Field` for decoded values.
 
     Each brick is checked as it is read, and a damaged one raises `BrickpoolError`.
     Whatever ends a load early, an exception from `progress` included, frees all that it took.
@@ -65,12 +78,11 @@ def load(
         ...     pool.shape, pool.roi[0], pool.channels
         ((192, 448, 576), slice(0, 64, None), 2)
     """
-    found = interruptible(cancel, find_one_field, path, field)
-    source = found.source
-    whole = f"{source.path} ({format_shape(source.shape)} voxels)"
-    region = Region.whole(source.shape).select(roi, whole)
+    options = LoadOptions.checked(no_data, t, dtype)
+    found = interruptible(cancel, find_one_field, path, field, options)
+    source, region = found.source, found.select(roi)
     unpacked = None if roi is None else why_unpacked(source, region)
-    for caution in filter(None, (why_empty(source, region) or unpacked, found.snapshot_note)):
+    for caution in filter(None, (found.why_empty(region) or unpacked, found.snapshot_note)):
         warnings.warn(caution, stacklevel=2)
     report = cancellable(progress, cancel, f"Loading {source.path}")
     pool = load_region(found, region, device, memory, report, backend, paged=paged)
@@ -89,10 +101,11 @@ def load_region(
     *,
     paged: bool = False,
 ) -> BrickPool:
-    source, target = found.source, resolve_device(device)
+    target = resolve_device(device, [found.voxel_format])
     check_backend(backend, target)
     budget = memory_budget(target, memory)
-    alone = [Placement.alone(source)]
+    found = sifted(found, region, budget.for_one, report, may_page=paged)
+    source, alone = found.source, [Placement.alone(found.source)]
     if not paged and (excess := why_too_large(alone, region, budget.for_one, budget.origin)):
         raise DoesNotFit(f"{source.path}: {excess}")
     (plan,) = plan_pools([source], [region], budget)
@@ -123,16 +136,15 @@ def empty_pool(
 def _allocate(
     found: FoundField, region: Region, device: torch.device, plan: Plan, backend: str
 ) -> BrickPool:
-    source = found.source
+    source, voxels = found.source, found.voxel_format
     entries = np.where(source.table, np.int32(NOT_LOADED), np.int32(ABSENT))
     # An inference tensor could not be written by other threads, which are not in that mode.
     with torch.inference_mode(False):
-        slots = allocate(
-            (source.channels, plan.slots + 1, source.brick_voxels), torch.uint8, device
-        )
-        slots[:, ABSENT] = 0
+        shape = source.channels, plan.slots + 1, source.brick_voxels
+        slots = allocate_slots(shape, getattr(torch, voxels.dtype), device)
+        slots[:, ABSENT] = torch.from_numpy(np.full(source.brick_voxels, voxels.fill, voxels.dtype))
         table = torch.from_numpy(entries).to(device)
-    bricks = Bricks(slots, table, source.brick_shape, region, plan.working_bytes)
+    bricks = Bricks(slots, table, source.brick_shape, region, plan.working_bytes, format=voxels)
     pager = Pager(source, bricks, backend, found.kind)
     return BrickPool(Storage(found, bricks, backend, pager))
 

@@ -12,13 +12,14 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import AXES, Region, format_shape, other_axes
+from napari_brickpool.core.region import AXES, MOVIE_AXES, Region, format_shape, other_axes
 from napari_brickpool.io.export_records import read_named_map
 from napari_brickpool.io.paths import PathLike
 from napari_brickpool.kernels.interface import Accumulators, Decoding, Totals, preview_size
 from napari_brickpool.model.index_lists import Indices
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.results import NamedMap, Record
+from napari_brickpool.model.voxel_format import VoxelFormat
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.sweep import Sweep
 from napari_brickpool.sources.cells import cells_of, read_cells
@@ -69,7 +70,7 @@ class Offset:
             raise BrickpoolError("The offset is one map. Leave the cells out, or give a stack.")
         used = np.arange(*sweep.region.ends[axis]) if picks is None else picks
         own = cells_of(
-            used, read_cells(cells), picks, sweep.region.ends[axis], sweep.data.shape[axis]
+            used, read_cells(cells), picks, sweep.region.ends[axis], sweep.data.source.shape[axis]
         )
         if len(wrong := np.flatnonzero((own < 0) | (own >= len(maps)))):
             raise BrickpoolError(
@@ -97,7 +98,8 @@ class Corrected:
             shape = bricks.channels if flag in want else 0, *size
             return bricks.slots.new_full(shape, fill, dtype=self._dtype)
 
-        self.count = bricks.slots.new_zeros((1, *size), dtype=torch.int32)
+        rows = bricks.channels if bricks.format.is_wide else 1
+        self.count = bricks.slots.new_zeros((rows, *size), dtype=torch.int32)
         self._highest = part(Accumulators.MAXIMUM, -math.inf)
         self._lowest = part(Accumulators.INVERTED_MIN, math.inf)
         self._total, self._scatter = part(Accumulators.TOTAL, 0), part(Accumulators.SQUARES, 0)
@@ -110,7 +112,7 @@ class Corrected:
         is_empty = count == 0
 
         def values(stored: Tensor, voxels: Tensor | int, blank: float) -> Tensor:
-            exact = (stored.long() - zero * voxels).to(self._dtype)
+            exact = stored.to(self._dtype) - zero * voxels
             return exact.mul_(scale).sub_(shift * voxels).masked_fill_(is_empty, blank)
 
         if Accumulators.MAXIMUM in self._want:
@@ -118,12 +120,15 @@ class Corrected:
         if Accumulators.INVERTED_MIN in self._want:
             self._lowest[place].clamp_(max=values(totals.minimum, 1, math.inf))
         if Accumulators.TOTAL in self._want:
-            total, before = values(totals.total, count.long(), 0), self.count[place].to(self._dtype)
+            total, before = (
+                values(totals.total, count.to(self._dtype), 0),
+                self.count[place].to(self._dtype),
+            )
             if Accumulators.SQUARES in self._want:
                 # Add each part's own scatter, and that between their means.
-                own = (totals.squares * count - totals.total.square()).to(self._dtype)
+                own = totals.scatter(self._dtype)
                 gap = total / count - self._total[place] / before.clamp(min=1)
-                both = own * scale**2 / count + gap.square_() * before * count / (before + count)
+                both = own * scale**2 + gap.square_() * before * count / (before + count)
                 self._scatter[place] += both.masked_fill_(is_empty, 0)
             self._total[place] += total
         self.count[place] += count
@@ -158,12 +163,17 @@ def _as_maps(offset: Any, device: torch.device) -> Tensor:
 
 STORED_BYTES = "stored bytes"
 
+
+def stored_unit(voxels: VoxelFormat) -> str:
+    return STORED_BYTES if voxels.dtype == "uint8" else "stored value"
+
+
 _UNCALIBRATED = re.compile(r"stored values?( - 128)?")
 
 
 def check_place(name: str, record: Record, region: Region, axis: int) -> None:
     """Raise unless the map has this preview's axis, rows and columns. Its slices may differ."""
-    if record.get("axis") != AXES[axis]:
+    if record.get("axis") not in (AXES[axis], MOVIE_AXES[axis]):
         own = "a section" if "section" in record else f"along {record.get('axis')}"
         raise BrickpoolError(
             f"The offset {name} is {own}, and this preview is along {AXES[axis]}. Give a map "
@@ -194,7 +204,7 @@ def check_unit(name: str, record: Record, unit: str) -> None:
 
 
 def plain_unit(unit: str, kind: str) -> str:
-    """Give uncalibrated values one name. They equal the bytes, unless they are signed."""
+    """Give uncalibrated values one name. They equal the stored ones, unless they are signed."""
     if not _UNCALIBRATED.fullmatch(unit):
         return unit
     return "stored value - 128" if kind == Kind.SIGNED_DISTANCE else STORED_BYTES

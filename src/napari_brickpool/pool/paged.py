@@ -11,7 +11,14 @@ from torch import Tensor
 from napari_brickpool.core.errors import DoesNotFit
 from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.core.sizes import format_size
-from napari_brickpool.kernels.interface import Backend, Bricks, Decoding, SampleBounds, allocate
+from napari_brickpool.kernels.interface import (
+    Backend,
+    Bricks,
+    Decoding,
+    SampleBounds,
+    allocate,
+    as_bits,
+)
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.pager import Pager
 from napari_brickpool.sources.partition import Cells, View, pieces
@@ -25,11 +32,11 @@ def read(pager: Pager, kernels: Backend, view: View, device: torch.device) -> Te
         with pager.holding(part.stored_cells(pager.source), is_scan=is_scan) as bricks:
             return kernels.read(bricks, part.region.start, part.step, part.shape)
 
-    count = len(view.stored_cells(pager.source))
+    count, voxels = len(view.stored_cells(pager.source)), pager.format
     is_scan = pager.is_scan(count)
     if count <= pager.piece_bricks:
         return read_part(view)
-    out = allocate((pager.source.channels, *view.shape), torch.uint8, device)
+    out = allocate((pager.source.channels, *view.shape), getattr(torch, voxels.dtype), device)
     for piece in pieces(pager.source, view.region, pager.piece_bricks, (0, 1, 2)):
         if (found := view.part_in(piece)) is not None:
             out[:, *found[1]] = read_part(found[0])
@@ -38,7 +45,6 @@ def read(pager: Pager, kernels: Backend, view: View, device: torch.device) -> Te
 
 def gather(pager: Pager, kernels: Backend, points: Tensor, origin: Shape, region: Region) -> Tensor:
     """Gather at `points`, grouped by brick on the host so that each brick is loaded once."""
-    source = pager.source
     cells = np.concatenate(
         [
             _cells_of(to_host(part) + origin, pager, region)
@@ -50,7 +56,8 @@ def gather(pager: Pager, kernels: Backend, points: Tensor, origin: Shape, region
         with pager.holding(wanted) as bricks:
             return kernels.gather(bricks, points, origin)
 
-    out = allocate((len(points), source.channels), torch.uint8, points.device, fill=0)
+    with pager.holding(wanted[:0]) as bricks:  # the points that need no brick get the fill value
+        out = kernels.gather(bricks, points, origin)
     order = np.argsort(cells)
     cells, is_scan = cells[order], pager.is_scan(len(wanted))
     for first in range(0, len(wanted), pager.piece_bricks):
@@ -59,7 +66,7 @@ def gather(pager: Pager, kernels: Backend, points: Tensor, origin: Shape, region
         with pager.holding(batch, is_scan=is_scan) as bricks:
             for chosen in torch.split(torch.from_numpy(order[start:stop]), _POINTS_AT_ONCE):
                 index = chosen.to(points.device)
-                out[index] = kernels.gather(bricks, points[index], origin)
+                as_bits(out)[index] = as_bits(kernels.gather(bricks, points[index], origin))
     return out
 
 
@@ -77,17 +84,17 @@ def sample(
     distinct = distinct[distinct >= 0]
     cells = _corner_cells(distinct, pager)
     if len(wanted := _stored(cells)) <= pager.piece_bricks:
-        with pager.holding(wanted) as held:
-            return kernels.sample(held, points, bounds, decoding)
+        with pager.holding(wanted):
+            return kernels.sample(bricks, points, bounds, decoding)
 
     width = 3 if decoding is None else bricks.channels
     out = allocate((len(points), width), torch.float32, points.device).fill_(math.nan)
     keys, order = keys.sort()
     starts = np.searchsorted(to_host(keys), np.append(distinct, distinct[-1] + 1))
     for first, last, batch in _groups(cells, 0, len(cells), pager):
-        with pager.holding(batch, is_scan=pager.is_scan(len(wanted))) as held:
+        with pager.holding(batch, is_scan=pager.is_scan(len(wanted))):
             for index in torch.split(order[starts[first] : starts[last]], _POINTS_AT_ONCE):
-                out[index] = kernels.sample(held, points[index], bounds, decoding)
+                out[index] = kernels.sample(bricks, points[index], bounds, decoding)
     return out
 
 
@@ -131,7 +138,7 @@ def _groups(
         middle = (first + last) // 2
         yield from _groups(cells, first, middle, pager)
         yield from _groups(cells, middle, last, pager)
-    elif len(wanted):
+    else:
         yield first, last, wanted
 
 

@@ -51,6 +51,7 @@ class Pager:
 
     def __init__(self, source: BrickSource, bricks: Bricks, backend: str, kind: Kind) -> None:
         self.source, self._backend, self._kind = source, backend, kind
+        self.format = bricks.format
         self._has_checksums = source.checksums is not None  # this raises early on a bad file
         self.capacity = bricks.slots.shape[1] - 1
         self.needed = count_bricks(source, bricks.region)
@@ -308,7 +309,7 @@ def why_suspect(source: BrickSource, blank: int, loaded: int) -> str:
             f"{blank:,} of the {loaded:,} bricks loaded from {source.path} were packed with one "
             "component of the normals missing. Run `brickpool verify` on it."
         )
-    if blank < loaded:
+    if blank < loaded or source.zarr_array is None:
         return ""
     return (
         f"Each of the {loaded:,} chunks read from {source.path} so far is missing or all zeros. "

@@ -3,27 +3,32 @@
 import math
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from napari_brickpool.core.region import Region, Shape, other_axes, runs
 from napari_brickpool.kernels.interface import (
     MAX_DEPTH,
     Accumulators,
+    Bricks,
+    Flags,
     Totals,
     allocate,
     preview_size,
+    totals_type,
 )
 from napari_brickpool.model.index_lists import Indices, around, flags_in
 from napari_brickpool.pool.devices import check_result_fits
+from napari_brickpool.pool.masking import byte_mask, masked_parts
 from napari_brickpool.pool.pager import Pager
 from napari_brickpool.pool.sweep import Sweep
 from napari_brickpool.sources.partition import preview_axes
 
-_TOTALS_BYTES, _PREVIEW_BYTES = 20, 32
+_TOTALS_BYTES, _PREVIEW_BYTES = 28, 40
 """Bytes per pixel and channel: of totals, and of a preview with its temporaries and result."""
 
 
@@ -42,25 +47,36 @@ class Reduction:
     sweep: Sweep
     axis: int
     want: Accumulators
+    skip_no_data: bool = True
+    """If False, voxels with no data count as zeros."""
 
     @property
     def size(self) -> tuple[int, int]:
         return preview_size(self.sweep.region, self.axis)
 
-    def totals(self, picks: Indices | None = None, *, skip_no_data: bool = True) -> Totals:
-        if not skip_no_data:
-            return self._with_no_data(picks)
+    @property
+    def _summed(self) -> Accumulators:
+        """Wide totals always have a count, by which they know their empty pixels."""
+        return (
+            self.want | Accumulators.COUNT if self.sweep.data.bricks.format.is_wide else self.want
+        )
+
+    def blank(self, fill: int | None) -> Totals:
+        bricks = self.sweep.data.bricks
+        return totals_type(bricks).blank(bricks, self.size, self._summed, fill)
+
+    def totals(self, picks: Indices | None = None) -> Totals:
         whole, fill = None, None if picks is None else 0
         with closing(self.parts([picks])) as parts:
             for part in parts:
                 if whole is None and part.totals.count.shape[1:] == self.size:
                     whole = part.totals
                 else:
-                    whole = whole or Totals.blank(
-                        self.sweep.data.bricks, self.size, self.want, fill
-                    )
-                    is_first = part.is_in_front and picks is None
-                    (_copy if is_first else Totals.absorb)(whole.at(part.place), part.totals)
+                    whole = whole or self.blank(fill)
+                    if part.is_in_front and picks is None:
+                        _copy(whole.at(part.place), part.totals)
+                    else:
+                        whole.at(part.place).absorb(part.totals)
                 del part  # free it before the next part is made
         assert whole is not None
         return whole
@@ -78,37 +94,15 @@ class Reduction:
                     yield self._part(group, piece, totals)
             return
         with closing(sweep.held(self._layers_with(groups), self._axes_to_cut)) as held:
-            for piece in held:
+            for box, mask in (each for piece in held for each in masked_parts(sweep, piece, axis)):
                 for group, picks in enumerate(groups):
-                    if (span := around(picks, piece, axis)) is not None:
-                        yield self._part(group, span, self._of_held(span, picks))
+                    if (span := around(picks, box, axis)) is not None:
+                        yield self._part(group, span, self._of_held(span, mask, picks))
 
     def _part(self, group: int, piece: Region, totals: Totals) -> Part:
         region, axis = self.sweep.region, self.axis
         is_in_front = piece.start[axis] == region.start[axis]
         return Part(group, place_of(piece, region, axis), totals, is_in_front)
-
-    def _with_no_data(self, picks: Indices | None) -> Totals:
-        """Give totals that include no data as zeros, which changes only the count and minimum."""
-        sweep, bricks = self.sweep, self.sweep.data.bricks
-        summed = (
-            self.want if Accumulators.INVERTED_MIN in self.want else self.want & ~Accumulators.COUNT
-        )
-        if summed:
-            totals = replace(self, want=summed).totals(picks)
-        else:
-            totals = Totals.blank(bricks, self.size, summed)
-        if Accumulators.COUNT not in self.want:
-            return totals
-        if sweep.where is None:
-            depth = sweep.region.shape[self.axis] if picks is None else len(picks)
-            count = allocate((1, *self.size), torch.int32, bricks.slots.device, fill=depth)
-        else:
-            masks = replace(sweep, data=sweep.where, where=None)
-            count = Reduction(masks, self.axis, Accumulators.COUNT).totals(picks).count
-        if Accumulators.INVERTED_MIN in self.want:
-            totals.inverted_min.masked_fill_(totals.count < count, 255)
-        return replace(totals, count=count)
 
     def _layers_with(self, groups: Sequence[Indices | None]) -> list[Region]:
         """List the layers of bricks that hold a picked slice. The others need not be loaded."""
@@ -127,18 +121,38 @@ class Reduction:
         is_cheap = not self.sweep.data.bricks.slots.is_cpu and merged <= piece // 4
         return (0, 1, 2) if is_cheap else preview_axes(self.axis)
 
-    def _of_held(self, region: Region, picks: Indices | None) -> Totals:
-        sweep, axis, (low, high) = self.sweep, self.axis, region.ends[self.axis]
+    def _of_held(self, region: Region, mask: Bricks | None, picks: Indices | None) -> Totals:
+        axis, (low, high) = self.axis, region.ends[self.axis]
         slabs = (
             region.along(axis, top, min(top + MAX_DEPTH, high))
             for top in range(low, high, MAX_DEPTH)
         )
-        bricks, want = sweep.data.bricks, self.want
-        parts = (
-            sweep.kernels.reduce(bricks, slab, axis, want, sweep.mask, flags_in(picks, slab, axis))
-            for slab in slabs
+        parts = (self._of_slab(slab, mask, flags_in(picks, slab, axis)) for slab in slabs)
+        return reduce(lambda first, second: first.absorb(second), parts)
+
+    def _of_slab(self, slab: Region, mask: Bricks | None, picks: Flags | None) -> Totals:
+        kernels, bricks, want = self.sweep.kernels, self.sweep.data.bricks, self._summed
+        if bricks.format.is_wide:
+            totals = kernels.reduce_wide(bricks, slab, self.axis, want, mask, picks)
+            return totals if self.skip_no_data else totals.with_zeros(self._count_all(slab, picks))
+        if (self.skip_no_data and bricks.format.no_data == 0) or Accumulators.COUNT not in want:
+            return kernels.reduce(bricks, slab, self.axis, want, mask, picks)
+        # The kernels for bytes skip zeros, which changes only the count and the minimum.
+        if summed := want if Accumulators.INVERTED_MIN in want else want & ~Accumulators.COUNT:
+            nonzero = kernels.reduce(bricks, slab, self.axis, summed, mask, picks)
+        else:
+            nonzero = Totals.blank(bricks, preview_size(slab, self.axis), summed)
+        return nonzero.with_zeros(self._count_all(slab, picks))
+
+    def _count_all(self, slab: Region, picks: Flags | None) -> Tensor:
+        """Count the voxels of each pixel that the mask keeps, with data or without."""
+        sweep, axis = self.sweep, self.axis
+        if (mask := byte_mask(sweep, slab)) is not None:
+            return sweep.kernels.reduce(mask, slab, axis, Accumulators.COUNT, None, picks).count
+        depth = slab.shape[axis] if picks is None else int(picks.sum())
+        return allocate(
+            (1, *preview_size(slab, axis)), torch.int32, sweep.data.bricks.slots.device, depth
         )
-        return reduce(Totals.absorb, parts)
 
 
 def place_of(piece: Region, region: Region, axis: int) -> tuple[slice, ...]:

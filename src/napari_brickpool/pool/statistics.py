@@ -1,5 +1,6 @@
 """`Previews`: one pass over the bricks, and the statistics that are finished from it."""
 
+import math
 import operator
 from collections.abc import Iterable
 from contextlib import closing
@@ -49,6 +50,7 @@ class Previews:
     ) -> None:
         self._kernels, self._options, self._decoding = sweep.kernels, options, decoding
         self._channels, axis = sweep.data.bricks.channels, options.axis
+        self._format = sweep.data.bricks.format
         self.picks = (
             None if options.slices is None else pick_slices(options.slices, sweep.region, axis)
         )
@@ -84,21 +86,22 @@ class Previews:
         return self._kernels.principal_axes(self.totals.products, self.totals.count)
 
     def stored(self, name: str) -> Tensor:
-        """Give a statistic of the stored bytes, in that statistic's own data type."""
+        """Give a statistic of the stored values, in that statistic's own data type."""
         if name == "brightest":
-            return self.slice.maximum
+            return self._as_stored(self.slice.maximum, self.slice)
         if name == "count":
-            return self.totals.count.repeat(self._channels, 1, 1)
+            return self._for_each_channel(self.totals.count)
         if name == "radiograph":
             return self._transmitted(self.totals.total.float())
         if name in ("mean", "stdev"):
             return self._kernels.decode(name, self.totals, Decoding())
-        if name == "min":
-            return self.totals.minimum
-        return self.totals.maximum if name == "max" else self.totals.total
+        if name == "sum":
+            return self.totals.total if self._format.is_float else self.totals.total.long()
+        extreme = self.totals.maximum if name == "max" else self.totals.minimum
+        return self._as_stored(extreme, self.totals)
 
     def decoded(self, name: str) -> Tensor:
-        """Give a statistic of the decoded values as float32, with NaN where no voxel is valid."""
+        """Give a statistic of the decoded values as floats, with NaN where no voxel is valid."""
         if name == "radiograph":
             return self._transmitted(self.decoded("sum"))
         if name == "brightest":
@@ -115,15 +118,24 @@ class Previews:
         if name == "brightest":
             return self._corrected_slice.statistic("max")
         if name == "count":
-            return self._corrected.count.repeat(self._channels, 1, 1)
+            return self._for_each_channel(self._corrected.count)
         return self._corrected.statistic(name)
 
+    def _for_each_channel(self, count: Tensor) -> Tensor:
+        return count.repeat(self._channels // len(count), 1, 1)
+
+    def _as_stored(self, extremes: Tensor, totals: Totals) -> Tensor:
+        """Give a maximum or minimum in the pool's type. An empty pixel holds no data."""
+        if not (voxels := self._format).is_wide:
+            return extremes
+        gap = math.nan if voxels.is_float else voxels.no_data or 0
+        return extremes.masked_fill(totals.count == 0, gap).to(getattr(torch, voxels.dtype))
+
     def _transmitted(self, sums: Tensor) -> Tensor:
-        return sums.mul(-self.mu).exp_()
+        return sums.mul(-self.mu).exp_().float()
 
     def _reduce(self, sweep: Sweep, want: Accumulators, picks: Indices | None) -> Totals:
-        reduction = Reduction(sweep, self._options.axis, want)
-        return reduction.totals(picks, skip_no_data=self._options.skip_no_data)
+        return Reduction(sweep, self._options.axis, want, self._options.skip_no_data).totals(picks)
 
     def _correct(
         self, sweep: Sweep, want: Accumulators, offset: Offset
@@ -135,7 +147,7 @@ class Previews:
             totals = reduction.totals(groups[0])
             corrected.add(_WHOLE_PICTURE, totals, offset.maps[cells[0]])
             return totals, corrected
-        totals = Totals.blank(sweep.data.bricks, reduction.size, want, 0)
+        totals = reduction.blank(0)
         with closing(reduction.parts(groups)) as parts:
             for part in parts:
                 totals.at(part.place).absorb(part.totals)
@@ -147,15 +159,15 @@ class Previews:
         axis, skips = self._options.axis, self._options.skip_no_data
         sweep = replace(sweep, region=around(self.picks, sweep.region, axis) or sweep.region)
         if offset:
-            both = corrected_slice_sums(sweep, axis, offset, self._decoding)
+            sums, counts = to_host(corrected_slice_sums(sweep, axis, offset, self._decoding))
         else:
             totals = slice_totals(
                 sweep, axis, Accumulators.TOTAL | Accumulators.COUNT, skip_no_data=skips
             )
-            both = torch.stack(
-                ((totals.total - self._decoding.zero * totals.count).sum(0), totals.count[0])
-            )
+            total, count = to_host(totals.total), to_host(totals.count)
+            sums, counts = (total - self._decoding.zero * count).sum(0), count.sum(0)
         low, high = sweep.region.ends[axis]
         indices = np.arange(low, high) if self.picks is None else np.sort(self.picks)
-        sums, counts = to_host(both)[:, indices - low]
-        return int(indices[np.where(counts > 0, sums, np.iinfo(np.int64).min).argmax()])
+        if len(with_data := indices[counts[indices - low] > 0]):
+            return int(with_data[sums[with_data - low].argmax()])
+        return int(indices[0])

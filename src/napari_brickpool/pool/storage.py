@@ -16,18 +16,27 @@ from torch import Tensor
 from napari_brickpool.core.cancellation import POLL_SECONDS, pause
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Pace, Progress
-from napari_brickpool.core.region import Region, Roi, Shape, format_shape
+from napari_brickpool.core.region import Region, Roi, Shape, axis_index, format_shape
 from napari_brickpool.io.sidecar.damage import Damaged
 from napari_brickpool.kernels.dispatch import Choice, choose_backend
-from napari_brickpool.kernels.interface import ABSENT, Backend, Bricks, Decoding, SampleBounds
-from napari_brickpool.kernels.torch.sampling import apply_mask
+from napari_brickpool.kernels.interface import (
+    ABSENT,
+    Backend,
+    Bricks,
+    Decoding,
+    SampleBounds,
+    as_bits,
+    as_values,
+)
+from napari_brickpool.kernels.torch.sampling import apply_mask, in_region
+from napari_brickpool.model.voxel_format import VoxelFormat
 from napari_brickpool.pool import paged
 from napari_brickpool.pool.devices import check_result_fits, release_cached
 from napari_brickpool.pool.pager import Pager, PoolClosed
 from napari_brickpool.pool.points import as_points, as_positions, check_inside
 from napari_brickpool.pool.prefetch import Prefetcher
 from napari_brickpool.pool.sweep import Operand, RemoteReducer, Sweep
-from napari_brickpool.sources.discovery import FoundField
+from napari_brickpool.sources.found_field import FoundField
 from napari_brickpool.sources.occupancy import scattered_bricks
 from napari_brickpool.sources.partition import View
 
@@ -47,8 +56,8 @@ class Storage:
     ) -> None:
         self.found, self.source = found, found.source
         self.region, self.device = bricks.region, bricks.slots.device
-        self.pager = pager
-        """None if `bricks` is complete, and nothing more will be loaded."""
+        self.format, self.pager = bricks.format, pager
+        """The pager is None if `bricks` is complete, and nothing more will be loaded."""
         self.prefetcher = None if pager is None else Prefetcher(pager, bricks.region)
         self.remote: RemoteReducer | None = None
         """If set, a function that computes the totals of previews in place of this device."""
@@ -154,7 +163,7 @@ class Storage:
     ) -> tuple[Tensor, NDArray[np.bool_] | None]:
         """Read without waiting for the source, and also mark the voxels that are not loaded.
 
-        The bytes of those voxels mean nothing. With a `viewer`, their bricks are prefetched.
+        The values of those voxels mean nothing. With a `viewer`, their bricks are prefetched.
         """
         if (pager := self._paging) is None or self.prefetcher is None:
             return self.read(roi), None
@@ -186,14 +195,17 @@ class Storage:
             box = Region.cell(cell).in_voxels(source.brick_shape).clip(self.region)
             with suppress(Damaged):
                 parts.append(self.read([slice(*ends, step) for ends in box.ends]).flatten(1))
-        return torch.cat(parts, 1)
+        return torch.cat(list(map(as_bits, parts)), 1).view(parts[0].dtype)
+
+    def axis_index(self, axis: int | str) -> int:
+        return axis_index(axis, self.source.axis_names)
 
     def select(self, roi: Roi) -> Region:
         return self.region.select(roi, _LOADED)
 
     def view(self, roi: Roi) -> View:
         view = View(*self.region.select_strided(roi, _LOADED))
-        nbytes = math.prod(view.shape) * self.source.channels
+        nbytes = math.prod(view.shape) * self.source.channels * self.format.itemsize
         check_result_fits(nbytes, self.device, f"Reading {view.region}")
         return view
 
@@ -214,18 +226,29 @@ class Storage:
         return values if flat is points else values.view(*points.shape[:-1], bricks.channels)
 
     def sample_where(
-        self, zyx: ArrayLike | Tensor, decoding: Decoding | None, where: "Storage"
+        self,
+        zyx: ArrayLike | Tensor,
+        decoding: Decoding | None,
+        voxels: VoxelFormat,
+        where: "Storage",
     ) -> Tensor:
         self.check_mask(where, self.region)
-        values = self.sample(points := as_positions(zyx, self.device), decoding)
-        data, mask = (partial(each.gather, check=False) for each in (self, where))
+        values = self.sample(points := as_positions(zyx, self.device), decoding, voxels)
+        data, mask = partial(self.values_at, voxels), partial(where.values_at, where.format.as_mask)
         flat = values.view(-1, values.shape[-1])
         apply_mask(flat, points.reshape(-1, 3), data, mask, self._bounds, decoding)
         return values
 
-    def sample(self, zyx: ArrayLike | Tensor, decoding: Decoding | None) -> Tensor:
+    def values_at(self, voxels: VoxelFormat, points: Tensor) -> Tensor:
+        """Look up `(..., 3)` points as `(C, ...)`, with NaN for no data and outside the region."""
+        values = as_values(self.gather(points, check=False).movedim(-1, 0), voxels)
+        return values.where(in_region(points.unbind(-1), self.region), math.nan)
+
+    def sample(
+        self, zyx: ArrayLike | Tensor, decoding: Decoding | None, voxels: VoxelFormat
+    ) -> Tensor:
         """Interpolate values at `zyx`, or normals if `decoding` is None."""
-        bricks, points = self.bricks, as_positions(zyx, self.device)
+        bricks, points = self._seen_as(voxels), as_positions(zyx, self.device)
         shape = *points.shape[:-1], 3 if decoding is None else bricks.channels
         if not points.numel():
             return points.new_empty(shape, dtype=torch.float32)
@@ -238,20 +261,30 @@ class Storage:
         return values.view(shape)
 
     @contextmanager
-    def sweeping(self, roi: Roi, where: "Storage | None", progress: Progress) -> Iterator[Sweep]:
-        """Begin a walk over `roi` that skips the voxels at which `where` has no data."""
-        data, region = self.operand(), self.select(roi)
+    def sweeping(
+        self,
+        roi: Roi,
+        where: "Storage | None",
+        progress: Progress,
+        voxels: VoxelFormat | None = None,
+    ) -> Iterator[Sweep]:
+        """Begin a walk over `roi` that skips the voxels at which `where` has no data.
+
+        `voxels` is the pool's format with another no-data number, as a field's kind may ask for.
+        """
+        data, region = self.operand(voxels or self.format), self.select(roi)
         if where is not None:
             self.check_mask(where, region)
-        mask, remote = (None, self.remote) if where is None else (where.operand(), None)
+        mask = where.operand(where.format.as_mask) if where else None
+        remote = None if where else self.remote
         yield Sweep(self.kernels, data, mask, region, progress, remote)
         for storage in filter(None, (self, where)):
             storage.give_caution()
 
-    def operand(self) -> Operand:
-        bricks, pager = self.bricks, self._paging
+    def operand(self, voxels: VoxelFormat) -> Operand:
+        bricks, pager = self._seen_as(voxels), self._paging
         bricks = bricks if pager is None else replace(bricks, is_whole=False)
-        return Operand(bricks, pager, self.source.shape)
+        return Operand(bricks, pager, self.source)
 
     def check_mask(self, where: "Storage", region: Region) -> None:
         """Raise unless `where` can mask `region` of this pool."""
@@ -266,6 +299,9 @@ class Storage:
             raise BrickpoolError(f"`where` holds only {where.region}. Load it over {region}.")
         if where.is_closed:
             raise PoolClosed.of(where.source)
+
+    def _seen_as(self, voxels: VoxelFormat) -> Bricks:
+        return self.bricks if voxels is self.format else replace(self.bricks, format=voxels)
 
     @property
     def _paging(self) -> Pager | None:

@@ -10,6 +10,7 @@ from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.kernels.interface import Accumulators, Backend, Bricks, Totals
 from napari_brickpool.model.index_lists import Indices
 from napari_brickpool.pool.pager import Pager
+from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.occupancy import count_bricks
 from napari_brickpool.sources.partition import View, pieces
 
@@ -26,8 +27,7 @@ class Operand:
     bricks: Bricks
     pager: Pager | None
     """None if the pool is resident."""
-    shape: Shape
-    """The shape of the whole array."""
+    source: BrickSource
 
 
 @dataclass(frozen=True)

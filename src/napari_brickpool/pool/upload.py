@@ -59,9 +59,10 @@ def upload(
     A GPU computes the checksums if `backend` can, and otherwise the reader threads do. `advance` is
     called with the number of bricks done, also while none arrives, and may raise.
     """
+    slots, fill = slots.view(torch.uint8), source.voxel_format.fill_bits
     blank, fails = np.zeros((2, len(slots), len(rows)), bool)
-    size = min(max(CHUNK_BYTES // source.brick_voxels, 1), len(rows))
-    per_read = min(max(-(-size // _READS_PER_CHUNK), LEAST_READ_BYTES // source.brick_voxels), size)
+    size = min(max(CHUNK_BYTES // source.row_bytes, 1), len(rows))
+    per_read = min(max(-(-size // _READS_PER_CHUNK), LEAST_READ_BYTES // source.row_bytes), size)
     size = -(-size // per_read) * per_read
     noted = None if source.checksums is None else source.checksums[:, rows]
     sum_slots, joined = None, []
@@ -69,7 +70,7 @@ def upload(
         sum_slots = choose_backend(backend, slots.device).kernels.checksums
     if noted is not None and sum_slots is None:
         # Join the checksums here, because on the readers each NumPy call would hand the GIL over.
-        joined = [join_checksums(each, per_read, source.brick_voxels) for each in noted]
+        joined = [join_checksums(each, per_read, source.row_bytes) for each in noted]
     unread = deque((first, c) for c in range(len(slots)) for first in range(0, len(rows), size))
     ring: deque[_Chunk] = deque()
     spare, copied, stop = None, 0, threading.Event()
@@ -109,7 +110,7 @@ def upload(
                     spare = None
                 channel, part, spare, reads = ring.popleft()
                 results_of(reads, report)
-                blank[channel, part] = _finish(spare, slots[channel], targets[part])
+                blank[channel, part] = _finish(spare, slots[channel], targets[part], fill)
                 copied += part.stop - part.start
                 report()
         finally:
@@ -135,14 +136,16 @@ def _read(
         memory[places] = bricks
 
 
-def _finish(buffer: Tensor | None, slots: Tensor, targets: Slots) -> NDArray[np.bool_]:
+def _finish(
+    buffer: Tensor | None, slots: Tensor, targets: Slots, fill: np.generic
+) -> NDArray[np.bool_]:
     """Copy a staged chunk to the device, and mark its blank bricks. The readers go on meanwhile."""
     if buffer is None:
-        return are_blank(slots.numpy(), targets)
+        return are_blank(slots.numpy(), targets, fill)
     for first, end in _runs(targets):
         run = slots[targets[first] : targets[end - 1] + 1]
         run.copy_(buffer[first:end], non_blocking=slots.is_cuda)
-    blank = are_blank(buffer.numpy()[: len(targets)])
+    blank = are_blank(buffer.numpy()[: len(targets)], None, fill)
     finish_work(slots.device)
     return blank
 

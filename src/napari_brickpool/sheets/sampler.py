@@ -12,7 +12,6 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Shape
 from napari_brickpool.fields.field import Field, Mask, check_field
 from napari_brickpool.kernels.interface import PRODUCT_SCALE
-from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.units import Name
 
 
@@ -50,7 +49,7 @@ class Sampler:
         return values if values.ndim == points.ndim else values[..., None]
 
     def as_stored(self) -> "Sampler":
-        return replace(self, field=Field(self.field.pool, kind=Kind.SCALAR))
+        return replace(self, field=self.field.as_stored())
 
     def mean_axis(self, normals: Tensor) -> Tensor:
         """Reduce `(n, H, W, 3)` normals to `(4, H, W)`: z, y, x and the spread in degrees."""

@@ -114,12 +114,11 @@ def _in_bands(
 def _over_depth(values: Tensor, statistic: str) -> Tensor:
     """Reduce the first axis, and give NaN where no sample is valid."""
     valid = (~values.isnan()).sum(0)
-    if statistic == "max":
-        result = values.nan_to_num(-math.inf).amax(0)
-    elif statistic == "sum":
-        result = values.nansum(0)
+    if statistic in ("max", "stdev"):
+        result = values.nan_to_num(-math.inf, math.inf, -math.inf).amax(0)
     else:
-        result = values.nansum(0) / valid
-        if statistic == "stdev":
-            result = ((values - result).square_().nansum(0) / valid).sqrt_()
+        result = values.nansum(0) / (valid if statistic == "mean" else 1)
+    if statistic == "stdev":  # about the maximum, since float32 would blur a mean near 1e6
+        values = values - result
+        result = ((values - values.nansum(0) / valid).square_().nansum(0) / valid).sqrt_()
     return result.masked_fill_(valid == 0, math.nan)

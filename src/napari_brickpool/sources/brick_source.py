@@ -1,7 +1,7 @@
 """`BrickSource`: the interface through which a pool reads its bricks."""
 
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +11,15 @@ from napari_brickpool.io.paths import Place
 from napari_brickpool.io.sidecar.meta import SidecarMeta
 from napari_brickpool.io.sidecar.reader import ReadRows, Sidecar
 from napari_brickpool.io.volume import Channel
+from napari_brickpool.model.voxel_format import LoadOptions, VoxelFormat
 
 
 class BrickSource(Protocol):
-    """A sparse array whose stored bricks are numbered rows, such as `Sidecar` and `ZarrSource`."""
+    """A sparse array whose stored bricks are numbered rows: `Sidecar` and `VolumeSource`."""
 
     @property
     def path(self) -> Place:
-        """The sidecar or store."""
+        """The sidecar, store or file. For an array in memory it is only a name."""
 
     @property
     def shape(self) -> Shape: ...
@@ -33,6 +34,33 @@ class BrickSource(Protocol):
     def channels(self) -> int: ...
 
     @property
+    def voxel_format(self) -> VoxelFormat:
+        """The type in which it is held, with its own rule for no data."""
+
+    @property
+    def own_dtype(self) -> np.dtype[Any]:
+        """The type in which it is stored."""
+
+    @property
+    def value_range(self) -> tuple[float, float] | None:
+        """The values for which the bytes 1 and 255 stand, if it was packed through a window."""
+
+    @property
+    def axis_names(self) -> str: ...
+
+    @property
+    def times(self) -> int:
+        """The number of time points in its series, of which this source is one."""
+
+    @property
+    def colours(self) -> tuple[str | None, ...]:
+        """Each channel's colour as "#rrggbb", where one is known."""
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of one brick of one channel."""
+
+    @property
     def brick_bytes(self) -> int:
         """The size of one brick, summed over all channels."""
 
@@ -42,7 +70,7 @@ class BrickSource(Protocol):
 
     @property
     def is_listed(self) -> bool:
-        """Whether absent bricks are known. If not, all have rows, and missing ones read as 0."""
+        """Whether absent bricks are known. If not, all have rows, also the missing ones."""
 
     @property
     def channel_names(self) -> tuple[str, ...]: ...
@@ -81,6 +109,9 @@ class BrickSource(Protocol):
     @property
     def may_store_zeros(self) -> bool:
         """Whether a stored brick of zeros is ordinary. No packer writes one to a sidecar."""
+
+    def read_with(self, options: LoadOptions) -> "BrickSource":
+        """Choose a time point, and whether to round. A series raises if none is chosen."""
 
     def forget(self, rows: NDArray[np.int32]) -> None:
         """Drop damaged rows from the disk cache, so that they are fetched again."""

@@ -73,7 +73,11 @@ def find_constants(source: BrickSource | Volume, kind: Kind, names: Sequence[str
     """
     if source.sidecar:
         return _of_sidecar(source.sidecar, kind)
-    return _search(Subject(source.shape, kind, names, source.zarr_array, None))[0]
+    found = _search(Subject(source.shape, kind, names, source.zarr_array, None))[0]
+    volume = source if isinstance(source, Volume) else source.members[0].volume
+    if volume.voxel_um and Name.VOXEL.admits(volume.voxel_um):
+        return found.edited({Name.VOXEL: Constant.of(volume.voxel_um, volume.short_name or "")})
+    return found
 
 
 def _of_sidecar(sidecar: Sidecar, kind: Kind) -> Constants:

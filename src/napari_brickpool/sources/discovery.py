@@ -1,104 +1,46 @@
-"""Find the fields in a sidecar, a store, a dataset or a cache folder, local or remote."""
+"""Find the fields in a sidecar, a store, a file, a dataset or a cache folder, local or remote."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
+from pathlib import Path
+from typing import Any
 
 from napari_brickpool.core.errors import BrickpoolError, option
-from napari_brickpool.core.region import Shape
 from napari_brickpool.io.manifest import MANIFEST_SUFFIX
-from napari_brickpool.io.paths import Place, PlaceLike, has_entry, no_such_place, user_place
+from napari_brickpool.io.paths import (
+    ARRAY_SUFFIXES,
+    Place,
+    PlaceLike,
+    has_entry,
+    no_such_place,
+    tiff_files,
+    user_place,
+)
 from napari_brickpool.io.remote.address import Address
 from napari_brickpool.io.sidecar.reader import (
     META,
     TABLE,
-    Sidecar,
     channel_file,
+    is_sidecar_file,
     open_sidecar,
     sidecar_folder,
 )
 from napari_brickpool.io.sidecar.volume import guess_kind
+from napari_brickpool.io.volume import RGB, ArrayVolume, Volume, channels_of
 from napari_brickpool.io.zarr import ome
+from napari_brickpool.model.arrays import InMemory, described
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.names import Naming, which_are_called
-from napari_brickpool.model.units import Constants
-from napari_brickpool.sources.brick_source import BrickSource
-from napari_brickpool.sources.constant_search import find_constants
-from napari_brickpool.sources.contents import Contents, Unpacked, roi_frame
+from napari_brickpool.model.voxel_format import LoadOptions
+from napari_brickpool.sources.contents import Contents, Unpacked
 from napari_brickpool.sources.datasets import find_dataset
+from napari_brickpool.sources.found_field import FoundField
 from napari_brickpool.sources.staleness import check_is_current
+from napari_brickpool.sources.volume_source import VolumeSource
 
-
-@dataclass(frozen=True)
-class FoundField:
-    source: BrickSource
-    kind: Kind
-    is_named: bool
-    """Whether the user gave this field's own path, and not a folder of several fields."""
-    sidecar_name: str
-    """The name of its sidecar, or the name that packing would give it."""
-    is_ct: bool = False
-    """Whether it is a CT scan, which is shown under the other fields."""
-    found_in: Place | None = None
-    """The path that was opened to find a Zarr field. Its store alone may not identify it."""
-    guessed_kind: Kind = Kind.SCALAR
-    """With `found_in`: the kind that discovery gave it, by which it can be found again."""
-    beside: Contents | None = field(default=None, compare=False, repr=False)
-    """Everything that the opened folder holds."""
-    snapshot_note: str = field(default="", compare=False)
-    """A warning that its source has changed since it was packed, or else empty."""
-
-    @property
-    def opened_as(self) -> tuple[Place, str | None]:
-        """The path and the field's name that open it again."""
-        if self.found_in is None or self.is_named:
-            return self.found_in or self.source.path, None
-        guessed = self.of_kind(self.guessed_kind)
-        return self.found_in, guessed.name if guessed.kind is Kind.SCALAR else str(guessed.kind)
-
-    @cached_property
-    def roi_frame(self) -> Shape:
-        """The shape whose voxels a command's region counts, for the path that was opened."""
-        own = self.source.shape
-        if self.beside is None or self.kind is Kind.NORMALS:
-            return own
-        return roi_frame(own, [(self.kind, own), *self.beside.shapes()])
-
-    def of_kind(self, kind: Kind) -> "FoundField":
-        """Return this field as another kind. It is cached, since finding constants reads files."""
-        if kind not in self._kinds:
-            other = self._kinds[kind] = replace(self, kind=kind)
-            vars(other)["_kinds"] = self._kinds
-        return self._kinds[kind]
-
-    @cached_property
-    def _kinds(self) -> dict[Kind, "FoundField"]:
-        return {self.kind: self}
-
-    @cached_property
-    def constants(self) -> Constants:
-        names = self.source.channel_names[0], self.source.path.name
-        return find_constants(self.source, self.kind, names)
-
-    @property
-    def sidecar(self) -> Sidecar:
-        """The field's sidecar. It raises if the field is not packed."""
-        if self.source.sidecar is None:
-            raise BrickpoolError(
-                f"{self.source.path} is a Zarr store, and this needs a sidecar. Pack it first "
-                "(brickpool pack)."
-            )
-        return self.source.sidecar
-
-    @property
-    def naming(self) -> Naming:
-        return Naming(self.sidecar_name, self.kind, self.source.channel_names)
-
-    @property
-    def name(self) -> str:
-        """A short name for layers, such as "normals (las_008)"."""
-        return f"CT ({self.naming.stem})" if self.is_ct else self.naming.name
+_AS_IT_IS = LoadOptions()
 
 
 @dataclass(frozen=True)
@@ -131,9 +73,35 @@ def search_fields(*paths: PlaceLike, is_for_verify: bool = False) -> Findings:
     return _opened(candidates, problems)
 
 
-def find_one_field(path: PlaceLike, name: str | None = None) -> FoundField:
-    """Open the one field at `path`. If there are several, `name` must select exactly one."""
-    top = starting_place(path)
+def find_one_field(
+    given: Any, name: str | None = None, options: LoadOptions = _AS_IT_IS
+) -> FoundField:
+    """Open an array, or the one field at a path. Of several, `name` must select exactly one."""
+    if not hasattr(given, "ndim") and not hasattr(given, "shape"):
+        return _find_one(starting_place(given), name).with_options(options)
+    if name is not None:
+        raise BrickpoolError(f"An array is one field. Leave {option('field', name)} out.")
+    return field_of_array(*described(given)).with_options(options)
+
+
+def field_of_array(array: Any, about: InMemory) -> FoundField:
+    from napari_brickpool.sources.open_volume import open_series  # zarr starts slowly
+
+    if about.axes or about.is_rgb:
+        names = [*(about.axes or [""] * (array.ndim - 1)), *"c" * about.is_rgb]
+        volume: Volume = ArrayVolume(about.label, None, lambda: array, names)
+    else:
+        volume = open_series(array, about.label)
+    if about.is_rgb:
+        volume.names[:3], volume.colours[:3] = RGB.keys(), RGB.values()
+    if volume.path is not None:  # a Zarr array, which was opened by its folder
+        found = _find_one(volume.path, None)
+        return replace(found, sidecar_name=about.name, in_memory=about) if about.is_layer else found
+    source = VolumeSource(Path(about.name.replace("/", "_")), channels_of(volume))
+    return FoundField(source, Kind.SCALAR, True, about.name, in_memory=about)
+
+
+def _find_one(top: Place, name: str | None) -> FoundField:
     candidates, problems = _candidates([top], False)
     if name is not None:
         namings = [each.naming for each in candidates]
@@ -162,13 +130,18 @@ def fields_called(findings: Findings, name: str) -> list[FoundField]:
 
 
 def starting_place(path: PlaceLike) -> Place:
-    """Give the folder or manifest that `path` means. A metadata file stands for its folder."""
+    """Give the folder or the file that `path` means. A metadata file stands for its folder."""
     place = user_place(path)
     if place.name in ome.METADATA_FILES:
         return sidecar_folder(place.parent)
     if place.name.lower().endswith(MANIFEST_SUFFIX) and has_entry(place):
         return place
-    return sidecar_folder(place)
+    return place if _is_array_file(place) else sidecar_folder(place)
+
+
+def _is_array_file(place: Place) -> bool:
+    is_named_so = place.suffix.lower() in ARRAY_SUFFIXES and not is_sidecar_file(place.name)
+    return is_named_so and has_entry(place) and not place.is_dir()
 
 
 def holds_zarr(path: PlaceLike) -> bool:
@@ -185,6 +158,9 @@ def _candidates(given: list[Place], is_for_verify: bool) -> tuple[list[_Candidat
     stores: list[_Candidate] = []
     problems: list[str] = []
     for top in given:
+        if _is_array_file(top):
+            stores.append(_file_candidate(top))
+            continue
         contents = Contents.of(top)
         for outline in contents.sidecars:
             folder, is_named = outline.folder, outline.folder in given
@@ -211,6 +187,8 @@ def _store_candidates(top: Place, contents: Contents) -> list[_Candidate]:
     from napari_brickpool.sources import zarr_source  # zarr and tensorstore start slowly
 
     if not contents.unpacked:
+        if isinstance(top, Path) and not ome.is_node(top) and top.is_dir() and tiff_files(top):
+            return [_file_candidate(top)]
         _check_is_store(top)
         source = zarr_source.source_of_store(top)
         array = source.zarr_array or top
@@ -232,6 +210,16 @@ def _store_candidates(top: Place, contents: Contents) -> list[_Candidate]:
     ]
 
 
+def _file_candidate(top: Place) -> _Candidate:
+    """Open a TIFF, a folder of TIFF planes or a `.npy` file."""
+    from napari_brickpool.sources.open_volume import open_series
+
+    source = VolumeSource(top, channels_of(open_series(top, str(top))))
+    name = top.name if top.is_dir() else top.name.removesuffix(top.suffix)
+    found = FoundField(source, source.kind, True, name, found_in=top, guessed_kind=source.kind)
+    return _Candidate(top, found.naming, lambda: found)
+
+
 def _check_is_store(place: Place) -> None:
     if ome.is_node(place) or ome.is_node(place.parent):
         return
@@ -241,8 +229,8 @@ def _check_is_store(place: Place) -> None:
         ome.check_has_header(place)
     raise BrickpoolError(
         f"{place} holds no sidecar (a folder with {META}, {TABLE} and {channel_file(0)}) and is "
-        "no Zarr store. Give one of those, a lasagna_inputs folder, a dataset root or a cache "
-        "folder."
+        "no Zarr store. Give one of those, a TIFF or .npy file, a folder of TIFF planes, a "
+        "lasagna_inputs folder, a dataset root or a cache folder."
     )
 
 

@@ -6,8 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.io.array_files import TIFF_SUFFIXES, open_npy, open_tiff, tiff_files
-from napari_brickpool.io.paths import Place, no_such_place, reading, tidied, user_place
+from napari_brickpool.io.array_files import open_npy, open_tiff
+from napari_brickpool.io.paths import (
+    TIFF_SUFFIXES,
+    Place,
+    no_such_place,
+    reading,
+    tidied,
+    tiff_files,
+    user_place,
+)
 from napari_brickpool.io.remote.address import Address
 from napari_brickpool.io.sidecar.reader import Sidecar, open_sidecar
 from napari_brickpool.io.sidecar.volume import SidecarVolume, guess_kind
@@ -39,17 +47,29 @@ def source_path(source: Any) -> Place:
 
 
 def open_volume(
-    source: Any, label: str, level: str | None = None, *, quickly: bool = False
+    source: Any,
+    label: str,
+    level: str | None = None,
+    *,
+    t: int | None = None,
+    quickly: bool = False,
 ) -> Volume:
     """Open an array or a path. `label` names a source that has no path in messages.
 
     Use `quickly` to read only a few voxels: the files are then not listed or checked in advance.
     """
+    return open_series(source, label, level, quickly=quickly).at(t)
+
+
+def open_series(
+    source: Any, label: str, level: str | None = None, *, quickly: bool = False
+) -> Volume:
+    """Do as `open_volume` does, but leave any time point still to be chosen."""
     if isinstance(source, Volume):
         return source
     if folder := _folder_of_zarr_array(source):
         with suppress(UnknownCodec):  # then read it through zarr-python, which has more codecs
-            return open_volume(folder, label, level)
+            return open_series(folder, label, level)
     if not is_path(source):
         if not (hasattr(source, "shape") and hasattr(source, "dtype")):
             raise BrickpoolError(f"{label} is a {type(source).__name__}. Give an array or a path.")
@@ -61,7 +81,7 @@ def open_volume(
         if not (path.is_dir() or path.exists()):
             raise no_such_place(path)
         if level is not None and (path / level).is_dir():
-            return open_volume(path / level, label, quickly=quickly)
+            return open_series(path / level, label, quickly=quickly)
         if level is not None:
             raise BrickpoolError(f"{path} has no level {level}. Leave that out, or check the path.")
         if path.is_dir() and is_sidecar(path):
@@ -78,7 +98,7 @@ def open_volume(
             raise BrickpoolError(f"{path} has no Zarr attributes. {ome.other_levels(path)}")
         ome.check_has_header(path)
     raise BrickpoolError(
-        f"{path} is nothing that can be packed. Give a Zarr array or store, a .npy file, a TIFF "
+        f"{path} is nothing that can be read. Give a Zarr array or store, a .npy file, a TIFF "
         "stack or a folder of TIFF planes, a dataset folder or a *.lasagna.json."
     )
 

@@ -13,7 +13,8 @@ from napari_brickpool.io.zarr import ome
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.units import Constants, Name, from_fit_z
 from napari_brickpool.sources.alignment import MAX_RATIO, Placement, place, rescaled, whole_ratio
-from napari_brickpool.sources.discovery import FoundField, find_one_field, starting_place
+from napari_brickpool.sources.discovery import find_one_field, starting_place
+from napari_brickpool.sources.found_field import FoundField
 from napari_brickpool.sources.sidecar_search import CACHE_FOLDER
 
 
@@ -60,7 +61,7 @@ def region_of(
     """Convert a command's region to the voxels of the frame in which `chosen` are aligned."""
     first = place_fields(chosen, among)[0]
     if roi is None and fit_z is None:
-        return Region.whole(first.frame)
+        return chosen[0].whole if first.ratio == (1, 1, 1) else Region.whole(first.frame)
     return rescaled(*_as_typed(chosen, among, roi, fit_z), first.frame, first.source.path)
 
 
@@ -69,7 +70,7 @@ def own_regions(
 ) -> list[Region]:
     """Convert a command's region to each field's own voxels."""
     if roi is None and fit_z is None:
-        return [Region.whole(each.source.shape) for each in chosen]
+        return [each.whole for each in chosen]
     region, frame = _as_typed(chosen, among, roi, fit_z)
     return [rescaled(region, frame, each.source.shape, each.source.path) for each in chosen]
 
@@ -79,8 +80,8 @@ def _as_typed(
 ) -> tuple[Region, Shape]:
     """Parse a region, and give the shape whose voxels it counts. `fit_z` is z in fit voxels."""
     frame, name = chosen[0].roi_frame, str(chosen[0].source.path)
-    whole = Region.whole(frame)
     is_own = frame == chosen[0].source.shape
+    whole = chosen[0].whole if is_own else Region.whole(frame)
     region = whole.select(roi, name if is_own else "the dataset's normals or coarsest field")
     if fit_z is None:
         return region, frame
@@ -113,18 +114,18 @@ def place_first_choice(fields: Sequence[FoundField]) -> tuple[Placement, ...]:
 
 def find_ct(path: PlaceLike, frame: Shape) -> FoundField:
     """Open a CT scan. A multiscale store gives the level whose voxels are nearest to `frame`'s."""
-    place = starting_place(path)
+    place, store = starting_place(path), None
     if ome.is_node(place) and not ome.is_array(place):
         shapes = ome.level_shapes(place)
         suited = {level: far for level in shapes if (far := _distance(shapes[level], frame))}
         if not suited:
             found = "; ".join(f"level {k.name} is {format_shape(v)}" for k, v in shapes.items())
             raise _misfit(place, found or "no level holds chunks", frame)
-        place = min(suited, key=suited.__getitem__)
+        store, place = place, min(suited, key=suited.__getitem__)
     found_ct = find_one_field(place)
     if _distance(shape := found_ct.source.shape, frame) is None:
         raise _misfit(place, f"it is {format_shape(shape)}", frame)
-    return replace(found_ct, kind=Kind.SCALAR, is_named=True, is_ct=True)
+    return replace(found_ct, kind=Kind.SCALAR, is_named=True, is_ct=True, levels_in=store)
 
 
 def _distance(shape: Shape, frame: Shape) -> tuple[int, int] | None:

@@ -15,7 +15,7 @@ from napari_brickpool.io.files import read_json_object
 from napari_brickpool.io.manifest import INPUTS, named_manifest
 from napari_brickpool.io.paths import Place, PlaceLike, folder_names, has_entry
 from napari_brickpool.io.remote.address import Address
-from napari_brickpool.io.sidecar.meta import FORMAT, SidecarMeta, parse_meta
+from napari_brickpool.io.sidecar.meta import FORMAT, WIDE_FORMAT, SidecarMeta, parse_meta
 from napari_brickpool.io.sidecar.reader import COORDS, META, channel_file, sidecar_folder
 from napari_brickpool.io.zarr import ome
 from napari_brickpool.model.kinds import Kind, named_kind
@@ -32,7 +32,7 @@ _MOST_REMOTE_FOLDERS = 64
 """Past this many subfolders, only those with a sidecar's usual name are searched."""
 _UNNAMED = ([""], ["", ""])
 """The channel names to try for a sidecar that states none: one channel, then two."""
-_OWN_FORMATS = (FORMAT, "compact_patch_normals")
+_OWN_FORMATS = (FORMAT, WIDE_FORMAT, "compact_patch_normals")
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ class Outline:
 
     @property
     def kind(self) -> Kind:
+        if self.meta and self.meta.extras.voxels:
+            return Kind.SCALAR
         names = self.channel_names
         guesses = (
             named_kind(each, [self.folder.name]) for each in ([names] if names else _UNNAMED)

@@ -1,7 +1,7 @@
 """Compare a few bricks of a sidecar with what packing its source would give now."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
 
@@ -11,11 +11,12 @@ from napari_brickpool.core.cancellation import side_by_side
 from napari_brickpool.core.errors import unless_unreadable
 from napari_brickpool.core.region import Region, Shape, format_shape
 from napari_brickpool.core.sizes import MIB
+from napari_brickpool.io.encoding import Encoding
 from napari_brickpool.io.paths import Place
 from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.io.sidecar.volume import SidecarVolume
 from napari_brickpool.io.volume import Volume
-from napari_brickpool.io.window import Window
+from napari_brickpool.model.voxel_format import held_as
 from napari_brickpool.sources.mask import Mask
 from napari_brickpool.sources.occupancy import scattered_bricks
 from napari_brickpool.sources.open_volume import open_volume, sidecar_volume
@@ -30,13 +31,15 @@ def difference(
     sidecar: Sidecar, channel: int, place: Place, index: int, has_unknown_mask: bool
 ) -> str | None:
     """Say how channel `index` of the source at `place` differs from the sidecar's `channel`."""
-    source, extras = open_volume(place, str(place), quickly=True), sidecar.meta.extras
+    extras = sidecar.meta.extras
+    source = open_volume(place, str(place), t=extras.t, quickly=True)
     if source.shape != sidecar.shape:
         shapes = format_shape(source.shape), format_shape(sidecar.shape)
         return f"{place} is now {shapes[0]} voxels, not {shapes[1]}"
     if extras.is_rescaled and not extras.window and source.sidecar is None:
         return None  # an earlier pack applied a window that is not recorded here
-    if index >= source.channels or (source.dtype != np.uint8 and not extras.window):
+    is_wider = not np.can_cast(held_as(source.dtype), sidecar.own_dtype)
+    if index >= source.channels or (is_wider and not extras.window):
         return f"{place} now holds {source.channels} channel(s) of {source.dtype}"
     mask, scan = None, unless_unreadable(partial(_recorded_mask, sidecar))
     if scan and not (mask := unless_unreadable(partial(Mask.open, scan, sidecar.shape))):
@@ -65,8 +68,10 @@ class _Check:
         """Compare one box. Missing source chunks do not count: people delete them after packing."""
         ours = self.packed.read(box, slice(None))
         theirs = self.source.read(box, slice(self.index, self.index + 1))[0]
-        window, has_data = self.packed.sidecar.meta.extras.window, ours.any(axis=0)
-        differs = ours[self.channel] != (Window(*window).apply(theirs) if window else theirs)
+        encoding = replace(Encoding.of_sidecar(self.packed.sidecar.meta), rounds=True)
+        own, theirs = ours[self.channel], encoding.apply(theirs, self.source.label)
+        differs = (own != theirs) & ~(np.isnan(own) & np.isnan(theirs))
+        has_data = ~encoding.voxels.are_fill(ours).all(axis=0)
         if self.has_unknown_mask:
             differs &= has_data
         if self.mask is not None:
@@ -93,7 +98,7 @@ def _sample(sidecar: Sidecar) -> list[Region]:
     grid = region.in_bricks(brick)
     others = np.random.default_rng(0).integers(grid.start, grid.stop, (_OTHER_BRICKS, 3))
     cells = dict.fromkeys(map(Region.cell, (*np.transpose(stored), *others)))
-    most = max(_SAMPLE_BYTES // sidecar.brick_voxels, 1)
+    most = max(_SAMPLE_BYTES // sidecar.row_bytes, 1)
     return [cell.in_voxels(brick).clip(region) for cell in cells][:most]
 
 

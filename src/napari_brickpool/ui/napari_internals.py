@@ -1,5 +1,6 @@
 """Every use of napari's private names, so that a new napari needs changes in this file alone."""
 
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 
@@ -36,6 +37,31 @@ def lay_out_before_drawing(viewer: ViewerModel) -> None:
                     canvas.on_draw()
 
         canvas._scene_canvas.events.draw.connect(lay_out, position="first")
+
+
+def add_to_context_menu(title: str, actions: Mapping[str, Callable[..., None]]) -> None:
+    """Give the layer list's context menu a submenu, for which a plugin's manifest has no way."""
+    with suppress(ImportError):  # the Layers menu has the same entries
+        from app_model.types import Action, MenuRule, SubmenuItem
+        from napari._app_model import get_app_model
+        from napari._app_model.constants import MenuGroup, MenuId
+
+        app, menu = get_app_model(), "napari-brickpool/context"
+        if menu not in app.menus:
+            entry = SubmenuItem(
+                submenu=menu, title=title, group=MenuGroup.LAYERLIST_CONTEXT.SPLIT_MERGE
+            )
+            app.menus.append_menu_items([(MenuId.LAYERLIST_CONTEXT, entry)])
+            app.register_actions(
+                Action(
+                    id=f"{menu}/{name}",
+                    title=name,
+                    callback=call,
+                    menus=[MenuRule(id=menu)],
+                    palette=False,
+                )
+                for name, call in actions.items()
+            )
 
 
 def is_closed(viewer: ViewerModel) -> bool:

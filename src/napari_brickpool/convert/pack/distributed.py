@@ -11,14 +11,14 @@ from itertools import groupby
 import numpy as np
 from google_crc32c import value as crc32c
 
-from napari_brickpool.convert.pack.recipe import Packed, Recipe
+from napari_brickpool.convert.pack.recipe import Losses, Packed, Recipe
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.core.sizes import MIB
+from napari_brickpool.io.encoding import Encoding
 from napari_brickpool.io.paths import Place, afresh
 from napari_brickpool.io.remote import disk_cache
 from napari_brickpool.io.volume import Channel, Volume
-from napari_brickpool.io.window import Window
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.sources.mask import Mask
 from napari_brickpool.sources.open_volume import open_volume
@@ -34,6 +34,7 @@ class _Original:
     """The path and the fingerprint by which a worker opens a volume and checks it."""
 
     place: Place
+    t: int | None
     fingerprint: object
 
 
@@ -44,12 +45,12 @@ class _WorkerSpec:
     brick: Shape
     region: Region
     mask: tuple[_Original, Shape] | None
-    window: Window | None
+    encoding: Encoding
     kind: Kind
 
 
 def slabs_of(recipe: Recipe, blocks: list[Region]) -> list[list[Region]]:
-    brick_bytes = len(recipe.channels) * math.prod(recipe.brick)
+    brick_bytes = len(recipe.channels) * math.prod(recipe.brick) * recipe.encoding.voxels.itemsize
     slabs: list[list[Region]] = []
     for _, layer in groupby(blocks, lambda block: block.start[0]):
         size = SLAB_BYTES
@@ -65,7 +66,7 @@ def slab_packer(recipe: Recipe) -> Callable[[list[Region]], Packed]:
     """Make a function that packs a slab, and that can be pickled and sent to a worker."""
     channels = tuple((_original(c.volume), c.index, c.name) for c in recipe.channels)
     mask = (_original(recipe.mask.volume), recipe.mask.ratio) if recipe.mask else None
-    rest = recipe.brick, recipe.region, mask, recipe.window, recipe.kind
+    rest = recipe.brick, recipe.region, mask, recipe.encoding, recipe.kind
     return partial(_pack_slab, _WorkerSpec(uuid.uuid4(), channels, *rest))
 
 
@@ -75,12 +76,12 @@ def _original(volume: Volume) -> _Original:
             f"{volume.label} is an array in this process, which workers cannot read. Give a path "
             "or an address that they share, or leave the scheduler out."
         )
-    return _Original(afresh(volume.path), _fingerprint(volume))
+    return _Original(afresh(volume.path), volume.t, _fingerprint(volume))
 
 
 def _fingerprint(volume: Volume) -> object:
     """Identify a volume with its chunks, since a worker that lacks some would pack zeros."""
-    maps = (volume.stored(channel) for channel in range(volume.channels))
+    maps = (volume.present(channel) for channel in range(volume.channels))
     sums = tuple(None if each is None else crc32c(each.tobytes()) for each in maps)
     return volume.shape, volume.dtype.str, volume.chunk, sums, volume.fingerprint()
 
@@ -89,10 +90,14 @@ def _pack_slab(spec: _WorkerSpec, blocks: list[Region]) -> Packed:
     with _opening:
         recipe = _recipe(spec)
     work = partial(disk_cache.bypassed, recipe.stored_bricks)
-    cells, bricks, clipped = zip(*map(work, blocks), strict=True)
+    cells, bricks, losses = zip(*map(work, blocks), strict=True)
     for block in blocks:
         recipe.recheck_unlisted(block)
-    return Packed(np.concatenate(cells), np.concatenate(bricks, axis=1), sum(clipped))
+    return Packed(
+        np.concatenate(cells),
+        np.concatenate(bricks, axis=1),
+        Losses(*np.sum(losses, axis=0).tolist()),
+    )
 
 
 @lru_cache(maxsize=1)
@@ -100,11 +105,11 @@ def _recipe(spec: _WorkerSpec) -> Recipe:
     volumes = {each: _opened(each) for each in {original for original, _, _ in spec.channels}}
     channels = tuple(Channel(volumes[each], index, name) for each, index, name in spec.channels)
     mask = spec.mask and Mask(_opened(spec.mask[0]), spec.mask[1])
-    return Recipe(channels, spec.brick, spec.region, mask, spec.window, spec.kind)
+    return Recipe(channels, spec.brick, spec.region, mask, spec.encoding, spec.kind)
 
 
 def _opened(original: _Original) -> Volume:
-    volume = open_volume(original.place, str(original.place))
+    volume = open_volume(original.place, str(original.place), t=original.t)
     if _fingerprint(volume) != original.fingerprint:
         raise BrickpoolError(
             f"{original.place} holds other chunks here than where the command runs. Give all "

@@ -15,16 +15,17 @@ from napari_brickpool.convert.pack.distributed import slab_packer, slabs_of
 from napari_brickpool.convert.pack.recipe import Recipe
 from napari_brickpool.convert.parallel import in_order
 from napari_brickpool.core.cluster import Cluster, connected
-from napari_brickpool.core.errors import BrickpoolError, blaming_a_change
+from napari_brickpool.core.errors import BrickpoolError, blaming_a_change, option
 from napari_brickpool.core.progress import Pace, Progress
-from napari_brickpool.core.region import Region, format_shape
+from napari_brickpool.core.region import AXES, Region, format_shape
 from napari_brickpool.core.sizes import format_size
 from napari_brickpool.io.paths import digest
 from napari_brickpool.io.sidecar.atomic_swap import replacing
 from napari_brickpool.io.sidecar.journal import Version
-from napari_brickpool.io.sidecar.meta import EXTRAS, FETCHED, CtMask
+from napari_brickpool.io.sidecar.meta import EXTRAS, FETCHED, CtMask, Extras
 from napari_brickpool.io.sidecar.writer import Batch, open_journal, write_bricks, write_index
 from napari_brickpool.model.units import Constants, Name
+from napari_brickpool.model.voxel_format import BYTES
 from napari_brickpool.sources.budgets import pool_bytes
 from napari_brickpool.sources.discovery import find_one_field
 from napari_brickpool.sources.occupancy import count_bricks
@@ -80,7 +81,12 @@ def _count(blocks: list[Region]) -> int:
 
 
 def _bytes(job: PackJob, blocks: list[Region]) -> int:
-    return _count(blocks) * len(job.recipe.channels) * math.prod(job.recipe.brick)
+    return (
+        _count(blocks)
+        * len(job.recipe.channels)
+        * math.prod(job.recipe.brick)
+        * job.recipe.encoding.voxels.itemsize
+    )
 
 
 @dataclass
@@ -90,6 +96,7 @@ class _Counts:
     bricks: int = 0
     voxels: int = 0
     clipped: int = 0
+    zeros: int = 0
 
 
 def _run_job(
@@ -99,21 +106,32 @@ def _run_job(
     tally.say("starting")
     waiting = partial(tally.say, f"waiting for another packer of {job.out.name}")
     with replacing(job.out, force, waiting, resumes=job.fetch is not None) as draft:
-        journal, counts = None, _Counts()
+        journal, voxels = None, recipe.encoding.voxels
+        counts = _Counts(zeros=_unread_voxels(recipe, blocks))
         if job.fetch is not None:
             tally.say("checking what an earlier run left")
-            journal = open_journal(draft, len(names), recipe.brick, _entry_versions(job, blocks))
+            journal = open_journal(
+                draft, len(names), recipe.brick, voxels, _entry_versions(job, blocks)
+            )
             kept = journal.entries[1:]
             tally.skip(job, blocks[: len(kept)])
             blocks, counts.bricks = blocks[len(kept) :], sum(len(cells) for cells, _ in kept)
         with closing(_batches(job, blocks, counts, tally, cluster)) as batches:
-            entries = write_bricks(draft, recipe.brick, names, batches, journal)
+            entries = write_bricks(draft, recipe.brick, names, batches, journal, voxels)
         tally.say(f"finishing {job.out.name}")
         recipe.recheck()
         _check_has_data(recipe, counts)
-        write_index(draft, recipe.shape, recipe.brick, names, entries, _meta(job, counts))
+        write_index(draft, recipe.shape, recipe.brick, names, entries, _meta(job, counts), voxels)
         if journal:
             journal.remove()
+
+
+def _unread_voxels(recipe: Recipe, blocks: list[Region]) -> int:
+    """Count the voxels in missing chunks, which are zeros that no block will count."""
+    if recipe.mask or not recipe.encoding.counts_zeros:
+        return 0
+    read = filter(None, (block.in_voxels(recipe.brick).meet(recipe.region) for block in blocks))
+    return math.prod(recipe.region.shape) - sum(math.prod(part.shape) for part in read)
 
 
 def _entry_versions(job: PackJob, blocks: list[Region]) -> Version:
@@ -138,17 +156,19 @@ def _batches(
         steps = slabs_of(recipe, blocks)
         results = cluster.in_order(slab_packer(recipe), steps, tally.say)
     with blaming_a_change(*(volume.confirm for volume in recipe.volumes)), closing(results):
-        for step, (cells, bricks, clipped) in zip(steps, results, strict=True):
+        for step, (cells, bricks, losses) in zip(steps, results, strict=True):
             yield cells, bricks
             counts.bricks += len(cells)
             counts.voxels += int(np.count_nonzero(bricks)) if recipe.window else 0
-            counts.clipped += clipped
+            counts.clipped += losses.clipped
+            counts.zeros += losses.zeros
             tally.add(job, step)
 
 
 def _check_has_data(recipe: Recipe, counts: _Counts) -> None:
     label, is_part = recipe.channels[0].volume.label, recipe.region.shape != recipe.shape
-    if not counts.bricks and (recipe.mask or recipe.is_remote or is_part):
+    is_blank = not counts.bricks and not recipe.encoding.voxels.fill_is_data
+    if is_blank and (recipe.mask or recipe.is_remote or is_part):
         raise BrickpoolError(
             f"{label} has no data in {recipe.region}"
             f"{' under that mask' if recipe.mask else ''}. Check the region and its frame."
@@ -171,14 +191,28 @@ def describe(job: PackJob, *, briefly: bool = False) -> str:
         f"{f' of {size} µm' if size else ''}, {count_bricks(sidecar, whole):,} bricks, "
         f"{format_size(pool_bytes(sidecar, whole))}"
     )
+    if sidecar.voxel_format != BYTES:
+        facts += f", {sidecar.voxel_format}"
     if mask := job.recipe.mask:
         facts += f", masked by {mask.volume.label} at the ratio {format_shape(mask.ratio)}"
     if job.recipe.window:
         facts += f", {sidecar.meta.extras.clipping}"
     if job.recipe.region != whole:
         facts += f", {job.recipe.region} only"
-    return (
+    text = (
         f"Wrote {facts}." if briefly else f"Wrote {job.out}: {facts}, from {' and '.join(sources)}"
+    )
+    return "\n".join(filter(None, (text, lost_zeros(sidecar.meta.extras))))
+
+
+def lost_zeros(extras: Extras) -> str:
+    """Say how many zeros a pack turned into no data unasked. It is empty if there were none."""
+    if not extras.zeros:
+        return ""
+    keeping = option("no_data", flag="--no-data none").replace("=", "=None")
+    return (
+        f"{extras.zeros:,} voxel(s) were 0, and are now no data. To keep them as values, pack with "
+        f"{keeping}. To say that they are no data, give {option('no_data', 0)}."
     )
 
 
@@ -215,6 +249,20 @@ def _meta(job: PackJob, counts: _Counts) -> dict[str, Any]:
     if recipe.window:
         extras["window"] = recipe.window.low, recipe.window.high
         extras["clipped"] = counts.clipped / max(counts.voxels, 1)
+        if recipe.window.no_data != 0:
+            extras["window_no_data"] = recipe.window.no_data
+    first = recipe.channels[0].volume
+    ranges = {(c.volume.sidecar and c.volume.sidecar.value_range) for c in recipe.channels}
+    colours = [channel.volume.colours[channel.index] for channel in recipe.channels]
+    optional = {
+        "earlier_window": ranges.pop() if len(ranges) == 1 and not recipe.window else None,
+        "zeros": counts.zeros if recipe.encoding.counts_zeros and not job.fetch else None,
+        "axes": None if first.axis_names == AXES else first.axis_names,
+        "colours": colours if any(colours) else None,
+        "t": first.t,
+        "is_rounded": recipe.encoding.rounds or None,
+    }
+    extras |= {key: value for key, value in optional.items() if value is not None}
     return {
         # The format requires the brick shape to divide the chunk shape.
         "source_chunk_shape": recipe.brick if np.mod(chunk, recipe.brick).any() else chunk,

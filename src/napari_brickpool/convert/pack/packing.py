@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from napari_brickpool.convert.pack.jobs import run_jobs
+from numpy.typing import DTypeLike
+
+from napari_brickpool.convert.pack.jobs import lost_zeros, run_jobs
 from napari_brickpool.convert.pack.planning import PackRequest, plan, problems_of
 from napari_brickpool.core.progress import Progress, cancellable, interruptible
 from napari_brickpool.core.region import Roi
 from napari_brickpool.io.paths import PathLike
 from napari_brickpool.io.sidecar.reader import open_sidecar
+from napari_brickpool.model.voxel_format import NoData
 
 
 def pack(
@@ -22,6 +25,9 @@ def pack(
     roi: Roi = None,
     mask: Any = None,
     window: Sequence[float] | str | None = None,
+    no_data: NoData = "auto",
+    t: int | None = None,
+    dtype: DTypeLike | None = None,
     level: str | int | None = None,
     names: Sequence[str] | None = None,
     fields: Sequence[str] | None = None,
@@ -31,7 +37,10 @@ def pack(
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> Path:
-    """Pack arrays or stores into version 2 sidecars. Each appears whole or not at all.
+    """Pack arrays or stores into sidecars. Each appears whole or not at all.
+
+    uint8 gives a byte sidecar, in which 0 is no data. A warning says how many voxels that was.
+    Other types are kept exactly, in a wide sidecar, and so is uint8 with `no_data=None`.
 
     Args:
         sources: `(z, y, x)` or `(C, z, y, x)` arrays or paths, whose channels go into one sidecar.
@@ -41,8 +50,11 @@ def pack(
         roi: Only this part is packed. Shape and coordinates stay those of the whole array.
             It needs `out`.
         mask: A CT volume. Voxels at which it is 0 are dropped.
-        window: The values that become the bytes 1 and 255. Needed unless the source is uint8.
-            A warning gives the share of the values that it clipped, if there are any.
+        window: Pack into bytes, of which 1 and 255 stand for these two values. A warning gives
+            the share of the values that it clipped, if there are any.
+        no_data: The number that means no data, or None for none. "auto" is 0 for bytes and under
+            a mask of integers, and else the source's own.
+        t, dtype: As for `load`.
         level: The path of a level in multiscale stores. None is the manifest's, or the finest.
         names: One for each channel. "nx" and "ny", "grad_mag" or "surf_sdt" mark the field's kind.
         fields: Those of a dataset to pack, such as "normals" and "grad_mag". None is all.
@@ -67,6 +79,9 @@ def pack(
         roi=roi,
         mask=mask,
         window=window,
+        no_data=no_data,
+        t=t,
+        dtype=dtype,
         level=level,
         names=names,
         fields=fields,
@@ -79,8 +94,10 @@ def pack(
     interruptible(
         cancel, run_jobs, jobs, force, cancellable(progress, cancel, "Packing"), scheduler
     )
-    for job in (job for job in jobs if job.recipe.window):
-        if (noted := open_sidecar(job.out).meta.extras).clipped:
+    for job in (job for job in jobs if job.recipe.window or job.recipe.encoding.counts_zeros):
+        if zeros := lost_zeros(noted := open_sidecar(job.out).meta.extras):
+            warnings.warn(f"{job.out}: {zeros}", stacklevel=2)
+        if noted.clipped:
             text = f"{job.out} has {noted.clipping} by the window {job.recipe.window}."
             warnings.warn(text, stacklevel=2)
     return place

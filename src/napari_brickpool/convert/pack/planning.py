@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.ma import MaskedArray
 
 from napari_brickpool.convert.pack.jobs import PackJob
 from napari_brickpool.convert.pack.missing_chunks import check_pairing, describe_holes, find_holes
@@ -18,15 +19,16 @@ from napari_brickpool.core.errors import BrickpoolError, option
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Region, Roi, Shape, triple
 from napari_brickpool.io.destinations import check_outside_data
+from napari_brickpool.io.encoding import Encoding
 from napari_brickpool.io.paths import PathLike, user_path
 from napari_brickpool.io.sidecar.atomic_swap import check_replaceable
 from napari_brickpool.io.sidecar.reader import META
 from napari_brickpool.io.volume import Channel, Volume, channels_of
-from napari_brickpool.io.window import Window
 from napari_brickpool.io.zarr import ome
 from napari_brickpool.model.kinds import Kind, named_kind
 from napari_brickpool.model.names import which_are_called
 from napari_brickpool.model.units import Constant, Constants, Name
+from napari_brickpool.model.voxel_format import BYTES, LoadOptions
 from napari_brickpool.sources.alignment import rescaled
 from napari_brickpool.sources.constant_search import find_constants
 from napari_brickpool.sources.contents import Contents, roi_frame, store_shapes
@@ -57,6 +59,9 @@ class PackRequest:
     roi: Roi = None
     mask: Any = None
     window: Any = None
+    no_data: Any = "auto"
+    t: int | None = None
+    dtype: Any = None
     level: str | int | None = None
     names: Sequence[str] | None = None
     fields: Sequence[str] | None = None
@@ -64,6 +69,10 @@ class PackRequest:
     force: bool = False
     constants: Constants = field(default_factory=Constants)
     """Constants that the caller knows, such as a layer's voxel size. They override found ones."""
+
+    @property
+    def options(self) -> LoadOptions:
+        return LoadOptions.checked(self.no_data, self.t, self.dtype)
 
 
 def plan(request: PackRequest, progress: Progress) -> tuple[Path, list[PackJob]]:
@@ -107,7 +116,9 @@ def _single_job(
         if isinstance(source, Channel):
             channels.append(source)
         else:
-            volume = open_volume(source, f"Channel {len(channels)}", level)
+            if isinstance(source, MaskedArray) and source.dtype == np.uint8:
+                source = source.filled(0) if request.options.no_data in ("auto", 0) else source
+            volume = open_volume(source, f"Channel {len(channels)}", level, t=request.options.t)
             channels += channels_of(volume, len(channels))
             cautions.append(_snapshot_note(volume) if is_path(source) else "")
     if request.out is None:
@@ -170,6 +181,12 @@ def _dataset_jobs(request: PackRequest, dataset: Dataset, progress: Progress) ->
         is_bytes = channels[0].volume.dtype == np.uint8
         own_request = replace(request, window=None) if is_bytes else request
         job = job_for(own_request, channels, own, out, progress)
+        if job.recipe.encoding.voxels != BYTES:
+            raise BrickpoolError(
+                f"The fitter reads only bytes with 0 for no data, and {channels[0].volume.label} "
+                f"would be packed as {job.recipe.encoding.voxels}. Give a window for data that is "
+                f"not uint8 ({option('window', 'LO:HI')}), or pack that store on its own."
+            )
         jobs.append(replace(job, identity=identity, is_for_fitter=True))
     if request.window is not None and not any(job.recipe.window for job in jobs):
         raise BrickpoolError(f"The fields of {dataset.path} are uint8. Leave the window out.")
@@ -241,17 +258,22 @@ def job_for(
     request: PackRequest, channels: list[Channel], region: Region, out: Path, progress: Progress
 ) -> PackJob:
     first = channels[0].volume
-    window = None if request.window is None else Window.parse(request.window)
+    volumes = [channel.volume for channel in channels]
+    is_masked = request.mask is not None
+    encoding = Encoding.choose(volumes, request.options, request.window, is_masked=is_masked)
+    window = encoding.window
     mask = None if request.mask is None else Mask.open(request.mask, first.shape)
     sidecars = [c.volume.sidecar for c in channels if c.volume.sidecar]
     region = _held_part(channels, region)
     if mask:
         mask.check_holds(region)
     names = [channel.name for channel in channels]
-    kind = named_kind(names, [out.name]) or Kind.SCALAR
+    kind = (encoding.voxels == BYTES and named_kind(names, [out.name])) or Kind.SCALAR
+    if kind is not Kind.SCALAR and not window:  # 0 was no data already
+        encoding = replace(encoding, counts_zeros=False)
     brick = _brick_shape(request.brick)
-    recipe = Recipe(tuple(channels), brick, region, mask, window, kind)
-    volumes = [*(channel.volume for channel in channels), *([mask.volume] if mask else ())]
+    recipe = Recipe(tuple(channels), brick, region, mask, encoding, kind)
+    volumes += [mask.volume] if mask else []
     if region.shape != first.shape:
         _check_away_from_fitter(out, channels)
     check_replaceable(out, request.force)

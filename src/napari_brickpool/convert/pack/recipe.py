@@ -1,4 +1,4 @@
-"""`Recipe`: the channels, mask, window and region that give a sidecar's bricks."""
+"""`Recipe`: the channels, mask, encoding and region that give a sidecar's bricks."""
 
 import math
 from collections.abc import Iterator
@@ -11,11 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.convert.pack.missing_chunks import Hole
-from napari_brickpool.core.errors import BrickpoolError, option
+from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, Shape, format_shape, runs, triple
 from napari_brickpool.core.sizes import MIB
+from napari_brickpool.io.encoding import Encoding
 from napari_brickpool.io.paths import digest
 from napari_brickpool.io.remote.address import Address
+from napari_brickpool.io.sidecar.damage import are_blank
 from napari_brickpool.io.sidecar.meta import check_limits, grid_shape
 from napari_brickpool.io.sidecar.volume import cut_into_bricks
 from napari_brickpool.io.volume import Channel, Volume
@@ -23,20 +25,25 @@ from napari_brickpool.io.window import Window
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.sources.mask import Mask
 from napari_brickpool.sources.occupancy import overlapping
+from napari_brickpool.sources.tiles import tile_for
 
 BLOCK_BYTES = 4 * MIB
 """A block's size: large enough to hide Python's overhead, and small enough to stay in cache."""
-_LARGEST_TILE_BYTES = 256 * MIB
-_LEAST_TILE_SIDE = 16
+
+
+class Losses(NamedTuple):
+    clipped: int = 0
+    """The number of values that lay beyond the window."""
+    zeros: int = 0
+    """The number of voxels that were 0, and became no data."""
 
 
 class Packed(NamedTuple):
     """The bricks that some blocks give."""
 
     cells: NDArray[np.intp]
-    bricks: NDArray[np.uint8]
-    clipped: int
-    """The number of their values that lay beyond the window."""
+    bricks: NDArray[Any]
+    losses: Losses
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ class Recipe:
     brick: Shape
     region: Region
     mask: Mask | None
-    window: Window | None
+    encoding: Encoding
     kind: Kind = Kind.SCALAR
 
     def __post_init__(self) -> None:
@@ -56,17 +63,15 @@ class Recipe:
                     f"{self.channels[0].volume.label} is {format_shape(self.shape)}. Give "
                     "sources of one shape."
                 )
-            if volume.dtype != np.uint8 and self.window is None:
-                raise BrickpoolError(
-                    f"{volume.label} is {volume.dtype}, and a sidecar holds bytes. Give a window, "
-                    f"as {option('window', 'LO:HI')} or in the Pack dock: LO becomes 1, HI becomes "
-                    "255, and 0 stays no data."
-                )
         check_limits(self.shape, self.brick, len(self.channels), self.channels[0].volume.label)
 
     @property
     def shape(self) -> Shape:
         return self.channels[0].volume.shape
+
+    @property
+    def window(self) -> Window | None:
+        return self.encoding.window
 
     @cached_property
     def volumes(self) -> set[Volume]:
@@ -75,19 +80,11 @@ class Recipe:
     @cached_property
     def tile(self) -> Shape:
         """The unit of work: whole bricks, and if cheap whole chunks, so none is decoded twice."""
-        chunks = [channel.volume.chunk for channel in self.channels]
-        known = [chunk for chunk in (*chunks, self.mask and self.mask.chunk) if chunk]
-        counts = []
-        for axis, brick in enumerate(self.brick):
-            sides = [brick, *(chunk[axis] for chunk in known)]
-            side = max(min(math.lcm(*sides), 4 * max(sides), self.shape[axis]), _LEAST_TILE_SIDE)
-            counts.append(-(-side // brick))
-        while max(counts) > 1 and self._bytes(counts) > _LARGEST_TILE_BYTES:
-            widest = max(
-                range(3), key=lambda axis: (counts[axis] > 1) * counts[axis] * self.brick[axis]
-            )
-            counts[widest] = -(-counts[widest] // 2)
-        return triple(np.multiply(counts, self.brick))
+        chunks = [
+            *(each.volume.chunk for each in self.channels),
+            self.mask.chunk if self.mask else None,
+        ]
+        return tile_for(self.shape, self.brick, chunks, self._bytes([1]) // math.prod(self.brick))
 
     @property
     def block_bytes(self) -> int:
@@ -104,10 +101,12 @@ class Recipe:
             return overlapping(stored, chunk, self.tile, grid)
 
         wanted, inside = np.zeros(grid, bool), self.region.in_bricks(self.tile).slices
+        needs_all = self.encoding.counts_zeros and self.mask  # to count the zeros that it keeps
         for channel in self.channels:
-            wanted[inside] |= tiles(channel.volume.stored(channel.index), channel.volume.chunk)[
-                inside
-            ]
+            volume = channel.volume
+            skips = not needs_all and self.encoding.omits_fill(volume)
+            present = volume.present(channel.index) if skips else None
+            wanted[inside] |= tiles(present, volume.chunk)[inside]
         return wanted & tiles(self.mask.volume.stored(0), self.mask.chunk) if self.mask else wanted
 
     def blocks(self, tiles: NDArray[np.bool_]) -> list[Region]:
@@ -122,43 +121,49 @@ class Recipe:
                     blocks.append(run.in_voxels(per_tile).clip(grid))
         return blocks
 
-    def bricks(self, block: Region) -> tuple[NDArray[np.uint8], int]:
-        """Make a block's `(channels, cells, brick voxels)` bricks, and count the clipped values."""
-        voxels = block.in_voxels(self.brick)
+    def bricks(self, block: Region) -> tuple[NDArray[Any], Losses]:
+        """Make a block's `(channels, cells, brick voxels)` bricks, and count what they lose."""
+        voxels, (held, window) = block.in_voxels(self.brick), (self.encoding.voxels, self.window)
         shape = len(self.channels), math.prod(block.shape), math.prod(self.brick)
         part = voxels.meet(self.region)
         keeps = self.mask.keeps(part) if self.mask and part else None
         if part is None or (self.mask and keeps is None):
-            return np.zeros(shape, np.uint8), 0
-        out, done, clipped = np.empty(shape, np.uint8), 0, 0
+            return np.full(shape, held.fill, held.dtype), Losses()
+        out, done, clipped, is_zero = np.empty(shape, held.dtype), 0, 0, keeps
         for volume, channels in self._reads:
             dense = volume.read(part, channels)
-            if self.window:
-                is_clipped = self.window.clips(dense)
-                clipped += int(
-                    np.count_nonzero(is_clipped if keeps is None else is_clipped & keeps)
-                )
-                dense = self.window.apply(dense)
-            dense = dense if keeps is None else dense * keeps
+            if self.encoding.counts_zeros:
+                is_zero = _both(is_zero, dense[0] == 0 if len(dense) == 1 else ~dense.any(0))
+            if window:
+                clipped += int(np.count_nonzero(_both(keeps, window.clips(dense))))
+            dense = self.encoding.apply(dense, volume.label)
+            if keeps is not None:
+                dense = np.where(keeps, dense, held.fill) if held.fill else dense * keeps
             if part != voxels:
-                dense, values = np.zeros((len(dense), *voxels.shape), np.uint8), dense
+                dense, values = np.full((len(dense), *voxels.shape), held.fill, held.dtype), dense
                 dense[:, *part.inside(voxels)] = values
             cut_into_bricks(dense, self.brick, out[done : done + len(dense)])
             done += len(dense)
         for volume in self.volumes:
             volume.confirm()
-        return out, clipped
+        zeros = (
+            int(np.count_nonzero(is_zero))
+            if self.encoding.counts_zeros and is_zero is not None
+            else 0
+        )
+        return out, Losses(clipped, zeros)
 
     def stored_bricks(self, block: Region) -> Packed:
-        """Make the bricks of `block`, and keep those that hold data."""
-        bricks, clipped = self.bricks(block)
-        has_data = bricks.max(axis=2) != 0
+        """Make the bricks of `block`, and keep those that hold more than the fill value."""
+        bricks, losses = self.bricks(block)
+        fill = self.encoding.voxels.fill_bits
+        has_data = ~np.array([are_blank(each.view(np.uint8), None, fill) for each in bricks])
         is_stored = has_data.any(axis=0)
         cells = np.argwhere(is_stored.reshape(block.shape)) + block.start
         bricks = bricks if is_stored.all() else bricks.compress(is_stored, axis=1)
         if self.kind.fills_every_channel:
             self._check_components(cells, bricks, has_data[:, is_stored])
-        return Packed(cells, bricks, clipped)
+        return Packed(cells, bricks, losses)
 
     def over_data(self, holes: list[Hole]) -> list[Hole]:
         """Keep those of the mask's lost chunks under which a source has data."""
@@ -228,3 +233,7 @@ class Recipe:
     def _bytes(self, bricks: Any) -> int:
         per_voxel = sum(channel.volume.dtype.itemsize for channel in self.channels)
         return int(math.prod(bricks) * math.prod(self.brick) * per_voxel)
+
+
+def _both(first: NDArray[np.bool_] | None, second: Any) -> Any:
+    return second if first is None else first & second

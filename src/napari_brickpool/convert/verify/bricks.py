@@ -19,7 +19,8 @@ from napari_brickpool.io.sidecar.damage import are_wholly_blank
 from napari_brickpool.io.sidecar.reader import CHECKSUMS, META, Sidecar
 from napari_brickpool.io.sidecar.volume import clear_padding, read_bricks
 from napari_brickpool.model.kinds import LONGEST_ROUNDED_NORMAL, NORMAL_UNIT, NORMAL_ZERO, Kind
-from napari_brickpool.sources.discovery import FoundField
+from napari_brickpool.model.voxel_format import BYTES
+from napari_brickpool.sources.found_field import FoundField
 
 Tally = dict[str, NDArray[Any]]
 """Results by the name of the check. The last axis of each array runs over bricks."""
@@ -53,6 +54,8 @@ def check_bricks(field: FoundField, progress: Progress) -> Iterator[Outcome]:
         return Outcome(sidecar, check, verdict, message, where)
 
     yield _compare_checksums(sidecar, tally["checksums"], cells)
+    if sidecar.voxel_format != BYTES:  # the other checks are about bytes in which 0 is no data
+        return
     yield judge(
         "blank bricks",
         tally["blank"],
@@ -75,7 +78,10 @@ def check_bricks(field: FoundField, progress: Progress) -> Iterator[Outcome]:
 def _tally(field: FoundField, cells: NDArray[np.intp]) -> Tally:
     sidecar = field.sidecar
     bricks = read_bricks(sidecar, sidecar.table[*cells.T], range(sidecar.channels))
-    tally: Tally = {"checksums": brick_checksums(bricks), "blank": are_wholly_blank(bricks)}
+    tally: Tally = {"checksums": brick_checksums(bricks)}
+    if sidecar.voxel_format != BYTES:
+        return tally
+    tally["blank"] = are_wholly_blank(bricks)
     clear_padding(sidecar, bricks, cells)
     if field.kind.is_directional:
         is_whole = bricks.min(axis=0) != 0

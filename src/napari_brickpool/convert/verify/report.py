@@ -16,7 +16,7 @@ from napari_brickpool.core.region import runs, triple
 from napari_brickpool.io.sidecar.meta import grid_shape
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.sources.alignment import place
-from napari_brickpool.sources.discovery import FoundField
+from napari_brickpool.sources.found_field import FoundField
 from napari_brickpool.sources.occupancy import overlapping
 
 _TWINS = {kind for kind in Kind if kind.defines_frame}

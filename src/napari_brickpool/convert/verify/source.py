@@ -17,12 +17,12 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Region, format_shape, triple
 from napari_brickpool.core.sizes import MIB
+from napari_brickpool.io.encoding import Encoding
 from napari_brickpool.io.paths import Place
 from napari_brickpool.io.remote.address import is_address
 from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.io.sidecar.volume import clear_padding, read_bricks
 from napari_brickpool.io.volume import Channel, Volume, channels_of
-from napari_brickpool.io.window import Window
 from napari_brickpool.io.zarr import ome
 from napari_brickpool.sources.mask import Mask
 from napari_brickpool.sources.occupancy import overlapping
@@ -103,7 +103,10 @@ def check_source(sidecar: Sidecar, comparison: Comparison, progress: Progress) -
 
 
 def _given_channels(sidecar: Sidecar, paths: tuple[str, ...]) -> list[Channel]:
-    volumes = (open_volume(path, path, _level_like(path, sidecar)) for path in paths)
+    volumes = (
+        open_volume(path, path, _level_like(path, sidecar), t=sidecar.meta.extras.t)
+        for path in paths
+    )
     channels = [channel for volume in volumes for channel in channels_of(volume)]
     if len(channels) in (0, sidecar.channels):
         return channels
@@ -141,7 +144,9 @@ def _recorded_channels(sidecar: Sidecar) -> list[Channel]:
             raise BrickpoolError(f"{source[0]} is contacted only if you give it with --source")
         if path is None:
             raise BrickpoolError(f"{source[0]} is out of reach. Give its place with --source")
-        volume = volumes[path] = volumes.get(path) or open_volume(path, str(path))
+        volume = volumes[path] = volumes.get(path) or open_volume(
+            path, str(path), t=sidecar.meta.extras.t
+        )
         if source[1] >= volume.channels:
             raise BrickpoolError(f"{path} has no channel {source[1]}, so it is not the source")
         channels.append(Channel(volume, source[1], ""))
@@ -155,8 +160,8 @@ def _recipe(sidecar: Sidecar, channels: list[Channel], mask: Mask | None) -> Rec
             f"{first.label} is {format_shape(first.shape)}, and the sidecar is "
             f"{format_shape(sidecar.shape)}. It is another array, or another level."
         )
-    window = meta.extras.window and Window.parse(meta.extras.window)
-    return Recipe(tuple(channels), sidecar.brick_shape, meta.packed_region, mask, window)
+    encoding = Encoding.of_sidecar(meta)
+    return Recipe(tuple(channels), sidecar.brick_shape, meta.packed_region, mask, encoding)
 
 
 def _blocks(sidecar: Sidecar, recipe: Recipe, full: bool) -> tuple[list[Region], bool]:
@@ -171,7 +176,9 @@ def _blocks(sidecar: Sidecar, recipe: Recipe, full: bool) -> tuple[list[Region],
             len(blocks)
             if full
             else math.ceil(
-                len(blocks) * SAMPLE_BYTES / max(voxels * sidecar.channels, SAMPLE_BYTES)
+                len(blocks)
+                * SAMPLE_BYTES
+                / max(voxels * sidecar.brick_bytes // sidecar.brick_voxels, SAMPLE_BYTES)
             )
         )
         picks = np.random.default_rng(0).permutation(len(blocks))[:count]
@@ -186,7 +193,8 @@ def _differing(
     cells = np.argwhere(np.ones(block.shape)) + block.start
     actual = read_bricks(sidecar, sidecar.table[block.slices].ravel(), range(sidecar.channels))
     clear_padding(sidecar, actual, cells)
-    differs = (actual != expected).any(axis=0)
+    bits = sidecar.voxel_format.fill_bits.dtype  # NaN then equals itself
+    differs = (actual.view(bits) != expected.view(bits)).any(axis=0)
     if lacks_mask:
-        differs &= actual.any(axis=0)
+        differs &= ~sidecar.voxel_format.are_fill(actual).all(axis=0)
     return np.asarray(cells[differs.any(axis=1)])

@@ -17,15 +17,17 @@ from napari_brickpool.model.kinds import Kind, parse_kind
 from napari_brickpool.model.queries import Selection
 from napari_brickpool.model.queries import finding as q
 from napari_brickpool.model.units import OF_VALUES
+from napari_brickpool.model.voxel_format import may_round
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.budgets import plan_pools, total_bytes
 from napari_brickpool.sources.discovery import (
-    FoundField,
+    field_of_array,
     find_fields,
     find_one_field,
     starting_place,
 )
-from napari_brickpool.sources.occupancy import why_empty, why_unpacked
+from napari_brickpool.sources.found_field import FoundField
+from napari_brickpool.sources.occupancy import why_unpacked
 from napari_brickpool.sources.selection import (
     find_ct,
     first_choice,
@@ -38,6 +40,10 @@ from napari_brickpool.sources.selection import (
 
 @answer.register
 def _discover(query: q.Discover, engine: LocalEngine, progress: Progress) -> q.Listing:
+    if query.attached is not None:
+        found = field_of_array(query.attached.array, query.attached.about)
+        own = _listed(engine, found, {query.paths[0]: found.source.path}, is_first=True)
+        return q.Listing((own,))
     places = dict(_located(path, progress) for path in query.paths)
     findings = find_fields(*places.values())
     if query.earlier and all(each.is_named for each in findings.fields):
@@ -64,13 +70,13 @@ def _find_ct(query: q.FindCt, engine: LocalEngine, progress: Progress) -> q.Foun
 
 @answer.register
 def _find_one(query: q.FindOne, engine: LocalEngine, progress: Progress) -> q.OneField:
-    found = find_one_field(query.path, query.name)
+    found = find_one_field(query.path, query.name, query.options)
     if query.kind is not None:
         found = found.of_kind(parse_kind(query.kind, found.source.channels))
     source, region = found.source, region_of([found], [found], query.roi, query.fit_z)
     notes = why_unpacked(source, region), found.snapshot_note, *found.constants.problems
     facts = found.kind, source.shape, region, found.constants, tuple(filter(None, notes))
-    return q.OneField(engine.keep(found), *facts, why_empty(source, region) or "")
+    return q.OneField(engine.keep(found), *facts, found.why_empty(region) or "", source.axis_names)
 
 
 @answer.register
@@ -87,13 +93,17 @@ def _plan(query: q.Plan, engine: LocalEngine, progress: Progress) -> q.Estimate:
     estimate = q.Estimate(shape, placements[0].ratio, constants)
     try:
         roi = [slice(*ends) for ends in query.ranges or ()] if query.shape == shape else None
-        region = Region.whole(shape).select(roi, f"the volume ({format_shape(shape)} voxels)")
+        whole = chosen[0].whole if placements[0].ratio == (1, 1, 1) else Region.whole(shape)
+        region = (Region.whole(shape) if roi else whole).select(
+            roi, f"the volume ({format_shape(shape)} voxels)"
+        )
         summary = f"Needs {format_size(total_bytes(placements, region))}"
         estimate = replace(estimate, region=region, summary=summary)
         sources = [each.source for each in placements]
         regions = [each.own_region(region) for each in placements]
-        for placement, own in zip(placements, regions, strict=True):
-            if emptiness := why_empty(placement.source, own):
+        for found, placement, own in zip(chosen, placements, regions, strict=True):
+            found.check_kind()
+            if emptiness := found.why_empty(own):
                 finer = f" Its voxels are {placement.ratio} to one of the ranges'."
                 raise BrickpoolError(emptiness + finer * (max(placement.ratio) > 1))
         notes = *map(why_unpacked, sources, regions), *(each.snapshot_note for each in chosen)
@@ -137,7 +147,7 @@ def _read_constants(field: FoundField) -> None:
 
 
 def _listed_ct(engine: LocalEngine, ct: FoundField) -> q.Found:
-    level = ct.opened_as[0]
+    level = ct.levels_in or ct.opened_as[0]
     return _listed(engine, ct, {str(level): level}, is_first=True)
 
 
@@ -153,4 +163,7 @@ def _listed(
         ends = own.path.parent / field.sidecar_name, places[source]
         key = posixpath.relpath(*("/" + str(end).replace("\\", "/") for end in ends))
     facts = own.shape, own.channels, own.meta is not None, field.is_named, field.is_ct, is_first
-    return q.Found(engine.keep(field), source, key, str(own.path), field.name, field.kind, *facts)
+    voxels = field.voxel_format.no_data, may_round(own.own_dtype), own.axis_names
+    return q.Found(
+        engine.keep(field), source, key, str(own.path), field.name, field.kind, *facts, *voxels
+    )

@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from napari_brickpool.analysis.rendering import slice_contrasts, slice_pixels
@@ -14,14 +15,17 @@ from napari_brickpool.core.cluster import connected
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Pace, Progress
 from napari_brickpool.core.region import Region, Shape, triple
-from napari_brickpool.core.sizes import format_size
+from napari_brickpool.core.sizes import Budget, format_size
 from napari_brickpool.engine.answers.finding import placed
 from napari_brickpool.engine.held_field import FieldInUnits, HeldField
 from napari_brickpool.engine.local import LocalEngine, answer
 from napari_brickpool.fields.normals import colour_key
+from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.queries import loading as q
+from napari_brickpool.model.queries.finding import Attached
 from napari_brickpool.model.results import Colouring
 from napari_brickpool.model.units import Constants
+from napari_brickpool.model.voxel_format import LoadOptions
 from napari_brickpool.pool.devices import available_devices, memory_budget, resolve_device
 from napari_brickpool.pool.distributed import ClusterPool
 from napari_brickpool.pool.loading import empty_pool, fill
@@ -29,9 +33,12 @@ from napari_brickpool.pool.pager import PoolClosed
 from napari_brickpool.pool.prefetch import FORERUNNER
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.budgets import Plan, plan_pools, pool_bytes
-from napari_brickpool.sources.discovery import FoundField
+from napari_brickpool.sources.discovery import field_of_array
+from napari_brickpool.sources.found_field import FoundField
+from napari_brickpool.sources.levels import finer_levels, share_of_levels
 from napari_brickpool.sources.occupancy import central_plane, count_bricks
 from napari_brickpool.sources.partition import View
+from napari_brickpool.sources.sifting import sifted
 
 _FIRST_PLANE_SECONDS = 0.25
 """A load waits this long for its first plane, so that a quick disk shows no hatching."""
@@ -39,13 +46,13 @@ _FIRST_PLANE_SECONDS = 0.25
 
 @answer.register
 def _survey(query: q.Survey, engine: LocalEngine, progress: Progress) -> q.Devices:
-    pools = []
+    held = []
     for field in query.replaced:
         with suppress(BrickpoolError):  # it was closed meanwhile, so its memory is free anyway
-            pools.append(engine.held(field).pool)
+            held.append(engine.held(field))
     try:
         device = resolve_device(query.device)
-        replaced = sum(pool.nbytes for pool in pools if pool.device == device)
+        replaced = sum(each.nbytes for each in held if each.pool.device == device)
         return q.Devices(tuple(available_devices()), memory_budget(device, query.memory, replaced))
     except BrickpoolError as error:
         return q.Devices(tuple(available_devices()), None, str(error))
@@ -53,8 +60,9 @@ def _survey(query: q.Survey, engine: LocalEngine, progress: Progress) -> q.Devic
 
 @answer.register
 def _warm_up(query: q.WarmUp, engine: LocalEngine, progress: Progress) -> None:
-    corner, device = Region.whole((1, 1, 1)), resolve_device(query.device)
-    for found in engine.chosen(query.selection):
+    corner, chosen = Region.whole((1, 1, 1)), engine.chosen(query.selection)
+    device = resolve_device(query.device, [each.voxel_format for each in chosen])
+    for found in chosen:
         with empty_pool(found, corner, device, Plan(1, 0, True)) as pool:
             stored, _ = pool.storage.read_available(None, None)
             slice_pixels(FieldInUnits(pool, Constants()), 0, Colouring.DIRECTION, stored)
@@ -72,10 +80,15 @@ def _load(query: q.Load, engine: LocalEngine, progress: Progress) -> tuple[q.Loa
     constants = [each.constants for each in chosen]
     if query.axis is not None:
         _warm_up(q.WarmUp(query.selection, query.device), engine, progress)
-        chosen = list(map(_as_it_is_now, chosen))  # a viewer may have listed them long ago
-    position = _first_position(query, placements[0])
+        chosen = [
+            _as_it_is_now(f, query.attached) for f in chosen
+        ]  # a viewer may have listed them long ago
+    if query.options is not None:
+        chosen = [_read_with(each, query.options) for each in chosen]
     with ExitStack() as undo:
-        fields = _hold(query, chosen, placements, undo)
+        fields = _hold(query, chosen, placements, undo, progress)
+        chosen = [each.pool.storage.found for each in fields]
+        position = _first_position(query, fields[0].placement)
         stored = [FieldInUnits(each.pool, Constants()) for each in fields]
         contrasts = [() if query.axis is None else tuple(slice_contrasts(f)) for f in stored]
         if query.axis is not None:
@@ -96,14 +109,40 @@ def _load(query: q.Load, engine: LocalEngine, progress: Progress) -> tuple[q.Loa
             own,
             str(found.source.path.parent),
             tuple(field.codec.channel_names),
-            field.codec.colormap,
+            tuple(field.codec.colormaps),
             contrast,
             position,
+            found.source.axis_names,
+            found.source.times,
+            found.options.t,
+            tuple((each.placement.ratio, each.pool.storage.region) for each in held.finer),
         )
         for found, held, own, field, contrast in zip(
             chosen, fields, constants, stored, contrasts, strict=True
         )
     )
+
+
+@answer.register
+def _reload(query: q.Reload, engine: LocalEngine, progress: Progress) -> None:
+    fields = list(map(engine.held, query.fields))
+    founds = ((each, each.pool.storage.found) for each in fields)
+    changing = [each for each, found in founds if found.in_memory or found.source.times > 1]
+    device, regions = fields[0].pool.device, [each.pool.storage.region for each in changing]
+    held, own = (sum(each.nbytes for each in group) for group in (fields, changing))
+    budget = memory_budget(device, query.memory, held)
+    budget = replace(budget, nbytes=budget.nbytes - (held - own))
+    chosen = []
+    for each, region in zip(changing, regions, strict=True):
+        old = each.pool.storage.found
+        new = _as_it_is_now(old, query.attached)
+        new = new.with_options(replace(old.options, t=query.t))
+        chosen.append(sifted(new, region, budget.for_one, progress, may_page=True))
+    plans = plan_pools([each.source for each in chosen], regions, budget)
+    for each, found, region, plan in zip(changing, chosen, regions, plans, strict=True):
+        # A tiny pool stands in for a moment, since the old and the new one may not both fit.
+        for step in (Plan(1, 0, True), plan):
+            each.swap(empty_pool(found, region, device, step))
 
 
 @answer.register
@@ -129,14 +168,37 @@ def _fill(query: q.Fill, engine: LocalEngine, progress: Progress) -> str:
     return _described(fields, query.seconds + time.perf_counter() - started) if fields else ""
 
 
+def _read_with(found: FoundField, options: LoadOptions) -> FoundField:
+    """Apply those options of a load that suit the field. A series starts at its first time."""
+    is_image = found.kind is Kind.SCALAR and not found.is_ct
+    t = (options.t or 0) if found.source.times > 1 else options.t if is_image else None
+    return found.with_options(
+        LoadOptions(options.no_data if is_image else "auto", t, options.rounds)
+    )
+
+
 def _hold(
-    query: q.Load, chosen: Sequence[FoundField], placements: Sequence[Placement], undo: ExitStack
+    query: q.Load,
+    chosen: Sequence[FoundField],
+    placements: Sequence[Placement],
+    undo: ExitStack,
+    progress: Progress,
 ) -> list[HeldField]:
     regions = [each.own_region(query.region) for each in placements]
+    finer: list[HeldField] = []
     if query.scheduler is None:
-        device = resolve_device(query.device)
+        device = resolve_device(query.device, [each.voxel_format for each in chosen])
         budget = memory_budget(device, query.memory)
-        plans = plan_pools([each.source for each in chosen], regions, budget)
+        chosen = [
+            sifted(found, region, budget.for_one, progress, may_page=True)
+            for found, region in zip(chosen, regions, strict=True)
+        ]
+        sources = [each.source for each in chosen]
+        if query.axis is not None:  # a CT always comes last
+            need = sum(map(pool_bytes, sources, regions))
+            finer = _hold_finer(chosen[-1], regions[-1], device, budget, need, undo)
+        budget = replace(budget, nbytes=budget.nbytes - sum(each.nbytes for each in finer))
+        plans = plan_pools(sources, regions, budget)
     fields, names = [], [each.name for each in chosen]
     for index, (found, region) in enumerate(zip(chosen, regions, strict=True)):
         resources, cluster = undo.enter_context(ExitStack()), None
@@ -150,21 +212,44 @@ def _hold(
             pool = cluster.pool
         resources.enter_context(pool)
         name = found.name + (f" [{n}]" if (n := names[:index].count(found.name)) else "")
-        fields.append(HeldField(name, pool, placements[index], query.region, resources, cluster))
+        placement = replace(placements[index], source=found.source)
+        fields.append(HeldField(name, pool, placement, query.region, resources, cluster))
+    fields[-1].finer = finer
     return fields
 
 
-def _as_it_is_now(found: FoundField) -> FoundField:
-    old, now = found.source, found.source.reopened()
+def _hold_finer(
+    ct: FoundField, region: Region, device: torch.device, budget: Budget, need: int, undo: ExitStack
+) -> list[HeldField]:
+    """Make a pool for each finer level of a CT. They load only what a viewer looks at."""
+    levels = finer_levels(ct)
+    count, share = share_of_levels([each for _, each in levels], region, budget, need)
+    levels, fields = levels[:count], []
+    regions = [placement.own_region(region) for _, placement in levels]
+    sources = [found.source for found, _ in levels]
+    plans = plan_pools(sources, regions, replace(budget, nbytes=share)) if levels else []
+    for (found, placement), own, plan in zip(levels, regions, plans, strict=True):
+        pool = undo.enter_context(empty_pool(found, own, device, plan))
+        fields.append(HeldField(ct.name, pool, placement, region, ExitStack()))
+    return fields
+
+
+def _as_it_is_now(found: FoundField, attached: Attached | None) -> FoundField:
+    old = found.source
+    if attached is not None and found.in_memory is not None:
+        found = field_of_array(attached.array, attached.about).of_kind(found.kind)
+    now = found.source.reopened()
     if (now.shape, now.channels) != (old.shape, old.channels):
         raise BrickpoolError(f"{old.path} has changed since it was opened. Open it again.")
-    return replace(found, source=now)
+    return found.reading(now)
 
 
 def _first_position(query: q.Load, first: Placement) -> Shape:
     if query.position is not None and query.region.covers(Region.cell(query.position)):
         return query.position
     region = first.own_region(query.region)
+    if not count_bricks(first.source, region):
+        return triple(np.add(query.region.start, query.region.stop) // 2)
     planes = [central_plane(first.source, region, n) // first.ratio[n] for n in range(3)]
     return triple(np.minimum(planes, np.subtract(query.region.stop, 1)))
 

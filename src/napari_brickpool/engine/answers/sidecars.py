@@ -26,7 +26,12 @@ def _pack(query: q.Pack, engine: LocalEngine, progress: Progress) -> q.Packed:
     held = engine.held(sources)
     roi = held.pool.storage.select(options.get("roi")).slices
     own: dict[str, Any] = {"sources": stored_channels(held.placement.source), "roi": roi}
-    return pack(PackRequest(**options | own, constants=query.constants), progress)
+    reading = held.pool.storage.found.options
+    chosen: dict[str, Any] = {
+        "no_data": reading.no_data,
+        "dtype": "float32" if reading.rounds else None,
+    }
+    return pack(PackRequest(**chosen | options | own, constants=query.constants), progress)
 
 
 @answer.register

@@ -17,7 +17,7 @@ from napari_brickpool.analysis.rendering import SPACING_COLORMAP, preview_pictur
 from napari_brickpool.analysis.targets import PNG
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
-from napari_brickpool.core.region import AXES, Region
+from napari_brickpool.core.region import Region
 from napari_brickpool.engine.answers.files import target_of
 from napari_brickpool.engine.held_field import HeldField
 from napari_brickpool.engine.local import LocalEngine, answer
@@ -29,7 +29,6 @@ from napari_brickpool.model.results import Contrast, Picture
 from napari_brickpool.model.statistics import OF_SCALARS, Options
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.sources.cells import cells_of, read_cells
-from napari_brickpool.sources.occupancy import why_empty
 
 _PLANES_AT_ONCE = 32
 
@@ -47,11 +46,12 @@ def _computation(request: Request, engine: LocalEngine) -> Computation:
 @answer.register
 def _preview(query: q.Preview, engine: LocalEngine, progress: Progress) -> q.Previewed:
     started, axis, loaded = time.perf_counter(), query.axis, engine.held(query.fields[0].id).region
+    name = engine.held(query.fields[0].id).pool.storage.source.axis_names[axis]
     region = loaded.select([slice(None)] * axis + [slice(*query.span)], "the loaded region")
     named = pick_slices(query.slices, loaded, axis) if query.slices.strip() else None
     if (picks := within(named, region, axis)) is not None and not len(picks):
         raise BrickpoolError(
-            f"None of the slices lies in {AXES[axis]} {query.span[0]}:{query.span[1]}. "
+            f"None of the slices lies in {name} {query.span[0]}:{query.span[1]}. "
             "Widen the range, or name others."
         )
     previews, notes = [], []
@@ -61,7 +61,7 @@ def _preview(query: q.Preview, engine: LocalEngine, progress: Progress) -> q.Pre
             result = Answer(_computation(request, engine), progress)
             pictures = preview_pictures(result, query.colouring)
             previews.append(q.FieldPreview(request, pictures, result.record))
-            notes.append(why_empty(held.placement.source, request.region))
+            notes.append(held.pool.storage.found.why_empty(request.region))
     if not previews:
         raise BrickpoolError(
             f'"{query.statistics[0]}" is for scalar fields, and only normals are loaded.'
@@ -111,7 +111,7 @@ def _read_volume(query: q.ReadVolume, engine: LocalEngine, progress: Progress) -
     for first in range(0, len(planes), _PLANES_AT_ONCE):
         progress(first, len(planes), "")
         band = planes[first : first + _PLANES_AT_ONCE]
-        stored = reading.masked_bytes(
+        stored = reading.masked_voxels(
             field, (slice(band[0], band[-1] + 1, band.step), *roi[1:]), where
         )
         # They are copied, so that one pinned buffer serves all bands.

@@ -15,7 +15,6 @@ from napari_brickpool.io.destinations import check_outside_data
 from napari_brickpool.io.export_records import read_record
 from napari_brickpool.io.paths import user_path
 from napari_brickpool.io.volume import ArrayVolume
-from napari_brickpool.io.zarr.ome import MICROMETRES
 from napari_brickpool.model.queries.sidecars import Packed
 from napari_brickpool.model.results import Record
 
@@ -26,11 +25,6 @@ Write = Callable[[str, Progress], list[str]]
 def pack_array(array: Any, label: str, options: dict[str, Any], progress: Progress) -> Packed:
     # It is not packed by its store's path, whose scale would then overrule the layer's.
     return pack(PackRequest(sources=[ArrayVolume(label, None, lambda: array)], **options), progress)
-
-
-def micrometres_in(unit: object) -> float:
-    """Give 0 for a unit that is no length."""
-    return MICROMETRES.get(str(unit), 0)
 
 
 def record_of(path: str) -> Record | None:

@@ -7,7 +7,7 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.io.manifest import MANIFEST_SUFFIX
 from napari_brickpool.io.paths import user_place
 from napari_brickpool.io.remote.address import is_address
-from napari_brickpool.model.names import WORKSPACE_SUFFIX
+from napari_brickpool.model.names import LAYER_SCHEME, WORKSPACE_SUFFIX
 from napari_brickpool.model.queries.finding import SAMPLE_ADDRESS
 from napari_brickpool.sources.discovery import holds_zarr
 from napari_brickpool.sources.sidecar_search import holds_sidecars, is_sidecar
@@ -15,13 +15,15 @@ from napari_brickpool.sources.sidecar_search import holds_sidecars, is_sidecar
 
 def tidy(text: str) -> str:
     """Give typed text as a whole path, or as an address without its login and query."""
+    if text.startswith(LAYER_SCHEME):
+        return text
     with suppress(BrickpoolError):
         return str(user_place(text))
     return text if text == SAMPLE_ADDRESS else ""
 
 
 def is_workspace(path: str) -> bool:
-    return tidy(path).lower().endswith(WORKSPACE_SUFFIX)
+    return not path.startswith(LAYER_SCHEME) and tidy(path).lower().endswith(WORKSPACE_SUFFIX)
 
 
 def is_local_sidecar(path: str) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 from napari_brickpool.core.errors import BrickpoolError, option
 from napari_brickpool.io.atomic_write import locked, set_aside, unfinished, writing
 from napari_brickpool.io.files import read_json_object
-from napari_brickpool.io.sidecar.meta import FORMAT
+from napari_brickpool.io.sidecar.meta import FORMAT, WIDE_FORMAT
 from napari_brickpool.io.sidecar.reader import META, channel_file, is_sidecar_file
 
 _LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
@@ -90,7 +90,7 @@ def _is_packed(folder: Path, names: set[str]) -> bool:
     """Whether `folder` is a sidecar, finished or not."""
     with suppress(BrickpoolError):
         meta = read_json_object(folder / META)
-        return "brick_shape" in meta and meta.get("format") in (None, FORMAT)
+        return "brick_shape" in meta and meta.get("format") in (None, FORMAT, WIDE_FORMAT)
     return channel_file(0) in names
 
 

@@ -17,10 +17,10 @@ META_CHECKSUM = "crc32c"
 _COVERED = ("array_shape", "brick_shape", "channel_names", "ct_mask")
 
 
-def brick_checksums(bricks: NDArray[np.uint8]) -> NDArray[np.uint32]:
+def brick_checksums(bricks: NDArray[Any]) -> NDArray[np.uint32]:
     """Give the `(channels, n)` checksums of `(channels, n, brick voxels)` bricks."""
     # This function keeps the GIL, which takes longer to hand over than a brick takes to sum.
-    return np.array([list(map(crc32c, channel)) for channel in bricks], np.uint32)
+    return np.array([list(map(crc32c, channel)) for channel in bricks.view(np.uint8)], np.uint32)
 
 
 def meta_checksum(meta: dict[str, Any], coords: NDArray[np.integer]) -> int:

@@ -12,6 +12,7 @@ from napari_brickpool.io.paths import FETCH_AGAIN
 from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.model.kinds import Kind
 
+_ZERO = np.uint8(0)
 _SCATTERED = np.arange(1, 18) * 0.618034 % 1
 """Probe positions spread over a brick of any shape, as fractions of its length."""
 
@@ -35,14 +36,15 @@ class Damaged(BrickpoolError):
 
 
 def are_blank(
-    bricks: NDArray[np.uint8], chosen: NDArray[np.integer] | None = None
+    bricks: NDArray[np.uint8], chosen: NDArray[np.integer] | None = None, fill: np.generic = _ZERO
 ) -> NDArray[np.bool_]:
-    """Mark the all-zero bricks in `(n, brick voxels)`. One probed byte rules out most of them."""
+    """Mark the rows of `(n, bytes)` that hold only the bits `fill`. One probe rules out most."""
+    bricks = bricks.view(fill.dtype)
     probes = (_SCATTERED * bricks.shape[1]).astype(np.intp)
     chosen = np.arange(len(bricks)) if chosen is None else chosen
-    blank = np.asarray(bricks[chosen, probes[0]] == 0)
-    blank[blank] = ~bricks[np.ix_(chosen[blank], probes)].any(axis=1)
-    blank[blank] = [not np.count_nonzero(bricks[index]) for index in chosen[blank]]
+    blank = np.asarray(bricks[chosen, probes[0]] == fill)
+    blank[blank] = (bricks[np.ix_(chosen[blank], probes)] == fill).all(axis=1)
+    blank[blank] = [not np.count_nonzero(bricks[index] != fill) for index in chosen[blank]]
     return blank
 
 

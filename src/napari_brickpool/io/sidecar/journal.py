@@ -26,10 +26,10 @@ _HEAD = struct.Struct("<II")
 class Journal:
     """A log of written batches. An entry counts only if the bricks on disk match its checksums."""
 
-    def __init__(self, files: Sequence[Path], brick_voxels: int, version: Version) -> None:
+    def __init__(self, files: Sequence[Path], row_bytes: int, version: Version) -> None:
         """Truncate `files` to the complete batches whose source still has the same `version`."""
         self._path, self._version = files[0].parent / _NAME, version
-        self._channels, self._brick_voxels = len(files), brick_voxels
+        self._channels, self._row_bytes = len(files), row_bytes
         self.entries: list[Entry] = []
         with ExitStack() as stack:
             own, *channels = (stack.enter_context(p.open("a+b")) for p in (self._path, *files))
@@ -66,8 +66,8 @@ class Journal:
             return None
         cells = np.frombuffer(body, "<i4", 3 * count).reshape(count, 3)
         checksums = np.frombuffer(body[12 * count :], "<u4").reshape(self._channels, count)
-        data = b"".join(file.read(count * self._brick_voxels) for file in channels)
-        if len(data) < self._channels * count * self._brick_voxels:
+        data = b"".join(file.read(count * self._row_bytes) for file in channels)
+        if len(data) < self._channels * count * self._row_bytes:
             return None
-        bricks = np.frombuffer(data, np.uint8).reshape(self._channels, count, self._brick_voxels)
+        bricks = np.frombuffer(data, np.uint8).reshape(self._channels, count, self._row_bytes)
         return (cells, checksums) if np.array_equal(brick_checksums(bricks), checksums) else None

@@ -2,17 +2,21 @@
 
 import math
 import re
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, Shape, format_shape
 from napari_brickpool.io.files import Count, Finite, Sides, validated
 from napari_brickpool.io.paths import Place
+from napari_brickpool.model.voxel_format import BYTES, VoxelFormat
 
 FORMAT = "respool"
 VERSION = 2
+WIDE_FORMAT, WIDE_VERSION = "brickpool", 1
+"""A sidecar of another type or no-data rule. Its name makes readers of byte sidecars refuse it."""
 
 MAX_SIDE = 2**20
 MAX_GRID_CELLS = 2**28
@@ -66,7 +70,28 @@ class StoredConstant(BaseModel):
     origin: str
 
 
+class StoredFormat(BaseModel):
+    """The voxels of a wide sidecar. JSON has no NaN, so a fill of null stands for it."""
+
+    dtype: Literal["uint8", "uint16", "int16", "float32"]
+    no_data: Finite | None
+    fill: Finite | None
+
+
 class Extras(BaseModel):
+    voxels: StoredFormat | None = None
+    axes: Literal["zyx", "tyx"] = "zyx"
+    colours: list[Annotated[str, Field(pattern="^#[0-9a-f]{6}$")] | None] = []
+    t: int | None = None
+    """The time point that was taken from the sources."""
+    is_rounded: bool = False
+    """Whether the sources' values were allowed to be rounded to float32."""
+    zeros: int | None = None
+    """The number of voxels that were 0 in the sources, and became no data."""
+    window_no_data: Finite | None = 0
+    """The sources' value that the window turned into no data."""
+    earlier_window: tuple[Finite, Finite] | None = None
+    """The window of the sidecar that this one was copied from."""
     crc32c: int | None = None
     fetched: str | None = None
     sources: list[SourceChannel | None] = []
@@ -112,6 +137,12 @@ class SidecarMeta(BaseModel):
         return [each.name for each in layout] or self.channel_names or self.channels or []
 
     @property
+    def voxel_format(self) -> VoxelFormat:
+        if (own := self.extras.voxels) is None:
+            return BYTES
+        return VoxelFormat(own.dtype, own.no_data, math.nan if own.fill is None else own.fill)
+
+    @property
     def packed_region(self) -> Region:
         """The region that was packed. The rest reads as no data, whatever the source holds."""
         roi = None if self.extras.roi is None else [slice(*ends) for ends in self.extras.roi]
@@ -137,14 +168,22 @@ def check_limits(shape: Shape, brick: Shape, channels: int, subject: object) -> 
 
 
 def parse_meta(content: dict[str, Any], path: Place) -> SidecarMeta:
-    if (look_alike := _look_alike(content)) is not None:
+    is_wide = content.get("format") == WIDE_FORMAT
+    if is_wide and (version := content.get("version")) != WIDE_VERSION:
+        raise BrickpoolError(
+            f"{path} describes a wide sidecar of version {version!r:.80}, and this "
+            f"napari-brickpool reads version {WIDE_VERSION}. Upgrade napari-brickpool to open it."
+        )
+    if not is_wide and (look_alike := _look_alike(content)) is not None:
         raise BrickpoolError(
             f"{path} describes {look_alike}. Only plain uint8 {FORMAT} sidecars of version 2, 3 "
             "or 4 can be read: open one of those, or pack the source arrays as one."
         )
     given = {key: value for key, value in content.items() if value is not None}
     meta = validated(SidecarMeta, given, path, _REMEDY)
-    if meta.version != VERSION and (fault := _layout_fault(meta, content)):
+    if is_wide != (meta.extras.voxels is not None) or not _can_hold(meta.voxel_format):
+        raise BrickpoolError(f"{path} has a bad or missing {EXTRAS}.voxels. {_REMEDY}")
+    if meta.version > VERSION and (fault := _layout_fault(meta, content)):
         raise BrickpoolError(f"{path} is of version {meta.version}, and {fault}")
     try:
         _ = meta.packed_region
@@ -159,6 +198,12 @@ def parse_meta(content: dict[str, Any], path: Place) -> SidecarMeta:
             f"make it {grid}. {_REMEDY}"
         )
     return meta
+
+
+def _can_hold(voxels: VoxelFormat) -> bool:
+    numbers = [voxels.fill, voxels.no_data or 0]
+    with np.errstate(all="ignore"):
+        return np.array_equal(np.array(numbers).astype(voxels.dtype), numbers, equal_nan=True)
 
 
 def _look_alike(content: dict[str, Any]) -> str | None:

@@ -38,7 +38,7 @@ from napari_brickpool.io.paths import (
 from napari_brickpool.io.remote.address import Address
 from napari_brickpool.io.remote.ranges import RemoteFile
 from napari_brickpool.io.remote.web import Stamp
-from napari_brickpool.io.sidecar.checksums import blank_checksum, meta_checksum
+from napari_brickpool.io.sidecar.checksums import meta_checksum
 from napari_brickpool.io.sidecar.meta import (
     EXTRAS,
     MAX_CHANNELS,
@@ -48,19 +48,25 @@ from napari_brickpool.io.sidecar.meta import (
     parse_meta,
 )
 from napari_brickpool.model.names import WORKSPACE_SUFFIX
+from napari_brickpool.model.voxel_format import BYTES, LoadOptions, VoxelFormat
 
 META, TABLE, COORDS, CHECKSUMS = "meta.json", "table.npy", "brick_coords.npy", "checksums.npy"
 
 ReadRows = Callable[[int, NDArray[np.int32], NDArray[np.uint8]], None]
-"""Fills all of a contiguous `(rows, brick voxels)` array from a channel's rows, or raises.
+"""Fills all of a contiguous `(rows, bytes of a row)` array from a channel's rows, or raises.
 Several threads may call it at once."""
 
-_CHANNEL_FILE = re.compile(r"channel_(0|[1-9]\d*)\.u8")
+_CHANNEL_FILE = re.compile(r"channel_(0|[1-9]\d*)\.(u8|raw)")
 _PAIR_FOLDER = re.compile(r".*\.respool_g\d+_pair|normals_g\d+")
 
 
-def channel_file(index: int) -> str:
-    return f"channel_{index}.u8"
+def channel_file(index: int, voxels: VoxelFormat = BYTES) -> str:
+    return f"channel_{index}.{'u8' if voxels == BYTES else 'raw'}"
+
+
+def empty_row(brick: Shape, voxels: VoxelFormat) -> bytes:
+    """Give row 0 of a channel's file, which stands for all absent bricks."""
+    return voxels.fill_bits.tobytes() * math.prod(brick)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +87,32 @@ class Sidecar:
     files: tuple[Place, ...] = field(repr=False)
     stamps: tuple[Stamp, ...] = field(repr=False)
 
-    is_listed, may_store_zeros, members, zarr_array = True, False, (), None
+    is_listed, members, zarr_array, times = True, (), None, 1
+
+    @cached_property
+    def voxel_format(self) -> VoxelFormat:
+        return self.meta.voxel_format
+
+    @property
+    def own_dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.voxel_format.dtype)
+
+    @property
+    def may_store_zeros(self) -> bool:
+        return self.voxel_format != BYTES
+
+    @property
+    def value_range(self) -> tuple[float, float] | None:
+        return self.meta.extras.window or self.meta.extras.earlier_window
+
+    @property
+    def axis_names(self) -> str:
+        return self.meta.extras.axes
+
+    @property
+    def colours(self) -> tuple[str | None, ...]:
+        noted = self.meta.extras.colours
+        return tuple(noted) if len(noted) == self.channels else (None,) * self.channels
 
     @property
     def channels(self) -> int:
@@ -92,8 +123,12 @@ class Sidecar:
         return math.prod(self.brick_shape)
 
     @property
+    def row_bytes(self) -> int:
+        return self.brick_voxels * self.voxel_format.itemsize
+
+    @property
     def brick_bytes(self) -> int:
-        return self.channels * self.brick_voxels
+        return self.channels * self.row_bytes
 
     @property
     def modified(self) -> int:
@@ -113,11 +148,12 @@ class Sidecar:
         """The `(channels, rows)` checksums. None for other packers, which leave stale ones."""
         if EXTRAS not in self.raw_meta:
             return None
-        shape = self.channels, self.stamps[0].size // self.brick_voxels
+        shape = self.channels, self.stamps[0].size // self.row_bytes
         path = self.path / CHECKSUMS
         with blaming_a_change(self.confirm):
             noted = read_integer_array(path, math.prod(shape))
-            if noted.shape != shape or (noted[:, 0] != blank_checksum(self.brick_voxels)).any():
+            blank = crc32c(empty_row(self.brick_shape, self.voxel_format))
+            if noted.shape != shape or (noted[:, 0] != blank).any():
                 raise BrickpoolError(f"{path} does not belong to these bricks. {FETCH_AGAIN}")
             if self.meta.extras.crc32c != meta_checksum(self.raw_meta, self.coords):
                 raise BrickpoolError(
@@ -139,9 +175,14 @@ class Sidecar:
         return digest(self.fingerprint, self.stamps) if is_telling else None
 
     def forget(self, rows: NDArray[np.int32]) -> None:
-        size = self.brick_voxels
+        size = self.row_bytes
         for file in self._remote_files():
             file.forget(range(row * size, (row + 1) * size) for row in rows.tolist())
+
+    def read_with(self, options: LoadOptions) -> "Sidecar":
+        if options.t:
+            raise BrickpoolError(f"{self.path} has no time point {options.t}. Leave that out.")
+        return self
 
     def reopened(self) -> "Sidecar":
         return open_sidecar(afresh(self.path))
@@ -243,11 +284,14 @@ def open_sidecar(path: PlaceLike) -> Sidecar:
     meta = parse_meta(content, folder / META)
     layout = meta.channel_layout if meta.version > 2 else []
     names = tuple(channel.name for channel in layout) or _channel_names(folder, meta)
-    file_names = [channel.file for channel in layout] or map(channel_file, range(len(names)))
+    file_names = [channel.file for channel in layout] or [
+        channel_file(index, meta.voxel_format) for index in range(len(names))
+    ]
     check_limits(meta.array_shape, meta.brick_shape, len(names), folder)
     table, coords = _read_table(folder, meta)
     files = tuple(folder / name for name in file_names)
-    stamps = tuple(_check_channel(f, len(coords), math.prod(meta.brick_shape)) for f in files)
+    empty = empty_row(meta.brick_shape, meta.voxel_format)
+    stamps = tuple(_check_channel(file, len(coords), empty) for file in files)
     if file_stamp(folder / META) != before:  # it was replaced while we read it
         raise changed(folder / META)
     shapes = meta.array_shape, meta.brick_shape
@@ -327,17 +371,17 @@ def _disagreement(table: NDArray[np.integer], coords: NDArray[np.integer]) -> st
     return None
 
 
-def _check_channel(path: Place, rows: int, brick_voxels: int) -> Stamp:
+def _check_channel(path: Place, rows: int, empty: bytes) -> Stamp:
     stamp = file_stamp(path)
-    expected = rows * brick_voxels
+    expected = rows * len(empty)
     if stamp.size != expected:
         raise BrickpoolError(
             f"{path} is {'truncated' if stamp.size < expected else 'too long'}: it has "
             f"{stamp.size:,} bytes, and {rows:,} rows take {expected:,}. {FETCH_AGAIN}"
         )
-    if read_start(path, stamp, brick_voxels).strip(b"\0"):
+    if read_start(path, stamp, len(empty)) != empty:
         raise BrickpoolError(
-            f"{path} has data in row 0, which stands for absent bricks and must be all zeros. "
-            f"{FETCH_AGAIN}"
+            f"{path} has data in row 0, which stands for absent bricks and must be "
+            f"{'all zeros' if not any(empty) else 'the fill value'}. {FETCH_AGAIN}"
         )
     return stamp

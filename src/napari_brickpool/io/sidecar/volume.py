@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from napari_brickpool.core.region import Region, Shape, triple
 from napari_brickpool.core.sizes import KIB
+from napari_brickpool.io.axes import Arrangement
 from napari_brickpool.io.sidecar.checksums import brick_checksums
 from napari_brickpool.io.sidecar.damage import Damaged, are_blank, are_wholly_blank, lacks_data
 from napari_brickpool.io.sidecar.reader import Sidecar
 from napari_brickpool.io.volume import Volume
 from napari_brickpool.model.kinds import LONGEST_ROUNDED_NORMAL, NORMAL_ZERO, Kind, named_kind
+from napari_brickpool.model.voxel_format import BYTES
 
 _PROBE_BYTES = 256 * KIB
 
@@ -24,13 +26,21 @@ class SidecarVolume(Volume):
 
     def __init__(self, sidecar: Sidecar, kind: Kind) -> None:
         shape = (sidecar.channels, *sidecar.shape)
-        super().__init__(str(sidecar.path), sidecar.path, shape, np.uint8)
+        super().__init__(
+            str(sidecar.path),
+            sidecar.path,
+            shape,
+            sidecar.own_dtype,
+            Arrangement((0, 1, 2, 3), None, 0, sidecar.axis_names),
+        )
+        self.fill_value, self.no_data = sidecar.voxel_format.fill, sidecar.voxel_format.no_data
+        self.colours = list(sidecar.colours)
         self.sidecar, self.chunk = sidecar, sidecar.brick_shape
         self.kind, self._checksums = kind, sidecar.checksums
         self._stored: NDArray[np.bool_] = sidecar.table != 0
         self.names = [name or None for name in sidecar.channel_names]
 
-    def stored(self, channel: int) -> NDArray[np.bool_]:
+    def present(self, channel: int) -> NDArray[np.bool_]:
         return self._stored
 
     def packed_part(self, region: Region) -> Region | None:
@@ -57,13 +67,11 @@ class SidecarVolume(Volume):
         rows = self.sidecar.table[cells.slices]
         bricks = self.read_rows(rows[rows != 0], channels)
         voxels = cells.in_voxels(self.chunk)
-        dense = np.zeros((len(bricks), *voxels.shape), np.uint8)
+        dense = np.full((len(bricks), *voxels.shape), self.fill_value, self.dtype)
         as_bricks(dense, self.chunk)[:, rows != 0] = bricks.reshape(*bricks.shape[:2], *self.chunk)
         return dense[:, *region.inside(voxels)]
 
-    def read_rows(
-        self, rows: NDArray[np.int32], channels: slice = slice(None)
-    ) -> NDArray[np.uint8]:
+    def read_rows(self, rows: NDArray[np.int32], channels: slice = slice(None)) -> NDArray[Any]:
         """Read rows as `read_bricks` does, but raise if a brick is damaged."""
         bricks = read_bricks(self.sidecar, rows, range(self.channels)[channels])
         if (is_damaged := self._damaged(rows, channels, bricks)).any():
@@ -85,13 +93,13 @@ class SidecarVolume(Volume):
         return blank
 
 
-def read_bricks(sidecar: Sidecar, rows: NDArray[np.int32], channels: range) -> NDArray[np.uint8]:
+def read_bricks(sidecar: Sidecar, rows: NDArray[np.int32], channels: range) -> NDArray[Any]:
     """Read `rows` as `(channels, rows, brick voxels)`, with padding and without checks."""
-    bricks = np.empty((len(channels), len(rows), sidecar.brick_voxels), np.uint8)
+    bricks = np.empty((len(channels), len(rows), sidecar.brick_voxels), sidecar.own_dtype)
     with sidecar.opened() as read_rows:
         for channel, out in zip(channels, bricks, strict=True):
             if len(rows):
-                read_rows(channel, rows, out)
+                read_rows(channel, rows, out.view(np.uint8))
     return bricks
 
 
@@ -102,22 +110,25 @@ def as_bricks(dense: NDArray[Any], brick: Shape) -> NDArray[Any]:
     return split.transpose(0, 1, 3, 5, 2, 4, 6)
 
 
-def clear_padding(sidecar: Sidecar, bricks: NDArray[np.uint8], cells: NDArray[np.intp]) -> None:
-    """Zero what `(channels, cells, brick voxels)` holds past the array's edge."""
+def clear_padding(sidecar: Sidecar, bricks: NDArray[Any], cells: NDArray[np.intp]) -> None:
+    """Put the fill value where `(channels, cells, brick voxels)` lies past the array's edge."""
+    fill = sidecar.voxel_format.fill
     cubes = bricks.reshape(*bricks.shape[:2], *sidecar.brick_shape)
     for axis, (side, size) in enumerate(zip(sidecar.shape, sidecar.brick_shape, strict=True)):
-        cubes[:, cells[:, axis] == side // size, *[slice(None)] * axis, side % size :] = 0
+        cubes[:, cells[:, axis] == side // size, *[slice(None)] * axis, side % size :] = fill
 
 
-def cut_into_bricks(dense: NDArray[np.uint8], brick: Shape, out: NDArray[np.uint8]) -> None:
+def cut_into_bricks(dense: NDArray[Any], brick: Shape, out: NDArray[Any]) -> None:
     """Copy `dense` into the bricks of `out`. Each row moves as one element, which is far faster."""
-    row = f"V{brick[2]}"
+    row = f"V{brick[2] * dense.itemsize}"
     rows = as_bricks(np.ascontiguousarray(dense).view(row), (*brick[:2], 1))
     out.view(row).reshape(rows.shape)[...] = rows
 
 
 def guess_kind(sidecar: Sidecar) -> Kind:
     """Guess the kind, which is not stored: by channel names, the folder's, or a pair's bytes."""
+    if sidecar.voxel_format != BYTES:
+        return Kind.SCALAR
     names = sidecar.channel_names
     if kind := named_kind(names, [sidecar.path.name, sidecar.path.resolve().name]):
         return kind

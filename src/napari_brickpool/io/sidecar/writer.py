@@ -1,4 +1,4 @@
-"""Write a version 2 sidecar from a stream of bricks."""
+"""Write a sidecar from a stream of bricks."""
 
 import io
 import json
@@ -19,7 +19,14 @@ from napari_brickpool.core.region import Shape
 from napari_brickpool.core.sizes import MIB
 from napari_brickpool.io.sidecar.checksums import META_CHECKSUM, brick_checksums, meta_checksum
 from napari_brickpool.io.sidecar.journal import Entry, Journal, Version
-from napari_brickpool.io.sidecar.meta import EXTRAS, FORMAT, VERSION, grid_shape
+from napari_brickpool.io.sidecar.meta import (
+    EXTRAS,
+    FORMAT,
+    VERSION,
+    WIDE_FORMAT,
+    WIDE_VERSION,
+    grid_shape,
+)
 from napari_brickpool.io.sidecar.reader import (
     CHECKSUMS,
     COORDS,
@@ -28,8 +35,9 @@ from napari_brickpool.io.sidecar.reader import (
     channel_file,
     is_sidecar_file,
 )
+from napari_brickpool.model.voxel_format import BYTES, VoxelFormat
 
-Batch = tuple[NDArray[np.integer], NDArray[np.uint8]]
+Batch = tuple[NDArray[np.integer], NDArray[Any]]
 """Grid cells `(n, 3)` and their bricks `(channels, n, brick voxels)`."""
 
 _FLUSH_BYTES = 16 * MIB
@@ -53,12 +61,16 @@ def write_bricks(
     names: Sequence[str],
     batches: Iterable[Batch],
     journal: Journal | None = None,
+    voxels: VoxelFormat = BYTES,
 ) -> list[Entry]:
     """Write `batches` to the channel files, after any batches that `journal` already has."""
-    empty: Batch = np.full((1, 3), -1), np.zeros((len(names), 1, math.prod(brick)), np.uint8)
+    empty: Batch = (
+        np.full((1, 3), -1),
+        np.full((len(names), 1, math.prod(brick)), voxels.fill, voxels.dtype),
+    )
     entries = list(journal.entries) if journal else []
     with ExitStack() as stack:
-        paths = [folder / channel_file(channel) for channel in range(len(names))]
+        paths = [folder / channel_file(channel, voxels) for channel in range(len(names))]
         files = [stack.enter_context(path.open("ab" if entries else "wb")) for path in paths]
         flusher = stack.enter_context(ThreadPoolExecutor(1, "brickpool-flusher"))
         flush, unflushed = flusher.submit(lambda: None), 0
@@ -82,6 +94,7 @@ def write_index(
     names: Sequence[str],
     entries: list[Entry],
     more_meta: dict[str, Any],
+    voxels: VoxelFormat = BYTES,
 ) -> None:
     """Write the tables, the checksums, and last `meta.json`."""
     cells, checksums = zip(*entries, strict=True)
@@ -106,14 +119,24 @@ def write_index(
         EXTRAS: {},
     }
     meta = json.loads(json.dumps(meta | more_meta))
+    if voxels != BYTES:
+        meta |= {
+            "format": WIDE_FORMAT,
+            "version": WIDE_VERSION,
+            "dtype": np.dtype(voxels.dtype).str,
+        }
+        fill = None if math.isnan(voxels.fill) else voxels.fill
+        meta[EXTRAS]["voxels"] = {"dtype": voxels.dtype, "no_data": voxels.no_data, "fill": fill}
     meta[EXTRAS][META_CHECKSUM] = meta_checksum(meta, coords)
     (folder / META).write_text(json.dumps(meta, indent=2) + "\n", encoding="utf-8")
 
 
-def open_journal(folder: Path, channels: int, brick: Shape, version: Version) -> Journal:
+def open_journal(
+    folder: Path, channels: int, brick: Shape, voxels: VoxelFormat, version: Version
+) -> Journal:
     """Open a draft's journal, and remove its other index files. Entry 0 is the empty row."""
-    files = [folder / channel_file(channel) for channel in range(channels)]
-    journal = Journal(files, math.prod(brick), version)
+    files = [folder / channel_file(channel, voxels) for channel in range(channels)]
+    journal = Journal(files, math.prod(brick) * voxels.itemsize, version)
     for path in folder.iterdir():
         if is_sidecar_file(path.name) and path not in files:
             path.unlink()

@@ -3,54 +3,29 @@
 import math
 import os
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import AXES, Shape, format_shape, triple
+from napari_brickpool.core.region import Shape, format_shape, triple
+from napari_brickpool.io.axes import Arrangement, Axis, arrange, space_axes
 from napari_brickpool.io.files import Count, Finite, read_json_object, validated
 from napari_brickpool.io.paths import FETCH_AGAIN, Place, folder_names, has_entry, reading
 from napari_brickpool.io.remote.address import Address
+from napari_brickpool.model.units import MICROMETRES_IN
 
 ARRAY_2, NODE_3 = ".zarray", "zarr.json"
 METADATA_FILES = (ARRAY_2, ".zgroup", ".zattrs", NODE_3)
-
-MICROMETRES = {
-    **{"angstrom": 1e-4, "nanometer": 1e-3, "micrometer": 1.0, "millimeter": 1e3},
-    **{"centimeter": 1e4, "meter": 1e6, "nm": 1e-3, "um": 1.0, "µm": 1.0, "μm": 1.0, "mm": 1e3},
-    "micron": 1.0,
-}
+NO_DATA_KEY = "brickpool_no_data"
+"""The attribute in which `unpack` notes the number that means no data."""
 
 _CHUNK_ENTRY = re.compile(r"(c|[0-9]+)(\.[0-9]+)*")
 _SHAPE_TOLERANCE = 0.25
 """Allows for writers that round or pad a level's shape. A wrong scale is off by 2 or more."""
-_TIME, _CHANNEL = "time", "channel"
-_TYPE_OF_NAME = {"t": _TIME, "time": _TIME} | dict.fromkeys(
-    ("c", "ch", "channel", "channels"), _CHANNEL
-)
-
-
-class Axis(BaseModel):
-    """One axis, as OME-Zarr declares it. Other formats give only its name."""
-
-    name: str = ""
-    type: str | None = None
-    unit: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, given: Any) -> Any:
-        return {"name": given or ""} if isinstance(given, str | None) else given
-
-    @property
-    def kind(self) -> str:
-        """Its declared type, or else the type that its name stands for."""
-        return (self.type or _TYPE_OF_NAME.get(self.name.lower(), "space")).lower()
 
 
 class _Transform(BaseModel):
@@ -71,6 +46,7 @@ class _Multiscale(BaseModel):
 
 class _Channel(BaseModel):
     label: str | None = None
+    color: Any = None
 
 
 class _Omero(BaseModel):
@@ -91,6 +67,7 @@ class _ArrayAttributes(BaseModel):
 class _Image(BaseModel):
     multiscales: list[_Multiscale] = []
     omero: _Omero | None = None
+    no_data: float | None = Field(default=None, alias="brickpool_no_data")
 
 
 @dataclass(frozen=True)
@@ -98,7 +75,8 @@ class Level:
     store: Place
     path: str
     axes: list[Axis]
-    labels: list[str | None]
+    channels: list[_Channel]
+    no_data: float | None
     scale: tuple[float, ...] | None
     """The voxel's z, y, x size, in the axes' units."""
     translation: tuple[float, ...]
@@ -106,8 +84,8 @@ class Level:
     @property
     def micrometres(self) -> tuple[float, ...] | None:
         """The voxel's size, if the axes have units of length."""
-        space = _space_axes(self.axes, len(self.axes)) or ()
-        units = [MICROMETRES.get((self.axes[place].unit or "").lower(), 0) for place in space]
+        space = space_axes(self.axes, len(self.axes)) or ()
+        units = [MICROMETRES_IN.get((self.axes[place].unit or "").lower(), 0) for place in space]
         if self.scale is None or len(units) < 3 or not all(units):
             return None
         return tuple(size * unit for size, unit in zip(self.scale, units, strict=True))
@@ -131,54 +109,22 @@ def is_array(folder: Place) -> bool:
 def array_shape(array: Place) -> Shape:
     """Give an array's z, y, x shape, according to its declared axes."""
     shape = _header(array).shape
-    return triple(shape[place] for place in declared_order(array)[-3:])
+    return triple(shape[place] for place in arrangement_of(array).order[-3:])
 
 
-def declared_order(array: Place) -> tuple[int, ...]:
-    """Give the transposition that puts z, y and x last, as the array and its store declare."""
+def arrangement_of(array: Place) -> Arrangement:
+    """Arrange an array's axes as it and its store declare them."""
     header, level = _header(array), level_of(array)
     own = validated(_ArrayAttributes, attributes(array), array, "Correct its attributes.").axes
     declared = [axes for axes in (level and level.axes, header.dimension_names, own) if axes]
-    orders = [_axis_order(axes, header.shape, array) for axes in declared or [[]]]
+    orders = [arrange(axes, header.shape, array) for axes in declared or [[]]]
     names_x = [any(axis.name.lower() == "x" for axis in axes) for axes in declared]
-    if len(clear := set(compress(orders, names_x))) > 1:
+    clear = list(compress(orders, names_x))
+    if len({each.order for each in clear}) > 1:
         raise BrickpoolError(
             f"{array} and its store declare its axes in different orders. Correct one of them."
         )
     return next(iter(clear), orders[0])
-
-
-def _space_axes(axes: Sequence[Axis], rank: int) -> list[int] | None:
-    """Give the indices of z, y and x among `rank` axes, or None if fewer than three are spatial.
-
-    Axes that are named otherwise, or not at all, keep their order.
-    """
-    axes = _padded(axes, rank)
-    space = [place for place, axis in enumerate(axes) if axis.kind not in (_TIME, _CHANNEL)]
-    named = {axes[place].name.lower(): place for place in space}
-    unnamed = [place for place in space if place not in map(named.get, AXES)]
-    if len(space) < 3:
-        return None
-    return [named[name] if name in named else unnamed.pop() for name in AXES[::-1]][::-1]
-
-
-def _axis_order(axes: Sequence[Axis], shape: Sequence[int], subject: object) -> tuple[int, ...]:
-    """Give the transposition that puts z, y and x last. A time series or a single plane raises."""
-    if not axes:
-        return tuple(range(len(shape)))
-    axes, space = _padded(axes, len(shape)), _space_axes(axes, len(shape))
-    is_series = any(a.kind == _TIME and side > 1 for a, side in zip(axes, shape, strict=True))
-    if space is None or is_series:
-        raise BrickpoolError(
-            f"{subject} has the axes {', '.join(axis.name or '?' for axis in axes)}. Give one time "
-            "point of a volume with three axes in space."
-        )
-    return *(place for place in range(len(shape)) if place not in space), *space
-
-
-def _padded(axes: Sequence[Axis], rank: int) -> list[Axis]:
-    """Pad or cut `axes` to `rank`, taking the declared axes to be the last ones."""
-    return [*[Axis()] * rank, *axes][len(axes) :]
 
 
 def _header(array: Place) -> _Array:
@@ -197,13 +143,15 @@ def listed_levels(store: Place) -> list[Level]:
     """List the declared levels, finest first. They are sorted by scale, not by listed order."""
     content = attributes(store)
     image = validated(_Image, content.get("ome", content), store, "Correct its attributes.")
-    labels = [channel.label for channel in (image.omero or _Omero()).channels]
+    channels = (image.omero or _Omero()).channels
     levels = []
     for multiscale in image.multiscales[:1]:
         for dataset in multiscale.datasets:
             own, shared = dataset.coordinateTransformations, multiscale.coordinateTransformations
             placing = _composed([*(own or ()), *(shared or ())], multiscale.axes)
-            levels.append(Level(store, str(dataset.path), multiscale.axes, labels, *placing))
+            levels.append(
+                Level(store, str(dataset.path), multiscale.axes, channels, image.no_data, *placing)
+            )
     return sorted(levels, key=lambda level: math.prod(level.scale or ()))
 
 
@@ -321,7 +269,7 @@ def _composed(
     steps: list[_Transform], axes: list[Axis]
 ) -> tuple[tuple[float, ...] | None, tuple[float, ...]]:
     def in_space(values: list[float] | None) -> list[float]:
-        return [values[place] for place in _space_axes(axes, len(values)) or ()] if values else []
+        return [values[place] for place in space_axes(axes, len(values)) or ()] if values else []
 
     scale, shift, is_scaled = [1.0] * 3, [0.0] * 3, False
     for step in steps:

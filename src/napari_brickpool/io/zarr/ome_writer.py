@@ -1,6 +1,7 @@
 """Write OME-Zarr 0.4, in Zarr 2, as the scrolls' own stores are."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from napari_brickpool.core.region import AXES, Shape
 from napari_brickpool.io.zarr.ome import ARRAY_2
+from napari_brickpool.model.voxel_format import VoxelFormat
 
 CHUNK = 64
 
@@ -26,10 +28,11 @@ class Pyramid:
     shape: Shape
     names: Sequence[str]
     levels: int
+    voxels: VoxelFormat
 
-    def write_chunk(self, level: int, cell: Shape, values: NDArray[np.uint8]) -> None:
-        """Write `(channels, CHUNK, CHUNK, CHUNK)` values, padded with zeros, unless all are 0."""
-        if values.any():
+    def write_chunk(self, level: int, cell: Shape, values: NDArray[Any]) -> None:
+        """Write `(channels, CHUNK, CHUNK, CHUNK)` values, unless all are the fill value."""
+        if not self.voxels.are_fill(values).all():
             file = self.folder.joinpath(*map(str, (level, *self._front(0), *cell)))
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(_CODEC.encode(np.ascontiguousarray(values)))
@@ -44,9 +47,11 @@ class Pyramid:
                 "zarr_format": 2,
                 "shape": [*self._front(len(self.names)), *(-(-n >> level) for n in self.shape)],
                 "chunks": [*self._front(len(self.names)), CHUNK, CHUNK, CHUNK],
-                "dtype": "|u1",
+                "dtype": np.dtype(self.voxels.dtype).str,
                 "compressor": _CODEC.get_config(),
-                "fill_value": 0,
+                "fill_value": "NaN"
+                if math.isnan(self.voxels.fill)
+                else np.array(self.voxels.fill, self.voxels.dtype).item(),
                 "filters": None,
                 "order": "C",
                 "dimension_separator": "/",
@@ -63,7 +68,9 @@ class Pyramid:
             *self._front({"name": "c", "type": "channel"}),
             *({"name": name, "type": "space"} | ({"unit": unit} if unit else {}) for name in AXES),
         ]
-        window = {"min": 0, "max": 255, "start": 0, "end": 255}
+        limits = None if self.voxels.is_float else np.iinfo(self.voxels.dtype)
+        low, high = (limits.min, limits.max) if limits else (0, 1)
+        window = {"min": low, "max": high, "start": low, "end": high}
         channels = [{"label": name, "color": "FFFFFF", "window": window} for name in self.names]
         multiscale = {"version": "0.4", "axes": axes, "datasets": datasets, "type": "mean"}
         self._write(".zgroup", {"zarr_format": 2})

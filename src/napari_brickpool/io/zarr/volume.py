@@ -15,7 +15,7 @@ from napari_brickpool.core.sizes import GIB, MIB, format_size
 from napari_brickpool.io.paths import Place, digest
 from napari_brickpool.io.remote.address import Address
 from napari_brickpool.io.sidecar.meta import MAX_GRID_CELLS
-from napari_brickpool.io.volume import Volume
+from napari_brickpool.io.volume import Volume, hex_colour
 from napari_brickpool.io.zarr import ome
 from napari_brickpool.io.zarr.chunk_files import Cell, ChunkFiles, LocalFiles, RemoteFiles, corrupt
 from napari_brickpool.io.zarr.header import Header, grid_of
@@ -41,16 +41,18 @@ class ZarrVolume(Volume):
     def __init__(self, folder: Place, *, lists: bool = True) -> None:
         """Open the array. With `lists=False` it skips the listing, and asks for each chunk."""
         self._folder, self._header = folder, (header := Header(folder))
-        self._order = ome.declared_order(folder)
-        shape, chunk = (tuple(s[n] for n in self._order) for s in (header.shape, header.chunk))
-        super().__init__(str(folder), folder, shape, header.dtype)
-        if (level := ome.level_of(folder)) and len(level.labels) == self.channels:
-            self.names = level.labels
-        self.chunk, self.fill_value = triple(chunk[-3:]), header.fill_value
-        self.zarr_array, self.omits_zero_chunks = folder, not header.fill_value
-        self._channel_chunk = math.prod(
-            n for n, side in zip(chunk, self._leading, strict=False) if side != 1
+        super().__init__(
+            str(folder), folder, header.shape, header.dtype, ome.arrangement_of(folder)
         )
+        self._order = self._axes.order
+        self._sides = tuple(header.chunk[place] for place in self._order)
+        """The chunk's shape, with the axes in the volume's order."""
+        if (level := ome.level_of(folder)) and len(level.channels) == self.channels:
+            self.names = [each.label for each in level.channels]
+            self.colours = [hex_colour(each.color) for each in level.channels]
+        self.no_data = level.no_data if level else None
+        self.chunk, self.fill_value = triple(self._sides[-3:]), header.fill_value
+        self.zarr_array, self.omits_zero_chunks = folder, not header.fill_value
         self._grid = grid_of(header.shape, header.chunk)
         self._check_limits()
 
@@ -58,23 +60,39 @@ class ZarrVolume(Volume):
         self._decode_index = header.index_decoder() if header.is_sharded else None
         self._indices: dict[Cell, NDArray[np.uint64]] = {}
         self._files: ChunkFiles
-        self._store = None
+        self._whole_store = None
         if isinstance(folder, Address):
             self._files = RemoteFiles(header, folder, lists=lists)
         else:
             self._files = LocalFiles(header, folder, lists=lists)
-            if lists and (store := header.open_tensorstore(folder, self._files.keys)) is not None:
-                store = store.transpose(self._order)[self._front(slice(None))]
-                self._store = store if store.rank == 4 else store[None]
-        self._present = self._find_chunks(checks_room=lists)
+            if lists:
+                self._whole_store = header.open_tensorstore(folder, self._files.keys)
+        self._all_present = self._find_chunks(checks_room=lists)
+        self.select()
+
+    def select(self) -> None:
+        front, channel = self._front(slice(None)), self._channel_axis
+        self._channel_chunk = 1 if channel is None else self._sides[channel]
+        places = [
+            (n, n) if isinstance(n, slice) else divmod(n, side)
+            for n, side in zip(front, self._sides, strict=False)
+        ]
+        self._front_cell, self._in_chunk = ([each[k] for each in places] for k in (0, 1))
+        """For each leading axis, which chunk is read, and what of it."""
+        present = self._all_present[*self._front_cell]
+        self._present = present[None] if channel is None else present
+        self._store = None
+        if self._whole_store is not None:
+            store = self._whole_store.transpose(self._order)[front]
+            self._store = store[None] if channel is None else store
 
     @property
     def short_name(self) -> str:
         folder = self._folder
         return f"{folder.parent.name}/{folder.name}" if ome.is_level(folder) else folder.name
 
-    def stored(self, channel: int) -> NDArray[np.bool_] | None:
-        is_known = self._files.listed is not None and self.omits_zero_chunks
+    def present(self, channel: int) -> NDArray[np.bool_] | None:
+        is_known = self._files.listed is not None
         return self._present[channel // self._channel_chunk] if is_known else None
 
     def absent_chunks(self, channel: int, chunks: Region) -> NDArray[np.bool_]:
@@ -179,7 +197,7 @@ class ZarrVolume(Volume):
         except Exception as error:  # the codecs raise many types
             self._files.forget(file, span)
             raise corrupt(str(self._files.place(file)), error) from None
-        return chunk.transpose(self._order)[self._front(slice(None))].reshape(-1, *self.chunk)
+        return chunk.transpose(self._order)[*self._in_chunk].reshape(-1, *self.chunk)
 
     def _exists(self, file: Cell, inner: Cell) -> bool:
         if self._files.stamp(file) is None:
@@ -214,7 +232,10 @@ class ZarrVolume(Volume):
 
     def _stored_order(self, cells: NDArray[np.intp]) -> NDArray[np.intp]:
         """Convert `(n, 4)` cells to chunk indices in the array's stored order of axes."""
-        front = [cells[:, 0] * (side != 1) for side in self._leading]
+        front = [
+            cells[:, 0] if isinstance(n, slice) else np.full(len(cells), n)
+            for n in self._front_cell
+        ]
         return np.stack((*front, *cells[:, 1:].T), axis=1)[:, np.argsort(self._order)]
 
     def _places(self, cells: NDArray[np.intp]) -> list[tuple[Cell, Cell]]:
@@ -227,17 +248,15 @@ class ZarrVolume(Volume):
         return list(dict.fromkeys(map(tuple, files.tolist())))
 
     def _find_chunks(self, *, checks_room: bool) -> NDArray[np.bool_]:
-        """Mark the cells that may exist."""
+        """Mark the chunks that may exist, with the axes in the volume's order."""
         listed, per_file = self._files.listed, self._header.chunks_per_file
         if not (ome.has_chunks(self._folder) if listed is None else len(listed)):
             remedy = ome.other_levels(self._folder.parent)
             raise BrickpoolError(f"{self._folder} has a header but no chunks. {remedy}")
         if checks_room:
             self._check_room(0 if listed is None else len(listed) * math.prod(per_file))
-        grid = [self._grid[place] for place in self._order]
-        grid[:-3] = [math.prod(grid[:-3])]
         if listed is None:
-            return np.broadcast_to(True, grid)
+            return np.broadcast_to(True, self._grid).transpose(self._order)
         present = np.zeros(self._grid, bool)
         if self._decode_index is None:
             present[*listed.T] = True
@@ -250,7 +269,7 @@ class ZarrVolume(Volume):
             else:
                 room[...] = self._index(file)[..., 0][tuple(map(slice, room.shape))] != _EMPTY
         self._indices.clear()  # tensorstore caches the indices itself
-        return present.transpose(self._order).reshape(grid)
+        return present.transpose(self._order)
 
     def _check_limits(self) -> None:
         if (nbytes := math.prod(self._header.chunk) * self.dtype.itemsize) > MAX_CHUNK_BYTES:

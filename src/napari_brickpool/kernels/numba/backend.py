@@ -22,13 +22,15 @@ from napari_brickpool.kernels.interface import (
     Flags,
     SampleBounds,
     Totals,
+    WideTotals,
     allocate,
+    decoded_type,
     depth_first,
     histogram_bins,
     preview_size,
     voxel_strides,
 )
-from napari_brickpool.kernels.numba import reduction, sampling, tallies, voxelwise
+from napari_brickpool.kernels.numba import reduction, sampling, tallies, voxelwise, wide
 from napari_brickpool.kernels.torch import backend as torch_backend
 
 _VOXELS_WORTH_A_SHARE = 2**19
@@ -57,12 +59,15 @@ def sample(
     if decoding is None:
         _share(sampling.sample_axes, len(points), 128, *arguments)
     else:
-        _share(sampling.sample_values, len(points), 64, *arguments, *decoding)
+        rule = bricks.format.sentinel, bricks.format.fill_is_data
+        _share(sampling.sample_values, len(points), 64, *arguments, *rule, *map(float, decoding))
     return out
 
 
 def read(bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
-    out = np.zeros((bricks.channels, *shape), np.uint8)
+    out = np.zeros((bricks.channels, *shape), bricks.format.dtype)
+    if bricks.format.fill:
+        out.fill(bricks.format.fill)
     items = shape[0] if shape[0] > 1 else shape[1]
     # However short a line is, it costs a fetch from memory.
     voxels_each = math.prod(shape[:2]) * (shape[2] + 16) // items
@@ -95,6 +100,37 @@ def reduce(
     return totals
 
 
+def reduce_wide(
+    bricks: Bricks,
+    region: Region,
+    axis: int,
+    want: Accumulators,
+    where: Bricks | None,
+    picks: Flags | None,
+) -> WideTotals:
+    totals = WideTotals.blank(bricks, preview_size(region, axis), want)
+    _, rows, columns = depth_first(region.in_bricks(bricks.brick).shape, axis)
+    _, height, width = depth_first(bricks.brick, axis)
+    band = min(max(wide.TILE_PIXELS // width, 1), height)
+    no_data = bricks.format.sentinel if bricks.channels == 1 else math.nan
+    fill = bricks.format.fill if bricks.format.fill_is_data else math.nan
+    pool, maximum, total, squares, count, _, inverted_min = _layout(bricks, axis), *totals.parts
+    _share(
+        wide.reduce,
+        bricks.channels * rows * columns * -(-height // band),
+        region.shape[axis] * band * width,
+        pool,
+        pool._replace(voxels=np.empty(0, np.uint8)) if where is None else _layout(where, axis),
+        np.ones(region.shape[axis], bool) if picks is None else picks,
+        depth_first(region.start, axis),
+        depth_first(region.stop, axis),
+        band,
+        (no_data, float(fill)),
+        tuple(p.flatten(1).numpy() for p in (maximum, inverted_min, total, squares, count)),
+    )
+    return totals
+
+
 def histogram(bricks: Bricks, region: Region, where: Bricks | None, channel: int) -> Tensor:
     no_weights = torch.empty(0, dtype=torch.int64)
     return _tally(bricks, region, 0, where, no_weights, channel, histogram_bins(bricks, channel))
@@ -108,10 +144,11 @@ def weigh(
 
 def decode(statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
     values = totals.maximum if statistic == "max" else totals.total
-    out = allocate(values.shape, torch.float32, values.device)
+    out = allocate(values.shape, decoded_type(statistic, totals), values.device)
     parts = tuple(part.flatten(1).numpy() for part in totals.parts[:4])
-    arguments = voxelwise.DECODED.index(statistic), parts, *decoding, out.flatten(1).numpy()
-    _share(voxelwise.decode, totals.count.numel(), 4, *arguments)
+    meaning = isinstance(totals, WideTotals), *map(float, decoding)
+    arguments = voxelwise.DECODED.index(statistic), parts, *meaning, out.flatten(1).numpy()
+    _share(voxelwise.decode, out[0].numel(), 4, *arguments)
     return out
 
 

@@ -45,12 +45,12 @@ def _ends(pool: Layout, bounds: Bounds, axis: int, position: float) -> Ends:
 @inlined
 def _find_corners(
     pool: Layout, bounds: Bounds, points: Reals, n: int, voxels: Int64s, weights: Reals
-) -> bool:
-    """Fill in the corners' `voxels` and `weights`, and say whether any is in a stored brick."""
+) -> int:
+    """Fill in the corners. Give -1 out of bounds, and 0 if no corner is in a stored brick."""
     z, y, x = float(points[n, 0]), float(points[n, 1]), float(points[n, 2])
     _, _, low, high = bounds
     if not (low[0] <= z <= high[0] and low[1] <= y <= high[1] and low[2] <= x <= high[2]):
-        return False
+        return -1
     a, b, c = _ends(pool, bounds, 0, z), _ends(pool, bounds, 1, y), _ends(pool, bounds, 2, x)
     size, stored = pool.brick[0] * pool.brick[1] * pool.brick[2], 0
     for corner in range(8):
@@ -59,12 +59,12 @@ def _find_corners(
         voxels[corner] = slot * size + a[1][i] + b[1][j] + c[1][k]
         weights[corner] = a[2][i] * b[2][j] * c[2][k]
         stored |= slot
-    return stored != 0
+    return stored
 
 
 @inlined
-def _byte(pool: Layout, channel: int, voxel: int) -> int:
-    return int(pool.voxels[np.uint64(channel * pool.per_channel + voxel)])
+def _stored(pool: Layout, channel: int, voxel: int) -> float:
+    return np.float64(pool.voxels[np.uint64(channel * pool.per_channel + voxel)])
 
 
 @allocating_kernel
@@ -75,29 +75,30 @@ def sample_values(
     bounds: Bounds,
     points: Reals,
     out: Floats,
-    zero: int,
+    no_data: float,
+    fill_is_data: bool,
+    zero: float,
     scale: float,
 ) -> None:
-    voxels, weights, seen = np.empty(8, np.int64), np.empty(8), np.empty(8, np.int64)
+    voxels, weights = np.empty(8, np.int64), np.empty(8)
     for n in range(first, last):
-        total = 0.0
-        if _find_corners(pool, bounds, points, n, voxels, weights):
-            for corner in range(8):
-                seen[corner] = 0
+        if _find_corners(pool, bounds, points, n, voxels, weights) + fill_is_data <= 0:
             for channel in range(pool.channels):
-                for corner in range(8):
-                    seen[corner] |= _byte(pool, channel, voxels[corner])
-            for corner in range(8):
-                weights[corner] *= seen[corner] != 0
-                total += weights[corner]
+                out[n, channel] = np.nan
+            continue
+        for corner in range(8):
+            is_seen = _stored(pool, 0, voxels[corner]) != no_data
+            for channel in range(1, pool.channels):
+                is_seen |= _stored(pool, channel, voxels[corner]) != no_data
+            weights[corner] *= is_seen
         for channel in range(pool.channels):
-            value = np.nan
-            if total >= LEAST_WEIGHT:
-                value = 0.0
-                for corner in range(8):
-                    value += weights[corner] * (_byte(pool, channel, voxels[corner]) - zero)
-                value *= scale / total
-            out[n, channel] = value
+            value = total = 0.0
+            for corner in range(8):
+                own, weight = _stored(pool, channel, voxels[corner]), weights[corner]
+                counts = (weight > 0) & (not np.isnan(own))
+                value += weight * (own - zero) if counts else 0.0
+                total += weight if counts else 0.0
+            out[n, channel] = value * (scale / total) if total >= LEAST_WEIGHT else np.nan
 
 
 @allocating_kernel
@@ -107,15 +108,15 @@ def sample_axes(
     voxels, weights = np.empty(8, np.int64), np.empty(8)
     for n in range(first, last):
         out[n, 0] = out[n, 1] = out[n, 2] = np.nan
-        if not _find_corners(pool, bounds, points, n, voxels, weights):
+        if _find_corners(pool, bounds, points, n, voxels, weights) <= 0:
             continue
         total = xx = yy = xy = xz = yz = sum_z = sum_y = sum_x = 0.0
         for corner in range(8):
-            x = float(_byte(pool, 0, voxels[corner]) - NORMAL_ZERO)
-            y = float(_byte(pool, 1, voxels[corner]) - NORMAL_ZERO)
+            x = _stored(pool, 0, voxels[corner]) - NORMAL_ZERO
+            y = _stored(pool, 1, voxels[corner]) - NORMAL_ZERO
             is_valid = x != -NORMAL_ZERO or y != -NORMAL_ZERO
             if pool.channels == 3:
-                z = float(_byte(pool, 2, voxels[corner]) - NORMAL_ZERO)
+                z = _stored(pool, 2, voxels[corner]) - NORMAL_ZERO
                 is_valid = (is_valid or z != -NORMAL_ZERO) and (x != 0 or y != 0 or z != 0)
             else:
                 z = math.sqrt(max(NORMAL_UNIT**2 - x * x - y * y, 0.0))

@@ -33,7 +33,7 @@ class _StripModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, strip, strip.vector)
 
 
-def _address(
+def address_of(
     context: Any, builder: Any, array_type: Any, array: Any, offset: Any, vector: Any = _VECTOR
 ) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
@@ -51,7 +51,7 @@ def load(typing: Any, source: Any, start: Any) -> Any:
     strip = _Strip(source.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(context, builder, source, values[0], values[1], strip.vector)
+        address = address_of(context, builder, source, values[0], values[1], strip.vector)
         return builder.load(address, align=1)
 
     return strip(source, types.int64), generate
@@ -62,7 +62,7 @@ def store(typing: Any, target: Any, at: Any, value: Any) -> Any:
     strip = _Strip(target.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, target, values[0], values[1], strip.vector)
+        address = address_of(context, builder, target, values[0], values[1], strip.vector)
         builder.store(values[2], address, align=1)
 
     return types.void(target, types.int64, strip), generate
@@ -118,7 +118,7 @@ def prefetch(typing: Any, source: Any, start: Any) -> Any:
     """Start a cache line on its way from memory. It is a hint, and safe at any offset."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, source, *values)
+        address = address_of(context, builder, source, *values)
         kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
         hint = get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         to_read, into_level_2, as_data = _INT(0), _INT(2), _INT(1)
@@ -129,11 +129,16 @@ def prefetch(typing: Any, source: Any, start: Any) -> Any:
 
 @intrinsic
 def copy_vector(typing: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
-    """Copy LANES bytes in one move. A loop this short would spend its time on setting up."""
+    """Copy LANES voxels in one move. A loop this short would spend its time on setting up."""
+    kind = ir.VectorType(ir.IntType(source.dtype.bitwidth), LANES)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        vector = builder.load(_address(context, builder, source, *values[:2]), align=1)
-        builder.store(vector, _address(context, builder, target, *values[2:]), align=1)
+        vector = builder.load(
+            address_of(context, builder, source, values[0], values[1], kind), align=1
+        )
+        builder.store(
+            vector, address_of(context, builder, target, values[2], values[3], kind), align=1
+        )
 
     return types.void(source, types.int64, target, types.int64), generate
 
@@ -147,7 +152,7 @@ def transpose_block(
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         def rows(array_type: Any, array: Any, first: Any, step: Any) -> list[Any]:
             offsets = (builder.add(first, builder.mul(step, step.type(n))) for n in range(LANES))
-            return [_address(context, builder, array_type, array, each) for each in offsets]
+            return [address_of(context, builder, array_type, array, each) for each in offsets]
 
         half = LANES // 2
         zips = [

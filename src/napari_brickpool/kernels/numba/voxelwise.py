@@ -5,7 +5,7 @@ process when two threads enter it. Inner loops index with unsigned offsets: chec
 ones keep LLVM from vectorising.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -35,7 +35,7 @@ _MAX, _SUM, _MEAN = range(3)
 class Layout(NamedTuple):
     """A pool's arrays, flat, with the axes in the order that the kernel walks them."""
 
-    voxels: Bytes
+    voxels: NDArray[Any]
     channels: int
     per_channel: int
     table: Int32s
@@ -104,7 +104,7 @@ def gather(
 def read(
     first: int, last: int, pool: Layout, start: Shape, step: Shape, shape: Shape, out: Bytes
 ) -> None:
-    """Fill planes `first` to `last` of `out`, or rows if it has one plane. It starts as zeros."""
+    """Read planes `first` to `last` into `out`, or rows if it has one, skipping absent bricks."""
     depth, height, width = shape
     front, back, top, bottom = (first, last, 0, height) if depth > 1 else (0, 1, first, last)
     i = front
@@ -160,22 +160,25 @@ def decode(
     last: int,
     statistic: int,
     totals: tuple[Bytes, Int64s, Int64s, Int32s],
-    zero: int,
+    is_wide: bool,
+    zero: float,
     scale: float,
     out: Floats,
 ) -> None:
     maximum, total, squares, count = totals
     for channel in range(len(out)):
         for n in range(np.uint64(first), np.uint64(last)):
-            voxels = count[0, n]
+            voxels = count[channel * is_wide, n]
             if voxels == 0:
                 value = np.nan
             elif statistic == _MAX:
-                value = float(np.int64(maximum[channel, n]) - zero)
+                value = maximum[channel, n] - zero
             elif statistic == _SUM:
-                value = float(total[channel, n] - zero * voxels)
+                value = total[channel, n] - zero * voxels
             elif statistic == _MEAN:
                 value = (total[channel, n] - zero * voxels) / voxels
+            elif is_wide:
+                value = np.sqrt(squares[channel, n] / voxels)
             else:
                 value = np.sqrt(squares[channel, n] * voxels - total[channel, n] ** 2) / voxels
             out[channel, n] = value * scale

@@ -21,11 +21,15 @@ from napari_brickpool.kernels.interface import (
     Flags,
     SampleBounds,
     Totals,
+    WideTotals,
+    as_bits,
+    as_values,
+    decoded_type,
     depth_first,
     histogram_bins,
     preview_size,
 )
-from napari_brickpool.kernels.torch.sampling import interpolate
+from napari_brickpool.kernels.torch.sampling import in_region, interpolate
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 _TEMPORARY_BYTES = 64
@@ -39,7 +43,8 @@ def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
     out = bricks.slots.new_empty((len(points), bricks.channels))
     for batch in _batches(len(points), _voxels_at_once(bricks)):
         axes = zip(points[batch].long().unbind(1), origin, strict=True)
-        out[batch] = _voxels_at(bricks, [index + at if at else index for index, at in axes]).T
+        zyx = [index + at if at else index for index, at in axes]
+        as_bits(out)[batch] = _voxels_at(bricks, zyx).T
     return out
 
 
@@ -49,7 +54,7 @@ def sample(
     width = 3 if decoding is None else bricks.channels
     out = points.new_empty((len(points), width), dtype=torch.float32)
     for batch in _batches(len(points), _voxels_at_once(bricks) // 16):
-        out[batch] = interpolate(partial(_voxels_at, bricks), points[batch], bounds, decoding).T
+        out[batch] = interpolate(partial(_values_at, bricks), points[batch], bounds, decoding).T
     return out
 
 
@@ -59,7 +64,7 @@ def read(bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
     for batch in _batches(out.shape[1], _voxels_at_once(bricks) // shape[2]):
         line = torch.arange(batch.start, batch.stop, device=out.device)[:, None]
         z, y = start[0] + step[0] * (line // shape[1]), start[1] + step[1] * (line % shape[1])
-        out[:, batch] = _voxels_at(bricks, (z, y, x))
+        as_bits(out)[:, batch] = _voxels_at(bricks, (z, y, x))
     return out.view(bricks.channels, *shape)
 
 
@@ -79,20 +84,40 @@ def reduce(
     for batch in _stored_voxels(bricks, region, axis, where, picks):
         _add_to_tiles(tiles, batch.row, batch.column, batch.voxels, want)
 
-    _, top, left = depth_first(region.start, axis)
-    _, rows, columns = depth_first(region.shape, axis)
-    images = (part.transpose(2, 3).flatten(3).flatten(1, 2) for part in tiles.parts)
-    crop = (
-        image.narrow(1, top % height, rows).narrow(2, left % width, columns) for image in images
+    return Totals(*_pictures(tiles, region, axis))
+
+
+def reduce_wide(
+    bricks: Bricks,
+    region: Region,
+    axis: int,
+    want: Accumulators,
+    where: Bricks | None,
+    picks: Flags | None,
+) -> WideTotals:
+    _, height, width = depth_first(bricks.brick, axis)
+    tiles = WideTotals.blank(
+        bricks, (*preview_size(region.in_bricks(bricks.brick), axis), height, width), want, 0
     )
-    return Totals(*(image.contiguous() for image in crop))
+    for batch in _stored_voxels(bricks, region, axis, None, picks):
+        values = batch.voxels.view(bricks.slots.dtype).float()
+        is_valid = ~values.isnan()
+        if bricks.channels == 1:
+            is_valid &= values != bricks.format.sentinel
+        if where is not None:
+            is_valid &= _voxels_at(where, batch.position) != 0
+        at = slice(None), batch.row, batch.column
+        merged = tiles.at(at).absorb(_wide_totals(values, is_valid, want))
+        for tile, part in zip(tiles.parts, merged.parts, strict=True):
+            tile[at] = part
+    return WideTotals(*_pictures(tiles, region, axis))
 
 
 def histogram(bricks: Bricks, region: Region, where: Bricks | None, channel: int) -> Tensor:
     bins = histogram_bins(bricks, channel)
     counts = bricks.slots.new_zeros(bins, dtype=torch.int64)
     for batch in _stored_voxels(bricks, region, 0, where, None):
-        is_valid = (batch.voxels.amax(0) != 0) & _in_region(batch.position, region)
+        is_valid = (batch.voxels.amax(0) != 0) & in_region(batch.position, region)
         codes = _codes(batch.voxels[channel : channel + 2])
         counts += torch.bincount(codes[is_valid], minlength=bins)
     return counts
@@ -108,7 +133,7 @@ def weigh(
             for each in (axis, *other_axes(axis))
         )
         weight = weights[row, column]
-        is_valid = (batch.voxels.amax(0) != 0) & _in_region(batch.position, region)
+        is_valid = (batch.voxels.amax(0) != 0) & in_region(batch.position, region)
         is_valid &= weight != NO_WEIGHT
         values = (batch.voxels.sum(0) * unit - bricks.channels * weight) * is_valid
         sums[:, plane.flatten()] += torch.stack(
@@ -118,19 +143,17 @@ def weigh(
 
 
 def decode(statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
-    count = totals.count.long()
+    count = totals.count
+    precise = torch.float32 if count.is_mps else torch.float64  # MPS has no float64
     if statistic == "max":
-        exact = totals.maximum.long() - decoding.zero
+        values = totals.maximum.to(precise) - decoding.zero
     elif statistic == "stdev":
-        exact = (totals.squares * count).addcmul_(totals.total, totals.total, value=-1)
+        values = (totals.scatter(precise) / count).sqrt_()
     else:
-        exact = totals.total - decoding.zero * count
-    values = exact.to(torch.float32 if count.is_mps else torch.float64)  # MPS has no float64
-    if statistic == "stdev":
-        values.sqrt_()
-    if statistic in ("mean", "stdev"):
-        values.div_(count)
-    return values.mul_(decoding.scale).float().masked_fill_(count == 0, math.nan)
+        values = totals.total.to(precise) - decoding.zero * count.to(precise)
+        values = values.div_(count) if statistic == "mean" else values
+    values = values.mul_(decoding.scale).to(decoded_type(statistic, totals))
+    return values.masked_fill_(count == 0, math.nan)
 
 
 def look_up(stored: Tensor, palette: Tensor) -> Tensor:
@@ -163,6 +186,30 @@ def as_rgba(rgb: Sequence[Tensor], component: Tensor) -> Tensor:
     return torch.stack(tuple(planes), dim=-1)
 
 
+def _pictures(tiles: Totals, region: Region, axis: int) -> Iterator[Tensor]:
+    """Join each part's `(rows, columns, height, width)` tiles, and crop them to the region."""
+    _, top, left = depth_first(region.start, axis)
+    _, rows, columns = depth_first(region.shape, axis)
+    for part in tiles.parts:
+        image, (height, width) = part.transpose(2, 3).flatten(3).flatten(1, 2), part.shape[3:]
+        yield image.narrow(1, top % height, rows).narrow(2, left % width, columns).contiguous()
+
+
+def _wide_totals(values: Tensor, is_valid: Tensor, want: Accumulators) -> WideTotals:
+    """Reduce the depth of `(C, bricks, depth, height, width)` values."""
+    count = is_valid.sum(2, dtype=torch.int32)
+    maximum = total = scatter = inverted_min = count[:0]
+    if Accumulators.MAXIMUM in want:
+        maximum = values.where(is_valid, -math.inf).amax(2)
+    if Accumulators.INVERTED_MIN in want:
+        inverted_min = -values.where(is_valid, math.inf).amin(2)
+    if Accumulators.TOTAL in want:
+        total = values.where(is_valid, 0).sum(2, dtype=torch.float64)
+    if Accumulators.SQUARES in want:
+        scatter = (values - (total / count).unsqueeze(2)).square_().where(is_valid, 0).sum(2)
+    return WideTotals(maximum, total, scatter, count, count[:0], inverted_min)
+
+
 def _codes(stored: Tensor) -> Tensor:
     last = stored[-1].int()
     return last if len(stored) == 1 else torch.add(stored[0], last, alpha=256)
@@ -175,7 +222,7 @@ class _Batch(NamedTuple):
     column: Tensor
     """`row` and `column` count bricks from the region's first brick."""
     voxels: Tensor
-    """`(C, bricks, depth, height, width)`, and 0 where they are masked."""
+    """`(C, bricks, depth, height, width)` as `as_bits` gives them, and 0 where they are masked."""
     position: list[Tensor]
     """z, y and x, which broadcast to one channel's voxels."""
 
@@ -188,11 +235,13 @@ def _stored_voxels(
     table = bricks.table[cells.slices].permute(order)
     depth, height, width = depth_first(bricks.brick, axis)
     first_layer, first_row, first_column = depth_first(cells.start, axis)
-    slots = bricks.slots.view(bricks.channels, -1, *bricks.brick)
+    slots = as_bits(bricks.slots).view(bricks.channels, -1, *bricks.brick)
     slots = slots.permute(0, 1, *(2 + index for index in order))
     local = torch.arange(max(bricks.brick), device=slots.device)
 
-    for layer in table.flatten(1).any(1).nonzero().flatten().tolist():
+    is_read = (table > 0) | (bricks.format.is_wide and bricks.format.fill_is_data)
+
+    for layer in is_read.flatten(1).any(1).nonzero().flatten().tolist():
         top = (first_layer + layer) * depth
         planes = slice(max(region.start[axis] - top, 0), min(region.stop[axis] - top, depth))
         picked: slice | list[int] = slice(None)
@@ -200,7 +249,7 @@ def _stored_voxels(
             own = picks[top + planes.start - region.start[axis] :][: planes.stop - planes.start]
             if not (picked := own.nonzero()[0].tolist()):
                 continue
-        stored = table[layer].nonzero()
+        stored = is_read[layer].nonzero()
         for batch in _batches(len(stored), _voxels_at_once(bricks) // math.prod(bricks.brick)):
             row, column = stored[batch].unbind(1)
             voxels = slots[:, :, planes][:, table[layer, row, column]][:, :, picked]
@@ -213,11 +262,6 @@ def _stored_voxels(
             if where is not None:
                 voxels = voxels * (_voxels_at(where, position).amax(0) != 0)
             yield _Batch(row, column, voxels, position)
-
-
-def _in_region(zyx: Sequence[Tensor], region: Region) -> Tensor:
-    z, y, x = ((at >= low) & (at < high) for at, (low, high) in zip(zyx, region.ends, strict=True))
-    return z & y & x
 
 
 def _add_to_tiles(
@@ -253,8 +297,13 @@ def _sum_products(voxels: Tensor, valid: Tensor) -> Tensor:
     return torch.stack([(a * b * weight).round_().long().sum(1) for a, b in pairs])
 
 
+def _values_at(bricks: Bricks, zyx: Sequence[Tensor]) -> Tensor:
+    values = as_values(_voxels_at(bricks, zyx).view(bricks.slots.dtype), bricks.format)
+    return values.where(in_region(zyx, bricks.region), math.nan)
+
+
 def _voxels_at(bricks: Bricks, zyx: Sequence[Tensor]) -> Tensor:
-    """Read `(C, ...)` bytes at coordinates that broadcast together; 0 outside the region."""
+    """Read `(C, ...)` bits at coordinates that broadcast together, or the fill value outside."""
     inside = torch.ones((), dtype=torch.bool, device=bricks.slots.device)
     cell = offset = torch.zeros((), dtype=torch.int64, device=bricks.slots.device)
     for axis, index in enumerate(zyx):
@@ -263,7 +312,7 @@ def _voxels_at(bricks: Bricks, zyx: Sequence[Tensor]) -> Tensor:
         cell = cell * bricks.table.shape[axis] + clamped // bricks.brick[axis]
         offset = offset * bricks.brick[axis] + clamped % bricks.brick[axis]
     slot = bricks.table.view(-1)[cell] * inside
-    return bricks.slots.flatten(1)[:, slot.long() * bricks.slots.shape[2] + offset]
+    return as_bits(bricks.slots).flatten(1)[:, slot.long() * bricks.slots.shape[2] + offset]
 
 
 def _voxels_at_once(bricks: Bricks) -> int:

@@ -7,24 +7,30 @@ from itertools import product
 import torch
 from torch import Tensor
 
+from napari_brickpool.core.region import Region
 from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
 from napari_brickpool.kernels.interface import LEAST_WEIGHT, Decoding, SampleBounds
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 Gather = Callable[[Tensor], Tensor]
-"""Maps `(..., 3)` points to `(..., C)` bytes, with zeros outside the loaded region."""
+"""Maps `(..., 3)` points to float32 `(C, ...)`: NaN for no data, and outside the loaded region."""
 
 _POINTS_AT_ONCE = 2**18
 _CORNERS = list(product((0, 1), repeat=3))
 
 
+def in_region(zyx: Sequence[Tensor], region: Region) -> Tensor:
+    z, y, x = ((at >= low) & (at < high) for at, (low, high) in zip(zyx, region.ends, strict=True))
+    return z & y & x
+
+
 def interpolate(
-    voxels_at: Callable[[Sequence[Tensor]], Tensor],
+    values_at: Callable[[Sequence[Tensor]], Tensor],
     points: Tensor,
     bounds: SampleBounds,
     decoding: Decoding | None,
 ) -> Tensor:
-    """Sample `(N, 3)` points as `(C or 3, N)`. `voxels_at` gives 0 outside the loaded region."""
+    """Sample `(N, 3)` points as `(C or 3, N)`. `values_at` gives what a `Gather` does."""
     is_within = bounds.holds(points)
     positions = points.where(is_within[:, None], 0).T
     below, ends = positions.floor(), torch.arange(2, device=points.device)[:, None]
@@ -32,19 +38,20 @@ def interpolate(
     shapes = (2, 1, 1, -1), (2, 1, -1), (2, -1)
     corners = [(low.long() + ends).view(shape) for low, shape in zip(below, shapes, strict=True)]
     z, y, x = (torch.stack((1 - p, p)).view(shape) for p, shape in zip(past, shapes, strict=True))
-    voxels = voxels_at(corners).flatten(1, 3)
-    weights = (z * y * x).flatten(0, 2) * (voxels.amax(0) != 0)
+    voxels = values_at(corners).flatten(1, 3)
+    weights = (z * y * x).flatten(0, 2) * ~voxels.isnan()
+    voxels = voxels.where(weights > 0, 0)  # even infinity counts for nothing at a weight of 0
     if decoding is None:
-        values, total = _axes(voxels, weights)
+        values, total = _axes(voxels, weights[0])
     else:
-        total = weights.sum(0)
-        values = ((voxels.float() - decoding.zero) * weights).sum(1) / total * decoding.scale
+        total = weights.sum(1)
+        values = ((voxels - decoding.zero) * weights).sum(1) / total * decoding.scale
     return values.where(is_within & (total >= LEAST_WEIGHT), math.nan)
 
 
 def _axes(voxels: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """Interpolate normals, and give the weight that counted. A normal of length 0 has none."""
-    x, y, *signed = voxels.float() - NORMAL_ZERO
+    x, y, *signed = voxels - NORMAL_ZERO
     z = signed[0] if signed else (NORMAL_UNIT**2 - x * x - y * y).clamp_(min=0).sqrt_()
     squares = x * x + y * y + z * z
     weights = weights * (squares > 0)
@@ -70,12 +77,12 @@ def apply_mask(
 
     def kept_voxels(corners: Sequence[Tensor]) -> Tensor:
         zyx = torch.stack([each.expand(2, 2, 2, -1) for each in corners], -1)
-        return (data(zyx) * (mask(zyx).amax(-1, keepdim=True) != 0)).movedim(-1, 0)
+        return data(zyx).masked_fill_(mask(zyx).isnan().all(0), math.nan)
 
     for first in range(0, len(points), _POINTS_AT_ONCE):
         part, out = (each[first : first + _POINTS_AT_ONCE] for each in (points, values))
         below = part.where(bounds.holds(part)[:, None], 0).floor_().int()
-        is_kept = mask(below + below.new_tensor(_CORNERS)[:, None]).amax(-1) != 0
+        is_kept = ~mask(below + below.new_tensor(_CORNERS)[:, None]).isnan().all(0)
         kept = is_kept.sum(0, dtype=torch.uint8)
         out.masked_fill_(kept[:, None] == 0, math.nan)
         if len(edge := ((kept > 0) & (kept < len(_CORNERS))).nonzero()[:, 0]):

@@ -1,6 +1,7 @@
 """The CUDA back end: launches the Triton kernels."""
 
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import Any
@@ -21,15 +22,17 @@ from napari_brickpool.kernels.interface import (
     Flags,
     SampleBounds,
     Totals,
+    WideTotals,
+    decoded_type,
     depth_first,
     histogram_bins,
     preview_size,
     voxel_strides,
 )
 from napari_brickpool.kernels.torch import backend as torch_backend
-from napari_brickpool.kernels.triton import reduction, sampling, tallies, voxelwise
+from napari_brickpool.kernels.triton import reduction, sampling, tallies, voxelwise, wide
 from napari_brickpool.kernels.triton.checksums import LANES, lane_tables, sum_bricks
-from napari_brickpool.kernels.triton.tuning import Tiling, candidates, choose
+from napari_brickpool.kernels.triton.tuning import Tiling, candidates, choose, wide_candidates
 
 if torch.version.hip:
     raise ImportError("its kernels use NVIDIA's own instructions")
@@ -49,6 +52,8 @@ BLOCKS = {
 """For each kernel, the block sizes to try, in elements for a program of 128 threads."""
 
 _LONGEST_TRIAL = 2**24
+_LANES = 8
+"""16-bit voxels in one load. Floats do not share their sums, which slows their stdev."""
 _HISTOGRAM_COPIES = {2**8: 1024, 2**16: 16}
 """The number of histogram copies, by bins. All copies together fit the GPU's cache."""
 _compiled: dict[object, dict[int, Any]] = {}
@@ -57,7 +62,7 @@ look_up = torch_backend.look_up
 
 
 def checksums(slots: Tensor, chosen: NDArray[np.int32]) -> NDArray[np.uint32]:
-    channels, slot_count, voxels = slots.shape
+    channels, slot_count, voxels = (slots := slots.view(torch.uint8)).shape
     out = slots.new_empty((channels, len(chosen)), dtype=torch.int32)
     indices, tables = torch.tensor(chosen, device=slots.device), lane_tables(slots.device)
     with _on_card(slots):
@@ -74,7 +79,7 @@ def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
         *(*origin, points, count, *points.stride(), out),
         *(bricks.brick, voxel_strides(bricks.brick), channels),
     )
-    _for_each(count, "gather", (bricks.brick, channels, points.dtype), arguments)
+    _for_each(count, "gather", (bricks.brick, channels, slots.dtype, points.dtype), arguments)
     return out
 
 
@@ -85,10 +90,10 @@ def sample(
     out = points.new_empty((count, 3 if as_axes else bricks.channels), dtype=torch.float32)
     arguments = (
         *(*_memory(bricks), *bricks.region.start, *bricks.region.stop, *bounds.low, *bounds.high),
-        *(points, count, *points.stride(), *(decoding or Decoding()), out),
-        *(*_geometry(bricks), as_axes),
+        *(points, count, *points.stride(), bricks.format.sentinel),
+        *(*map(float, decoding or Decoding()), out, *_geometry(bricks), as_axes),
     )
-    variant = bricks.brick, bricks.channels, points.dtype, as_axes
+    variant = bricks.brick, bricks.channels, bricks.slots.dtype, points.dtype, as_axes
     _for_each(count, "sample", variant, arguments, sampling)
     return out
 
@@ -97,7 +102,7 @@ def read(bricks: Bricks, start: Shape, step: Shape, shape: Shape) -> Tensor:
     out = bricks.slots.new_empty((bricks.channels, *shape))
     size = math.prod(shape)
     arguments = *_memory(bricks), *start, *step, *shape[1:], size, out, *_geometry(bricks)
-    _for_each(size, "read", (bricks.brick, bricks.channels), arguments)
+    _for_each(size, "read", (bricks.brick, bricks.channels, out.dtype), arguments)
     return out
 
 
@@ -109,18 +114,23 @@ def reduce(
     where: Bricks | None,
     picks: Flags | None,
 ) -> Totals:
-    def reduce_all(tiling: Tiling) -> Totals:
-        """Reduce the whole pool as a trial, so that the choice never depends on a region."""
-        low, high = bricks.region.start[axis], bricks.region.stop[axis]
-        whole = bricks.region.along(axis, low, min(high, low + MAX_DEPTH))
-        return _reduce(bricks, whole, axis, want, None, None, tiling)
-
-    subject = "reduce", bricks.brick, bricks.channels, axis, want.value
-    trial = reduce_all if bricks.is_whole and bricks.slots.nbytes >= POOL_WORTH_TUNING else None
     with _on_card(bricks.slots):
-        options = candidates(bricks.brick, axis, want)
-        tiling = choose(bricks.slots.device, subject, options, trial, wait=True)
+        tiling = _tuned(_reduce, candidates(bricks.brick, axis, want), bricks, axis, want)
         return _reduce(bricks, region, axis, want, where, picks, tiling)
+
+
+def reduce_wide(
+    bricks: Bricks,
+    region: Region,
+    axis: int,
+    want: Accumulators,
+    where: Bricks | None,
+    picks: Flags | None,
+) -> WideTotals:
+    options = wide_candidates(bricks.brick, axis, bricks.format.itemsize)
+    with _on_card(bricks.slots):
+        tiling = _tuned(_reduce_wide, options, bricks, axis, want)
+        return _reduce_wide(bricks, region, axis, want, where, picks, tiling)
 
 
 def histogram(bricks: Bricks, region: Region, where: Bricks | None, channel: int) -> Tensor:
@@ -140,10 +150,10 @@ def weigh(
 
 def decode(statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
     values = totals.maximum if statistic == "max" else totals.total
-    out = torch.empty_like(values, dtype=torch.float32)
-    size = totals.count.numel()
-    arguments = values, totals.squares, totals.count, size, *decoding, out, statistic, len(out)
-    _for_each(size, "decode", (statistic, len(out)), arguments)
+    out = torch.empty_like(values, dtype=decoded_type(statistic, totals))
+    size, meaning = out.numel() // len(out), map(float, decoding)
+    arguments = values, totals.squares, totals.count, size, *meaning, out, statistic, len(out)
+    _for_each(size, "decode", (statistic, len(out), values.dtype), arguments)
     return out
 
 
@@ -158,6 +168,62 @@ def colour_directions(vectors: Tensor) -> Tensor:
     size = out.numel() // 4
     _for_each(size, "colour_directions", None, (vectors.contiguous(), size, out.view(torch.int32)))
     return out
+
+
+def _tuned(
+    launch: Callable[..., Totals],
+    options: tuple[Tiling, ...],
+    bricks: Bricks,
+    axis: int,
+    want: Accumulators,
+) -> Tiling:
+    def reduce_all(tiling: Tiling) -> Totals:
+        """Reduce the whole pool as a trial, so that the choice never depends on a region."""
+        low, high = bricks.region.start[axis], bricks.region.stop[axis]
+        whole = bricks.region.along(axis, low, min(high, low + MAX_DEPTH))
+        return launch(bricks, whole, axis, want, None, None, tiling)
+
+    subject = "reduce", bricks.format.dtype, bricks.brick, bricks.channels, axis, want.value
+    trial = reduce_all if bricks.is_whole and bricks.slots.nbytes >= POOL_WORTH_TUNING else None
+    return choose(bricks.slots.device, subject, options, trial, wait=True)
+
+
+def _reduce_wide(
+    bricks: Bricks,
+    region: Region,
+    axis: int,
+    want: Accumulators,
+    where: Bricks | None,
+    picks: Flags | None,
+    tiling: Tiling,
+) -> WideTotals:
+    totals, voxels = WideTotals.blank(bricks, preview_size(region, axis), want), bricks.format
+    _, height, width = depth_first(bricks.brick, axis)
+    _, rows, columns = depth_first(region.in_bricks(bricks.brick).shape, axis)
+    wide.reduce[rows * columns * -(-height * width // tiling.pixels), bricks.channels](
+        *_memory(bricks, axis),
+        *_memory(where or bricks)[:2],
+        *depth_first(region.start, axis),
+        *depth_first(region.stop, axis),
+        *(totals.maximum, totals.inverted_min, totals.total, totals.squares, totals.count),
+        bricks.table if picks is None else torch.from_numpy(picks).to(bricks.slots.device),
+        float(voxels.no_data or 0),
+        *_geometry(bricks, axis)[:2],
+        SKIPS_NUMBER=voxels.no_data is not None and bricks.channels == 1,
+        FILL_IS_DATA=voxels.fill_is_data,
+        MASKED=where is not None,
+        PICKS=picks is not None,
+        MAXIMUM=Accumulators.MAXIMUM in want,
+        INVERTED_MIN=Accumulators.INVERTED_MIN in want,
+        TOTAL=Accumulators.TOTAL in want,
+        SQUARES=Accumulators.SQUARES in want,
+        RUN=tiling.run,
+        LANES=min(tiling.run, _LANES) if axis == 2 and not voxels.is_float else 1,
+        PIXELS=tiling.pixels,
+        UNROLL=tiling.unroll,
+        num_warps=tiling.warps,
+    )
+    return totals
 
 
 def _reduce(

@@ -29,10 +29,10 @@ def _axis(stored: tl.tuple, weights: tl.tuple, CHANNELS: tl.constexpr) -> tl.tup
     xx, yy, xy, xz, yz = total, total, total, total, total
     sum_z, sum_y, sum_x = total, total, total
     for corner in tl.static_range(8):
-        x = stored[0][corner].to(tl.float32) - NORMAL_ZERO
-        y = stored[1][corner].to(tl.float32) - NORMAL_ZERO
+        x = stored[0][corner] - NORMAL_ZERO
+        y = stored[1][corner] - NORMAL_ZERO
         if CHANNELS == 3:
-            z = stored[2][corner].to(tl.float32) - NORMAL_ZERO
+            z = stored[2][corner] - NORMAL_ZERO
         else:
             z = tl.sqrt(tl.maximum(NORMAL_UNIT * NORMAL_UNIT - x * x - y * y, 0.0))
         square = x * x + y * y + z * z
@@ -73,7 +73,8 @@ def sample(
     point_count: tl.int64,
     per_point: tl.int64,
     per_axis: tl.int64,
-    zero: tl.int32,
+    no_data: tl.float32,
+    zero: tl.float32,
     scale: tl.float64,
     out: tl.tensor,
     BRICK: tl.constexpr,
@@ -98,32 +99,34 @@ def sample(
     for corner in tl.static_range(8):
         position = (planes[corner // 4], rows[corner // 2 % 2], columns[corner % 2])
         voxels += (locate(table, (table_z, table_y, table_x), position, is_within, BRICK, STRIDES),)
-    stored = ()
+    stored, fill = (), tl.load(slots)
     for channel in tl.static_range(CHANNELS):
         own = ()
         for corner in tl.static_range(8):
             at = slots + channel * slot_count * VOXELS + voxels[corner]
-            own += (tl.load(at, voxels[corner] >= VOXELS, other=0).to(tl.int32),)
+            own += (tl.load(at, voxels[corner] >= VOXELS, other=fill).to(tl.float32),)
         stored += (own,)
-    weights, total = (), tl.zeros([BLOCK], tl.float32)
+    weights = ()
     for corner in tl.static_range(8):
-        seen = stored[0][corner]
+        is_seen = stored[0][corner] != no_data
         for channel in tl.static_range(1, CHANNELS):
-            seen |= stored[channel][corner]
+            is_seen |= stored[channel][corner] != no_data
         weight = by_plane[corner // 4] * by_row[corner // 2 % 2] * by_column[corner % 2]
-        weights += (tl.where(seen != 0, weight, 0.0),)
-        total += weights[corner]
+        weights += (tl.where(is_seen & is_within, weight, 0.0),)
 
-    WIDTH: tl.constexpr = 3 if AS_AXES else CHANNELS
     if AS_AXES:
-        values, total = _axis(stored, weights, CHANNELS)
+        axis, weight = _axis(stored, weights, CHANNELS)
+        for part in tl.static_range(3):
+            component = tl.where(weight >= LEAST_WEIGHT, axis[part], float("nan"))
+            tl.store(out + index * 3 + part, component, mask=live)
     else:
-        values = ()
         for channel in tl.static_range(CHANNELS):
-            value = tl.zeros([BLOCK], tl.float32)
+            value, total = (tl.zeros([BLOCK], tl.float32),) * 2
             for corner in tl.static_range(8):
-                value += weights[corner] * (stored[channel][corner] - zero).to(tl.float32)
-            values += (tl.div_rn(value, total) * tl.cast(scale, tl.float32),)
-    for part in tl.static_range(WIDTH):
-        value = tl.where(total >= LEAST_WEIGHT, values[part], float("nan"))
-        tl.store(out + index * WIDTH + part, value, mask=live)
+                voxel = stored[channel][corner]  # type: ignore[var-annotated]
+                counts = (weights[corner] > 0) & (voxel == voxel)
+                value += tl.where(counts, weights[corner] * (voxel - zero), 0.0)
+                total += tl.where(counts, weights[corner], 0.0)
+            value = tl.div_rn(value, total) * tl.cast(scale, tl.float32)
+            value = tl.where(total >= LEAST_WEIGHT, value, float("nan"))
+            tl.store(out + index * CHANNELS + channel, value, mask=live)

@@ -28,7 +28,7 @@ _marks: dict[object, list[list[torch.Event]]] = {}
 
 class Tiling(NamedTuple):
     run: int
-    """Quads along the depth in one load."""
+    """Quads along the depth in one load, or voxels for a wide format."""
     pixels: int
     unroll: int
     """Loads in one step. A step is at most 32 voxels deep, which keeps float32 sums accurate."""
@@ -46,6 +46,12 @@ _FOR_NORMALS = (
     (Tiling(1, 512, 4, 4), Tiling(1, 128, 2, 1)),
     (Tiling(4, 128, 2, 4), Tiling(8, 32, 1, 1)),
 )
+_FOR_WIDE = (
+    (Tiling(1, 1024, 8, 4), Tiling(1, 512, 8, 4)),
+    (Tiling(2, 128, 8, 1), Tiling(4, 64, 8, 1)),
+    (Tiling(32, 32, 1, 1), Tiling(8, 32, 4, 1), Tiling(8, 128, 4, 4)),
+)
+"""For 16-bit voxels. A tile of float32 has half the pixels, so that it loads as many bytes."""
 
 
 @cache
@@ -61,6 +67,19 @@ def candidates(brick: tuple[int, ...], axis: int, want: Accumulators) -> tuple[T
         unroll = min(each.unroll, quads // run)
         wide = min(each.pixels, pixels)
         fitted.append(Tiling(run, wide, unroll, max(each.warps * wide // each.pixels, 1)))
+    return tuple(dict.fromkeys(fitted))
+
+
+@cache
+def wide_candidates(brick: tuple[int, ...], axis: int, itemsize: int) -> tuple[Tiling, ...]:
+    """List the tilings to try for a reduction of a wide format, each shrunk to fit the brick."""
+    depth, height, width = depth_first(brick, axis)
+    planes, pixels = (1 << (count - 1).bit_length() for count in (depth, height * width))
+    fitted = []
+    for each in _FOR_WIDE[axis]:
+        run, most = min(each.run, planes), each.pixels * 2 // max(itemsize, 2)
+        wide = min(most * each.run // run, pixels)
+        fitted.append(Tiling(run, wide, min(each.unroll, planes // run), each.warps))
     return tuple(dict.fromkeys(fitted))
 
 

@@ -80,8 +80,9 @@ def gather(
     position = (z.to(tl.int32), y.to(tl.int32), x.to(tl.int32))
     voxel = locate(table, (table_z, table_y, table_x), position, inside, BRICK, STRIDES)
     VOXELS: tl.constexpr = BRICK[0] * BRICK[1] * BRICK[2]
+    fill = tl.load(slots)
     for channel in tl.static_range(CHANNELS):
-        value = tl.load(slots + channel * slot_count * VOXELS + voxel, voxel >= VOXELS, other=0)
+        value = tl.load(slots + channel * slot_count * VOXELS + voxel, voxel >= VOXELS, other=fill)
         tl.store(out + index * CHANNELS + channel, value, mask=live)
 
 
@@ -118,8 +119,9 @@ def read(
     position = (z0 + plane * step_z, y0 + row % height * step_y, x0 + column % width * step_x)
     voxel = locate(table, (table_z, table_y, table_x), position, live, BRICK, STRIDES)
     VOXELS: tl.constexpr = BRICK[0] * BRICK[1] * BRICK[2]
+    fill = tl.load(slots)
     for channel in tl.static_range(CHANNELS):
-        value = tl.load(slots + channel * slot_count * VOXELS + voxel, voxel >= VOXELS, other=0)
+        value = tl.load(slots + channel * slot_count * VOXELS + voxel, voxel >= VOXELS, other=fill)
         tl.store(out + channel * size + index, value, mask=live)
 
 
@@ -137,7 +139,7 @@ def decode(
     squares: tl.tensor,
     count: tl.tensor,
     size: tl.int64,
-    zero: tl.int32,
+    zero: tl.float64,
     scale: tl.float64,
     out: tl.tensor,
     STATISTIC: tl.constexpr,
@@ -146,20 +148,21 @@ def decode(
 ) -> None:
     index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     live = index < size
-    voxels = tl.load(count + index, mask=live).to(tl.int64)
+    WIDE: tl.constexpr = squares.dtype.element_ty.is_floating()
     for channel in tl.static_range(CHANNELS):
         at = channel * size + index
-        value = tl.load(values + at, mask=live).to(tl.int64)
+        voxels = tl.load(count + (at if WIDE else index), mask=live).to(tl.int64)
+        value = tl.load(values + at, mask=live)
         if STATISTIC == "stdev":
-            scatter = tl.load(squares + at, mask=live) * voxels - value * value
-            result = libdevice.sqrt(scatter.to(tl.float64))
+            scatter = tl.load(squares + at, mask=live) * voxels
+            result = tl.sqrt((scatter if WIDE else scatter - value * value).to(tl.float64))
+        elif STATISTIC == "max":
+            result = value.to(tl.float64) - zero
         else:
-            result = (value - zero * (1 if STATISTIC == "max" else voxels)).to(tl.float64)
+            result = value.to(tl.float64) - zero * voxels.to(tl.float64)
         if STATISTIC == "mean" or STATISTIC == "stdev":
             result /= tl.maximum(voxels, 1).to(tl.float64)
-        tl.store(
-            out + at, tl.where(voxels > 0, (result * scale).to(tl.float32), float("nan")), mask=live
-        )
+        tl.store(out + at, tl.where(voxels > 0, result * scale, float("nan")), mask=live)
 
 
 @kernel

@@ -45,6 +45,8 @@ class FieldRef(Message):
     constants: Constants
     calibration: Calibration | None = None
     mask: FieldId | None = None
+    revision: int = 0
+    """The caller counts its reloads here, so that equal references mean equal voxels."""
 
 
 class Request(Message):
@@ -54,7 +56,7 @@ class Request(Message):
     region: Region
     options: Options
     is_raw: bool = False
-    """Whether it is about the stored bytes, and not their decoded values."""
+    """Whether it is about the stored numbers, and not their decoded values."""
 
 
 class Destination(Message):

@@ -1,15 +1,18 @@
 """Find fields, and work out what loading them takes. None of this needs a device."""
 
 from dataclasses import field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.core.region import Region, Shape, Span
 from napari_brickpool.core.sizes import Budget
+from napari_brickpool.model.arrays import InMemory
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.queries import FieldId, Message, Query, Selection
 from napari_brickpool.model.units import Constant, Constants, Name
+from napari_brickpool.model.voxel_format import LoadOptions
 
 SAMPLE_ADDRESS = "brickpool://synthetic-scroll"
 
@@ -31,6 +34,11 @@ class Found(Message):
     is_ct: bool
     is_first_choice: bool
     """Whether it is loaded unless the user says otherwise."""
+    no_data: float | None
+    """The number that means no data, unless the user says otherwise."""
+    may_round: bool
+    """Whether its type has values that a pool cannot hold exactly."""
+    axis_names: str
 
 
 class Listing(Message):
@@ -44,6 +52,13 @@ class Listing(Message):
         return Selection(chosen, tuple(each.id for each in self.fields))
 
 
+class Attached(Message):
+    """An array in memory. An engine in another process can take only NumPy's own."""
+
+    array: Any
+    about: InMemory
+
+
 class Discover(Query[Listing]):
     """List the fields at some paths or addresses, and a CT scan to lie under them."""
 
@@ -53,6 +68,8 @@ class Discover(Query[Listing]):
     """Sidecars that are listed too, if they lie in the same folder and align with the new ones."""
     frame: Shape | None = None
     """The shape that the CT must align with. None takes that of the usual fields."""
+    attached: Attached | None = None
+    """The array that the one path stands for."""
 
 
 class FindCt(Query[Found]):
@@ -71,6 +88,7 @@ class OneField(Message):
     cautions: tuple[str, ...]
     emptiness: str
     """Says where the data is, if the region holds none."""
+    axis_names: str
 
 
 class FindOne(Query[OneField]):
@@ -81,6 +99,7 @@ class FindOne(Query[OneField]):
     kind: str | None = None
     roi: str | None = None
     fit_z: str | None = None
+    options: LoadOptions = field(default_factory=LoadOptions)
 
 
 class Estimate(Message):

@@ -7,8 +7,10 @@ from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.core.sizes import Budget
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.queries import FieldId, Message, Query, Selection
+from napari_brickpool.model.queries.finding import Attached
 from napari_brickpool.model.results import Colouring, Contrast
 from napari_brickpool.model.units import Constants
+from napari_brickpool.model.voxel_format import LoadOptions
 
 
 class Devices(Message):
@@ -55,12 +57,18 @@ class Loaded(Message):
     constants: Constants
     folder: str
     channel_names: tuple[str, ...]
-    colormap: str | None
-    """None if it is drawn as RGBA, as normals are."""
+    colormaps: tuple[str | None, ...]
+    """One for each layer that shows it. None if it is drawn as RGBA, as normals are."""
     contrasts: tuple[Contrast, ...]
-    """One for each layer that shows it, in steps of the stored bytes."""
+    """One for each layer that shows it, before any calibration."""
     position: Shape
     """The voxel of the frame whose plane was loaded first."""
+    axis_names: str
+    times: int
+    """The number of time points in its series."""
+    t: int | None
+    finer: tuple[tuple[Shape, Region], ...]
+    """Each finer level of a scan, coarsest first: its ratio to the field, and its own region."""
 
 
 class Load(Query[tuple[Loaded, ...]]):
@@ -77,6 +85,20 @@ class Load(Query[tuple[Loaded, ...]]):
     """Where that plane lies. None takes the middle of the data."""
     scheduler: str | None = None
     """A Dask scheduler, whose workers then compute the previews."""
+    options: LoadOptions | None = None
+    """How the fields that are plain images are read. None leaves them as they were found."""
+    attached: Attached | None = None
+    """The present array of a field that was found in memory."""
+
+
+class Reload(Query[None]):
+    """Give loaded fields other voxels of the same shape. They keep their ids, and need a `Fill`."""
+
+    fields: tuple[FieldId, ...]
+    """All that were loaded together. Only those of a series or of `attached` change."""
+    t: int | None
+    attached: Attached | None = None
+    memory: str | None = None
 
 
 class Fill(Query[str]):

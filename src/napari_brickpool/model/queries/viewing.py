@@ -45,6 +45,10 @@ class TileRequest(Message):
     """Whether it shows the sheet spacing in µm, and not the field's values."""
     viewer: int | None = None
     """Names the layer that asks. Only the newest plane of each layer stays queued."""
+    level: int = 0
+    """How many levels finer than the field's own. The region then counts that level's voxels."""
+    t: int | None = None
+    """The time point that the layer shows. Any but the loaded one counts as not loaded."""
 
 
 class Tile(Message):

@@ -22,6 +22,7 @@ class Redrawer:
         self._timer = QTimer(timeout=self._tick)
         self._overviews_drawn = 0.0
         scene.shown.connect(self._ask_for_planes)
+        scene.reloaded.connect(self._ask_for_planes)
         scene.fields_changed.connect(self._watch)
 
     @property
@@ -54,7 +55,7 @@ class Redrawer:
                 self._overviews_drawn = time.monotonic()
         if not self._scene.fields:
             self._timer.stop()
-        elif is_over:
+        elif is_over and not any(each.facts.finer for each in self._scene.fields):
             self._timer.setInterval(_IDLE_POLL_MS)
 
     def _note_problems(self) -> bool:
@@ -89,7 +90,7 @@ class Recalibrator:
             for layer, pixels in scene.lazy_layers:
                 loaded = pixels.loaded
                 if world != old:
-                    move(layer, world.layer_unit, loaded.scale, loaded.translate)
+                    move(layer, world.layer_units, pixels.scale, loaded.translate)
                 if (factor := loaded.value_scale / scales[loaded]) != 1 and pixels.shows_values:
                     extremes = np.multiply(layer.contrast_limits_range, factor)
                     layer.contrast_limits = np.multiply(layer.contrast_limits, factor)

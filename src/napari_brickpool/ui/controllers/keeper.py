@@ -10,6 +10,7 @@ from psygnal import Signal
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import triple
 from napari_brickpool.engine.user_files import workspace as files
+from napari_brickpool.model.names import LAYER_SCHEME
 from napari_brickpool.model.workspace import PreviewChoice, Workspace
 from napari_brickpool.ui.controllers.loader import Loader
 from napari_brickpool.ui.controllers.view_mirror import ViewMirror
@@ -96,7 +97,7 @@ class Keeper:
         if self._opening is not None:
             self._opening, self._skipped = self._as_saved, set()
             sources = dict.fromkeys(each.source for each in self._as_saved.data.fields)
-            addresses = (each for each in sources if "://" in each)
+            addresses = (s for s in sources if "://" in s and not s.startswith(LAYER_SCHEME))
             self.missing = [*files.missing_paths(self._as_saved), *addresses]
             self.changed.emit()
 
@@ -134,7 +135,8 @@ class Keeper:
 
     def _save_last(self) -> None:
         try:
-            if self._scene.fields:
+            # A layer is not there again after a restart, so such work is not offered.
+            if self._scene.fields and self._scene.fields[0].layer is None:
                 self._mirror.capture()
                 source = self._scene.workspace.data.fields[0].source
                 self._recent = self._recent or files.new_recent_path(source)

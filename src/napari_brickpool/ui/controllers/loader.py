@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
+from typing import Any
 
 from napari.layers import Image
 from psygnal import Signal
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
-from napari_brickpool.core.region import Region, Roi, Shape, format_shape
+from napari_brickpool.core.region import Region, Roi, Shape
 from napari_brickpool.engine.user_files.paths import is_local_sidecar, tidy
 from napari_brickpool.engine.user_files.settings import recalled, remember
 from napari_brickpool.model.queries import Selection
@@ -23,12 +24,24 @@ from napari_brickpool.model.queries.finding import (
     Listing,
     Plan,
 )
-from napari_brickpool.model.queries.loading import Devices, Fill, Load, Loaded, Survey, WarmUp
+from napari_brickpool.model.queries.loading import (
+    Devices,
+    Fill,
+    Load,
+    Loaded,
+    Reload,
+    Survey,
+    WarmUp,
+)
 from napari_brickpool.model.results import Colouring
-from napari_brickpool.model.workspace import Data, FieldChoice, Units
+from napari_brickpool.model.voxel_format import LoadOptions
+from napari_brickpool.model.workspace import Data, Units
+from napari_brickpool.ui.controllers.drafts import check_fits, first_choice, matched, selection_of
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.scene.scene import Scene
+from napari_brickpool.ui.scene.source_layer import attached, layer_at, time_on_slider
 
+_AS_IT_IS = LoadOptions()
 _PAINT_MS = 40
 """The fill waits this long, so that the first paint ends before the readers take every core."""
 
@@ -42,6 +55,8 @@ class Loader:
         self._scene, self._engine, self._workspace = scene, scene.engine, scene.workspace
         self.found: tuple[Found, ...] = ()
         """One for each field of the workspace's draft."""
+        self.layer: Image | None = None
+        """The viewer's own layer that the draft's field is, if it is one."""
         self.estimate: Estimate | None = None
         self.devices = Devices((), None)
         self.problems: dict[str, str] = {}
@@ -49,11 +64,11 @@ class Loader:
         self._named: tuple[str, ...] = ()
         """The sidecars that were opened by their own paths. The next such one joins them."""
         self._unlabelled: list[Image] = []
-        self._started, self._is_shown = 0.0, False
+        self._started, self._is_shown, self._is_reloading = 0.0, False, False
         self._last_region: Region | None = None
         self._if_unopened: Callable[[], None] | None = None
         self.job = scene.job(self._on_problem)
-        self._surveys = scene.job(partial(self._report, "device"))
+        self._surveys = scene.job(partial(self.report, "device"))
         self._first_paint = scene.delay(self._fill, _PAINT_MS)
         self.job.cancelled.connect(self._on_cancelled)
         workspace = scene.workspace
@@ -67,7 +82,7 @@ class Loader:
 
     @property
     def selection(self) -> Selection:
-        return _selection(self.found, self._workspace.draft)
+        return selection_of(self.found, self._workspace.draft)
 
     @property
     def can_load(self) -> bool:
@@ -80,7 +95,13 @@ class Loader:
         return self.job.is_wanted and not (self._is_shown and self._started)
 
     def open(
-        self, paths: Sequence[str], roi: Roi = None, ct: str | None = None, *, then_load: bool
+        self,
+        paths: Sequence[str],
+        roi: Roi = None,
+        ct: str | None = None,
+        options: LoadOptions = _AS_IT_IS,
+        *,
+        then_load: bool,
     ) -> None:
         """List the fields at `paths`, and make a draft of those that are usually wanted."""
         earlier = self._named if then_load and (self._scene.fields or self.job.busy) else ()
@@ -90,15 +111,20 @@ class Loader:
 
         def on_found(listing: Listing) -> None:
             is_joined = any(each.source in earlier for each in listing.fields)
-            choices = tuple(map(_choice, listing.fields))
-            self._list(listing, Data(choices, units=units if is_joined else Units()))
-            if paths[-1] != SAMPLE_ADDRESS:
-                self._report("settings", remember(path=tidy(paths[-1])))
+            choices = tuple(map(first_choice, listing.fields))
+            self._list(
+                listing,
+                Data(choices, units=units if is_joined else Units(), **asdict(options)),
+                layer,
+            )
+            if paths[-1] != SAMPLE_ADDRESS and layer is None:
+                self.report("settings", remember(path=tidy(paths[-1])))
             self._propose(roi, then_load=then_load)
 
         self._stop()
         self._list(Listing(), Data())
-        self._discover(Discover(tuple(paths), ct, earlier), on_found)
+        layer = layer_at(self._scene.viewer, paths[-1])
+        self._discover(Discover(tuple(paths), ct, earlier), layer, on_found)
 
     def reopen(
         self,
@@ -113,21 +139,22 @@ class Loader:
         def on_found(listing: Listing) -> None:
             self._if_unopened = None
             try:
-                draft = replace(data, fields=_matched(data.fields, listing))
-                selection = _selection(listing.fields, draft)
-                _check_fits(data, self._engine.run(Plan(selection, data.shape, data.ranges)))
+                draft = replace(data, fields=matched(data.fields, listing))
+                selection = selection_of(listing.fields, draft)
+                check_fits(data, self._engine.run(Plan(selection, data.shape, data.ranges)))
             except BrickpoolError as error:
                 self._forget(listing.fields)
-                self._report("load", str(error))
+                self.report("load", str(error))
                 return if_unopened()
-            self._list(listing, draft)
+            self._list(listing, draft, layer)
             self.load(position=position, axis=axis, then=then)
 
         self._stop()
         sources = dict.fromkeys(each.source for each in data.fields if not each.is_ct)
         ct = next((each.source for each in data.fields if each.is_ct), None)
+        layer = layer_at(self._scene.viewer, next(iter(sources)))
         self._if_unopened = if_unopened
-        self._discover(Discover(tuple(sources), ct, frame=data.shape), on_found)
+        self._discover(Discover(tuple(sources), ct, frame=data.shape), layer, on_found)
 
     def add_ct(self, path: str) -> None:
         """What is loaded is loaded again with it, because all fields share one budget."""
@@ -138,16 +165,16 @@ class Loader:
             now, others = self._workspace.draft, self.found[:count]
             self._forget(self.found[count:])
             self.found = (*others, ct)
-            self._workspace.draft = replace(now, fields=(*now.fields[:count], _choice(ct)))
+            self._workspace.draft = replace(now, fields=(*now.fields[:count], first_choice(ct)))
             self._plan()
             if self._scene.fields:
                 self._load_keeping_view()
 
         try:
-            others = _selection(self.found[:count], replace(draft, fields=draft.fields[:count]))
+            others = selection_of(self.found[:count], replace(draft, fields=draft.fields[:count]))
             query = FindCt(path, self._engine.run(Plan(others)).shape)
         except BrickpoolError as error:
-            return self._report("load", str(error))
+            return self.report("load", str(error))
         self._stop()
         self.job.start(
             self._scene.work(query),
@@ -168,7 +195,19 @@ class Loader:
             return
         scene, draft, survey = self._scene, self._workspace.draft, self._survey
         axis = scene.axis if axis is None else axis
-        query = Load(self.selection, region, survey.device, survey.memory, axis, position)
+        layer, options, array = self.layer, draft.options, None
+        if layer is not None:
+            if layer not in scene.viewer.layers:
+                return self.report("load", f"The layer {layer.name} is gone. Choose another.")
+            try:
+                options, array = (
+                    replace(options, t=time_on_slider(scene.viewer, layer)),
+                    attached(layer),
+                )
+            except BrickpoolError as error:
+                return self.report("load", str(error))
+        where = region, survey.device, survey.memory, axis, position
+        query = Load(self.selection, *where, options=options, attached=array)
 
         def on_surveyed(devices: Devices) -> None:
             self._on_surveyed(devices)
@@ -181,7 +220,9 @@ class Loader:
 
         def on_loaded(fields: Sequence[Loaded]) -> None:
             self._first_paint.start()
-            self._unlabelled = scene.show([LoadedField(self._engine, f) for f in fields], draft)
+            shown = [LoadedField(self._engine, each) for each in fields]
+            shown[0].layer = layer
+            self._unlabelled = scene.show(shown, draft)
             if region != self._last_region:
                 self._workspace.edit("inspecting", ranges=None)
             self._is_shown, self._last_region = True, region
@@ -191,6 +232,29 @@ class Loader:
         self.is_loading = True
         self.job.start(scene.work(survey), on_surveyed, "Loading")
         self.changed.emit()
+
+    def read_as(self, **changes: Any) -> None:
+        """Change how the draft is read. If it is what is shown, or a layer, load it so at once."""
+        self._workspace.edit("draft", **changes)
+        if self.layer is not None or self._is_draft_shown:
+            self._load_keeping_view()
+
+    def reload(self, t: int | None) -> None:
+        """Give what is shown another time point, or its layer's new data. The layers stay."""
+        scene, layer = self._scene, self._scene.source_layer
+        new = None if layer is None else attached(layer)
+        query = Reload(tuple(each.id for each in scene.fields), t, new, self._survey.memory)
+
+        def on_reloaded(nothing: None) -> None:
+            self._started, self._is_reloading = time.perf_counter(), False
+            scene.note_reload(t)
+            if self._is_draft_shown:
+                self._workspace.edit("draft", t=t)
+            self._first_paint.start()
+
+        self._first_paint.stop()
+        self._started, self._is_reloading = 0, True
+        self.job.start(scene.work(query), on_reloaded, "Loading")
 
     def measure(self) -> None:
         """Look at the free memory again, unless a load under way would distort the figure."""
@@ -202,17 +266,28 @@ class Loader:
         held = tuple(each.id for each in self._scene.fields)
         return Survey(self._workspace.device, self._workspace.memory.strip() or None, held)
 
-    def _discover(self, query: Discover, on_found: Callable[[Listing], None]) -> None:
+    @property
+    def _is_draft_shown(self) -> bool:
+        draft, data = self._workspace.draft, self._workspace.data
+        listed = {(each.source, each.key) for each in draft.fields}
+        shown = {(each.source, each.key) for each in data.fields if each.is_ticked}
+        return bool(shown) and shown <= listed and data.shape == draft.shape
+
+    def _discover(
+        self, query: Discover, layer: Image | None, on_found: Callable[[Listing], None]
+    ) -> None:
         def forget(listing: Listing) -> None:
             self._forget(listing.fields)
 
+        query = query if layer is None else replace(query, attached=attached(layer))
         self.job.start(self._scene.work(query), on_found, "Opening", on_unwanted=forget)
 
     def _forget(self, fields: Sequence[Found | Loaded]) -> None:
         self._engine.close(*(each.id for each in fields))
 
-    def _list(self, listing: Listing, draft: Data) -> None:
+    def _list(self, listing: Listing, draft: Data, layer: Image | None = None) -> None:
         self._forget(self.found)
+        self.layer = layer
         self.found, self.problems["open"] = listing.fields, "\n".join(listing.problems)
         if listing.fields:
             named = (each for each in self.found if each.is_named and each.is_sidecar)
@@ -225,7 +300,7 @@ class Loader:
             try:
                 z, y, x = Region.whole(self.estimate.shape).select(roi, "the volume").ends
             except BrickpoolError as error:
-                return self._report("load", str(error))
+                return self.report("load", str(error))
             self._workspace.edit("draft", ranges=(z, y, x))
         if then_load and self.estimate is not None and not self.estimate.problem:
             return self.load()
@@ -253,11 +328,9 @@ class Loader:
             problem = str(error)
         if self.estimate is not None and self.estimate.shape != draft.shape:
             return workspace.edit("draft", shape=self.estimate.shape, ranges=None)
-        listed = {(each.source, each.key) for each in draft.fields}
-        shown = {(each.source, each.key) for each in workspace.data.fields if each.is_ticked}
-        if shown and shown <= listed and workspace.data.shape == draft.shape:
+        if self._is_draft_shown:
             workspace.edit("data", units=draft.units)  # typed units apply at once
-        self._report("plan", problem)
+        self.report("plan", problem)
 
     def _measure_anew(self) -> None:
         self._surveys.drop()
@@ -315,48 +388,14 @@ class Loader:
 
     def _end(self, status: str) -> None:
         self.is_loading, self._started = False, 0
+        if self._is_reloading:  # it did not finish, so the previews would show outdated voxels
+            self._is_shown = self._is_reloading = False
+            self._scene.unload()
         self._first_paint.stop()
         self._add_labels()
         self.job.say(status)
         self.changed.emit()
 
-    def _report(self, origin: str, problem: str) -> None:
+    def report(self, origin: str, problem: str) -> None:
         self.problems[origin] = problem
         self.changed.emit()
-
-
-def _choice(found: Found) -> FieldChoice:
-    return FieldChoice(found.source, found.key, found.kind, found.is_first_choice, found.is_ct)
-
-
-def _selection(found: Sequence[Found], draft: Data) -> Selection:
-    pairs = zip(found, draft.fields, strict=True)
-    return Selection({f.id: c.kind for f, c in pairs if c.is_ticked}, tuple(f.id for f in found))
-
-
-def _matched(saved: Sequence[FieldChoice], listing: Listing) -> tuple[FieldChoice, ...]:
-    """Give the saved choice for each field that was found. New fields stay unticked."""
-    left = {(each.is_ct or each.source, each.key): each for each in saved}
-    choices = []
-    for found in listing.fields:
-        old = left.pop((found.is_ct or found.source, found.key), None)
-        if old is not None and not old.kind.suits(found.channels):
-            raise BrickpoolError(
-                f"{found.path} has {found.channels} channel(s), and so is no {old.kind.label}."
-            )
-        unticked = replace(_choice(found), is_ticked=False)
-        choices.append(replace(old or unticked, source=found.source))
-    if lost := [f"{tidy(f.source)} no longer holds {f.key}." for f in left.values() if f.is_ticked]:
-        raise BrickpoolError("\n".join((*lost, *listing.problems)))
-    return tuple(choices)
-
-
-def _check_fits(saved: Data, estimate: Estimate) -> None:
-    if saved.shape not in (None, estimate.shape):
-        raise BrickpoolError(
-            f"The workspace was saved on data of {format_shape(saved.shape or ())} voxels, and "
-            f"{tidy(saved.fields[0].source)} has {format_shape(estimate.shape)}. "
-            "Is it the same scan?"
-        )
-    if estimate.problem:
-        raise BrickpoolError(estimate.problem)

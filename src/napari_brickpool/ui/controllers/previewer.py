@@ -6,7 +6,7 @@ from typing import Any
 from psygnal import Signal
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import AXES, Span
+from napari_brickpool.core.region import Span
 from napari_brickpool.model.queries.files import ReadOffset
 from napari_brickpool.model.queries.viewing import Preview, Previewed
 from napari_brickpool.model.results import NamedMap
@@ -180,7 +180,8 @@ class Previewer:
         loaded = self._scene.named(offset.field)
         if self.axis != offset.axis:
             raise BrickpoolError(
-                f"The offset was chosen along {AXES[offset.axis]}. Turn back, or choose another."
+                f"The offset was chosen along {self._scene.axis_names[offset.axis]}. Turn back, "
+                "or choose another."
             )
         if offset.scale != loaded.value_scale:
             raise BrickpoolError(

@@ -11,6 +11,7 @@ from napari_brickpool.ui.controllers.field_layers import Recalibrator, Redrawer
 from napari_brickpool.ui.controllers.keeper import Keeper
 from napari_brickpool.ui.controllers.loader import Loader
 from napari_brickpool.ui.controllers.previewer import Previewer
+from napari_brickpool.ui.controllers.source_follower import SourceFollower
 from napari_brickpool.ui.controllers.view_mirror import ViewMirror
 from napari_brickpool.ui.layers.extras import ExtraLayers
 from napari_brickpool.ui.layers.overlays import Overlays
@@ -28,6 +29,7 @@ class Controllers:
         self.overlays, self.extras = Overlays(scene), ExtraLayers(scene)
         self.projections, self.previewer = ProjectionLayers(scene), Previewer(scene)
         self.loader = Loader(scene)
+        self.follower = SourceFollower(scene, self.loader, self.previewer.job)
         self.keeper = Keeper(scene, self.loader, ViewMirror(scene))
         # Signals hold methods weakly. This closure makes the viewer keep its controllers.
         viewer.layers.events.removed.connect(lambda event: self)

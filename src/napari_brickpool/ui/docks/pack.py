@@ -4,7 +4,7 @@ from typing import Any
 
 from napari.components import ViewerModel
 from napari.layers import Image
-from qtpy.QtWidgets import QCheckBox, QFileDialog, QLineEdit, QMenu, QPushButton, QWidget
+from qtpy.QtWidgets import QCheckBox, QLineEdit, QWidget
 
 from napari_brickpool.model.queries.sidecars import Pack, Packed
 from napari_brickpool.ui.controllers.viewer import controllers_of
@@ -15,6 +15,7 @@ from napari_brickpool.ui.widgets.kit import (
     ACTION,
     Choice,
     ProblemBox,
+    browse_button,
     button,
     follow,
     line,
@@ -29,7 +30,9 @@ _BOXES = {
     "brick": ("Brick", "32", "One side, or z, y, x"),
     "roi": ("Region", "all, or Z0:Z1,Y0:Y1,X0:X1", "Only this part is packed, at its own place"),
     "mask": ("Mask", "a CT volume, or none", "Voxels at which this CT volume is 0 are dropped"),
-    "window": ("Window", "LO:HI, unless it is uint8", "LO becomes 1 and HI 255. 0 stays no data"),
+    "window": ("Window", "none, or LO:HI", "Store bytes, in which LO becomes 1 and HI 255"),
+    "no_data": ("No data", "auto, none or a number", "With auto, 0 is no data only in bytes"),
+    "t": ("Time", "for a series, such as 0", "Which time point is packed"),
 }
 """For each option of `pack`, its caption, its placeholder and its tooltip."""
 
@@ -43,18 +46,25 @@ class PackWidget(QWidget):
         for name, (caption, hint, tip) in _BOXES.items():
             self.boxes[name] = box = narrow(QLineEdit(placeholderText=hint, toolTip=tip))
             is_path = name in ("source", "out", "mask")
-            browser = [self._browser(box, name == "out")] if is_path else []
+            browser = [browse_button(box, box.setText, is_output=name == "out")] if is_path else []
             rows.append(line(caption, box, *browser))
         layouts = {"usual names": "usual", "the fitter's cache": "cache"}
         self.naming = Choice(layouts, "What a dataset's sidecars are called")
         self.force = QCheckBox("Replace existing sidecars")
+        self.rounds = QCheckBox("Round to float32", toolTip="For values that no pool holds exactly")
         self.pack_button = button("Pack", self._pack)
         self.bar = JobBar(scene.job(self.problems.reporter(ACTION), self), self.pack_button)
         self.view_button = button(
             "View the result", lambda: open_dock(scene.viewer, DOCK).open(self._packed)
         )
         self.view_button.hide()
-        rows = [line("From", self.origin), *rows, line("Layout", self.naming), self.force]
+        rows = [
+            line("From", self.origin),
+            *rows,
+            line("Layout", self.naming),
+            self.rounds,
+            self.force,
+        ]
         page(
             *rows, self.pack_button, self.bar, self.view_button, self.problems, into=self, margin=6
         )
@@ -68,23 +78,14 @@ class PackWidget(QWidget):
         self.origin.offer({"a path": None} | entries, self.origin.value)
         self.boxes["source"].parent().setEnabled(self.origin.value is None)
 
-    def _browser(self, box: QLineEdit, is_output: bool) -> QPushButton:
-        def choose(ask: Any) -> None:
-            answer = ask(self, "Choose", box.text())
-            box.setText((answer if isinstance(answer, str) else answer[0]) or box.text())
-
-        dots = button("…", lambda: menu.popup(dots.mapToGlobal(dots.rect().bottomLeft())), width=28)
-        menu = QMenu(dots)
-        menu.addAction("Folder…", lambda: choose(QFileDialog.getExistingDirectory))
-        file_dialog = QFileDialog.getSaveFileName if is_output else QFileDialog.getOpenFileName
-        menu.addAction("New name…" if is_output else "File…", lambda: choose(file_dialog))
-        return dots
-
     def _pack(self) -> None:
         options: dict[str, Any] = {
             name: box.text().strip() or None for name, box in self.boxes.items()
         }
         options |= {"layout": self.naming.value, "force": self.force.isChecked()}
+        options["no_data"] = options["no_data"] or "auto"
+        options["dtype"] = "float32" if self.rounds.isChecked() else None
+        options["t"] = int(t) if (t := options["t"]) and t.isdecimal() else t
         source, layer = options.pop("source") or "", self.origin.value
         self.view_button.hide()
         self.bar.job.say("")

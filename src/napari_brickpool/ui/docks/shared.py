@@ -7,7 +7,6 @@ from pathlib import Path
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QMessageBox, QWidget
 
-from napari_brickpool.core.region import AXES
 from napari_brickpool.engine.user_files.settings import recalled, remember
 from napari_brickpool.model.queries import Destination, Query
 from napari_brickpool.model.queries.files import CheckDestination
@@ -140,7 +139,7 @@ class PreviewPanel(QWidget):
         self.statistic = Choice.of(OFF, *STATISTICS, SEVERAL)
         self.statistic.view().setRowHidden(len(STATISTICS) + 1, True)
         tip = "Turns the viewer too, so that slices and previews line up"
-        self.axis = Choice({f"along {name}": axis for axis, name in enumerate(AXES)}, tip)
+        self.axis = Choice(tip=tip)
         self.axis.keep_whole()
         tip = "The range follows the slider. Right-click that to set the thickness"
         self.live = bind(QCheckBox("Live", toolTip=tip), workspace, "preview", "is_live")
@@ -161,11 +160,12 @@ class PreviewPanel(QWidget):
         previewer, names = self._previewer, self._previewer.choice.statistics
         self.setEnabled(bool(previewer.fields))
         self.statistic.show_value(SEVERAL if len(names) > 1 else next(iter(names), OFF))
-        self.axis.show_value(previewer.axis)
+        axes = self._scene.axis_names
+        self.axis.offer({f"along {name}": n for n, name in enumerate(axes)}, previewer.axis)
         self.range.show_span(previewer.choice.span, previewer.bounds)
         self.brightest_button.setVisible((brightest := previewer.brightest) is not None)
         if brightest is not None:
-            self.brightest_button.setText(f"Go to {AXES[previewer.axis]} = {brightest:.9g}")
+            self.brightest_button.setText(f"Go to {axes[previewer.axis]} = {brightest:.9g}")
         self._problems.report("preview", previewer.problem)
 
     def _on_statistic_chosen(self) -> None:

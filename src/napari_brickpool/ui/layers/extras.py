@@ -139,7 +139,7 @@ class ExtraLayers:
         """The lazy layers have moved with their fields."""
         if (shown := self._shown.get("glyphs")) is not None:
             loaded = shown.loaded
-            move(shown.layer, loaded.world.layer_unit, loaded.scale, loaded.translate)
+            move(shown.layer, loaded.world.layer_units, loaded.scale, loaded.translate)
 
     def _clear(self) -> None:
         self._scene.workspace.edit("display", extras={})

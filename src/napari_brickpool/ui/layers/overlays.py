@@ -9,7 +9,7 @@ from napari.layers import Image, Layer, Points, Shapes, Vectors
 from numpy.typing import NDArray
 
 from napari_brickpool.core.progress import Progress
-from napari_brickpool.core.region import AXES, Region, Shape
+from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.model.sections import MARK_RADIUS, Cutter, clipped
 from napari_brickpool.model.workspace import Drawing, Stroke
 from napari_brickpool.ui.scene.scene import Role, Scene, move
@@ -147,8 +147,8 @@ class Overlays:
     def _place(self, overlay: _Overlay) -> None:
         world = self._scene.fields[0].world
         scale = np.multiply(world.scale(), overlay.step)
-        move(overlay.layer, world.layer_unit, scale, world.position(overlay.first))
-        overlay.layer.axis_labels = tuple(AXES)
+        move(overlay.layer, world.layer_units, scale, world.position(overlay.first))
+        overlay.layer.axis_labels = tuple(self._scene.axis_names)
 
 
 class CutsLayer:

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.engine.user_files.layers import micrometres_in, pack_array
+from napari_brickpool.engine.user_files.layers import pack_array
+from napari_brickpool.model.arrays import placing
 from napari_brickpool.model.queries.sidecars import Pack, Packed
-from napari_brickpool.model.units import Constant, Constants, Name
+from napari_brickpool.model.units import Constants
 from napari_brickpool.ui.jobs import Work
 from napari_brickpool.ui.scene.lazy_view import LazyView
-
-_ORIGIN = "the layer"
 
 
 def pixels_in(data: Any) -> Any:
@@ -23,12 +22,12 @@ def pixels_in(data: Any) -> Any:
 
 
 def packing_of(data: Any, attributes: dict[str, Any], options: dict[str, Any]) -> Work[Packed]:
-    """A field's layer gives the stored bytes of its loaded region, not its colours or values."""
+    """A field's layer gives the stored voxels of its loaded region, not its colours or values."""
     if (pixels := pixels_in(data)) is not None:
         if (loaded := pixels.loaded).mask or not pixels.shows_values:
             raise BrickpoolError(
                 f"This layer is made from {loaded.name}, and a sidecar would get that field's "
-                "bytes instead. Save the field's own layer, with no mask."
+                "own values instead. Save the field's own layer, with no mask."
             )
         return partial(loaded.engine.run, Pack(loaded.id, options, Constants(loaded.typed)))
     levels, name = list(data) if isinstance(data, Sequence) else [data], attributes.get("name", "")
@@ -38,25 +37,8 @@ def packing_of(data: Any, attributes: dict[str, Any], options: dict[str, Any]) -
         raise BrickpoolError(f"The layer {name} has no level {level}. Give 0 to {len(levels) - 1}.")
     array = levels[int(level)]
     names = [name] if name and np.prod(array.shape[:-3]) == 1 else None
-    constants = _placing(attributes, np.divide(levels[0].shape, array.shape)[-3:].round())
+    constants = placing(
+        attributes, (-3, -2, -1), np.divide(levels[0].shape, array.shape)[-3:].round()
+    )
     own = options | {"level": None, "names": names, "constants": constants}
     return partial(pack_array, array, f"The layer {name}", own)
-
-
-def _placing(attributes: dict[str, Any], coarser: Any) -> Constants:
-    scale, shift = (np.array(attributes.get(key, ()), float)[-3:] for key in ("scale", "translate"))
-    if len(scale) < 3 or len(shift) < 3:
-        return Constants()
-    turns = (np.asarray(attributes.get(key, [[1]])) for key in ("rotate", "affine"))
-    is_turned = any(not np.allclose(turn, np.eye(len(turn))) for turn in turns)
-    if is_turned or np.any(attributes.get("shear", 0)) or (scale <= 0).any():
-        problem = "A sidecar cannot keep a flip, rotation or affine. The layer's place is left out."
-        return Constants({}, (problem,))
-    scale *= coarser
-    found = {Name.OFFSET: Constant.of(shift / scale, _ORIGIN)} if shift.any() else {}
-    units = [micrometres_in(unit) for unit in attributes.get("units") or ()][-3:]
-    if units and all(units):
-        found[Name.VOXEL] = Constant.of(scale * units, _ORIGIN)
-    elif (scale != 1).any():
-        found[Name.BASE_SCALE] = Constant.of(scale, _ORIGIN)
-    return Constants(found)

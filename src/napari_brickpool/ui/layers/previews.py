@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from napari.layers import Image
 
-from napari_brickpool.core.region import AXES, other_axes
+from napari_brickpool.core.region import other_axes
 from napari_brickpool.model.queries.viewing import Previewed
 from napari_brickpool.model.results import RECORD, Limits, Picture
 from napari_brickpool.ui.scene.loaded_field import LoadedField
@@ -128,6 +128,9 @@ class PreviewLayers:
             contrast_limits=picture.contrast.limits,
             **self._placing(loaded),
         )
+        if str(picture.colormap).startswith("#") and not self._viewer.canvas.grid.enabled:
+            is_first = all(each is not loaded for each, _ in self._shown)
+            layer.blending = "translucent" if is_first else "additive"  # channels mix
         layers.insert(min(map(layers.index, later), default=len(layers)), layer)
         self._grid.dress(layer, covers_another=bool(self._shown) and not later)
         return layer
@@ -137,12 +140,11 @@ class PreviewLayers:
         return {
             "scale": [loaded.scale[axis] for axis in axes],
             "translate": [loaded.translate[axis] for axis in axes],
-            "units": (loaded.world.layer_unit,) * 2,
+            "units": [loaded.world.layer_units[axis] for axis in axes],
         }
 
     def _place(self, layer: Image, loaded: LoadedField) -> None:
-        placing = self._placing(loaded)
-        move(layer, loaded.world.layer_unit, placing["scale"], placing["translate"])
+        move(layer, **self._placing(loaded))
 
     def _update(self, shown: _Shown, loaded: LoadedField, picture: Picture, name: str) -> None:
         layer, subject = shown.layer, (picture.title, self._axis, loaded.value_scale)
@@ -153,7 +155,8 @@ class PreviewLayers:
         layer.metadata[RECORD] = picture.record
         if subject != shown.subject:
             self._place(layer, loaded)
-            layer.colormap = picture.colormap or "gray"
+            own = loaded.layer if picture.colormap == "gray" else None
+            layer.colormap = (picture.colormap or "gray") if own is None else own.colormap
         if subject != shown.subject or tuple(layer.contrast_limits) == shown.fitted:
             layer.contrast_limits = picture.contrast.limits
             layer.contrast_limits_range = picture.contrast.extremes
@@ -166,7 +169,7 @@ def _key(picture: Picture, loaded: LoadedField) -> str:
 
 
 def _name(picture: Picture, result: Previewed, loaded: LoadedField) -> str:
-    axis, (low, high) = AXES[result.axis], result.span
+    axis, (low, high) = loaded.facts.axis_names[result.axis], result.span
     record, detail = picture.record, ""
     if "brightest_index" in record:
         detail = f" at {axis} = {record['brightest_index'] / loaded.ratio[result.axis]:.9g}"
@@ -174,4 +177,5 @@ def _name(picture: Picture, result: Previewed, loaded: LoadedField) -> str:
         detail = f" at mu {record['mu']:g}"
     count = result.slice_count
     some = "" if count is None else f"{count} slice{'s' * (count > 1)} of "
-    return f"{picture.title}{detail}, {some}{axis} {low}:{high} | {loaded.title}"
+    time = f", t = {record['t']}" if loaded.facts.times > 1 else ""
+    return f"{picture.title}{detail}, {some}{axis} {low}:{high}{time} | {loaded.title}"

@@ -41,7 +41,7 @@ class ProjectionLayers:
     def _place(self) -> None:
         for own in self._own:
             layer, loaded, scale = own.layer, own.loaded, own.loaded.value_scale
-            move(layer, loaded.world.layer_unit, loaded.scale[1:], loaded.translate[1:])
+            move(layer, loaded.world.layer_units, loaded.scale[1:], loaded.translate[1:])
             if scale != own.scale:
                 layer.data, own.scale = layer.data * (scale / own.scale), scale
                 layer.reset_contrast_limits_range()

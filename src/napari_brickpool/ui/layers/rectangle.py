@@ -43,7 +43,7 @@ class RegionRectangle:
         return {
             "scale": world.scale()[1:],
             "translate": world.position()[1:],
-            "units": (world.layer_unit,) * 2,
+            "units": world.layer_units[1:],
         }
 
     def show(self, bricks: Bricks, estimate: Estimate) -> None:

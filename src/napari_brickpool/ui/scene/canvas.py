@@ -82,7 +82,7 @@ class Grid:
         if self._viewer.canvas.grid.enabled or self._is_piled:
             self.label(layer)
         else:
-            layer.opacity = 0.5 if covers_another else 1
+            layer.opacity = 0.5 if covers_another and layer.blending != "additive" else 1
 
     def label(self, layer: Image) -> None:
         layer.name_overlay.update({"font_size": _FONT_SIZE, "visible": True})
@@ -145,7 +145,7 @@ _PARTIAL = "Not all is loaded: dots mark the rest"
 class CanvasLabels:
     def __init__(self, viewer: ViewerModel) -> None:
         self._viewer = viewer
-        self._world = World()
+        self._world, self._axis_names = World(), AXES
         self._ours: set[str] = set()
         self._is_cropped = self._is_partial = False
         for event in (
@@ -158,8 +158,9 @@ class CanvasLabels:
     def show_for(self, loaded: LoadedField | None) -> None:
         """napari's slider counts from the region's start, so a cropped load names its plane."""
         self._world = loaded.world if loaded else World()
+        self._axis_names = loaded.facts.axis_names if loaded else AXES
         self._switch("scale_bar", self._world.unit == MICROMETRES)
-        self._is_cropped = loaded is not None and any(loaded.region.start)
+        self._is_cropped = loaded is not None and loaded.layer is None and any(loaded.region.start)
         self._name_the_plane()
 
     def note_partial(self, is_partial: bool) -> None:
@@ -190,5 +191,5 @@ class CanvasLabels:
                 if world.unit == World.unit
                 else f" ({round(dims.point[axis], 3):g} {world.unit})"
             )
-            names.append(f"{AXES[axis]} = {round(index, 2):.9g}{place}")
+            names.append(f"{self._axis_names[axis]} = {round(index, 2):.9g}{place}")
         self._viewer.canvas.overlays.text.text = "\n".join(names)

@@ -21,6 +21,8 @@ LayerData = tuple[Any, dict[str, Any], str]
 Sliders = Callable[[PixelSource], Sequence[float] | None]
 """It says where the sliders stand in a layer's data, or gives None while they are not set yet."""
 
+_TIME_AXIS = {"scale": 1, "translate": 0, "units": "pixel", "axis_labels": "t"}
+
 ABSENT, STORED, STORED_TOO, AT_FAULT = range(4)
 BRICK_COLOURS = np.array(
     [(0, 0, 0, 0), (0, 220, 255, 45), (0, 220, 255, 95), (255, 30, 30, 190)], np.uint8
@@ -61,13 +63,15 @@ class FieldPixels:
         """Whether it shows the field itself, and nothing derived from it."""
         return self.spacing_of is None
 
-    def pixels(self, region: Region, steps: Shape, purpose: Purpose) -> NDArray[Any]:
+    def pixels(
+        self, region: Region, steps: Shape, purpose: Purpose, *, level: int, t: int | None
+    ) -> NDArray[Any]:
         loaded, arrivals = self.loaded, self._arrivals
         # Until its sliders are set, napari asks for planes that no one will see.
         viewer = None if self.sliders is None or self.sliders(self) is None else id(self)
         ref, need = self.spacing_of or loaded.ref, purpose if self.sliders else Purpose.COMPLETE
         look = self.channel, loaded.colouring, not self.shows_values
-        tile = loaded.engine.tile(TileRequest(ref, region, steps, need, *look, viewer))
+        tile = loaded.engine.tile(TileRequest(ref, region, steps, need, *look, viewer, level, t))
         self.awaited.pop(purpose, None)
         if not tile.is_whole:
             self.awaited[purpose] = arrivals
@@ -96,7 +100,17 @@ class FieldPixels:
 
     def plane_on_screen(self, axis: int) -> float | None:
         position = self.sliders(self) if self.sliders else None
-        return position[axis] if position else None
+        return position[axis] / self._finest[axis] if position else None
+
+    @property
+    def scale(self) -> list[float]:
+        """The scale of its layer, whose finest level may be finer than the field."""
+        return list(map(float, np.divide(self.loaded.scale, self._finest)))
+
+    @property
+    def _finest(self) -> Shape:
+        finer = self.loaded.facts.finer if self.shows_values else ()
+        return finer[-1][0] if finer else (1, 1, 1)
 
     @property
     def _arrivals(self) -> int:
@@ -110,7 +124,9 @@ class BrickPixels(FieldPixels):
     sides: Shape
     is_rgba, shows_values = True, False
 
-    def pixels(self, region: Region, steps: Shape, purpose: Purpose) -> NDArray[Any]:
+    def pixels(
+        self, region: Region, steps: Shape, purpose: Purpose, *, level: int, t: int | None
+    ) -> NDArray[Any]:
         marks = self.marks
         cells = [np.arange(*region.ends[n], steps[n]) // self.sides[n] for n in range(3)]
         for axis in np.argsort(list(map(len, cells))):
@@ -127,10 +143,16 @@ def brick_marks(is_stored: NDArray[np.bool_], faults: NDArray[np.integer]) -> ND
 
 def layer_data(loaded: LoadedField, sliders: Sliders | None) -> list[LayerData]:
     """Describe the layers that show a field's slices, as a napari reader does."""
-    layers, contrasts = [], loaded.contrasts
-    for channel, contrast in enumerate(contrasts):
-        name = loaded.title + (f" channel {channel}" if len(contrasts) > 1 else "")
-        settings = loaded.lazy_settings(loaded.facts.colormap, contrast.limits)
-        data = levels(FieldPixels(loaded, sliders, channel), loaded.own_region)
-        layers.append((data, settings | {"name": name}, "image"))
+    layers, contrasts, facts = [], loaded.contrasts, loaded.facts
+    for channel, (contrast, colormap) in enumerate(zip(contrasts, facts.colormaps, strict=True)):
+        pixels = FieldPixels(loaded, sliders, channel)
+        name = loaded.title + (f" {facts.channel_names[channel]}" if len(contrasts) > 1 else "")
+        settings = loaded.lazy_settings(colormap, contrast.limits)
+        settings |= {"name": name, "scale": pixels.scale}
+        if len(contrasts) > 1 and colormap and colormap.startswith("#"):
+            settings["blending"] = "additive"  # coloured channels mix, as in a microscope's viewer
+        if facts.times > 1:
+            settings |= {key: (first, *settings[key]) for key, first in _TIME_AXIS.items()}
+        data = levels(pixels, loaded.own_region, [own for _, own in facts.finer], facts.times)
+        layers.append((data, settings, "image"))
     return layers

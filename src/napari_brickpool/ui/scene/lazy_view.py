@@ -2,7 +2,9 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NoReturn, Protocol, Self
 
 import numpy as np
@@ -37,7 +39,9 @@ class PixelSource(Protocol):
     @property
     def is_rgba(self) -> bool: ...
 
-    def pixels(self, region: Region, steps: Shape, purpose: Purpose) -> NDArray[Any]:
+    def pixels(
+        self, region: Region, steps: Shape, purpose: Purpose, *, level: int, t: int | None
+    ) -> NDArray[Any]:
         """Give `(dz, dy, dx)` float32 values, or `(dz, dy, dx, 4)` uint8 colours."""
 
     def projection(self, statistic: str, axis: int, region: Region, *, again: bool) -> NDArray[Any]:
@@ -57,10 +61,14 @@ class LazyView:
     overview_of: Region | None = None
     is_on_screen: bool = False
     """Whether this part of an overview is the plane at which the slider stands."""
+    level: int = 0
+    """How many levels finer than the field's own it is. `picks` count that level's voxels."""
+    times: range | int | None = None
+    """What is taken on a first axis of time, if the field is one of a series."""
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(len(pick) for pick in self.picks if isinstance(pick, range))
+        return tuple(len(pick) for pick in (self.times, *self.picks) if isinstance(pick, range))
 
     @property
     def ndim(self) -> int:
@@ -89,6 +97,7 @@ class LazyView:
         if len(keys) > self.ndim:
             raise IndexError(f"too many indices for a view of {self.ndim} dimensions")
         picks, is_on_screen = list(self.picks), self.is_on_screen
+        times = self.times[keys.pop(0)] if isinstance(self.times, range) else self.times
         for axis, span in enumerate(self.picks):
             if not isinstance(span, range):
                 continue
@@ -98,7 +107,7 @@ class LazyView:
             picks[axis] = plane = span[operator.index(own)]
             if (exact := self._sliders_plane(axis, span, plane)) is not None:
                 picks[axis], is_on_screen = exact, True
-        return replace(self, picks=tuple(picks), is_on_screen=is_on_screen)
+        return replace(self, picks=tuple(picks), is_on_screen=is_on_screen, times=times)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         spans = [range(pick, pick + 1) if isinstance(pick, int) else pick for pick in self.picks]
@@ -110,6 +119,9 @@ class LazyView:
             )
         if not self.size:
             return np.empty(self.shape, dtype or self.dtype)
+        if isinstance(self.times, range) and len(self.times) > 1:
+            raise BrickpoolError("A layer of a series gives one time point at a time. Choose one.")
+        t = self.times[0] if isinstance(self.times, range) else self.times
         ends = np.sort([(span[0], span[-1]) for span in spans[:3]])
         region = Region(triple(ends[:, 0]), triple(ends[:, 1] + 1))
         steps = triple(abs(span.step) for span in spans[:3])
@@ -118,7 +130,7 @@ class LazyView:
             purpose = Purpose.OVERVIEW
         else:
             purpose = Purpose.PLANE if 1 in map(len, spans[:3]) else Purpose.VALUES
-        pixels = self.source.pixels(region, steps, purpose)[flips]
+        pixels = self.source.pixels(region, steps, purpose, level=self.level, t=t)[flips]
         if self.source.is_rgba and spans[3] != range(4):
             pixels = pixels[..., list(spans[3])]
         return np.asarray(pixels.reshape(self.shape), dtype)
@@ -131,6 +143,12 @@ class LazyView:
         is_plain = len(arguments) == 1 and options.keys() <= {"axis", "keepdims"}
         is_box = len(spans) == 3 and self.size and all(span.step > 0 for span in spans)
         is_box = is_box and self.picks[3:] in ((), (range(4),))
+        is_box = is_box and self.times is None
+        if self.level and function in _PROJECTIONS:
+            raise BrickpoolError(
+                "A multiscale CT is too large to project at its finest level. Load one level "
+                "of it, and preview that."
+            )
         is_projection = function in _PROJECTIONS and is_plain and is_box and axis in range(3)
         if not is_projection or (self.overview_of is None and spans[axis].step > 1):
             return function._implementation(*arguments, **options)  # noqa: SLF001 (NumPy's own)
@@ -172,14 +190,23 @@ class Levels(MultiScaleData):
         self.__array__()
 
 
-def levels(source: PixelSource, region: Region) -> Levels:
-    """Make two levels: the whole region, and a strided overview for thumbnails and 3-D."""
+def levels(
+    source: PixelSource, region: Region, finer: Sequence[Region] = (), times: int = 1
+) -> Levels:
+    """Make the level of the whole region, and a strided overview for thumbnails and 3-D.
+
+    Ahead of them come any `finer` levels of a scan, which are given coarsest first.
+    """
     step = math.ceil(max(np.divide(region.shape, _OVERVIEW_SHAPE)))
     steps = (min(step, max(side // _OVERVIEW_LEAST_SIDE, 1)) for side in region.shape)
     colours = (range(4),) if source.is_rgba else ()
-    whole = LazyView(source, (*map(range, region.start, region.stop), *colours))
-    strided = LazyView(source, (*map(range, region.start, region.stop, steps), *colours), region)
-    return Levels([whole, strided])
+    view = partial(LazyView, source, times=range(times) if times > 1 else None)
+    whole = [
+        view((*map(range, each.start, each.stop), *colours), level=level)
+        for level, each in enumerate((region, *finer))
+    ]
+    strided = view((*map(range, region.start, region.stop, steps), *colours), region)
+    return Levels([*reversed(whole), strided])
 
 
 def finest_data(layer: Any) -> Any:

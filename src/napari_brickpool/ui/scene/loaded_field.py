@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
+from napari.layers import Image
+
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import AXES, Region
+from napari_brickpool.core.region import Region
 from napari_brickpool.engine.protocol import Engine
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.names import MASKED
@@ -27,6 +29,9 @@ class LoadedField:
         self.world, self.colouring = World(), Colouring.DIRECTION
         self.mask: LoadedField | None = None
         """Where that field has no data, this one shows none."""
+        self.layer: Image | None = None
+        """The user's own layer that is its source. It then has no layer of ours."""
+        self.revision = 0
         self.calibrate({})
 
     def calibrate(self, typed: Mapping[Name, Constant]) -> None:
@@ -42,7 +47,11 @@ class LoadedField:
     @property
     def ref(self) -> FieldRef:
         return FieldRef(
-            self.id, self.constants, self.calibration, self.mask.id if self.mask else None
+            self.id,
+            self.constants,
+            self.calibration,
+            self.mask.id if self.mask else None,
+            self.revision,
         )
 
     @property
@@ -55,7 +64,7 @@ class LoadedField:
 
     @property
     def value_scale(self) -> float:
-        """The value of one step of the stored bytes."""
+        """The value of one step of the stored numbers."""
         return self.calibration.scale if self.calibration else 1
 
     @property
@@ -81,8 +90,8 @@ class LoadedField:
         return {
             "scale": self.scale,
             "translate": self.translate,
-            "units": (self.world.layer_unit,) * 3,
-            "axis_labels": tuple(AXES),
+            "units": self.world.layer_units,
+            "axis_labels": tuple(self.facts.axis_names),
             # Any other mode has napari copy a whole slab to the host.
             "projection_mode": "none",
         }

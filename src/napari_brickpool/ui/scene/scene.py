@@ -36,6 +36,7 @@ from napari_brickpool.ui.scene.loaded_field import (
     main_fields,
     masks_of,
 )
+from napari_brickpool.ui.scene.source_layer import can_be_source, world_of
 from napari_brickpool.ui.scene.viewport import Viewport
 
 NO_FIELD = "No field is loaded. Load one in the Brick pool dock."
@@ -64,6 +65,8 @@ class Scene:
     """It follows `fields_changed` once the controllers have caught up, and any new problem."""
     shown, unloading, moved = Signal(), Signal(), Signal()
     """Fields have appeared, are about to go, or need their layers placed in new units."""
+    reloaded = Signal()
+    """The fields have other voxels, as for another time point."""
     layers_changed = Signal()
     """Any layer, the user's own too, was added, removed or renamed."""
     slid, pointed, clicked, contrasted = Signal(), Signal(), Signal(tuple), Signal(object)
@@ -85,7 +88,9 @@ class Scene:
         flush_in_own_context(viewer)
         lay_out_before_drawing(viewer)
         viewer.layers.events.removed.connect(self._on_layer_removed)
-        viewer.layers.events.inserted.connect(self._on_layer_inserted)
+        viewer.layers.events.inserted.connect(lambda event: self._watch_contrast(event.value))
+        for layer in viewer.layers:
+            self._watch_contrast(layer)
         for name in ("inserted", "removed", "renamed"):
             viewer.layers.events[name].connect(lambda event: self.layers_changed.emit())
         viewer.dims.events.point.connect(lambda event: self.slid.emit())
@@ -112,6 +117,16 @@ class Scene:
     @property
     def constants(self) -> Constants:
         return frame_constants(self.fields)
+
+    @property
+    def axis_names(self) -> str:
+        return self.fields[0].facts.axis_names if self.fields else AXES
+
+    @property
+    def source_layer(self) -> Image | None:
+        """The user's layer from which the field was loaded, while it is in the viewer."""
+        layer = self.fields[0].layer if self.fields else None
+        return layer if layer in self.viewer.layers else None
 
     @property
     def other_layers(self) -> list[Layer]:
@@ -170,6 +185,8 @@ class Scene:
 
     def layers_of(self, loaded: LoadedField) -> list[Image]:
         """List the layers that show a field's slices."""
+        if loaded.layer is not None:
+            return [loaded.layer] if loaded.layer in self.viewer.layers else []
         return [
             layer for layer, own in self.lazy_layers if own.loaded is loaded and own.shows_values
         ]
@@ -192,6 +209,7 @@ class Scene:
     def show(self, fields: Sequence[LoadedField], data: Data) -> list[Image]:
         """Add the layers of the fields that `data` ticks. A CT goes under the others.
 
+        A field whose source is a layer gets none, and leaves the view as it is.
         Returns those that still need `grid.label`, which is slow and so should follow a first draw.
         """
         viewer, is_alone, layers = self.viewer, not self.viewer.layers, []
@@ -200,21 +218,25 @@ class Scene:
             self.fields, self._choices = list(fields), dict(zip(fields, ticked, strict=True))
             names = {index: loaded.name for loaded, index in self._choices.items()}
             named = (replace(each, name=names.get(n, "")) for n, each in enumerate(data.fields))
-            self.workspace.data, self._is_in_place = replace(data, fields=tuple(named)), False
+            self.workspace.data = replace(data, fields=tuple(named), t=fields[0].facts.t)
+            self._is_in_place = False
             self.calibrate()
             self._follow_display()
-            for loaded in sorted(fields, key=lambda each: not each.facts.is_ct):
+            ours = [each for each in fields if each.layer is None]
+            for loaded in sorted(ours, key=lambda each: not each.facts.is_ct):
                 for pixels, settings, _ in layer_data(loaded, self.sliders_in):
                     layers.append(layer := viewer.add_image(pixels, **settings))
                     contrast = loaded.contrasts[source_of(layer).channel]
                     layer.contrast_limits_range = contrast.extremes
                     layer.contrast_limits = contrast.limits
                     self.roles[layer] = Role(source_of(layer).key)
-            start = fields[0].world.position(fields[0].facts.position)
-            viewer.dims.set_point(range(viewer.dims.ndim)[-3:], start)
+            if ours:
+                start, t = fields[0].world.position(fields[0].facts.position), fields[0].facts.t
+                start = [t or 0] * (fields[0].facts.times > 1) + start
+                viewer.dims.set_point(range(viewer.dims.ndim)[-len(start) :], start)
             self.labels.show_for(fields[0])
             if is_alone:
-                viewer.dims.axis_labels = tuple(AXES)
+                viewer.dims.axis_labels = tuple(f"t{self.axis_names}"[-viewer.dims.ndim :])
                 if not any(loaded.facts.is_ct for loaded in fields):
                     self.grid.take_over()
                     self.grid.arrange()
@@ -226,18 +248,30 @@ class Scene:
             self.shown.emit()
         return unlabelled
 
+    def note_reload(self, t: int | None) -> None:
+        for loaded in self.fields:
+            loaded.revision += 1
+        self.workspace.edit("data", t=t)
+        self.reloaded.emit()
+        self.announce()
+
     def calibrate(self) -> None:
         """Give the fields the workspace's units. `Recalibrator` also moves what is on screen."""
         units = self.workspace.data.units
         for loaded in self.fields:
             loaded.calibrate(units.constants)
         for loaded in self.fields:
-            loaded.world = chosen_world(self.constants, units.positions_in)
+            if loaded.layer is None:
+                loaded.world = chosen_world(self.constants, units.positions_in)
+            else:
+                loaded.world = world_of(loaded.layer)
 
     def unload(self) -> None:
         if self.fields:
             with self.editing(), self.viewer.layers.batched_update():
                 self.unloading.emit()
+                for loaded in self.fields:
+                    loaded.layer = None
                 for layer, _ in self.lazy_layers:
                     self.viewer.layers.remove(layer)
 
@@ -254,8 +288,8 @@ class Scene:
         """Say where the sliders stand in the data of a source's layer, however that was moved."""
         for layer in list(self.viewer.layers) if self._is_in_place else ():
             # At level 0 the overview makes only the thumbnail, which is not worth the time.
-            if source_of(layer) is source and layer.ndim == 3 and layer.data_level:
-                return tuple(layer.world_to_data(self.viewer.dims.point))
+            if source_of(layer) is source and layer.ndim >= 3 and layer.data_level:
+                return tuple(layer.world_to_data(self.viewer.dims.point))[-3:]
         return () if self._is_in_place else None
 
     @contextmanager
@@ -294,6 +328,7 @@ class Scene:
     def _close_unused(self) -> None:
         layers = self.viewer.layers
         in_use = [field_of(each) or self.roles.get(each, Role()).keeps for each in layers]
+        in_use += [loaded for loaded in self.fields if loaded.layer in layers]
         in_use += [loaded.mask for loaded in in_use if loaded is not None]
         if not (unused := [each for each in self.fields if each not in in_use]):
             return
@@ -310,8 +345,8 @@ class Scene:
             fields = (replace(each, is_ticked=n in kept) for n, each in enumerate(data.fields))
             self.workspace.edit("data", fields=tuple(fields))
 
-    def _on_layer_inserted(self, event: Any) -> None:
-        if field_of(layer := event.value) is not None:
+    def _watch_contrast(self, layer: Layer) -> None:
+        if field_of(layer) is not None or can_be_source(layer):
             layer.events.contrast_limits.connect(lambda event: self.contrasted.emit(event.source))
 
     def _on_layer_removed(self) -> None:
@@ -338,8 +373,12 @@ class Scene:
             self.announce()
 
 
-def move(layer: Layer, unit: str, scale: Any, translate: Any) -> None:
-    """Give a layer a new place in the viewer."""
-    # The unit first: napari keeps the inverse transform, with its old unit, until the scale is set.
-    layer.units = (unit,) * layer.ndim
-    layer.scale, layer.translate = scale, translate
+def move(layer: Layer, units: Sequence[str], scale: Any, translate: Any) -> None:
+    """Give a layer's last axes a new place in the viewer. Any axes before them keep theirs."""
+    kept = slice(layer.ndim - len(scale))
+    # Units go first: napari keeps the inverse transform, with the old ones, until a scale is set.
+    layer.units = (*layer.units[kept], *units[-len(scale) :])
+    layer.scale, layer.translate = (
+        (*layer.scale[kept], *scale),
+        (*layer.translate[kept], *translate),
+    )

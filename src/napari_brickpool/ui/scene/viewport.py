@@ -18,6 +18,7 @@ class Viewport:
     def __init__(self, viewer: ViewerModel, world: World, axis: int) -> None:
         self._viewer, self._dims, self.axis = viewer, viewer.dims, axis
         self._origin, self._scale = np.array(world.position()), np.array(world.scale())
+        self._sizes = np.abs(self._scale)
         self._shown = [each - self._dims.ndim + 3 for each in self._dims.displayed]
         if self._dims.ndim < 3:  # only previews are left, so there is a camera but no slider
             self._shown = list(other_axes(axis))
@@ -45,7 +46,7 @@ class Viewport:
         """napari's thickness, before and behind the slider."""
         ends = (self._dims.margin_left, self._dims.margin_right)
         before, behind = (round(end[self.axis - 3] / self._scale[self.axis], 4) for end in ends)
-        return before, behind
+        return (-behind, -before) if self._scale[self.axis] < 0 else (before, behind)  # a flip
 
     @property
     def slab(self) -> tuple[int, int]:
@@ -57,14 +58,14 @@ class Viewport:
     @property
     def voxels_per_pixel(self) -> float:
         return float(
-            1 / self._viewer.scene.camera.zoom / self._scale[np.maximum(self._shown, 0)].min()
+            1 / self._viewer.scene.camera.zoom / self._sizes[np.maximum(self._shown, 0)].min()
         )
 
     def in_view(self, within: Region) -> Region | None:
         """Give the part of `within` that is on screen, with all of its depth."""
         reach = np.zeros(3)
         reach[self._shown] = (
-            self._cell / 2 / self._viewer.scene.camera.zoom / self._scale[self._shown]
+            self._cell / 2 / self._viewer.scene.camera.zoom / self._sizes[self._shown]
         )
         low, high = np.round(self.centre - reach), np.round(self.centre + reach) + 1
         return (
@@ -72,6 +73,8 @@ class Viewport:
         )
 
     def set_margins(self, before: float, behind: float) -> None:
+        if self._scale[self.axis] < 0:
+            before, behind = -behind, -before
         for name, voxels in (("margin_left", before), ("margin_right", behind)):
             margins = list(getattr(self._dims, name))
             margins[self.axis - 3] = voxels * self._scale[self.axis]
@@ -90,7 +93,7 @@ class Viewport:
         camera = self._viewer.scene.camera
         if min(self._shown) >= 0:
             camera.center = tuple((self._origin + np.multiply(centre, self._scale))[self._shown])
-            camera.zoom = pixels_per_voxel / self._scale[self._shown].min()
+            camera.zoom = pixels_per_voxel / self._sizes[self._shown].min()
             camera.angles = angles or camera.angles
 
     def show_whole(self, ends: NDArray[np.float64]) -> None:

@@ -12,10 +12,12 @@ from qtpy.QtWidgets import (
     QCheckBox,
     QComboBox,
     QDoubleSpinBox,
+    QFileDialog,
     QFrame,
     QHBoxLayout,
     QLabel,
     QLineEdit,
+    QMenu,
     QPushButton,
     QScrollArea,
     QSizePolicy,
@@ -201,6 +203,31 @@ def button(text: str, on_click: Callable[[], object], tip: str = "", width: int 
     if width:
         widget.setFixedWidth(width)
     return widget
+
+
+def browse_button(
+    box: QLineEdit, on_chosen: Callable[[str], object], *, is_output: bool = False
+) -> QPushButton:
+    """Make a button that asks for a file or a folder, since no dialog offers both."""
+
+    def choose(ask: Callable[..., Any]) -> None:
+        answer = ask(box, "Choose", box.text())
+        if path := answer if isinstance(answer, str) else answer[0]:
+            on_chosen(path)
+
+    dots = button(
+        "…",
+        lambda: menu.popup(dots.mapToGlobal(dots.rect().bottomLeft())),
+        "Choose a file or a folder",
+        28,
+    )
+    menu = QMenu(dots)
+    menu.addAction("Folder…", lambda: choose(QFileDialog.getExistingDirectory))
+    if is_output:
+        menu.addAction("New name…", lambda: choose(QFileDialog.getSaveFileName))
+    else:
+        menu.addAction("File…", lambda: choose(QFileDialog.getOpenFileName))
+    return dots
 
 
 def note(text: str = "") -> QLabel:

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
+from numpy.typing import NDArray
 from qtpy.QtCore import QSignalBlocker
 
 from napari_brickpool.model.results import Limits, Table
 
+_MOST_BARS = 256
 COLOURS = ("#4aa3ff", "#ffb84a", "#6fd08c", "#e377c2")
 _HEIGHT = 125
 
@@ -32,6 +34,12 @@ def label_axis(axis: pg.AxisItem, text: str) -> None:
     axis.resizeEvent()
 
 
+def by_channel(histogram: Table) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Give the value of each bin, and the `(channels, bins)` counts."""
+    counts = histogram["voxels"].reshape(histogram["channel"][-1] + 1, -1)
+    return histogram["value"][: counts.shape[1]], counts
+
+
 class HistogramPlot:
     """A histogram with a band whose ends are the contrast limits."""
 
@@ -42,8 +50,13 @@ class HistogramPlot:
 
     def show(self, table: Table, unit: str, limits: Limits) -> None:
         self.widget.clear()
-        values, counts = table["value"][:256], table["voxels"].reshape(-1, 256)
-        step = values[1] - values[0]
+        values, counts = by_channel(table)
+        step, starts = values[1] - values[0], range(0, len(values), -(-len(values) // _MOST_BARS))
+        values, counts = (
+            values[starts] + step * (starts.step - 1) / 2,
+            np.add.reduceat(counts, starts, 1),
+        )
+        step *= starts.step
         edges = np.append(values, values[-1] + step) - step / 2
         for own, colour in zip(counts, COLOURS * len(counts), strict=False):
             shares = 100 * own / max(own.sum(), 1)

@@ -83,7 +83,7 @@ class ExportTab(QWidget):
             return {what: own}
         layers: dict[str, Any] = {}
         for layer in reversed(self._scene.layers_of(loaded)):
-            channel = loaded.facts.channel_names[source_of(layer).channel]
+            channel = loaded.facts.channel_names[getattr(source_of(layer), "channel", 0)]
             layers |= {"slice": layer, f"slice of {channel}": layer}
         return layers
 

@@ -115,8 +115,10 @@ class LayersTab(QWidget):
             "translate": loaded.world.position(region.start, loaded.ratio),
         }
         layers = [
-            Image(pixels, **loaded.lazy_settings(loaded.facts.colormap, contrast.limits) | own)
-            for pixels, contrast in zip(volume.channels, loaded.contrasts, strict=True)
+            Image(pixels, **loaded.lazy_settings(colormap, contrast.limits) | own)
+            for pixels, colormap, contrast in zip(
+                volume.channels, loaded.facts.colormaps, loaded.contrasts, strict=True
+            )
         ]
         self._extras.show_volumes(loaded, layers)
         self._scene.viewer.dims.ndisplay = 3

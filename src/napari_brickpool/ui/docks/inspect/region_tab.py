@@ -18,7 +18,7 @@ from napari_brickpool.ui.docks.inspect.subject import Subject
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.widgets.job_bar import JobBar
 from napari_brickpool.ui.widgets.kit import ACTION, button, column, follow, line, note, page
-from napari_brickpool.ui.widgets.plots import HistogramPlot, ProfilePlots, RosePlot
+from napari_brickpool.ui.widgets.plots import HistogramPlot, ProfilePlots, RosePlot, by_channel
 
 
 class RegionTab(QWidget):
@@ -132,8 +132,8 @@ class RegionTab(QWidget):
 
     def _fit(self) -> None:
         assert self.measured is not None
-        table = self.measured.distribution
-        values, below = table["value"][:256], table["voxels"].reshape(-1, 256).sum(0).cumsum()
+        values, counts = by_channel(self.measured.distribution)
+        below = counts.sum(0).cumsum()
         if below[-1]:
             ranks = np.round(np.array([CONTRAST_TAIL, 1 - CONTRAST_TAIL]) * (below[-1] - 1))
             low, high = values[below.searchsorted(ranks, "right")].tolist()

@@ -43,4 +43,5 @@ class Subject:
 
     def _show(self) -> None:
         for axis, control in enumerate(self.ranges if self.scene.fields else ()):
+            control.caption.value = self.scene.axis_names[axis]
             control.show_span(self._spans[axis], self.loaded.region.ends[axis])

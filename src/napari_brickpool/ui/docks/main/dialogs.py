@@ -20,8 +20,8 @@ from napari_brickpool.ui.widgets.job_bar import JobBar
 from napari_brickpool.ui.widgets.kit import button, column, note, page
 
 _CT_HINT = (
-    "The whole scan that the fields were made from: a uint8 OME-Zarr store or a sidecar, by its "
-    "path or address. The level nearest to the fields' voxels is taken, unless you give one."
+    "The whole scan that the fields were made from: an OME-Zarr store or a sidecar, by its path "
+    "or address. Finer levels show as you zoom in, unless you give the path of one level."
 )
 
 

@@ -3,20 +3,27 @@
 import os
 
 from napari.components import ViewerModel
+from napari.layers import Image
+from numpy.typing import DTypeLike
 from qtpy.QtCore import QEvent, QObject, Qt, QTimer
 from qtpy.QtWidgets import QDockWidget, QWidget
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Roi
 from napari_brickpool.engine.user_files.paths import is_only_ours, is_workspace
+from napari_brickpool.model.names import LAYER_SCHEME
+from napari_brickpool.model.voxel_format import LoadOptions, NoData
 from napari_brickpool.ui.controllers.viewer import controllers_of
 from napari_brickpool.ui.docking import INSPECT, SHEETS, open_dock
 from napari_brickpool.ui.docks.main.legend import Legend
 from napari_brickpool.ui.docks.main.load_panel import LoadPanel
 from napari_brickpool.ui.docks.main.workspace_panel import WorkspacePanel
+from napari_brickpool.ui.docks.menus import LIVE_PREVIEWS
 from napari_brickpool.ui.docks.shared import PreviewPanel, scene_problems
-from napari_brickpool.ui.napari_internals import set_up_units
-from napari_brickpool.ui.widgets.kit import button, page
+from napari_brickpool.ui.napari_internals import add_to_context_menu, set_up_units
+from napari_brickpool.ui.scene.lazy_view import field_of
+from napari_brickpool.ui.scene.source_layer import can_be_source
+from napari_brickpool.ui.widgets.kit import ACTION, button, page
 
 Path = str | os.PathLike[str]
 
@@ -29,7 +36,7 @@ class BrickPoolDock(QWidget):
         self.controllers = controllers = controllers_of(napari_viewer)
         self.scene, self.workspace = scene, _ = controllers.scene, controllers.workspace
         self.problems = problems = scene_problems(scene)
-        self.loading = LoadPanel(controllers, problems, self._open)
+        self.loading = LoadPanel(controllers, problems, self._open, self.open)
         self.keeping = WorkspacePanel(controllers, problems, self.open)
         self.previewing, self.legend = PreviewPanel(controllers, problems), Legend(scene, problems)
         self.inspect_button = button(
@@ -45,6 +52,7 @@ class BrickPoolDock(QWidget):
             self.loading, self.previewing, self.legend, self.keeping, problems, into=self, margin=6
         )
         self.installEventFilter(self)
+        add_to_context_menu("Live preview", LIVE_PREVIEWS)
         QTimer(self, singleShot=True, timeout=set_up_units).start()
 
     @property
@@ -53,13 +61,20 @@ class BrickPoolDock(QWidget):
 
     def open(
         self,
-        *paths: Path,
+        *paths: Path | Image,
         roi: Roi = None,
         device: str | None = None,
         memory: str | None = None,
         ct: Path | None = None,
+        no_data: NoData = "auto",
+        t: int | None = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
-        """Load a workspace, or the fields at `paths` over any scan at `ct`, in the background."""
+        """Load a workspace, an image layer, or the fields at `paths`, in the background.
+
+        The fields lie over any scan at `ct`. The other options are those of `bp.load`.
+        """
+        options = LoadOptions.checked(no_data, t, dtype)
         if isinstance(frame := self.parent(), QDockWidget):
             frame.show()
             frame.raise_()
@@ -68,16 +83,40 @@ class BrickPoolDock(QWidget):
         if memory is not None:
             self.workspace.memory = str(memory)
         scan = None if ct is None else os.fspath(ct)
-        self._open(*(os.fspath(each) for each in paths), roi=roi, ct=scan, then_load=True)
+        sources = (
+            LAYER_SCHEME + each.name if isinstance(each, Image) else os.fspath(each)
+            for each in paths
+        )
+        self._open(*sources, roi=roi, ct=scan, options=options, then_load=True)
+
+    def preview_live(self, statistic: str) -> None:
+        """Show a statistic of the selected layer, over the planes around the slider."""
+        layer = self.scene.viewer.layers.selection.active
+        is_ours = layer is not None and (field_of(layer) or layer in self.scene.roles)
+        if not is_ours and not can_be_source(layer):
+            problem = "A preview needs a stack of images. Select one such layer."
+            return self.problems.report(ACTION, problem)
+        if not is_ours and layer is not self.scene.source_layer:
+            self.scene.unload()  # or its fields would be previewed first
+            self.open(layer)
+        self.workspace.edit("preview", statistics=(statistic,), is_live=True)
 
     def _open(
-        self, *paths: str, roi: Roi = None, ct: str | None = None, then_load: bool = False
+        self,
+        *paths: str,
+        roi: Roi = None,
+        ct: str | None = None,
+        options: LoadOptions | None = None,
+        then_load: bool = False,
     ) -> None:
-        self.loading.path.setText(paths[-1])
+        if not paths[-1].startswith(LAYER_SCHEME):
+            self.loading.path.setText(paths[-1])
         with self.problems.catching():
             if not any(map(is_workspace, paths)):
                 self.controllers.keeper.cancel()
-                self.controllers.loader.open(paths, roi, ct, then_load=then_load)
+                self.controllers.loader.open(
+                    paths, roi, ct, options or LoadOptions(), then_load=then_load
+                )
             elif len(paths) > 1:
                 raise BrickpoolError("A workspace opens alone. Leave the other files out.")
             else:
@@ -94,7 +133,13 @@ class BrickPoolDock(QWidget):
         elif kind in (QEvent.Type.DragEnter, QEvent.Type.Drop) and self.parent() is not None:
             paths = [url.toLocalFile() for url in event.mimeData().urls()]
             wants_chooser = event.modifiers() & Qt.KeyboardModifier.AltModifier
-            if paths and not wants_chooser and all(map(is_only_ours, paths)):
+            # On the dock itself any file is meant for it, even one that napari could read.
+            if (
+                paths
+                and not wants_chooser
+                and all(paths)
+                and (watched is self or all(map(is_only_ours, paths)))
+            ):
                 event.setDropAction(Qt.DropAction.CopyAction)
                 event.accept()
                 if kind == QEvent.Type.Drop:

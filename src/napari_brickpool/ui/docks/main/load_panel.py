@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QFileDialog, QLineEdit, QWidget
+from qtpy.QtWidgets import QLineEdit, QWidget
 
 from napari_brickpool.engine.user_files.settings import recalled, remember
 from napari_brickpool.model.queries import Selection
@@ -11,11 +11,13 @@ from napari_brickpool.ui.controllers.viewer import Controllers
 from napari_brickpool.ui.docks.main.dialogs import CtDialog, VerifyDialog
 from napari_brickpool.ui.docks.main.field_list import FieldList
 from napari_brickpool.ui.docks.main.region_control import RegionControl
+from napari_brickpool.ui.docks.main.source_controls import LayerChoice, ReadingOptions
 from napari_brickpool.ui.docks.main.units_control import UnitsDialog
 from napari_brickpool.ui.widgets.job_bar import JobBar
 from napari_brickpool.ui.widgets.kit import (
     Choice,
     ProblemBox,
+    browse_button,
     button,
     column,
     follow,
@@ -35,17 +37,28 @@ _MIXED_UNITS = (
 
 class LoadPanel(QWidget):
     def __init__(
-        self, controllers: Controllers, problems: ProblemBox, open_it: Callable[[str], None]
+        self,
+        controllers: Controllers,
+        problems: ProblemBox,
+        open_it: Callable[[str], None],
+        load_it: Callable[[str], None],
     ) -> None:
         super().__init__()
         self._scene, self._loader = scene, loader = controllers.scene, controllers.loader
         self._workspace, self._problems, self._open = scene.workspace, problems, open_it
-        tip = "A sidecar, a Zarr store, a dataset, a cache or a workspace: its path, or its address"
+        tip = "A TIFF, a folder of planes, .npy, Zarr, a sidecar, a dataset or a workspace"
         self.path = narrow(
-            QLineEdit(recalled("path"), placeholderText="Folder, https://… or s3://…", toolTip=tip)
+            QLineEdit(
+                recalled("path"), placeholderText="File, folder, https://… or s3://…", toolTip=tip
+            )
         )
         self.open_button = button("Open", lambda: open_it(self.path.text()), width=56)
         self.fields, self.region = FieldList(loader, scene.workspace), RegionControl(scene, loader)
+        self.layers, self.reading = (
+            LayerChoice(scene, loader, load_it),
+            ReadingOptions(scene, loader),
+        )
+        self.browser = browse_button(self.path, self._open)
         self.units, self.verifier = UnitsDialog(self, scene.workspace), VerifyDialog(self, scene)
         self.ct_dialog = CtDialog(self, loader.add_ct)
         self.ct_button = button("Add CT", self.ct_dialog.show, "Lay the scan under the fields", 56)
@@ -60,8 +73,8 @@ class LoadPanel(QWidget):
         self.unload_button = button("Unload", scene.unload)
         self.buttons = line(self.load_button, self.unload_button)
         column(
-            line(self.path, button("…", self._browse, "Choose a folder", 28), self.open_button),
-            self.fields,
+            line(self.path, self.browser, self.open_button),
+            *(self.layers, self.fields, self.reading),
             line(self.units.summary, self.ct_button, self.units_button, self.verify_button),
             line("Device", self.device, self.memory),
             *(self.region, self.estimate, self.buttons, self.bar),
@@ -100,7 +113,7 @@ class LoadPanel(QWidget):
         self.verify_button.setEnabled(is_ticked and bool(self._sidecars.chosen))
         self.load_button.setEnabled(loader.can_load)
         self.unload_button.setEnabled(bool(scene.fields))
-        for control in (self.fields, self.device, self.memory):
+        for control in (self.fields, self.reading, self.device, self.memory):
             control.setEnabled(not loader.is_loading)
 
     def _survey(self) -> None:
@@ -122,7 +135,3 @@ class LoadPanel(QWidget):
 
     def _verify(self) -> None:
         self.verifier.open_for(self._sidecars)
-
-    def _browse(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Open sidecars", self.path.text()):
-            self._open(folder)

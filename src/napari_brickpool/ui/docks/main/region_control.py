@@ -1,10 +1,12 @@
 """The z, y and x ranges of the next load, linked both ways to a rectangle in the viewer."""
 
 import math
+from contextlib import suppress
 from functools import partial
 
 from qtpy.QtWidgets import QWidget
 
+from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import AXES, Span
 from napari_brickpool.model.queries.finding import Bricks, Estimate, ListBricks
 from napari_brickpool.model.units import Name, from_fit_z
@@ -13,6 +15,7 @@ from napari_brickpool.ui.controllers.loader import Loader
 from napari_brickpool.ui.layers.rectangle import RegionRectangle
 from napari_brickpool.ui.napari_internals import compile_shapes
 from napari_brickpool.ui.scene.scene import Scene
+from napari_brickpool.ui.scene.source_layer import world_of
 from napari_brickpool.ui.widgets.kit import button, column, follow, line
 from napari_brickpool.ui.widgets.range_control import RangeControl
 
@@ -57,6 +60,8 @@ class RegionControl(QWidget):
         self.setEnabled(is_open := estimate is not None and not self._loader.is_loading)
         for control, span, side in zip(self.ranges, spans, draft.shape or (1, 1, 1), strict=True):
             control.show_span(span, (0, side))
+        chosen = (each for each in self._loader.found if each.id in self._loader.selection.chosen)
+        self.ranges[0].caption.value = next((each.axis_names for each in chosen), AXES)[0]
         scale = estimate and estimate.constants.known(Name.FIT_SCALE)
         self.fit_z.visible = bool(scale)
         if estimate and scale:
@@ -66,6 +71,8 @@ class RegionControl(QWidget):
                 span = math.ceil(low * scale.value), math.floor(high * scale.value)
             self.fit_z.show_span(span, (0, math.floor(estimate.shape[0] * scale.value)))
         world = estimate and chosen_world(estimate.constants, draft.units.positions_in)
+        with suppress(BrickpoolError):  # the loader reports a layer that is rotated
+            world = world if self._loader.layer is None else world_of(self._loader.layer)
         if not is_open or world != self.rectangle.world:
             self.draw.setChecked(False)
             self.rectangle.world = world or self.rectangle.world
