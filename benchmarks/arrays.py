@@ -115,7 +115,9 @@ def live_mean(bench: Bench, report: Report) -> None:
         viewer.dims.set_point(0, next(positions))
         settle(dock)
 
-    for stride, move in ((1, "a step of one plane"), (SLAB, "a jump")):
+    # On a CPU, just reading the planes of a jump takes most of a tenth of napari's time.
+    moves = (1, "a step of one plane", 10), (SLAB, "a jump", bench.target(cuda=10))
+    for stride, move, goal in moves:
         places = range(SLAB // 2, _LAYER_DEPTH - SLAB // 2 + 1, stride)
         steps = [partial(step, viewer, cycle(places)) for viewer in (ours, peer)]
         for each in steps * 2:
@@ -124,6 +126,6 @@ def live_mean(bench: Bench, report: Report) -> None:
         theirs = torch.tensor(peer.layers[0]._slice.image.raw.astype(np.float64))
         check_equal(work, torch.from_numpy(ours.layers[1].data), theirs)
         ms, peer_ms = map(median_ms, steps)
-        report.faster(work, ms, "napari's own", peer_ms, 10)
+        report.faster(work, ms, "napari's own", peer_ms, goal)
     dock.scene.unload()
     dock.deleteLater()

@@ -21,7 +21,7 @@ def bench(tmp_path, qapp, monkeypatch):
 
 def test_a_run_reaches_the_manual(bench, tmp_path):
     report = run(bench)
-    assert sum(row.met is not None for row in report.rows) == 30 + 2 * (12 + 1) + 2
+    assert sum(row.met is not None for row in report.rows) == 30 + 2 * (12 + 1) + 1
     (tmp_path / "cpu.json").write_text(json.dumps(asdict(report)))
     (tmp_path / "performance.md").write_text("Above\n<!-- cpu -->\nstale\n<!-- end -->\nBelow\n")
     publish(tmp_path / "cpu.json", tmp_path)

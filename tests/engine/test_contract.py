@@ -9,6 +9,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -118,6 +119,28 @@ def test_an_array_is_loaded_and_given_other_voxels(engine):
     assert_array_equal(tile(2).pixels, series[2] // 2)
     with pytest.raises(BrickpoolError, match="has changed"):
         engine.run(loading.Reload((loaded.id,), 2, finding.Attached(series[:, 1:], about)))
+
+
+@pytest.mark.parametrize("no_data", [None, 0, 7])
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "float32"])
+def test_a_slab_that_slides_stays_exact(engine, dtype, no_data):
+    rng = np.random.default_rng(0)
+    stack = rng.integers(0, 2**16, (1 + (no_data is None), 50, 44, 70)).astype(dtype)
+    stack[:, rng.random(stack.shape[1:]) < 0.2] = no_data or 0
+    stack[:, :40, :40, :40], stack[:, 10:, 43, 69] = no_data or 0, 100
+    values = np.ma.masked_where(np.broadcast_to((stack == no_data).all(0), stack.shape), stack)
+    query = finding.Discover(("layer://a",), attached=finding.Attached(stack, InMemory()))
+    where = engine.run(query).first_choice, Region.whole(stack.shape[1:]), "cpu"
+    (loaded,) = engine.run(loading.Load(*where, options=LoadOptions(no_data)))
+    engine.run(loading.Fill((loaded.id,)))
+    spans = [(0, 32), (1, 33), (4, 36), (4, 40), (10, 40), (11, 44), (8, 41), (2, 20), (2, 21)]
+    for axis, name in product(range(3), ("mean", "sum", "stdev")):
+        ref = FieldRef(loaded.id, loaded.constants)
+        results = [engine.run(viewing.Preview((ref,), (name,), axis, span)) for span in spans]
+        for span, result in zip(spans, results, strict=True):
+            slab = values.take(range(*span), axis + 1).astype(float)
+            answer = getattr(slab, name.replace("stdev", "std"))(axis + 1).filled(np.nan)
+            assert_allclose([each.pixels for each in result.previews[0].pictures], answer, 3e-7)
 
 
 def test_one_field_and_a_ct_are_found(engine, scroll, tmp_path):

@@ -18,18 +18,23 @@ from napari_brickpool.kernels.interface import Accumulators, Decoding
 from napari_brickpool.model.results import Colouring, Record
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.offsets import stored_unit
+from napari_brickpool.pool.running_sums import RunningSums
 from napari_brickpool.pool.statistics import Previews, needs
 
 
 class Answer:
-    def __init__(self, computation: Computation, progress: Progress) -> None:
+    def __init__(
+        self, computation: Computation, progress: Progress, running: RunningSums | None = None
+    ) -> None:
         self.computation, field, roi = computation, computation.field, computation.region.slices
         if computation.is_raw:
             want = needs(computation.options.statistics) | Accumulators.COUNT
             with field.sweeping(roi, computation.where, progress) as sweep:
                 self.previews = Previews(sweep, computation.options, want, Decoding())
         else:
-            self.previews = field.reduce(computation.options, roi, computation.where, progress)
+            self.previews = field.reduce(
+                computation.options, roi, computation.where, progress, running
+            )
 
     @property
     def has_offset(self) -> bool:

@@ -19,6 +19,7 @@ from napari_brickpool.model.units import Calibration, Constants
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.devices import release_cached, to_host
 from napari_brickpool.pool.distributed import ClusterPool
+from napari_brickpool.pool.running_sums import RunningSums
 from napari_brickpool.sources.alignment import Placement
 
 
@@ -46,6 +47,7 @@ class HeldField:
     """The last section of each type with its query, so that a pixel can be located quickly."""
     finer: "list[HeldField]" = field(default_factory=list)
     """The finer levels of a CT, coarsest first. Only tiles come from them."""
+    running: RunningSums = field(default_factory=RunningSums)
     _shown: "HeldField | None" = None
     """The finer level that the last plane came from."""
     _decoded: tuple[FieldRef, Field] | None = None
@@ -58,7 +60,7 @@ class HeldField:
         """Take another pool of the same region, and close the old one."""
         old, self.pool = self.pool, pool
         self.placement = replace(self.placement, source=pool.storage.source)
-        self.sections.clear()
+        self._forget()
         old.close()
 
     @property
@@ -130,12 +132,16 @@ class HeldField:
         return Tile(pixels, not gaps)
 
     def close(self) -> None:
-        self.sections.clear()
+        self._forget()
         self.resources.close()
         for each in (self, *self.finer):
             each.pool.close()
 
     def release_if_closed(self) -> None:
         if self.pool.closed:
-            self.sections.clear()
+            self._forget()
             release_cached(self.pool.device)
+
+    def _forget(self) -> None:
+        self.sections.clear()
+        self.running = RunningSums()

@@ -29,6 +29,7 @@ from napari_brickpool.model.units import (
 )
 from napari_brickpool.pool.brick_pool import BrickPool, storage_of
 from napari_brickpool.pool.offsets import Cells, Map, plain_unit
+from napari_brickpool.pool.running_sums import RunningSums
 from napari_brickpool.pool.statistics import Previews
 from napari_brickpool.pool.storage import Storage
 from napari_brickpool.pool.sweep import Sweep
@@ -204,12 +205,18 @@ class Field:
         return self._pool.storage.sweeping(roi, mask_storage(where), progress, self.codec.format)
 
     def reduce(
-        self, options: Options, roi: Roi, where: "Mask | None", progress: Progress
+        self,
+        options: Options,
+        roi: Roi,
+        where: "Mask | None",
+        progress: Progress,
+        running: RunningSums | None = None,
     ) -> Previews:
         """Make the pass over the bricks from which `finish` gives each statistic."""
         wanted, unit = self.codec.accumulators(options), plain_unit(self.unit, self._kind)
         with self.sweeping(roi, where, progress) as sweep:
-            return Previews(sweep, options, wanted, self.codec.interpolation or Decoding(), unit)
+            decoding = self.codec.interpolation or Decoding()
+            return Previews(sweep, options, wanted, decoding, unit, running)
 
     def finish(self, previews: Previews, name: str, *, is_corrected: bool) -> Tensor:
         if name == "count":

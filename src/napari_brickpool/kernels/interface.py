@@ -225,6 +225,14 @@ class Backend(Protocol):
     def checksums(self) -> Callable[[Tensor, NDArray[np.int32]], NDArray[np.uint32]] | None:
         """A kernel for the `(C, N)` CRC-32C of N chosen slots. If None, reader threads sum them."""
 
+    @property
+    def slide(self) -> Callable[[Totals, Tensor, Tensor, float], None] | None:
+        """A kernel that updates sums of integers in place. It is None where a fresh sum is quick.
+
+        It takes the `(C, planes, pixels)` voxels that enter, those that leave, and the number
+        that it skips, which is NaN for none.
+        """
+
     def gather(self, bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
         """Look up integer `(N, 3)` plus `origin` as `(N, C)`; the fill value outside the region."""
 

@@ -17,6 +17,7 @@ from napari_brickpool.model.statistics import Options
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.offsets import STORED_BYTES, Corrected, Offset
 from napari_brickpool.pool.reduction import Reduction
+from napari_brickpool.pool.running_sums import RunningSums
 from napari_brickpool.pool.sweep import Sweep
 from napari_brickpool.pool.tallies import corrected_slice_sums, slice_totals
 
@@ -47,6 +48,7 @@ class Previews:
         want: Accumulators,
         decoding: Decoding,
         unit: str = STORED_BYTES,
+        running: RunningSums | None = None,
     ) -> None:
         self._kernels, self._options, self._decoding = sweep.kernels, options, decoding
         self._channels, axis = sweep.data.bricks.channels, options.axis
@@ -59,6 +61,8 @@ class Previews:
             offset = Offset.checked(options.offset, options.cells, sweep, axis, self.picks, unit)
         if want and offset:
             self.totals, self._corrected = self._correct(sweep, want | Accumulators.COUNT, offset)
+        elif want and running and self.picks is None:
+            self.totals = running.totals(Reduction(sweep, axis, want, options.skip_no_data))
         elif want:
             self.totals = self._reduce(sweep, want, self.picks)
 

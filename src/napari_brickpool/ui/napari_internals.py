@@ -1,13 +1,15 @@
 """Every use of napari's private names, so that a new napari needs changes in this file alone."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
+from typing import Any
 
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image
 from napari.layers._multiscale_data import MultiScaleData as MultiScaleData
+from numpy.typing import NDArray
 
 
 def flush_in_own_context(viewer: ViewerModel) -> None:
@@ -62,6 +64,13 @@ def add_to_context_menu(title: str, actions: Mapping[str, Callable[..., None]]) 
                 )
                 for name, call in actions.items()
             )
+
+
+def replace_pixels(viewer: ViewerModel, layer: Image, pixels: NDArray[Any]) -> None:
+    """Set a layer's data. The same shape needs no refit of the sliders, which takes 7 ms."""
+    is_same = layer.data.shape == pixels.shape and hasattr(viewer, "_on_layers_change")
+    with layer.events.data.blocker(viewer._on_layers_change) if is_same else nullcontext():
+        layer.data = pixels
 
 
 def is_closed(viewer: ViewerModel) -> bool:

@@ -58,9 +58,10 @@ def _preview(query: q.Preview, engine: LocalEngine, progress: Progress) -> q.Pre
     for ref in query.fields:
         request = _request(query, ref, held := engine.held(ref.id), region, named)
         if request.options.statistics:
-            result = Answer(_computation(request, engine), progress)
-            pictures = preview_pictures(result, query.colouring)
-            previews.append(q.FieldPreview(request, pictures, result.record))
+            with held.running.borrowed() as running:
+                result = Answer(_computation(request, engine), progress, running)
+                pictures = preview_pictures(result, query.colouring)
+                previews.append(q.FieldPreview(request, pictures, result.record))
             notes.append(held.pool.storage.found.why_empty(request.region))
     if not previews:
         raise BrickpoolError(

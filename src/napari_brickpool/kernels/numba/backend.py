@@ -30,7 +30,7 @@ from napari_brickpool.kernels.interface import (
     preview_size,
     voxel_strides,
 )
-from napari_brickpool.kernels.numba import reduction, sampling, tallies, voxelwise, wide
+from napari_brickpool.kernels.numba import reduction, sampling, sliding, tallies, voxelwise, wide
 from napari_brickpool.kernels.torch import backend as torch_backend
 
 _VOXELS_WORTH_A_SHARE = 2**19
@@ -129,6 +129,13 @@ def reduce_wide(
         tuple(p.flatten(1).numpy() for p in (maximum, inverted_min, total, squares, count)),
     )
     return totals
+
+
+def slide(totals: Totals, entering: Tensor, leaving: Tensor, no_data: float) -> None:
+    sums = tuple(part.flatten(1).numpy() for part in (totals.total, totals.squares, totals.count))
+    skipped = sliding.NOTHING if math.isnan(no_data) else int(no_data)
+    arguments = (entering.numpy(), leaving.numpy()), skipped, sums, isinstance(totals, WideTotals)
+    _share(sliding.slide, entering.shape[2], 4, *arguments)
 
 
 def histogram(bricks: Bricks, region: Region, where: Bricks | None, channel: int) -> Tensor:

@@ -36,7 +36,7 @@ _TEMPORARY_BYTES = 64
 """The most bytes of temporaries for each voxel and channel."""
 _LEAST_BATCH = 2**12
 
-checksums = None
+checksums = slide = None
 
 
 def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:

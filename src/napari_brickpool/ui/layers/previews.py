@@ -9,6 +9,7 @@ from napari.layers import Image
 from napari_brickpool.core.region import other_axes
 from napari_brickpool.model.queries.viewing import Previewed
 from napari_brickpool.model.results import RECORD, Limits, Picture
+from napari_brickpool.ui.napari_internals import replace_pixels
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.scene.scene import Role, Scene, move
 
@@ -149,7 +150,7 @@ class PreviewLayers:
     def _update(self, shown: _Shown, loaded: LoadedField, picture: Picture, name: str) -> None:
         layer, subject = shown.layer, (picture.title, self._axis, loaded.value_scale)
         if layer.data is not picture.pixels:
-            layer.data = picture.pixels
+            replace_pixels(self._scene.viewer, layer, picture.pixels)
         layer.name, shown.title = name, picture.title
         self._scene.roles[layer] = Role(_key(picture, loaded), keeps=loaded)
         layer.metadata[RECORD] = picture.record

@@ -1,0 +1,93 @@
+"""`RunningSums`: update the totals of a slab from the planes that enter and leave it."""
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from napari_brickpool.core.region import Span
+from napari_brickpool.kernels.interface import Accumulators, Totals
+from napari_brickpool.pool.reduction import Reduction
+
+_SUMS = Accumulators.TOTAL | Accumulators.SQUARES | Accumulators.COUNT
+_MOST_PLANES, _COST_OF_A_PLANE = 16, 4
+"""One plane that enters or leaves takes as long as this many planes of a fresh sum."""
+_DEEPEST = 2**12
+"""Up to this depth, the exact sum of squares can be recovered from a float64 scatter."""
+
+
+class _Slab(NamedTuple):
+    subject: object
+    span: Span
+    totals: Totals
+
+
+class RunningSums:
+    """Keeps one pool's last totals. It serves integers only, whose sums cannot drift."""
+
+    def __init__(self) -> None:
+        self._last: _Slab | None = None
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def borrowed(self) -> Iterator[Self | None]:
+        """Lend it to one caller, since the next call overwrites the totals. Others get None."""
+        is_free = self._lock.acquire(blocking=False)
+        try:
+            yield self if is_free else None
+        finally:
+            if is_free:
+                self._lock.release()
+
+    def totals(self, reduction: Reduction) -> Totals:
+        sweep, axis = reduction.sweep, reduction.axis
+        span, last, self._last = sweep.region.ends[axis], self._last, None
+        subject = axis, reduction.want, sweep.region.along(axis, 0, 1), sweep.data.bricks.format
+        totals = _moved(last, reduction) if last and last.subject == subject else None
+        del last  # free the old totals before new ones are made
+        totals = totals or reduction.totals()
+        self._last = _Slab(subject, span, totals) if _can_slide(reduction) else None
+        return totals
+
+
+def _can_slide(reduction: Reduction) -> bool:
+    sweep, bricks = reduction.sweep, reduction.sweep.data.bricks
+    is_plain = not (sweep.where or sweep.pagers or sweep.remote) and reduction.skip_no_data
+    return (
+        is_plain
+        and sweep.kernels.slide is not None
+        and reduction.want in _SUMS
+        and sweep.region.shape[reduction.axis] <= _DEEPEST
+        and not bricks.format.is_float
+        and (bricks.channels == 1 or bricks.format.no_data is None)
+    )
+
+
+def _moved(last: _Slab, reduction: Reduction) -> Totals | None:
+    """Give the last totals moved to the new span, or None if a fresh sum is quicker."""
+    sweep, (old_low, old_high) = reduction.sweep, last.span
+    low, high = sweep.region.ends[reduction.axis]
+    planes = abs(low - old_low) + abs(high - old_high)
+    is_quicker = 0 < planes <= min((high - low) // _COST_OF_A_PLANE, _MOST_PLANES)
+    if not (is_quicker and _can_slide(reduction) and sweep.kernels.slide):
+        return None
+    entering = _planes(reduction, (low, old_low), (old_high, high))
+    leaving = _planes(reduction, (old_low, low), (high, old_high))
+    sweep.kernels.slide(last.totals, entering, leaving, sweep.data.bricks.format.sentinel)
+    return last.totals
+
+
+def _planes(reduction: Reduction, *spans: Span) -> Tensor:
+    """Read the planes of those spans that are not empty, as `(C, planes, pixels)`."""
+    sweep, axis, bricks = reduction.sweep, reduction.axis, reduction.sweep.data.bricks
+    shape = bricks.channels, -1, math.prod(reduction.size)
+    boxes = (sweep.region.along(axis, low, high) for low, high in spans if low < high)
+    stacks = (sweep.kernels.read(bricks, box.start, (1, 1, 1), box.shape) for box in boxes)
+    parts = [stack.movedim(axis + 1, 1).reshape(shape) for stack in stacks]
+    if not parts:
+        return bricks.slots.new_empty((shape[0], 0, shape[2]))
+    return parts[0].contiguous() if len(parts) == 1 else torch.cat(parts, 1)
