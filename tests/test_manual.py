@@ -8,6 +8,8 @@ from pathlib import Path
 from string import Template
 
 import pytest
+import tifffile
+from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
 
@@ -57,6 +59,12 @@ def test_the_readme_runs_on_the_sample(brickpool, tmp_path):
     assert names["stored"].tolist() == [[7]]
     assert names["mean"].shape == (200, 300)
     assert names["mean"].nansum() == 7 * 100 * 200
+
+
+def test_the_examples_for_images_give_numpys_values(brickpool):
+    stack = follow("docs/images.md", brickpool)["stack"]
+    assert_array_equal(tifffile.imread("max.tif"), stack.max(0) + 2)
+    assert_allclose(tifffile.imread("mean.tif"), stack.sum(0) / (stack > 0).sum(0), 1e-6)
 
 
 def test_the_packing_examples_run_in_order(brickpool, tmp_path):

@@ -8,6 +8,7 @@ from napari._qt._qapp_model import build_qmodel_menu
 from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
+from napari_brickpool.ui.scene import lazy_view
 
 import stores
 from driving import SHAPE, draw, drop
@@ -227,6 +228,33 @@ def test_a_ct_shows_finer_levels_as_the_user_zooms_in(window, dataset, server, i
     assert sum(engine.held(each.id).nbytes for each in window.dock.scene.fields) <= 2**20
     if is_remote:
         assert len(server.sent(r"ct.zarr/1/\d")) < levels["1"].size / 8**3 / 2
+
+
+def test_a_coarse_level_stands_in_until_the_view_fits_its_pool(window, dataset, monkeypatch):
+    monkeypatch.setattr(lazy_view, "_CHUNK_SIDE", 8)
+    levels = {str(n): stack(np.multiply(SHAPE, 4 >> n), n) + 1 for n in (0, 2)}
+    store = stores.write_ome(dataset.root.parent / "ct.zarr", levels, size=1)
+    window.dock.open(dataset.paths[1], ct=store, memory="600KiB")
+    window.settle()
+    scan, viewer = window.viewer.layers[0], window.viewer
+    viewer.dims.set_point(0, 20)
+
+    def shown():
+        for _ in range(2):
+            draw(window)
+            window.settle()
+        (_, top, left), (_, bottom, right) = scan.corner_pixels
+        fine, coarse = levels["0"][80], levels["2"][20].repeat(4, 0).repeat(4, 1)
+        box = np.s_[top : bottom + 1, left : right + 1]
+        return (scan._slice.image.raw == each[box] for each in (fine, coarse))
+
+    is_fine, is_coarse = shown()
+    assert "Zoom in" in window.problem
+    assert (is_fine | is_coarse).all()
+    assert 0 < is_fine.mean() < 1
+    viewer.scene.camera.zoom *= 12
+    is_fine, _ = shown()
+    assert (is_fine.all(), window.problem) == (True, "")
 
 
 def test_the_context_menu_leads_to_a_live_stdev(window, qtbot):

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_brickpool.analysis.reading import apply_mask
 from napari_brickpool.analysis.rendering import cross_hatch, hatch, slice_pixels
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import Region
+from napari_brickpool.core.region import Region, triple
 from napari_brickpool.core.sizes import format_size
 from napari_brickpool.fields.field import Field
 from napari_brickpool.kernels.interface import has_data
@@ -94,11 +95,28 @@ class HeldField:
         return Status(storage.is_resident, is_busy, arrivals, failures, caution)
 
     def tile(self, request: TileRequest, mask: "HeldField | None") -> Tile:
-        roi, purpose = request.region.strided(request.steps), request.purpose
         level = self.finer[request.level - 1] if request.level else None
-        self._shown = level if purpose is Purpose.PLANE else self._shown
-        if level is not None:
-            return level.tile(replace(request, level=0), None)
+        self._shown = level if request.purpose is Purpose.PLANE else self._shown
+        tile = level.tile(replace(request, level=0), None) if level else self._tile(request, mask)
+        if level and request.purpose is Purpose.PLANE and not tile.is_whole:
+            np.copyto(tile.pixels, self._enlarged(request, level), where=np.isinf(tile.pixels))
+        return tile
+
+    def _enlarged(self, request: TileRequest, level: "HeldField") -> NDArray[Any]:
+        """Give this field's voxels under a finer level's tile, to stand in for what that lacks."""
+        axes = request.region.ends, request.steps, level.placement.ratio, self.pool.roi
+        picks = [
+            np.minimum(np.arange(*ends, step) // ratio, own.stop - 1)
+            for ends, step, ratio, own in zip(*axes, strict=True)
+        ]
+        box = Region(triple(each[0] for each in picks), triple(each[-1] + 1 for each in picks))
+        pixels = self._tile(replace(request, region=box, steps=(1, 1, 1)), None).pixels
+        for axis, each in enumerate(picks):
+            pixels = pixels.take(each - each[0], axis)
+        return pixels
+
+    def _tile(self, request: TileRequest, mask: "HeldField | None") -> Tile:
+        roi, purpose = request.region.strided(request.steps), request.purpose
         storages = [each.pool.storage for each in (self, mask) if each is not None]
         viewer = request.viewer if purpose is Purpose.PLANE else None
         reads = [

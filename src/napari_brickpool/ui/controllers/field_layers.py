@@ -24,6 +24,8 @@ class Redrawer:
         scene.shown.connect(self._ask_for_planes)
         scene.reloaded.connect(self._ask_for_planes)
         scene.fields_changed.connect(self._watch)
+        if hasattr(scene.viewer, "window"):
+            scene.viewer.scene.camera.events.zoom.connect(self._narrow_planes)
 
     @property
     def busy(self) -> bool:
@@ -39,6 +41,13 @@ class Redrawer:
         for layer, pixels in self._scene.lazy_layers:
             pixels.awaited.clear()
             layer.refresh()
+
+    def _narrow_planes(self) -> None:
+        """napari keeps a picture that covers the new view. One that lacks bricks may now fit."""
+        for layer, pixels in self._scene.lazy_layers:
+            is_free = layer.locked_data_level is None and self._scene.viewer.dims.ndisplay == 2
+            if is_free and Purpose.PLANE in pixels.awaited:
+                layer.corner_pixels = np.zeros_like(layer.corner_pixels)  # the next draw refits it
 
     def _watch(self) -> None:
         self._timer.start(_POLL_MS)

@@ -100,7 +100,8 @@ class LoadPanel(QWidget):
         names = "auto", self._workspace.device, *loader.devices.names, "cpu"
         self.device.offer({name: name for name in sorted(set(names))}, self._workspace.device)
         show_text(self.memory, self._workspace.memory)
-        self.units.show_for(estimate, set(loader.selection.chosen.values()))
+        kinds = set(loader.selection.chosen.values())
+        self.units.show_for(estimate, kinds, is_layer=loader.layer is not None)
         self.estimate.setText(estimate.summary if estimate else "")
         is_mixed = scene.fields and scene.other_layers and not scene.viewer.layers.units
         cautions = [*(estimate.cautions if estimate else ()), *[_MIXED_UNITS] * bool(is_mixed)]

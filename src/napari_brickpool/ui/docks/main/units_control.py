@@ -48,7 +48,9 @@ class UnitsDialog(QDialog):
         for name, box in self.boxes.items():
             box.editingFinished.connect(partial(self._on_typed, name))
 
-    def show_for(self, estimate: Estimate | None, kinds: Collection[Kind]) -> None:
+    def show_for(
+        self, estimate: Estimate | None, kinds: Collection[Kind], *, is_layer: bool
+    ) -> None:
         if estimate is None:
             self._mistyped.clear()
             self.summary.clear()
@@ -57,7 +59,9 @@ class UnitsDialog(QDialog):
         constants, calibrated = estimate.constants, [kind for kind in OF_VALUES if kind in kinds]
         unit = chosen_world(constants, self._workspace.draft.units.positions_in).unit
         size = constants.known(Name.VOXEL)
-        self.summary.setText(f"Positions in {unit}" + (f"; a voxel is {size} µm" if size else ""))
+        frame = "Positions as in the layer" if is_layer else f"Positions in {unit}"
+        self.unit.setDisabled(is_layer)
+        self.summary.setText(frame + (f"; a voxel is {size} µm" if size else ""))
         self.unit.offer({each.unit: each.unit for each in worlds(constants)}, unit)
         for name, box in self.boxes.items():
             for widget in self._rows[name]:
