@@ -19,12 +19,14 @@ from benchmarks.in_napari import SLAB, settle
 from benchmarks.previews import STATISTICS
 from benchmarks.report import Report, amount
 from benchmarks.timing import median_ms, once_ms
+from benchmarks.volumes import BRICK
 from napari_brickpool.core.sizes import MIB, format_size
 from napari_brickpool.ui.docks.main.dock import BrickPoolDock
 
 _ROWS_CHECKED = 4
 _ROWS_AT_ONCE = 8
 """NumPy and torch widen their input for a stdev. On the CPU they are fastest in such slabs."""
+_ROWS_ON_A_CARD = 256
 _LAYER_DEPTH = 128
 
 
@@ -38,9 +40,9 @@ def random_stack(shape: tuple[int, ...], dtype: str, device: torch.device) -> ND
 
 
 def previews(bench: Bench, report: Report) -> None:
-    side = min(bench.side, 1024 if bench.is_cuda else 768)
     for dtype in ("uint16", "float32"):
-        stack = random_stack((min(bench.depth, 2048), side, side), dtype, bench.device)
+        bricks = (bench.stored_bytes / np.dtype(dtype).itemsize) ** (1 / 3) / BRICK
+        stack = random_stack((max(round(bricks), 1) * BRICK,) * 3, dtype, bench.device)
         ceiling = "memory", ceilings.read_bandwidth(bench.device, stack.nbytes)
         with _timed_load(bench, stack, report) as pool:
             times = {}
@@ -91,7 +93,8 @@ def _by_numpy(name: str, stack: NDArray[Any]) -> list[NDArray[Any]]:
 
 
 def _by_torch(name: str, dense: Tensor) -> list[Tensor]:
-    slabs = dense.split(_ROWS_AT_ONCE, 1) if dense.is_cpu and name != "max" else [dense]
+    rows = _ROWS_AT_ONCE if dense.is_cpu else _ROWS_ON_A_CARD
+    slabs = [dense] if name == "max" else dense.split(rows, 1)
     if name in ("mean", "stdev"):
         return [_function(torch, name)(each.float(), 0) for each in slabs]
     return [_function(torch, name)(each, 0) for each in slabs]

@@ -49,7 +49,7 @@ _FOR_NORMALS = (
 _FOR_WIDE = (
     (Tiling(1, 1024, 8, 4), Tiling(1, 512, 8, 4)),
     (Tiling(2, 128, 8, 1), Tiling(4, 64, 8, 1)),
-    (Tiling(32, 32, 1, 1), Tiling(8, 32, 4, 1), Tiling(8, 128, 4, 4)),
+    (Tiling(32, 32, 1, 1), Tiling(8, 32, 4, 1), Tiling(16, 64, 2, 1)),
 )
 """For 16-bit voxels. A tile of float32 has half the pixels, so that it loads as many bytes."""
 

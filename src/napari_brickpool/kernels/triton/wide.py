@@ -101,7 +101,8 @@ def reduce(
                     depth, at = first + run, first * STRIDES[0] + offsets
                     inside = (pixels < PLANE) & (depth < BRICK[0]) | EVEN
                     voxels = tl.load(slots + slot.to(tl.int64) * VOXELS + at, inside, 0).to(VALUE)
-                    kept = (run >= near - first) & (run < far - first)
+                    # One unsigned comparison tests both ends.
+                    kept = (depth - near).to(tl.uint32) < (far - near).to(tl.uint32)
                     if PICKS:
                         kept &= tl.load(picks + layer * BRICK[0] + depth - k0, kept, 0) != 0
                     is_valid = kept & (voxels == voxels)
@@ -152,14 +153,14 @@ def reduce(
 def _add(
     sums: tl.tuple, voxels: tl.tensor, is_valid: tl.tensor, FAR: tl.constexpr, SQUARES: tl.constexpr
 ) -> tl.tuple:
-    """Add a tile. For a stdev, floats are summed as their distances from an early valid one."""
+    """Add a tile. For a stdev, floats are summed as their distances from the first valid one."""
     counts, highest, lowest, totals, squares, shift = sums
     highest = tl.maximum(highest, tl.max(tl.where(is_valid, voxels, -FAR), 2))
     lowest = tl.minimum(lowest, tl.min(tl.where(is_valid, voxels, FAR), 2))
     if voxels.dtype.is_floating():
         if SQUARES:
-            early = tl.max(tl.where(is_valid, voxels, -FAR), 2)
-            shift = tl.where((counts == 0) & (tl.abs(early) < FAR), early, shift)
+            first = tl.max(voxels, 2)  # floats have one lane
+            shift = tl.where((counts == 0) & (tl.abs(first) < FAR), first, shift)
         origin = shift[:, :, None]
         terms = tl.where(is_valid, voxels, origin).to(tl.float64) - origin.to(tl.float64)
     else:
