@@ -145,6 +145,25 @@ def test_a_window_gives_bytes_that_show_the_original_values(tmp_path):
         assert_allclose(bp.Field(pool).preview(name), answer, atol=half_a_step + 1e-3)
 
 
+def test_a_window_outlasts_unpacking_and_packing_again(brickpool, tmp_path):
+    values = np.random.default_rng(2).integers(1, 3750, SHAPE).astype(np.uint16)
+    assert not brickpool("unpack", bp.pack([values], "bytes", window=(1, 3750)), "-o", "a.zarr")[0]
+    for source in ("a.zarr", bp.pack("a.zarr", "again"), bp.pack("bytes", "copy")):
+        assert_allclose(bp.Field(bp.load(source)).read().cpu(), values, atol=3749 / 508 + 1e-3)
+
+
+@pytest.mark.parametrize("gap", [np.nan, 7])
+def test_a_window_refuses_no_data_in_only_one_channel(tmp_path, gap):
+    values = np.full((2, *SHAPE), 50, np.float32)
+    values[:, 3], options = gap, {"window": (0, 254), "no_data": 7}
+    mean = bp.Field(bp.load(bp.pack([values], tmp_path / "a", **options))).preview("mean")
+    assert (mean == 50).all()
+    values[1, 4, 5, 6] = gap
+    for sources in ([values], list(values)):
+        with pytest.raises(bp.BrickpoolError, match="in only some channels"):
+            bp.pack(sources, tmp_path / "b", **options)
+
+
 def test_a_byte_pack_counts_the_zeros_that_become_no_data(brickpool, tmp_path):
     np.save(tmp_path / "a.npy", values := volume("uint8"))
     count = f"{np.count_nonzero(values == 0):,} voxel"

@@ -110,9 +110,16 @@ def test_bad_input_is_named(given, options, message):
         voxels(given, **options)
 
 
-def test_masked_voxels_are_no_data():
+def test_a_files_name_does_not_make_it_a_scroll_field(tmp_path):
+    path = tiff(tmp_path / "cells.sdt.tif", values := stack("uint8"))
+    assert_allclose(bp.Field(bp.load(path, device="cpu")).preview("mean"), values.mean(0), 1e-6)
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_masked_voxels_are_no_data(is_lazy):
     values = np.ma.masked_greater(stack(), 20_000)
-    assert_allclose(bp.Field(bp.load(values, device="cpu")).preview("mean"), values.mean(0), 1e-6)
+    given = da.ma.masked_greater(da.from_array(stack()), 20_000) if is_lazy else values
+    assert_allclose(bp.Field(bp.load(given, device="cpu")).preview("mean"), values.mean(0), 1e-6)
 
 
 @pytest.mark.parametrize("fill", [0, np.nan])

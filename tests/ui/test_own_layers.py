@@ -8,6 +8,7 @@ from napari._qt._qapp_model import build_qmodel_menu
 from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
+from napari_brickpool.ui.layers.packing import packing_of
 from napari_brickpool.ui.scene import lazy_view
 
 import stores
@@ -79,6 +80,10 @@ def test_a_layer_whose_data_changes_is_loaded_again(user):
     layer.data[33, 5:9] = 1e6  # not in the plane on screen
     layer.refresh()
     check()
+    layer.visible = False
+    layer.data[2] = 5
+    layer.refresh()
+    check()
     user.click(user.loading.load_button)
     check()
     layer.data = stack((12, 33, 20))
@@ -96,6 +101,59 @@ def test_new_data_that_cannot_be_loaded_takes_the_old_preview_away(user):
     user.settle()
     assert "float32 cannot hold" in user.problem
     assert not any(np.isfinite(each.data).any() for each in user.previews)
+    assert user.problem.count("cannot hold") == 1
+    assert not user.loading.reading.rounds.isHidden()
+    user.click(user.loading.reading.rounds)
+    assert_allclose(user.previews[0].data, layer.data.mean(0), 1e-6)
+    layer.data = layer.data[0]
+    user.settle()
+    assert ("not a stack" in user.problem, user.previews) == (True, [])
+    assert_allclose(choose(user, user.viewer.add_image(stack())).data, stack().mean(0), 1e-6)
+
+
+def test_only_new_data_loads_a_layer_again(user):
+    layer = user.viewer.add_image(stack())
+    choose(user, layer)
+    held = user.dock.scene.engine.held(user.dock.scene.fields[0].id)
+    pool = held.pool
+    layer.visible, layer.contrast_limits, layer.scale = False, (5, 9), (2, 2, 2)
+    layer.visible, layer.projection_mode = True, "max"
+    user.viewer.dims.set_current_step(0, 3)
+    user.settle()
+    assert not pool.closed
+
+
+def test_live_leaves_the_other_images_as_they_look(user):
+    values = stack((2, 70, 30, 50))
+    green, red = user.viewer.add_image(values, channel_axis=0)
+    for source, other in ((green, red), (red, green)):
+        user.viewer.layers.selection.active = source
+        user.dock.preview_live("max")
+        user.settle()
+        user.viewer.dims.set_current_step(0, 30)
+        user.settle()
+        assert_array_equal(user.previews[0].data, source.data[14:46].max(0))
+        assert_array_equal(other._slice.image.raw, other.data[30])
+    user.click(user.previewing.live)
+    assert (green.projection_mode, red.projection_mode) == ("mean", "mean")
+
+
+@pytest.mark.parametrize(("shape", "labels"), [((30, 1, 8, 9), "tzyx"), ((30, 2, 8, 9), "tcyx")])
+def test_a_layer_whose_last_axes_are_no_stack_is_refused(user, shape, labels):
+    layer = user.viewer.add_image(stack(shape), axis_labels=tuple(labels))
+    user.pick(user.loading.layers.choice, layer.name)
+    assert "are not a stack of planes" in user.problem
+
+
+def test_a_series_is_not_saved_as_one_time_point_unasked(user, tmp_path):
+    values = stack((3, 10, 30, 50))
+    tifffile.imwrite(tmp_path / "a.tif", values, imagej=True, metadata={"axes": "TZYX"})
+    user.load(tmp_path / "a.tif")
+    data, attributes, _ = user.viewer.layers[0].as_layer_data_tuple()
+    with pytest.raises(bp.BrickpoolError, match="3 time points"):
+        packing_of(data, attributes, {"out": str(tmp_path / "one")})
+    packing_of(data, attributes, {"out": str(tmp_path / "one"), "t": 2})(lambda *_: None)
+    assert_array_equal(bp.load(tmp_path / "one").read()[0].cpu(), values[2])
 
 
 def test_tick_boxes_choose_no_data_and_rounding(user):
@@ -182,7 +240,9 @@ def test_a_workspace_keeps_how_a_file_is_read(user, tmp_path):
 
 
 def test_a_workspace_names_the_layer_that_it_needs(user, tmp_path):
-    choose(user, user.viewer.add_image(values := stack(), name="cells"), "sum")
+    choose(user, layer := user.viewer.add_image(values := stack()), "sum")
+    layer.name = "cells"
+    user.settle()
     saved = bp.save_workspace(user.viewer, tmp_path / "a.brickpool.json")
     user.viewer.layers.clear()
     user.settle()

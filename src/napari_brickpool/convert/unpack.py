@@ -26,7 +26,7 @@ from napari_brickpool.core.sizes import MIB
 from napari_brickpool.io.atomic_write import published
 from napari_brickpool.io.destinations import check_outside_data
 from napari_brickpool.io.sidecar.volume import SidecarVolume
-from napari_brickpool.io.zarr.ome import NO_DATA_KEY
+from napari_brickpool.io.zarr.ome import NO_DATA_KEY, WINDOW_KEY
 from napari_brickpool.io.zarr.ome_writer import CHUNK, Pyramid
 from napari_brickpool.model.kinds import CHANNEL_NAMES, Kind
 from napari_brickpool.model.units import OF_VALUES, Name
@@ -155,8 +155,12 @@ def _describe(pyramid: Pyramid, field: FoundField, region: Region) -> None:
     size, offset = known(Name.VOXEL), known(Name.OFFSET)
     voxel = size or known(Name.BASE_SCALE)
     start = np.add(region.start, offset.zyx if offset else 0).tolist()
-    values = {name.value: c.value for name in OF_VALUES.get(field.kind, ()) if (c := known(name))}
+    values: dict[str, Any] = {
+        name.value: c.value for name in OF_VALUES.get(field.kind, ()) if (c := known(name))
+    }
     if field.kind is Kind.SCALAR and (no_data := pyramid.voxels.no_data) is not None:
         values[NO_DATA_KEY] = no_data
+    if window := field.source.value_range:
+        values[WINDOW_KEY] = window
     unit = "micrometer" if size else None
     pyramid.write_metadata(voxel.zyx if voxel else (1, 1, 1), start, unit, values)

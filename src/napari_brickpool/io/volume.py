@@ -39,6 +39,8 @@ class Volume(ABC):
     """What a missing chunk reads as."""
     no_data: float | None = None
     """The number that means no data, if the source states one."""
+    value_range: tuple[float, float] | None = None
+    """The values for which the bytes 1 and 255 stand, if it was packed through a window."""
     voxel_um: Triple | None = None
     """The voxel's z, y, x size, if a file that is no Zarr store states it."""
 
@@ -183,7 +185,8 @@ class ArrayVolume(Volume):
         dtype = getattr(array.dtype, "numpy_dtype", array.dtype)  # tensorstore's own type
         if str(dtype).startswith("torch."):
             dtype = str(dtype).removeprefix("torch.").replace("bfloat16", "float32")
-        if isinstance(array, MaskedArray) and np.ma.is_masked(array):
+        self._is_lazily_masked = isinstance(getattr(array, "_meta", None), MaskedArray)  # Dask
+        if self._is_lazily_masked or (isinstance(array, MaskedArray) and np.ma.is_masked(array)):
             dtype = np.promote_types(dtype, np.float32)  # so that NaN can mark the masked voxels
         names = axes or getattr(array, "dims", ())
         arranged = arrange([Axis(name=str(name)) for name in names], array.shape, label)
@@ -203,6 +206,7 @@ class ArrayVolume(Volume):
             if hasattr(part, "detach"):
                 part = part.detach().cpu()
                 part = part.float() if self.dtype == np.float32 else part
+            part = part.compute() if self._is_lazily_masked else part
             if isinstance(part, MaskedArray):
                 part = np.ma.filled(
                     part.astype(self.dtype), np.nan if self.dtype.kind == "f" else 0

@@ -51,21 +51,27 @@ class Window:
         low, high = self.low, self.high
         if values.dtype.kind in "iu":  # float limits would convert every value
             low, high = math.ceil(low), math.floor(high)
-        return np.asarray(((values < low) | (values > high)) & self._are_data(values))
+        return np.asarray(((values < low) | (values > high)) & self.are_data(values))
 
     def __str__(self) -> str:
         return f"{self.low:g}:{self.high:g}"
 
-    def _are_data(self, values: NDArray[Any]) -> Any:
-        return True if self.no_data is None else values != self.no_data
+    def are_data(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+        is_number = ~np.isnan(values) if values.dtype.kind == "f" else np.True_
+        return np.asarray(
+            is_number & (values != (math.nan if self.no_data is None else self.no_data))
+        )
+
+    def gaps(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+        """Mark no data other than 0. Beside a valid channel, a 0 is a value like any other."""
+        return np.asarray(~self.are_data(values) & (values != 0))
 
     def compute(self, values: NDArray[Any]) -> NDArray[np.uint8]:
         steps = values.astype(np.float64).clip(self.low, self.high)
         steps -= self.low
         steps *= 254
         steps /= self.high - self.low
-        has_data = self._are_data(values) & ~np.isnan(steps)
-        return np.where(has_data, steps.round() + 1, 0).astype(np.uint8)
+        return np.where(self.are_data(values), steps.round() + 1, 0).astype(np.uint8)
 
 
 @cache

@@ -31,7 +31,7 @@ from napari_brickpool.sources.tiles import TileCache, brick_for, tile_for
 class VolumeSource:
     """A `BrickSource` of volumes. Where their chunks cannot be listed, all count as stored."""
 
-    checksums = meta = sidecar = value_range = None
+    checksums = meta = sidecar = None
     modified, may_store_zeros = 0, True
 
     def __init__(self, store: Place, members: Sequence[Channel], *, rounds: bool = False) -> None:
@@ -53,10 +53,13 @@ class VolumeSource:
         check_limits(self.shape, self.brick_shape, self.channels, first.label)
         self.channel_names = tuple(member.name for member in members)
         self.colours = tuple(member.volume.colours[member.index] for member in members)
+        self.value_range = first.value_range
         self.packed_region = Region.whole(self.shape)
         self.own_dtype = np.result_type(*(volume.dtype for volume in volumes))
         dtype = held_as(self.own_dtype)
-        named = dtype == "uint8" and first.path and named_kind(self.channel_names, [store.name])
+        named = (
+            dtype == "uint8" and first.zarr_array and named_kind(self.channel_names, [store.name])
+        )
         self.kind = named or Kind.SCALAR
         self.voxel_format = VoxelFormat(dtype, first.no_data) if self.kind is Kind.SCALAR else BYTES
         with suppress(BrickpoolError):  # a fill value that would be rounded is reported when read

@@ -73,6 +73,22 @@ def replace_pixels(viewer: ViewerModel, layer: Image, pixels: NDArray[Any]) -> N
         layer.data = pixels
 
 
+def watch_refresh(layer: Image, callback: Callable[[], None] | None) -> None:
+    """Call back at each plain `layer.refresh()`, for which napari has no event. None ends that.
+
+    napari's own calls pass arguments, except when the layer is given new data.
+    """
+
+    def refresh(*arguments: Any, **options: Any) -> None:
+        type(layer).refresh(layer, *arguments, **options)
+        if callback and not (arguments or options):
+            callback()
+
+    vars(layer).pop("refresh", None)
+    if callback:
+        vars(layer)["refresh"] = refresh
+
+
 def is_closed(viewer: ViewerModel) -> bool:
     """Say whether its window is gone. napari's overlays then raise at any change."""
     return hasattr(viewer, "window") and not hasattr(viewer.window, "_qt_window")

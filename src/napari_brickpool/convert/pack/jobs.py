@@ -252,7 +252,7 @@ def _meta(job: PackJob, counts: _Counts) -> dict[str, Any]:
         if recipe.window.no_data != 0:
             extras["window_no_data"] = recipe.window.no_data
     first = recipe.channels[0].volume
-    ranges = {(c.volume.sidecar and c.volume.sidecar.value_range) for c in recipe.channels}
+    ranges = {channel.volume.value_range for channel in recipe.channels}
     colours = [channel.volume.colours[channel.index] for channel in recipe.channels]
     optional = {
         "earlier_window": ranges.pop() if len(ranges) == 1 and not recipe.window else None,

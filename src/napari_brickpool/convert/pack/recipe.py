@@ -130,10 +130,15 @@ class Recipe:
         if part is None or (self.mask and keeps is None):
             return np.full(shape, held.fill, held.dtype), Losses()
         out, done, clipped, is_zero = np.empty(shape, held.dtype), 0, 0, keeps
+        is_gap = is_valid = np.zeros((), bool)
         for volume, channels in self._reads:
             dense = volume.read(part, channels)
             if self.encoding.counts_zeros:
                 is_zero = _both(is_zero, dense[0] == 0 if len(dense) == 1 else ~dense.any(0))
+            if window and len(self.channels) > 1:
+                is_gap = is_gap | _both(keeps, window.gaps(dense).any(0))
+                is_valid = is_valid | window.are_data(dense).any(0)
+                self._check_gaps(is_gap & is_valid, volume, part)
             if window:
                 clipped += int(np.count_nonzero(_both(keeps, window.clips(dense))))
             dense = self.encoding.apply(dense, volume.label)
@@ -204,6 +209,13 @@ class Recipe:
 
     def _has_data(self, region: Region) -> bool:
         return any(volume.read(region, channels).any() for volume, channels in self._reads)
+
+    def _check_gaps(self, is_lone: NDArray[np.bool_], volume: Volume, part: Region) -> None:
+        if is_lone.any():
+            raise BrickpoolError(
+                f"In {part}, {volume.label} has voxels with no data in only some channels. Bytes "
+                "cannot say that. Leave the window out, or pack each channel by itself."
+            )
 
     def _check_components(
         self, cells: NDArray[np.intp], bricks: NDArray[np.uint8], has_data: NDArray[np.bool_]

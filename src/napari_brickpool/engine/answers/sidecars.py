@@ -1,6 +1,7 @@
 """Pack and verify sidecars."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from napari_brickpool.core.progress import Progress
 from napari_brickpool.engine.local import LocalEngine, answer
 from napari_brickpool.io.paths import afresh
 from napari_brickpool.model.queries import sidecars as q
+from napari_brickpool.model.voxel_format import LoadOptions
 from napari_brickpool.sources.discovery import search_fields
 from napari_brickpool.sources.open_volume import stored_channels
 
@@ -25,8 +27,10 @@ def _pack(query: q.Pack, engine: LocalEngine, progress: Progress) -> q.Packed:
         return pack(PackRequest(sources=sources, **options), progress)
     held = engine.held(sources)
     roi = held.pool.storage.select(options.get("roi")).slices
-    own: dict[str, Any] = {"sources": stored_channels(held.placement.source), "roi": roi}
     reading = held.pool.storage.found.options
+    t = LoadOptions.checked("auto", options.get("t", reading.t), None).t
+    source = held.placement.source.read_with(replace(reading, t=t))
+    own: dict[str, Any] = {"sources": stored_channels(source), "roi": roi}
     chosen: dict[str, Any] = {
         "no_data": reading.no_data,
         "dtype": "float32" if reading.rounds else None,

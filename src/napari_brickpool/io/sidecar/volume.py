@@ -34,6 +34,7 @@ class SidecarVolume(Volume):
             Arrangement((0, 1, 2, 3), None, 0, sidecar.axis_names),
         )
         self.fill_value, self.no_data = sidecar.voxel_format.fill, sidecar.voxel_format.no_data
+        self.value_range = sidecar.value_range
         self.colours = list(sidecar.colours)
         self.sidecar, self.chunk = sidecar, sidecar.brick_shape
         self.kind, self._checksums = kind, sidecar.checksums
@@ -133,8 +134,8 @@ def guess_kind(sidecar: Sidecar) -> Kind:
     if kind := named_kind(names, [sidecar.path.name, sidecar.path.resolve().name]):
         return kind
     is_unnamed = all(re.fullmatch(r"(channel_\d)?", name) for name in names)
-    is_pair = sidecar.channels == 2 and is_unnamed and _holds_normals(sidecar)
-    return Kind.NORMALS if is_pair else Kind.SCALAR
+    is_pair = sidecar.channels == 2 and is_unnamed and not sidecar.value_range
+    return Kind.NORMALS if is_pair and _holds_normals(sidecar) else Kind.SCALAR
 
 
 def _holds_normals(sidecar: Sidecar) -> bool:

@@ -20,8 +20,8 @@ from napari_brickpool.model.units import MICROMETRES_IN
 
 ARRAY_2, NODE_3 = ".zarray", "zarr.json"
 METADATA_FILES = (ARRAY_2, ".zgroup", ".zattrs", NODE_3)
-NO_DATA_KEY = "brickpool_no_data"
-"""The attribute in which `unpack` notes the number that means no data."""
+NO_DATA_KEY, WINDOW_KEY = "brickpool_no_data", "brickpool_window"
+"""The attributes in which `unpack` notes the number that means no data, and a pack's window."""
 
 _CHUNK_ENTRY = re.compile(r"(c|[0-9]+)(\.[0-9]+)*")
 _SHAPE_TOLERANCE = 0.25
@@ -68,6 +68,7 @@ class _Image(BaseModel):
     multiscales: list[_Multiscale] = []
     omero: _Omero | None = None
     no_data: float | None = Field(default=None, alias="brickpool_no_data")
+    window: tuple[float, float] | None = Field(default=None, alias="brickpool_window")
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class Level:
     axes: list[Axis]
     channels: list[_Channel]
     no_data: float | None
+    window: tuple[float, float] | None
     scale: tuple[float, ...] | None
     """The voxel's z, y, x size, in the axes' units."""
     translation: tuple[float, ...]
@@ -149,9 +151,8 @@ def listed_levels(store: Place) -> list[Level]:
         for dataset in multiscale.datasets:
             own, shared = dataset.coordinateTransformations, multiscale.coordinateTransformations
             placing = _composed([*(own or ()), *(shared or ())], multiscale.axes)
-            levels.append(
-                Level(store, str(dataset.path), multiscale.axes, channels, image.no_data, *placing)
-            )
+            values = channels, image.no_data, image.window
+            levels.append(Level(store, str(dataset.path), multiscale.axes, *values, *placing))
     return sorted(levels, key=lambda level: math.prod(level.scale or ()))
 
 

@@ -50,7 +50,7 @@ class ZarrVolume(Volume):
         if (level := ome.level_of(folder)) and len(level.channels) == self.channels:
             self.names = [each.label for each in level.channels]
             self.colours = [hex_colour(each.color) for each in level.channels]
-        self.no_data = level.no_data if level else None
+        self.no_data, self.value_range = (level.no_data, level.window) if level else (None, None)
         self.chunk, self.fill_value = triple(self._sides[-3:]), header.fill_value
         self.zarr_array, self.omits_zero_chunks = folder, not header.fill_value
         self._grid = grid_of(header.shape, header.chunk)

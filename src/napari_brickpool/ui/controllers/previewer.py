@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from napari.layers import Image
 from psygnal import Signal
 
 from napari_brickpool.core.errors import BrickpoolError
@@ -15,6 +16,7 @@ from napari_brickpool.ui.layers.previews import PreviewLayers
 from napari_brickpool.ui.scene.lazy_view import field_of
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.scene.scene import Scene
+from napari_brickpool.ui.scene.source_layer import can_be_source
 
 _FIRST_MARGINS = (16, 15)
 
@@ -35,7 +37,9 @@ class Previewer:
         self._meanings: list[Any] = []
         self._margins = (0.0, 0.0)
         self._thickened: set[int] = set()
-        """The axes whose thickness is ours. napari applies it to the user's layers too."""
+        """The axes whose thickness is ours."""
+        self._own_modes: dict[Image, Any] = {}
+        """The projection modes of the user's other images, which that thickness would blur."""
         scene.workspace.events.preview.connect(self._follow_choice, max_args=0)
         scene.fields_changed.connect(self._follow_fields)
         scene.viewer.layers.events.inserted.connect(self._on_layer_inserted)
@@ -109,6 +113,7 @@ class Previewer:
         self._refresh()
 
     def _on_layer_inserted(self, event: Any) -> None:
+        self._keep_thin(event.value)
         if field_of(event.value) is not None:
             event.value.events.projection_mode.connect(self._take_over_projection)
 
@@ -136,12 +141,19 @@ class Previewer:
             return False
         if self.choice.is_live and may_thicken and view.margins in ((0, 0), _FIRST_MARGINS):
             self._thickened.add(view.axis)
+            for layer in self._scene.viewer.layers:
+                self._keep_thin(layer)
             view.set_margins(*_FIRST_MARGINS)
         self._margins, (first, end), before = view.margins, self.bounds, self.choice.span
         if self.choice.is_live:
             low, high = view.slab
             self._adjust(span=(min(max(low, first), end - 1), max(min(high, end), first + 1)))
         return self.choice.span != before
+
+    def _keep_thin(self, layer: Any) -> None:
+        if self._thickened and can_be_source(layer) and layer is not self._scene.source_layer:
+            self._own_modes.setdefault(layer, layer.projection_mode)
+            layer.projection_mode = "none"
 
     def _restore_thickness(self) -> None:
         if not self._thickened:
@@ -152,6 +164,10 @@ class Previewer:
             for name in ("margin_left", "margin_right"):
                 margins = enumerate(getattr(dims, name), 3 - dims.ndim)
                 setattr(dims, name, [0 if axis in axes else margin for axis, margin in margins])
+        while self._own_modes:
+            layer, mode = self._own_modes.popitem()
+            if layer.projection_mode == "none":
+                layer.projection_mode = mode
 
     def _refresh(self, *, is_drag: bool = False) -> None:
         scene, choice, offset = self._scene, self.choice, self.choice.offset

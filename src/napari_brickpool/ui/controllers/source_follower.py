@@ -5,16 +5,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-from fastcrc.crc32 import iscsi as crc32c
 from napari.layers import Image
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.progress import Progress
 from napari_brickpool.model.names import LAYER_SCHEME
 from napari_brickpool.model.statistics import STATISTICS
 from napari_brickpool.ui.controllers.loader import Loader
 from napari_brickpool.ui.jobs import Job
+from napari_brickpool.ui.napari_internals import watch_refresh
 from napari_brickpool.ui.scene.lazy_view import finest_data
 from napari_brickpool.ui.scene.scene import Scene
 from napari_brickpool.ui.scene.source_layer import time_on_slider, world_of
@@ -28,13 +26,10 @@ class SourceFollower:
     def __init__(self, scene: Scene, loader: Loader, previewing: Job) -> None:
         self._scene, self._loader, self._previewing = scene, loader, previewing
         self._layer: Image | None = None
-        self._shape: tuple[int, ...] = ()
+        self._loaded_as: object = None
         self._has_new_data = False
-        self._sliced_at: object = None
-        self._digest: int | None = None
         self._own_projection: Any = None
         """The layer's projection mode, while a live preview stands in for it."""
-        self._checking = scene.job(lambda problem: scene.report("layer", problem))
         self._soon = scene.delay(self._load_again, _RETRY_MS)
         scene.fields_changed.connect(self._follow_fields)
         scene.shown.connect(self._on_shown)
@@ -51,7 +46,7 @@ class SourceFollower:
             return
         if (old := self._layer) is not None:
             self._layer = None
-            self._checking.drop()
+            watch_refresh(old, None)
             for name, method in self._watchers.items():
                 old.events[name].disconnect(method)
             if self._own_projection is not None:
@@ -60,14 +55,13 @@ class SourceFollower:
         if layer is not None:
             for name, method in self._watchers.items():
                 layer.events[name].connect(method)
-            self._shape, self._has_new_data = finest_data(layer).shape, False
-            self._sliced_at, self._digest = self._view, None
-            self._check_values()
+            watch_refresh(layer, self._note_new_data)  # people edit an array in place
+            self._loaded_as, self._has_new_data = _identity(layer), False
             self._share_projection()
 
     @property
     def _watchers(self) -> dict[str, Any]:
-        own = {"data": self._on_new_data, "set_data": self._on_redrawn}
+        own = dict.fromkeys(("data", "name", "axis_labels"), self._note_new_data)
         own |= {"projection_mode": self._on_projection_chosen}
         return own | dict.fromkeys(_PLACING_EVENTS, self._on_moved)
 
@@ -83,12 +77,6 @@ class SourceFollower:
         if self._t != self._scene.workspace.data.t:
             self._soon.start()
 
-    def _on_new_data(self) -> None:
-        self._checking.drop()
-        self._digest = None
-        self._note_new_data()
-        self._check_values()
-
     def _note_new_data(self) -> None:
         self._has_new_data = True
         self._soon.start()  # later, when napari has fitted its sliders to the new data
@@ -99,11 +87,14 @@ class SourceFollower:
         if self._loader.is_replacing or (previewing.busy and not previewing.is_slow):
             return self._soon.start()
         has_new_data, self._has_new_data = self._has_new_data, False
-        if layer is not None and finest_data(layer).shape != self._shape:
-            options = replace(scene.workspace.data.options, t=None)
+        if layer is not None and _identity(layer) != self._loaded_as:
+            data = scene.workspace.data
+            is_alike = data.ranges and data.shape == tuple(layer.level_shapes[0][-3:])
+            roi = tuple(slice(*each) for each in data.ranges or ()) if is_alike else None
+            source, options = LAYER_SCHEME + layer.name, replace(data.options, t=None)
             scene.unload()
             with self._reporting():
-                self._loader.open([LAYER_SCHEME + layer.name], None, None, options, then_load=True)
+                self._loader.open([source], roi, None, options, then_load=True)
         elif scene.fields and (has_new_data or self._t != scene.workspace.data.t):
             previewing.drop()
             with self._reporting():
@@ -118,30 +109,6 @@ class SourceFollower:
         except BrickpoolError as error:
             self._scene.unload()
             self._loader.report("load", str(error))
-
-    @property
-    def _view(self) -> object:
-        dims = self._scene.viewer.dims
-        return dims.point, dims.order, dims.ndisplay, dims.margin_left, dims.margin_right
-
-    def _on_redrawn(self) -> None:
-        """People edit an array in place and call `refresh`, which redraws the very same slice."""
-        before, self._sliced_at = self._sliced_at, self._view
-        if before == self._sliced_at and self._layer is not None and not self._layer.multiscale:
-            self._check_values()
-
-    def _check_values(self) -> None:
-        """Load the layer again if its values differ from those of the last check."""
-
-        def compare(digest: int) -> None:
-            before, self._digest = self._digest, digest
-            if before not in (None, digest):
-                self._note_new_data()
-
-        if self._layer is not None and type(array := finest_data(self._layer)) is np.ndarray:
-            if self._checking.busy and self._digest is None:  # no earlier state to compare with
-                self._note_new_data()
-            self._checking.start(lambda progress: _digest(array, progress), compare)
 
     def _on_moved(self) -> None:
         scene = self._scene
@@ -169,9 +136,7 @@ class SourceFollower:
             self._share_projection()
 
 
-def _digest(array: Any, progress: Progress) -> int:
-    total = 0
-    for index in np.ndindex(array.shape[:-2] if array.shape[-1] > 4 else array.shape[:-3]):
-        progress(0, 0, "")
-        total = crc32c(np.ascontiguousarray(array[index]).view(np.uint8).data.cast("B"), total)
-    return int(total)
+def _identity(layer: Image) -> object:
+    """Give what the loader learns of a layer when it opens it. A change needs a new opening."""
+    array = finest_data(layer)
+    return layer.name, array.shape, array.dtype, layer.axis_labels

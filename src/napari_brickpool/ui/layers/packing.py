@@ -29,6 +29,11 @@ def packing_of(data: Any, attributes: dict[str, Any], options: dict[str, Any]) -
                 f"This layer is made from {loaded.name}, and a sidecar would get that field's "
                 "own values instead. Save the field's own layer, with no mask."
             )
+        if loaded.facts.times > 1 and options.get("t") is None:
+            raise BrickpoolError(
+                f"{loaded.name} has {loaded.facts.times:,} time points, and a sidecar holds one. "
+                "Choose it under Time in the Pack dock."
+            )
         return partial(loaded.engine.run, Pack(loaded.id, options, Constants(loaded.typed)))
     levels, name = list(data) if isinstance(data, Sequence) else [data], attributes.get("name", "")
     if attributes.get("rgb"):

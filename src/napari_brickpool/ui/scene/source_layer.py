@@ -7,6 +7,7 @@ from napari.components import ViewerModel
 from napari.layers import Image, Layer
 
 from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import format_shape
 from napari_brickpool.model.arrays import InMemory, placing
 from napari_brickpool.model.names import LAYER_SCHEME
 from napari_brickpool.model.queries.finding import Attached
@@ -14,7 +15,7 @@ from napari_brickpool.model.units import Constants
 from napari_brickpool.model.world import LayerWorld
 from napari_brickpool.ui.scene.lazy_view import field_of, finest_data
 
-_TIME_LABELS = ("t", "time", "frame")
+_TIME_LABELS, _CHANNEL_LABELS = ("t", "time", "frame"), ("c", "ch", "channel", "channels")
 
 
 def can_be_source(layer: Layer) -> bool:
@@ -37,9 +38,14 @@ def attached(layer: Image) -> Attached:
     """Describe a layer for the engine. Its last three axes are the stack, as on screen."""
     world_of(layer)
     sliding, labels = time_axis(layer), [str(each).lower() for each in layer.axis_labels]
-    # A named axis of time would make a series of single planes a movie.
-    time = "t" if layer.level_shapes[0][-3] > 1 else ""
-    leading = (time if axis == sliding else "c" for axis in range(layer.ndim - 3))
+    shape = tuple(layer.level_shapes[0].tolist())
+    if set(labels[-3:]) & set(_CHANNEL_LABELS) or (sliding is not None and shape[-3] == 1):
+        raise BrickpoolError(
+            f"The last three axes of the layer {layer.name} ({format_shape(shape[-3:])}) are not a "
+            "stack of planes. Split its channels into layers, and drop any axis of length 1 with "
+            "layer.data = layer.data.squeeze(). Or open its file in the dock."
+        )
+    leading = ("t" if axis == sliding else "c" for axis in range(layer.ndim - 3))
     first = "t" if sliding is None and labels[-3] in _TIME_LABELS else "z"
     # A flip is not kept in the constants. That is no problem here, as `world_of` places previews.
     constants = Constants(placing(layer.as_layer_data_tuple()[1], (-3, -2, -1)).found)
@@ -64,6 +70,10 @@ def time_on_slider(viewer: ViewerModel, layer: Image) -> int | None:
 
 def world_of(layer: Image) -> LayerWorld:
     """Give the place of a layer's stack. It raises for a layer that is turned or sheared."""
+    if layer.ndim < 3:
+        raise BrickpoolError(
+            f"The layer {layer.name} is not a stack of images. Choose a 3-D image."
+        )
     corners = np.vstack((np.zeros(layer.ndim), np.eye(layer.ndim)[-3:]))
     origin, *ends = (np.array(layer.data_to_world(corner))[-3:] for corner in corners)
     steps = np.subtract(ends, origin)

@@ -99,7 +99,7 @@ class BrickPoolDock(QWidget):
         if not is_ours and layer is not self.scene.source_layer:
             self.scene.unload()  # or its fields would be previewed first
             self.open(layer)
-        self.workspace.edit("preview", statistics=(statistic,), is_live=True)
+        self.workspace.edit("preview", statistics=(statistic,), is_live=True, dismissed=())
 
     def _open(
         self,
