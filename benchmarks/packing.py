@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -30,6 +31,7 @@ def against_reading(bench: Bench, report: Report) -> None:
     path, out = bench.folder / f"nx-{shape[0]}x{bench.side}.zarr", bench.folder / "packed"
     store = _store(path, shape, table)
     pack, remove = partial(bp.pack, path, out), partial(shutil.rmtree, out, ignore_errors=True)
+    warnings.filterwarnings("ignore", ".*were 0, and are now no data")
     remove()
     pack()
     packed, nbytes = PlainPool(out, torch.device("cpu")).dense()[0], stored_bytes(out)

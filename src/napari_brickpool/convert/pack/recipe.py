@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -129,12 +129,12 @@ class Recipe:
         keeps = self.mask.keeps(part) if self.mask and part else None
         if part is None or (self.mask and keeps is None):
             return np.full(shape, held.fill, held.dtype), Losses()
-        out, done, clipped, is_zero = np.empty(shape, held.dtype), 0, 0, keeps
+        out, done, clipped, sources = np.empty(shape, held.dtype), 0, 0, []
         is_gap = is_valid = np.zeros((), bool)
         for volume, channels in self._reads:
             dense = volume.read(part, channels)
             if self.encoding.counts_zeros:
-                is_zero = _both(is_zero, dense[0] == 0 if len(dense) == 1 else ~dense.any(0))
+                sources.append(dense[0] if len(dense) == 1 else dense.any(0))
             if window and len(self.channels) > 1:
                 is_gap = is_gap | _both(keeps, window.gaps(dense).any(0))
                 is_valid = is_valid | window.are_data(dense).any(0)
@@ -151,12 +151,7 @@ class Recipe:
             done += len(dense)
         for volume in self.volumes:
             volume.confirm()
-        zeros = (
-            int(np.count_nonzero(is_zero))
-            if self.encoding.counts_zeros and is_zero is not None
-            else 0
-        )
-        return out, Losses(clipped, zeros)
+        return out, Losses(clipped, _count_zeros(sources, keeps))
 
     def stored_bricks(self, block: Region) -> Packed:
         """Make the bricks of `block`, and keep those that hold more than the fill value."""
@@ -249,3 +244,11 @@ class Recipe:
 
 def _both(first: NDArray[np.bool_] | None, second: Any) -> Any:
     return second if first is None else first & second
+
+
+def _count_zeros(sources: list[NDArray[Any]], keeps: NDArray[np.bool_] | None) -> int:
+    """Count the kept voxels that are 0 in all of `sources`. A single one needs no temporary."""
+    if not sources:
+        return 0
+    others = reduce(np.logical_or, sources if keeps is None else [*sources, ~keeps])
+    return int(others.size - np.count_nonzero(others))
