@@ -12,10 +12,11 @@ from torch import Tensor
 from napari_brickpool.core.region import Span
 from napari_brickpool.kernels.interface import Accumulators, Totals
 from napari_brickpool.pool.reduction import Reduction
+from napari_brickpool.sources.occupancy import count_bricks
 
 _SUMS = Accumulators.TOTAL | Accumulators.SQUARES | Accumulators.COUNT
-_MOST_PLANES, _COST_OF_A_PLANE = 16, 4
-"""One plane that enters or leaves takes as long as this many planes of a fresh sum."""
+_MOST_PLANES, _COST_OF_A_VOXEL = 16, 8
+"""One voxel that enters or leaves takes as long as this many stored bytes of a fresh sum."""
 _DEEPEST = 2**12
 """Up to this depth, the exact sum of squares can be recovered from a float64 scatter."""
 
@@ -71,9 +72,13 @@ def _moved(last: _Slab, reduction: Reduction) -> Totals | None:
     """Give the last totals moved to the new span, or None if a fresh sum is quicker."""
     sweep, (old_low, old_high) = reduction.sweep, last.span
     low, high = sweep.region.ends[reduction.axis]
+    if not (_can_slide(reduction) and sweep.kernels.slide):
+        return None
     planes = abs(low - old_low) + abs(high - old_high)
-    is_quicker = 0 < planes <= min((high - low) // _COST_OF_A_PLANE, _MOST_PLANES)
-    if not (is_quicker and _can_slide(reduction) and sweep.kernels.slide):
+    source, cells = sweep.data.source, sweep.region.in_bricks(sweep.data.bricks.brick)
+    stored_share = count_bricks(source, sweep.region) / math.prod(cells.shape)
+    bytes_per_pixel = (high - low) * stored_share * sweep.data.bricks.format.itemsize
+    if not 0 < planes <= min(bytes_per_pixel / _COST_OF_A_VOXEL, _MOST_PLANES):
         return None
     entering = _planes(reduction, (low, old_low), (old_high, high))
     leaving = _planes(reduction, (old_low, low), (high, old_high))
