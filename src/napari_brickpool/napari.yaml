@@ -24,24 +24,6 @@ contributions:
     - id: napari-brickpool.write_folder
       title: Save layers into a folder
       python_name: napari_brickpool.ui.plugin.writer:write_folder
-    - id: napari-brickpool.live_max
-      title: Live max
-      python_name: napari_brickpool.ui.docks.menus:live_max
-    - id: napari-brickpool.live_mean
-      title: Live mean
-      python_name: napari_brickpool.ui.docks.menus:live_mean
-    - id: napari-brickpool.live_sum
-      title: Live sum
-      python_name: napari_brickpool.ui.docks.menus:live_sum
-    - id: napari-brickpool.live_stdev
-      title: Live stdev
-      python_name: napari_brickpool.ui.docks.menus:live_stdev
-  menus:
-    napari/layers/project:
-      - command: napari-brickpool.live_max
-      - command: napari-brickpool.live_mean
-      - command: napari-brickpool.live_sum
-      - command: napari-brickpool.live_stdev
   writers:
     - command: napari-brickpool.write_layer
       display_name: Sidecar

@@ -127,6 +127,16 @@ def test_it_loads_and_is_fetched_from_a_server(server, brickpool, tmp_path):
         assert_allclose(bp.Field(bp.load(copy)).preview("mean").cpu(), values.mean(0), 1e-6)
 
 
+def test_a_fetched_uint8_store_is_a_byte_sidecar_that_keeps_its_zeros(server, brickpool, tmp_path):
+    stores.write_array(tmp_path / "a.zarr", values := volume("uint8"))
+    for source, copy in (("a.zarr", "first"), ("first", "second")):
+        assert not brickpool("fetch", f"{server.url}/{source}", "-o", copy)[0]
+        assert_array_equal(reference.read_sidecar(tmp_path / copy)[0], values)
+    assert not brickpool("unpack", "second", "-o", "back.zarr")[0]
+    for copy in ("first", "second", "back.zarr", bp.pack("second", "packed")):
+        assert_allclose(bp.Field(bp.load(copy)).preview("mean").cpu(), values.mean(0), 1e-6)
+
+
 def test_what_was_not_packed_never_reads_as_zeros(tmp_path):
     out = bp.pack([values := volume("uint16")], tmp_path / "part", roi=np.s_[10:16])
     assert_allclose(bp.Field(bp.load(out)).preview("mean").cpu(), values[10:16].mean(0), 1e-6)

@@ -158,7 +158,7 @@ def test_a_field_has_the_same_names_everywhere(with_cos, brickpool, tmp_path, na
         for command in ("pack", "fetch"):
             assert brickpool(command, data.root, "--field", name, "-o", step + command)[0] == 0
             (meta,) = (tmp_path / (step + command)).glob("*/meta.json")
-            assert_array_equal(bp.load(meta.parent).read().cpu(), values)
+            assert_array_equal(read_sidecar(meta.parent), values)
         bp.pack(data.root, force=True)
 
 

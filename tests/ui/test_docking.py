@@ -14,7 +14,7 @@ DOCKS = "Brick pool", "Inspect", "Sheets", "Pack"
 
 def choose_from_menu(viewer, name):
     menu = viewer.window.plugins_menu
-    for text in ("Brick pool", f"{name} (Brick pool)"):
+    for text in ("Brick pool", name):
         menu.aboutToShow.emit()
         action = next(each for each in menu.actions() if each.text() == text)
         menu = action.menu()

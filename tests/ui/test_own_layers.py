@@ -128,7 +128,7 @@ def test_live_leaves_the_other_images_as_they_look(user):
     green, red = user.viewer.add_image(values, channel_axis=0)
     for source, other in ((green, red), (red, green)):
         user.viewer.layers.selection.active = source
-        user.dock.preview_live("max")
+        user.click(user.loading.layers.buttons["max"])
         user.settle()
         user.viewer.dims.set_current_step(0, 30)
         user.settle()

@@ -22,6 +22,7 @@ from napari_brickpool.io.sidecar.reader import META, Sidecar, open_sidecar
 from napari_brickpool.io.sidecar.volume import SidecarVolume
 from napari_brickpool.io.volume import Channel
 from napari_brickpool.model.kinds import CHANNEL_NAMES, Kind, named_kind
+from napari_brickpool.model.voxel_format import BYTES
 from napari_brickpool.sources.found_field import FoundField
 
 _CARRIED_OVER = ("ct_mask", "lasagna_identity")
@@ -49,9 +50,11 @@ def plan_fetch(
         brick = source.brick_shape if source.sidecar else None
         earlier = None if force else _earlier_fetch(target)
         replaces = force or earlier is not None  # an earlier fetch is checked below
+        # The bytes of a plain uint8 store stay in the format that every program reads.
+        is_plain = field.voxel_format == replace(BYTES, no_data=None)
         request = PackRequest(
             sources=None,
-            no_data=field.voxel_format.no_data,
+            no_data=0 if is_plain else field.voxel_format.no_data,
             brick=brick,
             force=replaces,
             constants=field.constants,
@@ -59,6 +62,7 @@ def plan_fetch(
         job = replace(
             job_for(request, _channels(field), own, target, progress),
             fetch=digest(str(source.path), source.channel_names, own.ends),
+            zeros_are_values=is_plain,
             more_meta=carried,
             is_for_fitter=not is_single,
         )

@@ -61,7 +61,7 @@ def unpack(
     ) as draft:
         _check_new(out)
         draft.mkdir()
-        pyramid = Pyramid(draft, region.shape, names, levels, sidecar.voxel_format)
+        pyramid = Pyramid(draft, region.shape, names, levels, field.voxel_format)
         _Octree(SidecarVolume(sidecar, field.kind), region, pyramid).write(progress)
         _describe(pyramid, field, region)
     return pyramid

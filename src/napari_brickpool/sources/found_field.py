@@ -55,6 +55,8 @@ class FoundField:
         own = self.source.voxel_format
         if self.kind is not Kind.SCALAR and own.dtype == "uint8":
             own = replace(own, no_data=0)
+        elif self.source.meta and self.source.meta.extras.zeros_are_values:
+            own = replace(own, no_data=None)
         return own.with_no_data(self.options.no_data, self.source.path)
 
     @property

@@ -43,7 +43,7 @@ def lay_out_before_drawing(viewer: ViewerModel) -> None:
 
 def add_to_context_menu(title: str, actions: Mapping[str, Callable[..., None]]) -> None:
     """Give the layer list's context menu a submenu, for which a plugin's manifest has no way."""
-    with suppress(ImportError):  # the Layers menu has the same entries
+    with suppress(ImportError):  # the dock has buttons for the same
         from app_model.types import Action, MenuRule, SubmenuItem
         from napari._app_model import get_app_model
         from napari._app_model.constants import MenuGroup, MenuId

@@ -139,7 +139,7 @@ def test_a_replaced_source_is_never_resumed(server, tall, brickpool, tmp_path, f
     interrupt(server, brickpool, files=r"u8|\d/\d$")
     publish(newer := tall[:, ::-1])
     assert brickpool("fetch", f"{server.url}/tall", "-o", "band")[0] == 0
-    assert_array_equal(bp.load(tmp_path / "band").read().cpu(), newer)
+    assert_array_equal(read_sidecar(tmp_path / "band"), newer)
     publish(tall)
     assert "already exists" in brickpool("fetch", f"{server.url}/tall", "-o", "band")[0]
 
@@ -198,7 +198,7 @@ def test_a_resumed_fetch_keeps_only_chunks_that_are_current(server, brickpool, t
     dense[64:80] //= 2
     rewrite(store, "4/*/*", dense)
     assert brickpool(*command)[0] == 0
-    assert_array_equal(bp.load(tmp_path / "copy").read()[0].cpu(), dense)
+    assert_array_equal(read_sidecar(tmp_path / "copy")[0], dense)
     assert set(server.sent("/[0-3]/0/0")) == {1}
     assert "already fetched" in brickpool(*command)[1]
     rewrite(store, "7/*/*", dense[::-1])
@@ -215,7 +215,7 @@ def test_a_passing_404_is_no_absent_chunk(server, brickpool, tmp_path, times):
         assert "5/0/0 does not exist, and now it does" in brickpool(*command)[0]
         assert not (tmp_path / "copy").exists()
     assert brickpool(*command)[0] == 0
-    assert_array_equal(bp.load(tmp_path / "copy").read()[0].cpu(), dense)
+    assert_array_equal(read_sidecar(tmp_path / "copy")[0], dense)
 
 
 def test_only_a_sound_copy_is_already_fetched(server, tall, brickpool, tmp_path):

@@ -42,19 +42,20 @@ class PackJob:
     is_for_fitter: bool = False
     fetch: str | None = None
     """For a fetch, a digest of the source and the region. Such a job can be resumed."""
+    zeros_are_values: bool = False
     more_meta: Mapping[str, Any] = field(default_factory=dict)
     cautions: tuple[str, ...] = ()
 
 
 def run_jobs(
     jobs: list[PackJob], force: bool, progress: Progress, scheduler: str | None = None
-) -> None:
-    """Run the jobs one after another. Progress counts the bricks examined over all of them."""
+) -> list[Extras]:
+    """Run the jobs in turn, and give what each noted. Progress counts the bricks of them all."""
     plans = [job.recipe.blocks(job.recipe.tiles_with_chunks()) for job in jobs]
     with connected(scheduler) if scheduler is not None else nullcontext() as cluster:
         tally = _Tally(jobs, plans, progress)
-        for job, blocks in zip(jobs, plans, strict=True):
-            _run_job(job, blocks, force, tally, cluster)
+        pairs = zip(jobs, plans, strict=True)
+        return [_run_job(job, blocks, force, tally, cluster) for job, blocks in pairs]
 
 
 class _Tally:
@@ -101,7 +102,7 @@ class _Counts:
 
 def _run_job(
     job: PackJob, blocks: list[Region], force: bool, tally: _Tally, cluster: Cluster | None
-) -> None:
+) -> Extras:
     recipe, names = job.recipe, [channel.name for channel in job.recipe.channels]
     tally.say("starting")
     waiting = partial(tally.say, f"waiting for another packer of {job.out.name}")
@@ -121,9 +122,11 @@ def _run_job(
         tally.say(f"finishing {job.out.name}")
         recipe.recheck()
         _check_has_data(recipe, counts)
-        write_index(draft, recipe.shape, recipe.brick, names, entries, _meta(job, counts), voxels)
+        meta = _meta(job, counts)
+        write_index(draft, recipe.shape, recipe.brick, names, entries, meta, voxels)
         if journal:
             journal.remove()
+    return Extras.model_validate(meta[EXTRAS])
 
 
 def _unread_voxels(recipe: Recipe, blocks: list[Region]) -> int:
@@ -259,6 +262,7 @@ def _meta(job: PackJob, counts: _Counts) -> dict[str, Any]:
         "zeros": counts.zeros if recipe.encoding.counts_zeros and not job.fetch else None,
         "axes": None if first.axis_names == AXES else first.axis_names,
         "colours": colours if any(colours) else None,
+        "zeros_are_values": job.zeros_are_values or None,
         "t": first.t,
         "is_rounded": recipe.encoding.rounds or None,
     }

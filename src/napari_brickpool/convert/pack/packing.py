@@ -13,7 +13,6 @@ from napari_brickpool.convert.pack.planning import PackRequest, plan, problems_o
 from napari_brickpool.core.progress import Progress, cancellable, interruptible
 from napari_brickpool.core.region import Roi
 from napari_brickpool.io.paths import PathLike
-from napari_brickpool.io.sidecar.reader import open_sidecar
 from napari_brickpool.model.voxel_format import NoData
 
 
@@ -91,11 +90,10 @@ def pack(
     place, jobs = interruptible(cancel, plan, request, cancellable(None, cancel, "Packing"))
     for problem in problems_of(jobs):
         warnings.warn(problem, stacklevel=2)
-    interruptible(
-        cancel, run_jobs, jobs, force, cancellable(progress, cancel, "Packing"), scheduler
-    )
-    for job in (job for job in jobs if job.recipe.window or job.recipe.encoding.counts_zeros):
-        if zeros := lost_zeros(noted := open_sidecar(job.out).meta.extras):
+    report = cancellable(progress, cancel, "Packing")
+    notes = interruptible(cancel, run_jobs, jobs, force, report, scheduler)
+    for job, noted in zip(jobs, notes, strict=True):
+        if zeros := lost_zeros(noted):
             warnings.warn(f"{job.out}: {zeros}", stacklevel=2)
         if noted.clipped:
             text = f"{job.out} has {noted.clipping} by the window {job.recipe.window}."

@@ -246,7 +246,7 @@ def _both(first: NDArray[np.bool_] | None, second: Any) -> Any:
     return second if first is None else first & second
 
 
-def _count_zeros(sources: list[NDArray[Any]], keeps: NDArray[np.bool_] | None) -> int:
+def _count_zeros(sources: list[Any], keeps: NDArray[np.bool_] | None) -> int:
     """Count the kept voxels that are 0 in all of `sources`. A single one needs no temporary."""
     if not sources:
         return 0

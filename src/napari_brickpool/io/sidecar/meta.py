@@ -88,6 +88,8 @@ class Extras(BaseModel):
     """Whether the sources' values were allowed to be rounded to float32."""
     zeros: int | None = None
     """The number of voxels that were 0 in the sources, and became no data."""
+    zeros_are_values: bool = False
+    """Whether a byte sidecar is a download of an image whose zeros are values."""
     window_no_data: Finite | None = 0
     """The sources' value that the window turned into no data."""
     earlier_window: tuple[Finite, Finite] | None = None

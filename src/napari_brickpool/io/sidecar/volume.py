@@ -34,6 +34,7 @@ class SidecarVolume(Volume):
             Arrangement((0, 1, 2, 3), None, 0, sidecar.axis_names),
         )
         self.fill_value, self.no_data = sidecar.voxel_format.fill, sidecar.voxel_format.no_data
+        self.no_data = None if sidecar.meta.extras.zeros_are_values else self.no_data
         self.value_range = sidecar.value_range
         self.colours = list(sidecar.colours)
         self.sidecar, self.chunk = sidecar, sidecar.brick_shape

@@ -1,7 +1,9 @@
 """The "Brick pool" dock."""
 
 import os
+from collections.abc import Callable
 
+from napari import Viewer
 from napari.components import ViewerModel
 from napari.layers import Image
 from numpy.typing import DTypeLike
@@ -14,11 +16,11 @@ from napari_brickpool.engine.user_files.paths import is_only_ours, is_workspace
 from napari_brickpool.model.names import LAYER_SCHEME
 from napari_brickpool.model.voxel_format import LoadOptions, NoData
 from napari_brickpool.ui.controllers.viewer import controllers_of
-from napari_brickpool.ui.docking import INSPECT, SHEETS, open_dock
+from napari_brickpool.ui.docking import DOCK, INSPECT, SHEETS, open_dock
 from napari_brickpool.ui.docks.main.legend import Legend
 from napari_brickpool.ui.docks.main.load_panel import LoadPanel
+from napari_brickpool.ui.docks.main.source_controls import LIVE_STATISTICS
 from napari_brickpool.ui.docks.main.workspace_panel import WorkspacePanel
-from napari_brickpool.ui.docks.menus import LIVE_PREVIEWS
 from napari_brickpool.ui.docks.shared import PreviewPanel, scene_problems
 from napari_brickpool.ui.napari_internals import add_to_context_menu, set_up_units
 from napari_brickpool.ui.scene.lazy_view import field_of
@@ -26,6 +28,15 @@ from napari_brickpool.ui.scene.source_layer import can_be_source
 from napari_brickpool.ui.widgets.kit import ACTION, button, page
 
 Path = str | os.PathLike[str]
+
+
+def _live(statistic: str) -> Callable[[Viewer], None]:
+    """Make an entry of the context menu. napari passes it the viewer, by its annotation."""
+
+    def preview(viewer: Viewer) -> None:
+        open_dock(viewer, DOCK).preview_live(statistic)
+
+    return preview
 
 
 class BrickPoolDock(QWidget):
@@ -36,7 +47,7 @@ class BrickPoolDock(QWidget):
         self.controllers = controllers = controllers_of(napari_viewer)
         self.scene, self.workspace = scene, _ = controllers.scene, controllers.workspace
         self.problems = problems = scene_problems(scene)
-        self.loading = LoadPanel(controllers, problems, self._open, self.open)
+        self.loading = LoadPanel(controllers, problems, self._open, self.open, self.preview_live)
         self.keeping = WorkspacePanel(controllers, problems, self.open)
         self.previewing, self.legend = PreviewPanel(controllers, problems), Legend(scene, problems)
         self.inspect_button = button(
@@ -52,7 +63,7 @@ class BrickPoolDock(QWidget):
             self.loading, self.previewing, self.legend, self.keeping, problems, into=self, margin=6
         )
         self.installEventFilter(self)
-        add_to_context_menu("Live preview", LIVE_PREVIEWS)
+        add_to_context_menu("Live preview", {name: _live(name) for name in LIVE_STATISTICS})
         QTimer(self, singleShot=True, timeout=set_up_units).start()
 
     @property
@@ -91,7 +102,11 @@ class BrickPoolDock(QWidget):
 
     def preview_live(self, statistic: str) -> None:
         """Show a statistic of the selected layer, over the planes around the slider."""
-        layer = self.scene.viewer.layers.selection.active
+        layers = self.scene.viewer.layers
+        stacks = list(filter(can_be_source, layers))
+        layer = layers.selection.active
+        if len(stacks) == 1 and not self.scene.fields:  # nothing else can be meant
+            (layer,) = stacks
         is_ours = layer is not None and (field_of(layer) or layer in self.scene.roles)
         if not is_ours and not can_be_source(layer):
             problem = "A preview needs a stack of images. Select one such layer."

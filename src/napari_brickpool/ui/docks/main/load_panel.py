@@ -42,6 +42,7 @@ class LoadPanel(QWidget):
         problems: ProblemBox,
         open_it: Callable[[str], None],
         load_it: Callable[[str], None],
+        preview_live: Callable[[str], None],
     ) -> None:
         super().__init__()
         self._scene, self._loader = scene, loader = controllers.scene, controllers.loader
@@ -55,7 +56,7 @@ class LoadPanel(QWidget):
         self.open_button = button("Open", lambda: open_it(self.path.text()), width=56)
         self.fields, self.region = FieldList(loader, scene.workspace), RegionControl(scene, loader)
         self.layers, self.reading = (
-            LayerChoice(scene, loader, load_it),
+            LayerChoice(scene, loader, load_it, preview_live),
             ReadingOptions(scene, loader),
         )
         self.browser = browse_button(self.path, self._open)

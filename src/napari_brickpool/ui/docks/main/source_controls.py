@@ -1,6 +1,7 @@
 """The choice of an open layer as the source, and the tick boxes for how a source is read."""
 
 from collections.abc import Callable
+from functools import partial
 
 from qtpy.QtCore import QSignalBlocker
 from qtpy.QtWidgets import QCheckBox, QWidget
@@ -10,22 +11,33 @@ from napari_brickpool.model.names import LAYER_SCHEME
 from napari_brickpool.ui.controllers.loader import Loader
 from napari_brickpool.ui.scene.scene import Scene
 from napari_brickpool.ui.scene.source_layer import can_be_source
-from napari_brickpool.ui.widgets.kit import Choice, column, follow, line
+from napari_brickpool.ui.widgets.kit import Choice, button, column, follow, line
 
+LIVE_STATISTICS = ("max", "mean", "sum", "stdev")
 _NO_LAYER = "Choose an open image…"
 
 
 class LayerChoice(QWidget):
     """It shows only while the viewer has an image that could be loaded."""
 
-    def __init__(self, scene: Scene, loader: Loader, load: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        scene: Scene,
+        loader: Loader,
+        load: Callable[[str], None],
+        preview: Callable[[str], None],
+    ) -> None:
         super().__init__()
         self._scene, self._loader = scene, loader
         self.choice = Choice(tip="Compute previews of one of the viewer's own image layers")
         self.choice.activated.connect(
             lambda: load(self.choice.value) if self.choice.value else self._show()
         )
-        column(line("Layer", self.choice), into=self)
+        tip = "Show the {} of the selected layer, over the planes around the slider"
+        self.buttons = {
+            name: button(name, partial(preview, name), tip.format(name)) for name in LIVE_STATISTICS
+        }
+        column(line("Layer", self.choice), line("Live", *self.buttons.values()), into=self)
         for signal in (scene.layers_changed, loader.changed):
             follow(self, signal, self._show)
         self._show()
