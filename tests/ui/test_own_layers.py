@@ -317,6 +317,22 @@ def test_a_coarse_level_stands_in_until_the_view_fits_its_pool(window, dataset, 
     assert (is_fine.all(), window.problem) == (True, "")
 
 
+def test_a_finer_level_that_cannot_be_read_is_hatched(window, dataset):
+    levels = {str(n): stack(np.multiply(SHAPE, 4 >> n), n) + 1 for n in (1, 2)}
+    store = stores.write_ome(dataset.root.parent / "ct.zarr", levels, size=1)
+    for chunk in (store / "1").rglob("[0-9]*"):
+        if chunk.is_file():
+            chunk.write_bytes(b"broken")
+    window.dock.open(dataset.paths[1], ct=store)
+    for _ in range(2):
+        window.settle()
+        draw(window)
+    window.settle()
+    scan = window.viewer.layers[0]
+    assert (scan.data_level, "ct.zarr" in window.problem) == (0, True)
+    assert np.isinf(scan._slice.image.raw).all()
+
+
 def test_the_context_menu_leads_to_a_live_stdev(window, qtbot):
     layer = window.viewer.add_image(values := stack())
     layers = window.viewer.window._qt_viewer.layers

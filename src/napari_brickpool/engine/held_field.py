@@ -57,6 +57,11 @@ class HeldField:
     def nbytes(self) -> int:
         return self.pool.nbytes + sum(each.nbytes for each in self.finer)
 
+    @property
+    def has_failed(self) -> bool:
+        prefetcher = self.pool.storage.prefetcher
+        return prefetcher is not None and prefetcher.has_failed
+
     def swap(self, pool: BrickPool) -> None:
         """Take another pool of the same region, and close the old one."""
         old, self.pool = self.pool, pool
@@ -90,7 +95,9 @@ class HeldField:
         failures = tuple(filter(None, (failure, damage)))
         finer = [each.status() for each in self.finer]
         is_busy = prefetcher.busy or any(each.is_prefetching for each in finer)
-        arrivals = pager.arrivals + sum(each.arrivals for each in finer)
+        # A level's failure is news too, as its stand-in must go. It can never cancel an arrival.
+        arrivals = pager.arrivals + sum(2 * each.arrivals for each in finer)
+        arrivals += any(each.has_failed for each in self.finer)
         failures += self._shown.status().failures if self._shown else ()
         return Status(storage.is_resident, is_busy, arrivals, failures, caution)
 
@@ -98,7 +105,7 @@ class HeldField:
         level = self.finer[request.level - 1] if request.level else None
         self._shown = level if request.purpose is Purpose.PLANE else self._shown
         tile = level.tile(replace(request, level=0), None) if level else self._tile(request, mask)
-        if level and request.purpose is Purpose.PLANE and not tile.is_whole:
+        if level and request.purpose is Purpose.PLANE and not (tile.is_whole or level.has_failed):
             np.copyto(tile.pixels, self._enlarged(request, level), where=np.isinf(tile.pixels))
         return tile
 

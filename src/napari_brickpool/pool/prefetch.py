@@ -39,6 +39,8 @@ class Prefetcher:
         self.busy = False
         self.problem = ""
         """Why the last view could not be loaded whole."""
+        self.has_failed = False
+        """Whether that is a failed read, and not only a view too large for the pool."""
 
     def look_at(self, viewer: int, view: View) -> None:
         """Queue `view` for loading in place of the viewer's last request, and return at once."""
@@ -64,11 +66,12 @@ class Prefetcher:
             except PoolClosed:
                 pass
             except BrickpoolError as error:
-                self.problem = str(error)
+                self.problem, self.has_failed = str(error), True
             except Exception as error:
                 if not EXITING.is_set():  # at exit, starting a thread fails, as expected
                     logging.getLogger(__name__).exception("Reading ahead failed")
                 self.problem = f"Unexpected {type(error).__name__}: {error}"
+                self.has_failed = True
 
     def _prefetch(self, viewer: int, request: _Request) -> None:
         pager = self._pager
@@ -79,6 +82,7 @@ class Prefetcher:
             if viewer in self._waiting or (viewer == FORERUNNER and self._waiting):
                 return
         self.problem = "" if len(cells) <= room else self._too_large(len(cells), room)
+        self.has_failed = False
         for view in self._next_views(request):
             room -= len(cells)
             if len(cells := view.stored_cells(pager.source)) > room:
