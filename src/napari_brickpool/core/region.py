@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 from napari_brickpool.core.errors import BrickpoolError
 
 AXES = "zyx"
+TIME_LABELS, CHANNEL_LABELS = ("t", "time", "frame"), ("c", "ch", "channel", "channels")
+"""The names by which files and layers mark an axis of time or of channels."""
 MOVIE_AXES = "tyx"
 """A movie is a stack whose first axis is time. It answers to z too."""
 

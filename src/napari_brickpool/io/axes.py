@@ -7,11 +7,11 @@ from typing import Any
 from pydantic import BaseModel, model_validator
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import AXES, MOVIE_AXES
+from napari_brickpool.core.region import AXES, CHANNEL_LABELS, MOVIE_AXES, TIME_LABELS
 
 _TIME, _CHANNEL = "time", "channel"
-_TYPE_OF_NAME = dict.fromkeys(("t", "time", "frame"), _TIME) | dict.fromkeys(
-    ("c", "ch", "channel", "channels", "sample"), _CHANNEL
+_TYPE_OF_NAME = dict.fromkeys(TIME_LABELS, _TIME) | dict.fromkeys(
+    (*CHANNEL_LABELS, "sample"), _CHANNEL
 )
 
 

@@ -107,6 +107,10 @@ class LoadOptions:
         return cls(parse_no_data(no_data), None if t is None else int(t), dtype is not None)
 
 
+AS_IT_IS = LoadOptions()
+"""The options that leave a source as it describes itself."""
+
+
 def parse_no_data(given: object) -> NoData:
     """Read a no-data choice as it is typed or passed. NaN means the same as None."""
     if isinstance(given, str):

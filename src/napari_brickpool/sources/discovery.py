@@ -33,14 +33,12 @@ from napari_brickpool.io.zarr import ome
 from napari_brickpool.model.arrays import InMemory, described
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.names import Naming, which_are_called
-from napari_brickpool.model.voxel_format import LoadOptions
+from napari_brickpool.model.voxel_format import AS_IT_IS, LoadOptions
 from napari_brickpool.sources.contents import Contents, Unpacked
 from napari_brickpool.sources.datasets import find_dataset
 from napari_brickpool.sources.found_field import FoundField
 from napari_brickpool.sources.staleness import check_is_current
 from napari_brickpool.sources.volume_source import VolumeSource
-
-_AS_IT_IS = LoadOptions()
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ def search_fields(*paths: PlaceLike, is_for_verify: bool = False) -> Findings:
 
 
 def find_one_field(
-    given: Any, name: str | None = None, options: LoadOptions = _AS_IT_IS
+    given: Any, name: str | None = None, options: LoadOptions = AS_IT_IS
 ) -> FoundField:
     """Open an array, or the one field at a path. Of several, `name` must select exactly one."""
     if not hasattr(given, "ndim") and not hasattr(given, "shape"):

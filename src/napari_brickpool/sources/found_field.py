@@ -16,13 +16,11 @@ from napari_brickpool.model.arrays import InMemory
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.names import Naming
 from napari_brickpool.model.units import Constants
-from napari_brickpool.model.voxel_format import BYTES, LoadOptions, VoxelFormat
+from napari_brickpool.model.voxel_format import AS_IT_IS, BYTES, LoadOptions, VoxelFormat
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.constant_search import find_constants
 from napari_brickpool.sources.contents import Contents, roi_frame
 from napari_brickpool.sources.occupancy import why_empty
-
-_AS_IT_IS = LoadOptions()
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class FoundField:
     """A warning that its source has changed since it was packed, or else empty."""
     levels_in: Place | None = None
     """The multiscale store of a CT, whose finer levels are shown as the user zooms in."""
-    options: LoadOptions = _AS_IT_IS
+    options: LoadOptions = AS_IT_IS
     in_memory: InMemory | None = None
     """What is known of an array or a layer, which has no path to open again."""
 

@@ -80,9 +80,8 @@ def _load(query: q.Load, engine: LocalEngine, progress: Progress) -> tuple[q.Loa
     constants = [each.constants for each in chosen]
     if query.axis is not None:
         _warm_up(q.WarmUp(query.selection, query.device), engine, progress)
-        chosen = [
-            _as_it_is_now(f, query.attached) for f in chosen
-        ]  # a viewer may have listed them long ago
+        # A viewer may have listed them long ago.
+        chosen = [_as_it_is_now(each, query.attached) for each in chosen]
     if query.options is not None:
         chosen = [_read_with(each, query.options) for each in chosen]
     with ExitStack() as undo:

@@ -34,14 +34,13 @@ from napari_brickpool.model.queries.loading import (
     WarmUp,
 )
 from napari_brickpool.model.results import Colouring
-from napari_brickpool.model.voxel_format import LoadOptions
+from napari_brickpool.model.voxel_format import AS_IT_IS, LoadOptions
 from napari_brickpool.model.workspace import Data, Units
 from napari_brickpool.ui.controllers.drafts import check_fits, first_choice, matched, selection_of
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.scene.scene import Scene
 from napari_brickpool.ui.scene.source_layer import attached, layer_at, time_on_slider
 
-_AS_IT_IS = LoadOptions()
 _PAINT_MS = 40
 """The fill waits this long, so that the first paint ends before the readers take every core."""
 
@@ -99,7 +98,7 @@ class Loader:
         paths: Sequence[str],
         roi: Roi = None,
         ct: str | None = None,
-        options: LoadOptions = _AS_IT_IS,
+        options: LoadOptions = AS_IT_IS,
         *,
         then_load: bool,
     ) -> None:

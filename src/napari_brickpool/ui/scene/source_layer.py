@@ -7,15 +7,13 @@ from napari.components import ViewerModel
 from napari.layers import Image, Layer
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import format_shape
+from napari_brickpool.core.region import CHANNEL_LABELS, TIME_LABELS, format_shape
 from napari_brickpool.model.arrays import InMemory, placing
 from napari_brickpool.model.names import LAYER_SCHEME
 from napari_brickpool.model.queries.finding import Attached
 from napari_brickpool.model.units import Constants
 from napari_brickpool.model.world import LayerWorld
 from napari_brickpool.ui.scene.lazy_view import field_of, finest_data
-
-_TIME_LABELS, _CHANNEL_LABELS = ("t", "time", "frame"), ("c", "ch", "channel", "channels")
 
 
 def can_be_source(layer: Layer) -> bool:
@@ -39,14 +37,14 @@ def attached(layer: Image) -> Attached:
     world_of(layer)
     sliding, labels = time_axis(layer), [str(each).lower() for each in layer.axis_labels]
     shape = tuple(layer.level_shapes[0].tolist())
-    if set(labels[-3:]) & set(_CHANNEL_LABELS) or (sliding is not None and shape[-3] == 1):
+    if set(labels[-3:]) & set(CHANNEL_LABELS) or (sliding is not None and shape[-3] == 1):
         raise BrickpoolError(
             f"The last three axes of the layer {layer.name} ({format_shape(shape[-3:])}) are not a "
             "stack of planes. Split its channels into layers, and drop any axis of length 1 with "
             "layer.data = layer.data.squeeze(). Or open its file in the dock."
         )
     leading = ("t" if axis == sliding else "c" for axis in range(layer.ndim - 3))
-    first = "t" if sliding is None and labels[-3] in _TIME_LABELS else "z"
+    first = "t" if sliding is None and labels[-3] in TIME_LABELS else "z"
     # A flip is not kept in the constants. That is no problem here, as `world_of` places previews.
     constants = Constants(placing(layer.as_layer_data_tuple()[1], (-3, -2, -1)).found)
     about = InMemory(layer.name, True, (*leading, first, "y", "x"), layer.rgb, constants)
@@ -56,7 +54,7 @@ def attached(layer: Image) -> Attached:
 def time_axis(layer: Image) -> int | None:
     """Choose the leading axis whose slider picks the stack. Any other one holds channels."""
     long = [axis for axis in range(layer.ndim - 3) if layer.level_shapes[0][axis] > 1]
-    named = (axis for axis in long if str(layer.axis_labels[axis]).lower() in _TIME_LABELS)
+    named = (axis for axis in long if str(layer.axis_labels[axis]).lower() in TIME_LABELS)
     return next(named, next(iter(long), None))
 
 

@@ -14,7 +14,7 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Roi
 from napari_brickpool.engine.user_files.paths import is_only_ours, is_workspace
 from napari_brickpool.model.names import LAYER_SCHEME
-from napari_brickpool.model.voxel_format import LoadOptions, NoData
+from napari_brickpool.model.voxel_format import AS_IT_IS, LoadOptions, NoData
 from napari_brickpool.ui.controllers.viewer import controllers_of
 from napari_brickpool.ui.docking import DOCK, INSPECT, SHEETS, open_dock
 from napari_brickpool.ui.docks.main.legend import Legend
@@ -121,7 +121,7 @@ class BrickPoolDock(QWidget):
         *paths: str,
         roi: Roi = None,
         ct: str | None = None,
-        options: LoadOptions | None = None,
+        options: LoadOptions = AS_IT_IS,
         then_load: bool = False,
     ) -> None:
         if not paths[-1].startswith(LAYER_SCHEME):
@@ -129,9 +129,7 @@ class BrickPoolDock(QWidget):
         with self.problems.catching():
             if not any(map(is_workspace, paths)):
                 self.controllers.keeper.cancel()
-                self.controllers.loader.open(
-                    paths, roi, ct, options or LoadOptions(), then_load=then_load
-                )
+                self.controllers.loader.open(paths, roi, ct, options, then_load=then_load)
             elif len(paths) > 1:
                 raise BrickpoolError("A workspace opens alone. Leave the other files out.")
             else:
