@@ -152,6 +152,31 @@ def test_one_field_and_a_ct_are_found(engine, scroll, tmp_path):
     assert (ct.is_ct, ct.shape, ct.source) == (True, found.shape, str(store))
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_a_ct_gives_tiles_of_its_finer_levels(engine, scroll, tmp_path, device, dtype):
+    shape, random = scroll.gradient.shape[1:], np.random.default_rng(0)
+    highest = np.iinfo(dtype).max
+    levels = {
+        str(n): random.integers(1, highest, np.multiply(shape, 4 >> n), dtype) for n in range(3)
+    }
+    store = stores.write_ome(tmp_path / "ct.zarr", levels, size=1)
+    listing = engine.run(finding.Discover((str(scroll.paths[1]),), str(store)))
+    query = loading.Load(listing.first_choice, Region.whole(shape), device, "4MiB", axis=0)
+    ct = engine.run(query)[-1]
+    assert [ratio for ratio, _ in ct.finer] == [(2, 2, 2), (4, 4, 4)]
+    for (level, (_, whole)), axis in product(enumerate(ct.finer, 1), range(3)):
+        plane = whole.along(axis, 21, 22).meet(Region.whole((40, 40, 40)))
+        ref = FieldRef(ct.id, ct.constants)
+        request = TileRequest(ref, plane, (1, 1, 1), Purpose.PLANE, viewer=1, level=level)
+        engine.tile(request)
+        while engine.status(ct.id).is_prefetching:
+            threading.Event().wait(0.005)
+        tile = engine.tile(request)
+        assert tile.is_whole
+        assert_array_equal(tile.pixels, levels[str(2 - level)][plane.slices])
+
+
 def test_a_tile_never_waits_and_never_passes_a_gap_for_data(engine, scroll, load):
     fields, plane = load(fills=False), REGION.along(0, 12, 13)
     request = TileRequest(fields.density, plane, (1, 1, 2), Purpose.OVERVIEW)

@@ -22,8 +22,8 @@ NOTICED_SECONDS = 0.3
 """Work that takes longer shows its progress, and gives way to the next step of a drag."""
 
 _POLL_MS = 2
-_FIRST_WAIT_SECONDS = 0.008
-"""Half a frame. A poll would add as much to quick work as the work itself takes."""
+_FIRST_WAIT_SECONDS = 0.016
+"""One frame. A poll would add as much to quick work as the work itself takes."""
 _THREADS = ThreadPoolExecutor(256, "brickpool-worker")
 """They are made as needed and kept, because a new thread would slow a live slab's step."""
 

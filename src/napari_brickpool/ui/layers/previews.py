@@ -9,7 +9,7 @@ from napari.layers import Image
 from napari_brickpool.core.region import other_axes
 from napari_brickpool.model.queries.viewing import Previewed
 from napari_brickpool.model.results import RECORD, Limits, Picture
-from napari_brickpool.ui.napari_internals import replace_pixels
+from napari_brickpool.ui.napari_internals import one_thumbnail, replace_pixels
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.scene.scene import Role, Scene, move
 
@@ -63,7 +63,8 @@ class PreviewLayers:
             if key not in self._shown:
                 later = [self._shown[k].layer for k in list(wanted)[position:] if k in self._shown]
                 self._shown[key] = _Shown(self._add(key[0], picture, name, later))
-            self._update(self._shown[key], key[0], picture, name)
+            with one_thumbnail(self._shown[key].layer):
+                self._update(self._shown[key], key[0], picture, name)
             if is_switched:
                 self._shown[key].layer.opacity = 1
                 self._grid.dress(self._shown[key].layer, covers_another=position > 0)
