@@ -15,6 +15,8 @@ from napari_brickpool.model.units import Constant, Constants, Name
 from napari_brickpool.model.voxel_format import LoadOptions
 
 SAMPLE_ADDRESS = "brickpool://synthetic-scroll"
+SECOND_SAMPLE_ADDRESS = "brickpool://second-run"
+SAMPLE_RUNS = {SAMPLE_ADDRESS: 1, SECOND_SAMPLE_ADDRESS: 2}
 
 
 class Found(Message):

@@ -69,6 +69,8 @@ class Loaded(Message):
     t: int | None
     finer: tuple[tuple[Shape, Region], ...]
     """Each finer level of a scan, coarsest first: its ratio to the field, and its own region."""
+    unit: str = ""
+    """The unit of its values before any calibration. A comparison has its real unit."""
 
 
 class Load(Query[tuple[Loaded, ...]]):
@@ -89,6 +91,8 @@ class Load(Query[tuple[Loaded, ...]]):
     """How the fields that are plain images are read. None leaves them as they were found."""
     attached: Attached | None = None
     """The present array of a field that was found in memory."""
+    compares: bool = False
+    """Whether to leave room for a `Compare`: what the largest could need, but at most a third."""
 
 
 class Reload(Query[None]):
