@@ -107,7 +107,8 @@ def test_a_png_has_each_pixel_and_a_colour_bar(scroll, tmp_path):
     for panel, picture, name, values in cases:
         colormap, (low, high), (y, x) = matplotlib.colormaps[name], panel["limits"], panel["corner"]
         assert_allclose(picture, 255 * colormap((values - low) / (high - low)), atol=5)
-        assert_allclose(figure[y : y + 120, x + 45], 255 * colormap(np.linspace(1, 0, 120)), atol=8)
+        bar = 255 * colormap(np.linspace(1, 0, 168))
+        assert (np.abs(figure[y : y + 168, x:] - bar[:, None]).max((0, 2)) <= 8).sum() == 14
 
 
 def test_tables_keep_text_as_text(tmp_path, dense):

@@ -1,14 +1,19 @@
 """`export`: a slice, previews or a table of a field, computed and written."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from napari_brickpool.analysis import saving
+from napari_brickpool.analysis.annotations import Annotations, GivenMarks, annotations_of
 from napari_brickpool.analysis.computation import Computation
+from napari_brickpool.analysis.contrast import ContrastProbe
 from napari_brickpool.analysis.measuring import Measurement
 from napari_brickpool.analysis.preview import Answer
 from napari_brickpool.analysis.reading import masked_voxels
@@ -41,6 +46,8 @@ def export(
     offset: Map | None = None,
     cells: Cells | None = None,
     mu: float | None = None,
+    marks: GivenMarks | None = None,
+    position: ArrayLike | None = None,
     force: bool = False,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
@@ -52,6 +59,9 @@ def export(
         statistic: One or more of `Field.preview`, whose options apply. Or "slice", the one plane
             along `axis` that `roi` holds. Or "spacing", that plane's sheet spacing in µm. Or
             the table "histogram", "summary", "rose" or "profile".
+        marks: For a PNG, the points to ring: what `read_points` gives, or `(N, 3)` z, y, x in the
+            field's voxels. Each is labelled with its "note", or else its "winding".
+        position: For a PNG, the z, y, x in the field's voxels at which to draw a crosshair.
         force: Also replace files that are no earlier export. What the field was packed from, its
             mask, the offset and the cells are never replaced.
 
@@ -74,8 +84,16 @@ def export(
     if (checked := mask_storage(mask)) is not None:
         field.pool.storage.check_mask(checked, region)
     computation = Computation(field, region, options, mask)
-    report = cancellable(progress, cancel, "The export")
-    return [Path(each.path) for each in write(computation, Target(user_path(path), force), report)]
+    report, target = cancellable(progress, cancel, "The export"), Target(user_path(path), force)
+    if marks is None and position is None:
+        return [Path(each.path) for each in write(computation, target, report)]
+    if target.suffix != PNG:
+        raise BrickpoolError(
+            f"Marks and a position are drawn only in a PNG, and {target.path.name} is none. "
+            "End the name in .png, or leave them out."
+        )
+    notes = annotations_of(marks, position, field.constants)
+    return [Path(write_figure([computation], target, report, notes=notes).path)]
 
 
 def write(
@@ -85,33 +103,81 @@ def write(
     colouring: Colouring = Colouring.DIRECTION,
     restyle: Callable[[Picture], Picture] = lambda picture: picture,
 ) -> list[Written]:
-    names, is_png = computation.options.statistics, target.suffix == PNG
+    names = computation.options.statistics
+    if target.suffix == PNG and names[0] not in TABLES:
+        return [write_figure([computation], target, progress, colouring, restyle)]
     targets = (target := target.protecting(computation.inputs())).split(names)
     for each in targets:
         each.check([CSV] if names[0] in TABLES else IMAGE_SUFFIXES)
     if names[0] in TABLES:
         return [_write_table(computation, target, progress)]
-    if (name := names[0]) in PLANES:
-        values, record = _plane(computation), computation.record(unit=computation.field.unit)
-        if name == "spacing":
-            values, record["unit"] = computation.field.spacing_um(values), "micrometres"
-        if not is_png:
-            return [write_values(target, values, record)]
+    if names[0] in PLANES:
+        return [write_values(target, *_plane(computation))]
+    answer = Answer(computation, progress)
+    side = {"is_corrected": answer.has_offset}
+    return [
+        write_values(each, answer.values(name, **side), answer.record_of(name, **side))
+        for each, name in zip(targets, names, strict=True)
+    ]
+
+
+def write_figure(
+    computations: Sequence[Computation],
+    target: Target,
+    progress: Progress,
+    colouring: Colouring = Colouring.DIRECTION,
+    restyle: Callable[[Picture], Picture] = lambda picture: picture,
+    notes: Annotations | None = None,
+) -> Written:
+    """Write the pictures of all computations into one PNG."""
+    names = dict.fromkeys(name for each in computations for name in each.options.statistics)
+    if tables := [name for name in names if name in TABLES]:
+        raise BrickpoolError(f"A {tables[0]} is a table, and cannot be shown in a figure.")
+    target = target.protecting(place for each in computations for place in each.inputs())
+    target.check([PNG])
+    made = [_pictures(each, progress, colouring) for each in computations]
+    pictures = _matched([picture for own, _ in made for picture in own])
+    first = made[0][1]
+    shared = {key: first[key] for key in first if all(r.get(key) == first[key] for _, r in made)}
+    record = shared | {"source": first["source"], "statistic": ",".join(names)}
+    saving.save_png(target, list(map(restyle, pictures)), record, notes)
+    return _written(target.path, record, ", ".join(dict.fromkeys(p.title for p in pictures)))
+
+
+def _pictures(
+    computation: Computation, progress: Progress, colouring: Colouring
+) -> tuple[list[Picture], Record]:
+    field, name = computation.field, computation.options.statistics[0]
+    if name in PLANES:
+        values, record = _plane(computation)
         pictures = [
-            replace(p, record=record)
-            for p in plane_pictures(computation.field, name, values, colouring)
+            replace(p, record=record) for p in plane_pictures(field, name, values, colouring)
         ]
     else:
         answer = Answer(computation, progress)
-        if not is_png:
-            side = {"is_corrected": answer.has_offset}
-            return [
-                write_values(each, answer.values(name, **side), answer.record_of(name, **side))
-                for each, name in zip(targets, names, strict=True)
-            ]
         pictures, record = preview_pictures(answer, colouring), answer.record
-    saving.save_png(target, list(map(restyle, pictures)), record)
-    return [_written(target.path, record, ", ".join(picture.title for picture in pictures))]
+    axes = {"axes": "".join(field.pool.storage.source.axis_names)}
+    coloured = axes | {"colouring": colouring.value}
+    return [
+        replace(p, record=p.record | (axes if p.colormap else coloured)) for p in pictures
+    ], record
+
+
+def _matched(pictures: list[Picture]) -> list[Picture]:
+    """Fit one contrast to all pictures that have the same title and unit."""
+    groups: dict[tuple[str, str], list[int]] = {}
+    for index, picture in enumerate(pictures):
+        groups.setdefault((picture.title, picture.record["unit"]), []).append(index)
+    matched = list(pictures)
+    for indices in groups.values():
+        if len(group := [pictures[index] for index in indices]) > 1 and group[0].colormap:
+            shown = [picture for picture in group if np.isfinite(picture.pixels).any()] or group
+            values = torch.from_numpy(np.concatenate([picture.pixels.ravel() for picture in shown]))
+            is_centred = all(sum(picture.contrast.limits) == 0 for picture in shown)
+            contrast = ContrastProbe(values).contrast(centred=is_centred)
+            for index in indices:
+                matched[index] = replace(pictures[index], contrast=contrast)
+    return matched
 
 
 def _written(path: Path, record: Record, content: str) -> Written:
@@ -122,15 +188,18 @@ def _written(path: Path, record: Record, content: str) -> Written:
     return Written(str(path), record["statistic"], content)
 
 
-def _plane(computation: Computation) -> Tensor:
-    region, axis = computation.region, computation.options.axis
+def _plane(computation: Computation) -> tuple[Tensor, Record]:
+    field, region, axis = computation.field, computation.region, computation.options.axis
     if region.shape[axis] != 1:
         raise BrickpoolError(
             f"A slice is one plane, and the region has {region.shape[axis]} along {AXES[axis]}. "
             "Give a region such as np.s_[100:101], or another axis."
         )
-    stored = masked_voxels(computation.field, region.slices, computation.where)
-    return computation.field.codec.decode(stored).squeeze(axis - 3)
+    stored = masked_voxels(field, region.slices, computation.where)
+    values = field.codec.decode(stored).squeeze(axis - 3)
+    if computation.options.statistics[0] == "spacing":
+        return field.spacing_um(values), computation.record(unit="micrometres")
+    return values, computation.record(unit=field.unit)
 
 
 def write_values(target: Target, values: Tensor, record: Record) -> Written:

@@ -1,73 +1,147 @@
-"""Pictures as one PNG, pixel for pixel, each under its title and beside its colour bar."""
+"""Pictures as one PNG, pixel for pixel, with all that a stranger needs to read them."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
-from napari_brickpool.model.results import NO_DATA, Picture, colours_of
+from napari_brickpool.analysis import figure_captions as captions
+from napari_brickpool.analysis import figure_keys as keys
+from napari_brickpool.analysis.annotations import Annotations, Marks
+from napari_brickpool.analysis.figure_layout import Block, below, beside
+from napari_brickpool.analysis.figure_marks import marked, reach
+from napari_brickpool.analysis.figure_text import text
+from napari_brickpool.analysis.sharing import without_folders
+from napari_brickpool.core.region import Region, other_axes
+from napari_brickpool.model.comparison import ONLY_A, ONLY_B, ONLY_COLOURS, only_in
+from napari_brickpool.model.results import NO_DATA, Colouring, Picture, colours_of
 
-_PAPER, _INK = (255, 255, 255, 255), (0, 0, 0, 255)
 _SQUARE = 4
-_TICKS = 5
-_LEAST_FONT, _LINES_DOWN = 12, 50
+_LEAST_EM, _EMS_ACROSS = 14, 48
+_LEAST_CAPTION, _LEAST_HEADING = 16, 28
+_GREY = (70, 70, 70, 255)
 
 
-def draw_figure(pictures: Sequence[Picture]) -> tuple[Image.Image, list[tuple[int, int]]]:
+def draw_figure(
+    pictures: Sequence[Picture], notes: Annotations
+) -> tuple[Image.Image, list[tuple[int, int]]]:
     """Draw the figure, and give the row and column at which each picture begins."""
-    height, width = pictures[0].pixels.shape[:2]
-    size = max(_LEAST_FONT, max(height, width) // _LINES_DOWN)
-    font = ImageFont.load_default(size)
-    captions = [_caption(picture) for picture in pictures]
-    longest = max(font.getlength(line) for caption in captions for line in caption)
-    top, bar_height = 4 * size, max(height, 2 * size * _TICKS)
-    cell = top + bar_height + size, max(width + 9 * size, math.ceil(longest) + 2 * size)
-    columns = len(pictures) if len(pictures) < 4 else 2 * math.ceil(math.sqrt(len(pictures)) / 2)
-    rows = math.ceil(len(pictures) / columns)
-    figure = Image.new("RGBA", (cell[1] * columns, cell[0] * rows), _PAPER)
-    pen, corners = ImageDraw.Draw(figure), []
-    for index, (picture, caption) in enumerate(zip(pictures, captions, strict=True)):
-        y, x = index // columns * cell[0] + top, index % columns * cell[1] + size
-        corners.append((y, x))
-        pen.text((x, y - 3.5 * size), "\n".join(caption), _INK, font)
-        figure.paste(Image.fromarray(_chequered(_rgba(picture))), (x, y))
-        pen.rectangle((x - 1, y - 1, x + width, y + height), outline=_INK)
-        if picture.colormap is not None:
-            bar = Image.fromarray(colours_of(picture)[::-1, None])
-            figure.paste(bar.resize((size, bar_height)), (x + width + size, y))
-            for step, value in enumerate(np.linspace(*picture.contrast.limits[::-1], _TICKS)):
-                place = x + width + 2 * size, y + step * (bar_height - 1) / (_TICKS - 1)
-                pen.line((place, (place[0] + size / 3, place[1])), _INK)
-                pen.text((place[0] + size / 2, place[1]), f"{value:.4g}", _INK, font, "lm")
-    return figure, corners
+    images = [Image.fromarray(_rgba(picture)) for picture in pictures]
+    side = math.sqrt(sum(image.width * image.height for image in images))
+    em = max(_LEAST_EM, round(side / _EMS_ACROSS))
+    names = list(dict.fromkeys(captions.dataset_name(picture.record) for picture in pictures))
+    groups: dict[object, list[tuple[Picture, Block]]] = {}
+    for picture, image in zip(pictures, images, strict=True):
+        panel = _panel(picture, image, notes, em, is_named=len(names) > 1)
+        key = captions.subject(picture), captions.unit_of(picture), picture.contrast.limits
+        groups.setdefault(key, []).append((picture, panel))
+    body = _grid([_group(group, em) for group in groups.values()], len(pictures), em)
+    heading = _heading("; ".join(names), notes, max(body.width, _LEAST_HEADING * em), em)
+    content = below((heading, body, _swatches(pictures, em)), em)
+    page = Block(content.width + 2 * em, content.height + 2 * em).plus(content, em, em)
+    corners = {id(part.image): (part.y, part.x) for part in page.parts}
+    return page.drawn(), [corners[id(image)] for image in images]
 
 
-def _caption(picture: Picture) -> tuple[str, str]:
-    record, title = picture.record, picture.title
-    if picture.colormap is not None and record["unit"] not in title:
-        title += f" ({record['unit']})"
-    if "brightest_index" in record:
-        title += f", {record['axis']} = {record['brightest_index']}"
-    kind = record["kind"].replace("_", " ") + (", masked" if "where" in record else "")
-    if "section" in record:
-        return title, f"{kind}; {record['section']}"
-    ranges = zip("zyx", record["region"].split(","), strict=True)
-    place = ", ".join(f"{name} {ends}" for name, ends in ranges)
-    return title, f"{kind} along {record['axis']}; {place}"
+def _heading(name: str, notes: Annotations, width: int, em: int) -> Block:
+    title = without_folders(notes.title).strip() or name
+    lines = "" if name in title else name, notes.position_text
+    large = text(title, round(1.25 * em), width, is_bold=True)
+    return below((large, *(text(line, em, width) for line in lines)), 0)
 
 
-def _chequered(rgba: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    rows, columns = np.arange(len(rgba))[:, None], np.arange(rgba.shape[1])
-    board = NO_DATA[(rows // _SQUARE + columns // _SQUARE) % 2]
-    return np.where(rgba[..., 3:] == 0, board, rgba)
+def _grid(groups: list[Block], pictures: int, em: int) -> Block:
+    """Up to three pictures make a row. An even count of columns keeps pairs together."""
+    columns = 2 * math.ceil(math.sqrt(pictures) / 2) if pictures == len(groups) else 1
+    columns = len(groups) if pictures < 4 else columns
+    widths = [max(group.width for group in groups[n::columns]) for n in range(columns)]
+    cells = [replace(group, width=widths[n % columns]) for n, group in enumerate(groups)]
+    rows = (beside(cells[n : n + columns], 2 * em) for n in range(0, len(cells), columns))
+    return below(rows, 3 * em // 2)
+
+
+def _group(members: list[tuple[Picture, Block]], em: int) -> Block:
+    """Put the panels that show the same thing under one title, and beside one key."""
+    first, key = members[0][0], Block()
+    if first.colormap is not None:
+        rows = max(len(picture.pixels) for picture, _ in members)
+        key = keys.colour_bar(first, captions.unit_of(first), rows, em)
+    elif "colouring" in first.record:
+        key = keys.direction_key(Colouring(first.record["colouring"]), em)
+    row = beside((beside((panel for _, panel in members), 3 * em // 2), key), em)
+    return below((text(captions.subject(first), em, row.width, is_bold=True), row), 0, row)
+
+
+def _panel(
+    picture: Picture, image: Image.Image, notes: Annotations, em: int, *, is_named: bool
+) -> Block:
+    record, block = picture.record, Block.of(image).framed()
+    lines = [captions.dataset_name(record) * is_named, *captions.place(record)]
+    if view := captions.view_of(record):
+        marks, pixels, crosshair = notes.marks, np.empty((0, 2), np.intp), None
+        if marks is not None:
+            shown = np.flatnonzero(_is_inside(marks.zyx, view[0]).all(1))
+            labels = [marks.labels[index] for index in shown]
+            marks = Marks(marks.zyx[shown], labels, marks.colours[shown])
+            pixels = _pixels(marks.zyx, *view)
+        if notes.position is not None:
+            is_inside = _is_inside(point := np.array(notes.position), view[0])
+            if np.delete(is_inside, view[1]).all():
+                crosshair = tuple(_pixels(point, *view).tolist())
+            if not is_inside.all():
+                lines.append(
+                    f"The position lies outside this {'range' if crosshair else 'picture'}."
+                )
+        block = marked(block, marks, pixels, crosshair, em)
+    width = max(image.width, _LEAST_CAPTION * em)
+    caption = below((text(line, em, width, colour=_GREY, most_lines=4) for line in lines), 0)
+    size = captions.pixel_size(record)
+    scale = keys.scale_bars(picture.pixels.shape, *size, em) if size else Block()
+    return below((caption, block, scale), reach(em), block)
+
+
+def _is_inside(zyx: NDArray[np.float64], region: Region) -> NDArray[np.bool_]:
+    """Say for each coordinate whether it lies within half a voxel of the region's voxels."""
+    return np.asarray((zyx + 0.5 >= region.start) & (zyx + 0.5 <= region.stop))
+
+
+def _pixels(zyx: NDArray[np.float64], region: Region, axis: int) -> NDArray[np.intp]:
+    voxels = np.minimum(np.floor(zyx + 0.5) - region.start, np.subtract(region.shape, 1))
+    return np.asarray(voxels[..., other_axes(axis)], np.intp)
+
+
+def _swatches(pictures: Sequence[Picture], em: int) -> Block:
+    """Name the colours that stand for no value, as far as the pictures have them."""
+    found = {kind for each in pictures for kind in np.unique(_gaps(each)[1]).tolist()}
+    named = {
+        ONLY_A: (ONLY_COLOURS[ONLY_A], "only in a"),
+        ONLY_B: (ONLY_COLOURS[ONLY_B], "only in b"),
+        0: (_chessboard(*np.indices((em, em))), "no data"),
+    }
+    return beside((keys.swatch(*named[kind], em) for kind in named if kind in found), 3 * em // 2)
+
+
+def _gaps(picture: Picture) -> tuple[NDArray[np.bool_], NDArray[np.uint8]]:
+    """Say which pixels have no value, and for each of them which run alone has data, if any."""
+    if picture.colormap is None:
+        is_gap = picture.pixels[..., 3] == 0
+        return is_gap, np.zeros(np.count_nonzero(is_gap), np.uint8)
+    return (is_gap := np.isnan(picture.pixels)), only_in(picture.pixels[is_gap])
+
+
+def _chessboard(rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[np.uint8]:
+    return np.asarray(NO_DATA[(rows // _SQUARE + columns // _SQUARE) % 2])
 
 
 def _rgba(picture: Picture) -> NDArray[np.uint8]:
     if picture.colormap is None:
-        return picture.pixels
-    shades = np.interp(picture.pixels, picture.contrast.limits, (0, 255)).round()
-    rgba: NDArray[np.uint8] = colours_of(picture)[np.nan_to_num(shades).astype(np.uint8)]
-    rgba[np.isnan(shades)] = 0
+        rgba = picture.pixels.copy()
+    else:
+        shades = np.interp(picture.pixels, picture.contrast.limits, (0, 255)).round()
+        rgba = colours_of(picture)[np.nan_to_num(shades).astype(np.uint8)]
+    is_gap, only = _gaps(picture)
+    rgba[is_gap] = np.where(only[:, None], ONLY_COLOURS[only], _chessboard(*np.nonzero(is_gap)))
     return rgba

@@ -14,6 +14,7 @@ import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_brickpool.analysis.annotations import Annotations
 from napari_brickpool.analysis.sharing import shareable, short_names, without_folders
 from napari_brickpool.analysis.targets import NPY, Target
 from napari_brickpool.core.region import MOVIE_AXES, axis_index, other_axes
@@ -59,15 +60,23 @@ def save_csr(target: Target, matrix: Any, record: Record) -> None:
         np.savez_compressed(file, **parts)
 
 
-def save_png(target: Target, pictures: Sequence[Picture], record: Record) -> None:
+def save_png(
+    target: Target, pictures: Sequence[Picture], record: Record, notes: Annotations | None = None
+) -> None:
+    """Write a figure. Each panel's record has what differs from that of the whole."""
     from napari_brickpool.analysis.figure import draw_figure
 
-    figure, corners = draw_figure([replace(p, record=shareable(p.record)) for p in pictures])
+    notes, whole = notes or Annotations(), shareable(record)
+    pictures = [replace(picture, record=shareable(picture.record)) for picture in pictures]
+    figure, corners = draw_figure(pictures, notes)
     panels = [
-        {"title": picture.title, "corner": corner, "limits": picture.contrast.limits}
+        {key: value for key, value in picture.record.items() if whole.get(key) != value}
+        | {"title": picture.title, "corner": corner, "shape": picture.pixels.shape[:2]}
+        | {"limits": picture.contrast.limits}
         for picture, corner in zip(pictures, corners, strict=True)
     ]
-    save_image(target, figure, record | {"panels": panels})
+    position = {} if notes.position is None else {"position": notes.position}
+    save_image(target, figure, record | position | {"panels": panels})
 
 
 def save_image(target: Target, image: "Image", record: Record) -> None:
