@@ -45,8 +45,8 @@ def find_surfaces(given: PathLike) -> dict[str, Path]:
     with reading(path):
         if not path.exists():
             raise no_such_place(path)
-        is_part = _PART.fullmatch(path.name) or path.name == "meta.json"
-        root = Path(os.path.normpath(path.parent if is_part and path.is_file() else path))
+        is_part = is_own_file(path.name) and path.is_file()
+        root = Path(os.path.normpath(path.parent if is_part else path))
         found = sorted(_surfaces_under(root, MAX_DEPTH)) if root.is_dir() else []
     if not found:
         raise BrickpoolError(
@@ -65,6 +65,18 @@ def belongs_to_surface(path: Path) -> bool:
             axes = _axes_among(file.name for file in folder.iterdir())
             return len(axes) == 3 and not _is_our_export(path)
     return False
+
+
+def is_surface(folder: Path) -> bool:
+    """Whether `folder` is a surface: it has all three axes, or some and says that it is one."""
+    with suppress(OSError):
+        return _is_surface(folder, _axes_among(file.name for file in folder.iterdir()))
+    return False
+
+
+def is_own_file(name: str) -> bool:
+    """Whether a file of that name is one of those that make up a surface."""
+    return bool(_PART.fullmatch(name)) or name == "meta.json"
 
 
 def read_tifxyz(folder: Path) -> Grid:
@@ -111,7 +123,7 @@ def _surfaces_under(folder: Path, depth: int) -> list[Path]:
     except OSError:
         return [folder]
     axes = _axes_among(entry.name for entry in entries)
-    if len(axes) == 3 or (axes and _calls_itself_tifxyz(folder)):
+    if _is_surface(folder, axes):
         return [folder]
     below = [
         surface
@@ -120,6 +132,10 @@ def _surfaces_under(folder: Path, depth: int) -> list[Path]:
         for surface in _surfaces_under(Path(entry.path), depth - 1)
     ]
     return below or ([folder] if axes or _calls_itself_tifxyz(folder) else [])
+
+
+def _is_surface(folder: Path, axes: set[str]) -> bool:
+    return len(axes) == 3 or (bool(axes) and _calls_itself_tifxyz(folder))
 
 
 def _axes_among(names: Iterable[str]) -> set[str]:

@@ -53,11 +53,8 @@ class Setting:
     def frame_of_scale(self, scale: NDArray[np.float64]) -> Frame:
         """Give the frame with so many units to a pool voxel in z, y and x, named if possible."""
         unnamed = self._unnamed(Constant.of(scale, ""))
-        for named in map(self.frame, self.known):
-            is_aligned = named.world.offset == unnamed.world.offset
-            if is_aligned and np.allclose(named.world.size, scale, rtol=1e-9, atol=0):
-                return named
-        return unnamed
+        named = (each for each in map(self.frame, self.known) if are_alike(each, unnamed))
+        return next(named, unnamed)
 
     def frame_for(self, given: str | float, zyx: NDArray[Any], *, is_axis: bool = False) -> Frame:
         """Find a frame. If the dataset does not know it, the error suggests a scale for `zyx`."""
@@ -117,6 +114,12 @@ class Setting:
 
 class UnknownFrame(BrickpoolError):
     """The frame's name is right, but the dataset does not give its scale."""
+
+
+def are_alike(first: Frame, second: Frame) -> bool:
+    """Whether two frames give the same coordinates, whatever their names."""
+    is_aligned = np.array_equal(first.world.offset, second.world.offset)
+    return is_aligned and np.allclose(first.world.size, second.world.size, rtol=1e-9, atol=0)
 
 
 def some_of(zyx: NDArray[Any]) -> NDArray[np.float64]:

@@ -19,6 +19,7 @@ from napari_brickpool.model.positions import Frame
 from napari_brickpool.model.sections import Grid, Points
 from napari_brickpool.sheets.checks import as_grid
 from napari_brickpool.sheets.frames import Setting, stated_frame
+from napari_brickpool.sheets.originals import Original, origins, remembering
 from napari_brickpool.sources.alignment import Placement
 
 if TYPE_CHECKING:
@@ -86,26 +87,40 @@ def read_surfaces(path: PathLike, field: "Field", *, frame: str | float = "fit")
     files = open_surfaces([path])
     if files.problems:
         raise BrickpoolError(next(iter(files.problems.values())))
-    return in_voxels(files.grids, _checked_frame(path, _setting(field), frame, files.vertices))
+    return in_voxels(files.grids, _checked_frame(path, setting_of(field), frame, files.vertices))
 
 
 def read_points(
-    path: PathLike, field: "Field", *, frame: str | float = "fit"
+    path: PathLike, field: "Field", *, frame: str | float | None = None
 ) -> dict[str, NDArray[Any]]:
-    """Read VC3D's point collections as the arrays `zyx`, `collection` and `winding` (or NaN).
+    """Read VC3D's point collections, or a CSV of points, as arrays with an entry for each point.
 
-    `field` and `frame` are as for `read_surfaces`.
+    They are `zyx`, `collection`, `winding` (or NaN), `note`, and `origin`, by which
+    `write_points` keeps all else that the file holds.
+
+    Args:
+        frame: As for `read_surfaces`. By default it is the one that a CSV states, and fit voxels
+            if there is none.
 
     >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
     >>> points = bp.read_points(bp.demo_folder() / "traces/points.json", field)
     """
-    found = read_collections(local_file(path))
-    zyx = _checked_frame(path, _setting(field), frame, found.zyx).to_voxels(found.zyx)
-    return {"zyx": zyx, "collection": found.names, "winding": found.windings}
+    found = read_collections(file := local_file(path))
+    given = (found.frame or "fit") if frame is None else frame
+    taken = _checked_frame(path, setting_of(field), given, found.zyx)
+    return {
+        "zyx": taken.to_voxels(found.zyx),
+        "collection": found.names,
+        "winding": found.windings,
+        "note": found.notes,
+        "origin": origins(Original(file, found.text, taken), found.keys),
+    }
 
 
 def read_umbilicus(path: PathLike, field: "Field", *, frame: str | float | None = None) -> Points:
     """Read an umbilicus from JSON or lines of z, y, x, as `(N, 3)` voxels in the order of z.
+
+    The array remembers its file, so that `write_umbilicus` keeps all else that the file holds.
 
     Args:
         frame: As for `read_surfaces`. By default it is the one that the file's `metadata`
@@ -114,12 +129,14 @@ def read_umbilicus(path: PathLike, field: "Field", *, frame: str | float | None 
     >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
     >>> zyx = bp.read_umbilicus(bp.demo_folder() / "traces/umbilicus.json", field)
     """
-    file, setting = read_umbilicus_file(local_file(path)), _setting(field)
+    file, setting = read_umbilicus_file(local_file(path)), setting_of(field)
     given = (stated_frame(file, setting) or "fit") if frame is None else frame
-    return _checked_frame(path, setting, given, file.zyx, is_axis=True).to_voxels(file.zyx)
+    taken = _checked_frame(path, setting, given, file.zyx, is_axis=True)
+    original = Original(file.path, file.text, taken, file.coordinate_scale)
+    return remembering(taken.to_voxels(file.zyx), original)
 
 
-def _setting(field: "Field") -> Setting:
+def setting_of(field: "Field") -> Setting:
     from napari_brickpool.fields.field import check_field
 
     pool = check_field(field).pool
@@ -134,7 +151,11 @@ def _checked_frame(
     *,
     is_axis: bool = False,
 ) -> Frame:
-    frame = given if isinstance(given, Frame) else setting.frame_for(given, zyx, is_axis=is_axis)
-    if misfit := setting.fit(zyx, frame, is_axis=is_axis).text:
+    if not isinstance(given, Frame):
+        try:
+            given = setting.frame_for(given, zyx, is_axis=is_axis)
+        except BrickpoolError as error:
+            raise BrickpoolError(f"{path}: {error}") from None
+    if misfit := setting.fit(zyx, given, is_axis=is_axis).text:
         warnings.warn(f"{path}: {misfit}", stacklevel=3)
-    return frame
+    return given

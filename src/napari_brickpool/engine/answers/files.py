@@ -1,19 +1,20 @@
 """Read imports, and check where exports go."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from napari_brickpool.analysis.computation import inputs_for
 from napari_brickpool.analysis.targets import CSV, IMAGE_SUFFIXES, Target, inputs_of
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.engine.local import LocalEngine, answer
-from napari_brickpool.io.annotations import read_collections, read_umbilicus_file
+from napari_brickpool.io.annotations import Marks, read_collections, read_umbilicus_file
 from napari_brickpool.io.export_records import read_named_map
 from napari_brickpool.io.maps import local_file
 from napari_brickpool.io.paths import user_path
 from napari_brickpool.model.queries import Destination
 from napari_brickpool.model.queries import files as q
-from napari_brickpool.model.results import NamedMap
+from napari_brickpool.model.results import NamedMap, Table
 from napari_brickpool.sheets.frames import some_of
 from napari_brickpool.sheets.importing import open_surfaces
 
@@ -36,12 +37,23 @@ def _read_file(query: q.ReadFile, engine: LocalEngine, progress: Progress) -> q.
     if query.kind == "points":
         found = read_collections(path)
         summary = f"{len(found.zyx):,} point(s) in {len(set(found.names)):,} collection(s)"
-        features = {"collection": found.names, "winding": found.windings, "colour": found.colours}
-        return q.FileContent(query.kind, str(path), summary, found.zyx, features)
+        return replace(_content(query, path, summary, found, found.text), frame=found.frame)
     file = read_umbilicus_file(path)
     summary, scale = f"{len(file.zyx):,} point(s)", file.coordinate_scale
     summary += f" times the dataset's coordinate_scale of {scale:g}" * (scale != 1)
-    return q.FileContent(query.kind, str(path), summary, file.zyx, metadata=file.metadata)
+    content = _content(query, path, summary, file.marks, file.text)
+    return replace(content, metadata=file.metadata, coordinate_scale=scale)
+
+
+def _content(query: q.ReadFile, path: Path, summary: str, marks: Marks, text: str) -> q.FileContent:
+    features: Table = {
+        "key": marks.keys,
+        "collection": marks.names,
+        "winding": marks.windings,
+        "note": marks.notes,
+        "colour": marks.colours,
+    }
+    return q.FileContent(query.kind, str(path), summary, marks.zyx, features, document=text)
 
 
 @answer.register

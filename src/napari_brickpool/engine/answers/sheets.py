@@ -109,7 +109,7 @@ def _place(query: q.Place, engine: LocalEngine, progress: Progress) -> q.Placed:
     held, content = engine.held(query.field), query.content
     setting = Setting(held.placement, held.region, query.constants)
     if query.insists:
-        frame, reason = setting.frame_for(query.frame, content.points), ""
+        frame, reason = setting.frame_for(query.frame or content.frame, content.points), ""
     else:
         try:
             frame, reason = _frame(query, setting)
@@ -203,7 +203,8 @@ def _frame(query: q.Place, setting: Setting) -> tuple[Frame, str]:
         except UnknownFrame as error:
             reason = f" {error}"
     file = UmbilicusFile(Path(content.path), content.points, 1, content.metadata)
-    if (stated := stated_frame(file, setting)) is not None:
+    stated = setting.frame(content.frame) if content.frame else stated_frame(file, setting)
+    if stated is not None:
         return stated, reason + " The file states this frame."
     usual = setting.frame(setting.known[0])
     return usual, reason or " The dataset gives no fit scale." * (usual.name != FIT_VOXELS)

@@ -20,12 +20,21 @@ class FileContent(Message):
     points: Points
     """Of surfaces, a sample of their vertices."""
     features: Table = field(default_factory=dict)
-    """The `collection`, `winding` and `colour` of each point."""
+    """The `key`, `collection`, `winding`, `note` and `colour` of each point.
+
+    A key comes from the point's content, so it stays valid if the file is renumbered.
+    """
     metadata: dict[str, Any] = field(default_factory=dict)
     folders: dict[str, str] = field(default_factory=dict)
     """Of each surface, by its name. It has either an entry in `grids` or one in `problems`."""
     grids: dict[str, Grid] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
+    document: str = ""
+    """The text of a file of points or of an umbilicus."""
+    frame: str = ""
+    """The frame that a CSV states."""
+    coordinate_scale: float = 1
+    """What an umbilicus's points were multiplied by, as the dataset around it asks."""
 
 
 class ReadFile(Query[FileContent]):
