@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,6 +76,16 @@ class Computation:
         return format_slices(pick_slices(slices, self.region, self.options.axis))
 
 
+def run_record(field: "Field", where: "BrickPool | None") -> Record:
+    """Say how one run of a comparison is opened, decoded and masked."""
+    own = {
+        "kind": str(field.kind),
+        "calibration": _own_calibration(field),
+        "where": where and _source(where),
+    }
+    return _source(field.pool) | {key: value for key, value in own.items() if value is not None}
+
+
 def inputs_for(sources: list[BrickSource], options: Options) -> list[Place]:
     """List the files and folders that an answer comes from, before any pool is loaded."""
     named = {"offset": _offset(options.offset), "cells": _cells(options.cells)}
@@ -97,6 +108,8 @@ def _as_text(region: Region) -> str:
 def _source(pool: "BrickPool") -> Record:
     """Name a pool's source. An address goes without its login and its query."""
     found = pool.storage.found
+    if found.comparison is not None:
+        return deepcopy(found.comparison.record)
     (place, name), options, held = found.opened_as, found.options, found.in_memory
     own = {
         "field": name,

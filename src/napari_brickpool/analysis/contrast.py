@@ -13,6 +13,8 @@ from napari_brickpool.model.results import CONTRAST_TAIL, Contrast
 from napari_brickpool.pool.devices import Download
 
 _SAMPLE_SIZE, _LEAST_SAMPLE = 2**14, 2**11
+_LEAST_STEPS, _MOST_STEPS = 8, 200
+"""For a difference: the least contrast limit, and the least end of its slider."""
 _SCATTER = 2_654_435_761
 """A large prime. A plain stride could fall in step with the rows."""
 
@@ -36,6 +38,19 @@ class ContrastProbe:
         if not math.isfinite(high - low):
             low, high = float(sample[0]), float(sample[-1])
         return _fit(sample, low, high, centred)
+
+
+def contrast_of_changes(values: Tensor, step: float, *, is_exact: bool, centred: bool) -> Contrast:
+    """Fit limits about 0, or from 0, within which common changes are pale and rare ones strong.
+
+    `step` is a small change, which must show even if the sample holds only zeros. If `is_exact`, no
+    change is smaller, so one step alone counts as noise.
+    """
+    sizes = _in_order(Download(torch.cat((values.abs(), values.new_zeros(1)))))
+    usual, largest = float(sizes[round((1 - CONTRAST_TAIL) * (len(sizes) - 1))]), float(sizes[-1])
+    limit = max(2 * usual, _LEAST_STEPS * step * is_exact) or min(largest, step) or step
+    end = max(largest, limit, _MOST_STEPS * step)
+    return Contrast((-limit if centred else 0, limit), (-end if centred else 0, end))
 
 
 def _fit(sample: NDArray[Any], low: float, high: float, centred: bool) -> Contrast:

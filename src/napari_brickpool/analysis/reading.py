@@ -14,6 +14,7 @@ from napari_brickpool.core.region import Region, Roi, Shape, Slices, triple
 from napari_brickpool.core.sizes import MIB
 from napari_brickpool.fields.field import Field, Mask, check_field, mask_storage
 from napari_brickpool.kernels.interface import has_data
+from napari_brickpool.model.comparison import ONLY_A, ONLY_B, only_in
 from napari_brickpool.model.index_lists import whole_numbers
 from napari_brickpool.model.positions import POOL_VOXELS, frames, in_frame
 from napari_brickpool.model.voxel_format import BYTES
@@ -78,6 +79,7 @@ def probe(field: Field, zyx: ArrayLike | Tensor) -> Reading:
 
     That is "data", "no data", "absent brick" or "outside the region". The first two have the
     `stored` numbers. Data also has its `value` and `unit`, and `spacing_um` where that is known.
+    Where one run of a comparison alone has data, the state is "only in a" or "only in b".
 
     >>> field = bp.Field(bp.load(bp.demo_folder(), field="grad_mag"))
     >>> state = bp.probe(field, (96, 300, 384))["state"]
@@ -97,6 +99,10 @@ def probe_loaded(field: Field, voxel: Shape) -> Reading:
     return _reading(field, voxel, read_if_loaded)
 
 
+def _lone_run(stored: ArrayLike) -> str | None:
+    return {ONLY_A: "only in a", ONLY_B: "only in b"}.get(int(only_in(np.asarray(stored)).max()))
+
+
 def _reading(field: Field, voxel: Shape, read: Callable[[Slices], Tensor | None]) -> Reading:
     cell, pool = Region.cell(voxel), field.pool
     known = frames(field.constants).items()
@@ -104,13 +110,13 @@ def _reading(field: Field, voxel: Shape, read: Callable[[Slices], Tensor | None]
     if not pool.storage.region.covers(cell):
         return reading | {"state": "outside the region"}
     if not (count_bricks(pool.storage.source, cell) or field.codec.format.fill_is_data):
-        return reading | {"state": "absent brick"}
+        return reading | {"state": _lone_run([field.codec.format.fill]) or "absent brick"}
     if (stored := read(cell.slices)) is None:
         is_damaged = pool.storage.damaged_voxels(cell.slices) is not None
         return reading | {"state": "damaged" if is_damaged else "not loaded yet"}
     reading["stored"] = tuple(stored.flatten().tolist())
     if not has_data(stored, field.codec.format):
-        return reading | {"state": "no data"}
+        return reading | {"state": _lone_run(to_host(stored)) or "no data"}
     values = field.codec.decode(stored).flatten()
     value = tuple(values.tolist()) if len(values) > 1 else float(values[0])
     if field.has_spacing:

@@ -32,16 +32,21 @@ def slice_pixels(field: Field, channel: int, colouring: Colouring, stored: Tenso
     return to_host(field.codec.pixels(stored, channel, colouring))
 
 
+def scattered_values(field: Field) -> Tensor:
+    """Give `(C, n)` values of a scalar field, from bricks all over the loaded region."""
+    storage = field.pool.storage
+    count = int(np.clip(_CONTRAST_VOXELS // storage.source.brick_voxels, *_CONTRAST_BRICKS))
+    return field.codec.decode(storage.scattered_voxels(count)).reshape(field.pool.channels, -1)
+
+
 def slice_contrasts(field: Field) -> list[Contrast]:
     """Fit a contrast for each of a field's layers, from bricks all over the loaded region."""
     if field.codec.colormap is None:
         return [RGBA_CONTRAST]
-    pool, source = field.pool, field.pool.storage.source
-    count = int(np.clip(_CONTRAST_VOXELS // source.brick_voxels, *_CONTRAST_BRICKS))
-    sample = field.codec.decode(pool.storage.scattered_voxels(count))
+    pool = field.pool
     centred, (zero, scale) = field.codec.is_centred, field.codec.decoding
     voxels, contrasts = field.codec.format, []
-    for values in sample.reshape(pool.channels, -1):
+    for values in scattered_values(field):
         fitted = ContrastProbe(values).contrast(centred=centred)
         possible = fitted.extremes
         if voxels.dtype == "uint8":

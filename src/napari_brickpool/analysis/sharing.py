@@ -22,6 +22,10 @@ def shareable(record: Record) -> Record:
             copy[key] = short_names([value])[0]
         elif key in _TEXT_KEYS:
             copy[key] = without_folders(value)
+    if runs := record.get("compared"):  # two runs often differ only in their folders
+        names = short_names([run["source"] for run in runs.values()])
+        for run, name in zip(copy["compared"].values(), names, strict=True):
+            run["source"] = name
     return copy
 
 

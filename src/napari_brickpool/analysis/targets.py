@@ -73,9 +73,10 @@ class Target:
 def inputs_of(sources: Iterable[BrickSource]) -> Iterator[Place]:
     """Yield the sources' files, and what each sidecar was packed from and masked with."""
     sources = list(sources)
-    for path in (member.volume.path for each in sources for member in each.members):
-        if isinstance(path, Path):
-            yield from (path, *_links_in(path))
+    for volume in (member.volume for each in sources for member in each.members):
+        yield from volume.inputs
+        if isinstance(volume.path, Path):
+            yield from (volume.path, *_links_in(volume.path))
     sidecars, seen = [each.sidecar for each in sources if each.sidecar], set[Path]()
     while sidecars:
         for place in _packed_from(sidecars.pop()) - seen:

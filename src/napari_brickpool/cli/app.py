@@ -63,6 +63,13 @@ NoData = Annotated[
         help="The number that means no data. auto is 0 for byte sidecars and scroll fields.",
     ),
 ]
+Kind = Annotated[
+    str | None,
+    typer.Option(help="Override the guess: normals, gradient_magnitude, signed_distance, scalar."),
+]
+Field = Annotated[
+    str | None, typer.Option(help="Which of a folder's fields: normals, grad_mag, surf_sdt.")
+]
 Time = Annotated[int | None, typer.Option("--t", help="Which time point of a series, from 0.")]
 Dtype = Annotated[
     str | None, typer.Option(metavar="float32", help="Allow rounding values to float32.")
@@ -161,21 +168,14 @@ def preview(
     where: Where = None,
     where_field: WhereField = None,
     raw: Annotated[bool, typer.Option("--raw", help="Stored numbers, not decoded values.")] = False,
-    kind: Annotated[
-        str | None,
-        typer.Option(
-            help="Override the guess: normals, gradient_magnitude, signed_distance, scalar."
-        ),
-    ] = None,
+    kind: Kind = None,
     scale: Annotated[
         float | None, typer.Option(help="Override the calibration: one stored step in --unit.")
     ] = None,
     unit: Annotated[str | None, typer.Option(help="The unit of --scale.")] = None,
     device: Device = "auto",
     memory: Memory = None,
-    field: Annotated[
-        str | None, typer.Option(help="Which of a folder's fields: normals, grad_mag, surf_sdt.")
-    ] = None,
+    field: Field = None,
     no_data: NoData = "auto",
     t: Time = None,
     dtype: Dtype = None,
@@ -209,6 +209,32 @@ def check_surfaces(
     from napari_brickpool.cli import surfaces as checking
 
     checking.check_surfaces(checking.Arguments(**given))
+
+
+@app.command()
+def compare(
+    a: Annotated[
+        str, typer.Argument(help="The first run: any path or address that preview takes.")
+    ],
+    b: Annotated[str, typer.Argument(help="The second run, of the same shape.")],
+    out: Annotated[str | None, typer.Option("--out", "-o", help="A .csv file to write.")] = None,
+    field: Field = None,
+    count: Annotated[int, typer.Option(min=1, help="The most places to list.")] = 20,
+    roi: Region = None,
+    fit_z: FitZ = None,
+    kind: Kind = None,
+    device: Device = "auto",
+    memory: Memory = None,
+    no_data: NoData = "auto",
+    t: Time = None,
+    dtype: Dtype = None,
+    force: ForceExport = False,
+) -> None:
+    """List the places where two runs differ most: by b - a, or by the angle between normals."""
+    given = dict(locals())
+    from napari_brickpool.cli import comparing
+
+    comparing.compare(comparing.Arguments(**given))
 
 
 @app.command()

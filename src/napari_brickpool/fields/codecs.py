@@ -81,6 +81,11 @@ class Codec(ABC):
     def unit_of(self, statistic: str) -> str:
         return self.unit
 
+    @property
+    def unit_of_changes(self) -> str:
+        """The unit of a difference of two values, in which a stored zero cancels."""
+        return self.unit.removesuffix(f" - {self.decoding.zero}")
+
 
 class ScalarCodec(Codec):
     colormap = "gray"
@@ -106,7 +111,10 @@ class ScalarCodec(Codec):
         if len(stored) == 1 and stored.dtype == torch.uint8:
             return self._storage.kernels.look_up(stored, self._byte_values)
         values, (zero, scale) = as_values(stored, self.format), self.decoding
-        return (values if (zero, scale) == (0, 1) else values.sub_(zero).mul_(scale)).squeeze(0)
+        return (values if (zero, scale) == (0, 1) else self._scaled(values)).squeeze(0)
+
+    def _scaled(self, values: Tensor) -> Tensor:
+        return values.sub_(self.decoding.zero).mul_(self.decoding.scale)
 
     def pixels(self, stored: Tensor, channel: int, colouring: Colouring) -> Tensor:
         values = self.decode(stored)
@@ -136,6 +144,20 @@ class GradientMagnitudeCodec(ScalarCodec):
 
 class SignedDistanceCodec(ScalarCodec):
     colormap, is_centred, zero = "PiYG", True, 128
+
+
+class DifferenceCodec(ScalarCodec):
+    """The change from one run to another, which is stored in its own unit."""
+
+    colormap, is_centred = "PiYG", True
+
+    def _scaled(self, values: Tensor) -> Tensor:
+        """A card's arithmetic would lose the bits by which a NaN says which run has data."""
+        return values.where(values.isnan(), values * self.decoding.scale)
+
+
+class AngleCodec(DifferenceCodec):
+    colormap, is_centred = "viridis", False
 
 
 class NormalsCodec(Codec):
@@ -191,4 +213,7 @@ _CODECS: dict[Kind, type[Codec]] = {
 
 def codec_for(found: FoundField, storage: Storage, calibration: Calibration | None) -> Codec:
     found.check_kind()
+    if (about := found.comparison) is not None:
+        own = calibration or Calibration(scale=1, unit=about.unit)
+        return (AngleCodec if about.is_angle else DifferenceCodec)(storage, found.voxel_format, own)
     return _CODECS[found.kind](storage, found.voxel_format, calibration)

@@ -27,6 +27,10 @@ class Volume(ABC):
 
     chunk: Shape | None = None
     """The shape of the boxes in which it is cheapest to read, if there are any."""
+    brick: Shape | None = None
+    """The shape of the bricks to cut it into, if it asks for one."""
+    inputs: tuple[Place, ...] = ()
+    """The files and folders that it is computed from, which no export may replace."""
     origin: Shape = (0, 0, 0)
     """The position of its first voxel in the scan that it is a part of."""
     sidecar: Sidecar | None = None

@@ -38,19 +38,37 @@ def _python(record: Record, statement: str, *, is_offset: bool = False) -> list[
         arguments.append(f"offset=viewer.layers[{offset['layer']!r}].data{level}")
     elif offset:
         arguments.append(f"offset={offset['file']!r}")
-    pools = [f"{_load(record, record['region'])} as pool"]
+    pools = _pools(record, record["region"], "pool")
     if "where" in record:
-        pools.append(f"{_load(record['where'], record['region'])} as mask")
+        pools += _pools(record["where"], record["region"], "mask")
         arguments.append("where=mask")
-    meaning = f"kind={record['kind']!r}"
-    if "calibration" in record:
-        meaning += f", calibration=bp.Calibration({_keywords(record['calibration'])})"
     return [
         *lines,
         "with " + ", \\\n     ".join(pools) + ":",
-        f"    field = bp.Field(pool, {meaning})",
+        f"    field = {_field(record, 'pool')}",
         f"    {statement.format(', '.join(arguments))}",
     ]
+
+
+def _pools(source: Record, region: str, name: str) -> list[str]:
+    """Write the items of a `with` that open a source as `name`. A comparison's runs come first."""
+    if "compared" not in source:
+        return [f"{_load(source, region)} as {name}"]
+    pools, fields, masks = [], [], []
+    for key, run in source["compared"].items():
+        pools += _pools(run, region, f"{name}_{key}")
+        fields.append(_field(run, f"{name}_{key}"))
+        if "where" in run:
+            pools += _pools(run["where"], region, f"{name}_{key}_mask")
+            masks.append(f"where_{key}={name}_{key}_mask")
+    return [*pools, f"bp.compare({', '.join(fields + masks)}).pool as {name}"]
+
+
+def _field(record: Record, pool: str) -> str:
+    meaning = f"kind={record['kind']!r}"
+    if "calibration" in record:
+        meaning += f", calibration=bp.Calibration({_keywords(record['calibration'])})"
+    return f"bp.Field({pool}, {meaning})"
 
 
 def _load(source: Record, region: str) -> str:
@@ -65,6 +83,8 @@ def _keywords(values: dict[str, Any]) -> str:
 
 def _commands(record: Record, out: str) -> list[list[str]]:
     earlier, offset, where = [], record.get("offset", {}), record.get("where", {})
+    if "compared" in record or "compared" in where:
+        raise BrickpoolError("No command previews a comparison. Copy the Python instead.")
     if "layer" in record:
         raise BrickpoolError(
             f"A command cannot reach the layer {record['layer']}. Copy the Python instead."

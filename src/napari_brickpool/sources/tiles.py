@@ -24,6 +24,8 @@ _FLATTEST_BRICK, _LARGEST_BRICK = 16, 2**24
 
 def brick_for(volume: Volume) -> Shape:
     """Take a Zarr array's chunks as bricks, unless the kernels would be slow on them."""
+    if volume.brick is not None:
+        return volume.brick
     if volume.zarr_array is not None and volume.chunk is not None:
         chunk = triple(map(min, volume.chunk, volume.shape))
         is_compact = (
@@ -31,9 +33,14 @@ def brick_for(volume: Volume) -> Shape:
         )
         if is_compact or volume.dtype == np.uint8 or isinstance(volume.path, Address):
             return chunk
+    return plain_brick(volume.shape)
+
+
+def plain_brick(shape: Shape) -> Shape:
+    """Choose the largest sides, up to 32, that need little padding."""
     return triple(
         next(side for side in _BRICK_SIDES if -size % side <= _MOST_PADDING * size)
-        for size in volume.shape
+        for size in shape
     )
 
 

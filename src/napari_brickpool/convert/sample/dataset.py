@@ -22,17 +22,18 @@ _CONSTANTS = {
     Name.FACTOR: 1 / 4,
     Name.ENCODE_SCALE: scroll.DENSITY_SCALE,
 }
-_CACHE_NAME = "synthetic-scroll-2"
-"""Increase the number whenever the formula changes, so that old caches are not used."""
-_SIDECARS = {
-    "synthetic_scroll_nx.respool_g0_pair": ("nx", "ny"),
-    "synthetic_scroll_grad_mag.respool_g0": ("grad_mag",),
-}
+_CACHE_NAMES = {1: "synthetic-scroll-2", 2: "second-run-1"}
+"""Increase the numbers whenever the formula changes, so that old caches are not used."""
+_STEMS = {1: "synthetic_scroll", 2: "second_run"}
+_SIDECARS = {"nx.respool_g0_pair": ("nx", "ny"), "grad_mag.respool_g0": ("grad_mag",)}
 
 
-def write_scroll(folder: Path, progress: Progress = silent, shape: Shape = scroll.SHAPE) -> None:
-    """Write whichever of the two sidecars `folder` lacks."""
-    missing = [name for name in _SIDECARS if not (folder / name).exists()]
+def write_scroll(
+    folder: Path, progress: Progress = silent, shape: Shape = scroll.SHAPE, run: int = 1
+) -> None:
+    """Write whichever of a run's two sidecars `folder` lacks."""
+    sidecars = {f"{_STEMS[run]}_{ending}": names for ending, names in _SIDECARS.items()}
+    missing = [name for name in sidecars if not (folder / name).exists()]
     if not missing:
         return
     # Imported late, so that the dock need not wait for tensorstore.
@@ -44,11 +45,10 @@ def write_scroll(folder: Path, progress: Progress = silent, shape: Shape = scrol
     for index, z in enumerate(planes[:, None, None]):
         stored[:, index] = scroll.encode(scroll.truth(z, y[:, None], x))
         progress(index + 1, len(planes), "planes of the synthetic scroll")
-    stored[:, *scroll.GAP] = 0
-    stored[2][scroll.SEAM] += (stored[2][scroll.SEAM] > 0) * np.uint8(scroll.SEAM_STEP)
+    scroll.plant(stored, run)
     channels = dict(zip(("nx", "ny", "grad_mag"), stored, strict=True))
     for name in missing:
-        names = _SIDECARS[name]
+        names = sidecars[name]
         known = [*OF_POSITIONS, *(_CONSTANTS if "grad_mag" in names else ())]
         constants = {n: Constant((v,), "the sample") for n, v in _CONSTANTS.items() if n in known}
         sources = [channels[each] for each in names]
@@ -63,20 +63,24 @@ def write_scroll(folder: Path, progress: Progress = silent, shape: Shape = scrol
             open_sidecar(folder / name)  # another process was quicker
 
 
-def demo_folder(*, progress: Progress | None = None) -> Path:
+def demo_folder(*, run: int = 1, progress: Progress | None = None) -> Path:
     """Return the sample dataset's folder in the user's cache, and write it on first use.
 
     It holds the "normals" and "grad_mag" of a synthetic scroll of 192 x 448 x 576 voxels, and a
     folder `traces` of surfaces, points and an umbilicus. `progress` is as for `load`.
+    With `run=2` it is another folder, with a second run of the two fields to `compare` with.
 
     Example:
         >>> import napari_brickpool as bp
         >>> bp.load(bp.demo_folder(), field="grad_mag").shape
         (192, 448, 576)
     """
-    folder = user_cache_path("napari-brickpool") / _CACHE_NAME
-    write_scroll(folder, progress or silent)
-    write_traces(folder)
+    if run not in tuple(_STEMS):
+        raise BrickpoolError(f"The sample has no run {run!r:.80}. Give 1 or 2.")
+    folder = user_cache_path("napari-brickpool") / _CACHE_NAMES[run]
+    write_scroll(folder, progress or silent, run=run)
+    if run == 1:
+        write_traces(folder)
     return folder
 
 

@@ -3,7 +3,7 @@
 One sheet is wound into a wobbling, squashed spiral. Its winding number rises by one from each
 turn to the next, fastest on the sheet itself. The normals are the direction of that function's
 gradient, and the winding density is the gradient's length. Two faults are planted in it, for
-the tutorial to find.
+the tutorial to find. A second run of the same scroll has planted changes, to compare with it.
 """
 
 from dataclasses import dataclass
@@ -24,6 +24,17 @@ GAP = np.s_[32:64, 96:160, 320:416]
 """A planted fault: both fields lack these voxels."""
 SEAM, SEAM_STEP = np.s_[144:, :, 320:], 10
 """A planted fault: in `SEAM` the stored gradient magnitude is too high by `SEAM_STEP`."""
+
+PATCH, PATCH_STEP = np.s_[122:138, 270:286, 152:168], 12
+"""In the second run, the stored gradient magnitude in `PATCH` is higher by `PATCH_STEP`."""
+DIP, DIP_STEP = np.s_[50:74, 280:304, 360:384], -6
+"""A weaker change of the second run's stored gradient magnitude."""
+TILT, TILT_DEGREES = np.s_[140:164, 130:154, 180:204], 20
+"""In the second run, the normals in `TILT` are turned about z by `TILT_DEGREES`."""
+HOLE = np.s_[68:84, 140:164, 170:194]
+"""The second run lacks these voxels. It has those of `GAP`."""
+NOISE = 1
+"""The second run's stored gradient magnitude is off by up to this much everywhere."""
 
 _TURN = 2 * np.pi
 _PITCH = 23.0
@@ -98,3 +109,28 @@ def encode(scroll: Truth) -> NDArray[np.uint8]:
     channels = (dx * upwards + NORMAL_ZERO, dy * upwards + NORMAL_ZERO, density * DENSITY_SCALE)
     stored: NDArray[np.uint8] = np.stack(channels).round().clip(1, 255).astype(np.uint8)
     return stored * scroll.has_data
+
+
+def plant(stored: NDArray[np.uint8], run: int) -> None:
+    """Plant a run's faults in the `(3, z, y, x)` bytes of the true scroll."""
+    _shift(stored[2][SEAM], SEAM_STEP)
+    if run == 1:
+        stored[:, *GAP] = 0
+        return
+    _shift(stored[2][PATCH], PATCH_STEP)
+    _shift(stored[2][DIP], DIP_STEP)
+    # The normals get no noise: near nz = 0, one step of nx or ny is several degrees.
+    rng = np.random.default_rng(2)
+    for plane in stored[2]:
+        _shift(plane, rng.integers(-NOISE, NOISE + 1, plane.shape, np.int16))
+    pair = stored[:2, *TILT]
+    x, y = pair.astype(float) - NORMAL_ZERO
+    turned = (x + 1j * y) * np.exp(1j * np.radians(TILT_DEGREES))
+    tilted = (np.stack((turned.real, turned.imag)).round() + NORMAL_ZERO).clip(1, 255)
+    pair[...] = tilted * (pair > 0)
+    stored[:, *HOLE] = 0
+
+
+def _shift(stored: NDArray[np.uint8], steps: int | NDArray[np.int16]) -> None:
+    """Add to the bytes that have data, in place."""
+    stored[...] = (stored.astype(np.int16) + steps).clip(1, 255) * (stored > 0)

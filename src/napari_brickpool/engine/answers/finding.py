@@ -133,8 +133,8 @@ def placed(
 
 def _located(path: str, progress: Progress) -> tuple[str, Place]:
     """Give the text that opens a source again, with any login, and its place."""
-    if path == q.SAMPLE_ADDRESS:
-        return path, demo_folder(progress=progress)
+    if path in q.SAMPLE_RUNS:
+        return path, demo_folder(run=q.SAMPLE_RUNS[path], progress=progress)
     place = starting_place(path)
     return str(user_place(path)) if isinstance(place, Path) else path.strip(), place
 

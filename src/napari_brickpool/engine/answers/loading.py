@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 import torch
@@ -19,11 +20,12 @@ from napari_brickpool.core.sizes import Budget, format_size
 from napari_brickpool.engine.answers.finding import placed
 from napari_brickpool.engine.held_field import FieldInUnits, HeldField
 from napari_brickpool.engine.local import LocalEngine, answer
+from napari_brickpool.fields.field import Field
 from napari_brickpool.fields.normals import colour_key
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.queries import loading as q
 from napari_brickpool.model.queries.finding import Attached
-from napari_brickpool.model.results import Colouring
+from napari_brickpool.model.results import Colouring, Contrast
 from napari_brickpool.model.units import Constants
 from napari_brickpool.model.voxel_format import LoadOptions
 from napari_brickpool.pool.devices import available_devices, memory_budget, resolve_device
@@ -33,13 +35,17 @@ from napari_brickpool.pool.pager import PoolClosed
 from napari_brickpool.pool.prefetch import FORERUNNER
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.budgets import Plan, plan_pools, pool_bytes
+from napari_brickpool.sources.comparison import difference_bytes
 from napari_brickpool.sources.discovery import field_of_array
 from napari_brickpool.sources.found_field import FoundField
 from napari_brickpool.sources.levels import finer_levels, share_of_levels
 from napari_brickpool.sources.occupancy import central_plane, count_bricks
 from napari_brickpool.sources.partition import View
+from napari_brickpool.sources.run_names import distinct_names
 from napari_brickpool.sources.sifting import sifted
 
+_SHARE_OF_A_DIFFERENCE = 3
+"""A load leaves at most a third of its budget for a comparison."""
 _FIRST_PLANE_SECONDS = 0.25
 """A load waits this long for its first plane, so that a quick disk shows no hatching."""
 
@@ -86,8 +92,7 @@ def _load(query: q.Load, engine: LocalEngine, progress: Progress) -> tuple[q.Loa
         chosen = [_read_with(each, query.options) for each in chosen]
     with ExitStack() as undo:
         fields = _hold(query, chosen, placements, undo, progress)
-        chosen = [each.pool.storage.found for each in fields]
-        position = _first_position(query, fields[0].placement)
+        position = first_position(query.region, query.position, fields[0].placement)
         stored = [FieldInUnits(each.pool, Constants()) for each in fields]
         contrasts = [() if query.axis is None else tuple(slice_contrasts(f)) for f in stored]
         if query.axis is not None:
@@ -96,29 +101,41 @@ def _load(query: q.Load, engine: LocalEngine, progress: Progress) -> tuple[q.Loa
         check_stop()
         undo.pop_all()
     return tuple(
-        q.Loaded(
-            engine.keep(found, held),
-            held.name,
-            found.kind,
-            found.is_ct,
-            found.source.shape,
-            held.placement.frame,
-            held.placement.ratio,
-            query.region,
-            own,
-            str(found.source.path.parent),
-            tuple(field.codec.channel_names),
-            tuple(field.codec.colormaps),
-            contrast,
-            position,
-            found.source.axis_names,
-            found.source.times,
-            found.options.t,
-            tuple((each.placement.ratio, each.pool.storage.region) for each in held.finer),
-        )
-        for found, held, own, field, contrast in zip(
-            chosen, fields, constants, stored, contrasts, strict=True
-        )
+        kept(engine, *parts, position)
+        for parts in zip(fields, stored, constants, contrasts, strict=True)
+    )
+
+
+def kept(
+    engine: LocalEngine,
+    held: HeldField,
+    stored: Field,
+    constants: Constants,
+    contrasts: tuple[Contrast, ...],
+    position: Shape,
+) -> q.Loaded:
+    """Give a field to the engine, and describe it. `stored` is its pool without a calibration."""
+    found = held.pool.storage.found
+    return q.Loaded(
+        engine.keep(found, held),
+        held.name,
+        found.kind,
+        found.is_ct,
+        found.source.shape,
+        held.placement.frame,
+        held.placement.ratio,
+        held.region,
+        constants,
+        str(found.source.path.parent),
+        tuple(stored.codec.channel_names),
+        tuple(stored.codec.colormaps),
+        contrasts,
+        position,
+        found.source.axis_names,
+        found.source.times,
+        found.options.t,
+        tuple((each.placement.ratio, each.pool.storage.region) for each in held.finer),
+        stored.unit,
     )
 
 
@@ -193,12 +210,18 @@ def _hold(
             for found, region in zip(chosen, regions, strict=True)
         ]
         sources = [each.source for each in chosen]
+        if query.compares:
+            room = min(
+                _largest_difference(chosen, regions), budget.nbytes // _SHARE_OF_A_DIFFERENCE
+            )
+            budget = replace(budget, nbytes=budget.nbytes - room)
         if query.axis is not None:  # a CT always comes last
             need = sum(map(pool_bytes, sources, regions))
             finer = _hold_finer(chosen[-1], regions[-1], device, budget, need, undo)
         budget = replace(budget, nbytes=budget.nbytes - sum(each.nbytes for each in finer))
         plans = plan_pools(sources, regions, budget)
-    fields, names = [], [each.name for each in chosen]
+    names = distinct_names([each.name for each in chosen], [each.source.path for each in chosen])
+    fields = []
     for index, (found, region) in enumerate(zip(chosen, regions, strict=True)):
         resources, cluster = undo.enter_context(ExitStack()), None
         if query.scheduler is None:
@@ -210,11 +233,22 @@ def _hold(
             )
             pool = cluster.pool
         resources.enter_context(pool)
-        name = found.name + (f" [{n}]" if (n := names[:index].count(found.name)) else "")
         placement = replace(placements[index], source=found.source)
-        fields.append(HeldField(name, pool, placement, query.region, resources, cluster))
+        fields.append(HeldField(names[index], pool, placement, query.region, resources, cluster))
     fields[-1].finer = finer
     return fields
+
+
+def _largest_difference(chosen: Sequence[FoundField], regions: Sequence[Region]) -> int:
+    """Give the most bytes that a comparison of two of these fields could need."""
+    needs = [
+        difference_bytes(
+            a.source, b.source, region, 1 if a.kind.is_directional else a.source.channels
+        )
+        for (a, region), (b, _) in permutations(zip(chosen, regions, strict=True), 2)
+        if (a.kind, a.source.shape, a.is_ct) == (b.kind, b.source.shape, b.is_ct)
+    ]
+    return max(needs, default=0)
 
 
 def _hold_finer(
@@ -243,14 +277,14 @@ def _as_it_is_now(found: FoundField, attached: Attached | None) -> FoundField:
     return found.reading(now)
 
 
-def _first_position(query: q.Load, first: Placement) -> Shape:
-    if query.position is not None and query.region.covers(Region.cell(query.position)):
-        return query.position
-    region = first.own_region(query.region)
+def first_position(frame_region: Region, asked: Shape | None, first: Placement) -> Shape:
+    if asked is not None and frame_region.covers(Region.cell(asked)):
+        return asked
+    region = first.own_region(frame_region)
     if not count_bricks(first.source, region):
-        return triple(np.add(query.region.start, query.region.stop) // 2)
+        return triple(np.add(frame_region.start, frame_region.stop) // 2)
     planes = [central_plane(first.source, region, n) // first.ratio[n] for n in range(3)]
-    return triple(np.minimum(planes, np.subtract(query.region.stop, 1)))
+    return triple(np.minimum(planes, np.subtract(frame_region.stop, 1)))
 
 
 def _wait_for(fields: Sequence[HeldField], plane: Region) -> None:
