@@ -226,6 +226,7 @@ def test_a_csv_as_spreadsheets_and_napari_save_it(field, text, encoding):
         ("1,2,3\n", "no header line"),
         ("x;y;z\n1,234;2;3\n", "'1,234' as x on line 2"),
         ("x;y;z\n1.234;2,5;3\n", "'1.234' as x"),
+        ("x;y;z\n1.234;2;3\n", "'1.234' as x"),
         ("x,y,z\n1,2\n", "'' as z"),
         ("x,y,z\n1,5,2,3\n", "more cells on line 2"),
         ("x,y,z,X\n1,2,3,4\n", "two columns for 'x'"),

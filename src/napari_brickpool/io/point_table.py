@@ -4,7 +4,6 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -14,8 +13,8 @@ COLUMNS = ("x", "y", "z", "collection", "winding", "note", "frame")
 
 _NAPARI = {"axis-0": "z", "axis-1": "y", "axis-2": "x"}
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
-_DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9][0-9]{0,2},[0-9]{3}$)[-+]?[0-9]+,[0-9]+")
-"""Matches a number whose comma cannot stand between thousands."""
+_DECIMAL = re.compile(r"(?![-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$)[-+]?[0-9]*([.,])[0-9]+([eE].+)?")
+"""Matches a number whose point or comma cannot stand between thousands."""
 _FORMULA = re.compile(r"'* *[-+=@\t\r\n]")
 """Matches text that a spreadsheet would run, behind however many quotes that prevent it."""
 _MOST_TITLE_LINES = 50
@@ -50,7 +49,7 @@ def format_table(rows: list[Row], frame: str) -> str:
 def parse_table(text: str, name: str) -> tuple[list[Row], str]:
     """Give the rows, and the frame that they state. That is empty if they state none."""
     try:
-        (_, header), *lines = _lines(text, name)
+        separator, ((_, header), *lines) = _lines(text, name)
     except csv.Error as error:
         raise BrickpoolError(f"{name} is not valid CSV: {error}. Check its quotes.") from None
     columns, frame = _columns(header, name)
@@ -63,13 +62,16 @@ def parse_table(text: str, name: str) -> tuple[list[Row], str]:
             )
         table[line] = dict.fromkeys(COLUMNS, "") | dict(zip(columns, cells, strict=False))
     numbers = (row[column].strip() for row in table.values() for column in (*"zyx", "winding"))
-    decimal = "," if any(map(_DECIMAL_COMMA.fullmatch, numbers)) else "."
+    signs = {match[1] for match in map(_DECIMAL.fullmatch, numbers) if match}
+    # Spreadsheets take semicolons where a point may stand between thousands.
+    signs |= set() if separator == ";" else {"."}
+    as_plain = str.maketrans({".": " "} | dict.fromkeys(sorted(signs)[:1], "."))
 
     def number(line: int, column: str) -> float:
         cell = table[line][column].strip()
         if column == "winding" and cell.lower() in ("", "nan"):
             return math.nan
-        if _NUMBER.fullmatch(plain := cell.translate({ord("."): " ", ord(decimal): "."})):
+        if _NUMBER.fullmatch(plain := cell.translate(as_plain)):
             return float(plain)
         raise BrickpoolError(
             f"{name} has {cell!r:.40} as {column} on line {line}, which is no number or could be "
@@ -92,11 +94,12 @@ def parse_table(text: str, name: str) -> tuple[list[Row], str]:
         )
         for line, row in table.items()
     ]
-    return rows, stated[0].replace(decimal, ".") if stated else frame
+    frame = next(iter(stated), frame)
+    return rows, frame.replace(",", ".") if _DECIMAL.fullmatch(frame) else frame
 
 
-def _lines(text: str, name: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield the header and the rows that are not empty, each with the number of its line."""
+def _lines(text: str, name: str) -> tuple[str, list[tuple[int, list[str]]]]:
+    """Give the separator, and the header and all rows that hold text with their line numbers."""
     lines = io.StringIO(text, newline="").readlines()
     for above, line in enumerate(islice(lines, _MOST_TITLE_LINES)):
         for separator in ",;\t":
@@ -107,8 +110,7 @@ def _lines(text: str, name: str) -> Iterator[tuple[int, list[str]]]:
                 rows = csv.reader(
                     lines[above:], delimiter=separator, skipinitialspace=is_padded, strict=True
                 )
-                yield from ((above + rows.line_num, row) for row in rows if "".join(row).strip())
-                return
+                return separator, [(above + rows.line_num, r) for r in rows if "".join(r).strip()]
     raise BrickpoolError(
         f"{name} has no header line that names the columns x, y and z, so their order is in "
         "doubt. Add one, with commas, semicolons or tabs between the names."
