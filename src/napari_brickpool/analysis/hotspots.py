@@ -79,7 +79,8 @@ def search(
             raise BrickpoolError(f"The {name} is {number!r:.80}. Give a whole number from {least}.")
     masked.check(region)
     grid = _Grid(masked, region, progress)
-    voxels, values, channels = np.empty((0, 3), np.int64), [], []
+    voxels, channels = np.empty((0, 3), np.int64), []
+    values: list[float] = []
     for height, cells in _plateaus(grid.heights):
         progress(0, 0, f"{len(values):,} places found")
         low, high = grid.ends(cells)
@@ -162,7 +163,7 @@ class _Grid:
             ends = block.start[axis] - padded.start[axis], padded.stop[axis] - block.stop[axis]
             if any(ends):
                 sizes = torch.nn.functional.pad(sizes, (0, 0) * (2 - axis) + ends)
-            sizes = sizes.unflatten(axis, (-1, side)).amax(axis + 1)
+            sizes = torch.unflatten(sizes, axis, (-1, side)).amax(axis + 1)
         own = self.heights[cells.inside(self._cells)]
         np.maximum(own, to_host(sizes), out=own)
 
