@@ -1,4 +1,6 @@
+from .analysis.comparing import compare as compare
 from .analysis.export import export as export
+from .analysis.hotspots import hotspots as hotspots
 from .analysis.measuring import histogram as histogram
 from .analysis.measuring import profile as profile
 from .analysis.measuring import rose as rose
@@ -26,4 +28,7 @@ from .sheets.lines import sample_line as sample_line
 from .sheets.plane import sample_plane as sample_plane
 from .sheets.ranking import check_surfaces as check_surfaces
 from .sheets.unrolling import unroll as unroll
+from .sheets.writing import write_points as write_points
+from .sheets.writing import write_surface as write_surface
+from .sheets.writing import write_umbilicus as write_umbilicus
 from .ui.plugin.writer import save_workspace as save_workspace

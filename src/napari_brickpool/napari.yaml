@@ -12,6 +12,12 @@ contributions:
     - id: napari-brickpool.inspect
       title: Inspect
       python_name: napari_brickpool.ui.docks.inspect.dock:InspectDock
+    - id: napari-brickpool.compare
+      title: Compare
+      python_name: napari_brickpool.ui.docks.compare:CompareDock
+    - id: napari-brickpool.marks
+      title: Marks
+      python_name: napari_brickpool.ui.docks.marks:MarksDock
     - id: napari-brickpool.sheets
       title: Sheets
       python_name: napari_brickpool.ui.docks.sheets.dock:SheetsDock
@@ -24,7 +30,21 @@ contributions:
     - id: napari-brickpool.write_folder
       title: Save layers into a folder
       python_name: napari_brickpool.ui.plugin.writer:write_folder
+    - id: napari-brickpool.write_points
+      title: Save points as point collections or as an umbilicus
+      python_name: napari_brickpool.ui.plugin.writer:write_points
+    - id: napari-brickpool.write_surface
+      title: Save the chosen surface as tifxyz
+      python_name: napari_brickpool.ui.plugin.writer:write_surface
   writers:
+    - command: napari-brickpool.write_points
+      display_name: Points for VC3D
+      layer_types: ["points"]
+      filename_extensions: [".json"]
+    - command: napari-brickpool.write_surface
+      display_name: tifxyz surface
+      layer_types: ["vectors"]
+      filename_extensions: [".tifxyz"]
     - command: napari-brickpool.write_layer
       display_name: Sidecar
       layer_types: ["image"]
@@ -77,6 +97,10 @@ contributions:
       display_name: Brick pool
     - command: napari-brickpool.inspect
       display_name: Inspect
+    - command: napari-brickpool.compare
+      display_name: Compare
+    - command: napari-brickpool.marks
+      display_name: Marks
     - command: napari-brickpool.sheets
       display_name: Sheets
     - command: napari-brickpool.pack

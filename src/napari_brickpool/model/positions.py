@@ -1,5 +1,6 @@
 """Positions as x, y, z text in a named frame, the way VC3D shows and takes them."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Region, Span
 from napari_brickpool.model.units import Constant, Constants, Triple
 from napari_brickpool.model.world import MICROMETRES, World, worlds
 
@@ -80,8 +82,34 @@ class Frame:
     def from_voxels(self, zyx: NDArray[Any]) -> NDArray[Any]:
         return np.asarray((zyx + np.array(self.world.offset)) * self.world.size)
 
+    def xyz(self, voxel: Any, decimals: int = 2) -> str:
+        """Write a voxel's position as x, y, z in this frame."""
+        return format_xyz(in_frame(voxel, self.world), decimals)
+
+    def from_span(self, axis: int, span: Span) -> Span:
+        """Give a range of voxels in whole units of this frame, such that `to_span` undoes it."""
+        low, high = (np.add(span, self.world.offset[axis]) * self.world.size[axis]).round(6)
+        return math.ceil(low), math.floor(high)
+
+    def to_span(self, axis: int, span: Span) -> Span:
+        """Give the voxels that a range in this frame touches."""
+        low, high = (np.divide(span, self.world.size[axis]) - self.world.offset[axis]).round(6)
+        return math.floor(low), math.ceil(high)
+
+    def ranges(self, region: Region, axes: str) -> str:
+        """Describe a region as "z 0:64, y 0:48, x 0:56", with the frame's name if it is another."""
+        spans = (self.from_span(*each) for each in enumerate(region.ends))
+        text = ", ".join(f"{a} {low}:{high}" for a, (low, high) in zip(axes, spans, strict=True))
+        return text + f" {self.name}" * (self.name != POOL_VOXELS)
+
     def __str__(self) -> str:
         if self.name == POOL_VOXELS:
             return POOL_VOXELS
         unit = self.name if self.name in FRAME_NAMES.values() else "units"
         return f"{unit}, {Constant.of(self.world.size, '')} to a pool voxel"
+
+
+def chosen_frame(constants: Constants, name: str) -> Frame:
+    """Give the frame of that name, or pool voxels if the constants do not allow it."""
+    name = name if name in (known := frames(constants)) else POOL_VOXELS
+    return Frame(name, known[name])

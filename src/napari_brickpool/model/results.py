@@ -19,6 +19,11 @@ class Contrast:
     """Where nearly all values lie."""
     extremes: Limits
 
+    def __or__(self, other: "Contrast") -> "Contrast":
+        """Give the contrast that spans both."""
+        pairs = (self.limits, other.limits), (self.extremes, other.extremes)
+        return Contrast(*((min(a[0], b[0]), max(a[1], b[1])) for a, b in pairs))
+
     def stretched(self, factor: float) -> "Contrast":
         ends = ((low * factor, high * factor) for low, high in (self.limits, self.extremes))
         return Contrast(*ends)

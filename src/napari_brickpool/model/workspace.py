@@ -16,6 +16,8 @@ from pydantic import AfterValidator, ConfigDict, Field, SkipValidation
 
 from napari_brickpool.core.region import Shape, Span
 from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.marks import Import, MarkSets
+from napari_brickpool.model.positions import POOL_VOXELS
 from napari_brickpool.model.results import Colouring, NamedMap
 from napari_brickpool.model.sections import MAX_THICKNESS
 from napari_brickpool.model.statistics import STATISTICS
@@ -62,6 +64,8 @@ class FieldChoice:
     kind: Kind
     is_ticked: bool = True
     is_ct: bool = False
+    run: Annotated[int, Field(ge=0)] = 0
+    """0 for the first dataset, and 1 for the one that was added beside it."""
     name: str = ""
     """What it was called when it was loaded. The other parts refer to it by this name."""
 
@@ -93,6 +97,10 @@ class Data:
     """Whether values may be rounded to float32."""
 
     @property
+    def has_two_runs(self) -> bool:
+        return len({each.run for each in self.fields if each.is_ticked and not each.is_ct}) > 1
+
+    @property
     def options(self) -> LoadOptions:
         return LoadOptions(self.no_data, self.t, self.rounds)
 
@@ -103,6 +111,9 @@ class Display:
     masks_normals: bool = False
     extras: dict[Extra, str] = field(default_factory=dict)
     """The further layers that are switched on, each with the name of its field."""
+    frame: str = POOL_VOXELS
+    """What the position and the region are shown in, if the dataset knows that frame."""
+    has_three_planes: bool = False
 
 
 @dataclass(frozen=True)
@@ -161,9 +172,8 @@ class Offset:
 @dataclass(frozen=True)
 class PreviewChoice:
     statistics: tuple[_Statistic, ...] = ()
-    span: Span = (0, 1)
     is_live: bool = False
-    """Whether the span follows the slider."""
+    """Whether it takes the planes around the slider, in place of the region's."""
     slices: str = ""
     mu: Annotated[float, Field(ge=0)] | None = None
     offset: Offset | None = None
@@ -176,15 +186,14 @@ class PreviewChoice:
 @dataclass(frozen=True)
 class Inspecting:
     field: str = ""
-    ranges: Ranges | None = None
-    """None is all that is loaded."""
 
 
 @dataclass(frozen=True)
-class Import:
-    path: str = ""
-    frame: str = ""
-    """What the file counts in, if the user has said so."""
+class Comparison:
+    """The names of the two fields whose difference is shown."""
+
+    a: str
+    b: str
 
 
 @dataclass(frozen=True)
@@ -205,7 +214,6 @@ class PlaneChoice(SectionChoice):
 
 @dataclass(frozen=True)
 class UnrollChoice(SectionChoice):
-    file: Import = Import()
     rows: Literal["radius", "z"] = "radius"
     radius: Annotated[float, Field(ge=0)] = 0
     """0 takes one that suits the scroll."""
@@ -213,7 +221,7 @@ class UnrollChoice(SectionChoice):
 
 @dataclass(frozen=True)
 class SurfacesChoice(SectionChoice):
-    file: Import = Import()
+    file: Import = field(default_factory=Import)
     chosen: str | None = None
     by_angle: bool = True
     offset: float = 0
@@ -221,30 +229,27 @@ class SurfacesChoice(SectionChoice):
 
 @dataclass(frozen=True)
 class PointsChoice:
-    files: tuple[Import, ...] = ()
     counted: Literal["points and surfaces", "points", "surfaces"] = "points and surfaces"
     cell: Annotated[int, Field(ge=1)] = 32
 
 
 @dataclass(frozen=True)
 class Stroke:
-    kind: Literal["point", "line", "path", "rectangle", "ellipse", "polygon"]
+    kind: Literal["line", "path", "rectangle", "ellipse", "polygon"]
     points: tuple[Triple, ...]
 
 
 @dataclass(frozen=True)
 class Drawing:
-    """What the user drew in one layer. It shows on any data whose frame has this shape."""
+    """The lines that the user drew. They show on any data whose frame has this shape."""
 
-    name: Literal["lines", "umbilicus"]
     shape: Shape
     strokes: tuple[Stroke, ...] = ()
 
     def is_sound(self) -> bool:
-        exact = {"point": 1, "line": 2, "rectangle": 4, "ellipse": 4}
+        exact = {"line": 2, "rectangle": 4, "ellipse": 4}
         return all(
-            (each.kind == "point") == (self.name == "umbilicus")
-            and len(each.points) == exact.get(each.kind, max(len(each.points), 2))
+            len(each.points) == exact.get(each.kind, max(len(each.points), 2))
             for each in self.strokes
         )
 
@@ -263,6 +268,8 @@ class Workspace(EventedModel):
 
     data: Data = Data()
     """What is loaded."""
+    region: Ranges | None = None
+    """The part of it that previews, measurements and exports are about. None is all of it."""
     display: Display = Display()
     view: View | None = None
     preview: PreviewChoice = PreviewChoice()
@@ -273,6 +280,8 @@ class Workspace(EventedModel):
     surfaces: SurfacesChoice = SurfacesChoice()
     points: PointsChoice = PointsChoice()
     drawings: tuple[_Drawing, ...] = ()
+    comparison: Comparison | None = None
+    marks: MarkSets = ()
 
     # These three are not saved: a workspace reopens what was on screen, on any machine.
     draft: Data = Field(default=Data(), exclude=True)
@@ -282,14 +291,13 @@ class Workspace(EventedModel):
 
     @property
     def uses_sheets(self) -> bool:
-        files = self.unroll.file, self.surfaces.file, *self.points.files
-        is_drawn = any(map(self.drawing, ("lines", "umbilicus")))
-        return is_drawn or self.plane.point is not None or any(file.path for file in files)
+        is_cut = self.plane.point is not None or self.sheets.tab == "unroll"
+        return is_cut or bool(self.drawing or self.surfaces.file.path)
 
-    def drawing(self, name: str) -> Drawing | None:
-        """Give the drawing of that name on the loaded data, if there is one."""
-        key = name, self.data.shape
-        return next((each for each in self.drawings if (each.name, each.shape) == key), None)
+    @property
+    def drawing(self) -> Drawing | None:
+        """The one on the loaded data."""
+        return next((each for each in self.drawings if each.shape == self.data.shape), None)
 
     def edit(self, part: str, **changes: Any) -> None:
         """Change some values of one part, as in `edit("plane", tilt=30)`."""
@@ -310,10 +318,9 @@ class Workspace(EventedModel):
         changed = {
             "data": replace(self.data, fields=fields),
             "preview": preview,
-            "drawings": tuple(filter(None, map(self.drawing, ("lines", "umbilicus")))),
-            "unroll": replace(self.unroll, file=moved(self.unroll.file)),
+            "drawings": (self.drawing,) if self.drawing else (),
             "surfaces": replace(self.surfaces, file=moved(self.surfaces.file)),
-            "points": replace(self.points, files=tuple(map(moved, self.points.files))),
+            "marks": tuple(replace(each, file=moved(each.file)) for each in self.marks),
         }
         return self._with(changed)
 
@@ -324,7 +331,7 @@ class Workspace(EventedModel):
             ends = (old for old in names if text == old or text.endswith(f" | {old}"))
             return next((text.removesuffix(old) + names[old] for old in ends), text)
 
-        view, preview, display = self.view, self.preview, self.display
+        view, preview, display, pair = self.view, self.preview, self.display, self.comparison
         offset = preview.offset and replace(preview.offset, field=renamed(preview.offset.field))
         dismissed = tuple(map(renamed, preview.dismissed))
         layers = (replace(each, key=renamed(each.key)) for each in (view.layers if view else ()))
@@ -334,6 +341,7 @@ class Workspace(EventedModel):
             "display": replace(display, extras={k: renamed(v) for k, v in display.extras.items()}),
             "inspecting": replace(self.inspecting, field=renamed(self.inspecting.field)),
             "sheets": replace(self.sheets, field=renamed(self.sheets.field)),
+            "comparison": pair and Comparison(renamed(pair.a), renamed(pair.b)),
         }
         return self._with(changed)
 

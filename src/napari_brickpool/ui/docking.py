@@ -2,7 +2,8 @@
 
 from typing import Any
 
-PLUGIN, DOCK, INSPECT, SHEETS = "napari-brickpool", "Brick pool", "Inspect", "Sheets"
+PLUGIN, DOCK = "napari-brickpool", "Brick pool"
+INSPECT, COMPARE, MARKS, SHEETS, PACK = "Inspect", "Compare", "Marks", "Sheets", "Pack"
 
 
 def find_dock(viewer: Any, name: str) -> Any:

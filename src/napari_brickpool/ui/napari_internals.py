@@ -1,4 +1,4 @@
-"""Every use of napari's private names, so that a new napari needs changes in this file alone."""
+"""The uses of napari's private names. A new napari needs changes here and in `napari_cells`."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -27,18 +27,25 @@ def flush_in_own_context(viewer: ViewerModel) -> None:
         canvas.context.finish = finish_in_own_context
 
 
-def lay_out_before_drawing(viewer: ViewerModel) -> None:
-    """napari sizes new grid cells only while it draws them, so that frame is hugely magnified."""
-    with suppress(AttributeError):
-        canvas = viewer.window._qt_viewer.canvas
+def main_area(viewer: ViewerModel) -> tuple[Any, Any]:
+    """Give the splitter in the middle of napari's window, and the widget of its canvas."""
+    splitter = viewer.window._qt_viewer
+    return splitter, splitter.canvas.native
 
-        def lay_out(event: object) -> None:
-            with suppress(AttributeError):
-                if canvas.viewer.canvas.grid.enabled and canvas.grid._need_solver_recreate:
-                    canvas.grid._update_child_widget_dim()
-                    canvas.on_draw()
 
-        canvas._scene_canvas.events.draw.connect(lay_out, position="first")
+def add_to_palette(commands: Mapping[str, Callable[..., None]]) -> None:
+    """List commands in napari's command palette. A manifest could, but only by way of a menu."""
+    from app_model.types import Action
+    from napari._app_model import get_app_model
+
+    app = get_app_model()
+    app.register_actions(
+        [
+            Action(id=name, title=title, callback=call, palette=True)
+            for title, call in commands.items()
+            if (name := f"napari-brickpool/{title}") not in app.commands
+        ]
+    )
 
 
 def add_to_context_menu(title: str, actions: Mapping[str, Callable[..., None]]) -> None:

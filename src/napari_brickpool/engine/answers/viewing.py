@@ -31,6 +31,7 @@ from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.sources.cells import cells_of, read_cells
 
 _PLANES_AT_ONCE = 32
+_LOADED = "the loaded region"
 
 
 def resolved(ref: FieldRef, engine: LocalEngine) -> tuple[Field, BrickPool | None]:
@@ -47,7 +48,7 @@ def _computation(request: Request, engine: LocalEngine) -> Computation:
 def _preview(query: q.Preview, engine: LocalEngine, progress: Progress) -> q.Previewed:
     started, axis, loaded = time.perf_counter(), query.axis, engine.held(query.fields[0].id).region
     name = engine.held(query.fields[0].id).pool.storage.source.axis_names[axis]
-    region = loaded.select([slice(None)] * axis + [slice(*query.span)], "the loaded region")
+    region = loaded.select((query.within or loaded).along(axis, *query.span).slices, _LOADED)
     named = pick_slices(query.slices, loaded, axis) if query.slices.strip() else None
     if (picks := within(named, region, axis)) is not None and not len(picks):
         raise BrickpoolError(

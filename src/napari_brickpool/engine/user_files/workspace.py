@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from napari_brickpool.model.names import WORKSPACE_SUFFIX
 from napari_brickpool.model.results import RECORD, NamedMap
 from napari_brickpool.model.workspace import Workspace
 
-VERSION = 1
+VERSION = 2
 RECENT_COUNT = 20
 _KEPT_MAP = re.compile(r"\.offset-[0-9a-f]{12}\.tif$")
 
@@ -95,6 +96,9 @@ def read_workspace(given: PathLike) -> Workspace:
             f"{path} is a workspace of version {version}, and this napari-brickpool reads up to "
             f"version {VERSION}. Upgrade napari-brickpool to open it."
         )
+    if version == 1:
+        with suppress(AttributeError, LookupError, TypeError):  # validation names what is wrong
+            _upgrade(content)
     workspace = validated(Workspace, content, path, "Correct it, or save the workspace again.")
     if not workspace.has_field:
         raise BrickpoolError(f"{path} has no loaded field, so there is nothing to open.")
@@ -102,6 +106,25 @@ def read_workspace(given: PathLike) -> Workspace:
         raise BrickpoolError(f"{path} has data.ranges, but not the data.shape that they count in.")
     folder = path.resolve().parent
     return workspace.with_paths(lambda text: text if "://" in text else _joined(folder, text))
+
+
+def _upgrade(content: dict[str, Any]) -> None:
+    """Version 1 had a range for each tool, and kept points apart from the umbilicus."""
+    region, preview = content["inspecting"].pop("ranges"), content["preview"]
+    span, data = preview.pop("span"), content["data"]
+    if preview["statistics"] and not preview["is_live"] and content["view"]:
+        region = list(region or data["ranges"] or [(0, side) for side in data["shape"]])
+        region[content["view"]["order"][0]] = span
+    sets = [
+        {"name": Path(each["path"]).stem, "file": each} for each in content["points"].pop("files")
+    ]
+    drawings = {each.pop("name"): each for each in content["drawings"]}
+    placed = drawings.pop("umbilicus", {"strokes": ()})["strokes"]
+    marks = [{"zyx": each["points"][0], "collection": "umbilicus"} for each in placed]
+    axis = {"name": "umbilicus", "kind": "umbilicus", "file": content["unroll"].pop("file")}
+    sets.append(axis if axis["file"]["path"] else axis | {"marks": marks})
+    used = {each["name"]: each for each in sets if each["file"]["path"] or each.get("marks")}
+    content.update(region=region, marks=list(used.values()), drawings=list(drawings.values()))
 
 
 def missing_paths(workspace: Workspace) -> list[str]:

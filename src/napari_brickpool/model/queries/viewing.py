@@ -95,6 +95,8 @@ class Preview(Query[Previewed]):
     mu: float | None = None
     offset: NamedMap | None = None
     cells: str = ""
+    within: Region | None = None
+    """Its ranges on the other two axes crop the pictures. None takes all that is loaded."""
 
 
 class Project(Query[NDArray[Any]]):

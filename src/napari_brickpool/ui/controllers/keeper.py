@@ -10,6 +10,7 @@ from psygnal import Signal
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import triple
 from napari_brickpool.engine.user_files import workspace as files
+from napari_brickpool.model.marks import keeping
 from napari_brickpool.model.names import LAYER_SCHEME
 from napari_brickpool.model.workspace import PreviewChoice, Workspace
 from napari_brickpool.ui.controllers.loader import Loader
@@ -112,6 +113,8 @@ class Keeper:
         workspace.preview, workspace.view = PreviewChoice(), None
         others = tuple(each for each in workspace.drawings if each.shape != shape)
         parts = saved.saved_parts() | {"data": workspace.data, "drawings": others + saved.drawings}
+        parts["marks"] = keeping(saved.marks, workspace.marks)  # none that was made since is lost
+        workspace.edit("draft", ranges=saved.region or workspace.draft.ranges)
         for name, part in parts.items():
             setattr(workspace, name, part)
         if saved.uses_sheets and hasattr(self._scene.viewer, "window"):
@@ -121,7 +124,7 @@ class Keeper:
         viewer, fresh, self._recent = self._scene.viewer, Workspace(), None
         # Without their dock, these choices do not show on new data, and so must not be saved.
         if hasattr(viewer, "window") and find_dock(viewer, SHEETS) is None:
-            for name in ("plane", "unroll", "surfaces", "points"):
+            for name in ("sheets", "plane", "unroll", "surfaces", "points"):
                 setattr(self._scene.workspace, name, getattr(fresh, name))
 
     def _on_removing(self) -> None:

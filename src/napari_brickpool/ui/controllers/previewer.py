@@ -7,7 +7,7 @@ from napari.layers import Image
 from psygnal import Signal
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import Span
+from napari_brickpool.core.region import Region, Span
 from napari_brickpool.model.queries.files import ReadOffset
 from napari_brickpool.model.queries.viewing import Preview, Previewed
 from napari_brickpool.model.results import NamedMap
@@ -17,8 +17,7 @@ from napari_brickpool.ui.scene.lazy_view import field_of
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.scene.scene import Scene
 from napari_brickpool.ui.scene.source_layer import can_be_source
-
-_FIRST_MARGINS = (16, 15)
+from napari_brickpool.ui.scene.viewport import Viewport
 
 
 class Previewer:
@@ -29,19 +28,24 @@ class Previewer:
         self.layers = PreviewLayers(scene)
         self.fields: tuple[LoadedField, ...] = ()
         self.axis = 0
+        self.span: Span = (0, 1)
+        """The planes that are previewed: the region's, or those around the slider."""
+        self._region: Region | None = None
         self.result: Previewed | None = None
         """What the layers show."""
         self.problem = ""
         self.job = scene.job(self._on_problem)
         self._followed = self.choice
         self._meanings: list[Any] = []
-        self._margins = (0.0, 0.0)
+        self._margins, self._first_margins = (0.0, 0.0), (16, 15)
         self._thickened: set[int] = set()
         """The axes whose thickness is ours."""
         self._own_modes: dict[Image, Any] = {}
         """The projection modes of the user's other images, which that thickness would blur."""
         scene.workspace.events.preview.connect(self._follow_choice, max_args=0)
+        scene.workspace.events.region.connect(self._follow_region, max_args=0)
         scene.fields_changed.connect(self._follow_fields)
+        scene.workspace.events.display.connect(self._rename, max_args=0)
         scene.viewer.layers.events.inserted.connect(self._on_layer_inserted)
         events = scene.viewer.dims.events
         for event in (events.point, events.margin_left, events.margin_right):
@@ -52,8 +56,20 @@ class Previewer:
         return self._workspace.preview
 
     @property
-    def bounds(self) -> Span:
-        return self.fields[0].region.ends[self.axis] if self.fields else (0, 1)
+    def depth(self) -> int:
+        """How many planes a live preview takes, where the volume's ends do not cut it short."""
+        view = self._scene.viewport
+        if view is None or not self.choice.is_live:
+            return sum(self._first_margins) + 1
+        return view.slab[1] - view.slab[0]
+
+    def set_depth(self, planes: int) -> None:
+        margins = planes // 2, (planes - 1) // 2
+        if self.choice.is_live and (view := self._scene.viewport) is not None:
+            self._thicken(view, margins)
+            self._on_slid()
+        self._first_margins = margins
+        self.changed.emit()
 
     @property
     def brightest(self) -> float | None:
@@ -81,13 +97,23 @@ class Previewer:
             self.layers.dismissed = set(new.dismissed)
         if old.statistics and not new.statistics:
             self._adjust(is_live=False)
-        if self.choice.is_live:
-            self._follow_slider(may_thicken=not old.is_live)
-        else:
+        if not self.choice.is_live:
             self._restore_thickness()
+        self._follow_slider(may_thicken=not old.is_live)
         if not new.statistics:
             self._clear()
-        self._refresh(is_drag=replace(old, span=new.span, mu=new.mu, is_live=new.is_live) == new)
+        self._refresh(is_drag=replace(old, mu=new.mu, is_live=new.is_live) == new)
+
+    def _follow_region(self) -> None:
+        """A new range along the axis is meant to be seen, so it ends a live preview."""
+        if not self.fields or not self._scene.fields:
+            return
+        old, self._region = self._region, self._scene.region
+        if old and self.choice.is_live and old.ends[self.axis] != self._region.ends[self.axis]:
+            self._workspace.edit("preview", is_live=False)
+        elif old != self._region:
+            self._follow_slider()
+            self._refresh(is_drag=True)
 
     def _follow_fields(self) -> None:
         scene = self._scene
@@ -103,7 +129,7 @@ class Previewer:
         is_new = not set(fields) <= set(self.fields) or scene.axis != self.axis
         self.fields, self.axis, self._meanings = fields, scene.axis, meanings
         if is_new:
-            self._adjust(span=self.bounds)
+            self._region = scene.region if fields else None
             self._follow_slider(may_thicken=True)
         if (offset := self.choice.offset) and all(f.name != offset.field for f in scene.fields):
             self._adjust(offset=None)
@@ -137,18 +163,25 @@ class Previewer:
 
     def _follow_slider(self, *, may_thicken: bool = False) -> bool:
         """Returns whether the span has moved."""
-        if (view := self._scene.viewport) is None:
+        if not self._scene.fields:
             return False
-        if self.choice.is_live and may_thicken and view.margins in ((0, 0), _FIRST_MARGINS):
-            self._thickened.add(view.axis)
-            for layer in self._scene.viewer.layers:
-                self._keep_thin(layer)
-            view.set_margins(*_FIRST_MARGINS)
-        self._margins, (first, end), before = view.margins, self.bounds, self.choice.span
-        if self.choice.is_live:
-            low, high = view.slab
-            self._adjust(span=(min(max(low, first), end - 1), max(min(high, end), first + 1)))
-        return self.choice.span != before
+        view, before = self._scene.viewport, self.span
+        if not self.choice.is_live:
+            self.span = self._scene.region.ends[self.axis]
+        elif view is not None:
+            if may_thicken and view.margins in ((0, 0), self._first_margins):
+                self._thicken(view, self._first_margins)
+            (low, high), (first, end) = view.slab, self._scene.fields[0].region.ends[self.axis]
+            self.span = min(max(low, first), end - 1), max(min(high, end), first + 1)
+        self._margins = view.margins if view else self._margins
+        return self.span != before
+
+    def _thicken(self, view: Viewport, margins: tuple[int, int]) -> None:
+        self._thickened.add(view.axis)
+        for layer in self._scene.viewer.layers:
+            self._keep_thin(layer)
+        with self._scene.editing():
+            view.set_margins(*margins)
 
     def _keep_thin(self, layer: Any) -> None:
         if self._thickened and can_be_source(layer) and layer is not self._scene.source_layer:
@@ -186,7 +219,9 @@ class Previewer:
         else:
             refs, names = tuple(each.ref for each in fields), choice.statistics
             options = choice.slices, choice.mu, offset.map if offset else None, choice.cells
-            query = Preview(refs, names, self.axis, choice.span, fields[0].colouring, *options)
+            query = Preview(
+                refs, names, self.axis, self.span, fields[0].colouring, *options, scene.region
+            )
             activity = "Computing (a first run compiles its kernel)"
             self.job.start(scene.work(query), self._show, activity, "bricks, ", is_drag=is_drag)
         self.changed.emit()
@@ -223,6 +258,11 @@ class Previewer:
             self._scene.restack()
         self.job.say(f"Computed in {result.seconds * 1000:,.0f} ms")
         self.changed.emit()
+
+    def _rename(self) -> None:
+        """The layers' names give their range in the chosen frame."""
+        if self.result is not None and self._scene.fields:
+            self.layers.rename(self.result)
 
     def _on_problem(self, problem: str) -> None:
         self.problem = problem and f"Preview: {problem}"

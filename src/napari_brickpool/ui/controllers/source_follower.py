@@ -108,7 +108,7 @@ class SourceFollower:
             yield
         except BrickpoolError as error:
             self._scene.unload()
-            self._loader.report("load", str(error))
+            self._loader.planner.report("load", str(error))
 
     def _on_moved(self) -> None:
         scene = self._scene

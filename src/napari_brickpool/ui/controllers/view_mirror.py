@@ -16,10 +16,6 @@ from napari_brickpool.ui.scene.scene import Scene
 from napari_brickpool.ui.scene.viewport import Viewport
 
 _POLL_MS = 50
-_STYLE_EVENTS = (
-    *("visible", "opacity", "blending", "colormap", "contrast_limits", "gamma"),
-    *("interpolation2d", "rendering"),
-)
 
 
 class ViewMirror:
@@ -46,12 +42,12 @@ class ViewMirror:
         viewer = scene.viewer
         scene.workspace.events.view.connect(self._apply, max_args=0)
         scene.unloading.connect(self._forget)
-        scene.watch_view(self._announce)
+        scene.looked.connect(self._announce)
+        scene.restyled.connect(self._announce)
         viewer.layers.events.inserted.connect(self._on_inserted)
         for event in (
             *(viewer.layers.events.removed, viewer.layers.events.reordered),
-            *(viewer.scene.camera.events.angles, viewer.scene.camera.events.orientation),
-            viewer.canvas.grid.events.enabled,
+            *(viewer.scene.camera.events.angles, viewer.canvas.grid.events.enabled),
         ):
             event.connect(self._announce)
         for callbacks in (viewer.mouse_drag_callbacks, viewer.mouse_wheel_callbacks):
@@ -105,8 +101,7 @@ class ViewMirror:
         dims.ndisplay = 2 if saved.angles is None else 3
         self._viewer.scene.camera.orientation = saved.orientation
         with scene.editing():  # so that a thickness starts no preview
-            for axis, index in enumerate(saved.position):
-                scene.viewport.slide(axis, index)
+            scene.viewport.place(saved.position)
             scene.viewport.set_margins(*saved.margins)
         for key, layer in self._layers.items():
             if key not in saved.styles and field_of(layer):
@@ -156,9 +151,6 @@ class ViewMirror:
             self._viewport.aim(saved.centre, saved.pixels_per_voxel, saved.angles)
 
     def _on_inserted(self, event: Any) -> None:
-        for name in _STYLE_EVENTS:
-            if name in event.value.events:
-                event.value.events[name].connect(self._announce)
         if self._awaited:
             self._arrival.start()  # later, when whoever adds it has dressed it
         self._announce()

@@ -7,9 +7,13 @@ from napari.components import ViewerModel
 from napari_brickpool.engine.local import LocalEngine
 from napari_brickpool.engine.protocol import Engine
 from napari_brickpool.model.workspace import Workspace
+from napari_brickpool.ui.controllers.comparer import Comparer
 from napari_brickpool.ui.controllers.field_layers import Recalibrator, Redrawer
 from napari_brickpool.ui.controllers.keeper import Keeper
 from napari_brickpool.ui.controllers.loader import Loader
+from napari_brickpool.ui.controllers.mark_layers import MarkLayers
+from napari_brickpool.ui.controllers.marker import Marker
+from napari_brickpool.ui.controllers.navigator import Navigator
 from napari_brickpool.ui.controllers.previewer import Previewer
 from napari_brickpool.ui.controllers.source_follower import SourceFollower
 from napari_brickpool.ui.controllers.view_mirror import ViewMirror
@@ -30,6 +34,9 @@ class Controllers:
         self.projections, self.previewer = ProjectionLayers(scene), Previewer(scene)
         self.loader = Loader(scene)
         self.follower = SourceFollower(scene, self.loader, self.previewer.job)
+        self.navigator, self.comparer = Navigator(scene), Comparer(scene)
+        self.marker = Marker(scene)
+        self.mark_layers = MarkLayers(scene, self.overlays, self.marker)
         self.keeper = Keeper(scene, self.loader, ViewMirror(scene))
         # Signals hold methods weakly. This closure makes the viewer keep its controllers.
         viewer.layers.events.removed.connect(lambda event: self)
@@ -38,6 +45,10 @@ class Controllers:
     def busy(self) -> bool:
         """Whether any work is under way or waiting, in any dock."""
         return self.scene.busy or self.redrawer.busy
+
+
+def all_controllers() -> list[Controllers]:
+    return list(_BY_VIEWER.values())
 
 
 def controllers_of(viewer: ViewerModel) -> Controllers:

@@ -4,23 +4,21 @@ from typing import Any
 
 from napari.components import ViewerModel
 from napari.layers import Image
-from qtpy.QtWidgets import QCheckBox, QLineEdit, QWidget
+from qtpy.QtWidgets import QCheckBox, QLineEdit
 
 from napari_brickpool.model.queries.sidecars import Pack, Packed
-from napari_brickpool.ui.controllers.viewer import controllers_of
-from napari_brickpool.ui.docking import DOCK, open_dock
+from napari_brickpool.ui.docking import DOCK, PACK, open_dock
+from napari_brickpool.ui.docks.dock import Dock
 from napari_brickpool.ui.layers.packing import packing_of
 from napari_brickpool.ui.widgets.job_bar import JobBar
 from napari_brickpool.ui.widgets.kit import (
     ACTION,
     Choice,
-    ProblemBox,
     browse_button,
     button,
     follow,
     line,
     narrow,
-    page,
 )
 
 _BOXES = {
@@ -37,12 +35,16 @@ _BOXES = {
 """For each option of `pack`, its caption, its placeholder and its tooltip."""
 
 
-class PackWidget(QWidget):
+class PackWidget(Dock):
     def __init__(self, napari_viewer: ViewerModel) -> None:
-        super().__init__(minimumWidth=330)
-        self._scene = scene = controllers_of(napari_viewer).scene
+        super().__init__(napari_viewer, PACK)
+        self._scene = scene = self.scene
         self._packed = ""
-        self.origin, self.problems, self.boxes, rows = Choice(), ProblemBox(), {}, []
+        self.origin, self.boxes, rows = (
+            Choice(tip="Pack files, or one of the viewer's layers"),
+            {},
+            [],
+        )
         for name, (caption, hint, tip) in _BOXES.items():
             self.boxes[name] = box = narrow(QLineEdit(placeholderText=hint, toolTip=tip))
             is_path = name in ("source", "out", "mask")
@@ -50,12 +52,16 @@ class PackWidget(QWidget):
             rows.append(line(caption, box, *browser))
         layouts = {"usual names": "usual", "the fitter's cache": "cache"}
         self.naming = Choice(layouts, "What a dataset's sidecars are called")
-        self.force = QCheckBox("Replace existing sidecars")
+        self.force = QCheckBox(
+            "Replace existing sidecars", toolTip="No other folder is ever replaced"
+        )
         self.rounds = QCheckBox("Round to float32", toolTip="For values that no pool holds exactly")
-        self.pack_button = button("Pack", self._pack)
+        self.pack_button = button("Pack", self._pack, "Write the sidecar")
         self.bar = JobBar(scene.job(self.problems.reporter(ACTION), self), self.pack_button)
         self.view_button = button(
-            "View the result", lambda: open_dock(scene.viewer, DOCK).open(self._packed)
+            "View the result",
+            lambda: open_dock(scene.viewer, DOCK).open(self._packed),
+            "Load what was packed",
         )
         self.view_button.hide()
         rows = [
@@ -65,9 +71,7 @@ class PackWidget(QWidget):
             self.rounds,
             self.force,
         ]
-        page(
-            *rows, self.pack_button, self.bar, self.view_button, self.problems, into=self, margin=6
-        )
+        self.lay_out(*rows, self.pack_button, self.bar, self.view_button)
         self.origin.currentIndexChanged.connect(self._list_layers)
         follow(self, scene.layers_changed, self._list_layers)
         self._list_layers()

@@ -16,9 +16,10 @@ from napari_brickpool.model.units import Constants
 from napari_brickpool.model.workspace import Extra
 from napari_brickpool.ui.layers.glyphs import GlyphLayer
 from napari_brickpool.ui.scene.field_pixels import BrickPixels, FieldPixels, brick_marks
+from napari_brickpool.ui.scene.grid import Role
 from napari_brickpool.ui.scene.lazy_view import levels
 from napari_brickpool.ui.scene.loaded_field import LoadedField
-from napari_brickpool.ui.scene.scene import Role, Scene, move
+from napari_brickpool.ui.scene.scene import Scene, move
 
 _TITLES: dict[Extra, str] = {
     "glyphs": "glyphs",
@@ -124,7 +125,6 @@ class ExtraLayers:
             make = {"glyphs": self._glyphs.make, "spacing": self._spacing, "bricks": self._bricks}
             self._shown[extra] = _Shown(layer := make[extra](loaded), loaded, loaded.constants)
             scene.roles[layer] = Role(extra, is_overlay=extra != "spacing")
-            scene.grid.stack(extra != "spacing" or scene.has_overlays)
             self._layers.append(layer)
             if extra == "spacing":
                 scene.grid.dress(layer, covers_another=False)

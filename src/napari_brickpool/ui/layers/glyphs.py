@@ -25,7 +25,7 @@ class GlyphLayer:
         self._shown: tuple[Vectors, LoadedField] | None = None
         self._job = scene.job(partial(scene.report, "glyphs"))
         self._rest = scene.delay(self._compute, _REST_MS)
-        scene.watch_view(self.refresh)
+        scene.looked.connect(self.refresh)
 
     def make(self, loaded: LoadedField) -> Vectors:
         """Give a new layer, which is kept up to date for as long as it is in the viewer."""

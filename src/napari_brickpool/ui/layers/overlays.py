@@ -2,19 +2,20 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from napari.layers import Image, Layer, Points, Shapes, Vectors
+from napari.layers import Image, Layer, Shapes, Vectors
 from numpy.typing import NDArray
 
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.model.sections import MARK_RADIUS, Cutter, clipped
 from napari_brickpool.model.workspace import Drawing, Stroke
-from napari_brickpool.ui.scene.scene import Role, Scene, move
+from napari_brickpool.ui.jobs import Work
+from napari_brickpool.ui.scene.grid import Role
+from napari_brickpool.ui.scene.scene import Scene, move
 
-DrawingName = Literal["lines", "umbilicus"]
 Cuts = tuple[NDArray[np.float64], NDArray[np.float64]]
 """Vectors and their colours."""
 
@@ -22,7 +23,9 @@ MOST_SEGMENTS = 20_000
 """napari rebuilds their mesh on the main thread. More are thinned out, into dashes."""
 CHOSEN, OTHERS = (1.0, 1.0, 1.0, 1.0), (0.0, 0.9, 1.0, 1.0)
 
-_DRAWINGS: tuple[DrawingName, ...] = ("lines", "umbilicus")
+LINES = "lines"
+SURFACE = "brickpool surface"
+"""The layer of cuts has the chosen surface under this key of its metadata, for napari's Save."""
 _WIDTH_PIXELS, _REST_MS = 2, 15
 
 
@@ -40,8 +43,8 @@ class Overlays:
         self._scene, self._layers = scene, scene.viewer.layers
         self._overlays: dict[str, _Overlay] = {}
         self._cuts: dict[str, CutsLayer] = {}
-        self._drawn: dict[str, tuple[Stroke, ...]] = {}
-        """What the layers of the drawings hold."""
+        self._drawn: tuple[Stroke, ...] = ()
+        """What the layer of lines holds."""
         scene.viewer.layers.events.removed.connect(self._on_removed)
         scene.workspace.events.drawings.connect(self._show_drawings, max_args=0)
         scene.shown.connect(self._show_drawings)
@@ -57,6 +60,9 @@ class Overlays:
         if name not in self._cuts:
             self._cuts[name] = CutsLayer(self._scene, self, name)
         return self._cuts[name]
+
+    def cuts_of(self, layer: Layer) -> "CutsLayer | None":
+        return next((own for name, own in self._cuts.items() if self.get(name) is layer), None)
 
     def put(self, key: str, layer: Layer, *, step: int = 1, first: Shape = (0, 0, 0)) -> None:
         """Add a layer whose index i is the voxel `first` + i x `step`."""
@@ -80,48 +86,41 @@ class Overlays:
             self._layers.remove(overlay.layer)
             self._scene.restack()
 
-    def draw(self, name: DrawingName) -> Any:
-        """Select the layer of a drawing, which is made if need be."""
-        if self.get(name) is None:
-            self._store(name, ())
+    def draw_lines(self) -> Any:
+        """Select the layer of lines, which is made if need be."""
+        if self.get(LINES) is None:
+            self._store(())
             self._show_drawings()
-        self._scene.viewer.dims.ndisplay, self._layers.selection.active = 2, self.get(name)
-        return self.get(name)
+        self._scene.viewer.dims.ndisplay, self._layers.selection.active = 2, self.get(LINES)
+        return self.get(LINES)
 
     def stop_drawing(self) -> None:
-        for layer in filter(None, map(self.get, _DRAWINGS)):
-            layer.mode = "pan_zoom"
+        for overlay in self._overlays.values():
+            overlay.layer.mode = "pan_zoom"
 
     def _show_drawings(self) -> None:
-        for name in _DRAWINGS if self._scene.fields else ():
-            if (drawing := self._scene.workspace.drawing(name)) is None:
-                self.remove(name)
-            elif self.get(name) is None or drawing.strokes != self._drawn.get(name):
-                self._drawn[name] = drawing.strokes
-                layer = _layer_of(drawing, self._scene.fields[0].region)
-                layer.events.data.connect(partial(self._on_drawn, name))
-                self.put(name, layer)
-
-    def _on_drawn(self, name: DrawingName, event: Any) -> None:
-        if event.action not in ("added", "changed", "removed") or not self._scene.fields:
+        if not self._scene.fields:
             return
-        layer, world = event.source, self._scene.fields[0].world
+        if (drawing := self._scene.workspace.drawing) is None:
+            self.remove(LINES)
+        elif self.get(LINES) is None or drawing.strokes != self._drawn:
+            self._drawn = drawing.strokes
+            layer = _layer_of(drawing, self._scene.fields[0].region)
+            layer.events.data.connect(self._on_drawn)
+            self.put(LINES, layer)
 
-        def stroke(kind: Any, points: NDArray[Any]) -> Stroke:
-            placed = np.array([layer.data_to_world(each) for each in points])  # it may be moved
-            voxels = ((placed - world.position()) / world.scale()).round(6).tolist()
-            return Stroke(kind, tuple(map(tuple, voxels)))
+    def _on_drawn(self, event: Any) -> None:
+        if event.action in ("added", "changed", "removed") and self._scene.fields:
+            layer = event.source
+            voxels = (
+                tuple(map(tuple, self._scene.voxels_of(layer, own).tolist())) for own in layer.data
+            )
+            self._store(tuple(map(Stroke, layer.shape_type, voxels)))
 
-        if name == "lines":
-            self._store(name, tuple(map(stroke, layer.shape_type, layer.data)))
-        else:
-            self._store(name, tuple(stroke("point", each[None]) for each in layer.data))
-
-    def _store(self, name: DrawingName, strokes: tuple[Stroke, ...]) -> None:
-        workspace, self._drawn[name] = self._scene.workspace, strokes
-        others = tuple(each for each in workspace.drawings if each is not workspace.drawing(name))
-        own = Drawing(name, self._scene.fields[0].facts.frame, strokes)
-        workspace.drawings = (*others, own)
+    def _store(self, strokes: tuple[Stroke, ...]) -> None:
+        workspace, self._drawn = self._scene.workspace, strokes
+        others = tuple(each for each in workspace.drawings if each is not workspace.drawing)
+        workspace.drawings = (*others, Drawing(self._scene.fields[0].facts.frame, strokes))
 
     def _on_removed(self, event: Any) -> None:
         self._overlays = {k: o for k, o in self._overlays.items() if o.layer is not event.value}
@@ -131,8 +130,8 @@ class Overlays:
         if not self._scene.fields:
             return self._clear()
         workspace = self._scene.workspace
-        deleted = [workspace.drawing(name) for name in _DRAWINGS if self.get(name) is None]
-        workspace.drawings = tuple(each for each in workspace.drawings if each not in deleted)
+        if self.get(LINES) is None:
+            workspace.drawings = tuple(d for d in workspace.drawings if d is not workspace.drawing)
 
     def _clear(self) -> None:
         """A drawing that stayed in the viewer would set the next load's layout and sliders."""
@@ -157,13 +156,15 @@ class CutsLayer:
     def __init__(self, scene: Scene, overlays: Overlays, name: str) -> None:
         self._scene, self._overlays, self._name = scene, overlays, name
         self._cutter: Cutter | None = None
-        self._chosen = 0
+        self._chosen = self.revision = 0
         self._rest = scene.delay(self._compute, _REST_MS)
         self._job = scene.job(partial(scene.report, f"cuts of {name}"))
-        scene.watch_view(self._refresh)
+        scene.looked.connect(self._refresh)
 
     def show(self, cutter: Cutter, chosen: int = 0) -> None:
         self._cutter, self._chosen = cutter, chosen
+        self.revision += 1
+        self._scene.restyled.emit()
         if self._overlays.get(self._name) is None:
             style = {"vector_style": "line", "opacity": 1, "projection_mode": "none"}
             self._overlays.put(self._name, Vectors(name=self._name, ndim=3, **style))
@@ -175,6 +176,9 @@ class CutsLayer:
         self._overlays.remove(self._name)
         self._scene.report(f"cuts of {self._name}", "")
 
+    def work(self, axis: int, plane: int, seen: Region | None) -> Work[Cuts]:
+        return partial(_cuts, self._cutter, self._chosen, axis, plane, seen)
+
     def _refresh(self) -> None:
         if self._cutter is not None:
             self._rest.start()
@@ -183,8 +187,7 @@ class CutsLayer:
         if (view := self._scene.viewport) is not None and self._cutter is not None:
             region, plane = self._scene.fields[0].region, round(view.sliders[view.axis])
             seen = view.in_view(region) if view.is_flat else None
-            work = partial(_cuts, self._cutter, self._chosen, view.axis, plane, seen)
-            self._job.start(work, self._draw, is_drag=True)
+            self._job.start(self.work(view.axis, plane, seen), self._draw, is_drag=True)
 
     def _draw(self, cuts: Cuts) -> None:
         layer, view = self._overlays.get(self._name), self._scene.viewport
@@ -196,21 +199,21 @@ class CutsLayer:
 
 
 def _layer_of(drawing: Drawing, region: Region) -> Layer:
-    size, strokes = max(region.shape[1:]) * MARK_RADIUS * 2, drawing.strokes
-    if drawing.name == "umbilicus":
-        points = np.reshape([each.points[0] for each in strokes], (-1, 3))
-        return Points(points, name=drawing.name, ndim=3, size=size, face_color="lime")
-    shapes = [(np.array(each.points), each.kind) for each in strokes] or None
-    return Shapes(
-        shapes, name=drawing.name, ndim=3, edge_color="lime", edge_width=size / 4, opacity=1
-    )
+    width = max(region.shape[1:]) * MARK_RADIUS / 2
+    shapes = [(np.array(each.points), each.kind) for each in drawing.strokes] or None
+    return Shapes(shapes, name=LINES, ndim=3, edge_color="lime", edge_width=width, opacity=1)
 
 
 def _cuts(
-    cutter: Cutter, chosen: int, axis: int, plane: int, seen: Region | None, progress: Progress
+    cutter: Cutter | None,
+    chosen: int,
+    axis: int,
+    plane: int,
+    seen: Region | None,
+    progress: Progress,
 ) -> Cuts:
     """A line that stuck out of the region would stretch the sliders."""
-    if seen is None:
+    if cutter is None or seen is None:
         return np.empty((0, 2, 3)), np.empty((0, 4))
     segments, owners = cutter.cut(axis, plane)
     segments, is_kept = clipped(segments, seen)

@@ -1,4 +1,4 @@
-"""Save from napari or a script: a layer as a sidecar, all layers as a folder, or the workspace."""
+"""Save from napari or a script: a sidecar, points, a surface, all layers, or the workspace."""
 
 import os
 import re
@@ -10,15 +10,21 @@ from typing import Any
 
 import numpy as np
 from napari.components import ViewerModel
+from napari.layers import Layer
+from napari.utils.notifications import show_info
 from napari_builtins import io as builtin  # type: ignore[import-untyped]
 from qtpy.QtCore import QCoreApplication, QEventLoop
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.engine.user_files.layers import Write, write_all
+from napari_brickpool.model.marks import Mark, MarkSet
+from napari_brickpool.model.queries import Destination
+from napari_brickpool.model.queries.marks import WriteSurface
 from napari_brickpool.model.queries.sidecars import Packed
-from napari_brickpool.ui.controllers.viewer import controllers_of
+from napari_brickpool.ui.controllers.viewer import Controllers, all_controllers, controllers_of
 from napari_brickpool.ui.jobs import Work
+from napari_brickpool.ui.layers.overlays import SURFACE
 from napari_brickpool.ui.layers.packing import packing_of, pixels_in
 from napari_brickpool.ui.scene.field_pixels import LayerData
 from napari_brickpool.ui.widgets.job_bar import wait_for
@@ -111,3 +117,40 @@ def _free_name(layer: str, suffix: str, taken: list[str]) -> str:
     stem, used = _FORBIDDEN.sub("_", layer)[:_LONGEST_NAME], {name.casefold() for name in taken}
     names = (f"{stem}{f' ({n})' if n > 1 else ''}{suffix}" for n in range(1, len(taken) + 2))
     return next(name for name in names if name.casefold() not in used)
+
+
+def write_points(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
+    """Save marks, or any Points layer over loaded fields, for VC3D and the fitter."""
+    if (found := _owner_of(attributes)) is None or found[1].ndim < 3:
+        raise BrickpoolError(
+            "Point collections count the voxels of a volume. Load one in the Brick pool dock, and "
+            "save a layer of 3-D points that lies over it."
+        )
+    (controllers, layer), scene = found, found[0].scene
+    marker = controllers.marker
+    if (own := marker.named(controllers.mark_layers.name_of(layer) or "")) is None:
+        points = map(tuple, scene.voxels_of(layer, data).tolist())
+        own = MarkSet(layer.name, marks=tuple(Mark(each, layer.name) for each in points))
+    # napari's dialog has asked before it names a file that exists.
+    work, then = marker.saving(own, Destination(path, True, scene.source_ids))
+    show_info(wait_for("Saving", work, ""))
+    then()
+    return [path]
+
+
+def write_surface(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
+    """Save the chosen surface of the layer "surfaces" as a tifxyz folder."""
+    if (found := _owner_of(attributes)) is None or SURFACE not in attributes["metadata"]:
+        raise BrickpoolError('Only the layer "surfaces" of the Sheets dock can be saved as tifxyz.')
+    scene = found[0].scene
+    on = scene.main_fields[0].id, scene.constants, Destination(path, fields=scene.source_ids)
+    query = WriteSurface(attributes["metadata"][SURFACE], *on, scene.fit_frame.name)
+    show_info(wait_for("Saving", scene.work(query), ""))
+    return [path]
+
+
+def _owner_of(attributes: dict[str, Any]) -> tuple[Controllers, Layer] | None:
+    """napari names neither the layer nor its viewer, but passes the layer's own metadata."""
+    loaded = (each for each in all_controllers() if each.scene.fields)
+    pairs = ((each, layer) for each in loaded for layer in each.scene.viewer.layers)
+    return next((pair for pair in pairs if pair[1].metadata is attributes.get("metadata")), None)

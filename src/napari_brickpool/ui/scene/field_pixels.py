@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, Shape
+from napari_brickpool.model.comparison import ONLY_COLOURS, only_in
 from napari_brickpool.model.queries import FieldRef, Request
 from napari_brickpool.model.queries.viewing import Project, Purpose, TileRequest
 from napari_brickpool.model.statistics import Options
+from napari_brickpool.model.world import MICROMETRES
 from napari_brickpool.ui.scene.lazy_view import PixelSource, levels
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 
@@ -59,6 +61,10 @@ class FieldPixels:
         return f"channel {self.channel} | {self.loaded.name}"
 
     @property
+    def unit(self) -> str:
+        return "" if self.is_rgba else self.loaded.unit if self.shows_values else MICROMETRES
+
+    @property
     def shows_values(self) -> bool:
         """Whether it shows the field itself, and nothing derived from it."""
         return self.spacing_of is None
@@ -70,7 +76,7 @@ class FieldPixels:
         # Until its sliders are set, napari asks for planes that no one will see.
         viewer = None if self.sliders is None or self.sliders(self) is None else id(self)
         ref, need = self.spacing_of or loaded.ref, purpose if self.sliders else Purpose.COMPLETE
-        look = self.channel, loaded.colouring, not self.shows_values
+        look = self.channel, loaded.colouring, self.spacing_of is not None
         tile = loaded.engine.tile(TileRequest(ref, region, steps, need, *look, viewer, level, t))
         self.awaited.pop(purpose, None)
         if not tile.is_whole:
@@ -132,6 +138,18 @@ class BrickPixels(FieldPixels):
         for axis in np.argsort(list(map(len, cells))):
             marks = marks.take(cells[axis], axis)
         return BRICK_COLOURS.view(np.uint32)[:, 0].take(marks)[..., None].view(np.uint8)
+
+
+@dataclass(frozen=True, eq=False)
+class CoveragePixels(FieldPixels):
+    """The voxels of a comparison at which only one run has data, each run in its own colour."""
+
+    is_rgba, shows_values = True, False
+
+    def pixels(
+        self, region: Region, steps: Shape, purpose: Purpose, *, level: int, t: int | None
+    ) -> NDArray[Any]:
+        return ONLY_COLOURS[only_in(super().pixels(region, steps, purpose, level=level, t=t))]
 
 
 def brick_marks(is_stored: NDArray[np.bool_], faults: NDArray[np.integer]) -> NDArray[np.uint8]:

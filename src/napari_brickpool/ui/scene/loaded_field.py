@@ -31,7 +31,9 @@ class LoadedField:
         """Where that field has no data, this one shows none."""
         self.layer: Image | None = None
         """The user's own layer that is its source. It then has no layer of ours."""
-        self.revision = 0
+        self.revision = self.run = 0
+        self.operands: tuple[LoadedField, ...] = ()
+        """The two fields that it is computed from, if it is a comparison."""
         self.calibrate({})
 
     def calibrate(self, typed: Mapping[Name, Constant]) -> None:
@@ -61,6 +63,10 @@ class LoadedField:
     @property
     def is_directional(self) -> bool:
         return self.kind.is_directional
+
+    @property
+    def unit(self) -> str:
+        return self.calibration.unit if self.calibration else self.facts.unit
 
     @property
     def value_scale(self) -> float:
@@ -117,6 +123,17 @@ class LoadedField:
 def main_fields(fields: Sequence[LoadedField]) -> tuple[LoadedField, ...]:
     """A CT is one of them only if it is alone."""
     return tuple(each for each in fields if not each.facts.is_ct) or tuple(fields)
+
+
+def twin_of(loaded: LoadedField, fields: Sequence[LoadedField]) -> LoadedField | None:
+    """Give the field of the other run that measures the same thing."""
+
+    def sort(field: LoadedField) -> object:
+        return field.kind, field.unit, field.facts.is_ct, len(field.facts.channel_names)
+
+    alike = [each for each in fields if sort(each) == sort(loaded) and not each.operands]
+    ours, theirs = ([f for f in alike if (f.run == loaded.run) == own] for own in (True, False))
+    return dict(zip(ours, theirs, strict=False)).get(loaded)
 
 
 def frame_constants(fields: Sequence[LoadedField]) -> Constants:

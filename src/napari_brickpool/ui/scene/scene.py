@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
@@ -10,14 +10,16 @@ from weakref import WeakKeyDictionary, WeakSet
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image, Layer
+from numpy.typing import NDArray
 from psygnal import Signal
 from qtpy.QtCore import QObject
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import AXES, Shape, other_axes, triple
+from napari_brickpool.core.region import AXES, Region, Shape, other_axes, triple
 from napari_brickpool.engine.protocol import Engine
 from napari_brickpool.model.names import MASKED
-from napari_brickpool.model.queries import Query
+from napari_brickpool.model.positions import FIT_VOXELS, Frame, chosen_frame
+from napari_brickpool.model.queries import FieldId, Query
 from napari_brickpool.model.units import Constants
 from napari_brickpool.model.workspace import Data, Workspace
 from napari_brickpool.model.world import chosen_world
@@ -25,10 +27,10 @@ from napari_brickpool.ui.jobs import Answer, Delay, Job, Work
 from napari_brickpool.ui.napari_internals import (
     flush_in_own_context,
     is_closed,
-    lay_out_before_drawing,
 )
-from napari_brickpool.ui.scene.canvas import CanvasLabels, Grid
+from napari_brickpool.ui.scene.canvas import CanvasLabels
 from napari_brickpool.ui.scene.field_pixels import FieldPixels, layer_data
+from napari_brickpool.ui.scene.grid import Grid, Role
 from napari_brickpool.ui.scene.lazy_view import PixelSource, field_of, source_of
 from napari_brickpool.ui.scene.loaded_field import (
     LoadedField,
@@ -41,19 +43,10 @@ from napari_brickpool.ui.scene.viewport import Viewport
 
 NO_FIELD = "No field is loaded. Load one in the Brick pool dock."
 
-_CLICK_PIXELS = 3
-
-
-@dataclass(frozen=True)
-class Role:
-    """What one of the plugin's layers is for."""
-
-    key: str | None = None
-    """Its name in a saved workspace. None if it is not saved."""
-    is_overlay: bool = False
-    """An overlay stays on top, and has the other layers stacked instead of side by side."""
-    keeps: LoadedField | None = None
-    """This field stays loaded for as long as the layer is there."""
+_LOOKS = (
+    *("visible", "opacity", "blending", "colormap", "contrast_limits", "gamma"),
+    *("interpolation2d", "rendering", "features"),
+)
 
 
 class Scene:
@@ -69,14 +62,17 @@ class Scene:
     """The fields have other voxels, as for another time point."""
     layers_changed = Signal()
     """Any layer, the user's own too, was added, removed or renamed."""
-    slid, pointed, clicked, contrasted = Signal(), Signal(), Signal(tuple), Signal(object)
-    """A slider or the cursor has moved, a voxel was clicked, or a layer's contrast was set."""
+    slid, pointed, contrasted = Signal(), Signal(), Signal(object)
+    """The position or the cursor has moved, or a layer's contrast was set."""
+
+    looked, restyled = Signal(), Signal()
+    """Another part of the volume has come into view, or a layer is drawn differently."""
 
     def __init__(self, viewer: ViewerModel, engine: Engine, workspace: Workspace) -> None:
         self.viewer, self.engine, self.workspace = viewer, engine, workspace
         self.fields: list[LoadedField] = []
-        self.grid, self.labels = Grid(viewer), CanvasLabels(viewer)
         self.roles: WeakKeyDictionary[Layer, Role] = WeakKeyDictionary()
+        self.grid, self.labels = Grid(viewer, self.roles), CanvasLabels(viewer)
         self.problems: dict[str, str] = {}
         self.is_editing = False
         self._activities: WeakSet[Job | Delay] = WeakSet()
@@ -86,17 +82,22 @@ class Scene:
         """It stands in for the viewer's axis while only 2-D layers are left."""
         self._tidying = self.delay(self._after_removal, 0)
         flush_in_own_context(viewer)
-        lay_out_before_drawing(viewer)
         viewer.layers.events.removed.connect(self._on_layer_removed)
-        viewer.layers.events.inserted.connect(lambda event: self._watch_contrast(event.value))
+        viewer.layers.events.inserted.connect(lambda event: self._watch_looks(event.value))
         for layer in viewer.layers:
-            self._watch_contrast(layer)
+            self._watch_looks(layer)
         for name in ("inserted", "removed", "renamed"):
             viewer.layers.events[name].connect(lambda event: self.layers_changed.emit())
         viewer.dims.events.point.connect(lambda event: self.slid.emit())
         viewer.cursor.events.position.connect(lambda event: self.pointed.emit())
         viewer.dims.events.order.connect(self._on_turned)
-        viewer.mouse_drag_callbacks.append(self._on_press)
+        camera, dims = viewer.scene.camera.events, viewer.dims.events
+        for event in (
+            *(camera.zoom, camera.center, camera.orientation, viewer.canvas.events.size),
+            *(dims.point, dims.order, dims.ndisplay, dims.margin_left, dims.margin_right),
+        ):
+            event.connect(lambda event: self.looked.emit())
+        viewer.events.theme.connect(lambda event: self.restyled.emit())
         workspace.events.display.connect(self._follow_display, max_args=0)
 
     @property
@@ -113,6 +114,11 @@ class Scene:
     @property
     def main_fields(self) -> tuple[LoadedField, ...]:
         return main_fields(self.fields)
+
+    @property
+    def source_ids(self) -> tuple[FieldId, ...]:
+        """Those of the fields that were loaded, and not computed from others."""
+        return tuple(each.id for each in self.fields if not each.operands)
 
     @property
     def constants(self) -> Constants:
@@ -136,8 +142,22 @@ class Scene:
         ]
 
     @property
-    def has_overlays(self) -> bool:
-        return any(self.roles.get(each, Role()).is_overlay for each in self.viewer.layers)
+    def region(self) -> Region:
+        """The part of the loaded region that all tools work on, in the voxels of the frame."""
+        if not self.fields:
+            raise BrickpoolError(NO_FIELD)
+        loaded, ranges = self.fields[0].region, self.workspace.region
+        return (ranges and loaded.meet(Region(*map(triple, zip(*ranges, strict=True))))) or loaded
+
+    @property
+    def frame(self) -> Frame:
+        """What positions are shown and typed in."""
+        return chosen_frame(self.constants, self.workspace.display.frame)
+
+    @property
+    def fit_frame(self) -> Frame:
+        """What files for VC3D and the fitter count in. It is pool voxels if that is not known."""
+        return chosen_frame(self.constants, FIT_VOXELS)
 
     @property
     def is_losing_layers(self) -> bool:
@@ -191,12 +211,12 @@ class Scene:
             layer for layer, own in self.lazy_layers if own.loaded is loaded and own.shows_values
         ]
 
-    def watch_view(self, method: Callable[[], None]) -> None:
-        """Call a method whenever another part of the volume comes into view. It is held weakly."""
-        camera, dims = self.viewer.scene.camera.events, self.viewer.dims.events
-        moves = camera.zoom, camera.center, dims.point, dims.order, dims.ndisplay
-        for event in (*moves, self.viewer.canvas.events.size):
-            event.connect(method)
+    def voxels_of(self, layer: Layer, points: Any) -> NDArray[np.float64]:
+        """Turn `(N, ndim)` points of a layer, however it was moved, into voxels of the frame."""
+        corners = np.vstack((np.zeros(layer.ndim), np.eye(layer.ndim)))
+        origin, *ends = (np.array(layer.data_to_world(corner))[-3:] for corner in corners)
+        placed, world = points @ np.subtract(ends, origin) + origin, self.fields[0].world
+        return np.asarray(((placed - world.position()) / world.scale()).round(6))
 
     def look_along(self, axis: int) -> None:
         if (extra := self.viewer.dims.ndim - 3) < 0:
@@ -206,30 +226,26 @@ class Scene:
             ours = (extra + each for each in (axis, *other_axes(axis)))
             self.viewer.dims.order = (*range(extra), *ours)
 
-    def show(self, fields: Sequence[LoadedField], data: Data) -> list[Image]:
+    def show(self, fields: Sequence[LoadedField], data: Data) -> None:
         """Add the layers of the fields that `data` ticks. A CT goes under the others.
 
         A field whose source is a layer gets none, and leaves the view as it is.
-        Returns those that still need `grid.label`, which is slow and so should follow a first draw.
         """
         viewer, is_alone, layers = self.viewer, not self.viewer.layers, []
         ticked = (index for index, each in enumerate(data.fields) if each.is_ticked)
         with self.editing():
             self.fields, self._choices = list(fields), dict(zip(fields, ticked, strict=True))
+            for loaded, index in self._choices.items():
+                loaded.run = data.fields[index].run
             names = {index: loaded.name for loaded, index in self._choices.items()}
             named = (replace(each, name=names.get(n, "")) for n, each in enumerate(data.fields))
             self.workspace.data = replace(data, fields=tuple(named), t=fields[0].facts.t)
-            self._is_in_place = False
+            self._is_in_place, self.grid.is_active = False, True
             self.calibrate()
             self._follow_display()
             ours = [each for each in fields if each.layer is None]
             for loaded in sorted(ours, key=lambda each: not each.facts.is_ct):
-                for pixels, settings, _ in layer_data(loaded, self.sliders_in):
-                    layers.append(layer := viewer.add_image(pixels, **settings))
-                    contrast = loaded.contrasts[source_of(layer).channel]
-                    layer.contrast_limits_range = contrast.extremes
-                    layer.contrast_limits = contrast.limits
-                    self.roles[layer] = Role(source_of(layer).key)
+                layers += self._add_layers(loaded)
             if ours:
                 start, t = fields[0].world.position(fields[0].facts.position), fields[0].facts.t
                 start = [t or 0] * (fields[0].facts.times > 1) + start
@@ -239,14 +255,38 @@ class Scene:
                 viewer.dims.axis_labels = tuple(f"t{self.axis_names}"[-viewer.dims.ndim :])
                 if not any(loaded.facts.is_ct for loaded in fields):
                     self.grid.take_over()
-                    self.grid.arrange()
-                viewer.fit_to_view()
-            unlabelled = layers if viewer.canvas.grid.enabled else []
-            for layer in layers[len(unlabelled) :]:
+                self.grid.fit()
+            for layer in layers:
                 self.grid.dress(layer, covers_another=layer is not layers[0] or not is_alone)
             self._is_in_place = True
             self.shown.emit()
-        return unlabelled
+
+    def add(self, loaded: LoadedField) -> list[Image]:
+        """Show one more field, which was computed from the others."""
+        with self.editing():
+            self.fields.append(loaded)
+            self.calibrate()
+            for layer in (layers := self._add_layers(loaded)):
+                self.grid.dress(layer, covers_another=False)
+        return layers
+
+    def remove(self, loaded: LoadedField) -> None:
+        with self.editing():
+            for layer in [each for each in self.viewer.layers if self._owner(each) is loaded]:
+                self.viewer.layers.remove(layer)
+
+    def _add_layers(self, loaded: LoadedField) -> list[Image]:
+        layers = []
+        for pixels, settings, _ in layer_data(loaded, self.sliders_in):
+            layers.append(layer := self.viewer.add_image(pixels, **settings))
+            contrast = loaded.contrasts[source_of(layer).channel]
+            layer.contrast_limits_range = contrast.extremes
+            layer.contrast_limits = contrast.limits
+            self.roles[layer] = Role(source_of(layer).key)
+        return layers
+
+    def _owner(self, layer: Layer) -> Any:
+        return field_of(layer) or self.roles.get(layer, Role()).keeps
 
     def note_reload(self, t: int | None) -> None:
         for loaded in self.fields:
@@ -282,7 +322,6 @@ class Scene:
         if overlays and set(overlays) != set(layers[-len(overlays) :]):
             for layer in overlays:
                 layers.move(layers.index(layer), len(layers))
-        self.grid.stack(bool(overlays))
 
     def sliders_in(self, source: PixelSource) -> Sequence[float] | None:
         """Say where the sliders stand in the data of a source's layer, however that was moved."""
@@ -309,6 +348,7 @@ class Scene:
         self._last_axis = self.axis
         self.fields_changed.emit()
         self.restack()
+        self.grid.arrange()
         self.changed.emit()
 
     def _follow_display(self) -> None:
@@ -327,8 +367,9 @@ class Scene:
 
     def _close_unused(self) -> None:
         layers = self.viewer.layers
-        in_use = [field_of(each) or self.roles.get(each, Role()).keeps for each in layers]
+        in_use = list(map(self._owner, layers))
         in_use += [loaded for loaded in self.fields if loaded.layer in layers]
+        in_use += [each for loaded in in_use if loaded is not None for each in loaded.operands]
         in_use += [loaded.mask for loaded in in_use if loaded is not None]
         if not (unused := [each for each in self.fields if each not in in_use]):
             return
@@ -336,16 +377,18 @@ class Scene:
         self.engine.close(*(each.id for each in unused))
         data = self.workspace.data
         if not self.fields:
-            self.workspace.data = Data()
+            self.workspace.data, self.grid.is_active = Data(), False
             if not is_closed(self.viewer):
                 self.grid.hand_back()
                 self.labels.show_for(None)
         elif any(each.facts.shape == data.shape for each in self.fields):  # the frame then stays
-            kept = [self._choices[each] for each in self.fields]
+            kept = list(map(self._choices.get, self.fields))
             fields = (replace(each, is_ticked=n in kept) for n, each in enumerate(data.fields))
             self.workspace.edit("data", fields=tuple(fields))
 
-    def _watch_contrast(self, layer: Layer) -> None:
+    def _watch_looks(self, layer: Layer) -> None:
+        for name in filter(layer.events.emitters.__contains__, _LOOKS):
+            layer.events[name].connect(lambda event: self.restyled.emit())
         if field_of(layer) is not None or can_be_source(layer):
             layer.events.contrast_limits.connect(lambda event: self.contrasted.emit(event.source))
 
@@ -357,15 +400,6 @@ class Scene:
     def _after_removal(self) -> None:
         self._close_unused()
         self.announce()
-
-    def _on_press(self, viewer: object, event: Any) -> Iterator[None]:
-        pressed_at = np.array(event.pos)
-        yield
-        while event.type == "mouse_move":
-            yield
-        view = self.viewport
-        if view and view.is_flat and np.abs(event.pos - pressed_at).max() <= _CLICK_PIXELS:
-            self.clicked.emit(view.cursor)
 
     def _on_turned(self) -> None:
         """napari also turns the view as it removes the last 3-D layer, which is announced later."""

@@ -66,6 +66,15 @@ def time_on_slider(viewer: ViewerModel, layer: Image) -> int | None:
     return min(max(index, 0), int(layer.level_shapes[0][axis]) - 1)
 
 
+def channels_on_screen(viewer: ViewerModel, layer: Image) -> list[int]:
+    """Give the channels of a layer's field that it shows: red, green and blue, or just one."""
+    if layer.rgb:
+        return [0, 1, 2]
+    sides, point = layer.level_shapes[0], layer.world_to_data(viewer.dims.point)
+    axes = (axis for axis in range(layer.ndim - 3) if sides[axis] > 1 and axis != time_axis(layer))
+    return [int(np.clip(round(point[axis]), 0, sides[axis] - 1)) for axis in axes] or [0]
+
+
 def world_of(layer: Image) -> LayerWorld:
     """Give the place of a layer's stack. It raises for a layer that is turned or sheared."""
     if layer.ndim < 3:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from napari.components import ViewerModel
@@ -10,6 +12,39 @@ from numpy.typing import NDArray
 from napari_brickpool.core.region import Region, other_axes, triple
 from napari_brickpool.model.units import Triple
 from napari_brickpool.model.world import World
+
+
+@dataclass(frozen=True)
+class PaneView:
+    """How a pane lays out a plane. Each pair is of its rows, and then of its columns."""
+
+    axes: tuple[int, int]
+    centre: NDArray[np.float64]
+    scale: NDArray[np.float64]
+    """Pixels to a voxel. It is negative on a flipped axis."""
+    size: NDArray[np.float64]
+
+    @property
+    def axis(self) -> int:
+        """The axis that it looks along."""
+        return 3 - sum(self.axes)
+
+    def to_pixels(self, zyx: Any) -> NDArray[np.float64]:
+        """Give the `(..., 2)` y and x in the pane of `(..., 3)` positions."""
+        return np.asarray((np.take(zyx, self.axes, -1) - self.centre) * self.scale + self.size / 2)
+
+    def to_voxel(self, pixel: Any, position: Triple) -> Triple:
+        """Give the position under a pixel, on the plane through `position`."""
+        voxel = np.array(position, float)
+        voxel[list(self.axes)] = (np.subtract(pixel, self.size / 2)) / self.scale + self.centre
+        z, y, x = voxel.tolist()
+        return z, y, x
+
+    def seen(self, within: Region) -> Region | None:
+        """Give the part of `within` that is in view, with all of its depth."""
+        corners = np.round([self.to_voxel(each, (0, 0, 0)) for each in ((0, 0), self.size)])
+        box = Region(triple(corners.min(0)), triple(corners.max(0) + 1))
+        return box.along(self.axis, *within.ends[self.axis]).meet(within)
 
 
 class Viewport:
@@ -63,14 +98,7 @@ class Viewport:
 
     def in_view(self, within: Region) -> Region | None:
         """Give the part of `within` that is on screen, with all of its depth."""
-        reach = np.zeros(3)
-        reach[self._shown] = (
-            self._cell / 2 / self._viewer.scene.camera.zoom / self._sizes[self._shown]
-        )
-        low, high = np.round(self.centre - reach), np.round(self.centre + reach) + 1
-        return (
-            Region(triple(low), triple(high)).along(self.axis, *within.ends[self.axis]).meet(within)
-        )
+        return self.canvas_pane.seen(within)
 
     def set_margins(self, before: float, behind: float) -> None:
         if self._scale[self.axis] < 0:
@@ -84,9 +112,26 @@ class Viewport:
         position = self._origin[axis] + index * self._scale[axis]
         self._dims.set_point(self._dims.ndim - 3 + axis, position)
 
+    def place(self, index: Any) -> None:
+        """Move the position on all three axes at once, which slices the layers only once."""
+        point = (self._origin + np.multiply(index, self._scale)).tolist()
+        self._dims.set_point(range(self._dims.ndim)[-3:], point)
+
+    def pane(self, rows: int, columns: int, size: Any, depth: float | None = None) -> PaneView:
+        """Lay any two axes out at the canvas's zoom. `depth` is the centre along its own axis."""
+        centre, camera = np.array(self.centre), self._viewer.scene.camera
+        centre[self.axis] = centre[self.axis] if depth is None else depth
+        signs = [1 if way.value in ("down", "right") else -1 for way in camera.orientation[1:]]
+        scale = camera.zoom * self._scale[[rows, columns]] * signs
+        return PaneView((rows, columns), centre[[rows, columns]], scale, np.asarray(size, float))
+
+    @property
+    def canvas_pane(self) -> PaneView:
+        """One cell of the canvas, if it shows a plane."""
+        return self.pane(self._shown[0], self._shown[1], self._cell)
+
     def go_to(self, index: Triple) -> None:
-        for axis in range(3):
-            self.slide(axis, round(index[axis]))
+        self.place(np.round(index))
         self.aim(index, 1 / self.voxels_per_pixel)
 
     def aim(self, centre: Triple, pixels_per_voxel: float, angles: Triple | None = None) -> None:
@@ -107,7 +152,7 @@ class Viewport:
     def _cell(self) -> NDArray[np.float64]:
         """The size of one cell of the grid, in pixels."""
         canvas = self._viewer.canvas
-        return np.asarray(np.divide(canvas.size, canvas.grid.actual_shape(self._viewer.layers)))
+        return np.array(canvas.viewbox_size(self._viewer.layers), float)
 
     def _on_plane(self, shown: Sequence[float]) -> Triple:
         position = np.array(self._dims.point[-3:] if self._dims.ndim >= 3 else self._origin)

@@ -20,7 +20,7 @@ class JobBar(QWidget):
         super().__init__()
         self.job, self._starters = job, starters
         self.bar, self.status = QProgressBar(), note()
-        self.cancel_button = button("Cancel", job.cancel, width=56)
+        self.cancel_button = button("Cancel", job.cancel, "Stop this work", 56)
         self._running = line(self.bar, self.cancel_button, stretch=0)
         self._is_revealed = False
         column(self._running, self.status, into=self)

@@ -1,5 +1,6 @@
 """The widget kit: compact Qt controls that keep users' text plain and edit the workspace."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from psygnal import SignalInstance
-from qtpy.QtCore import QLocale, QObject, QSignalBlocker, Qt
+from qtpy.QtCore import QLocale, QObject, QSignalBlocker, QSize, Qt
 from qtpy.QtWidgets import (
     QCheckBox,
     QComboBox,
@@ -30,7 +31,8 @@ from qtpy.QtWidgets import (
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.model.workspace import Workspace
 
-CAPTION_WIDTH = 58
+CAPTION_WIDTH = 62
+_BREAK = "\N{ZERO WIDTH SPACE}"
 NARROW_BOX = """
     QAbstractSpinBox { min-width: 46px; max-width: 46px; padding: 1px; }
     QAbstractSpinBox::up-button, QAbstractSpinBox::down-button { width: 0px; }
@@ -171,12 +173,12 @@ class ProblemBox(QTextEdit):
             self.report(ACTION, str(error))
 
 
-def line(*parts: Any, stretch: int | None = None) -> QWidget:
+def line(*parts: Any, into: QWidget | None = None, stretch: int | None = None) -> QWidget:
     """Lay out a row. Text as the first part is the caption, and part `stretch` takes the room."""
     if isinstance(parts[0], str):
         parts = QLabel(parts[0]), *parts[1:]
         parts[0].setFixedWidth(CAPTION_WIDTH)
-    return _filled(QHBoxLayout, QWidget(), parts, stretch)
+    return _filled(QHBoxLayout, into or QWidget(), parts, stretch)
 
 
 def column(*parts: Any, into: QWidget | None = None, stretch: int | None = None) -> QWidget:
@@ -193,11 +195,36 @@ def page(*parts: Any, into: QWidget | None = None, margin: int = 4) -> QWidget:
 
 def scrolling(widget: QWidget) -> QScrollArea:
     area = QScrollArea(widgetResizable=True, frameShape=QFrame.Shape.NoFrame)
+    area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
     area.setWidget(widget)
     return area
 
 
-def button(text: str, on_click: Callable[[], object], tip: str = "", width: int = 0) -> QPushButton:
+def heading(text: str) -> QLabel:
+    label = QLabel(text, textFormat=Qt.TextFormat.PlainText)
+    label.setStyleSheet("QLabel { font-weight: bold; padding-top: 6px; }")
+    return label
+
+
+class Fold(QWidget):
+    """Controls that stay out of sight until their title is clicked."""
+
+    def __init__(self, title: str, tip: str, *parts: Any) -> None:
+        super().__init__()
+        self._title, self.body = title, column(*parts)
+        self.switch = QPushButton(checkable=True, toolTip=tip, toggled=self._show)
+        self.switch.setStyleSheet(
+            "QPushButton { background: none; text-align: left; padding: 2px 0; }"
+        )
+        column(self.switch, self.body, into=self)
+        self._show(False)
+
+    def _show(self, is_open: bool) -> None:
+        self.switch.setText(f"{'▾' if is_open else '▸'} {self._title}")
+        self.body.setVisible(is_open)
+
+
+def button(text: str, on_click: Callable[[], object], tip: str, width: int = 0) -> QPushButton:
     widget = QPushButton(text, toolTip=tip)
     widget.clicked.connect(lambda: on_click())
     if width:
@@ -230,9 +257,34 @@ def browse_button(
     return dots
 
 
+def breakable(text: str) -> str:
+    """Let a long name or path wrap between its parts, or anywhere if it has none."""
+    return re.sub(
+        r"\S{24,}", lambda word: re.sub(r"[^_/\\]{0,16}.", rf"\g<0>{_BREAK}", word[0]), text
+    )
+
+
+class _Note(QLabel):
+    def setText(self, text: str) -> None:
+        super().setText(breakable(text))
+
+    def heightForWidth(self, width: int) -> int:
+        return super().heightForWidth(width) if self.text() else 0
+
+    def sizeHint(self) -> QSize:
+        return super().sizeHint() if self.text() else QSize(0, 0)
+
+    def minimumSizeHint(self) -> QSize:
+        return super().minimumSizeHint() if self.text() else QSize(0, 0)
+
+    def text(self) -> str:
+        return str(super().text()).replace(_BREAK, "")
+
+
 def note(text: str = "") -> QLabel:
     """Make a label for a line or two of plain text."""
-    label = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=True)
+    label = _Note(textFormat=Qt.TextFormat.PlainText, wordWrap=True)
+    label.setText(text)
     label.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Minimum)
     return label
 

@@ -1,4 +1,4 @@
-"""The magicgui widget for the region and for the preview's range."""
+"""The magicgui widget for one range of the region."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,7 @@ from qtpy.QtWidgets import QLineEdit
 from superqt import QRangeSlider
 
 from napari_brickpool.core.region import Span
-from napari_brickpool.ui.widgets.kit import CAPTION_WIDTH, NARROW_BOX
+from napari_brickpool.ui.widgets.kit import NARROW_BOX
 
 _LARGEST_INDEX = 9_999_999
 
@@ -25,20 +25,21 @@ class RangeControl(Container[Any]):
         super().__init__(layout="horizontal", labels=False)
         self._on_edit = on_edit
         self.low, self.high = (SpinBox(min=0, max=_LARGEST_INDEX) for _ in range(2))
-        self.low.tooltip, self.high.tooltip = "First voxel", "End, which is excluded"
+        self.low.tooltip, self.high.tooltip = "The start", "The end, which is excluded"
         for box in (self.low, self.high):
             box.native.setKeyboardTracking(False)
             # The box's own validator lets a lone "-" through, and then raises on it.
             digits = QRegularExpressionValidator(QRegularExpression("[0-9]{0,7}"), box.native)
             box.native.findChild(QLineEdit).setValidator(digits)
             box.native.setButtonSymbols(box.native.ButtonSymbols.NoButtons)
-            box.native.setStyleSheet(NARROW_BOX)
+            box.native.setStyleSheet(NARROW_BOX.replace("46px", "58px"))
             box.changed.connect(self._on_typed)
         self.slider = QRangeSlider(Qt.Orientation.Horizontal)
+        self.slider.setToolTip("Drag an end, or the bar between them")
         self.slider.valueChanged.connect(self._on_dragged)
         self.caption = Label(value=caption)
         self.extend([self.caption, self.low, self.high])
-        self.caption.native.setFixedWidth(CAPTION_WIDTH)
+        self.caption.native.setFixedWidth(14)
         self.margins = (0, 0, 0, 0)
         self.native.layout().setSpacing(4)
         self.native.layout().insertWidget(2, self.slider, 1)

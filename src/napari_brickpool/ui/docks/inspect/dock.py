@@ -1,31 +1,30 @@
 """The dock itself: the read-out above, and the rest in tabs."""
 
 from napari.components import ViewerModel
-from qtpy.QtWidgets import QTabWidget, QWidget
+from qtpy.QtWidgets import QTabWidget
 
-from napari_brickpool.ui.controllers.viewer import controllers_of
+from napari_brickpool.ui.docking import INSPECT
+from napari_brickpool.ui.docks.dock import Dock
 from napari_brickpool.ui.docks.inspect.export_tab import ExportTab
 from napari_brickpool.ui.docks.inspect.layers_tab import LayersTab
-from napari_brickpool.ui.docks.inspect.position_panel import PositionPanel
-from napari_brickpool.ui.docks.inspect.preview_tab import PreviewTab
-from napari_brickpool.ui.docks.inspect.region_tab import RegionTab
-from napari_brickpool.ui.docks.inspect.subject import Subject
-from napari_brickpool.ui.widgets.kit import ACTION, column, follow, line, scrolling
+from napari_brickpool.ui.docks.inspect.measure_tab import MeasureTab
+from napari_brickpool.ui.docks.inspect.read_out import ReadOut
+from napari_brickpool.ui.docks.shared import FieldPicker, RegionNote
+from napari_brickpool.ui.widgets.kit import ACTION, follow, line
 
 
-class InspectDock(QWidget):
+class InspectDock(Dock):
     def __init__(self, napari_viewer: ViewerModel) -> None:
-        super().__init__(minimumWidth=370)
-        self.subject = subject = Subject(controllers_of(napari_viewer))
-        self.scene, self.problems = scene, problems = subject.scene, subject.problems
-        self.position, self.region = PositionPanel(scene, problems), RegionTab(subject)
-        self.preview = PreviewTab(subject)
-        self.layers = LayersTab(subject)
-        self.export = ExportTab(subject)
+        super().__init__(napari_viewer, INSPECT)
+        scene, problems = self.scene, self.problems
+        self.field = FieldPicker(scene, "inspecting", "The field that the tabs below are about")
+        self.read_out, self.region = ReadOut(scene), RegionNote(scene)
+        self.measure = MeasureTab(scene, self.field, problems)
+        self.layers = LayersTab(self.controllers, self.field, problems)
+        self.export = ExportTab(self.controllers, self.field, problems)
         self.tabs = QTabWidget(enabled=bool(scene.fields))
-        for name in ("region", "preview", "layers", "export"):
-            self.tabs.addTab(scrolling(getattr(self, name)), name.capitalize())
-        column(self.position, line("Field", subject.field), self.tabs, problems, into=self)
-        self.layout().setContentsMargins(6, 6, 6, 6)
+        for name in ("measure", "layers", "export"):
+            self.tabs.addTab(getattr(self, name), name.capitalize())
+        self.lay_out(self.read_out, line("Field", self.field), self.region, self.tabs)
         follow(self, scene.changed, lambda: self.tabs.setEnabled(bool(scene.fields)))
         follow(self, scene.workspace.events.preview, lambda: problems.report(ACTION, ""))

@@ -12,39 +12,48 @@ from napari_brickpool.model.queries.finding import ListBricks
 from napari_brickpool.model.queries.sidecars import Verified, Verify
 from napari_brickpool.model.queries.viewing import ReadVolume, Volume
 from napari_brickpool.model.workspace import Extra
-from napari_brickpool.ui.docks.inspect.subject import Subject
+from napari_brickpool.ui.controllers.viewer import Controllers
+from napari_brickpool.ui.docks.shared import FieldPicker
 from napari_brickpool.ui.scene.loaded_field import LoadedField, masks_of
 from napari_brickpool.ui.widgets.job_bar import JobBar
-from napari_brickpool.ui.widgets.kit import ACTION, button, follow, note, page
+from napari_brickpool.ui.widgets.kit import ACTION, ProblemBox, button, follow, page
 
-_LABELS: dict[Extra, str] = {
-    "glyphs": "Normals as glyphs",
-    "spacing": "Sheet spacing in µm",
-    "bricks": "Stored bricks",
+_SWITCHES: dict[Extra, tuple[str, str]] = {
+    "glyphs": ("Normals as glyphs", "Draw the normals as short lines over the pictures"),
+    "spacing": ("Sheet spacing in µm", "Show the reciprocal of the gradient magnitude"),
+    "bricks": ("Stored bricks", "Tint the bricks that the field stores"),
 }
-_HINT = "Glyphs and bricks lie over the other layers, so those are stacked meanwhile."
 
 
 class LayersTab(QWidget):
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, controllers: Controllers, field: FieldPicker, problems: ProblemBox) -> None:
         super().__init__()
-        self._subject, self._problems = subject, subject.problems
-        self._scene, self._extras = scene, _ = subject.scene, subject.controllers.extras
+        self._field, self._problems = field, problems
+        self._scene, self._extras = scene, _ = controllers.scene, controllers.extras
         self.mask_switch = QCheckBox(
-            "Mask normals by gradient magnitude", clicked=self._on_mask_switched
+            "Mask normals by gradient magnitude",
+            toolTip="Hide the normals where the gradient magnitude is 0, as VC3D does",
+            clicked=self._on_mask_switched,
         )
         self.switches = {
-            e: QCheckBox(_LABELS[e], clicked=partial(self._on_switched, e)) for e in _LABELS
+            e: QCheckBox(text, toolTip=tip, clicked=partial(self._on_switched, e))
+            for e, (text, tip) in _SWITCHES.items()
         }
-        self.faults_button = button("Mark faulty bricks", self._find_faults)
-        self.volume_button = button("Region in 3-D", self._read_volume)
+        self.faults_button = button(
+            "Mark faulty bricks",
+            self._find_faults,
+            "Verify the field, and paint its damaged bricks red",
+        )
+        self.volume_button = button(
+            "Region in 3-D", self._read_volume, "Copy the region into a 3-D layer"
+        )
         self.faults, self.volume = (
-            JobBar(scene.job(subject.problems.reporter(ACTION), self), starter)
+            JobBar(scene.job(problems.reporter(ACTION), self), starter)
             for starter in (self.faults_button, self.volume_button)
         )
         tasks = self.faults_button, self.faults, self.volume_button, self.volume
-        page(self.mask_switch, *self.switches.values(), note(_HINT), *tasks, into=self)
-        subject.field.activated.connect(self._on_field_chosen)
+        page(self.mask_switch, *self.switches.values(), *tasks, into=self)
+        field.activated.connect(self._on_field_chosen)
         for signal in (scene.changed, scene.workspace.events.display):
             follow(self, signal, self._show)
         self._show()
@@ -63,7 +72,7 @@ class LayersTab(QWidget):
 
     def _on_switched(self, extra: Extra, is_on: bool) -> None:
         with self._problems.catching():
-            self._extras.switch(extra, self._subject.loaded.name if is_on else None)
+            self._extras.switch(extra, self._field.loaded.name if is_on else None)
         self._show()
 
     def _on_field_chosen(self) -> None:
@@ -73,7 +82,7 @@ class LayersTab(QWidget):
 
     def _find_faults(self) -> None:
         with self._problems.catching():
-            fields = (loaded := self._subject.loaded), *self._scene.main_fields
+            fields = (loaded := self._field.loaded), *self._scene.main_fields
             query = Verify(Selection({each.id: each.kind for each in fields}))
             self.faults.job.start(
                 self._scene.work(query), partial(self._show_faults, loaded), "Verifying"
@@ -98,9 +107,9 @@ class LayersTab(QWidget):
 
     def _read_volume(self) -> None:
         with self._problems.catching():
-            loaded = self._subject.loaded
+            loaded = self._field.loaded
             work = self._scene.work(
-                ReadVolume(loaded.ref, loaded.own(self._subject.region), loaded.colouring)
+                ReadVolume(loaded.ref, loaded.own(self._scene.region), loaded.colouring)
             )
             self.volume.job.start(work, partial(self._show_volume, loaded), "Reading", "planes")
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 
 from napari import Viewer
 from napari.components import ViewerModel
@@ -15,17 +16,26 @@ from napari_brickpool.core.region import Roi
 from napari_brickpool.engine.user_files.paths import is_only_ours, is_workspace
 from napari_brickpool.model.names import LAYER_SCHEME
 from napari_brickpool.model.voxel_format import AS_IT_IS, LoadOptions, NoData
-from napari_brickpool.ui.controllers.viewer import controllers_of
-from napari_brickpool.ui.docking import DOCK, INSPECT, SHEETS, open_dock
+from napari_brickpool.ui.docking import COMPARE, DOCK, INSPECT, MARKS, SHEETS, open_dock
+from napari_brickpool.ui.docks.dock import Dock
 from napari_brickpool.ui.docks.main.legend import Legend
 from napari_brickpool.ui.docks.main.load_panel import LoadPanel
+from napari_brickpool.ui.docks.main.preview_options import PreviewOptions
+from napari_brickpool.ui.docks.main.preview_panel import PreviewPanel
 from napari_brickpool.ui.docks.main.source_controls import LIVE_STATISTICS
+from napari_brickpool.ui.docks.main.start_panel import StartPanel
 from napari_brickpool.ui.docks.main.workspace_panel import WorkspacePanel
-from napari_brickpool.ui.docks.shared import PreviewPanel, scene_problems
 from napari_brickpool.ui.napari_internals import add_to_context_menu, set_up_units
 from napari_brickpool.ui.scene.lazy_view import field_of
 from napari_brickpool.ui.scene.source_layer import can_be_source
-from napari_brickpool.ui.widgets.kit import ACTION, button, page
+from napari_brickpool.ui.widgets.kit import ACTION, Fold, button, column, follow, heading, line
+
+_TOOLS = {
+    INSPECT: "Read values, measure the region, and export",
+    COMPARE: "Find where two runs differ",
+    MARKS: "List, edit and save marks",
+    SHEETS: "Cut planes, unroll the scroll, and check surfaces",
+}
 
 Path = str | os.PathLike[str]
 
@@ -39,29 +49,34 @@ def _live(statistic: str) -> Callable[[Viewer], None]:
     return preview
 
 
-class BrickPoolDock(QWidget):
-    """It needs only a `ViewerModel`, so it also runs where there is no display."""
-
+class BrickPoolDock(Dock):
     def __init__(self, napari_viewer: ViewerModel) -> None:
-        super().__init__(minimumWidth=330, acceptDrops=True)
-        self.controllers = controllers = controllers_of(napari_viewer)
-        self.scene, self.workspace = scene, _ = controllers.scene, controllers.workspace
-        self.problems = problems = scene_problems(scene)
-        self.loading = LoadPanel(controllers, problems, self._open, self.open, self.preview_live)
+        super().__init__(napari_viewer, DOCK)
+        self.setAcceptDrops(True)
+        controllers, scene, problems = self.controllers, self.scene, self.problems
+        self.loading = loading = LoadPanel(
+            controllers, problems, self._open, self.open, self.preview_live
+        )
         self.keeping = WorkspacePanel(controllers, problems, self.open)
+        self.start = StartPanel(self._open, self.open, self.keeping.recent_list)
         self.previewing, self.legend = PreviewPanel(controllers, problems), Legend(scene, problems)
-        self.inspect_button = button(
-            "Inspect…", lambda: open_dock(scene.viewer, INSPECT), "Read out, measure and export"
+        self.options = PreviewOptions(controllers, problems)
+        self.more = Fold(
+            "More preview options", "Several statistics, some slices, an offset", self.options
         )
-        self.sheets_button = button(
-            "Sheets…", lambda: open_dock(scene.viewer, SHEETS), "Planes, surfaces and lines"
+        self.tools = {
+            name: button(f"{name}…", partial(open_dock, scene.viewer, name), tip)
+            for name, tip in _TOOLS.items()
+        }
+        tools = line(*self.tools.values())
+        tools.setEnabled(hasattr(scene.viewer, "window"))
+        self._shown = column(
+            heading("3  Preview"), self.previewing, self.more, self.legend, heading("Tools"), tools
         )
-        for each in (self.inspect_button, self.sheets_button):
-            each.setEnabled(hasattr(scene.viewer, "window"))
-            self.loading.buttons.layout().addWidget(each)
-        page(
-            self.loading, self.previewing, self.legend, self.keeping, problems, into=self, margin=6
-        )
+        self.lay_out(self.start, loading, self._shown, self.keeping, loading.settings)
+        for signal in (controllers.loader.changed, scene.changed):
+            follow(self, signal, self._show)
+        self._show()
         self.installEventFilter(self)
         add_to_context_menu("Live preview", {name: _live(name) for name in LIVE_STATISTICS})
         QTimer(self, singleShot=True, timeout=set_up_units).start()
@@ -69,6 +84,13 @@ class BrickPoolDock(QWidget):
     @property
     def busy(self) -> bool:
         return self.controllers.busy
+
+    def _show(self) -> None:
+        loader = self.controllers.loader
+        self.start.setHidden(
+            bool(self.scene.fields or loader.planner.found) or loader.job.is_wanted
+        )
+        self._shown.setVisible(bool(self.scene.fields))
 
     def open(
         self,

@@ -1,37 +1,40 @@
 """The fields that were found, each with a tick box and its kind."""
 
 import html
-import os
 from collections import Counter
 from dataclasses import replace
 from pathlib import PurePath
 
 from qtpy.QtCore import QSignalBlocker
-from qtpy.QtWidgets import QCheckBox, QFrame, QScrollArea
+from qtpy.QtWidgets import QCheckBox, QLabel, QWidget
 
 from napari_brickpool.core.region import format_shape
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.queries.finding import Found
 from napari_brickpool.model.workspace import Workspace
 from napari_brickpool.ui.controllers.loader import Loader
-from napari_brickpool.ui.widgets.kit import Choice, column, follow, line, narrow
+from napari_brickpool.ui.widgets.kit import Choice, column, follow, line, note
 
-_VISIBLE_ROWS, _ROW_HEIGHT = 3.5, 28
-_KIND_TIP = "What the bytes mean. This is a guess: change it if it is wrong, and load."
+_KIND_TIP = "What the numbers mean. This is a guess: change it if it is wrong, and load."
 
 
-class FieldList(QScrollArea):
+class FieldList(QWidget):
+    """The kinds are seldom wanted, so the dock puts `kind_rows` elsewhere."""
+
     def __init__(self, loader: Loader, workspace: Workspace) -> None:
-        super().__init__(widgetResizable=True, frameShape=QFrame.Shape.NoFrame)
+        super().__init__()
         self._loader, self._workspace = loader, workspace
         self._found: tuple[Found, ...] | None = None
         self.ticks: list[QCheckBox] = []
+        self.names: list[QLabel] = []
         self.kinds: list[Choice] = []
+        self.kind_rows = column()
+        column(into=self)
         follow(self, loader.changed, self._show)
         self._show()
 
     def _show(self) -> None:
-        if self._found != (found := self._loader.found):
+        if self._found != (found := self._loader.planner.found):
             self._found = found
             self._build(found)
         for choice, tick, kind in zip(
@@ -42,29 +45,27 @@ class FieldList(QScrollArea):
                 tick.setChecked(choice.is_ticked)
 
     def _build(self, found: tuple[Found, ...]) -> None:
-        self.ticks, self.kinds = [], []
-        names = Counter(PurePath(field.path).name for field in found if not field.is_ct)
-        # Names differ at their ends, which a narrow dock cuts off.
-        start = os.path.commonprefix(list(names))  # noqa: RUF071 (letters are meant)
-        shared = start.rpartition("_")[0] if len(names) > 1 else ""
+        self.ticks, self.names, self.kinds = [], [], []
+        for layout in (self.layout(), self.kind_rows.layout()):
+            while (old := layout.takeAt(0)) is not None:
+                old.widget().setParent(None)
+        uses = Counter(field.name for field in found)
         for field in found:
             path = PurePath(field.path)
-            name = f"…{path.name[len(shared) + 1 :]}" if shared else path.name
-            text = name if names[path.name] == 1 else f"{path.parent.name[:12]}/{name}"
-            text = f"CT: {path.name}" if field.is_ct else text
+            text = field.name + f" in {path.parent.name}/{path.name}" * (uses[field.name] > 1)
             tip = f"<p>{html.escape(field.path)}<br>{format_shape(field.shape)}</p>"
-            self.ticks.append(tick := narrow(QCheckBox(text.replace("&", "&&"), toolTip=tip)))
+            self.ticks.append(tick := QCheckBox(toolTip=tip))
+            self.names.append(name := note(text))
+            name.setToolTip(tip)
             self.kinds.append(
                 kind := Choice({k.label: k for k in Kind if k.suits(field.channels)}, _KIND_TIP)
             )
             kind.keep_whole()
             kind.setEnabled(not field.is_ct)
+            self.layout().addWidget(line(tick, name, stretch=1))
+            self.kind_rows.layout().addWidget(line(note(text), kind, stretch=0))
             for edited in (tick.toggled, kind.currentIndexChanged):
                 edited.connect(self._on_edited)
-        self.setWidget(
-            column(*(line(*row, stretch=0) for row in zip(self.ticks, self.kinds, strict=True)))
-        )
-        self.setFixedHeight(round(min(len(found), _VISIBLE_ROWS) * _ROW_HEIGHT))
 
     def _on_edited(self) -> None:
         rows = zip(self._workspace.draft.fields, self.ticks, self.kinds, strict=True)

@@ -19,7 +19,9 @@ class Legend(QWidget):
     def __init__(self, scene: Scene, problems: ProblemBox) -> None:
         super().__init__()
         self._scene = scene
-        choice = Choice({f"Normals: {each.value}": each for each in Colouring})
+        choice = Choice(
+            {f"Normals: {each.value}": each for each in Colouring}, "How normals are coloured"
+        )
         self.colouring = bind(choice, scene.workspace, "display", "colouring")
         choice.currentIndexChanged.connect(
             lambda: problems.report("settings", remember(colouring=choice.value.name))

@@ -1,4 +1,4 @@
-"""The upper part of the dock: from a path to a load."""
+"""The first two steps of the dock: the data, and its region."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QLineEdit, QWidget
 from napari_brickpool.engine.user_files.settings import recalled, remember
 from napari_brickpool.model.queries import Selection
 from napari_brickpool.ui.controllers.viewer import Controllers
-from napari_brickpool.ui.docks.main.dialogs import CtDialog, VerifyDialog
+from napari_brickpool.ui.docks.dialogs import CT_HINT, RUN_HINT, PathDialog, VerifyDialog
 from napari_brickpool.ui.docks.main.field_list import FieldList
 from napari_brickpool.ui.docks.main.region_control import RegionControl
 from napari_brickpool.ui.docks.main.source_controls import LayerChoice, ReadingOptions
@@ -16,11 +16,13 @@ from napari_brickpool.ui.docks.main.units_control import UnitsDialog
 from napari_brickpool.ui.widgets.job_bar import JobBar
 from napari_brickpool.ui.widgets.kit import (
     Choice,
+    Fold,
     ProblemBox,
     browse_button,
     button,
     column,
     follow,
+    heading,
     line,
     narrow,
     note,
@@ -53,34 +55,50 @@ class LoadPanel(QWidget):
                 recalled("path"), placeholderText="File, folder, https://… or s3://…", toolTip=tip
             )
         )
-        self.open_button = button("Open", lambda: open_it(self.path.text()), width=56)
-        self.fields, self.region = FieldList(loader, scene.workspace), RegionControl(scene, loader)
+        self.open_button = button(
+            "Open", lambda: open_it(self.path.text()), "List the fields at this path", 56
+        )
+        self.fields, self.region = (
+            FieldList(loader, scene.workspace),
+            RegionControl(controllers, problems),
+        )
         self.layers, self.reading = (
             LayerChoice(scene, loader, load_it, preview_live),
             ReadingOptions(scene, loader),
         )
         self.browser = browse_button(self.path, self._open)
         self.units, self.verifier = UnitsDialog(self, scene.workspace), VerifyDialog(self, scene)
-        self.ct_dialog = CtDialog(self, loader.add_ct)
-        self.ct_button = button("Add CT", self.ct_dialog.show, "Lay the scan under the fields", 56)
+        self.run_dialog = PathDialog(self, "Add a second run", RUN_HINT, loader.add_run)
+        tip = "Load a second dataset beside the first, to compare them"
+        self.run_button = button("Add a run…", self.run_dialog.show, tip)
+        self.ct_dialog = PathDialog(self, "Add CT", CT_HINT, loader.add_ct)
+        self.ct_button = button("Add CT…", self.ct_dialog.show, "Lay the scan under the fields")
         self.units_button = button("Units…", self.units.show, "Each constant, and its origin", 56)
-        self.verify_button = button("Verify", self._verify, "Check every ticked field's bricks", 56)
-        self.device = Choice()
+        self.verify_button = button("Verify", self._verify, "Check every ticked field's bricks")
+        self.device = Choice(tip="Where the fields are loaded. auto takes a GPU if there is one")
         tip = "The most memory for all fields together, such as 6GiB, or 50% of what is free"
         self.memory = QLineEdit(placeholderText="Memory: auto", toolTip=tip)
         self.memory.setFixedWidth(116)
         self.estimate, self.bar = note(), JobBar(loader.job)
-        self.load_button = button("Load", self._load)
-        self.unload_button = button("Unload", scene.unload)
-        self.buttons = line(self.load_button, self.unload_button)
-        column(
-            line(self.path, self.browser, self.open_button),
-            *(self.layers, self.fields, self.reading),
-            line(self.units.summary, self.ct_button, self.units_button, self.verify_button),
-            line("Device", self.device, self.memory),
-            *(self.region, self.estimate, self.buttons, self.bar),
-            into=self,
+        self.load_button = button("Load", self._load, "Load the ticked fields over this region")
+        self.unload_button = button(
+            "Unload", scene.unload, "Remove the fields, and free their memory"
         )
+        self.settings = Fold(
+            "Device, memory and units",
+            "Where the fields are held, what their numbers mean, and in which units",
+            line("Device", self.device, self.memory),
+            line(self.units.summary, self.units_button, stretch=0),
+            self.fields.kind_rows,
+        )
+        self._first = heading("")
+        adding = line(self.run_button, self.ct_button, self.verify_button)
+        self._data = column(self.fields, self.reading, adding)
+        self._region = column(
+            self.region, self.estimate, line(self.load_button, self.unload_button)
+        )
+        opening = line(self.path, self.browser, self.open_button)
+        column(self._first, opening, self.layers, self._data, self._region, self.bar, into=self)
         self.path.returnPressed.connect(self.open_button.click)
         self.device.currentIndexChanged.connect(lambda: self._remember(device=self.device.value))
         self.memory.editingFinished.connect(self._on_memory_typed)
@@ -91,36 +109,64 @@ class LoadPanel(QWidget):
 
     @property
     def _sidecars(self) -> Selection:
-        chosen = self._loader.selection.chosen
+        chosen = self._loader.planner.selection.chosen
         return Selection(
-            {f.id: chosen[f.id] for f in self._loader.found if f.is_sidecar and f.id in chosen}
+            {
+                f.id: chosen[f.id]
+                for f in self._loader.planner.found
+                if f.is_sidecar and f.id in chosen
+            }
         )
 
     def _show(self) -> None:
-        scene, loader, estimate = self._scene, self._loader, self._loader.estimate
-        names = "auto", self._workspace.device, *loader.devices.names, "cpu"
+        scene, loader, estimate = self._scene, self._loader, self._loader.planner.estimate
+        names = "auto", self._workspace.device, *loader.planner.devices.names, "cpu"
         self.device.offer({name: name for name in sorted(set(names))}, self._workspace.device)
         show_text(self.memory, self._workspace.memory)
-        kinds = set(loader.selection.chosen.values())
-        self.units.show_for(estimate, kinds, is_layer=loader.layer is not None)
-        self.estimate.setText(estimate.summary if estimate else "")
+        kinds = set(loader.planner.selection.chosen.values())
+        self.units.show_for(estimate, kinds, is_layer=loader.planner.layer is not None)
+        self.estimate.setText(self._verdict())
+        for step in (self._data, self._region, self.settings):
+            step.setVisible(bool(loader.planner.found or scene.fields))
+        self._first.setText("1  Data" if not self._data.isHidden() else "Or type a path")
         is_mixed = scene.fields and scene.other_layers and not scene.viewer.layers.units
         cautions = [*(estimate.cautions if estimate else ()), *[_MIXED_UNITS] * bool(is_mixed)]
         self._problems.report(
-            "load", "\n".join(filter(None, (*loader.problems.values(), *cautions)))
+            "load", "\n".join(filter(None, (*loader.planner.problems.values(), *cautions)))
         )
-        is_ticked = bool(loader.selection.chosen) and (bool(scene.fields) or not loader.is_loading)
+        is_ticked = bool(loader.planner.selection.chosen) and (
+            bool(scene.fields) or not loader.is_loading
+        )
         for control in (self.units_button, self.ct_button, self.units):
             control.setEnabled(is_ticked)
+        self.run_button.setEnabled(is_ticked and loader.planner.layer is None)
         self.verify_button.setEnabled(is_ticked and bool(self._sidecars.chosen))
         self.load_button.setEnabled(loader.can_load)
         self.unload_button.setEnabled(bool(scene.fields))
         for control in (self.fields, self.reading, self.device, self.memory):
             control.setEnabled(not loader.is_loading)
 
+    def _verdict(self) -> str:
+        """Say whether the region applies as it is, or what loading it takes."""
+        scene, planner = self._scene, self._loader.planner
+        if (estimate := planner.estimate) is None:
+            return ""
+        if not (scene.fields and estimate.region and planner.is_draft_shown):
+            return estimate.summary
+        if not (loaded := scene.fields[0].region).covers(estimate.region):
+            held = scene.frame.ranges(loaded, scene.axis_names)
+            return f"Only {held} is loaded, so press Load. {estimate.summary}"
+        ticks = (
+            [(f.key, f.kind) for f in each.fields if f.is_ticked]
+            for each in (self._workspace.draft, self._workspace.data)
+        )
+        if next(ticks) != next(ticks):
+            return f"Press Load to show these fields. {estimate.summary}"
+        return "" if estimate.region == loaded else "This region is loaded, so it applies at once."
+
     def _survey(self) -> None:
         if self.isVisible():
-            self._loader.measure()
+            self._loader.planner.measure()
 
     def _remember(self, **choice: str) -> None:
         self._problems.report("settings", remember(**choice))
@@ -133,7 +179,7 @@ class LoadPanel(QWidget):
     def _load(self) -> None:
         if (typing_in := self.focusWidget()) is not None:
             typing_in.clearFocus()  # this commits its text, which on macOS a click does not
-        self._loader.load()
+        self._loader.load_keeping_view()
 
     def _verify(self) -> None:
         self.verifier.open_for(self._sidecars)

@@ -1,49 +1,61 @@
-"""The z, y and x ranges of the next load, linked both ways to a rectangle in the viewer."""
+"""The z, y and x ranges of the one region, linked both ways to a rectangle in the viewer."""
 
-import math
 from contextlib import suppress
 from functools import partial
 
 from qtpy.QtWidgets import QWidget
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import AXES, Span
+from napari_brickpool.core.region import AXES, Region, Span
+from napari_brickpool.model.positions import Frame, chosen_frame
 from napari_brickpool.model.queries.finding import Bricks, Estimate, ListBricks
-from napari_brickpool.model.units import Name, from_fit_z
+from napari_brickpool.model.units import Constants
 from napari_brickpool.model.world import chosen_world
-from napari_brickpool.ui.controllers.loader import Loader
+from napari_brickpool.ui.controllers.viewer import Controllers
+from napari_brickpool.ui.docks.position_bar import FrameChoice
 from napari_brickpool.ui.layers.rectangle import RegionRectangle
 from napari_brickpool.ui.napari_internals import compile_shapes
-from napari_brickpool.ui.scene.scene import Scene
 from napari_brickpool.ui.scene.source_layer import world_of
-from napari_brickpool.ui.widgets.kit import button, column, follow, line
+from napari_brickpool.ui.widgets.kit import ProblemBox, button, column, follow, heading, line
 from napari_brickpool.ui.widgets.range_control import RangeControl
 
 _DRAW = "Draw y, x"
 
 
 class RegionControl(QWidget):
-    def __init__(self, scene: Scene, loader: Loader) -> None:
+    def __init__(self, controllers: Controllers, problems: ProblemBox) -> None:
         super().__init__()
-        self._scene, self._loader, self._workspace = scene, loader, scene.workspace
+        self._scene, self._loader = scene, loader = controllers.scene, controllers.loader
+        self._workspace, self._problems = scene.workspace, problems
         self._drawn: Estimate | None = None
-        self._fit_scale = 1.0
-        self.ranges = [RangeControl(AXES[axis], partial(self._edit, axis)) for axis in range(3)]
-        self.fit_z = RangeControl(
-            "fit z", lambda span: self._edit(0, from_fit_z(*span, self._fit_scale))
-        )
-        self.fit_z.tooltip = "The same z range, in the voxels of the fitter and its files"
+        self.frame = FrameChoice(controllers, lambda: self._constants)
+        self.ranges = [RangeControl(AXES[axis], partial(self._on_typed, axis)) for axis in range(3)]
         self.draw = button(_DRAW, lambda: None, "Drag a rectangle over a map of the bricks")
         self.draw.setCheckable(True)
         self.draw.toggled.connect(self._on_draw_toggled)
-        self.whole = button("Whole volume", lambda: scene.workspace.edit("draft", ranges=None))
-        column(self.fit_z, *self.ranges, line("", self.draw, self.whole), into=self)
+        self.in_view = button(
+            "In view", self._take_view, "Take what the canvas shows of each slice"
+        )
+        self.whole = button(
+            "Whole volume", lambda: scene.workspace.edit("draft", ranges=None), "Take all of it"
+        )
+        top = line(heading("2  Region"), self.frame, stretch=0)
+        column(top, *self.ranges, line(self.in_view, self.draw, self.whole), into=self)
         self.rectangle = RegionRectangle(
             self, scene, self._on_drawn, lambda: self.draw.setChecked(False)
         )
         self._compiling = scene.job(partial(scene.report, "rectangle"), self)
-        follow(self, loader.changed, self._show)
+        for signal in (loader.changed, scene.workspace.events.display):
+            follow(self, signal, self._show)
         self._show()
+
+    @property
+    def _constants(self) -> Constants:
+        return estimate.constants if (estimate := self._loader.planner.estimate) else Constants()
+
+    @property
+    def _frame(self) -> Frame:
+        return chosen_frame(self._constants, self._workspace.display.frame)
 
     @property
     def _spans(self) -> list[Span]:
@@ -55,24 +67,42 @@ class RegionControl(QWidget):
         ranges[axis : axis + len(spans)] = spans
         self._workspace.edit("draft", ranges=tuple(ranges))
 
+    def _on_typed(self, axis: int, span: Span) -> None:
+        self._edit(axis, self._frame.to_span(axis, span))
+
+    def _take_view(self) -> None:
+        with self._problems.catching():
+            view, whole = (
+                self._scene.viewport,
+                Region.whole(self._workspace.draft.shape or (1, 1, 1)),
+            )
+            if view is None or not view.is_flat or (seen := view.in_view(whole)) is None:
+                raise BrickpoolError("No slice is in view. Switch to 2-D, and move onto one.")
+            self._edit(0, *(self._spans[n] if n == view.axis else seen.ends[n] for n in range(3)))
+
     def _show(self) -> None:
-        estimate, draft, spans = self._loader.estimate, self._workspace.draft, self._spans
-        self.setEnabled(is_open := estimate is not None and not self._loader.is_loading)
-        for control, span, side in zip(self.ranges, spans, draft.shape or (1, 1, 1), strict=True):
-            control.show_span(span, (0, side))
-        chosen = (each for each in self._loader.found if each.id in self._loader.selection.chosen)
+        planner, draft, frame = self._loader.planner, self._workspace.draft, self._frame
+        estimate = planner.estimate
+        self.setEnabled(
+            is_open := estimate is not None
+            and not (self._loader.is_loading and self._loader.is_replacing)
+        )
+        self.in_view.setEnabled(planner.is_draft_shown)
+        self.frame.refresh()
+        for axis, (control, span) in enumerate(zip(self.ranges, self._spans, strict=True)):
+            # What was typed in a finer frame stays for as long as it gives these voxels.
+            is_typed = frame.to_span(axis, control.value) == span
+            bounds = frame.from_span(axis, (0, draft.shape[axis] if draft.shape else 1))
+            control.show_span(control.value if is_typed else frame.from_span(axis, span), bounds)
+        chosen = (each for each in planner.found if each.id in planner.selection.chosen)
         self.ranges[0].caption.value = next((each.axis_names for each in chosen), AXES)[0]
-        scale = estimate and estimate.constants.known(Name.FIT_SCALE)
-        self.fit_z.visible = bool(scale)
-        if estimate and scale:
-            # What was typed in fit voxels stays for as long as it gives the z range.
-            self._fit_scale, (low, high), span = scale.value, spans[0], self.fit_z.value
-            if from_fit_z(*span, scale.value) != spans[0]:
-                span = math.ceil(low * scale.value), math.floor(high * scale.value)
-            self.fit_z.show_span(span, (0, math.floor(estimate.shape[0] * scale.value)))
         world = estimate and chosen_world(estimate.constants, draft.units.positions_in)
         with suppress(BrickpoolError):  # the loader reports a layer that is rotated
-            world = world if self._loader.layer is None else world_of(self._loader.layer)
+            world = (
+                world
+                if self._loader.planner.layer is None
+                else world_of(self._loader.planner.layer)
+            )
         if not is_open or world != self.rectangle.world:
             self.draw.setChecked(False)
             self.rectangle.world = world or self.rectangle.world
@@ -85,7 +115,7 @@ class RegionControl(QWidget):
             self.rectangle.update(self._bricks(), estimate)
 
     def _bricks(self) -> Bricks:
-        return self._scene.engine.run(ListBricks(next(iter(self._loader.selection.chosen))))
+        return self._scene.engine.run(ListBricks(next(iter(self._loader.planner.selection.chosen))))
 
     def _on_draw_toggled(self, is_on: bool) -> None:
         self.draw.setText("Preparing…" if is_on else _DRAW)
@@ -97,7 +127,7 @@ class RegionControl(QWidget):
 
     def _show_rectangle(self, nothing: None) -> None:
         self.draw.setText(_DRAW)
-        if (estimate := self._loader.estimate) is not None:
+        if (estimate := self._loader.planner.estimate) is not None:
             self._drawn = estimate
             self.rectangle.show(self._bricks(), estimate)
 

@@ -44,7 +44,7 @@ class LayerChoice(QWidget):
 
     def _show(self) -> None:
         names = [layer.name for layer in self._scene.viewer.layers if can_be_source(layer)]
-        chosen = self._loader.layer
+        chosen = self._loader.planner.layer
         entries = {_NO_LAYER: ""} | {name: LAYER_SCHEME + name for name in names}
         self.choice.offer(entries, "" if chosen is None else LAYER_SCHEME + chosen.name)
         self.setHidden(not names)
@@ -65,8 +65,8 @@ class ReadingOptions(QWidget):
         self._show()
 
     def _show(self) -> None:
-        draft, chosen = self._workspace.draft, self._loader.selection.chosen
-        images = [f for f in self._loader.found if chosen.get(f.id) is Kind.SCALAR]
+        draft, chosen = self._workspace.draft, self._loader.planner.selection.chosen
+        images = [f for f in self._loader.planner.found if chosen.get(f.id) is Kind.SCALAR]
         own = next((each.no_data for each in images if not each.is_ct), None)
         number = own if draft.no_data == "auto" else draft.no_data
         self.zero.setText(f"{number or 0:g} is no data")

@@ -26,9 +26,16 @@ class UnitsDialog(QDialog):
         super().__init__(owner, windowTitle="Units", minimumWidth=620)
         self._workspace = workspace
         self._mistyped: set[Name] = set()
-        self.summary, self.remarks, self.unit = note(), note(), Choice()
+        self.summary, self.remarks, self.unit = (
+            note(),
+            note(),
+            Choice(tip="The unit of the layers' scale, and of napari's scale bar"),
+        )
         self.unit.textActivated.connect(lambda unit: self._edit(positions_in=unit))
-        self.boxes = {name: QLineEdit() for name in (*OF_POSITIONS, *Name)}
+        self.boxes = {
+            name: QLineEdit(toolTip="Type a number to use in place of the dataset's")
+            for name in (*OF_POSITIONS, *Name)
+        }
         self.origins = {name: note() for name in self.boxes}
         self._rows = {
             name: (QLabel(name.label), box, self.origins[name]) for name, box in self.boxes.items()

@@ -12,9 +12,19 @@ from napari_brickpool.engine.user_files.paths import tidy
 from napari_brickpool.engine.user_files.workspace import recent_workspaces
 from napari_brickpool.model.names import WORKSPACE_SUFFIX
 from napari_brickpool.ui.controllers.viewer import Controllers
-from napari_brickpool.ui.docks.shared import confirmed
-from napari_brickpool.ui.widgets.kit import ProblemBox, button, column, follow, line, narrow, note
+from napari_brickpool.ui.docks.exporting import ask_for_file
+from napari_brickpool.ui.widgets.kit import (
+    ProblemBox,
+    button,
+    column,
+    follow,
+    heading,
+    line,
+    narrow,
+    note,
+)
 
+_RECENT_BUTTONS = 3
 _FILE_SUFFIXES = (".json", ".txt", ".csv", ".tsv", ".npy", ".npz", ".tif", ".tiff")
 
 
@@ -24,24 +34,33 @@ class WorkspacePanel(QWidget):
     ) -> None:
         super().__init__()
         self._scene, self._keeper, self._problems = controllers.scene, controllers.keeper, problems
-        tip = "Save what is loaded and how it is shown, as a small file that opens it again"
+        tip = (
+            "Save what is loaded and how it is shown, as a small file that opens it again (Shift+S)"
+        )
         self.save_button = button("Save workspace…", self._save, tip)
-        tip = "Open what the viewer showed last, which it saves by itself"
         self._open = open_it
-        self.reopen_button = button("Reopen last workspace", self._reopen, tip)
+        self.recent_buttons = [
+            narrow(
+                button(
+                    "",
+                    partial(self._reopen, n),
+                    "Open this work again. The viewer saved it by itself",
+                )
+            )
+            for n in range(_RECENT_BUTTONS)
+        ]
+        self.recent_list = column(heading("Recent work"), *self.recent_buttons)
+        self._listed: list[Path] = []
         self.recent = QMenu(self, aboutToShow=self._list_recent)
         self.recent_button = QPushButton("Recent", toolTip="Open an earlier state of any viewer")
         self.recent_button.setMenu(self.recent)
-        self.said = narrow(note())
-        self.said.setWordWrap(False)
+        self.said = note()
         self.locate_button = button("Locate…", self._locate, "Say where it is now")
         self.skip_button = button("Skip", self._keeper.skip, "Try to open the workspace without it")
         self.cancel_button = button("Cancel", self._keeper.cancel, "Do not open the workspace")
         self._choices = line(self.locate_button, self.skip_button, self.cancel_button)
-        self._saving = line(
-            self.save_button, self.reopen_button, self.recent_button, self.said, stretch=3
-        )
-        column(self._saving, self._choices, into=self)
+        self._saving = line(self.save_button, self.recent_button)
+        column(self._saving, self.said, self._choices, into=self)
         for signal in (self._scene.changed, self._keeper.changed):
             follow(self, signal, self._show)
         for name in controllers.workspace.saved_parts().keys() - {"view"}:
@@ -50,10 +69,14 @@ class WorkspacePanel(QWidget):
 
     def _show(self) -> None:
         missing, is_loaded = self._keeper.missing, bool(self._scene.fields)
-        has_recent = is_loaded or bool(recent_workspaces())
-        self._saving.setVisible(has_recent and not missing)
+        if not is_loaded:
+            self._listed = recent_workspaces()
+            self.recent_list.setVisible(bool(self._listed))
+            for index, each in enumerate(self.recent_buttons):
+                each.setVisible(index < len(self._listed))
+                each.setText("".join(map(_label, self._listed[index : index + 1])))
+        self._saving.setVisible((is_loaded or bool(self._listed)) and not missing)
         self.save_button.setVisible(is_loaded)
-        self.reopen_button.setVisible(not is_loaded)
         self._choices.setVisible(bool(missing))
         self.skip_button.setEnabled(self._keeper.can_skip)
         text = ""
@@ -64,30 +87,21 @@ class WorkspacePanel(QWidget):
             text = f"The workspace needs {missing[0]}, which is missing.{more}"
         self._problems.report("missing", text)
 
-    def _reopen(self) -> None:
-        for path in recent_workspaces()[:1]:
-            self._open(path)
+    def _reopen(self, index: int) -> None:
+        self._open(self._listed[index])
 
     def _list_recent(self) -> None:
         self.recent.clear()
         for path in recent_workspaces():
-            with suppress(OSError):  # another viewer has just removed it
-                saved = datetime.fromtimestamp(path.stat().st_mtime).astimezone()
-                label = f"{path.name.partition('.')[0]}, {saved:%d %b %H:%M:%S}"
-                self.recent.addAction(label, partial(self._open, path))
+            self.recent.addAction(_label(path), partial(self._open, path))
 
     def _save(self) -> None:
         source = Path(tidy(self._scene.workspace.data.fields[0].source))
         folder = source.parent if source.exists() else Path.home()
         start = self._keeper.path or folder / (source.name.partition(".")[0] + WORKSPACE_SUFFIX)
-        kinds = f"Brick pool workspace (*{WORKSPACE_SUFFIX})"
-        if not (typed := QFileDialog.getSaveFileName(self, "Save workspace", str(start), kinds)[0]):
+        kinds = {f"Brick pool workspace (*{WORKSPACE_SUFFIX})": WORKSPACE_SUFFIX}
+        if (path := ask_for_file(self, "Save workspace", start, kinds)) is None:
             return
-        path = Path(typed)
-        if not typed.lower().endswith(WORKSPACE_SUFFIX):  # so the dialog has not asked about it
-            path = Path(typed.removesuffix(".json").removesuffix(".brickpool") + WORKSPACE_SUFFIX)
-            if path.exists() and not confirmed(self, f"Replace {path.name}?"):
-                return
         self.said.clear()
         with self._problems.catching():
             self.said.setText(f"Saved {self._keeper.save(path).name}")
@@ -105,3 +119,12 @@ class WorkspacePanel(QWidget):
             path = QFileDialog.getExistingDirectory(self, title, start)
         if path:
             self._keeper.locate(path)
+
+
+def _label(recent: Path) -> str:
+    name = recent.name.partition(".")[0]
+    with suppress(OSError):  # another viewer has just removed it
+        return (
+            f"{name}, {datetime.fromtimestamp(recent.stat().st_mtime).astimezone():%d %b %H:%M:%S}"
+        )
+    return name

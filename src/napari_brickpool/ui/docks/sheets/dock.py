@@ -4,35 +4,35 @@ from typing import get_args
 
 from napari.components import ViewerModel
 from qtpy.QtGui import QShowEvent
-from qtpy.QtWidgets import QTabWidget, QWidget
+from qtpy.QtWidgets import QTabWidget
 
 from napari_brickpool.model.workspace import TabName
-from napari_brickpool.ui.controllers.viewer import controllers_of
+from napari_brickpool.ui.docking import SHEETS
+from napari_brickpool.ui.docks.dock import Dock
+from napari_brickpool.ui.docks.sheets.density_tab import DensityTab
 from napari_brickpool.ui.docks.sheets.line_tab import LineTab
 from napari_brickpool.ui.docks.sheets.plane_tab import PlaneTab
-from napari_brickpool.ui.docks.sheets.points_tab import PointsTab
 from napari_brickpool.ui.docks.sheets.surfaces_tab import SurfacesTab
 from napari_brickpool.ui.docks.sheets.unroll_tab import UnrollTab
 from napari_brickpool.ui.docks.sheets.workbench import GUIDE, Workbench
 from napari_brickpool.ui.scene.scene import NO_FIELD
-from napari_brickpool.ui.widgets.kit import ACTION, column, follow, line, note, scrolling
+from napari_brickpool.ui.widgets.kit import ACTION, follow, line, note
 
 _TABS = get_args(TabName)
 
 
-class SheetsDock(QWidget):
+class SheetsDock(Dock):
     def __init__(self, napari_viewer: ViewerModel) -> None:
-        super().__init__(minimumWidth=400)
-        self.bench = bench = Workbench(controllers_of(napari_viewer))
-        self.scene, self.problems, workspace = bench.scene, bench.problems, bench.workspace
+        super().__init__(napari_viewer, SHEETS)
+        self.bench = bench = Workbench(self)
+        workspace = self.workspace
         self.plane, self.unroll, self.line = PlaneTab(bench), UnrollTab(bench), LineTab(bench)
         self.surfaces = SurfacesTab(bench)
-        self.points = PointsTab(bench, self.surfaces)
+        self.points = DensityTab(bench, self.surfaces)
         self.tabs, self.no_field = QTabWidget(), note(NO_FIELD)
         for name in _TABS:
-            self.tabs.addTab(scrolling(getattr(self, name)), name.capitalize())
-        column(line("Field", bench.field), self.no_field, self.tabs, self.problems, into=self)
-        self.layout().setContentsMargins(6, 6, 6, 6)
+            self.tabs.addTab(getattr(self, name), name.replace("points", "density").capitalize())
+        self.lay_out(line("Field", bench.field), self.no_field, self.tabs)
         self._refs: list[object] | None = None
         self._tab, self._colouring = workspace.sheets.tab, workspace.display.colouring
         self.tabs.setCurrentIndex(_TABS.index(self._tab))
@@ -42,6 +42,7 @@ class SheetsDock(QWidget):
         self._follow_scene()
 
     def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
         self._refresh()
 
     def _refresh(self) -> None:
@@ -62,6 +63,8 @@ class SheetsDock(QWidget):
             self.tabs.setCurrentIndex(_TABS.index(tab))
             self.bench.overlays.stop_drawing()
             self.bench.overlays.cuts(GUIDE).hide()
+            for each in (self.plane, self.unroll, self.surfaces):
+                each.panel.clear()
         self._refresh()
 
     def _follow_scene(self) -> None:

@@ -11,10 +11,10 @@ from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.queries.sheets import LineProfile, MeasureLine
 from napari_brickpool.model.queries.viewing import Save
 from napari_brickpool.model.statistics import Options
-from napari_brickpool.ui.docks.shared import Exporter, Prepared
+from napari_brickpool.ui.docks.exporting import Exporter, Prepared
 from napari_brickpool.ui.docks.sheets.workbench import Tab, Workbench
 from napari_brickpool.ui.napari_internals import compile_shapes
-from napari_brickpool.ui.widgets.kit import button, follow, line, note, page
+from napari_brickpool.ui.widgets.kit import ACTION, button, follow, line, note, page
 from napari_brickpool.ui.widgets.plots import COLOURS, label_axis, small_plot
 
 _HINT = "Draw a line across the sheets. A path of several legs works too."
@@ -30,8 +30,15 @@ class LineTab(Tab):
         self.draw_button = button(
             "Draw a line",
             partial(self._compiling.job.start, compile_shapes, self._draw, "Preparing"),
+            "Then drag across the sheets in the viewer",
         )
-        self.exporter = Exporter(bench.scene, bench.problems, self._prepare_export)
+        self.exporter = Exporter(
+            bench.scene,
+            bench.problems.reporter(ACTION),
+            self._prepare_export,
+            "Export…",
+            "Write the profile as CSV",
+        )
         self.result = note()
         self.result.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.plot = small_plot(bottom="distance, voxels")
@@ -50,7 +57,7 @@ class LineTab(Tab):
 
     def refresh(self) -> None:
         """The newest line of the layer counts."""
-        drawing, bench = self._workspace.drawing("lines"), self._bench
+        drawing, bench = self._workspace.drawing, self._bench
         lines = [s for s in drawing.strokes if s.kind in ("line", "path")] if drawing else []
         if not lines:
             return self.follow_fields()
@@ -63,7 +70,7 @@ class LineTab(Tab):
 
     def _draw(self, nothing: None) -> None:
         if (view := self._scene.viewport) is not None:
-            layer = self._bench.overlays.draw("lines")
+            layer = self._bench.overlays.draw_lines()
             layer.selected_data = set()
             layer.current_edge_width, layer.mode = 2 * view.voxels_per_pixel, "add_line"
 

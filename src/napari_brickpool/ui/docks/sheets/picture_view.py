@@ -16,12 +16,12 @@ from napari_brickpool.ui.widgets.plots import label_axis
 
 Pixel = tuple[int, int]
 
-_LEAST_HEIGHT = 200
+_LEAST_HEIGHT = 120
 
 
 class _Plot(pg.PlotWidget):
     def sizeHint(self) -> QSize:
-        """Ask for little room, because the plot's own hint would make the page scroll."""
+        """Ask for little room, because the plot's own hint would squeeze the canvas."""
         return QSize(_LEAST_HEIGHT, _LEAST_HEIGHT)
 
 

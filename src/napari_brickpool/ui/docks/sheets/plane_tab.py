@@ -1,17 +1,30 @@
-"""An oblique plane through a point."""
+"""An oblique plane through the position."""
 
+import math
 from functools import partial
 
 import numpy as np
-from qtpy.QtWidgets import QCheckBox, QLabel, QLineEdit
+from qtpy.QtWidgets import QCheckBox, QLabel
 
+from napari_brickpool.core.region import Region
 from napari_brickpool.model.kinds import Kind
-from napari_brickpool.model.positions import format_xyz, parse_xyz
 from napari_brickpool.model.queries.sheets import AlignPlane, Oblique
-from napari_brickpool.model.units import Triple
+from napari_brickpool.model.sections import plane_axes
 from napari_brickpool.ui.docks.sheets.section_panel import SectionPanel
 from napari_brickpool.ui.docks.sheets.workbench import Tab, Workbench
-from napari_brickpool.ui.widgets.kit import Dial, bind, follow, line, number_box, show_text
+from napari_brickpool.ui.widgets.kit import (
+    ACTION,
+    Dial,
+    bind,
+    button,
+    follow,
+    line,
+    number_box,
+    page,
+)
+
+_VERTEX_STEP = 5
+"""Voxels between the vertices of a saved plane. That is the usual 20 fit voxels."""
 
 
 class PlaneTab(Tab):
@@ -19,7 +32,6 @@ class PlaneTab(Tab):
         super().__init__(bench)
         workspace, self._followed = bench.workspace, bench.workspace.plane
         self._edit = partial(workspace.edit, "plane")
-        self.point = QLineEdit(placeholderText="x, y, z in pool voxels", returnPressed=self._typed)
         tip = "Each new point turns the plane to the normals there"
         self.along = bind(
             QCheckBox("Along the sheet", toolTip=tip), workspace, "plane", "is_along_sheet"
@@ -32,13 +44,20 @@ class PlaneTab(Tab):
             number_box(2, 99_999, 0, "The plane's side, in voxels"), workspace, "plane", "size"
         )
         self.side.setSingleStep(32)
-        self.panel = SectionPanel(bench, "plane", "Click a sheet in the viewer.")
-        self._aligning = bench.bar(self, "sheet", self.refresh)
-        rows = line("Point", self.point), line("Size", self.side, QLabel(), self.along, stretch=2)
-        self.lay_out(
-            *rows, self.tilt, self.turn, self.panel.controls, self._aligning, picture=self.panel
+        self.panel = SectionPanel(
+            bench, "plane", "Click a sheet in the viewer, or go to a position."
         )
-        follow(self, bench.scene.clicked, self._clicked, takes=1)
+        self._aligning = bench.bar(self, "sheet", self.refresh)
+        self.save_button = button(
+            "Save as tifxyz…", self._save, "Write the plane as a surface for VC3D"
+        )
+        self.saving = bench.bar(self, ACTION)
+        size = line("Size", self.side, QLabel(), self.along, stretch=2)
+        controls = size, self.tilt, self.turn, self.panel.controls, self._aligning
+        page(*controls, self.save_button, self.saving, into=self)
+        self.panel.close_button.clicked.connect(lambda: self._edit(point=None))
+        follow(self, bench.controllers.navigator.placed, self._follow_position)
+        follow(self, bench.scene.slid, self._on_slid)
         follow(self, workspace.events.plane, self._follow_choice)
 
     def follow_fields(self) -> None:
@@ -48,7 +67,7 @@ class PlaneTab(Tab):
 
     def refresh(self) -> None:
         choice = self._workspace.plane
-        show_text(self.point, "" if choice.point is None else format_xyz(choice.point))
+        self.save_button.setEnabled(choice.point is not None)
         if choice.point is None or not self._scene.fields:
             return self.panel.clear()
         self.panel.sample(Oblique(choice.point, choice.tilt, choice.turn, choice.size))
@@ -70,15 +89,22 @@ class PlaneTab(Tab):
         if self._workspace.plane == before:
             self.refresh()
 
-    def _clicked(self, cursor: Triple) -> None:
-        active = self._scene.viewer.layers.selection.active
-        if not self.visibleRegion().isEmpty() and (not active or active.mode == "pan_zoom"):
-            self.point.setModified(False)
-            self._edit(point=tuple(np.round(cursor).tolist()))
+    def _on_slid(self) -> None:
+        if not self.panel.isHidden():
+            self._follow_position()
 
-    def _typed(self) -> None:
-        with self._bench.problems.catching():
-            point = parse_xyz(self.point.text())
-            self.point.setModified(False)
-            self._edit(point=point)
-            self._bench.go_to(point)
+    def _follow_position(self) -> None:
+        scene = self._scene
+        is_wanted = self.is_in_front or not self.panel.isHidden()
+        if is_wanted and not scene.is_editing and (view := scene.viewport) is not None:
+            self._edit(point=view.sliders)
+
+    def _save(self) -> None:
+        choice = self._workspace.plane
+        sides = np.linspace(-0.5, 0.5, math.ceil(choice.size / _VERTEX_STEP) + 1) * choice.size
+        steps = np.stack(np.meshgrid(sides, sides, indexing="ij"), -1)
+        grid = np.add(choice.point or 0, steps @ plane_axes(choice.tilt, choice.turn)[:2])
+        # VC3D takes a vertex that is not above z = 0 for a hole.
+        is_inside = Region.whole(self._scene.fields[0].facts.frame).holds(grid) & (grid[..., 0] > 0)
+        grid[~is_inside] = np.nan
+        self._bench.save_surface(self.saving, grid.astype(np.float32), "plane")

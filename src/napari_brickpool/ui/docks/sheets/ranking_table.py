@@ -59,7 +59,9 @@ class RankingTable:
 
     def __init__(self, on_chosen: Callable[[dict[str, Any]], None]) -> None:
         self._on_chosen, self._is_filling = on_chosen, False
-        self.widget = view = QTableView(showGrid=False, wordWrap=False, visible=False)
+        self.widget = view = QTableView(
+            showGrid=False, wordWrap=False, visible=False, toolTip="Click a row to go there"
+        )
         self.model = _Model()
         self.model.setParent(view)
         view.setModel(self.model)

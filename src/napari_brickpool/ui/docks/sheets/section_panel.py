@@ -3,28 +3,39 @@
 from functools import partial
 
 import numpy as np
+from napari.layers import Image
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel, QWidget
 
-from napari_brickpool.model.positions import format_xyz
 from napari_brickpool.model.queries.sheets import Flat, Locate, Oblique, Sample, Sampled, Unrolled
 from napari_brickpool.model.queries.viewing import Save
+from napari_brickpool.model.results import RECORD
 from napari_brickpool.model.sections import MAX_THICKNESS, STATISTICS, Cutter
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import Triple
-from napari_brickpool.ui.docks.shared import Exporter, Prepared
+from napari_brickpool.ui.docks.exporting import Exporter, Prepared
 from napari_brickpool.ui.docks.sheets.picture_view import PictureView, Pixel
 from napari_brickpool.ui.docks.sheets.workbench import GUIDE, Workbench
 from napari_brickpool.ui.scene.loaded_field import LoadedField
-from napari_brickpool.ui.widgets.kit import Choice, bind, column, line, narrow, number_box
+from napari_brickpool.ui.widgets.kit import (
+    ACTION,
+    Choice,
+    bind,
+    button,
+    column,
+    line,
+    narrow,
+    note,
+    number_box,
+)
 
 
 class SectionPanel(QWidget):
-    """It is the picture itself. Its `controls` edit the workspace's part of that name."""
+    """It is a pane of the main area. Its `controls` go into the dock, and edit the workspace."""
 
     def __init__(self, bench: Workbench, part: str, hint: str) -> None:
-        super().__init__()
-        self._bench, self._part, self._hint = bench, part, hint
+        super().__init__(visible=False)
+        self._bench, self._part = bench, part
         self._shown: tuple[Sample, Sampled, str] | None = None
         self.thickness = number_box(
             1, MAX_THICKNESS, 0, "Samples along the normal, one voxel apart"
@@ -36,19 +47,32 @@ class SectionPanel(QWidget):
         self.step.setSingleStep(0.25)
         for name in ("thickness", "statistic", "step"):
             bind(getattr(self, name), bench.workspace, part, name)
-        self.controls = line(
+        choices = line(
             "Step", self.step, QLabel(" Thickness"), self.thickness, self.statistic, stretch=4
         )
-        self.view, self.channel = PictureView(self._describe, self._go_to), Choice()
+        self.view, self.channel = (
+            PictureView(self._describe, self._go_to),
+            Choice(tip="The channel that is shown"),
+        )
         self.channel.currentIndexChanged.connect(self._draw)
         self.read_out = narrow(QLabel(textFormat=Qt.TextFormat.PlainText))
-        self.exporter = Exporter(bench.scene, bench.problems, self._prepare_export)
+        report, tip = bench.problems.reporter(ACTION), "Write the picture as TIFF, NumPy or PNG"
+        self.exporter = Exporter(bench.scene, report, self._prepare_export, "Export…", tip)
+        self.keep_button = button(
+            "Keep as layer", self._keep, "Copy the picture into a layer of its own"
+        )
+        self.close_button = button("Close", self.clear, "Give the room back to the canvas")
         # An old picture would pass for the one that was asked for.
         self.bar = bench.bar(self, part, partial(self._show, None))
-        foot = line(self.read_out, self.exporter.button, stretch=0)
-        column(
-            self.channel, self.view.widget, self.bar, foot, self.exporter.bar, into=self, stretch=1
+        self.hint = note(hint)
+        self.controls = column(choices, self.channel, self.hint, self.bar)
+        foot = line(
+            self.read_out, self.keep_button, self.exporter.button, self.close_button, stretch=0
         )
+        column(self.view.widget, foot, self.exporter.bar, into=self, stretch=0)
+        self.layout().setContentsMargins(4, 0, 4, 2)
+        bench.area.add_pane(self)
+        self.controls.destroyed.connect(self.deleteLater)
         self._show(None)
 
     def sample(
@@ -81,6 +105,8 @@ class SectionPanel(QWidget):
         self.channel.offer({each.title: n for n, each in enumerate(pictures)}, self.channel.value)
         self.channel.setVisible(len(pictures) > 1)
         self.exporter.button.setEnabled(shown is not None)
+        self.hint.setHidden(shown is not None)
+        self.setHidden(shown is None)
         self._draw()
         if self._bench.workspace.sheets.tab == self._part:
             guide = self._bench.overlays.cuts(GUIDE)
@@ -96,7 +122,7 @@ class SectionPanel(QWidget):
 
     def _describe(self, pixel: Pixel | None) -> None:
         if self._shown is None:
-            self.read_out.setText(f"{self._hint}\n")
+            self.read_out.clear()
             return
         query, sampled, subject = self._shown
         if pixel is None:
@@ -109,14 +135,35 @@ class SectionPanel(QWidget):
         else:
             values = sampled.values[..., *pixel].flatten()
             value = f"{', '.join(f'{v:.4g}' for v in values)} {sampled.record['unit']}"
-            text = (
-                f"x, y, z = {format_xyz(point, 1)}\n{'no data' if np.isnan(values[0]) else value}"
-            )
+            frame = self._bench.scene.frame
+            text = f"x, y, z = {frame.xyz(point, 1)} {frame.name}\n"
+            text += "no data" if np.isnan(values[0]) else value
         self.read_out.setText(text)
 
     def _go_to(self, pixel: Pixel) -> None:
         if self._shown is not None:
             self._bench.go_to(self.point(pixel))
+
+    def _keep(self) -> None:
+        """The layer gets a cell of its own, with its corner at that of the data."""
+        assert self._shown is not None
+        scene, (_, sampled, subject) = self._bench.scene, self._shown
+        picture, first = self.view.as_shown(sampled.pictures[self.channel.value]), scene.fields[0]
+        layer = Image(
+            picture.pixels.copy(),
+            name=f"{sampled.record['section']} | {subject}",
+            rgb=picture.colormap is None,
+            colormap=picture.colormap or "gray",
+            contrast_limits=picture.contrast.limits,
+            scale=[abs(first.world.scale()[2]) * sampled.rows.step] * 2,
+            translate=first.translate[1:],
+            units=first.world.layer_units[1:],
+            metadata={RECORD: picture.record},
+        )
+        scene.grid.take_over()
+        scene.viewer.layers.append(layer)
+        scene.restack()
+        scene.grid.arrange()
 
     def _prepare_export(self) -> Prepared:
         assert self._shown is not None

@@ -1,6 +1,7 @@
 """Surfaces: their cuts, their ranking, and one of them flattened."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,17 +9,30 @@ import numpy as np
 from qtpy.QtWidgets import QCheckBox
 
 from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.marks import Import
 from napari_brickpool.model.queries.sheets import Flat, Rank
 from napari_brickpool.model.queries.viewing import Save
 from napari_brickpool.model.results import Record, Table
 from napari_brickpool.model.sections import Cutter
 from napari_brickpool.model.statistics import Options
-from napari_brickpool.ui.docks.shared import Exporter, Prepared
-from napari_brickpool.ui.docks.sheets.import_row import ImportRow
+from napari_brickpool.ui.controllers.importer import Importer
+from napari_brickpool.ui.docks.exporting import Exporter, Prepared
+from napari_brickpool.ui.docks.import_row import FrameRow, PathRow
 from napari_brickpool.ui.docks.sheets.ranking_table import RankingTable
 from napari_brickpool.ui.docks.sheets.section_panel import SectionPanel
 from napari_brickpool.ui.docks.sheets.workbench import Tab, Workbench
-from napari_brickpool.ui.widgets.kit import Dial, bind, button, follow, line
+from napari_brickpool.ui.layers.overlays import SURFACE
+from napari_brickpool.ui.widgets.job_bar import JobBar
+from napari_brickpool.ui.widgets.kit import (
+    ACTION,
+    Dial,
+    bind,
+    button,
+    follow,
+    line,
+    page,
+    show_text,
+)
 
 CUTS = "surfaces"
 
@@ -29,11 +43,26 @@ class SurfacesTab(Tab):
         workspace, self._edit = bench.workspace, partial(bench.workspace.edit, "surfaces")
         self._cutter: Cutter | None = None
         self._record: Record = {}
-        self.source = ImportRow(bench, "surfaces", lambda file: self._edit(file=file))
+        self.importer = Importer(bench.scene, "surfaces", self)
+        self.source = PathRow("surfaces", self._open)
+        self.file = FrameRow(
+            lambda frame: self._edit(file=replace(self.importer.file, frame=frame))
+        )
+        self.opening = JobBar(self.importer.job)
         self.table = RankingTable(self._choose)
         self.rank_button = button("Rank", self._rank, "By the angle to the stored normals")
-        self.exporter = Exporter(bench.scene, bench.problems, self._prepare_export)
-        self.exporter.button.setText("Export table…")
+        self.exporter = Exporter(
+            bench.scene,
+            bench.problems.reporter(ACTION),
+            self._prepare_export,
+            "Export table…",
+            "Write the ranking as CSV",
+        )
+        tip = "Write the chosen surface in fit voxels, for VC3D and the fitter"
+        self.save_button, self.saving = (
+            button("Save as tifxyz…", self._save, tip),
+            bench.bar(self, ACTION),
+        )
         tip = "Degrees between the surface and the stored normals"
         self.by_angle = bind(
             QCheckBox("Colour by angle", toolTip=tip), workspace, "surfaces", "by_angle"
@@ -43,48 +72,72 @@ class SurfacesTab(Tab):
         self.offset.bind(workspace, "surfaces", "offset")
         self.panel = SectionPanel(bench, "surfaces", "Open a surface, or a folder of them.")
         self.ranking = bench.bar(self, "ranking")
-        buttons = line(self.by_angle, self.rank_button, self.exporter.button)
-        rows = self.source, self.table.widget, self.ranking, buttons, self.exporter.bar, self.offset
-        self.lay_out(*rows, self.panel.controls, picture=self.panel)
+        page(
+            *(self.source, self.opening, self.file, self.table.widget, self.ranking),
+            line(self.rank_button, self.exporter.button, self.save_button),
+            *(self.exporter.bar, self.saving, self.by_angle, self.offset, self.panel.controls),
+            into=self,
+        )
         bench.field.activated.connect(lambda: self.isVisible() and self._edit(by_angle=False))
-        follow(self, self.source.changed, self._list)
+        follow(self, self.importer.changed, self._list)
         follow(self, workspace.events.surfaces, self.refresh)
 
     def follow_fields(self) -> None:
         self.by_angle.setEnabled(self._bench.of_kind(Kind.NORMALS) is not None)
-        self.source.follow(self._workspace.surfaces.file)
+        self.importer.follow(self._workspace.surfaces.file)
         self._clear()
-        self.source.place()
+        self.importer.place()
 
     def refresh(self) -> None:
-        self.source.follow((choice := self._workspace.surfaces).file)
-        if self._cutter is None or self.source.imported is None:
+        self.importer.follow((choice := self._workspace.surfaces).file)
+        if self._cutter is None or self.importer.imported is None:
             return
         self.table.show(self.table.model.table, choice.chosen)
-        (content, placed), name = self.source.imported, str(self.table.chosen)
+        (content, placed), name = self.importer.imported, str(self.table.chosen)
         index = list(placed.grids).index(name) if name in placed.grids else -1
         self._bench.overlays.cuts(CUTS).show(self._cutter, index)
+        self.save_button.setEnabled(index >= 0)
+        if index >= 0 and (layer := self._bench.overlays.get(CUTS)) is not None:
+            layer.metadata[SURFACE] = placed.grids[name]
+        if self._workspace.sheets.tab != "surfaces":
+            return None
         if index < 0:
             return self.panel.clear(content.problems[name])
         normals = self._bench.of_kind(Kind.NORMALS) if choice.by_angle else None
         self.panel.sample(Flat(name, placed.grids[name], choice.offset), normals)
+
+    def _open(self, path: str) -> None:
+        """A chosen frame holds for one file. The same path is read again, and none closes it."""
+        self.importer.read() if path == self.importer.file.path else self._edit(file=Import(path))
+
+    def _save(self) -> None:
+        if (imported := self.importer.imported) and (name := self.table.chosen):
+            self._bench.save_surface(self.saving, imported[1].grids[name], name)
 
     def _clear(self) -> None:
         self._cutter = None
         self.ranking.job.drop()
         for origin in ("ranking", "unreadable"):
             self._bench.problems.report(origin, "")
-        for control in (self.rank_button, self.exporter.button, self.table.widget):
+        for control in (
+            self.rank_button,
+            self.exporter.button,
+            self.save_button,
+            self.table.widget,
+        ):
             control.setEnabled(False)
         self.panel.clear()
 
     def _list(self) -> None:
         """Show the surfaces in the order of their files until they are ranked."""
         self._clear()
-        if self.source.imported is None:
+        self.file.show_for(self.importer)
+        show_text(self.source.path, self.importer.file.path)
+        self._bench.problems.report("surface file", self.importer.problem)
+        if self.importer.imported is None:
             self.table.show({"surface": np.empty(0, object)})
             return self._bench.overlays.cuts(CUTS).hide()
-        content, placed = self.source.imported
+        content, placed = self.importer.imported
         names, self._cutter = list(content.folders), Cutter(list(placed.grids.values()))
         problems = np.array([content.problems.get(name, "") for name in names], object)
         places = dict(zip("zyx", placed.points.T, strict=True))
@@ -100,8 +153,8 @@ class SurfacesTab(Tab):
         self._rank()
 
     def _rank(self) -> None:
-        if self.source.imported and (normals := self._bench.of_kind(Kind.NORMALS)):
-            content, placed = self.source.imported
+        if self.importer.imported and (normals := self._bench.of_kind(Kind.NORMALS)):
+            content, placed = self.importer.imported
             assert placed.frame is not None
             work = self._scene.work(Rank(normals.ref, placed.grids, content.problems, placed.frame))
             self.ranking.job.start(work, self._show_ranking, "Ranking", "surfaces")

@@ -7,11 +7,19 @@ import numpy as np
 
 from napari_brickpool.model.queries.sheets import Unrolled
 from napari_brickpool.model.sections import Points
-from napari_brickpool.model.workspace import Import
-from napari_brickpool.ui.docks.sheets.import_row import ImportRow
+from napari_brickpool.ui.docks.import_row import FrameRow, PathRow
 from napari_brickpool.ui.docks.sheets.section_panel import SectionPanel
 from napari_brickpool.ui.docks.sheets.workbench import Tab, Workbench
-from napari_brickpool.ui.widgets.kit import Choice, Dial, bind, button, follow, line
+from napari_brickpool.ui.widgets.kit import (
+    Choice,
+    Dial,
+    bind,
+    button,
+    follow,
+    line,
+    page,
+    show_text,
+)
 
 _VIEWS = {"Angle against radius, at the slider's z": "radius", "Angle against z, at a radius": "z"}
 
@@ -21,30 +29,26 @@ class UnrollTab(Tab):
         super().__init__(bench)
         workspace, self._edit = bench.workspace, partial(bench.workspace.edit, "unroll")
         self._z: int | None = None
-        self.source = ImportRow(bench, "umbilicus", lambda file: self._edit(file=file))
-        self.place_button = button(
-            "Place points", self._place, "Click the scroll's centre on a few z slices"
+        self._marker = marker = bench.controllers.marker
+        self.source = PathRow("umbilicus", lambda path: path and marker.start("umbilicus", path))
+        self.file = FrameRow(lambda frame: marker.set_frame(marker.umbilicus, frame))
+        tip = "Click the scroll's centre on a few z slices. The Marks tab saves the points"
+        self.place_button = button("Place points", self._place, tip)
+        self.view = bind(
+            Choice(_VIEWS, "What the rows of the picture are"), workspace, "unroll", "rows"
         )
-        self.source.path.parent().layout().addWidget(self.place_button)
-        self.view = bind(Choice(_VIEWS), workspace, "unroll", "rows")
         self.radius = Dial("Radius", 1, 99_999, "Voxels from the umbilicus")
         self.radius.bind(workspace, "unroll", "radius")
         self.panel = SectionPanel(bench, "unroll", "Open an umbilicus, or place points.")
-        self.lay_out(
-            self.source,
-            line("View", self.view),
-            self.radius,
-            self.panel.controls,
-            picture=self.panel,
-        )
+        controls = self.place_button, line("View", self.view), self.radius, self.panel.controls
+        page(self.source, self.file, *controls, into=self)
         follow(self, bench.scene.slid, self._slid)
-        for signal in (workspace.events.unroll, workspace.events.drawings, self.source.changed):
+        for signal in (workspace.events.unroll, marker.changed):
             follow(self, signal, self.refresh)
 
     def follow_fields(self) -> None:
-        self._z, self.source.imported = None, None
+        self._z = None
         self.panel.clear()
-        self.source.place()
         if self._scene.fields:
             most = math.ceil(math.hypot(*self._bench.loaded.facts.frame[1:]) / 2)
             self._edit(radius=min(self._workspace.unroll.radius or max(most // 4, 1), most))
@@ -53,9 +57,15 @@ class UnrollTab(Tab):
 
     def refresh(self) -> None:
         choice, scene = self._workspace.unroll, self._scene
-        self.source.follow(choice.file)
+        own = self._marker.umbilicus
+        self.file.show_for(self._marker.importers.get(own.name) if own else None)
+        show_text(self.source.path, own.file.path if own else "")
         self.radius.setEnabled(choice.rows == "z")
-        if not self.isVisible() or scene.is_editing or (position := scene.position) is None:
+        if (
+            self._workspace.sheets.tab != "unroll"
+            or scene.is_editing
+            or (position := scene.position) is None
+        ):
             return
         if (umbilicus := self._umbilicus()) is None:
             return self.panel.clear()
@@ -63,19 +73,25 @@ class UnrollTab(Tab):
         self.panel.sample(Unrolled(umbilicus, self._z, choice.radius))
 
     def _umbilicus(self) -> Points | None:
-        """A file goes before placed points, of which the newest at each z counts."""
-        if self._workspace.unroll.file.path:
-            return self.source.imported and self.source.imported[1].points
-        if (drawing := self._workspace.drawing("umbilicus")) is None or not drawing.strokes:
+        if (own := self._marker.umbilicus) is None or not len(
+            zyx := self._marker.tables[own.name]["zyx"]
+        ):
             return None
-        points = np.array([each.points[0] for each in reversed(drawing.strokes)], float)
-        return points[np.unique(points[:, 0], return_index=True)[1]]
+        return zyx[::-1][np.unique(zyx[::-1, 0], return_index=True)[1]]
 
     def _place(self) -> None:
+        """Further points go into the umbilicus that is open, if there is one."""
+        viewer, own = self._scene.viewer, self._marker.umbilicus
         self._scene.look_along(0)
-        self._bench.overlays.draw("umbilicus").mode = "add"
-        self._edit(file=Import())
+        name = own.name if own else self._marker.start("umbilicus")
+        if (layer := self._bench.controllers.mark_layers.reveal(name)) is not None:
+            viewer.dims.ndisplay, viewer.layers.selection.active, layer.mode = 2, layer, "add"
 
     def _slid(self) -> None:
-        if self._z is not None and (position := self._scene.position) and position[0] != self._z:
+        if (
+            not self.panel.isHidden()
+            and self._z is not None
+            and (position := self._scene.position)
+            and position[0] != self._z
+        ):
             self.refresh()

@@ -3,32 +3,31 @@
 from typing import Any
 
 import numpy as np
-from qtpy.QtGui import QResizeEvent
-from qtpy.QtWidgets import QBoxLayout, QWidget
+from qtpy.QtWidgets import QFileDialog, QWidget
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import Region
 from napari_brickpool.model.kinds import Kind
-from napari_brickpool.model.positions import format_xyz
+from napari_brickpool.model.queries import Destination
+from napari_brickpool.model.queries.marks import WriteSurface
+from napari_brickpool.model.sections import Grid
 from napari_brickpool.model.units import Triple
-from napari_brickpool.ui.controllers.viewer import Controllers
-from napari_brickpool.ui.docks.shared import FieldPicker, scene_problems
+from napari_brickpool.ui.docks.dock import Dock
+from napari_brickpool.ui.docks.exporting import export_folder
+from napari_brickpool.ui.docks.shared import FieldPicker
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.widgets.job_bar import JobBar
-from napari_brickpool.ui.widgets.kit import column, follow
+from napari_brickpool.ui.widgets.kit import follow
 
 GUIDE = "section"
 """The layer that shows where the plane or the unrolled view lies."""
 
-_WIDE, _CONTROLS_WIDTH = 720, 360
-
 
 class Workbench:
-    def __init__(self, controllers: Controllers) -> None:
-        self.scene = controllers.scene
-        self.workspace = controllers.workspace
-        self.overlays = controllers.overlays
-        self.problems, self.field = scene_problems(self.scene), FieldPicker(self.scene, "sheets")
+    def __init__(self, dock: Dock) -> None:
+        self.controllers, self.area, self.problems = dock.controllers, dock.area, dock.problems
+        self.scene, self.workspace = dock.scene, dock.workspace
+        self.overlays = dock.controllers.overlays
+        self.field = FieldPicker(self.scene, "sheets", "The field that the tools sample")
 
     @property
     def loaded(self) -> LoadedField:
@@ -59,20 +58,25 @@ class Workbench:
         with self.problems.catching():
             if not np.isfinite(point).all():
                 raise BrickpoolError("There is no valid quad there.")
-            region = self.loaded.region
-            if not region.covers(Region.cell(np.round(np.clip(point, -1, 2**31)).tolist())):
-                raise BrickpoolError(
-                    f"x, y, z = {format_xyz(point, 0)} is outside the loaded region ({region})."
-                )
-            if (view := self.scene.viewport) is not None:
-                view.go_to(point)
+            self.controllers.navigator.go_to(point)
+
+    def save_surface(self, bar: JobBar, grid: Grid, name: str) -> None:
+        """Ask where to, and write a surface for VC3D and the fitter."""
+        scene, start = self.scene, str(export_folder() / name.replace("/", "_"))
+        if path := QFileDialog.getSaveFileName(bar, "Save as a new tifxyz folder", start)[0]:
+            on = (
+                scene.main_fields[0].id,
+                scene.constants,
+                Destination(path, fields=scene.source_ids),
+            )
+            work = scene.work(WriteSurface(grid, *on, scene.fit_frame.name))
+            bar.job.start(work, bar.job.say, "Saving")
 
 
 class Tab(QWidget):
     def __init__(self, bench: Workbench) -> None:
         super().__init__()
         self._bench, self._scene, self._workspace = bench, bench.scene, bench.workspace
-        self._controls: QWidget | None = None
 
     def follow_fields(self) -> None:
         """Fields were loaded, unloaded, masked or calibrated anew."""
@@ -80,19 +84,6 @@ class Tab(QWidget):
     def refresh(self) -> None:
         """The tab has come to the front, or what it shows has changed."""
 
-    def lay_out(self, *controls: Any, picture: QWidget) -> None:
-        """Put the controls above the picture, or beside it in a wide dock."""
-        self._controls = column(*controls)
-        self._controls.layout().addStretch()
-        layout = QBoxLayout(QBoxLayout.Direction.TopToBottom, self)
-        layout.setContentsMargins(4, 4, 4, 4)
-        layout.addWidget(self._controls)
-        layout.addWidget(picture, 1)
-
-    def resizeEvent(self, event: QResizeEvent) -> None:
-        if self._controls is not None:
-            is_wide, directions = self.width() >= _WIDE, QBoxLayout.Direction
-            self.layout().setDirection(
-                directions.LeftToRight if is_wide else directions.TopToBottom
-            )
-            self._controls.setMaximumWidth(_CONTROLS_WIDTH if is_wide else _WIDE)
+    @property
+    def is_in_front(self) -> bool:
+        return not self.visibleRegion().isEmpty()

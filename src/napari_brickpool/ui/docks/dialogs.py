@@ -1,4 +1,4 @@
-"""The windows of the Add CT and Verify buttons."""
+"""The windows of the Add and Verify buttons."""
 
 from collections.abc import Callable
 
@@ -19,29 +19,35 @@ from napari_brickpool.ui.scene.scene import Scene
 from napari_brickpool.ui.widgets.job_bar import JobBar
 from napari_brickpool.ui.widgets.kit import button, column, note, page
 
-_CT_HINT = (
+RUN_HINT = (
+    "Another dataset of the same scan, by its path or address. Its fields load beside those of the "
+    "first, over the same region and with the same contrast."
+)
+CT_HINT = (
     "The whole scan that the fields were made from: an OME-Zarr store or a sidecar, by its path "
     "or address. Finer levels show as you zoom in, unless you give the path of one level."
 )
 
 
-class CtDialog(QDialog):
-    def __init__(self, owner: QWidget, on_chosen: Callable[[str], None]) -> None:
-        super().__init__(owner, windowTitle="Add CT")
+class PathDialog(QDialog):
+    def __init__(
+        self, owner: QWidget, title: str, hint: str, on_chosen: Callable[[str], None]
+    ) -> None:
+        super().__init__(owner, windowTitle=title)
         self.path = QLineEdit(
-            placeholderText="scan.ome.zarr, https://… or s3://…", minimumWidth=500
+            placeholderText="A folder, a file, https://… or s3://…", toolTip=hint, minimumWidth=500
         )
         kinds = QDialogButtonBox.StandardButton
         self.buttons = QDialogButtonBox(
             kinds.Ok | kinds.Cancel, accepted=self.accept, rejected=self.reject
         )
-        browse = button("Choose a folder…", self._browse)
+        browse = button("Choose a folder…", self._browse, "Choose it in a dialog")
         self.buttons.addButton(browse, QDialogButtonBox.ButtonRole.ResetRole)
-        page(note(_CT_HINT), self.path, self.buttons, into=self, margin=9)
+        page(note(hint), self.path, self.buttons, into=self, margin=9)
         self.accepted.connect(lambda: on_chosen(self.path.text()))
 
     def _browse(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Add CT"):
+        if folder := QFileDialog.getExistingDirectory(self, self.windowTitle()):
             self.path.setText(folder)
 
 
@@ -52,8 +58,10 @@ class VerifyDialog(QDialog):
         self.resize(760, 480)
         self.report = QPlainTextEdit(readOnly=True)
         self.report.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
-        self.full = QCheckBox("Compare all of each source, not a sample")
-        self.start_button = button("Verify", self._start)
+        self.full = QCheckBox(
+            "Compare all of each source, not a sample", toolTip="This reads the whole source"
+        )
+        self.start_button = button("Verify", self._start, "Check the fields again")
         self.bar = JobBar(scene.job(self.report.setPlainText, self), self.start_button)
         column(self.report, self.full, self.start_button, self.bar, into=self)
         self.layout().setContentsMargins(9, 9, 9, 9)

@@ -14,42 +14,52 @@ from napari_brickpool.engine.user_files.layers import record_of
 from napari_brickpool.model.results import RECORD, NamedMap
 from napari_brickpool.model.statistics import STATISTICS
 from napari_brickpool.model.workspace import Offset
-from napari_brickpool.ui.docks.inspect.subject import Subject
-from napari_brickpool.ui.docks.shared import PreviewPanel
+from napari_brickpool.ui.controllers.viewer import Controllers
+from napari_brickpool.ui.docks.shared import FieldPicker
 from napari_brickpool.ui.scene.lazy_view import finest_data
 from napari_brickpool.ui.widgets.kit import (
+    ProblemBox,
     bind,
     button,
+    column,
     follow,
     line,
     narrow,
-    note,
-    page,
     show_text,
 )
 
 _HINT = (
-    "An offset is subtracted from the field chosen above. A layer is taken as it is at that "
+    "A picture to subtract from each slice. A layer is taken as it is at that "
     "moment, so a mean can serve as the offset of the next range."
 )
 
 
-class PreviewTab(QWidget):
-    def __init__(self, subject: Subject) -> None:
+class PreviewOptions(QWidget):
+    def __init__(self, controllers: Controllers, problems: ProblemBox) -> None:
         super().__init__()
-        self._subject, self._scene, self._problems = subject, subject.scene, subject.problems
-        self._previewer, workspace = subject.controllers.previewer, subject.scene.workspace
+        self._scene, self._problems = controllers.scene, problems
+        self._previewer, workspace = controllers.previewer, controllers.workspace
         self._edit = partial(workspace.edit, "preview")
-        self.panel = PreviewPanel(subject.controllers, subject.problems)
-        self.ticks = {name: QCheckBox(name, clicked=self._on_ticked) for name in STATISTICS}
+        self.field = FieldPicker(self._scene, "inspecting", "The field that gets the offset")
+        self.ticks = {
+            name: QCheckBox(
+                name, toolTip=f"Show the {name} beside the others", clicked=self._on_ticked
+            )
+            for name in STATISTICS
+        }
         self.slices = bind(
-            QLineEdit(placeholderText="All. Or 0:100:4, or 3, 7, 20-40"),
+            QLineEdit(
+                placeholderText="All. Or 0:100:4, or 3, 7, 20-40", toolTip="Use only these planes"
+            ),
             workspace,
             "preview",
             "slices",
         )
         self.cells = bind(
-            QLineEdit(placeholderText="Each slice's map: a list, or its file"),
+            QLineEdit(
+                placeholderText="Each slice's map: a list, or its file",
+                toolTip="For a stack of maps: which of them each slice takes",
+            ),
             workspace,
             "preview",
             "cells",
@@ -57,16 +67,15 @@ class PreviewTab(QWidget):
         self.mu = QLineEdit(
             toolTip="A radiograph is exp(-mu x sum)", editingFinished=self._on_mu_typed
         )
-        self.halve = button("÷ 2", partial(self._scale_mu, 0.5), width=44)
-        self.double = button("x 2", partial(self._scale_mu, 2), width=44)
-        self.offset = narrow(QPushButton())
+        self.halve = button("÷ 2", partial(self._scale_mu, 0.5), "Halve mu", 44)
+        self.double = button("x 2", partial(self._scale_mu, 2), "Double mu", 44)
+        self.offset = narrow(QPushButton(toolTip=_HINT))
         self.offset.setMenu(QMenu(self.offset, aboutToShow=self._list_offsets))
         ticks = list(self.ticks.values())
-        page(
-            self.panel,
+        column(
             *(line(*ticks[first : first + 3]) for first in range(0, len(ticks), 3)),
             *(line("Slices", self.slices), line("mu", self.mu, self.halve, self.double)),
-            *(line("Offset", self.offset), line("Cells", self.cells), note(_HINT)),
+            *(line("Offset", self.offset), line("Of field", self.field), line("Cells", self.cells)),
             into=self,
         )
         follow(self, self._previewer.changed, self._show)
@@ -139,8 +148,8 @@ class PreviewTab(QWidget):
 
     def _use(self, file: str | None, values: NamedMap | None) -> None:
         with self._problems.catching():
-            if (loaded := self._subject.loaded).is_directional:
-                raise BrickpoolError("An offset is for scalar fields. Choose one under Field.")
+            if (loaded := self.field.loaded).is_directional:
+                raise BrickpoolError("An offset is for scalar fields. Choose one under Of field.")
             offset = Offset(loaded.name, self._scene.axis, loaded.value_scale, file, values)
             self._edit(offset=offset, statistics=self._previewer.choice.statistics or ("mean",))
 

@@ -1,4 +1,4 @@
-"""The region, and its tables as plots."""
+"""The tables of the region, as plots."""
 
 import math
 from dataclasses import replace
@@ -9,31 +9,37 @@ import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QGridLayout, QLabel, QWidget
 
-from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.model.queries import Request
 from napari_brickpool.model.queries.viewing import Measure, Measured
 from napari_brickpool.model.results import CONTRAST_TAIL, Limits
 from napari_brickpool.model.statistics import Options
-from napari_brickpool.ui.docks.inspect.subject import Subject
+from napari_brickpool.ui.docks.shared import FieldPicker
 from napari_brickpool.ui.scene.loaded_field import LoadedField
+from napari_brickpool.ui.scene.scene import Scene
 from napari_brickpool.ui.widgets.job_bar import JobBar
-from napari_brickpool.ui.widgets.kit import ACTION, button, column, follow, line, note, page
+from napari_brickpool.ui.widgets.kit import (
+    ACTION,
+    ProblemBox,
+    button,
+    column,
+    follow,
+    note,
+    page,
+)
 from napari_brickpool.ui.widgets.plots import HistogramPlot, ProfilePlots, RosePlot, by_channel
 
 
-class RegionTab(QWidget):
-    def __init__(self, subject: Subject) -> None:
+class MeasureTab(QWidget):
+    def __init__(self, scene: Scene, field: FieldPicker, problems: ProblemBox) -> None:
         super().__init__()
-        self._subject, self._scene, self._problems = subject, subject.scene, subject.problems
+        self._field, self._scene, self._problems = field, scene, problems
         self.measured: Measured | None = None
         self._loaded: LoadedField | None = None
         """The field that was measured."""
         self._by_axis: dict[int, Measured] = {}
         """The same region along each axis that the viewer has looked along."""
         self._axis = self._scene.axis
-        self.all_button = button("All", partial(subject.set_ranges, None))
-        self.view_button = button("In view", self._take_view, "What the window shows of each slice")
-        self.measure_button = button("Measure", self._measure)
+        self.measure_button = button("Measure", self._measure, "Count every voxel of the region")
         self.bar = JobBar(
             self._scene.job(self._problems.reporter(ACTION), self), self.measure_button
         )
@@ -48,8 +54,7 @@ class RegionTab(QWidget):
         plots = self.profile.coverage, self.profile.mean, self._values, self.rose.widget
         self.results = column(self.title, *plots, self.table)
         self.results.hide()
-        buttons = line(self.all_button, self.view_button, self.measure_button)
-        page(*subject.ranges, buttons, self.bar, self.results, into=self)
+        page(self.measure_button, self.bar, self.results, into=self)
         follow(self, self._scene.changed, self._follow_scene)
         follow(self, self._scene.slid, self._mark)
         follow(self, self._scene.contrasted, self._follow_contrast, takes=1)
@@ -74,17 +79,10 @@ class RegionTab(QWidget):
         elif not self.bar.job.busy:
             self._start(self._loaded, replace(self.measured.request, options=Options((), axis)))
 
-    def _take_view(self) -> None:
-        with self._problems.catching():
-            view, whole = self._scene.viewport, self._subject.loaded.region
-            if view is None or not view.is_flat or (seen := view.in_view(whole)) is None:
-                raise BrickpoolError("No slice is in view. Switch to 2-D, and move onto one.")
-            self._subject.set_ranges(seen.ends)
-
     def _measure(self) -> None:
         with self._problems.catching():
-            loaded = self._subject.loaded
-            self._start(loaded, loaded.request(self._subject.region, Options((), self._scene.axis)))
+            loaded = self._field.loaded
+            self._start(loaded, loaded.request(self._scene.region, Options((), self._scene.axis)))
 
     def _start(self, loaded: LoadedField, request: Request) -> None:
         work, then = self._scene.work(Measure(request)), partial(self._on_measured, loaded)

@@ -1,0 +1,142 @@
+"""Marks: the points that a user has placed, and the edits to a file of points.
+
+An imported file is never copied into the workspace. Its set holds only what differs from it.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import AfterValidator
+
+from napari_brickpool.model.results import Table
+from napari_brickpool.model.units import Triple
+
+MarkKind = Literal["points", "umbilicus"]
+
+_COLOURS = ((1, 1, 1), (0, 1, 1), (0.2, 1, 0.2), (1, 0.4, 1), (1, 1, 0), (1, 0.5, 0.2))
+_COLUMNS = {"collection": object, "winding": float, "note": object, "key": object}
+
+
+@dataclass(frozen=True)
+class Import:
+    path: str = ""
+    frame: str = ""
+    """What the file counts in, if the user has said so."""
+
+
+@dataclass(frozen=True)
+class Mark:
+    zyx: Triple
+    """In the voxels of the frame."""
+    collection: str
+    winding: float | None = None
+    note: str = ""
+    key: str = ""
+    """Names the point of the file that it stands in for. It is empty for a new point."""
+
+
+@dataclass(frozen=True)
+class MarkSet:
+    """What one layer shows, and what is saved as one file."""
+
+    name: str
+    kind: MarkKind = "points"
+    file: Import = Import()
+    marks: tuple[Mark, ...] = ()
+    removed: tuple[str, ...] = ()
+    """The keys of the file's points that were deleted."""
+
+    @property
+    def is_edited(self) -> bool:
+        return bool(self.marks or self.removed)
+
+    def table(self, imported: Table | None) -> Table:
+        """Apply the edits to the file's points. New points come last.
+
+        The columns are those of a `Mark`, "colour", and "mark", which is the index in `marks`,
+        or -1 for a point that is as the file has it.
+        """
+        own = {
+            name: np.array([getattr(each, name) for each in self.marks], kind)
+            for name, kind in _COLUMNS.items()
+        }
+        own["zyx"] = np.array([each.zyx for each in self.marks], float).reshape(-1, 3)
+        own["mark"] = np.arange(len(self.marks))
+        known = (
+            dict(zip(imported["collection"], imported["colour"], strict=True)) if imported else {}
+        )
+        for name in own["collection"]:
+            known.setdefault(name, _COLOURS[len(known) % len(_COLOURS)])
+        own["colour"] = np.array([known[name] for name in own["collection"]], float).reshape(-1, 3)
+        if imported is None:
+            return own
+        count, removed = len(imported["key"]), set(self.removed)
+        rows = {key: row for row, key in enumerate(imported["key"]) if key not in removed}
+        new = []
+        for row, mark in enumerate(self.marks, count):
+            if mark.key in rows:
+                rows[mark.key] = row
+            else:
+                new.append(row)
+        both, order = imported | {"mark": np.full(count, -1)}, [*rows.values(), *new]
+        return {name: np.concatenate((both[name], own[name]))[order] for name in own}
+
+    def edited(
+        self,
+        table: Table,
+        changed: Mapping[int, Mapping[str, Any]] | None = None,
+        deleted: Collection[int] = (),
+        added: Iterable[Mark] = (),
+    ) -> Self:
+        """Change some values of some rows of its `table`, delete other rows, and add marks."""
+        marks = dict(enumerate(self.marks))
+        for row, changes in (changed or {}).items():
+            index = int(table["mark"][row])
+            marks[index if index >= 0 else -1 - row] = replace(mark_at(table, row), **changes)
+        for row in deleted:
+            marks.pop(int(table["mark"][row]), None)
+        removed = *self.removed, *filter(None, (table["key"][row] for row in deleted))
+        return replace(self, marks=(*marks.values(), *added), removed=removed)
+
+
+def mark_at(table: Table, row: int) -> Mark:
+    (z, y, x), winding = table["zyx"][row].tolist(), float(table["winding"][row])
+    number = None if np.isnan(winding) else winding
+    return Mark((z, y, x), table["collection"][row], number, table["note"][row], table["key"][row])
+
+
+def labels_of(table: Table) -> list[str]:
+    """Give the text beside each point: its winding number and its note."""
+    return [
+        " ".join(filter(None, ("" if np.isnan(winding) else f"w{winding:g}", note)))
+        for winding, note in zip(table["winding"], table["note"], strict=True)
+    ]
+
+
+def free_name(wanted: str, sets: Iterable[MarkSet]) -> str:
+    taken = {each.name for each in sets}
+    names = (f"{wanted} ({n})" if n > 1 else wanted for n in range(1, len(taken) + 2))
+    return next(name for name in names if name not in taken)
+
+
+def keeping(
+    sets: tuple[MarkSet, ...], others: Iterable[MarkSet], known: Iterable[MarkSet] = ()
+) -> tuple[MarkSet, ...]:
+    """Add, as further sets, those marks of `others` that neither `sets` nor `known` have."""
+    seen = {replace(mark, key="") for each in (*sets, *known) for mark in each.marks}
+    for other in others:
+        plain = (replace(mark, key="") for mark in other.marks)
+        if lost := tuple(mark for mark in plain if mark not in seen):
+            sets = (*sets, MarkSet(free_name(f"{other.name}, kept", sets), other.kind, marks=lost))
+    return sets
+
+
+def _with_own_names(sets: tuple[MarkSet, ...]) -> tuple[MarkSet, ...]:
+    if len({each.name for each in sets}) < len(sets):
+        raise ValueError("expected a different name for each")
+    return sets
+
+
+MarkSets = Annotated[tuple[MarkSet, ...], AfterValidator(_with_own_names)]

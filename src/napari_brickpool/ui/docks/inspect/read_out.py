@@ -1,0 +1,59 @@
+"""What lies under the pointer."""
+
+import numpy as np
+from qtpy.QtWidgets import QWidget
+
+from napari_brickpool.core.region import triple
+from napari_brickpool.model.positions import format_xyz
+from napari_brickpool.model.queries.viewing import Probe
+from napari_brickpool.model.units import Triple
+from napari_brickpool.ui.scene.loaded_field import LoadedField
+from napari_brickpool.ui.scene.scene import NO_FIELD, Scene
+from napari_brickpool.ui.widgets.kit import column, follow, note
+
+_READ_MS = 30
+_MASK_NOTES = {"data": ""} | {s: f" (its mask is {s})" for s in ("not loaded yet", "damaged")}
+
+
+class ReadOut(QWidget):
+    def __init__(self, scene: Scene) -> None:
+        super().__init__()
+        self._scene, self.label = scene, note()
+        column(self.label, into=self)
+        read_soon = scene.delay(self._read, _READ_MS, self)
+        for moves in (scene.slid, scene.pointed):
+            follow(self, moves, read_soon.start)
+        for signal in (scene.changed, scene.workspace.events.display):
+            follow(self, signal, self._read)
+        self._read()
+
+    def _read(self) -> None:
+        scene = self._scene
+        if (view := scene.viewport) is None or not view.is_flat:
+            lines = [NO_FIELD if view is None else "Read-outs need 2-D."]
+        else:
+            axes, frame = ", ".join(reversed(scene.axis_names)), scene.frame
+            lines = [f"Pointer at {axes} = {frame.xyz(np.round(view.cursor))} {frame.name}"]
+            for loaded in scene.fields:
+                lines += _described(loaded, view.cursor)
+        self.label.setText("\n".join(lines))
+
+
+def _described(loaded: LoadedField, index: Triple) -> list[str]:
+    """Describe a field's voxel in exactly two lines, so that the dock does not jump."""
+    voxel = triple(np.round(np.multiply(index, loaded.ratio)))
+    reading = loaded.engine.run(Probe(loaded.ref, voxel))
+    stored = f": stored {', '.join(map(str, reading['stored']))}" if "stored" in reading else ""
+    if reading["state"] != "data":
+        meaning = reading["state"]
+    elif loaded.is_directional:
+        meaning = f"normal x, y, z = {format_xyz(reading['value'], 3)}"
+        if loaded.mask:
+            meaning += _MASK_NOTES.get(
+                loaded.engine.run(Probe(loaded.mask.ref, voxel))["state"], " (masked)"
+            )
+    else:
+        meaning = ", ".join(f"{value:.4g}" for value in np.atleast_1d(reading["value"]))
+        meaning += f" {reading['unit']}"
+        meaning += f"; spacing {reading['spacing_um']:.0f} µm" if "spacing_um" in reading else ""
+    return [loaded.name + stored, f"    {meaning}"]
