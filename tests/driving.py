@@ -53,6 +53,19 @@ class Driver:
         return [control.value for control in self.loading.region.ranges]
 
     @property
+    def bar(self):
+        return self.dock.area.bar
+
+    @property
+    def range(self):
+        """The region's range along the axis that the viewer looks along."""
+        return self.loading.region.ranges[self.dock.scene.axis]
+
+    @property
+    def span(self):
+        return self.dock.controllers.previewer.span
+
+    @property
     def pools(self):
         return [pool_of(loaded) for loaded in self.dock.scene.fields]
 

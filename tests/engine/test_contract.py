@@ -367,7 +367,8 @@ def test_every_query_is_in_this_contract():
         for name, kind in vars(importlib.import_module(f"{queries.__name__}.{module}")).items()
         if inspect.isclass(kind) and queries.Query in kind.__bases__
     }
-    used = set(re.findall(r"(\w+\.[A-Z]\w+)\(", Path(__file__).read_text()))
+    tests = (each.read_text(encoding="utf-8") for each in Path(__file__).parent.glob("test_*.py"))
+    used = set(re.findall(r"(\w+\.[A-Z]\w+)\(", "".join(tests)))
     assert len(declared) > 20
     assert declared - used == set()
 

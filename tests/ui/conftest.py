@@ -48,6 +48,12 @@ def user(qtbot):
     viewer = ViewerModel()
     dock = BrickPoolDock(PublicOnlyProxy(viewer))
     qtbot.addWidget(dock)
+    qtbot.addWidget(area := dock.area.splitter)
+    dock.resize(400, 1100)
+    area.resize(800, 800)
+    for fold in (dock.more, dock.loading.settings):
+        fold.switch.click()
+    area.show()
     dock.show()
     yield Driver(qtbot, viewer, dock)
     viewer.layers.clear()

@@ -38,7 +38,7 @@ def test_a_dock_appears_once_however_it_is_opened(window, dataset, is_menu_first
         viewer.open(dataset.root, plugin="napari-brickpool")
         window.dock = viewer.window.dock_widgets["Brick pool (Brick pool)"]
         window.settle()
-        for button in (window.dock.inspect_button, window.dock.sheets_button):
+        for button in (window.dock.tools["Inspect"], window.dock.tools["Sheets"]):
             button.click()
 
     def use_menu():

@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+from napari_brickpool.ui.docks.inspect.position_panel import _described
 from numpy.testing import assert_allclose, assert_array_equal
 from qtpy.QtCore import QPointF, Qt
 from qtpy.QtWidgets import QApplication, QLabel
@@ -13,7 +14,6 @@ from napari_brickpool.analysis import reading
 from napari_brickpool.model.queries.finding import Discover
 from napari_brickpool.model.queries.loading import Load
 from napari_brickpool.model.units import Name
-from napari_brickpool.ui.docks.inspect.position_panel import _described
 from napari_brickpool.ui.plugin.writer import write_layer
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 
@@ -96,7 +96,7 @@ def test_a_clicked_point_outlasts_a_roll_of_the_axes(inspector, dataset):
 
 def test_the_plots_follow_a_roll_of_the_axes(inspector, dataset):
     user = inspector(dataset.root)
-    tab, z = user.inspect.region, user.inspect.subject.ranges[0]
+    tab, z = user.inspect.measure, user.loading.region.ranges[0]
     for low, high in ((4, 30), (10, 20)):
         user.type_range(z, low, high)
         user.click(tab.measure_button)
@@ -118,8 +118,8 @@ def test_the_plots_follow_a_roll_of_the_axes(inspector, dataset):
 
 def test_the_region_is_measured_and_plotted(inspector, dataset):
     user = inspector(dataset.root)
-    tab, layer = user.inspect.region, user.viewer.layers[1]
-    user.type_range(user.inspect.subject.ranges[0], 4, 30)
+    tab, layer = user.inspect.measure, user.viewer.layers[1]
+    user.type_range(user.loading.region.ranges[0], 4, 30)
     user.click(tab.measure_button)
     values = dataset.gradient[0, 4:30]
     valid = values[values > 0]
@@ -141,7 +141,7 @@ def test_the_region_is_measured_and_plotted(inspector, dataset):
         assert user.viewer.dims.point[0] == z
 
     user.click(tab.all_button)
-    user.pick(user.inspect.subject.field, "normals (s)")
+    user.pick(user.inspect.field, "normals (s)")
     user.click(tab.measure_button)
     assert tab.title.text() == "normals (s): z 0:40, y 0:48, x 0:56"
     assert (tab.rose.widget.isVisible(), tab.fit_button.isVisible()) == (True, False)
@@ -284,7 +284,7 @@ def test_the_region_in_3d(inspector, dataset, monkeypatch):
     monkeypatch.setattr(reading, "VOLUME_BYTES", 4 * 10 * 16 * 19)
     monkeypatch.setattr("napari_brickpool.engine.answers.viewing._PLANES_AT_ONCE", 3)
     user = inspector(dataset.root)
-    user.type_range(user.inspect.subject.ranges[0], 9, 39)
+    user.type_range(user.loading.region.ranges[0], 9, 39)
     user.click(user.inspect.layers.volume_button)
     layer = user.viewer.layers[-1]
     assert_array_equal(layer.data, as_values(dataset.gradient[0, 9:39:3, ::3, ::3]))
@@ -299,13 +299,13 @@ def test_chunks_that_cannot_be_listed_are_not_called_stored(inspector, tmp_path,
     user = inspector(f"{server.url}/a.zarr")
     user.click(user.inspect.layers.switches["bricks"])
     assert "cannot be listed" in user.inspect.problems.text
-    user.click(user.inspect.region.measure_button)
-    assert "stored_bricks" not in user.inspect.region.measured.summary
+    user.click(user.inspect.measure.measure_button)
+    assert "stored_bricks" not in user.inspect.measure.measured.summary
 
 
 def test_the_mouse_in_a_real_window(window, dataset):
     window.load(dataset.root)
-    window.click(window.dock.inspect_button)
+    window.click(window.dock.tools["Inspect"])
     window.inspect = window.viewer.window.dock_widgets["Inspect (Brick pool)"]
     canvas = window.viewer.window._qt_viewer.canvas.native
     draw(window)
@@ -318,5 +318,5 @@ def test_the_mouse_in_a_real_window(window, dataset):
     assert f"pool voxels: {expected}\n" in window.inspect.position.read_out.text()
     camera = window.viewer.scene.camera
     camera.center, camera.zoom = (20, 30), window.viewer.canvas.size[1] / 10.6
-    window.click(window.inspect.region.view_button)
+    window.click(window.inspect.measure.view_button)
     assert window.inspect.subject.region.ends[::2] == [(0, 40), (25, 36)]

@@ -29,7 +29,7 @@ def values(dataset):
 
 
 def choose_offset(user, text):
-    menu = user.inspect.preview.offset.menu()
+    menu = user.dock.options.offset.menu()
     menu.aboutToShow.emit()
     next(action for action in menu.actions() if action.text().startswith(text)).trigger()
     user.settle()
@@ -71,13 +71,13 @@ def test_a_live_slab_takes_the_planes_that_napari_would(user, scroll, axis):
         slab = loaded.take(range(low - 2, last - 1), axis + 1)
         assert_allclose(layer.data, of_values(name, slab, axis)[0], rtol=1e-6, atol=1e-12)
     user.type_constant(Name.FIT_VOXEL, "5")
-    assert (user.previewing.live.isChecked(), user.previewing.range.value) == (
+    assert (user.previewing.live.isChecked(), user.span) == (
         True,
         (low, last + 1),
     )
-    user.previewing.range.slider.setValue((9, 15))
+    user.range.slider.setValue((9, 15))
     dims.set_current_step(axis, 0)
-    assert (user.previewing.live.isChecked(), user.previewing.range.value) == (False, (9, 15))
+    assert (user.previewing.live.isChecked(), user.span) == (False, (9, 15))
 
 
 def test_the_live_switch_and_a_projection_mode(user, dataset, values):
@@ -85,10 +85,10 @@ def test_the_live_switch_and_a_projection_mode(user, dataset, values):
     user.viewer.dims.set_point(0, 20)
     user.preview("max")
     user.click(user.previewing.live)
-    assert user.previewing.range.value == (4, 36)
+    assert user.span == (4, 36)
     user.click(user.previewing.live)
     user.viewer.dims.set_point(0, 30)
-    assert (user.previewing.range.value, user.viewer.dims.thickness) == ((4, 36), (0, 0, 0))
+    assert (user.span, user.viewer.dims.thickness) == ((4, 36), (0, 0, 0))
     user.viewer.layers[0].projection_mode = "min"
     user.settle()
     assert (user.viewer.layers[0].projection_mode, user.previewing.statistic.value) == (
@@ -141,7 +141,7 @@ def test_the_context_menu_projects_on_the_device(inspector, dataset, values, mon
 
 def test_several_statistics_slices_and_mu(inspector, dataset, values):
     user = inspector(dataset.root)
-    tab, picks = user.inspect.preview, [9, *range(12, 21), 30, 34, 38]
+    tab, picks = user.dock.options, [9, *range(12, 21), 30, 34, 38]
     for name in ("min", "brightest", "radiograph"):
         user.click(tab.ticks[name])
     user.type(tab.slices, "9, 12-20, 30::4")
@@ -169,10 +169,10 @@ def test_an_earlier_mean_as_the_offset(inspector, dataset, values, brickpool, mo
     user.type_constant(Name.FACTOR, "3")
     user.type_constant(Name.ENCODE_SCALE, "1")
     user.preview("mean")
-    user.type_range(user.inspect.preview.panel.range, 8, 20)
+    user.type_range(user.range, 8, 20)
     user.settle()
     choose_offset(user, "mean, z 8:20")
-    user.type_range(user.previewing.range, 20, 32)
+    user.type_range(user.range, 20, 32)
     raw, corrected = user.preview("brightest")
     shifted = 3 * (values[:, 20:32] - np.nanmean(values[:, 8:20], 1))
     best = reference.brightest(shifted, 0)
@@ -216,8 +216,8 @@ def test_offsets_from_a_file_and_from_a_layer(inspector, dataset, values, tmp_pa
     user = inspector(dataset.root, (7, 40))
     choose_offset(user, "From a file")
     assert "Give cells too" in user.inspect.problems.text
-    user.type(user.inspect.preview.cells, " ".join(map(str, cells[7:])))
-    user.type_range(user.previewing.range, 12, 40)
+    user.type(user.dock.options.cells, " ".join(map(str, cells[7:])))
+    user.type_range(user.range, 12, 40)
     user.settle()
     values = values[:, 12:]
     expected = of_values("mean", values - maps[cells[12:]], 0)[0]
@@ -238,7 +238,7 @@ def test_copies_of_masked_previews_of_stores(inspector, tmp_path, brickpool):
     data = stores.write_dataset(tmp_path / "it's $(a) 巻物", data=data)
     user = inspector(data.root, (8, 22))
     user.click(user.inspect.layers.mask_switch)
-    user.type(user.inspect.preview.slices, "::3")
+    user.type(user.dock.options.slices, "::3")
     layers = user.preview("stdev")
     user.click(user.inspect.export.python_button)
     exec(QApplication.clipboard().text(), names := {})
@@ -278,7 +278,7 @@ def test_exports(inspector, dataset, values, tmp_path, monkeypatch):
     counts = np.loadtxt(tmp_path / "table.csv", delimiter=",", skiprows=1, usecols=3)
     assert_array_equal(counts[1:], np.bincount(dataset.gradient.ravel(), minlength=256)[1:])
     assert (tab.exporter.bar.status.text(), user.inspect.problems.text) == ("Wrote table.csv", "")
-    user.click(user.inspect.preview.ticks["min"])
+    user.click(user.dock.options.ticks["min"])
     (tmp_path / "a_max.npy").write_text("mine")
     monkeypatch.setattr(QMessageBox, "exec", lambda box: QMessageBox.StandardButton.No)
     export("The preview", "a.npy")
@@ -326,9 +326,9 @@ def test_a_finer_signed_field(inspector, dataset):
         tick.click()
     user.click(user.loading.load_button)
     for name in ("brightest", "radiograph"):
-        user.click(user.inspect.preview.ticks[name])
-    user.type(user.inspect.preview.slices, "20-39")
-    user.type(user.inspect.preview.mu, "0.5")
+        user.click(user.dock.options.ticks[name])
+    user.type(user.dock.options.slices, "20-39")
+    user.type(user.dock.options.mu, "0.5")
     best = 40 + reference.brightest(as_values(dataset.distance)[:, 40:] - 128, 0)
     assert user.previews[0].name.startswith(f"brightest at z = {best / 2:g}, 20 slices")
     assert np.isfinite(user.previews[1].contrast_limits_range).all()

@@ -36,7 +36,7 @@ def gate(monkeypatch):
 def test_each_statistic_on_each_axis(user, dataset, axis):
     user.previewing.axis.setCurrentIndex(axis)
     assert user.viewer.dims.order[0] == axis
-    user.type_range(user.previewing.range, 20, 31)
+    user.type_range(user.range, 20, 31)
     roi = list(np.s_[9:39, 5:48, 17:56])
     roi[axis] = slice(20, 31)
     pairs, gradient = dataset.pairs[:, *roi], dataset.gradient[:, *roi]
@@ -69,7 +69,7 @@ def test_a_drag_updates_in_place_and_skips_the_steps_between(user, dataset, gate
     layers = user.preview("sum")
     gate.clear()
     for end in range(38, 20, -1):
-        user.previewing.range.slider.setValue((9, end))
+        user.range.slider.setValue((9, end))
     gate.set()
     user.settle()
     assert gate.computed == [("sum", 39), ("sum", 38), ("sum", 21)]
@@ -82,7 +82,7 @@ def test_a_drag_updates_in_place_and_skips_the_steps_between(user, dataset, gate
 def test_contrast_set_by_hand_survives_a_drag(user):
     layer = user.preview("mean")[-1]
     layer.contrast_limits = (40, 60)
-    user.previewing.range.slider.setValue((12, 30))
+    user.range.slider.setValue((12, 30))
     user.settle()
     assert list(layer.contrast_limits) == [40, 60]
 
@@ -109,7 +109,7 @@ def test_an_answer_after_unloading_adds_nothing(user, gate):
 def test_a_removed_preview_stays_away(user):
     first, second = user.preview("mean")
     user.viewer.layers.remove(first)
-    user.previewing.range.slider.setValue((12, 30))
+    user.range.slider.setValue((12, 30))
     user.settle()
     assert user.previews == [second]
     user.viewer.layers.remove(second)
@@ -123,18 +123,18 @@ def test_turning_the_viewer_turns_the_preview(user):
     user.preview("max")
     user.viewer.dims.order = (2, 0, 1)
     user.settle()
-    assert (user.previewing.axis.value, user.previewing.range.value) == (2, (17, 56))
+    assert (user.previewing.axis.value, user.span) == (2, (17, 56))
     assert user.previews[-1].data.shape == (30, 43)
 
 
 def test_bad_and_empty_ranges_are_explained(user, dataset):
     user.preview("mean")
-    user.type_range(user.previewing.range, 30, 12)
+    user.type_range(user.range, 30, 12)
     user.settle()
     assert "Preview: The z range 30:12 is reversed" in user.problem
     user.click(user.loading.region.whole)
     user.click(user.loading.load_button)
-    user.type_range(user.previewing.range, 0, 8)
+    user.type_range(user.range, 0, 8)
     user.settle()
     assert "data lies within z 8:40" in user.problem
     assert np.isnan(user.previews[-1].data).all()

@@ -29,7 +29,7 @@ def test_the_code(tmp_path, monkeypatch):
 
 def test_clicks_and_drags_on_the_canvas(window):
     window.load(bp.demo_folder())
-    window.click(window.dock.sheets_button)
+    window.click(window.dock.tools["Sheets"])
     window.inspect = sheets = window.viewer.window.dock_widgets["Sheets (Brick pool)"]
     canvas = window.viewer.window._qt_viewer.canvas.native
     sheets.scene.viewport.slide(0, 96)

@@ -104,11 +104,11 @@ def test_all_that_was_chosen_comes_back(inspector, dataset, restarted, tmp_path)
     user.dock.legend.colouring.setCurrentIndex(1)
     user.previewing.axis.value = 2
     for name in ("max", "stdev"):
-        user.click(user.inspect.preview.ticks[name])
-    user.type_range(user.previewing.range, 10, 40)
-    user.type(user.inspect.preview.slices, "::3")
-    user.type_range(user.inspect.subject.ranges[1], 7, 9)
-    user.pick(user.inspect.subject.field, "normals (s)")
+        user.click(user.dock.options.ticks[name])
+    user.type_range(user.range, 10, 40)
+    user.type(user.dock.options.slices, "::3")
+    user.type_range(user.loading.region.ranges[1], 7, 9)
+    user.pick(user.inspect.field, "normals (s)")
     layers = user.viewer.layers
     layers[1].colormap, layers[1].contrast_limits, layers[1].gamma = "magma", (40, 90), 0.5
     layers[-1].contrast_limits, layers[-2].visible, layers[0].opacity = (1, 2), False, 0.8
@@ -222,7 +222,7 @@ def test_a_reopened_live_slab_takes_its_thickness_with_it(user, dataset, restart
 def test_renamed_data_keeps_its_looks(inspector, dataset, restarted, tmp_path, monkeypatch):
     user = inspector(old := dataset.paths[1])
     user.preview("mean")
-    (menu := user.inspect.preview.offset.menu()).aboutToShow.emit()
+    (menu := user.dock.options.offset.menu()).aboutToShow.emit()
     menu.actions()[-1].trigger()
     user.settle()
     user.viewer.layers[0].colormap, user.viewer.layers[-1].gamma = "magma", 2
@@ -266,11 +266,11 @@ def test_an_offset_from_a_layer_is_kept_beside_the_workspace(
 ):
     user = inspector(dataset.paths[1])
     user.preview("mean")
-    user.type_range(user.previewing.range, 8, 20)
+    user.type_range(user.range, 8, 20)
     user.settle()
-    (menu := user.inspect.preview.offset.menu()).aboutToShow.emit()
+    (menu := user.dock.options.offset.menu()).aboutToShow.emit()
     menu.actions()[-1].trigger()
-    user.type_range(user.previewing.range, 20, 32)
+    user.type_range(user.range, 20, 32)
     user.settle()
     again = restarted(bp.save_workspace(user.viewer, tmp_path / "out" / NAME))
     check_same(user, again)
@@ -472,20 +472,20 @@ def test_saving_refuses_what_it_must(user, dataset, tmp_path, monkeypatch):
 
 
 def test_the_last_workspace_is_offered_after_a_crash_and_after_closing(user, dataset, restarted):
-    assert not user.dock.keeping.reopen_button.isVisible()
+    assert not user.dock.keeping.recent_buttons[0].isVisible()
     user.load(dataset.root, (9, 30))
     user.preview("stdev")
     recent_text(user, "stdev")
     again = restarted()  # the first viewer has had no chance to tidy up
-    again.click(again.dock.keeping.reopen_button)
+    again.click(again.dock.keeping.recent_buttons[0])
     check_same(user, again)
-    assert not again.dock.keeping.reopen_button.isVisible()
+    assert not again.dock.keeping.recent_buttons[0].isVisible()
 
     again.viewer.dims.set_point(0, 11)
     before = looks(again)
     again.viewer.layers.clear()  # as a window does when it closes
     again.settle()
-    again.click(again.dock.keeping.reopen_button)
+    again.click(again.dock.keeping.recent_buttons[0])
     assert looks(again) == before
 
 

@@ -15,7 +15,7 @@ from napari_brickpool.model.units import Triple
 
 MarkKind = Literal["points", "umbilicus"]
 
-_COLOURS = ((1, 1, 1), (0, 1, 1), (0.2, 1, 0.2), (1, 0.4, 1), (1, 1, 0), (1, 0.5, 0.2))
+_COLOURS = ((0, 0.9, 0.9), (1, 0.3, 1), (0.2, 0.9, 0.2), (1, 0.85, 0), (1, 0.4, 0.2))
 _COLUMNS = {"collection": object, "winding": float, "note": object, "key": object}
 
 

@@ -58,6 +58,7 @@ def _sample(query: q.Sample, engine: LocalEngine, progress: Progress) -> q.Sampl
         unit=sampler.field.codec.unit_of(statistic),
         section=section.description,
         thickness=query.thickness,
+        colouring=query.colouring.value if sampler.field.codec.is_directional else None,
         pixel_size_um=[float(size[0] * a.step) for a in axes.values()] if is_calibrated else None,
         **{name: axis._asdict() for name, axis in axes.items()},
     )

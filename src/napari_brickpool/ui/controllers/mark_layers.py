@@ -25,7 +25,8 @@ _STYLE = {
     "canvas_size_limits": (9, 18),
     "opacity": 1,
 }
-_TEXT = {"string": "{label}", "size": 9, "color": "white", "anchor": "lower_left"}
+_TEXT = {"string": "{label}", "size": 9, "color": "white", "anchor": "lower_left", "visible": False}
+"""napari's own text has no ground, and is lost on a light picture. The panes draw it instead."""
 _EDITABLE = ("collection", "winding", "note")
 
 

@@ -59,8 +59,8 @@ class Navigator:
         self.is_placed = True
         self.placed.emit()
 
-    def go_to(self, point: Triple) -> None:
-        """Move the position, and centre all panes on it."""
+    def go_to(self, point: Triple, least_zoom: float = 0) -> None:
+        """Move the position, and centre all panes on it. The zoom is in pixels to a voxel."""
         view, frame, region = self._view, self._scene.frame, self._scene.fields[0].region
         if not _holds(region, point):
             raise BrickpoolError(
@@ -68,7 +68,7 @@ class Navigator:
                 f"({frame.ranges(region, self._scene.axis_names)})."
             )
         self.depth, self.is_placed = None, True
-        view.go_to(point)
+        view.go_to(point, least_zoom)
         self._scene.viewer.cursor.position = self._scene.viewer.dims.point
         self.placed.emit()
 

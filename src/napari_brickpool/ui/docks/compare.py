@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 from napari.components import ViewerModel
+from qtpy.QtWidgets import QLabel
 
 from napari_brickpool.model.queries.finding import SAMPLE_ADDRESS, SECOND_SAMPLE_ADDRESS
 from napari_brickpool.model.queries.viewing import Save
@@ -23,6 +24,8 @@ from napari_brickpool.ui.widgets.table import Column, TableView
 
 _ONE_RUN = "Add a second dataset of the same scan, such as the output of yesterday's model."
 _ROWS = 20
+_LEAST_ZOOM = 2
+"""Pixels to a voxel. In a view of a whole scroll, the crosshair would hide a small fault."""
 
 
 class CompareDock(Dock):
@@ -68,7 +71,10 @@ class CompareDock(Dock):
         self._adding = column(self.hint, self.add_button, self.sample_button, self.loading)
         buttons = line(self.compare_button, self.remove_button)
         self._choosing = column(
-            line("Run a", self.a), line("Run b", self.b), RegionNote(scene), buttons
+            line(QLabel("a"), self.a, stretch=1),
+            line(QLabel("b"), self.b, stretch=1),
+            RegionNote(scene),
+            buttons,
         )
         results = self.summary, self.table, self.exporter.button, self.exporter.bar
         self.lay_out(self._adding, self._choosing, self.bar, *results)
@@ -146,7 +152,7 @@ class CompareDock(Dock):
 
     def _go_to(self, row: int) -> None:
         with self.problems.catching():
-            self.controllers.navigator.go_to(self._place(row))
+            self.controllers.navigator.go_to(self._place(row), _LEAST_ZOOM)
 
     def _prepare(self) -> Prepared:
         found = self._comparer.hotspots

@@ -32,7 +32,7 @@ class MainArea(QObject):
             self.splitter, canvas = QSplitter(Qt.Orientation.Vertical), QWidget()
             self.splitter.addWidget(column(canvas))
         self.bar, self.sides = PositionBar(controllers), SidePanes(controllers)
-        self.overlay = CanvasOverlay(canvas, scene, controllers.navigator)
+        self.overlay = CanvasOverlay(canvas, controllers)
         for index, widget in enumerate((self.bar, self.overlay.strip)):
             canvas.parent().layout().insertWidget(index, widget)
         self.add_pane(self.sides)

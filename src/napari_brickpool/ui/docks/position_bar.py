@@ -89,7 +89,7 @@ class PositionBar(QWidget):
 
     def _show(self) -> None:
         view = self._scene.viewport
-        show_text(self.box, "" if view is None else self._scene.frame.xyz(view.sliders, 4))
+        show_text(self.box, "" if view is None else self._scene.frame.xyz(view.sliders))
 
     def _on_placed(self) -> None:
         self.box.setModified(False)

@@ -6,11 +6,11 @@ from qtpy.QtCore import QEvent, QObject, QRect, Qt
 from qtpy.QtGui import QFont, QFontMetrics, QPainter, QPaintEvent
 from qtpy.QtWidgets import QWidget
 
-from napari_brickpool.ui.controllers.navigator import Navigator
+from napari_brickpool.ui.controllers.viewer import Controllers
 from napari_brickpool.ui.napari_cells import gaps_of
 from napari_brickpool.ui.panes.captions import Caption, captions_of
 from napari_brickpool.ui.panes.painting import draw_guides, draw_region, paper_and_ink
-from napari_brickpool.ui.scene.scene import Scene
+from napari_brickpool.ui.panes.points import draw_points
 from napari_brickpool.ui.widgets.kit import follow
 
 _FONT_PIXELS = 11
@@ -30,11 +30,12 @@ class _Strip(QWidget):
 
 
 class CanvasOverlay(QWidget):
-    def __init__(self, canvas: QWidget, scene: Scene, navigator: Navigator) -> None:
+    def __init__(self, canvas: QWidget, controllers: Controllers) -> None:
         super().__init__(canvas)
         self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
         self.setStyleSheet("background: transparent")
-        self.scene, self._navigator = scene, navigator
+        self.scene, self._navigator = scene, navigator = controllers.scene, controllers.navigator
+        self._controllers = controllers
         self.strip = _Strip(self)
         self.cells: list[tuple[QRect, list[Caption]]] = []
         self._font = QFont(self.font())
@@ -88,6 +89,7 @@ class CanvasOverlay(QWidget):
 
     def paintEvent(self, event: Any) -> None:
         view, navigator = self.scene.viewport, self._navigator
+        marks = self._controllers.mark_layers
         with QPainter(self) as painter:
             self.draw_captions(painter, 0, is_first_row=False)
             for box, _ in self.cells if view and view.is_flat else ():
@@ -98,3 +100,6 @@ class CanvasOverlay(QWidget):
                 draw_region(painter, self.scene, pane := view.canvas_pane)
                 if navigator.has_three_planes or navigator.is_placed:
                     draw_guides(painter, self.scene, pane, is_full=navigator.has_three_planes)
+                for layer in self.scene.viewer.layers:
+                    if layer.visible and marks.name_of(layer) and not layer.text.visible:
+                        draw_points(painter, self._controllers, pane, layer, has_rings=False)

@@ -74,6 +74,10 @@ def draw_label(painter: QPainter, corner: QPointF, text: str, colour: QColor) ->
     """Write text on a dark ground, so that it can be read over any picture."""
     box = QRectF(painter.fontMetrics().boundingRect(text)).adjusted(-4, 0, 4, 0)
     box.moveTopLeft(corner)
+    right = (
+        painter.clipBoundingRect().right() if painter.hasClipping() else painter.device().width()
+    )
+    box.moveRight(min(box.right(), max(right, box.width())))
     painter.fillRect(box, QColor(0, 0, 0, 190))
     painter.setPen(colour)
     painter.drawText(box, Qt.AlignmentFlag.AlignCenter, text)

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Image, Points
-from qtpy.QtCore import QLineF, QPointF, QRectF, QSize, Qt
+from qtpy.QtCore import QLineF, QRectF, QSize, Qt
 from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPen, QTransform, QWheelEvent
 from qtpy.QtWidgets import QWidget
 
 from napari_brickpool.core.region import other_axes
 from napari_brickpool.ui.controllers.viewer import Controllers
 from napari_brickpool.ui.panes import painting
+from napari_brickpool.ui.panes.points import draw_points
 from napari_brickpool.ui.panes.side_plane import Patch, SidePlane
 from napari_brickpool.ui.scene.colours import colour_table, coloured
 from napari_brickpool.ui.scene.viewport import PaneView
@@ -21,14 +22,13 @@ _TIP = (
     "Scroll to zoom, or with Ctrl to step through the planes."
 )
 _ZOOM_PER_NOTCH, _NOTCH = 1.1, 120
-_RING, _MOST_LABELS = 5, 200
 
 
 class SidePane(QWidget):
     def __init__(self, controllers: Controllers) -> None:
         super().__init__(toolTip=_TIP, focusPolicy=Qt.FocusPolicy.ClickFocus)
         self._scene, self._navigator = controllers.scene, controllers.navigator
-        self._previewer = controllers.previewer
+        self._controllers = controllers
         self.plane = SidePlane(controllers, self)
         self.view: PaneView | None = None
         self._last = np.zeros(2)
@@ -55,7 +55,7 @@ class SidePane(QWidget):
                 elif part.lines is not None:
                     _draw_lines(painter, view, *part.lines)
                 elif isinstance(layer, Points) and layer.ndim == 3:
-                    self._draw_points(painter, view, layer)
+                    draw_points(painter, self._controllers, view, layer, has_rings=True)
             painter.setOpacity(1)
             painting.draw_region(painter, scene, view)
             painting.draw_guides(painter, scene, view, is_full=True)
@@ -63,29 +63,6 @@ class SidePane(QWidget):
                 painter.setPen(ink)
                 flags = Qt.AlignmentFlag.AlignBottom | Qt.TextFlag.TextWordWrap
                 painter.drawText(self.rect().adjusted(6, 0, -6, -6), flags, problem)
-
-    def _draw_points(self, painter: QPainter, view: PaneView, layer: Points) -> None:
-        """A live preview shows the points of its whole slab, as the canvas does."""
-        assert self._scene.viewport is not None
-        zyx, previewer = self._scene.voxels_of(layer, layer.data), self._previewer
-        reach = previewer.depth / 2 if previewer.choice.is_live else 0.5
-        is_near = np.abs(zyx[:, view.axis] - self._scene.viewport.sliders[view.axis]) <= reach
-        pixels = view.to_pixels(zyx)
-        rows = np.flatnonzero(
-            is_near & layer.shown & ((pixels >= 0) & (pixels <= view.size)).all(1)
-        )
-        labels = np.broadcast_to(layer.text.values, len(zyx))
-        painter.save()
-        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        for row in rows:
-            centre, face = QPointF(*pixels[row, ::-1]), layer.face_color[row]
-            colour = QColor.fromRgbF(*(face if face[3] else layer.border_color[row]).tolist())
-            for pen in (QPen(QColor("black"), 4), QPen(colour, 2)):
-                painter.setPen(pen)
-                painter.drawEllipse(centre, _RING, _RING)
-            if labels[row] and layer.text.visible and len(rows) <= _MOST_LABELS:
-                painting.draw_label(painter, centre + QPointF(8, -22), str(labels[row]), colour)
-        painter.restore()
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         self._last = _pixel(event)

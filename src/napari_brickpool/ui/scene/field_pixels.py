@@ -14,6 +14,7 @@ from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.model.comparison import ONLY_COLOURS, only_in
 from napari_brickpool.model.queries import FieldRef, Request
 from napari_brickpool.model.queries.viewing import Project, Purpose, TileRequest
+from napari_brickpool.model.results import NO_DATA
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.world import MICROMETRES
 from napari_brickpool.ui.scene.lazy_view import PixelSource, levels
@@ -142,14 +143,17 @@ class BrickPixels(FieldPixels):
 
 @dataclass(frozen=True, eq=False)
 class CoveragePixels(FieldPixels):
-    """The voxels of a comparison at which only one run has data, each run in its own colour."""
+    """The voxels of a comparison at which only one run has data, in a colour for each."""
 
     is_rgba, shows_values = True, False
 
     def pixels(
         self, region: Region, steps: Shape, purpose: Purpose, *, level: int, t: int | None
     ) -> NDArray[Any]:
-        return ONLY_COLOURS[only_in(super().pixels(region, steps, purpose, level=level, t=t))]
+        values = super().pixels(region, steps, purpose, level=level, t=t)
+        # Where neither has data is grey, since a white canvas would pass for no difference.
+        colours = np.vstack((ONLY_COLOURS[:1], NO_DATA[:1], ONLY_COLOURS[1:]))
+        return np.asarray(colours[np.isnan(values) + only_in(values)])
 
 
 def brick_marks(is_stored: NDArray[np.bool_], faults: NDArray[np.integer]) -> NDArray[np.uint8]:

@@ -130,9 +130,9 @@ class Viewport:
         """One cell of the canvas, if it shows a plane."""
         return self.pane(self._shown[0], self._shown[1], self._cell)
 
-    def go_to(self, index: Triple) -> None:
+    def go_to(self, index: Triple, least_zoom: float = 0) -> None:
         self.place(np.round(index))
-        self.aim(index, 1 / self.voxels_per_pixel)
+        self.aim(index, max(1 / self.voxels_per_pixel, least_zoom))
 
     def aim(self, centre: Triple, pixels_per_voxel: float, angles: Triple | None = None) -> None:
         camera = self._viewer.scene.camera

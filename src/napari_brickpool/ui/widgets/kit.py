@@ -31,7 +31,7 @@ from qtpy.QtWidgets import (
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.model.workspace import Workspace
 
-CAPTION_WIDTH = 62
+CAPTION_WIDTH = 68
 _BREAK = "\N{ZERO WIDTH SPACE}"
 NARROW_BOX = """
     QAbstractSpinBox { min-width: 46px; max-width: 46px; padding: 1px; }
@@ -177,7 +177,8 @@ def line(*parts: Any, into: QWidget | None = None, stretch: int | None = None) -
     """Lay out a row. Text as the first part is the caption, and part `stretch` takes the room."""
     if isinstance(parts[0], str):
         parts = QLabel(parts[0]), *parts[1:]
-        parts[0].setFixedWidth(CAPTION_WIDTH)
+        parts[0].setMinimumWidth(CAPTION_WIDTH)
+        parts[0].setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Preferred)
     return _filled(QHBoxLayout, into or QWidget(), parts, stretch)
 
 

@@ -13,11 +13,27 @@ from napari_brickpool.model.results import Limits, Table
 
 _MOST_BARS = 256
 COLOURS = ("#4aa3ff", "#ffb84a", "#6fd08c", "#e377c2")
-_HEIGHT = 125
+_HEIGHT = 135
+
+
+class Plot(pg.PlotWidget):
+    """Its axes take the colour of the theme's text."""
+
+    def __init__(self) -> None:
+        super().__init__(background=None, enableMenu=False)
+        self.getPlotItem().layout.setContentsMargins(1, 7, 1, 5)
+        self._ink = ""
+
+    def paintEvent(self, event: Any) -> None:
+        if (ink := self.parent().palette().windowText().color().name()) != self._ink:
+            self._ink = ink
+            for axis in (item for item in self.scene().items() if isinstance(item, pg.AxisItem)):
+                axis.setTextPen(ink)
+        super().paintEvent(event)
 
 
 def small_plot(**labels: str) -> pg.PlotWidget:
-    plot = pg.PlotWidget(background=None, enableMenu=False)
+    plot = Plot()
     plot.setFixedHeight(_HEIGHT)
     plot.setMouseEnabled(False, False)
     plot.hideButtons()

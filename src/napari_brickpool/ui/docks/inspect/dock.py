@@ -10,7 +10,7 @@ from napari_brickpool.ui.docks.inspect.layers_tab import LayersTab
 from napari_brickpool.ui.docks.inspect.measure_tab import MeasureTab
 from napari_brickpool.ui.docks.inspect.read_out import ReadOut
 from napari_brickpool.ui.docks.shared import FieldPicker, RegionNote
-from napari_brickpool.ui.widgets.kit import ACTION, follow, line
+from napari_brickpool.ui.widgets.kit import ACTION, follow
 
 
 class InspectDock(Dock):
@@ -25,6 +25,6 @@ class InspectDock(Dock):
         self.tabs = QTabWidget(enabled=bool(scene.fields))
         for name in ("measure", "layers", "export"):
             self.tabs.addTab(getattr(self, name), name.capitalize())
-        self.lay_out(self.read_out, line("Field", self.field), self.region, self.tabs)
+        self.lay_out(self.read_out, self.field, self.region, self.tabs)
         follow(self, scene.changed, lambda: self.tabs.setEnabled(bool(scene.fields)))
         follow(self, scene.workspace.events.preview, lambda: problems.report(ACTION, ""))

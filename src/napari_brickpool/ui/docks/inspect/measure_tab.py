@@ -101,8 +101,9 @@ class MeasureTab(QWidget):
 
     def _show(self, loaded: LoadedField, measured: Measured) -> None:
         self._loaded, self.measured = loaded, measured
-        finer = ", in its own voxels" if max(loaded.ratio) > 1 else ""
-        self.title.setText(f"{loaded.title}: {measured.request.region}{finer}")
+        region, scene = measured.request.region, self._scene
+        ranges = scene.frame.ranges(region.in_bricks(loaded.ratio), scene.axis_names)
+        self.title.setText(f"{loaded.title}: {ranges}")
         self.rose.widget.setVisible(loaded.is_directional)
         self._values.setVisible(not loaded.is_directional)
         if loaded.is_directional:

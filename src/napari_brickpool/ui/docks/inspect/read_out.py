@@ -1,6 +1,7 @@
 """What lies under the pointer."""
 
 import numpy as np
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QWidget
 
 from napari_brickpool.core.region import triple
@@ -19,6 +20,8 @@ class ReadOut(QWidget):
     def __init__(self, scene: Scene) -> None:
         super().__init__()
         self._scene, self.label = scene, note()
+        self.label.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self._lines = 0
         column(self.label, into=self)
         read_soon = scene.delay(self._read, _READ_MS, self)
         for moves in (scene.slid, scene.pointed):
@@ -37,10 +40,15 @@ class ReadOut(QWidget):
             for loaded in scene.fields:
                 lines += _described(loaded, view.cursor)
         self.label.setText("\n".join(lines))
+        # A line that wraps now and then would make the dock jump.
+        height = self.label.heightForWidth(self.width())
+        is_same = len(lines) == self._lines and self.isVisible()
+        self.label.setMinimumHeight(max(height, self.label.minimumHeight()) if is_same else 0)
+        self._lines = len(lines)
 
 
 def _described(loaded: LoadedField, index: Triple) -> list[str]:
-    """Describe a field's voxel in exactly two lines, so that the dock does not jump."""
+    """Describe a field's voxel in exactly two lines."""
     voxel = triple(np.round(np.multiply(index, loaded.ratio)))
     reading = loaded.engine.run(Probe(loaded.ref, voxel))
     stored = f": stored {', '.join(map(str, reading['stored']))}" if "stored" in reading else ""

@@ -75,7 +75,7 @@ class PreviewOptions(QWidget):
         column(
             *(line(*ticks[first : first + 3]) for first in range(0, len(ticks), 3)),
             *(line("Slices", self.slices), line("mu", self.mu, self.halve, self.double)),
-            *(line("Offset", self.offset), line("Of field", self.field), line("Cells", self.cells)),
+            *(line("Offset", self.offset), self.field, line("Cells", self.cells)),
             into=self,
         )
         follow(self, self._previewer.changed, self._show)
@@ -149,7 +149,9 @@ class PreviewOptions(QWidget):
     def _use(self, file: str | None, values: NamedMap | None) -> None:
         with self._problems.catching():
             if (loaded := self.field.loaded).is_directional:
-                raise BrickpoolError("An offset is for scalar fields. Choose one under Of field.")
+                raise BrickpoolError(
+                    "An offset is for scalar fields. Choose one in the list below it."
+                )
             offset = Offset(loaded.name, self._scene.axis, loaded.value_scale, file, values)
             self._edit(offset=offset, statistics=self._previewer.choice.statistics or ("mean",))
 

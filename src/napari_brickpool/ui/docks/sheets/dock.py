@@ -16,7 +16,7 @@ from napari_brickpool.ui.docks.sheets.surfaces_tab import SurfacesTab
 from napari_brickpool.ui.docks.sheets.unroll_tab import UnrollTab
 from napari_brickpool.ui.docks.sheets.workbench import GUIDE, Workbench
 from napari_brickpool.ui.scene.scene import NO_FIELD
-from napari_brickpool.ui.widgets.kit import ACTION, follow, line, note
+from napari_brickpool.ui.widgets.kit import ACTION, follow, note
 
 _TABS = get_args(TabName)
 
@@ -32,7 +32,7 @@ class SheetsDock(Dock):
         self.tabs, self.no_field = QTabWidget(), note(NO_FIELD)
         for name in _TABS:
             self.tabs.addTab(getattr(self, name), name.replace("points", "density").capitalize())
-        self.lay_out(line("Field", bench.field), self.no_field, self.tabs)
+        self.lay_out(bench.field, self.no_field, self.tabs)
         self._refs: list[object] | None = None
         self._tab, self._colouring = workspace.sheets.tab, workspace.display.colouring
         self.tabs.setCurrentIndex(_TABS.index(self._tab))

@@ -12,14 +12,14 @@ from qtpy.QtWidgets import QGraphicsRectItem
 
 from napari_brickpool.model.queries.sheets import Sampled
 from napari_brickpool.model.results import NO_DATA, Contrast, Picture, colours_of
-from napari_brickpool.ui.widgets.plots import label_axis
+from napari_brickpool.ui.widgets.plots import Plot, label_axis
 
 Pixel = tuple[int, int]
 
 _LEAST_HEIGHT = 120
 
 
-class _Plot(pg.PlotWidget):
+class _Plot(Plot):
     def sizeHint(self) -> QSize:
         """Ask for little room, because the plot's own hint would squeeze the canvas."""
         return QSize(_LEAST_HEIGHT, _LEAST_HEIGHT)
@@ -30,13 +30,12 @@ class PictureView:
         self, on_hover: Callable[[Pixel | None], None], on_click: Callable[[Pixel], None]
     ) -> None:
         self._on_click = on_click
-        self.widget = _Plot(background=None, enableMenu=False)
+        self.widget = _Plot()
         self.widget.setMinimumHeight(_LEAST_HEIGHT)
         self.widget.setToolTip("Scroll to zoom, drag to pan, click to go there")
         self.image = pg.ImageItem(axisOrder="row-major")
         self.widget.addItem(self.image)
         self.widget.invertY()
-        self.widget.getPlotItem().layout.setContentsMargins(1, 7, 1, 5)
         self._backing = QGraphicsRectItem(self.image)
         self._backing.setFlag(self._backing.GraphicsItemFlag.ItemStacksBehindParent)
         self._backing.setBrush(pg.mkBrush(*NO_DATA[0].tolist()))

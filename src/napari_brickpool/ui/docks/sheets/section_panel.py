@@ -48,7 +48,12 @@ class SectionPanel(QWidget):
         for name in ("thickness", "statistic", "step"):
             bind(getattr(self, name), bench.workspace, part, name)
         choices = line(
-            "Step", self.step, QLabel(" Thickness"), self.thickness, self.statistic, stretch=4
+            QLabel("Step"),
+            self.step,
+            QLabel(" Thickness"),
+            self.thickness,
+            self.statistic,
+            stretch=4,
         )
         self.view, self.channel = (
             PictureView(self._describe, self._go_to),

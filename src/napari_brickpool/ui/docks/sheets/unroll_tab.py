@@ -21,7 +21,7 @@ from napari_brickpool.ui.widgets.kit import (
     show_text,
 )
 
-_VIEWS = {"Angle against radius, at the slider's z": "radius", "Angle against z, at a radius": "z"}
+_VIEWS = {"Angle against radius, at this z": "radius", "Angle against z, at a radius": "z"}
 
 
 class UnrollTab(Tab):
