@@ -7,6 +7,8 @@ from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from qtpy.QtGui import QDragEnterEvent, QDropEvent
 from qtpy.QtWidgets import QApplication
 
+from napari_brickpool.ui.napari_cells import gaps_of
+
 import reference
 
 SHAPE = (40, 48, 56)
@@ -153,9 +155,15 @@ def draw(window):
 def on_screen(window, points, index=0):
     """Canvas rows and columns of points on the two displayed axes, in one layer's cell."""
     canvas, layers, camera = window.viewer.canvas, window.viewer.layers, window.viewer.scene.camera
-    cell = np.add(canvas.grid.position(index, layers), 0.5)
-    centre = cell / canvas.grid.actual_shape(layers) * canvas.size
+    size = np.asarray(canvas.viewbox_size(layers))
+    centre = canvas.grid.position(index, layers) * (size + gaps_of(window.viewer)) + size / 2
     return ((np.asarray(points) - camera.center[1:]) * camera.zoom + centre).astype(int)
+
+
+def captions(window):
+    """The titles above each cell of the canvas."""
+    window.settle()
+    return [[each.title for each in own] for _, own in window.dock.area.overlay.cells]
 
 
 def drop(window, path, target):

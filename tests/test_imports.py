@@ -93,8 +93,8 @@ def test_no_imports_go_in_a_circle():
     assert len(list(TopologicalSorter(imports).static_order())) > 200
 
 
-def test_naparis_private_modules_are_imported_in_one_file():
+def test_naparis_private_modules_are_imported_in_two_files():
     private = re.compile(r"^ *(from|import) napari(\.\w+)*\._", re.MULTILINE)
     files = Path(bp.__file__).parent.rglob("*.py")
     users = [file.name for file in files if private.search(file.read_text(encoding="utf-8"))]
-    assert users == ["napari_internals.py"]
+    assert sorted(users) == ["napari_cells.py", "napari_internals.py"]

@@ -9,7 +9,7 @@ from napari.layers import Image
 
 from napari_brickpool.ui.docking import open_dock
 
-DOCKS = "Brick pool", "Inspect", "Sheets", "Pack"
+DOCKS = "Brick pool", "Inspect", "Compare", "Marks", "Sheets", "Pack"
 
 
 def choose_from_menu(viewer, name):
@@ -38,7 +38,7 @@ def test_a_dock_appears_once_however_it_is_opened(window, dataset, is_menu_first
         viewer.open(dataset.root, plugin="napari-brickpool")
         window.dock = viewer.window.dock_widgets["Brick pool (Brick pool)"]
         window.settle()
-        for button in (window.dock.tools["Inspect"], window.dock.tools["Sheets"]):
+        for button in window.dock.tools.values():
             button.click()
 
     def use_menu():

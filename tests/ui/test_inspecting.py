@@ -4,7 +4,6 @@ import shutil
 
 import numpy as np
 import pytest
-from napari_brickpool.ui.docks.inspect.position_panel import _described
 from numpy.testing import assert_allclose, assert_array_equal
 from qtpy.QtCore import QPointF, Qt
 from qtpy.QtWidgets import QApplication, QLabel
@@ -14,19 +13,20 @@ from napari_brickpool.analysis import reading
 from napari_brickpool.model.queries.finding import Discover
 from napari_brickpool.model.queries.loading import Load
 from napari_brickpool.model.units import Name
+from napari_brickpool.ui.docks.inspect.read_out import _described
 from napari_brickpool.ui.plugin.writer import write_layer
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 
 import reference
 import stores
-from driving import as_values, direction_colours, draw, on_screen
+from driving import as_values, captions, direction_colours, draw, on_screen
 
 
 def point_at(user, zyx):
     user.viewer.dims.set_point(0, zyx[0])
     user.viewer.cursor.position = zyx
     user.settle()
-    return user.inspect.position.read_out.text()
+    return user.inspect.read_out.label.text()
 
 
 def test_the_read_out(inspector, scroll):
@@ -35,14 +35,15 @@ def test_the_read_out(inspector, scroll):
     x, y, z = (round(n, 3) for n in reference.unit_normals(scroll.pairs)[::-1, 9, 2, 3])
     byte = scroll.gradient[0, 9, 2, 3]
     for expected in (
-        "pool voxels: 3, 2, 9\n",
-        "fit voxels: 12, 8, 36\n",
-        "µm: 115.2, 76.8, 345.6\n",
+        "x, y, z = 3, 2, 9 pool voxels\n",
         "stored {}, {}\n".format(*scroll.pairs[:, 9, 2, 3]),
         f"normal x, y, z = {x:g}, {y:g}, {z:g}\n",
         f"{byte / 4000:.4g} windings per base voxel; spacing {9600 / byte:.0f} µm",
     ):
         assert expected in text
+    for frame, position in (("fit voxels", "12, 8, 36"), ("µm", "115.2, 76.8, 345.6")):
+        user.pick(user.bar.frame, frame)
+        assert f"x, y, z = {position} {frame}\n" in user.inspect.read_out.label.text()
     hole = np.argwhere(scroll.gradient[0, 9, :8, :8] == 0)[0]
     for voxel, state in (
         ((9, *hole), "no data"),
@@ -54,24 +55,24 @@ def test_the_read_out(inspector, scroll):
 
 def test_go_to_and_copy_position(inspector, scroll):
     user = inspector(scroll.root)
-    panel, viewer = user.inspect.position, user.viewer
+    panel, viewer = user.bar, user.viewer
 
     def copied():
         user.click(panel.copy_button)
         return QApplication.clipboard().text()
 
-    assert panel.frame.currentText() == "fit voxels"
+    assert panel.frame.currentText() == "pool voxels"
+    user.pick(panel.frame, "fit voxels")
     user.type(panel.box, "[101, 30.5, 61]")
     assert_allclose(viewer.dims.point[0], 15 * 38.4, rtol=1e-6)
     assert_allclose(viewer.scene.camera.center[1:], np.array([30.5, 101]) * 9.6, rtol=1e-6)
-    assert "pool voxels: 25, 8, 15" in panel.read_out.text()
-    assert copied() == "101, 30.5, 61"
+    assert "x, y, z = 100, 32, 60 fit voxels" in user.inspect.read_out.label.text()
+    assert (user.dock.scene.position, copied()) == ((15, 8, 25), "100, 32, 60")
     user.pick(panel.frame, "base voxels")
     viewer.dims.set_point(0, 20 * 38.4)
-    assert copied() == "404, 122, 320"
+    assert copied() == "400, 128, 320"
     user.pick(panel.frame, "pool voxels")
-    user.type(panel.box, "101 30 61", enter=False)
-    user.click(panel.go_button)
+    user.type(panel.box, "101 30 61")
     assert "outside the loaded region" in user.inspect.problems.text
     assert "fit voxels it would lie inside" in user.inspect.problems.text
     assert user.dock.scene.position[0] == 20
@@ -79,15 +80,15 @@ def test_go_to_and_copy_position(inspector, scroll):
 
 def test_a_clicked_point_outlasts_a_roll_of_the_axes(inspector, dataset):
     user = inspector(dataset.root)
-    panel, scene = user.inspect.position, user.dock.scene
+    panel, scene = user.bar, user.dock.scene
     scene.viewport.go_to((20, 40, 50))
-    scene.clicked.emit((20, 11, 7))
+    user.dock.controllers.navigator.place((20, 11, 7))
     for _ in range(4):
         user.viewer.dims.roll()
         user.settle()
         user.click(panel.copy_button)
         assert panel.box.text() == QApplication.clipboard().text() == "7, 11, 20"
-    user.click(panel.go_button)
+    user.qtbot.keyClick(panel.box, Qt.Key.Key_Return)
     assert (scene.axis, scene.position) == (2, (20, 11, 7))
     scene.viewport.slide(2, 9)
     user.settle()
@@ -140,10 +141,10 @@ def test_the_region_is_measured_and_plotted(inspector, dataset):
         user.qtbot.mouseClick(plot.viewport(), Qt.MouseButton.LeftButton, pos=place)
         assert user.viewer.dims.point[0] == z
 
-    user.click(tab.all_button)
+    user.click(user.loading.region.whole)
     user.pick(user.inspect.field, "normals (s)")
     user.click(tab.measure_button)
-    assert tab.title.text() == "normals (s): z 0:40, y 0:48, x 0:56"
+    assert tab.title.text() == "normals (s): z 0:40, y 0:48, x 0:56 pool voxels"
     assert (tab.rose.widget.isVisible(), tab.fit_button.isVisible()) == (True, False)
     x, y = tab.rose.widget.listDataItems()[1].getData()
     voxels = tab.measured.distribution["voxels"]
@@ -240,7 +241,9 @@ def test_stored_and_faulty_bricks(inspector, dataset):
     assert_array_equal(
         np.asarray(user.viewer.layers[-1].data[0])[..., 3] > 0, np.kron(bricks, voxels)[3:]
     )
-    assert not user.viewer.canvas.grid.enabled
+    overlay = user.viewer.layers[-1]
+    assert user.viewer.canvas.grid.enabled
+    assert user.dock.scene.grid.contents == [[each, overlay] for each in user.viewer.layers[:2]]
     user.click(tab.faults_button)
     bricks[:], bricks[*blanked.T] = False, True
     assert_array_equal(
@@ -273,9 +276,11 @@ def test_glyphs_follow_the_plane_and_the_zoom(inspector, dataset):
     user.preview("max")
     assert viewer.layers[-1] is layer
     images = list(viewer.layers[:-1])
-    assert [each.name_overlay.visible for each in images] == [False] * 4 + [True]
+    assert user.dock.scene.grid.contents == [[each, layer] for each in images]
+    assert captions(user) == [[each.name] for each in images]
     user.click(user.inspect.layers.switches["glyphs"])
-    assert {(each.name_overlay.visible, each.opacity) for each in images} == {(True, 1)}
+    assert captions(user) == [[each.name] for each in images]
+    assert {(each.name_overlay.visible, each.opacity) for each in images} == {(False, 1)}
     user.click(user.loading.unload_button)
     assert not viewer.layers
 
@@ -314,9 +319,10 @@ def test_the_mouse_in_a_real_window(window, dataset):
     window.qtbot.mouseClick(canvas, Qt.MouseButton.LeftButton, pos=QPointF(column, row).toPoint())
     window.settle()
     expected = f"17, 30, {window.dock.scene.position[0]}"
-    assert window.inspect.position.box.text() == expected
-    assert f"pool voxels: {expected}\n" in window.inspect.position.read_out.text()
+    assert window.bar.box.text() == expected
+    assert f"{expected} pool voxels\n" in window.inspect.read_out.label.text()
     camera = window.viewer.scene.camera
-    camera.center, camera.zoom = (20, 30), window.viewer.canvas.size[1] / 10.6
-    window.click(window.inspect.measure.view_button)
-    assert window.inspect.subject.region.ends[::2] == [(0, 40), (25, 36)]
+    width = window.viewer.canvas.viewbox_size(window.viewer.layers)[1]
+    camera.center, camera.zoom = (20, 30), width / 10.6
+    window.click(window.loading.region.in_view)
+    assert window.dock.scene.region.ends[::2] == [(0, 40), (25, 36)]

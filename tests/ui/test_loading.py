@@ -151,7 +151,7 @@ def test_a_new_dock_takes_over_what_is_loaded(user, dataset):
     user.load(dataset.root)
     second = BrickPoolDock(user.viewer)
     user.qtbot.addWidget(second)
-    assert second.range.value == (0, 40)
+    assert second.loading.region.ranges[0].value == (0, 40)
     user.click(second.loading.unload_button)
     assert not user.viewer.layers
 

@@ -88,7 +88,7 @@ def test_the_live_switch_and_a_projection_mode(user, dataset, values):
     assert user.span == (4, 36)
     user.click(user.previewing.live)
     user.viewer.dims.set_point(0, 30)
-    assert (user.span, user.viewer.dims.thickness) == ((4, 36), (0, 0, 0))
+    assert (user.span, user.viewer.dims.thickness) == ((0, 40), (0, 0, 0))
     user.viewer.layers[0].projection_mode = "min"
     user.settle()
     assert (user.viewer.layers[0].projection_mode, user.previewing.statistic.value) == (
@@ -160,7 +160,7 @@ def test_several_statistics_slices_and_mu(inspector, dataset, values):
     assert user.viewer.dims.point[0] == best
     for box, text, message in ((tab.mu, "0,5", "'0,5' as mu"), (tab.slices, "40", "40 is outside")):
         user.type(box, text)
-        assert message in user.inspect.problems.text
+        assert message in user.problem
 
 
 def test_an_earlier_mean_as_the_offset(inspector, dataset, values, brickpool, monkeypatch):
@@ -215,7 +215,7 @@ def test_offsets_from_a_file_and_from_a_layer(inspector, dataset, values, tmp_pa
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(path), ""))
     user = inspector(dataset.root, (7, 40))
     choose_offset(user, "From a file")
-    assert "Give cells too" in user.inspect.problems.text
+    assert "Give cells too" in user.problem
     user.type(user.dock.options.cells, " ".join(map(str, cells[7:])))
     user.type_range(user.range, 12, 40)
     user.settle()

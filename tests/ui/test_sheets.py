@@ -14,6 +14,7 @@ from qtpy.QtWidgets import QFileDialog, QLineEdit
 import napari_brickpool as bp
 from napari_brickpool.model.units import Name
 from napari_brickpool.sheets import importing, ranking
+from napari_brickpool.ui.docks.marks import MarksDock
 from napari_brickpool.ui.docks.sheets.dock import SheetsDock
 
 import reference
@@ -37,7 +38,7 @@ def sheets(user, qtbot):
         user.type(user.loading.memory, memory)
         user.load(path, *ranges)
         turn_to(user, tab)
-        return getattr(dock, tab)
+        return dock.tabs.currentWidget()
 
     return load
 
@@ -46,6 +47,13 @@ def turn_to(user, tab):
     tabs = user.inspect.tabs
     tabs.setCurrentIndex([tabs.tabText(n).lower() for n in range(tabs.count())].index(tab))
     user.settle()
+
+
+def open_marks(user):
+    user.qtbot.addWidget(dock := MarksDock(PublicOnlyProxy(user.viewer)))
+    dock.resize(480, 900)
+    dock.show()
+    return dock
 
 
 def choose_field(user, start):
@@ -85,7 +93,7 @@ def test_a_plane(user, sheets, dataset, memory):
     user.click(tab.along)
     for box, value in ((tab.side, 16), (tab.panel.step, 1)):
         set_number(user, box, value)
-    user.type(tab.point, "30, 24, 20")
+    user.type(user.bar.box, "30, 24, 20")
     gradient = with_gaps(dataset.gradient)
     assert_array_equal(picture(tab), gradient[0, 20, 16:33, 22:39])
     assert user.dock.scene.position[0] == 20
@@ -102,10 +110,13 @@ def test_a_plane(user, sheets, dataset, memory):
         assert_allclose(picture(tab), answer, atol=1e-4)
 
     click_plot(user, tab.panel.view.widget, -3, 5)
-    assert user.dock.scene.viewport.centre == (25, 21, 30)
+    assert user.dock.scene.viewport.centre == user.dock.workspace.plane.point == (25, 21, 30)
+    answer = reference.of_values("mean", gradient[:, 17:34, 13:30, 29:32], 2)[0]
+    assert_allclose(picture(tab), answer, atol=1e-4)
+    user.type(user.bar.box, "30, 24, 20")
     view = tab.panel.view.widget
     view.scene().sigMouseMoved.emit(view.getViewBox().mapViewToScene(QPointF(-3, 5)))
-    assert tab.panel.read_out.text().startswith("x, y, z = 30, 21, 25\n")
+    assert tab.panel.read_out.text().startswith("x, y, z = 30, 21, 25 pool voxels\n")
 
     choose_field(user, "normals")
     assert picture(tab).shape == (17, 17, 4)
@@ -118,7 +129,7 @@ def test_a_plane(user, sheets, dataset, memory):
 
 def test_a_plane_along_the_sheet_and_its_exports(user, sheets, scroll, monkeypatch, tmp_path):
     tab = sheets("plane", scroll.inputs)
-    user.type(tab.point, "2, 2, 12")
+    user.type(user.bar.box, "2, 2, 12")
     around = scroll.pairs[:, 11:14, 1:4, 1:4].reshape(2, 27, 1, 1)
     normal = reference.mean_axis(around, 0)[0].ravel()
     field = bp.Field(user.pools[1])
@@ -139,7 +150,7 @@ def test_a_plane_along_the_sheet_and_its_exports(user, sheets, scroll, monkeypat
         reference.png_panels(png, (257, 257))[0][..., 3] > 0, np.isfinite(picture(tab))
     )
 
-    user.type(tab.point, "2, 2, 3")
+    user.type(user.bar.box, "2, 2, 3")
     assert "There is no normal at x, y, z = 2, 2, 3" in user.inspect.problems.text
     tab.turn.slider.setValue(5)
     user.settle()
@@ -153,7 +164,7 @@ def test_a_finer_field_lies_at_the_same_place(user, sheets, dataset):
     choose_field(user, "signed")
     user.click(tab.along)
     set_number(user, tab.side, 8)
-    user.type(tab.point, "30, 24, 20")
+    user.type(user.bar.box, "30, 24, 20")
     assert_array_equal(picture(tab), with_gaps(dataset.distance)[0, 40, 40:57, 52:69] - 128)
 
 
@@ -162,10 +173,10 @@ def test_unrolling_around_a_file_and_around_placed_points(user, sheets, dataset,
     set_number(user, tab.panel.step, 1)
     path = write_umbilicus(tmp_path / "u.json", 16 * np.array([(0, 20, 10), (39, 20, 49)]))
     user.type(tab.source.path, str(path))
-    assert "taken as pool voxels. The dataset gives no fit scale." in tab.source.status.text()
-    assert "As units, 16 to a pool voxel" in tab.source.misfit.text()
-    user.click(tab.source.better_button)
-    assert not tab.source.misfit.isVisible()
+    assert "taken as pool voxels. The dataset gives no fit scale." in tab.file.status.text()
+    assert "As units, 16 to a pool voxel" in tab.file.misfit.text()
+    user.click(tab.file.better_button)
+    assert not tab.file.misfit.isVisible()
     gradient = with_gaps(dataset.gradient)[0]
     for z in (12, 25):
         user.dock.scene.viewport.slide(0, z)
@@ -178,9 +189,10 @@ def test_unrolling_around_a_file_and_around_placed_points(user, sheets, dataset,
     set_number(user, tab.radius.box, 5)
     heights = np.arange(8, 38)
     assert_allclose(picture(tab)[:, 0], gradient[heights, 20, 15 + heights], 1e-5)
-    user.type(tab.source.frame.lineEdit(), "4,5")
+    user.type(tab.file.frame.lineEdit(), "4,5")
     assert "There is no frame '4,5'" in user.inspect.problems.text
 
+    user.click((marks := open_marks(user)).close_button)
     user.click(tab.place_button)
     placed = user.viewer.layers["umbilicus"]
     assert (placed.mode, picture(tab), user.inspect.problems.text) == ("add", None, "")
@@ -191,8 +203,9 @@ def test_unrolling_around_a_file_and_around_placed_points(user, sheets, dataset,
     user.settle()
     assert_array_equal(picture(tab)[:, 0], gradient[8:38, 31, 25])
     user.type(tab.source.path, str(tmp_path / "none.json"))
-    assert picture(tab) is None
-    user.type(tab.source.path, "")
+    assert "none.json does not exist" in user.inspect.problems.text
+    assert [each.name for each in marks.workspace.marks] == ["umbilicus"]
+    assert_array_equal(picture(tab)[:, 0], gradient[8:38, 31, 25])
     turn_to(user, "plane")
     assert placed.mode == "pan_zoom"
     turn_to(user, "unroll")
@@ -227,33 +240,33 @@ def test_the_unrolled_slice_follows_a_new_load_and_a_hidden_dock(user, sheets, d
 
 def test_a_chosen_frame_holds_for_one_file(user, sheets, scroll, tmp_path):
     sheets("surfaces", scroll.inputs)
-    dock, zyx = user.inspect, np.array([(9.0, 3, 3), (20, 1, 2)])
-    for tab, source, write in (
-        ("surfaces", dock.surfaces.source, lambda path: write_tifxyz(path, LEVEL)),
-        ("unroll", dock.unroll.source, lambda path: write_umbilicus(path, zyx)),
-        ("points", dock.points.files[0], lambda path: write_points(path, a=zyx)),
+    dock, marks, zyx = user.inspect, open_marks(user), np.array([(9.0, 3, 3), (20, 1, 2)])
+    for tab, source, file, write in (
+        ("surfaces", dock.surfaces.source, dock.surfaces.file, lambda p: write_tifxyz(p, LEVEL)),
+        ("unroll", dock.unroll.source, dock.unroll.file, lambda p: write_umbilicus(p, zyx)),
+        ("density", marks.openers["points"], marks.file, lambda p: write_points(p, a=zyx)),
     ):
         turn_to(user, tab)
         first, second = (str(write(tmp_path / f"{tab}-{n}")) for n in range(2))
         user.type(source.path, first)
-        user.pick(source.frame, "pool voxels")
+        user.pick(file.frame, "pool voxels")
         user.type(source.path, first)
-        assert "taken as pool voxels" in source.status.text()
+        assert "taken as pool voxels" in file.status.text()
         user.type(source.path, second)
-        assert "taken as fit voxels" in source.status.text()
+        assert "taken as fit voxels" in file.status.text()
 
 
 def test_the_frame_that_an_umbilicus_states(user, sheets, dataset, tmp_path):
     tab, gradient = sheets("unroll", dataset.root), with_gaps(dataset.gradient)[0]
     set_number(user, tab.panel.step, 1)
     user.dock.scene.viewport.slide(0, 12)
-    source, path = tab.source, write_umbilicus(tmp_path / "u", [(40, 40, 60)], voxelsize_um=5)
+    source, path = tab.file, write_umbilicus(tmp_path / "u", [(40, 40, 60)], voxelsize_um=5)
 
     def check_centre(y, x):
         assert not user.inspect.problems.text
         assert_array_equal(picture(tab)[:9, 0], gradient[12, y, x : x + 9])
 
-    user.type(source.path, str(path))
+    user.type(tab.source.path, str(path))
     assert "their voxel size is not known" in user.inspect.problems.text
     assert (picture(tab), source.frame.isVisible(), source.frame.currentText()) == (None, True, "")
     user.type_constant(Name.VOXEL, "10")
@@ -279,18 +292,18 @@ def test_an_import_follows_the_units_even_while_it_reads(
         user.type_constant(Name.FIT_SCALE, "4")
     may_read.set()
     user.settle()
-    assert_array_equal(tab.source.imported[1].grids["s"], LEVEL)
+    assert_array_equal(tab.importer.imported[1].grids["s"], LEVEL)
 
-    user.pick(source.frame, "fit voxels")
+    user.pick(tab.file.frame, "fit voxels")
     user.type_constant(Name.FIT_SCALE, "")
-    assert "taken as pool voxels. The dataset does not say how many fit" in source.status.text()
+    assert "taken as pool voxels. The dataset does not say how many fit" in tab.file.status.text()
     user.type_constant(Name.FIT_SCALE, "8")
-    assert_array_equal(tab.source.imported[1].grids["s"], LEVEL / 2)
+    assert_array_equal(tab.importer.imported[1].grids["s"], LEVEL / 2)
 
     user.type(source.path, str(tmp_path / "none"))
     user.type_constant(Name.FIT_SCALE, "4")
     assert "none" in user.inspect.problems.text
-    assert (tab.source.imported, picture(tab), "surfaces" in user.viewer.layers) == (
+    assert (tab.importer.imported, picture(tab), "surfaces" in user.viewer.layers) == (
         None,
         None,
         False,
@@ -304,9 +317,9 @@ def test_surfaces(user, sheets, dataset, tmp_path, monkeypatch, brickpool):
     tab = sheets("surfaces", dataset.root)
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(tmp_path / "all"))
     user.click(tab.source.browse_button)
-    assert "fall outside the data" in tab.source.misfit.text()
+    assert "fall outside the data" in tab.file.misfit.text()
     user.type_constant(Name.FIT_SCALE, "4")
-    assert tab.source.status.text() == (
+    assert tab.file.status.text() == (
         "2 surface(s) and 1 unreadable, taken as fit voxels, 4 to a pool voxel."
     )
     assert "lacks x.tif" in user.inspect.problems.text
@@ -359,7 +372,7 @@ def test_surfaces(user, sheets, dataset, tmp_path, monkeypatch, brickpool):
     user.click(user.loading.unload_button)
     assert not user.viewer.layers
     user.load(dataset.paths[1])
-    user.type(tab.source.frame.lineEdit(), "4")
+    user.type(tab.file.frame.lineEdit(), "4")
     assert not tab.rank_button.isEnabled()
     assert click_row("upright")[0] == ""
     assert_array_equal(picture(tab), with_gaps(dataset.gradient)[0, 10:35, 24, 6:47])
@@ -421,19 +434,20 @@ def test_a_line(user, sheets, scroll, monkeypatch, tmp_path):
 
 
 def test_points_and_their_density(user, sheets, scroll, tmp_path):
-    tab = sheets("points", scroll.inputs, (8, 24))
+    tab, marks = sheets("density", scroll.inputs, (8, 24)), open_marks(user)
+    opener = marks.openers["points"].path
     user.click(tab.map_button)
     assert "There are no points or surfaces" in user.inspect.problems.text
     zyx = np.random.default_rng(0).uniform((8, 0, 0), (23, 3, 3), (30, 3))
     path = write_points(tmp_path / "p.json", inside=4 * zyx, below=np.array([(10.0, 4, 4)]))
-    user.type(tab.files[0].path, str(path))
-    layer, source = user.viewer.layers["p"], tab.files[0]
+    user.type(opener, str(path))
+    layer, source = user.viewer.layers["p"], marks.file
     assert source.status.text() == (
-        "31 point(s) in 2 collection(s), taken as fit voxels, 4 to a pool voxel. "
-        "1 outside the region are not shown."
+        "31 point(s) in 2 collection(s), taken as fit voxels, 4 to a pool voxel."
     )
+    assert "1 outside the loaded region are not shown" in marks.summary.text()
     assert_allclose([layer.data_to_world(point) for point in layer.data], 38.4 * zyx, 1e-6)
-    assert_allclose(layer.face_color[0], (1, 0, 0.2, 1), 1e-6)
+    assert_allclose(layer.border_color[0], (1, 0, 0.2, 1), 1e-6)
     density = trilinear(with_gaps(scroll.gradient), zyx)[:, 0] / 4000
     assert_allclose(layer.features["gradient magnitude (las)"], density, 1e-5)
     normals = layer.features[[f"normals (las) {axis}" for axis in "zyx"]].to_numpy()
@@ -443,10 +457,10 @@ def test_points_and_their_density(user, sheets, scroll, tmp_path):
     assert len(layer._view_data) == (zyx[:, 0].round() == plane).sum()
     user.viewer.dims.ndisplay = 3
     user.viewer.dims.ndisplay = 2
-    assert not layer.editable
+    assert layer.editable
 
-    user.type(tab.files[1].path, str(write_points(tmp_path / "q.json", more=16 * zyx[:5])))
-    user.pick(tab.files[1].frame, "base voxels")
+    user.type(opener, str(write_points(tmp_path / "q.json", more=16 * zyx[:5])))
+    user.pick(source.frame, "base voxels")
     assert_allclose(user.viewer.layers["q"].data, zyx[:5])
     write_tifxyz(tmp_path / "s", 4 * LEVEL[:3, :4])
     user.type(user.inspect.surfaces.source.path, str(tmp_path / "s"))
@@ -465,21 +479,23 @@ def test_points_and_their_density(user, sheets, scroll, tmp_path):
     assert_allclose(counts.data_to_world(middle), 38.4 * LEVEL[:3, :4].mean((0, 1)), 1e-6)
     assert f"Red: {(counts.data == 0).sum():,} of" in tab.summary.text()
 
+    user.pick(marks.layer, "p")
     user.pick(source.frame, "µm")
     assert "annotation density" not in user.viewer.layers
     assert "As fit voxels, 4 to a pool voxel" in source.misfit.text()
     path.write_text(json.dumps({"control_points": []}))
-    user.type(source.path, str(path))
+    user.type(opener, str(path))
     assert 'has no "collections"' in user.inspect.problems.text
 
 
 def test_a_points_layer_is_found_kept_and_never_doubled(user, sheets, scroll, tmp_path):
     path = write_points(tmp_path / "p.json", a=4 * np.array([(20.0, 1, 2), (9, 3, 3), (9.2, 0, 0)]))
-    file, layers = sheets("points", scroll.inputs).files[0], user.viewer.layers
-    user.type(file.path, str(path))
+    sheets("density", scroll.inputs)
+    marks, layers = open_marks(user), user.viewer.layers
+    user.type(marks.openers["points"].path, str(path))
     user.dock.scene.viewport.slide(0, 4)
-    for z in (9, 20, 9):
-        user.click(file.next_button)
+    for z in (20, 9, 9, 20):
+        user.click(marks.next_button)
         assert user.dock.scene.position[0] == z
     layers["p"].size, layers["p"].visible = 7, False
     user.dock.workspace.edit("display", masks_normals=True)
@@ -487,20 +503,19 @@ def test_a_points_layer_is_found_kept_and_never_doubled(user, sheets, scroll, tm
     assert (layers["p"].size.tolist(), layers["p"].visible) == ([7] * 3, False)
     layers.remove("p")
     turn_to(user, "line")
-    turn_to(user, "points")
+    turn_to(user, "density")
+    user.click(marks.next_button)
     names = [layer.name for layer in layers]
-    user.inspect = again = SheetsDock(user.viewer)
-    user.qtbot.addWidget(again)
-    again.show()
-    turn_to(user, "points")
-    user.type(again.points.files[0].path, str(path))
+    user.type((again := open_marks(user)).openers["points"].path, str(path))
     assert [layer.name for layer in layers] == names == [*names[:-1], "p"]
+    user.click(again.close_button)
+    assert ([layer.name for layer in layers], again.workspace.marks) == (names[:-1], ())
 
 
 def test_overlays_stay_on_their_slice_when_the_units_change(user, sheets, dataset, tmp_path):
     tab, scene = sheets("surfaces", dataset.root), user.dock.scene
     user.type(tab.source.path, str(write_tifxyz(tmp_path / "s", UPRIGHT)))
-    user.pick(tab.source.frame, "pool voxels")
+    user.pick(tab.file.frame, "pool voxels")
     user.dock.controllers.extras.switch("glyphs", scene.fields[0].name)
     scene.viewport.slide(0, 13)
     for name, text in ((Name.FIT_VOXEL, "9.6"), (Name.FIT_SCALE, "4"), (Name.FIT_VOXEL, "")):

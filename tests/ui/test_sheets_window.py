@@ -47,8 +47,9 @@ def test_clicks_and_drags_on_the_canvas(window):
     window.settle()
     normal = plane_axes(sheets.plane.tilt.box.value(), sheets.plane.turn.box.value())[2]
     assert reference.degrees_between(normal, scroll.truth(*point).gradient) < 5
-    clicked = np.array(sheets.plane.point.text().split(",")[::-1], float)
+    clicked = np.array(window.bar.box.text().split(",")[::-1], float)
     assert_allclose(clicked, point, atol=3)
+    assert_allclose(sheets.workspace.plane.point, clicked)
     assert (colours_near(clicked) == 255).all(-1).any()
 
     sheets.tabs.setCurrentIndex(1)

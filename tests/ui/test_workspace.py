@@ -20,8 +20,8 @@ from qtpy.QtWidgets import QAbstractButton, QComboBox, QFileDialog, QInputDialog
 
 import napari_brickpool as bp
 from napari_brickpool.engine.user_files.workspace import RECENT_COUNT, recent_workspaces
+from napari_brickpool.model.marks import Import
 from napari_brickpool.model.units import Name
-from napari_brickpool.model.workspace import Import
 from napari_brickpool.ui.docks.main.dock import BrickPoolDock
 from napari_brickpool.ui.docks.sheets.dock import SheetsDock
 
@@ -115,15 +115,17 @@ def test_all_that_was_chosen_comes_back(inspector, dataset, restarted, tmp_path)
     layers.move(1, 0)
     user.dock.scene.viewport.go_to((20, 11, 33))
     user.viewer.scene.camera.zoom = 3
-    user.type_range(user.loading.region.ranges[0], 20, 21)  # typed, but never loaded
+    user.type_range(user.loading.region.ranges[0], 2, 39)  # typed, but never loaded
+    user.settle()
 
     again = restarted(bp.save_workspace(user.viewer, tmp_path / NAME))
     check_same(user, again)
-    assert again.ranges == [(9, 39), (5, 48), (0, 56)]
+    assert again.pools[0].roi == np.s_[9:39, 5:48, 0:56]
+    assert again.ranges == [(2, 39), (7, 9), (10, 40)]
     assert again.loading.units.boxes[Name.VOXEL].text() == "7 x 5 x 5"
     assert again.dock.workspace.inspecting == user.dock.workspace.inspecting
     expected = reference.of_values(
-        "max", 1.5 * as_values(dataset.gradient[:, 9:39, 5:, 12:40:3]), 2
+        "max", 1.5 * as_values(dataset.gradient[:, 9:39, 7:9, 12:40:3]), 2
     )
     assert_allclose(
         again.viewer.layers["max, 10 slices of x 10:40 | gradient magnitude (s)"].data, expected[0]
@@ -294,11 +296,12 @@ def project(user, tmp_path):
     for name in ("a", "b"):
         write_tifxyz(folder / "patches" / name, 2 * patch + (name == "b"))
     workspace.edit("surfaces", file=Import(str(folder / "patches"), "2"), chosen="b", offset=2)
-    workspace.edit("unroll", file=Import(str(write_umbilicus(folder / "u.json", zyx))), rows="z")
-    workspace.edit("points", files=(Import(str(write_points(folder / "p.json", a=zyx))),))
+    user.type(sheets.unroll.source.path, str(write_umbilicus(folder / "u.json", zyx)))
+    workspace.edit("unroll", rows="z")
+    user.dock.controllers.marker.start("points", str(write_points(folder / "p.json", a=zyx)))
     user.click(sheets.line.draw_button)
     user.viewer.layers["lines"].add_lines([zyx])
-    user.type(sheets.plane.point, "30, 24, 20")
+    user.type(user.bar.box, "30, 24, 20")
     sheets.plane.tilt.slider.setValue(40)
     workspace.edit("plane", thickness=3, statistic="max")
     user.settle()
@@ -348,8 +351,9 @@ def test_missing_data_is_named_and_can_be_located(user, project, restarted, tmp_
     again.click(again.dock.keeping.locate_button)
     assert f"needs {tmp_path / 'u.json'}, which" in again.problem
     again.click(again.dock.keeping.skip_button)
-    assert (again.problem, looks(again)) == ("", before)
-    assert "u.json does not exist" in sheets.problems.text
+    assert again.problem == sheets.problems.text
+    assert re.fullmatch(r".*u\.json does not exist.*", again.problem)
+    assert looks(again) == ([each for each in before[0] if each["name"] != "u"], *before[1:])
 
 
 def test_a_layer_that_never_comes_leaves_the_view_to_the_user(project, restarted):
@@ -368,7 +372,7 @@ def test_a_layer_that_never_comes_leaves_the_view_to_the_user(project, restarted
 def test_one_workspace_opens_over_another_and_unsaved_lines_stay_recent(window, dataset, tmp_path):
     window.load(dataset.root)
     before, plain = looks(window), bp.save_workspace(window.viewer, tmp_path / NAME)
-    window.dock.controllers.overlays.draw("lines").add_lines([[(9, 1, 2), (9, 30, 30)]])
+    window.dock.controllers.overlays.draw_lines().add_lines([[(9, 1, 2), (9, 30, 30)]])
     window.open(plain)
     assert looks(window) == before
     window.qtbot.waitUntil(lambda: len(recent_workspaces()) == 2)
@@ -380,8 +384,11 @@ def test_one_workspace_opens_over_another_and_unsaved_lines_stay_recent(window, 
 
 def test_files_of_a_closed_sheets_dock_do_not_follow_to_other_data(window, dataset, tmp_path):
     window.load(dataset.paths[0])
-    window.dock.workspace.edit("points", files=(Import(str(tmp_path / "private.json")),))
-    window.load(dataset.paths[1])
+    window.dock.workspace.edit("surfaces", file=Import(str(tmp_path / "private")))
+    points = write_points(tmp_path / "private.json", a=np.array([(20.0, 11, 12)]))
+    window.dock.controllers.marker.start("points", str(points))
+    window.settle()
+    window.load(write_dataset(tmp_path / "other").paths[1])
     assert "private" not in bp.save_workspace(window.viewer, tmp_path / NAME).read_text()
 
 
@@ -398,7 +405,7 @@ def edited(**changes):
         (lambda text: text[:200], "is not valid JSON"),
         (lambda text: "", "is empty"),
         (lambda text: "[]", "does not hold a JSON object"),
-        (edited(version=2, later=[]), "version 2.*Upgrade"),
+        (edited(version=3, later=[]), "version 3.*Upgrade"),
         (edited(version=None), "is no workspace"),
         (edited(data={}), "has no loaded field"),
         (edited(veiw=None), "veiw"),
@@ -406,7 +413,7 @@ def edited(**changes):
         (edited(plane={"tilt": 1e9}), "plane.tilt"),
         (edited(plane={"tlit": 3}), "plane.tlit"),
         (
-            edited(drawings=[{"name": "lines", "shape": [40, 48, 56], "strokes": [STUB]}]),
+            edited(drawings=[{"shape": [40, 48, 56], "strokes": [STUB]}]),
             "drawings",
         ),
         (lambda text: text.replace('"positions_in": null', '"positions_in": "ell"'), "positions"),
@@ -554,11 +561,11 @@ def test_the_commands_say_what_a_workspace_is_for(user, dataset, tmp_path, brick
 def test_widgets_and_layers_follow_the_workspace(user, dataset):
     user.load(dataset.root)
     workspace = user.dock.workspace
-    workspace.edit("preview", statistics=("max",), span=(10, 20))
-    workspace.edit("draft", ranges=((8, 9), (0, 5), (0, 6)))
+    workspace.edit("preview", statistics=("max",))
+    workspace.edit("draft", ranges=((10, 20), (0, 45), (0, 36)))
     user.settle()
-    assert (user.previewing.statistic.value, user.ranges[2]) == ("max", (0, 6))
-    assert_array_equal(user.previews[-1].data, as_values(dataset.gradient[0, 10:20].max(0)))
+    assert (user.previewing.statistic.value, user.ranges[2]) == ("max", (0, 36))
+    assert_array_equal(user.previews[-1].data, as_values(dataset.gradient[0, 10:20, :45, :36].max(0)))
     user.qtbot.waitUntil(lambda: workspace.view is not None)
     workspace.view = replace(workspace.view, position=(33, 1, 1))
     assert user.viewer.dims.point[0] == 33
@@ -575,21 +582,37 @@ def test_a_file_of_the_first_version_opens_whole(project, restarted):
         json.loads(each.read_text()) for each in (stored, bp.save_workspace(again.viewer, path))
     )
     assert old.pop("view")["position"] == new.pop("view")["position"]
-    assert old | {"data": old["data"] | {"no_data": "auto", "t": None, "rounds": False}} == new
+    old["data"] |= {"no_data": "auto", "t": None, "rounds": False}
+    for field in old["data"]["fields"]:
+        field["run"] = 0
+    old["display"] |= {"frame": "pool voxels", "has_three_planes": False}
+    assert (old["inspecting"].pop("ranges"), old["drawings"][0].pop("name")) == (None, "lines")
+    region = [old["preview"].pop("span"), [0, 48], [0, 56]]
+    files = ("p", "points", *old["points"].pop("files"))
+    axis = "umbilicus", "umbilicus", old["unroll"].pop("file")
+    marks = [
+        {"name": name, "kind": kind, "file": file, "marks": [], "removed": []}
+        for name, kind, file in (files, axis)
+    ]
+    assert old | {"version": 2, "region": region, "comparison": None, "marks": marks} == new
 
 
 def test_drawings_outlast_the_removal_of_all_layers_but_not_their_own(user, project):
+    layers, workspace = user.viewer.layers, user.dock.workspace
     user.click(project[1].unroll.place_button)
-    user.viewer.layers["umbilicus"].add([(20, 3, 4)])
-    user.viewer.layers.clear()
+    layers["u"].add([(25, 3, 4)])
+    layers.clear()
     user.settle()
-    assert not user.viewer.layers
+    assert not layers
     user.click(user.loading.load_button)
-    assert_array_equal(user.viewer.layers["umbilicus"].data, [(20, 3, 4)])
-    for name in ("lines", "umbilicus"):
-        user.viewer.layers.remove(name)
+    assert_array_equal(layers["u"].data, [(20, 11, 12), (30, 30, 30), (25, 3, 4)])
+    assert_array_equal(layers["lines"].data, [[(20, 11, 12), (30, 30, 30)]])
+    marks = workspace.marks
+    for name in ("lines", "u"):
+        layers.remove(name)
     user.settle()
-    assert (user.dock.workspace.drawings, "umbilicus" in user.viewer.layers) == ((), False)
+    assert (workspace.drawings, "u" in layers) == ((), False)
+    assert workspace.marks == marks  # only Remove in the Marks dock takes them away
 
 
 def test_a_drop_opens_it(window, dataset, tmp_path):
@@ -621,7 +644,8 @@ settle()
 if saved:
     dock.previewing.axis.value = 1
     dock.workspace.edit("display", masks_normals=True)
-    dock.workspace.edit("preview", statistics=("stdev",), span=(10, 30))
+    dock.workspace.edit("preview", statistics=("stdev",))
+    dock.workspace.edit("draft", ranges=((0, 40), (10, 30), (0, 56)))
     settle()
     viewer.layers[1].colormap, viewer.layers[-1].contrast_limits = "turbo", (5, 30)
     dock.scene.viewport.go_to((25, 13, 20))
