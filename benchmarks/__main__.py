@@ -27,6 +27,7 @@ from benchmarks import (
     sampling,
     scaling,
     startup,
+    three_planes,
 )
 from benchmarks.bench import Bench
 from benchmarks.plain import PlainPool
@@ -58,6 +59,7 @@ def run(bench: Bench) -> Report:
         sampling.oblique_planes(bench, pool, plain, report)
     with in_napari.opened(bench.path, bench.device) as dock:
         in_napari.coloured_planes(bench, dock, plain, report)
+        three_planes.moves(bench, dock, plain, report)
         del plain.slots  # a library's look at the stack can keep `plain` itself alive
         in_napari.whole_previews(bench, dock, report)
         in_napari.live_slabs(bench, dock, report)

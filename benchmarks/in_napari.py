@@ -61,7 +61,7 @@ def settle(dock: BrickPoolDock) -> None:
 
 
 def drag_range(dock: BrickPoolDock, low: int, high: int) -> None:
-    dock.previewing.range.slider.setValue((low, high))
+    dock.loading.region.ranges[0].slider.setValue((low, high))
     settle(dock)
     if f"z {low}:{high} " not in dock.scene.viewer.layers[-1].name:
         raise AssertionError(f"The preview of z {low}:{high} did not arrive.")

@@ -3,8 +3,9 @@
 from types import SimpleNamespace
 
 import numpy as np
+from napari.utils._proxies import PublicOnlyProxy
 from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
-from qtpy.QtGui import QDragEnterEvent, QDropEvent
+from qtpy.QtGui import QDragEnterEvent, QDropEvent, QImage
 from qtpy.QtWidgets import QApplication
 
 from napari_brickpool.ui.napari_cells import gaps_of
@@ -75,6 +76,14 @@ class Driver:
     def previews(self):
         return [layer for layer in self.viewer.layers if " | " in layer.name]
 
+    def add_dock(self, kind):
+        """Open another dock on a viewer that has no window."""
+        self.qtbot.addWidget(dock := kind(PublicOnlyProxy(self.viewer)))
+        dock.resize(480, 900)
+        dock.show()
+        self.settle()
+        return dock
+
     def settle(self):
         self.qtbot.wait(1)
         self.qtbot.waitUntil(lambda: not self.dock.busy, timeout=120_000)
@@ -126,6 +135,40 @@ class Driver:
         self.previewing.statistic.setCurrentText(statistic)
         self.settle()
         return self.previews
+
+
+def click_row(user, table, row):
+    place = table.visualRect(table.model().index(row, 0)).center()
+    user.qtbot.mouseClick(table.viewport(), Qt.MouseButton.LeftButton, pos=place)
+    user.settle()
+
+
+def drag(user, widget, *pixels, button=Qt.MouseButton.LeftButton):
+    """Press at the first row and column, move through the others, and let go."""
+    first, *rest = points = [QPoint(round(x), round(y)) for y, x in pixels]
+    user.qtbot.mousePress(widget, button, pos=first)
+    for point in rest:
+        user.qtbot.mouseMove(widget, point)
+        user.qtbot.wait(60)
+    user.qtbot.mouseRelease(widget, button, pos=points[-1])
+    user.settle()
+
+
+def canvas_of(window):
+    return window.viewer.window._qt_viewer.canvas.native
+
+
+def press(window, key, modifier=Qt.KeyboardModifier.NoModifier):
+    """Send a key to whatever has the focus, as a keyboard does."""
+    target = window.dock.window().focusWidget() or canvas_of(window)
+    window.qtbot.keyClick(target, key, modifier)
+    window.settle()
+
+
+def picture_of(widget):
+    image = widget.grab().toImage().convertToFormat(QImage.Format.Format_RGBA8888)
+    data = image.constBits().asstring(image.sizeInBytes())
+    return np.frombuffer(data, np.uint8).reshape(image.height(), -1, 4)[..., :3]
 
 
 def pool_of(loaded):

@@ -41,9 +41,10 @@ contributions:
       display_name: Points for VC3D
       layer_types: ["points"]
       filename_extensions: [".json"]
+    # It takes one layer. Listing six types leaves SVG the default for all Vectors layers.
     - command: napari-brickpool.write_surface
       display_name: tifxyz surface
-      layer_types: ["vectors"]
+      layer_types: ["vectors", "labels?", "points?", "shapes?", "surface?", "tracks?"]
       filename_extensions: [".tifxyz"]
     - command: napari-brickpool.write_layer
       display_name: Sidecar

@@ -60,6 +60,25 @@ def user(qtbot):
 
 
 @pytest.fixture
+def restarted(qtbot):
+    """Makes another viewer and dock, which share nothing but files with the first."""
+    viewers = []
+
+    def make(path=None):
+        viewers.append(viewer := ViewerModel())
+        qtbot.addWidget(dock := BrickPoolDock(viewer))
+        dock.show()
+        user = Driver(qtbot, viewer, dock)
+        if path is not None:
+            user.open(path)
+        return user
+
+    yield make
+    for viewer in viewers:
+        viewer.layers.clear()
+
+
+@pytest.fixture
 def scroll(tmp_path):
     """Sidecars with Scroll 1's units."""
     data = stores.write_dataset(tmp_path / "units")

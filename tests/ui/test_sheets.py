@@ -49,13 +49,6 @@ def turn_to(user, tab):
     user.settle()
 
 
-def open_marks(user):
-    user.qtbot.addWidget(dock := MarksDock(PublicOnlyProxy(user.viewer)))
-    dock.resize(480, 900)
-    dock.show()
-    return dock
-
-
 def choose_field(user, start):
     box = user.inspect.bench.field
     user.pick(box, box.itemText(box.findText(start, Qt.MatchFlag.MatchStartsWith)))
@@ -192,7 +185,7 @@ def test_unrolling_around_a_file_and_around_placed_points(user, sheets, dataset,
     user.type(tab.file.frame.lineEdit(), "4,5")
     assert "There is no frame '4,5'" in user.inspect.problems.text
 
-    user.click((marks := open_marks(user)).close_button)
+    user.click((marks := user.add_dock(MarksDock)).close_button)
     user.click(tab.place_button)
     placed = user.viewer.layers["umbilicus"]
     assert (placed.mode, picture(tab), user.inspect.problems.text) == ("add", None, "")
@@ -240,7 +233,7 @@ def test_the_unrolled_slice_follows_a_new_load_and_a_hidden_dock(user, sheets, d
 
 def test_a_chosen_frame_holds_for_one_file(user, sheets, scroll, tmp_path):
     sheets("surfaces", scroll.inputs)
-    dock, marks, zyx = user.inspect, open_marks(user), np.array([(9.0, 3, 3), (20, 1, 2)])
+    dock, marks, zyx = user.inspect, user.add_dock(MarksDock), np.array([(9.0, 3, 3), (20, 1, 2)])
     for tab, source, file, write in (
         ("surfaces", dock.surfaces.source, dock.surfaces.file, lambda p: write_tifxyz(p, LEVEL)),
         ("unroll", dock.unroll.source, dock.unroll.file, lambda p: write_umbilicus(p, zyx)),
@@ -434,7 +427,7 @@ def test_a_line(user, sheets, scroll, monkeypatch, tmp_path):
 
 
 def test_points_and_their_density(user, sheets, scroll, tmp_path):
-    tab, marks = sheets("density", scroll.inputs, (8, 24)), open_marks(user)
+    tab, marks = sheets("density", scroll.inputs, (8, 24)), user.add_dock(MarksDock)
     opener = marks.openers["points"].path
     user.click(tab.map_button)
     assert "There are no points or surfaces" in user.inspect.problems.text
@@ -491,7 +484,7 @@ def test_points_and_their_density(user, sheets, scroll, tmp_path):
 def test_a_points_layer_is_found_kept_and_never_doubled(user, sheets, scroll, tmp_path):
     path = write_points(tmp_path / "p.json", a=4 * np.array([(20.0, 1, 2), (9, 3, 3), (9.2, 0, 0)]))
     sheets("density", scroll.inputs)
-    marks, layers = open_marks(user), user.viewer.layers
+    marks, layers = user.add_dock(MarksDock), user.viewer.layers
     user.type(marks.openers["points"].path, str(path))
     user.dock.scene.viewport.slide(0, 4)
     for z in (20, 9, 9, 20):
@@ -506,7 +499,7 @@ def test_a_points_layer_is_found_kept_and_never_doubled(user, sheets, scroll, tm
     turn_to(user, "density")
     user.click(marks.next_button)
     names = [layer.name for layer in layers]
-    user.type((again := open_marks(user)).openers["points"].path, str(path))
+    user.type((again := user.add_dock(MarksDock)).openers["points"].path, str(path))
     assert [layer.name for layer in layers] == names == [*names[:-1], "p"]
     user.click(again.close_button)
     assert ([layer.name for layer in layers], again.workspace.marks) == (names[:-1], ())

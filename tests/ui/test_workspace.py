@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from napari.components import ViewerModel
 from napari.layers._layer_actions import _split_rgb
 from napari.utils.colormaps import Colormap
 from numpy.testing import assert_allclose, assert_array_equal
@@ -22,41 +21,14 @@ import napari_brickpool as bp
 from napari_brickpool.engine.user_files.workspace import RECENT_COUNT, recent_workspaces
 from napari_brickpool.model.marks import Import
 from napari_brickpool.model.units import Name
-from napari_brickpool.ui.docks.main.dock import BrickPoolDock
 from napari_brickpool.ui.docks.sheets.dock import SheetsDock
 
 import reference
 import stores
-from driving import Driver, as_values, drop, write_dataset
+from driving import as_values, drop, write_dataset
 from traces import flat_patch, write_points, write_tifxyz, write_umbilicus
 
 NAME = "a.brickpool.json"
-
-
-@pytest.fixture
-def restarted(qtbot):
-    """Makes another viewer and dock, which share nothing but files with the first."""
-    viewers = []
-
-    def make(path=None):
-        viewers.append(viewer := ViewerModel())
-        qtbot.addWidget(dock := BrickPoolDock(viewer))
-        dock.show()
-        user = Driver(qtbot, viewer, dock)
-        if path is not None:
-            user.open(path)
-        return user
-
-    yield make
-    for viewer in viewers:
-        viewer.layers.clear()
-
-
-def open_sheets(user):
-    user.qtbot.addWidget(dock := SheetsDock(user.viewer))
-    dock.show()
-    user.settle()
-    return dock
 
 
 def recent_text(user, part="data"):
@@ -291,7 +263,7 @@ def project(user, tmp_path):
     """A folder with data, traces and a workspace that uses each tool of the Sheets dock."""
     folder, workspace = tmp_path / "project", user.dock.workspace
     user.load(write_dataset(folder / "scroll").root)
-    sheets, zyx = open_sheets(user), np.array([(20.0, 11, 12), (30, 30, 30)])
+    sheets, zyx = user.add_dock(SheetsDock), np.array([(20.0, 11, 12), (30, 30, 30)])
     patch = flat_patch((10, 21, 6), (4, 0, 0), (0, 0, 4), (7, 11))
     for name in ("a", "b"):
         write_tifxyz(folder / "patches" / name, 2 * patch + (name == "b"))
@@ -312,7 +284,7 @@ def project(user, tmp_path):
 def test_a_moved_folder_opens_with_its_sections_and_imports(user, project, restarted, tmp_path):
     folder, sheets = project
     assert str(tmp_path) not in (folder / NAME).read_text()
-    theirs = open_sheets(again := restarted())
+    theirs = (again := restarted()).add_dock(SheetsDock)
     again.open(shutil.copytree(folder, tmp_path / "sent" / "über 巻物") / NAME)
     check_same(user, again)
     assert "über 巻物" in theirs.surfaces.source.path.text()
@@ -339,7 +311,7 @@ def test_missing_data_is_named_and_can_be_located(user, project, restarted, tmp_
     user.click(panel.cancel_button)
     assert (user.problem, looks(user)) == ("", before)
 
-    sheets = open_sheets(again := restarted())
+    sheets = (again := restarted()).add_dock(SheetsDock)
     again.open(tmp_path / NAME)
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(moved / "patches"))
     again.click(again.dock.keeping.locate_button)
@@ -358,7 +330,7 @@ def test_missing_data_is_named_and_can_be_located(user, project, restarted, tmp_
 
 def test_a_layer_that_never_comes_leaves_the_view_to_the_user(project, restarted):
     (project[0] / "p.json").unlink()
-    open_sheets(again := restarted())
+    (again := restarted()).add_dock(SheetsDock)
     again.open(project[0] / NAME)
     again.click(again.dock.keeping.skip_button)
     layers, camera = again.viewer.layers, again.viewer.scene.camera
@@ -565,7 +537,9 @@ def test_widgets_and_layers_follow_the_workspace(user, dataset):
     workspace.edit("draft", ranges=((10, 20), (0, 45), (0, 36)))
     user.settle()
     assert (user.previewing.statistic.value, user.ranges[2]) == ("max", (0, 36))
-    assert_array_equal(user.previews[-1].data, as_values(dataset.gradient[0, 10:20, :45, :36].max(0)))
+    assert_array_equal(
+        user.previews[-1].data, as_values(dataset.gradient[0, 10:20, :45, :36].max(0))
+    )
     user.qtbot.waitUntil(lambda: workspace.view is not None)
     workspace.view = replace(workspace.view, position=(33, 1, 1))
     assert user.viewer.dims.point[0] == 33
@@ -575,7 +549,7 @@ def test_a_file_of_the_first_version_opens_whole(project, restarted):
     """Never change that file: it stands for the workspaces that users have saved."""
     stored = Path(__file__).with_name("version-1.brickpool.json")
     again = restarted(shutil.copy(stored, path := project[0] / NAME))
-    sheets = open_sheets(again)
+    sheets = again.add_dock(SheetsDock)
     assert (again.problem, sheets.problems.text, len(again.previews)) == ("", "", 3)
     assert again.viewer.layers["gradient magnitude (s)"].contrast_limits == [20, 90]
     old, new = (

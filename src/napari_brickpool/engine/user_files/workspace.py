@@ -121,8 +121,9 @@ def _upgrade(content: dict[str, Any]) -> None:
     drawings = {each.pop("name"): each for each in content["drawings"]}
     placed = drawings.pop("umbilicus", {"strokes": ()})["strokes"]
     marks = [{"zyx": each["points"][0], "collection": "umbilicus"} for each in placed]
-    axis = {"name": "umbilicus", "kind": "umbilicus", "file": content["unroll"].pop("file")}
-    sets.append(axis if axis["file"]["path"] else axis | {"marks": marks})
+    file, axis = content["unroll"].pop("file"), {"name": "umbilicus", "kind": "umbilicus"}
+    sets.append(axis | {"file": {"path": ""}, "marks": marks})
+    sets.append(axis | {"name": Path(file["path"]).name, "file": file})
     used = {each["name"]: each for each in sets if each["file"]["path"] or each.get("marks")}
     content.update(region=region, marks=list(used.values()), drawings=list(drawings.values()))
 

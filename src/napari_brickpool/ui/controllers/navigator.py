@@ -104,6 +104,7 @@ class Navigator:
     def _follow(self) -> None:
         if not self._scene.fields or self._axis != self._scene.axis:
             self.depth, self._axis = None, self._scene.axis
+        self.is_placed &= bool(self._scene.fields)
         self._scene.grid.show_single(self.has_three_planes)
 
     def _on_press(self, viewer: Any, event: Any) -> Iterator[None]:

@@ -26,17 +26,22 @@ class MainArea(QObject):
         super().__init__()
         scene = controllers.scene
         if hasattr(scene.viewer, "window"):
-            self.splitter, canvas = main_area(scene.viewer)
-            self.setParent(self.splitter)
+            splitter, canvas = main_area(scene.viewer)
         else:
-            self.splitter, canvas = QSplitter(Qt.Orientation.Vertical), QWidget()
-            self.splitter.addWidget(column(canvas))
+            self._stand_in = splitter = QSplitter(Qt.Orientation.Vertical)
+            splitter.addWidget(column(canvas := QWidget()))
+        self.setParent(splitter)
         self.bar, self.sides = PositionBar(controllers), SidePanes(controllers)
         self.overlay = CanvasOverlay(canvas, controllers)
         for index, widget in enumerate((self.bar, self.overlay.strip)):
             canvas.parent().layout().insertWidget(index, widget)
         self.add_pane(self.sides)
         bind_commands(scene.viewer, self.bar)
+
+    @property
+    def splitter(self) -> QSplitter:
+        """In a window it is napari's own, which a reference would keep alive after closing."""
+        return self.parent()
 
     def add_pane(self, pane: QWidget) -> None:
         """Put a hidden widget under the canvas. It takes its share of the height as it is shown."""

@@ -140,5 +140,5 @@ class PositionBar(QWidget):
 
     def _hand_keys_back(self, box: QLineEdit) -> None:
         """The next key should reach the viewer, and not be typed."""
-        if box.hasFocus():
+        if self.window().focusWidget() is box:
             self.parent().parent().setFocus()

@@ -138,8 +138,9 @@ def write_points(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
     return [path]
 
 
-def write_surface(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
+def write_surface(path: str, layers: Sequence[LayerData]) -> list[str]:
     """Save the chosen surface of the layer "surfaces" as a tifxyz folder."""
+    attributes = layers[0][1] if len(layers) == 1 else {}
     if (found := _owner_of(attributes)) is None or SURFACE not in attributes["metadata"]:
         raise BrickpoolError('Only the layer "surfaces" of the Sheets dock can be saved as tifxyz.')
     scene = found[0].scene

@@ -58,7 +58,7 @@ class SurfacesTab(Tab):
             "Export table…",
             "Write the ranking as CSV",
         )
-        tip = "Write the chosen surface in fit voxels, for VC3D and the fitter"
+        tip = "Write the chosen surface for VC3D and the fitter"
         self.save_button, self.saving = (
             button("Save as tifxyz…", self._save, tip),
             bench.bar(self, ACTION),
