@@ -27,6 +27,7 @@ install-check: setup
 screenshot: setup
 	$(XVFB) $(BIN)/brickpool demo --screenshot docs/screenshot.png --force
 	$(XVFB) $(BIN)/python -m scripts.draw_tutorial docs
+	$(XVFB) $(BIN)/python -m scripts.draw_faults docs
 	$(XVFB) $(BIN)/python -m scripts.draw_sheets docs
 
 benchmark: setup

@@ -5,34 +5,28 @@ from pathlib import Path
 
 import napari
 import numpy as np
-from qtpy.QtWidgets import QLineEdit
 
 import napari_brickpool as bp
 from napari_brickpool.convert.sample.synthetic_scroll import on_sheet
-from napari_brickpool.ui.docking import SHEETS
+from napari_brickpool.ui.docking import MARKS, SHEETS
 from scripts.studio import Studio, main
 
 
 def follow(viewer: napari.Viewer, folder: Path) -> None:
-    studio = Studio(viewer, SHEETS, folder.absolute(), "sheets")
+    studio = Studio(viewer, folder, "sheets")
     with chdir(bp.demo_folder()):  # so that the pictures show short paths
         _use_tools(viewer, studio, Path("traces"))
 
 
 def _use_tools(viewer: napari.Viewer, studio: Studio, traces: Path) -> None:
-    sheets = studio.second
-
-    def enter(box: QLineEdit, text: object) -> None:
-        box.setText(str(text))
-        box.returnPressed.emit()
-        studio.settle()
+    sheets, enter = studio.open(SHEETS), studio.enter
 
     def save(name: str) -> None:
         studio.settle()
-        viewer.fit_to_view()
+        sheets.scene.grid.fit()
         studio.save(name)
 
-    enter(sheets.plane.point, "384, 300, 96")
+    enter(studio.dock.area.bar.box, "384, 300, 96")
     save("plane")
 
     sheets.tabs.setCurrentIndex(1)
@@ -54,10 +48,11 @@ def _use_tools(viewer: napari.Viewer, studio: Studio, traces: Path) -> None:
 
     viewer.layers.remove("lines")
     sheets.tabs.setCurrentIndex(4)
-    enter(sheets.points.files[0].path, traces / "points.json")
+    enter(studio.open(MARKS).openers["points"].path, traces / "points.json")
+    studio.open(SHEETS)
     sheets.points.cell.setValue(16)
     sheets.points.map_button.click()
-    save("points")
+    save("density")
 
 
 if __name__ == "__main__":

@@ -1,45 +1,57 @@
 """Follow docs/tutorial.md in a real window, and save its pictures in a folder."""
 
+import shutil
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import napari
-from qtpy.QtCore import QPointF, Qt
+from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QFileDialog
 
-from napari_brickpool.ui.docking import INSPECT
-from scripts.studio import Studio, main
+from napari_brickpool.ui.docking import COMPARE, DOCK, MARKS
+from scripts.studio import LEFT, Studio, main
+
+SHIFT = Qt.KeyboardModifier.ShiftModifier
 
 
-def follow(viewer: napari.Viewer, folder: Path) -> None:
-    studio = Studio(viewer, INSPECT, folder, "tutorial")
-    dock, inspect, settle, save = studio.dock, studio.second, studio.settle, studio.save
+def follow(viewer: napari.Viewer, folder: Path, work: Path) -> None:
+    """`work` gets the files that the tutorial saves."""
+    studio = Studio(viewer, folder, "tutorial")
 
-    def set_range(low: int, high: int) -> None:
-        inspect.preview.panel.range.slider.setValue((low, high))
-        settle()
+    def saving_as(name: str) -> object:
+        return patch.object(QFileDialog, "getSaveFileName", lambda *a: (str(work / name), a[-1]))
 
-    inspect.region.measure_button.click()
-    settle()
-    plot = inspect.region.profile.coverage
-    dip = plot.getViewBox().mapViewToScene(QPointF(48, plot.viewRect().center().y()))
-    QTest.mouseClick(plot.viewport(), Qt.MouseButton.LeftButton, pos=plot.mapFromScene(dip))
-    inspect.layers.switches["bricks"].click()
-    viewer.fit_to_view()
-    viewer.cursor.position = dock.scene.fields[0].world.position((48, 128, 368))
-    save("gap")
+    compare = studio.open(COMPARE)
+    studio.click(compare.sample_button)
+    studio.click(compare.compare_button)
+    studio.save("runs")
 
-    inspect.layers.switches["bricks"].click()
-    inspect.tabs.setCurrentIndex(1)
-    inspect.preview.panel.statistic.value = "mean"
-    set_range(142, 144)
-    menu = inspect.preview.offset.menu()
-    menu.aboutToShow.emit()
-    next(each for each in menu.actions() if each.text().startswith("mean, z 142:144")).trigger()
-    set_range(144, 146)
-    dock.scene.viewport.slide(0, 144)
-    viewer.fit_to_view()
-    save("seam")
+    table = compare.table
+    table.setFocus()
+    QTest.mouseClick(
+        table.viewport(), LEFT, pos=table.visualRect(table.model().index(0, 0)).center()
+    )
+    studio.press("T", SHIFT)
+    studio.press("m")
+    studio.press("too dense in run 2\r")
+    studio.save("planes")
+
+    with saving_as("review.brickpool.json"):
+        studio.press("S", SHIFT)
+    studio.click(studio.open(DOCK).loading.unload_button)
+    studio.enter(studio.dock.loading.path, work / "review.brickpool.json")
+
+    marks = studio.open(MARKS)
+    with saving_as("figure.png"):
+        studio.click(studio.dock.area.bar.exporter.button)
+    with saving_as("faults.json"):
+        studio.click(marks.save_button)
+    studio.save("marks")
+    shutil.copy(work / "figure.png", folder / "tutorial-figure.png")
 
 
 if __name__ == "__main__":
-    main(follow)
+    with TemporaryDirectory() as scratch:
+        main(lambda viewer, folder: follow(viewer, folder, Path(scratch)))

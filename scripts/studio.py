@@ -5,40 +5,62 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import napari
-from PIL import Image
+from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QAbstractButton, QLineEdit, QWidget
 
 from napari_brickpool.engine.user_files.settings import FILE_VARIABLE
-from napari_brickpool.model.queries.finding import SAMPLE_ADDRESS
 from napari_brickpool.ui.docking import DOCK, open_dock
+from napari_brickpool.ui.docks.dock import Dock
+
+LEFT = Qt.MouseButton.LeftButton
 
 
 class Studio:
-    """The main dock has loaded the sample, and the `second` one is in front."""
+    """It clicks and types as a user does, and raises if a dock then shows a problem."""
 
-    def __init__(self, viewer: napari.Viewer, second: str, folder: Path, prefix: str) -> None:
-        self._viewer, self._folder, self._prefix = viewer, folder, prefix
-        self.dock, self.second = open_dock(viewer, DOCK), open_dock(viewer, second)
-        viewer.window.resize(1280, 800)
-        self.dock.open(SAMPLE_ADDRESS)
+    def __init__(self, viewer: napari.Viewer, folder: Path, prefix: str) -> None:
+        self._viewer, self._folder, self._prefix = viewer, folder.absolute(), prefix
+        self.dock = open_dock(viewer, DOCK)
+        viewer.window.resize(1440, 900)
+        self.click(self.dock.start.sample_button)
+
+    def open(self, name: str) -> Any:
+        dock = open_dock(self._viewer, name)
         self.settle()
-        open_dock(viewer, second)
+        return dock
+
+    def click(self, button: QAbstractButton) -> None:
+        button.click()
+        self.settle()
+
+    def enter(self, box: QLineEdit, text: object) -> None:
+        box.setText(str(text))
+        QTest.keyClick(box, Qt.Key.Key_Return)
+        self.settle()
+
+    def press(self, keys: str, modifier: Any = Qt.KeyboardModifier.NoModifier) -> None:
+        """Send keys to whatever has the focus."""
+        window: QWidget = self.dock.window()
+        QTest.keyClicks(window.focusWidget() or self.dock.area.splitter, keys, modifier)
         self.settle()
 
     def settle(self) -> None:
         QTest.qWait(50)
         while self.dock.busy:
             QTest.qWait(20)
-        if problem := self.dock.problems.text or self.second.problems.text:
-            raise RuntimeError(problem)
+        for each in self.dock.window().findChildren(Dock):
+            if each.problems.text:
+                raise RuntimeError(each.problems.text)
 
     def save(self, name: str) -> None:
-        self.settle()
-        QTest.qWait(300)  # napari picks each layer's resolution as it draws
-        pixels = self._viewer.window.screenshot(flash=False)
-        Image.fromarray(pixels).save(self._folder / f"{self._prefix}-{name}.png")
+        for _ in range(2):  # napari picks each layer's resolution as it draws
+            self.settle()
+            QTest.qWait(150)
+        self.dock.window().grab().save(str(self._folder / f"{self._prefix}-{name}.png"))
 
 
 def main(follow: Callable[[napari.Viewer, Path], None]) -> None:

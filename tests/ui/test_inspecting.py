@@ -144,7 +144,7 @@ def test_the_region_is_measured_and_plotted(inspector, dataset):
     user.click(user.loading.region.whole)
     user.pick(user.inspect.field, "normals (s)")
     user.click(tab.measure_button)
-    assert tab.title.text() == "normals (s): z 0:40, y 0:48, x 0:56 pool voxels"
+    assert tab.title.text() == "normals (s): z 0:40, y 0:48, x 0:56"
     assert (tab.rose.widget.isVisible(), tab.fit_button.isVisible()) == (True, False)
     x, y = tab.rose.widget.listDataItems()[1].getData()
     voxels = tab.measured.distribution["voxels"]

@@ -106,13 +106,10 @@ def test_a_cropped_load_names_the_true_plane(user, dataset):
     assert overlay.visible
 
 
-def test_fields_are_listed_by_where_their_names_differ(user, dataset):
+def test_fields_are_listed_by_their_whole_names(user, dataset):
     user.open(dataset.root)
-    assert [tick.text()[:4] for tick in user.loading.fields.ticks] == [
-        "…nx.",
-        "…gra",
-        "…sur",
-    ]
+    names = [label.text() for label in user.loading.fields.names]
+    assert names == ["normals (s)", "gradient magnitude (s)", "signed distance (s)"]
 
 
 def test_unload_frees_everything_and_spares_other_layers(user, dataset):

@@ -264,7 +264,7 @@ def test_the_keys_and_the_mouse_in_a_real_window(window, dataset):
         near = picture[row - 10 : row + 10, column - 10 : column + 10].reshape(-1, 3)
         assert (np.abs(near - np.array((0, 230, 230))).max(1) < 30).sum() > 10
     window.viewer.layers.selection.active, layer.mode = layer, "select"
-    path = on_screen(window, [(14, 40), (15, 41), (21, 31)], 1)  # napari counts from the first move
+    path = on_screen(window, [(14, 40), (17, 36), (20, 30)], 1)
     drag(window, canvas_of(window), *path)
     assert_allclose(window.dock.workspace.marks[0].marks[0].zyx, (z, 20, 30), atol=0.5)
     press(window, Qt.Key.Key_Z, CONTROL)

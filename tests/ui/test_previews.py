@@ -131,7 +131,7 @@ def test_bad_and_empty_ranges_are_explained(user, dataset):
     user.preview("mean")
     user.type_range(user.range, 30, 12)
     user.settle()
-    assert "Preview: The z range 30:12 is reversed" in user.problem
+    assert "The z range 30:12 is reversed" in user.problem
     user.click(user.loading.region.whole)
     user.click(user.loading.load_button)
     user.type_range(user.range, 0, 8)

@@ -150,8 +150,10 @@ def test_cancel_before_the_first_picture_leaves_nothing(user, dataset, disk):
 
 
 def test_what_does_not_fit_is_paged_within_one_budget(user, dataset):
-    load_paged(user, dataset.root)
+    user.open(dataset.root)
+    type_memory(user, "60KiB")
     assert user.loading.estimate.text().endswith("so it is paged")
+    load_paged(user, dataset.root)
     assert re.match(r"Paged: 156\.\d KiB through 5\d\.\d KiB on ", user.status)
     assert not any(pool.resident for pool in user.pools)
     assert sum(pool.nbytes for pool in user.pools) <= parse_size("60KiB")

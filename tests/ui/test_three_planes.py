@@ -71,14 +71,13 @@ def test_the_planes_follow_the_position_and_the_axis(user, dataset, memory):
     assert user.dock.area.sides.isHidden()
 
 
-def test_views_that_overfill_a_paged_pool_are_hatched_and_come_to_rest(user, dataset):
-    user.type(user.loading.memory, "18KiB")
+def test_planes_that_overfill_a_paged_pool_together_all_arrive(user, dataset):
+    user.type(user.loading.memory, "18KiB")  # room for 24 bricks, and the z plane takes 23
     user.load(dataset.paths[1])
-    for pane in turn_on(user):
-        values, _ = shown(pane, user.viewer.layers[0])
-        truth = as_values(dataset.gradient[0]).take(POINT[pane.view.axis], pane.view.axis)
-        assert_array_equal(values[~np.isinf(values)], truth[~np.isinf(values)])
-        assert np.isinf(values).any()
+    turn_on(user)
+    (layer,), values = user.viewer.layers, as_values(dataset.gradient[0])
+    check_planes(user, layer, values)
+    assert_array_equal(layer._slice.image.raw, values[21])
 
 
 def test_the_selected_layer_is_shown_with_its_mask(user, dataset):
@@ -209,15 +208,14 @@ def test_the_mouse_in_each_pane_moves_the_others(window, dataset):
     assert scene.position == (30, 14, 22)
     drag(window, across_x, across_x.view.to_pixels((12, 3, 0)))
     assert (scene.position, window.bar.box.text()) == ((12, 3, 22), "22, 3, 12")
-    assert_array_equal(
-        shown(across_y, window.viewer.layers[1])[0][:, -40:],
-        as_values(dataset.gradient[0, :, 3, -40:]),
-    )
+    pixels, _ = shown(across_y, window.viewer.layers[1])
+    assert_array_equal(pixels[:, -40:], as_values(dataset.gradient[0, :, 3, -40:]))
 
+    z = across_y.view.centre[0] - 2
     drag(window, across_y, (100, 100), (110, 150), button=Qt.MouseButton.RightButton)
-    assert_allclose((camera.center[1:], across_y.view.centre), [(11, 23), (19, 23)])
+    assert_allclose((camera.center[1:], across_y.view.centre), [(11, 23), (z, 23)])
     drag(window, canvas_of(window), (100, 100), (120, 110), button=Qt.MouseButton.RightButton)
-    assert_allclose((camera.center[1:], across_x.view.centre), [(7, 21), (19, 7)])
+    assert_allclose((camera.center[1:], across_x.view.centre), [(7, 21), (z, 7)])
     assert scene.position == (12, 3, 22)
 
     place, still = QPointF(40, 60), Qt.KeyboardModifier.NoModifier

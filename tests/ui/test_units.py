@@ -99,7 +99,7 @@ def test_with_nothing_known_it_says_voxels_and_typing_calibrates_what_is_shown(u
     assert units.summary.text() == "Positions in voxels"
     assert units.boxes[Name.FIT_SCALE].placeholderText() == "usually 4"
     assert "Gradient magnitude is in stored values" in units.remarks.text()
-    assert not user.loading.region.fit_z.visible
+    assert list(user.loading.region.frame.entries) == ["pool voxels"]
     step, limits, largest = user.viewer.dims.current_step, gradient.contrast_limits, preview.data
 
     user.type_constant(Name.FIT_VOXEL, "9,6")
@@ -139,11 +139,15 @@ def test_each_constant_has_its_origin_and_z_can_be_typed_in_fit_voxels(user, tmp
     assert shown[Name.ENCODE_SCALE] == ("1000", "the default of las.lasagna.json")
     assert "was packed over z 0:22" in user.problem
 
-    assert region.fit_z.value == (0, 96)
-    user.type_range(region.fit_z, 41, 79)
-    assert (region.fit_z.value, user.ranges[0]) == ((41, 79), (10, 20))
+    user.pick(region.frame, "fit voxels")
+    assert user.ranges[0] == (0, 96)
+    user.type_range(region.ranges[0], 41, 79)
+    assert (user.ranges[0], user.dock.workspace.draft.ranges[0]) == ((41, 79), (10, 20))
+    user.pick(region.frame, "pool voxels")
     user.type_range(region.ranges[0], 9, 21)
-    assert (region.fit_z.value, user.problem) == ((36, 84), "")
+    user.pick(region.frame, "fit voxels")
+    assert (user.ranges[0], user.problem) == ((36, 84), "")
+    user.pick(region.frame, "pool voxels")
 
     user.click(region.draw)
     shapes = region.rectangle.shapes

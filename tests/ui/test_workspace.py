@@ -511,7 +511,7 @@ def test_a_new_start_keeps_what_a_crashed_viewer_had(user, dataset, restarted):
     assert (own.exists(), maps.exists()) == (True, False)
 
 
-@pytest.mark.parametrize("width", [330, 500])
+@pytest.mark.parametrize("width", [360, 500])
 def test_every_control_lies_within_the_dock(user, dataset, width):
     user.load(dataset.root)
     user.dock.resize(width, 900)

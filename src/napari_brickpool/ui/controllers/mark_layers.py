@@ -36,6 +36,8 @@ class _Shown:
     table: Table | None = None
     rows: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
     """The rows of the table that the layer holds: those within the loaded region."""
+    is_changing: bool = False
+    """Whether an edit is under way, such as a drag, which counts once it is over."""
 
 
 class MarkLayers:
@@ -150,7 +152,7 @@ class MarkLayers:
             for row, point in enumerate(points if refs == self._refs else ()):
                 self._values[point] = {title: values[row] for title, values in columns.items()}
             for each in () if self._soon.busy else self._shown.values():
-                if np.array_equal(each.layer.data, self._points(each)):  # else one is being dragged
+                if not each.is_changing:
                     self._write(each)
 
         self._sampling.start(sample, show, "Sampling")
@@ -158,8 +160,11 @@ class MarkLayers:
     def _on_edited(self, name: str, event: Any) -> None:
         """Compare the layer with what was written to it. The feature "row" tells points apart."""
         shown, own = self._shown.get(name), self._marker.named(name)
-        is_over = getattr(event, "action", "changed") in ("added", "changed", "removed")
-        if self._is_writing or not is_over or own is None or shown is None:
+        if self._is_writing or own is None or shown is None:
+            return
+        if event.type == "data":
+            shown.is_changing = event.action in ("adding", "changing", "removing")
+        if shown.is_changing:
             return
         layer, table = shown.layer, self._marker.tables[name]
         if shown.table is not table:  # several edits in a row

@@ -168,7 +168,7 @@ class Marker:
         return write, then
 
     def _commit(self, sets: Sets) -> None:
-        self._scene.report("imports", "")
+        self._scene.report("opening", "")
         if sets != self._workspace.marks:
             self._past = [*self._past[-_MOST_UNDONE:], self._workspace.marks]
             self._future.clear()
@@ -186,6 +186,7 @@ class Marker:
             return
         self._store, self._past, self._future, self._workspace.marks = None, [], [], ()
         self.chosen = FIRST_NAMES["points"]
+        self._scene.report("opening", "")
         try:
             self._workspace.marks, self._store = store.read(), store
             self._scene.report("marks", "")
@@ -226,10 +227,7 @@ class Marker:
             own = self.named(name)
             if importer.problem and importer.content is None and own and not own.is_edited:
                 self._workspace.marks = tuple(s for s in self._workspace.marks if s is not own)
-                return self._scene.report("imports", importer.problem)
-        problems = [each.problem for each in self.importers.values() if each.problem]
-        if problems or self.importers:
-            self._scene.report("imports", "\n".join(problems))
+                return self._scene.report("opening", importer.problem)
 
     def _compose(self) -> None:
         tables, made_of = {}, {}
@@ -244,6 +242,8 @@ class Marker:
                 tables[own.name] = own.table(imported)
             made_of[own.name] = own, placed
         self.tables, self._made_of = tables, made_of
+        problems = (each.problem for each in self.importers.values())
+        self._scene.report("imports", "\n".join(filter(None, problems)))
         self.changed.emit()
 
 

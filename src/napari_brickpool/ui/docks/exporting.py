@@ -114,10 +114,11 @@ def confirmed(parent: QWidget, question: str) -> bool:
 def ask_for_file(parent: QWidget, title: str, start: Path, kinds: dict[str, str]) -> Path | None:
     """Ask where to save, and before a file is replaced. `kinds` maps filters to their endings."""
     kind = next((k for k in kinds if start.name.endswith(kinds[k])), next(iter(kinds)))
-    text, kind = QFileDialog.getSaveFileName(parent, title, str(start), ";;".join(kinds), kind)
+    text, chosen = QFileDialog.getSaveFileName(parent, title, str(start), ";;".join(kinds), kind)
     if not text or text.lower().endswith(tuple(kinds.values())):
         return Path(text).absolute() if text else None
-    ending = kinds[kind]  # not every dialog adds it, and then it has not asked about the file
+    # Not every dialog adds the ending, and then it has not asked about the file.
+    ending = kinds[chosen or kind]
     path = Path(text.removesuffix(".json").removesuffix(ending.removesuffix(".json")) + ending)
     return (
         None

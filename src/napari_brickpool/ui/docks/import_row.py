@@ -63,7 +63,7 @@ class FrameRow(QWidget):
     def show_for(self, importer: Importer | None) -> None:
         content, placed = (importer.content, importer.placed) if importer else (None, None)
         self.setVisible(bool(content and placed))
-        if content is None or placed is None:
+        if importer is None or content is None or placed is None:
             return
         if placed.frame is None:
             self.status.setText("Choose the frame that this file counts in.")
@@ -71,7 +71,7 @@ class FrameRow(QWidget):
             self.status.setText(f"{content.summary}, taken as {placed.frame}.{placed.reason}")
         self.frame.offer(dict.fromkeys(placed.known_frames))
         with QSignalBlocker(self.frame):
-            self.frame.setCurrentText(placed.frame.name if placed.frame else "")
+            self.frame.setCurrentText(importer.file.frame or getattr(placed.frame, "name", ""))
         self._better = placed.fit.better
         self.misfit.setText(placed.fit.text)
         self._advice.setVisible(bool(placed.fit.text))

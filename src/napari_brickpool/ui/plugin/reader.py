@@ -56,7 +56,7 @@ def _listed(path: Paths) -> tuple[str, ...]:
     return tuple(os.fspath(each) for each in paths)
 
 
-_ROOMY = (1280, 800)
+_ROOMY = (1440, 900)
 
 
 def launch(

@@ -42,7 +42,8 @@ class Grid:
         self._viewer, self._roles = viewer, roles
         self._users_settings: tuple[bool, tuple[int, int]] | None = None
         self._columns, self._fitted_zoom = 1, 0.0
-        self._is_borrowed = self._is_single = False
+        self._is_single = False
+        self._before_insisting: tuple[bool, bool] | None = None
         self._selected: ref[Layer] | None = None
         self.is_active = False
         """Whether fields are loaded. Without them the grid is napari's own."""
@@ -107,7 +108,7 @@ class Grid:
         if self._users_settings is not None:
             grid = self._viewer.canvas.grid
             (grid.enabled, grid.shape), self._users_settings = self._users_settings, None
-        self._is_borrowed = False
+        self._before_insisting = None
 
     def pause(self, is_paused: bool) -> None:
         if self._users_settings is not None:
@@ -115,14 +116,17 @@ class Grid:
             self.fit()
 
     def insist(self, is_needed: bool) -> bool:
-        """Borrow the grid of any viewer, to compare previews. Say whether that switches it."""
-        if is_needed and self._users_settings is None:
-            self._is_borrowed = True
+        """Turn the grid of any viewer on while previews are compared. Say if that switches it."""
+        grid, before = self._viewer.canvas.grid, self._before_insisting
+        was_on = grid.enabled
+        if is_needed and before is None:
+            self._before_insisting = self._users_settings is not None, was_on
             self.take_over()
-            return True
-        if was_borrowed := self._is_borrowed and not is_needed:
-            self.hand_back()
-        return was_borrowed
+        elif not is_needed and before is not None:
+            self._before_insisting, (was_ours, grid.enabled) = None, before
+            if not was_ours:
+                self.hand_back()
+        return bool(grid.enabled != was_on)
 
     def show_single(self, is_single: bool) -> None:
         """Give the whole canvas to the picture in focus."""
