@@ -12,6 +12,7 @@ import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
+from napari_brickpool.convert.sample.synthetic_scroll import PATCH
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", "CHANGELOG.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
@@ -115,3 +116,10 @@ def test_every_link_resolves(page):
 def test_the_reference_names_the_whole_api():
     reference = read("docs/reference.md")
     assert [name for name in bp.__all__ if not re.search(rf"\bbp\.{name}\b", reference)] == []
+
+
+def test_the_tutorials_code_hands_over_the_planted_patch(brickpool):
+    names = follow("docs/tutorial.md", brickpool)
+    assert all(side.start <= names[n] < side.stop for n, side in zip("zyx", PATCH, strict=True))
+    read = bp.read_points("worst.json", names["a"])
+    assert read["zyx"].tolist() == [[names[axis] for axis in "zyx"]]

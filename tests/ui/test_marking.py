@@ -263,6 +263,10 @@ def test_the_keys_and_the_mouse_in_a_real_window(window, dataset):
         row, column = on_screen(window, (14, 40), cell)
         near = picture[row - 10 : row + 10, column - 10 : column + 10].reshape(-1, 3)
         assert (np.abs(near - np.array((0, 230, 230))).max(1) < 30).sum() > 10
+    window.dock.scene.viewport.slide(0, 2)  # it has neither data nor marks
+    row, column = on_screen(window, (0, 0))
+    assert not draw(window)[row - 3 : row + 3, column : column + 4].any()
+    window.dock.scene.viewport.slide(0, z)
     window.viewer.layers.selection.active, layer.mode = layer, "select"
     path = on_screen(window, [(14, 40), (17, 36), (20, 30)], 1)
     drag(window, canvas_of(window), *path)

@@ -1,11 +1,14 @@
 """The two side panes show what NumPy gives for their planes, and all panes share one position."""
 
+import json
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 from qtpy.QtCore import QPoint, QPointF, Qt
 from qtpy.QtGui import QWheelEvent
-from qtpy.QtWidgets import QApplication
+from qtpy.QtWidgets import QApplication, QFileDialog
 
 from napari_brickpool.ui.docks.sheets.dock import SheetsDock
 
@@ -258,3 +261,27 @@ def test_the_keys(window, dataset):
     assert window.dock.area.sides.isVisible()
     window.click(window.loading.unload_button)
     assert (window.dock.area.sides.isVisible(), window.problem) == (False, "")
+
+
+@pytest.mark.parametrize("statistic", ["none", "max", "brightest"])
+def test_a_figure_is_what_the_canvas_shows(window, dataset, monkeypatch, tmp_path, statistic):
+    window.load(dataset.paths[1])
+    window.preview(statistic)
+    layer, scene = window.viewer.layers[-1], window.dock.scene
+    layer.colormap, layer.contrast_limits = "gray", (0, 255)
+    scene.viewport.aim((0, 24, 28), 30)
+    path = tmp_path / "figure.png"
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *given: (str(path), given[-1]))
+    window.click(window.bar.exporter.button)
+    with Image.open(path) as figure:
+        record, pixels = json.loads(figure.text["brickpool"]), np.asarray(figure)[..., 0]
+    times, (panel,) = record.get("magnification", 1), record["panels"]
+    _, *part = (slice(*map(int, span.split(":"))) for span in record["region"].split(","))
+    plane = np.asarray(layer.data[0][scene.position[0]] if layer.multiscale else layer.data)
+    expected = plane[*part].repeat(times, 0).repeat(times, 1)
+    (top, left), (height, width) = panel["corner"], expected.shape
+    has_data = np.isfinite(expected)
+    assert_array_equal(pixels[top:, left:][:height, :width][has_data], expected[has_data])
+    assert (times, part[0] == slice(0, 48)) == (
+        (1, True) if statistic == "brightest" else (30, False)
+    )

@@ -1,15 +1,19 @@
-"""The tutorial's code and its steps in the window find what was planted."""
+"""The tutorials' code and their steps in the window find what was planted."""
 
+import json
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from napari_brickpool.convert.sample.synthetic_scroll import GAP, SEAM, SEAM_STEP
-from scripts.draw_tutorial import follow
+import napari_brickpool as bp
+from napari_brickpool.convert.sample.synthetic_scroll import GAP, PATCH, SEAM, SEAM_STEP
+from scripts import draw_faults, draw_tutorial
 
-TEXT = (Path(__file__).parents[2] / "docs/tutorial.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+STORY, TEXT = ((DOCS / name).read_text(encoding="utf-8") for name in ("tutorial.md", "faults.md"))
 HEIGHT = SEAM_STEP / 4000
 
 
@@ -29,8 +33,39 @@ def test_the_code(tmp_path, monkeypatch):
 
 
 def test_the_steps_in_the_window(window, tmp_path):
-    follow(window.viewer, tmp_path)
+    draw_faults.follow(window.viewer, tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == re.findall(r"\((\S+\.png)\)", TEXT)
     change, edge = window.viewer.layers[-1].data, SEAM[2].start
     sides = np.nanmean(change[:, :edge]), np.nanmean(change[:, edge:])
     np.testing.assert_allclose(sides, (0, HEIGHT), atol=HEIGHT / 50)
+
+
+def test_the_story_of_two_runs(window, tmp_path):
+    """Open two runs, go to the worst difference, mark it, save, reopen, and export."""
+    (pictures := tmp_path / "pictures").mkdir()
+    draw_tutorial.follow(window.viewer, pictures, tmp_path)
+    assert {path.name for path in pictures.iterdir()} == {*re.findall(r"\((\S+\.png)\)", STORY)}
+    z, y, x = position = window.dock.scene.position
+    assert all(side.start <= n < side.stop for n, side in zip(position, PATCH, strict=True))
+    assert f"{x}, {y}, {z}" in STORY
+    assert window.dock.area.sides.isVisible()
+    assert window.viewer.layers["marks"].data.tolist() == [[z, y, x]]
+
+    (collection,) = json.loads((tmp_path / "faults.json").read_text())["collections"].values()
+    (point,) = collection["points"].values()
+    assert (point["p"], point["note"]) == ([4 * x, 4 * y, 4 * z], "too dense in run 2")
+
+    with Image.open(tmp_path / "figure.png") as figure:
+        record, pixels = json.loads(figure.text["brickpool"]), np.asarray(figure)[..., :3]
+    assert (record["position"], record["magnification"]) == ([z, y, x], 2)
+    assert [panel["axis"] for panel in record["panels"]] == ["z", "y", "x"]
+    a, b = (bp.load(bp.demo_folder(run=n), field="grad_mag", roi=np.s_[z]) for n in (1, 2))
+    is_raised = (b.read()[0, 0].int() - a.read()[0, 0]).cpu().numpy() > 8
+    panel = record["panels"][0]
+    _, rows, columns = (slice(*map(int, span.split(":"))) for span in panel["region"].split(","))
+    (top, left), (height, width) = panel["corner"], panel["shape"]
+    red, green, blue = np.moveaxis(pixels[top:, left:][: 2 * height : 2, : 2 * width : 2], -1, 0)
+    is_dark_green = (green > red + 40.0) & (green > blue + 40.0) & (green < 120)
+    assert width < 400
+    assert not (is_dark_green & ~is_raised[rows, columns]).any()
+    assert is_dark_green.sum() > 16 * 16 / 2  # the mark's ring covers the rest

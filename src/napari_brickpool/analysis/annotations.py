@@ -32,6 +32,8 @@ class Annotations:
     """Like the marks, it counts the field's own voxels."""
     position_text: str = ""
     title: str = ""
+    magnification: int = 1
+    """The side of the square of pixels that shows one voxel."""
 
 
 def annotations_of(

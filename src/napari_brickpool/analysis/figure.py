@@ -1,4 +1,4 @@
-"""Pictures as one PNG, pixel for pixel, with all that a stranger needs to read them."""
+"""Pictures as one PNG, voxel for voxel, with all that a stranger needs to read them."""
 
 import math
 from collections.abc import Sequence
@@ -29,7 +29,8 @@ def draw_figure(
     pictures: Sequence[Picture], notes: Annotations
 ) -> tuple[Image.Image, list[tuple[int, int]]]:
     """Draw the figure, and give the row and column at which each picture begins."""
-    images = [Image.fromarray(_rgba(picture)) for picture in pictures]
+    times = notes.magnification
+    images = [Image.fromarray(_rgba(each).repeat(times, 0).repeat(times, 1)) for each in pictures]
     side = math.sqrt(sum(image.width * image.height for image in images))
     em = max(_LEAST_EM, round(side / _EMS_ACROSS))
     names = list(dict.fromkeys(captions.dataset_name(picture.record) for picture in pictures))
@@ -38,7 +39,7 @@ def draw_figure(
         panel = _panel(picture, image, notes, em, is_named=len(names) > 1)
         key = captions.subject(picture), captions.unit_of(picture), picture.contrast.limits
         groups.setdefault(key, []).append((picture, panel))
-    body = _grid([_group(group, em) for group in groups.values()], len(pictures), em)
+    body = _grid([_group(group, times, em) for group in groups.values()], len(pictures), em)
     heading = _heading("; ".join(names), notes, max(body.width, _LEAST_HEADING * em), em)
     content = below((heading, body, _swatches(pictures, em)), em)
     page = Block(content.width + 2 * em, content.height + 2 * em).plus(content, em, em)
@@ -63,11 +64,11 @@ def _grid(groups: list[Block], pictures: int, em: int) -> Block:
     return below(rows, 3 * em // 2)
 
 
-def _group(members: list[tuple[Picture, Block]], em: int) -> Block:
+def _group(members: list[tuple[Picture, Block]], times: int, em: int) -> Block:
     """Put the panels that show the same thing under one title, and beside one key."""
     first, key = members[0][0], Block()
     if first.colormap is not None:
-        rows = max(len(picture.pixels) for picture, _ in members)
+        rows = times * max(len(picture.pixels) for picture, _ in members)
         key = keys.colour_bar(first, captions.unit_of(first), rows, em)
     elif "colouring" in first.record:
         key = keys.direction_key(Colouring(first.record["colouring"]), em)
@@ -78,7 +79,7 @@ def _group(members: list[tuple[Picture, Block]], em: int) -> Block:
 def _panel(
     picture: Picture, image: Image.Image, notes: Annotations, em: int, *, is_named: bool
 ) -> Block:
-    record, block = picture.record, Block.of(image).framed()
+    record, block, times = picture.record, Block.of(image).framed(), notes.magnification
     lines = [captions.dataset_name(record) * is_named, *captions.place(record)]
     if view := captions.view_of(record):
         marks, pixels, crosshair = notes.marks, np.empty((0, 2), np.intp), None
@@ -86,11 +87,11 @@ def _panel(
             shown = np.flatnonzero(_is_inside(marks.zyx, view[0]).all(1))
             labels = [marks.labels[index] for index in shown]
             marks = Marks(marks.zyx[shown], labels, marks.colours[shown])
-            pixels = _pixels(marks.zyx, *view)
+            pixels = _pixels(marks.zyx, *view, times)
         if notes.position is not None:
             is_inside = _is_inside(point := np.array(notes.position), view[0])
             if np.delete(is_inside, view[1]).all():
-                crosshair = tuple(_pixels(point, *view).tolist())
+                crosshair = tuple(_pixels(point, *view, times).tolist())
             if not is_inside.all():
                 lines.append(
                     f"The position lies outside this {'range' if crosshair else 'picture'}."
@@ -98,8 +99,10 @@ def _panel(
         block = marked(block, marks, pixels, crosshair, em)
     width = max(image.width, _LEAST_CAPTION * em)
     caption = below((text(line, em, width, colour=_GREY, most_lines=4) for line in lines), 0)
-    size = captions.pixel_size(record)
-    scale = keys.scale_bars(picture.pixels.shape, *size, em) if size else Block()
+    scale = Block()
+    if size := captions.pixel_size(record):
+        down, across, unit = size
+        scale = keys.scale_bars(image.size[::-1], down and down / times, across / times, unit, em)
     return below((caption, block, scale), reach(em), block)
 
 
@@ -108,9 +111,9 @@ def _is_inside(zyx: NDArray[np.float64], region: Region) -> NDArray[np.bool_]:
     return np.asarray((zyx + 0.5 >= region.start) & (zyx + 0.5 <= region.stop))
 
 
-def _pixels(zyx: NDArray[np.float64], region: Region, axis: int) -> NDArray[np.intp]:
+def _pixels(zyx: NDArray[np.float64], region: Region, axis: int, times: int) -> NDArray[np.intp]:
     voxels = np.minimum(np.floor(zyx + 0.5) - region.start, np.subtract(region.shape, 1))
-    return np.asarray(voxels[..., other_axes(axis)], np.intp)
+    return np.asarray(voxels[..., other_axes(axis)] * times + times // 2, np.intp)
 
 
 def _swatches(pictures: Sequence[Picture], em: int) -> Block:

@@ -18,6 +18,7 @@ def subject(picture: Picture) -> str:
     record, kind = picture.record, picture.record.get("kind", "")
     if (field := record.get("field", kind)) == kind:
         field = "" if kind == Kind.SCALAR else kind.replace("_", " ")
+    field = f"change in {field}" if field and "compared" in record else field
     words = ": ".join(dict.fromkeys(filter(None, (field, picture.title))))
     return words + (", masked" if "where" in record else "")
 

@@ -39,6 +39,8 @@ def marked(
 ) -> Block:
     """Add the marks, which lie at the rows and columns `pixels`, and a crosshair at one pixel."""
     far, parts, taken = reach(em), list(picture.parts), []
+    if crosshair and (pixels == crosshair).all(1).any():
+        crosshair = None  # the ring shows the place, and the arms would leave its label no room
     if marks is not None:
         for (y, x), colour in zip(pixels.tolist(), marks.colours.tolist(), strict=True):
             parts.append(Part(x - far, y - far, _ring((*colour, 255), em)))

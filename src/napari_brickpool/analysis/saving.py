@@ -76,7 +76,8 @@ def save_png(
         for picture, corner in zip(pictures, corners, strict=True)
     ]
     position = {} if notes.position is None else {"position": notes.position}
-    save_image(target, figure, record | position | {"panels": panels})
+    times = {} if notes.magnification == 1 else {"magnification": notes.magnification}
+    save_image(target, figure, record | position | times | {"panels": panels})
 
 
 def save_image(target: Target, image: "Image", record: Record) -> None:

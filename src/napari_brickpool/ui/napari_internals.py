@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from napari.components import ViewerModel
-from napari.layers import Image
+from napari.layers import Image, Points
 from napari.layers._multiscale_data import MultiScaleData as MultiScaleData
 from numpy.typing import NDArray
 
@@ -114,6 +114,16 @@ def watch_refresh(layer: Image, callback: Callable[[], None] | None) -> None:
     vars(layer).pop("refresh", None)
     if callback:
         vars(layer)["refresh"] = refresh
+
+
+def keep_points_large(layer: Points, least: int, most: int) -> None:
+    """Limit the pixels of a point. On a plane with none, napari draws one at the origin."""
+
+    def limit() -> None:
+        layer.canvas_size_limits = least * bool(len(layer._view_indices)), most
+
+    layer.events.set_data.connect(limit)
+    limit()
 
 
 def is_closed(viewer: ViewerModel) -> bool:

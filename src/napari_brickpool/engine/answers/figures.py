@@ -33,5 +33,6 @@ def _save_figure(query: q.SaveFigure, engine: LocalEngine, progress: Progress) -
     notes = annotations_of(
         query.marks or None, query.position, first.constants, query.position_text, query.title
     )
+    notes = replace(notes, magnification=query.magnification)
     written = write_figure(computations, target, progress, query.colouring, restyle, notes)
     return [replace(written, means=engine.held(first.id).means)]

@@ -28,3 +28,5 @@ class SaveFigure(Query[list[Written]]):
     """How the position is printed, such as "x, y, z = 1536, 1200, 384 fit voxels"."""
     title: str = ""
     """The figure's heading. It is the dataset's name by default."""
+    magnification: int = 1
+    """The side of the square of pixels that shows one voxel."""

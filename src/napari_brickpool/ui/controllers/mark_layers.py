@@ -15,14 +15,15 @@ from napari_brickpool.model.queries.sheets import ValuesAt
 from napari_brickpool.model.results import Table
 from napari_brickpool.ui.controllers.marker import Marker
 from napari_brickpool.ui.layers.overlays import Overlays
+from napari_brickpool.ui.napari_internals import keep_points_large
 from napari_brickpool.ui.scene.scene import Scene
 
 _POINT_SIZE = 1 / 50
 """As a share of the region's width."""
+_POINT_PIXELS = 9, 18
 _STYLE = {
     "face_color": "transparent",
     "border_width": 0.25,
-    "canvas_size_limits": (9, 18),
     "opacity": 1,
 }
 _TEXT = {"string": "{label}", "size": 9, "color": "white", "anchor": "lower_left", "visible": False}
@@ -98,6 +99,7 @@ class MarkLayers:
         features = {"label": np.empty(0, object)}
         layer = Points(ndim=3, name=name, size=size, features=features, text=_TEXT, **_STYLE)
         layer.text.translation = (0, 0, size / 2)
+        keep_points_large(layer, *_POINT_PIXELS)
         self._overlays.put(_key(name), layer)
         for event in (layer.events.data, layer.events.features):
             event.connect(partial(self._on_edited, name))

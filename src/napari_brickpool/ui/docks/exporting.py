@@ -2,20 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QMessageBox, QWidget
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import other_axes
 from napari_brickpool.engine.user_files.settings import recalled, remember
-from napari_brickpool.model.marks import labels_of
 from napari_brickpool.model.queries import Destination, Query, Request
-from napari_brickpool.model.queries.figures import SaveFigure
 from napari_brickpool.model.queries.files import CheckDestination
 from napari_brickpool.model.queries.viewing import Written
 from napari_brickpool.model.results import Contrast
@@ -167,36 +162,3 @@ def styles_of(controllers: Controllers, loaded: LoadedField, what: str) -> dict[
         for title, ends in limits.items()
         if not layers[title].rgb
     }
-
-
-def figure_of(controllers: Controllers) -> Prepared:
-    """Describe the picture in focus as it is on screen, in one plane or in three."""
-    scene, layer = controllers.scene, controllers.scene.grid.focus
-    view, pixels = scene.viewport, source_of(layer) if layer else None
-    if subject := controllers.previewer.layers.subject_of(layer):
-        loaded, what = subject[0], "preview"
-        requests = [preview_request(controllers, loaded)]
-    elif pixels or (layer and layer is scene.source_layer):
-        loaded = pixels.loaded if pixels else scene.fields[0]
-        what = "spacing" if pixels and pixels.spacing_of else "slice"
-        sides = other_axes(scene.axis) if controllers.navigator.has_three_planes else ()
-        requests = [slice_request(scene, loaded, what, axis) for axis in (scene.axis, *sides)]
-    else:
-        raise BrickpoolError("A figure shows a field or a preview. Select such a layer first.")
-    options: dict[str, Any] = {
-        "styles": styles_of(controllers, loaded, what),
-        "title": loaded.title,
-    }
-    if view and (controllers.navigator.is_placed or len(requests) > 1):
-        options["position"] = tuple(np.multiply(view.sliders, loaded.ratio).tolist())
-        axes = ", ".join(reversed(scene.axis_names))
-        options["position_text"] = f"{axes} = {scene.frame.xyz(view.sliders)} {scene.frame.name}"
-    shown = (controllers.mark_layers.name_of(each) for each in scene.viewer.layers if each.visible)
-    if tables := [controllers.marker.tables[name] for name in shown if name]:
-        options["marks"] = {
-            "zyx": np.concatenate([each["zyx"] for each in tables]) * loaded.ratio,
-            "label": np.array([text for each in tables for text in labels_of(each)], object),
-            "colour": np.concatenate([each["colour"] for each in tables]),
-        }
-    query = partial(SaveFigure, tuple(requests), colouring=loaded.colouring, **options)
-    return Options(("figure",), scene.axis), False, query

@@ -31,7 +31,8 @@ class MainArea(QObject):
             self._stand_in = splitter = QSplitter(Qt.Orientation.Vertical)
             splitter.addWidget(column(canvas := QWidget()))
         self.setParent(splitter)
-        self.bar, self.sides = PositionBar(controllers), SidePanes(controllers)
+        self.sides = SidePanes(controllers)
+        self.bar = PositionBar(controllers, self.sides)
         self.overlay = CanvasOverlay(canvas, controllers)
         for index, widget in enumerate((self.bar, self.overlay.strip)):
             canvas.parent().layout().insertWidget(index, widget)

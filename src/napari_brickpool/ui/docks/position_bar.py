@@ -12,7 +12,9 @@ from napari_brickpool.model.marks import Mark, mark_at
 from napari_brickpool.model.positions import chosen_frame, frames
 from napari_brickpool.model.units import Constants
 from napari_brickpool.ui.controllers.viewer import Controllers
-from napari_brickpool.ui.docks.exporting import FIGURE_FILES, Exporter, figure_of
+from napari_brickpool.ui.docks.exporting import FIGURE_FILES, Exporter
+from napari_brickpool.ui.docks.figure import figure_of
+from napari_brickpool.ui.panes.side_panes import SidePanes
 from napari_brickpool.ui.widgets.kit import (
     Choice,
     bind,
@@ -43,7 +45,7 @@ class FrameChoice(Choice):
 
 
 class PositionBar(QWidget):
-    def __init__(self, controllers: Controllers) -> None:
+    def __init__(self, controllers: Controllers, sides: SidePanes) -> None:
         super().__init__()
         self._controllers, self.marker = controllers, controllers.marker
         self._scene = scene = controllers.scene
@@ -64,8 +66,8 @@ class PositionBar(QWidget):
         self.three_planes = QCheckBox("3 planes", toolTip=tip)
         bind(self.three_planes, scene.workspace, "display", "has_three_planes")
         self.mark_button = button("Mark", self._mark, "Mark the crosshair, with a note (M)")
-        tip = "Export the selected layer as a picture, with its marks and the position (Shift+F)"
-        report, figure = partial(scene.report, "position"), partial(figure_of, controllers)
+        tip = "Export what is in view of the selected layer, with marks and the position (Shift+F)"
+        report, figure = partial(scene.report, "position"), partial(figure_of, controllers, sides)
         self.exporter = Exporter(scene, report, figure, "Figure…", tip, FIGURE_FILES)
         self._place = line(self.axes, self.box, self.frame, self.copy_button, stretch=1)
         tools = self.three_planes, self.mark_button, self.exporter.button

@@ -31,7 +31,7 @@ def draw_points(
     labelled: list[int] = []
     painter.save()
     painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-    for row in rows:
+    for row in rows.tolist():
         centre, face = QPointF(*pixels[row, ::-1]), layer.face_color[row]
         colour = QColor.fromRgbF(*(face if face[3] else layer.border_color[row]).tolist())
         for pen in (QPen(QColor("black"), 4), QPen(colour, 2)) if has_rings else ():

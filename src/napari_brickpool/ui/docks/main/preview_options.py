@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 from napari.layers import Image
-from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QLineEdit, QMenu, QPushButton, QWidget
 
 from napari_brickpool.core.errors import BrickpoolError
@@ -24,7 +23,7 @@ from napari_brickpool.ui.widgets.kit import (
     column,
     follow,
     line,
-    narrow,
+    note,
     show_text,
 )
 
@@ -69,13 +68,18 @@ class PreviewOptions(QWidget):
         )
         self.halve = button("÷ 2", partial(self._scale_mu, 0.5), "Halve mu", 44)
         self.double = button("x 2", partial(self._scale_mu, 2), "Double mu", 44)
-        self.offset = narrow(QPushButton(toolTip=_HINT))
+        self.offset = QPushButton("Choose", toolTip=_HINT)
+        self.offset_name = note()
         self.offset.setMenu(QMenu(self.offset, aboutToShow=self._list_offsets))
         ticks = list(self.ticks.values())
         column(
             *(line(*ticks[first : first + 3]) for first in range(0, len(ticks), 3)),
             *(line("Slices", self.slices), line("mu", self.mu, self.halve, self.double)),
-            *(line("Offset", self.offset), self.field, line("Cells", self.cells)),
+            *(
+                line("Offset", self.offset_name, self.offset, stretch=1),
+                self.field,
+                line("Cells", self.cells),
+            ),
             into=self,
         )
         follow(self, self._previewer.changed, self._show)
@@ -90,8 +94,7 @@ class PreviewOptions(QWidget):
         self.mu.parent().setEnabled("radiograph" in choice.statistics)
         name = "none" if offset is None else Path(offset.file).name if offset.file else ""
         name = name or (offset.map.name if offset and offset.map else "")
-        short = self.offset.fontMetrics().elidedText(name, Qt.TextElideMode.ElideRight, 240)
-        self.offset.setText(short.replace("&", "&&"))
+        self.offset_name.setText(name)
         self.cells.setEnabled(bool(offset and offset.map and offset.map.values.ndim > 2))
 
     @property

@@ -12,7 +12,7 @@ from qtpy.QtWidgets import QLabel
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import triple
 from napari_brickpool.model.queries.sheets import Density
-from napari_brickpool.model.results import Table
+from napari_brickpool.model.results import RECORD, Table
 from napari_brickpool.ui.docks.sheets.surfaces_tab import SurfacesTab
 from napari_brickpool.ui.docks.sheets.workbench import Tab, Workbench
 from napari_brickpool.ui.widgets.kit import (
@@ -110,6 +110,7 @@ class DensityTab(Tab):
             contrast_limits=(0, np.fmax(np.nanmax(counts, initial=0), 1)),
             opacity=0.75,
             projection_mode="none",
+            metadata={RECORD: {"unit": "points in a cell"}},
         )
         first = np.array(self._bench.loaded.region.start) // side * side + side // 2
         self._bench.overlays.put(DENSITY, layer, step=side, first=triple(first))
