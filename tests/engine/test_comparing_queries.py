@@ -15,8 +15,7 @@ from napari_brickpool.engine.local import LocalEngine
 from napari_brickpool.engine.user_files import paths
 from napari_brickpool.model.codegen import as_python
 from napari_brickpool.model.comparison import ONLY_A, ONLY_B, only_in
-from napari_brickpool.model.queries import FieldRef
-from napari_brickpool.model.queries.comparing import Compare, Hotspots
+from napari_brickpool.model.queries import FieldRef, comparing
 from napari_brickpool.model.queries.finding import SECOND_SAMPLE_ADDRESS, Discover
 from napari_brickpool.model.queries.loading import Fill, Load
 from napari_brickpool.model.queries.viewing import Preview, Probe, Purpose, TileRequest
@@ -43,7 +42,7 @@ def runs(request, tmp_path):
         selection = engine.run(Discover(tuple(map(str, folders)))).first_choice
         loaded = engine.run(Load(selection, REGION, request.param, memory, compares=True))
         refs = (FieldRef(each.id, each.constants) for each in loaded)
-        return loaded, Compare(*refs, tuple(each.id for each in loaded), memory)
+        return loaded, comparing.Compare(*refs, tuple(each.id for each in loaded), memory)
 
     return SimpleNamespace(load=load, a=with_gaps(a)[0], b=with_gaps(b)[0])
 
@@ -77,7 +76,7 @@ def test_a_difference_is_a_field_like_any_other(engine, runs, memory):
         engine.tile(TileRequest(ref, Region.cell(voxel), (1, 1, 1), Purpose.COMPLETE))
         assert engine.run(Probe(ref, voxel))["state"] == state
 
-    found = engine.run(Hotspots(ref, REGION))
+    found = engine.run(comparing.Hotspots(ref, REGION))
     assert (found.table["value"].tolist(), found.unit) == ([6], "m")
     assert expected[*(found.table[axis][0] for axis in "zyx")] == 6
     assert [found.both, found.only_a, found.only_b] == np.bincount(lone.ravel()).tolist()
@@ -90,7 +89,7 @@ def test_a_difference_is_a_field_like_any_other(engine, runs, memory):
 def test_the_mask_of_a_run_applies(engine, runs):
     _, compare = runs.load(engine)
     made = engine.run(replace(compare, a=replace(compare.a, mask=compare.b.id)))
-    found = engine.run(Hotspots(FieldRef(made.id, made.constants), REGION))
+    found = engine.run(comparing.Hotspots(FieldRef(made.id, made.constants), REGION))
     assert (found.only_a, found.only_b) == (0, np.isnan(runs.a).sum())
 
 
@@ -113,7 +112,7 @@ def test_a_closed_run_is_reported_to_the_viewer(engine, runs):
         time.sleep(0.01)
     assert "is closed" in engine.status(made.id).failures[0]
     with pytest.raises(BrickpoolError, match="is closed"):
-        engine.run(Hotspots(request.field, REGION))
+        engine.run(comparing.Hotspots(request.field, REGION))
 
 
 def test_the_second_sample_has_an_address(engine):

@@ -11,8 +11,7 @@ from PIL import Image
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region
-from napari_brickpool.model.queries import Destination, FieldRef, Request, finding, loading
-from napari_brickpool.model.queries.figures import SaveFigure
+from napari_brickpool.model.queries import Destination, FieldRef, Request, figures, finding, loading
 from napari_brickpool.model.results import Contrast
 from napari_brickpool.model.statistics import Options
 
@@ -28,7 +27,7 @@ def scroll(engine, tmp_path):
     whole = Region.whole(data.gradient.shape[1:])
     loaded = engine.run(loading.Load(selection, whole, "cpu"))
     data.normals, data.query = (
-        SaveFigure(
+        figures.SaveFigure(
             tuple(
                 Request(ref, whole.along(axis, at, at + 1), Options(("slice",), axis))
                 for axis, at in enumerate(POINT)
