@@ -26,7 +26,7 @@ from napari_brickpool.ui.docks.inspect.dock import InspectDock
 from napari_brickpool.ui.docks.sheets.dock import SheetsDock
 
 import reference
-from driving import as_values, canvas_of, captions, draw, on_screen, write_dataset
+from driving import as_values, canvas_of, captions, drag, draw, on_screen, write_dataset
 
 DOCKS = (INSPECT, COMPARE, MARKS, SHEETS, "Pack", DOCK)
 CONTROLS = QAbstractButton, QAbstractSlider, QAbstractSpinBox, QComboBox, QLineEdit
@@ -193,3 +193,13 @@ def test_a_section_gets_a_pane_and_can_be_kept(window, dataset):
     kept = next(each for each in window.viewer.layers if each.name.startswith("plane at"))
     assert (panel.isVisible(), captions(window)[-1]) == (False, [kept.name])
     assert 20 <= np.nanmin(kept.data) < np.nanmax(kept.data) <= 90
+
+    # It is no plane of the volume, so it gets neither marks nor clicks.
+    window.dock.controllers.marker.mark()
+    draw(window)
+    marks, scene = window.viewer.layers["marks"], window.dock.scene
+    assert [marks in cell for cell in scene.grid.contents] == [True, True, False]
+    drag(window, canvas_of(window), on_screen(window, (20, 20), window.viewer.layers.index(kept)))
+    assert scene.position == (20, 24, 30)
+    window.click(window.bar.three_planes)
+    assert scene.grid.contents == [[window.viewer.layers[1], marks]]

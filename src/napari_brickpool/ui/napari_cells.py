@@ -24,6 +24,9 @@ class Plan(Protocol):
     def cells(self, layers: Sequence[Layer]) -> list[int] | None:
         """Give each layer's cell, or None to leave the grid to napari."""
 
+    def is_plane(self, cell: int) -> bool:
+        """Say whether the layers that are in every cell belong into this one too."""
+
 
 _PLANS: "WeakValueDictionary[int, Plan]" = WeakValueDictionary()
 
@@ -114,11 +117,11 @@ class PlannedCanvas:
             elif cell == EVERY_CELL:
                 visual.order, visual.first_visible = _ON_TOP + index, False
                 visual._on_blending_change()
-                for number, view in enumerate(canvas.grid_views[1 : max(cells) + 1], 1):
+                for number in filter(_PLANS[id(self._grid)].is_plane, range(1, max(cells) + 1)):
                     copy = unused.pop((layer, number), None)
                     copy = copy or create_vispy_layer(layer, font_info=canvas.font_info())
                     self._copies[layer, number] = copy
-                    copy.node.parent, copy.order = view.scene, visual.order
+                    copy.node.parent, copy.order = canvas.grid_views[number].scene, visual.order
         for copy in unused.values():
             copy.close()
         self._pass_units_on()

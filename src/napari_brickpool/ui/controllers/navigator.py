@@ -112,6 +112,10 @@ class Navigator:
         view, active = self._scene.viewport, viewer.layers.selection.active
         if view is None or not view.is_flat or (active and active.mode != "pan_zoom"):
             return
+        row, column = viewer.cursor.viewbox or (0, 0)
+        columns = viewer.canvas.grid.actual_shape(viewer.layers)[1]
+        if not self._scene.grid.is_plane(row * columns + column):
+            return
         start = last = np.array(event.pos)
         is_left = event.button == _LEFT_BUTTON and not event.modifiers
         if not self.has_three_planes or "Alt" in event.modifiers:  # with Alt napari zooms to a box

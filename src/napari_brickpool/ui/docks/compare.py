@@ -57,7 +57,7 @@ class CompareDock(Dock):
         self.loading, self.bar = JobBar(loader.job), JobBar(self._comparer.job)
         tip = "Click a row to go there. Shift+N goes to the next"
         columns = (
-            Column("Position", tip, lambda row: scene.frame.xyz(self._place(row)), 170),
+            Column("Position", tip, lambda row: scene.frame.xyz(self._place(row))),
             Column("Difference", "The largest value at that place", self._value),
         )
         self.table = TableView(columns, self._go_to, tip, _ROWS)

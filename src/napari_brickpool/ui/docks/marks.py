@@ -1,6 +1,7 @@
 """The "Marks" dock: the points of one layer as a table, and their files."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -55,17 +56,13 @@ class MarksDock(Dock):
         self.delete_button = button("Delete", self._delete, "Delete the mark that is chosen below")
         self.undo_button = button("Undo", marker.undo, "Take back the last change (Ctrl+Z)")
         self.redo_button = button("Redo", marker.redo, "Make it again (Ctrl+Shift+Z)")
-        cells = (
-            ("zyx", "Position", 112),
-            ("collection", "Collection", 76),
-            ("winding", "Winding", 60),
-            ("note", "Note", 0),
-        )
+        titles = {name: name.title() for name in ("collection", "winding", "note")}
         tip = "Click a row to go there, and double-click a cell to edit it"
         columns = [
-            Column(title, tip, partial(self._text, name), width, partial(self._edit, name))
-            for name, title, width in cells
+            Column(title, tip, partial(self._text, name), partial(self._edit, name))
+            for name, title in ({"zyx": "Position"} | titles).items()
         ]
+        columns[0] = replace(columns[0], short=partial(self._text, "zyx", decimals=0))
         self.table, self.summary = TableView(columns, self._go_to, tip, _ROWS), note()
         self.file = FrameRow(lambda frame: marker.set_frame(self._own, frame))
         self.save_button = button(
@@ -130,12 +127,12 @@ class MarksDock(Dock):
         if (layer := self.controllers.mark_layers.reveal(name)) is not None:
             self.scene.viewer.layers.selection.active = layer
 
-    def _text(self, name: str, row: int) -> str:
+    def _text(self, name: str, row: int, decimals: int = 2) -> str:
         if row >= len(column := self._points[name]):
             return ""
         if name == "winding":
             return "" if np.isnan(column[row]) else f"{column[row]:.12g}"
-        return self.scene.frame.xyz(column[row]) if name == "zyx" else str(column[row])
+        return self.scene.frame.xyz(column[row], decimals) if name == "zyx" else str(column[row])
 
     def _edit(self, name: str, row: int, text: str) -> None:
         with self.problems.catching():

@@ -92,7 +92,8 @@ class CanvasOverlay(QWidget):
         marks = self._controllers.mark_layers
         with QPainter(self) as painter:
             self.draw_captions(painter, 0, is_first_row=False)
-            for box, _ in self.cells if view and view.is_flat else ():
+            boxes = (box for n, (box, _) in enumerate(self.cells) if self.scene.grid.is_plane(n))
+            for box in boxes if view and view.is_flat else ():
                 assert view is not None
                 painter.resetTransform()
                 painter.setClipRect(box)

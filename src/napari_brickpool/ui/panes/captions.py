@@ -44,6 +44,7 @@ class Caption:
         bar = QRect(title.left(), title.bottom() + 3, min(title.width() - room, _LONGEST_BAR), _BAR)
         table = colour_table(self.layer)[None].copy()
         painter.drawImage(bar, as_image(table))
+        painter.drawRect(bar.adjusted(-1, -1, 0, 0))  # or one end may vanish in the ground
         if room:
             painter.drawText(bar.right() + 2 * _PAD, bar.bottom() + 1, self.unit)
         for x, left, label in self.ticks(metrics, bar.width()):

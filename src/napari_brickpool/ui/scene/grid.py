@@ -30,6 +30,8 @@ class Role:
     """This field stays loaded for as long as the layer is there."""
     cell_of: Layer | None = None
     """The layer whose cell it shares."""
+    is_apart: bool = False
+    """Its pixels are no plane of the volume, so overlays and positions do not apply to it."""
 
 
 class Grid:
@@ -69,7 +71,8 @@ class Grid:
     @property
     def focus(self) -> Image | None:
         """The picture that was selected last, or else the one on top."""
-        return self._focus_among(self._pictures(self._viewer.layers))
+        pictures = self._pictures(self._viewer.layers)
+        return self._focus_among([each for each in pictures if not self._is_apart(each)])
 
     @property
     def contents(self) -> list[list[Layer]]:
@@ -81,18 +84,28 @@ class Grid:
             return [[layers[n] for n in own] for _, own in grid.iter_viewboxes(layers) if own]
         pairs = sorted(zip(layers, cells, strict=True), key=lambda pair: pair[1] == EVERY_CELL)
         return [
-            [each for each, own in pairs if own in (n, EVERY_CELL)] for n in range(max(cells) + 1)
+            [each for each, own in pairs if own == n or (own == EVERY_CELL and self.is_plane(n))]
+            for n in range(max(cells) + 1)
         ]
+
+    def is_plane(self, cell: int) -> bool:
+        """Say whether a cell shows a plane of the volume, and so gets overlays and clicks."""
+        layers = self._viewer.layers
+        cells = self.cells(layers) if self._viewer.canvas.grid.enabled else None
+        pairs = zip(layers, cells or (), strict=False)
+        return not any(own == cell and self._is_apart(each) for each, own in pairs)
 
     def cells(self, layers: Sequence[Layer]) -> list[int] | None:
         pictures = self._pictures(layers) if self.is_active else []
         if not pictures or self._viewer.canvas.grid.stride != 1:
             return None
-        shown = [self._focus_among(pictures)] if self._is_single else pictures
+        planes = [each for each in pictures if not self._is_apart(each)]
+        shown = sorted(pictures, key=self._is_apart)
+        shown = [self._focus_among(planes)] if self._is_single and planes else shown
         own = {layer: cell for cell, layer in enumerate(shown)}
 
         def cell(layer: Layer) -> int:
-            if not layer.visible:
+            if not layer.visible or (self.is_overlay(layer) and not planes):
                 return NO_CELL
             host = self._roles.get(layer, Role()).cell_of or layer
             return EVERY_CELL if self.is_overlay(layer) else own.get(host, NO_CELL)
@@ -188,6 +201,9 @@ class Grid:
         ends = [n for n, layer in enumerate(shown[:-1], 1) if layer in self.left_halves]
         return max((n for n in range(1, count + 1) if all(end % n for end in ends)), key=zoom)
 
+    def _is_apart(self, layer: Layer) -> bool:
+        return self._roles.get(layer, Role()).is_apart
+
     def _pictures(self, layers: Sequence[Layer]) -> list[Image]:
         """List the layers that can have a cell of their own."""
         shown = (each for each in layers if each.visible and not self.is_overlay(each))
@@ -198,7 +214,8 @@ class Grid:
         return selected if selected in pictures else next(reversed(pictures), None)
 
     def _on_selected(self) -> None:
-        if (layer := self._viewer.layers.selection.active) in self._pictures(self._viewer.layers):
+        layer = self._viewer.layers.selection.active
+        if layer in self._pictures(self._viewer.layers) and not self._is_apart(layer):
             self._selected = ref(layer)
             self.refresh() if self._is_single else self.changed.emit()
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt
-from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QTableView
+from qtpy.QtWidgets import QAbstractItemView, QTableView
 
-_ROW_HEIGHT = 20
+_ROW_HEIGHT, _WIDEST_COLUMN, _ROWS_MEASURED = 20, 160, 30
 Role = Qt.ItemDataRole
 
 
@@ -18,9 +18,9 @@ class Column:
     tip: str
     text: Callable[[int], str]
     """It gives the cell of a row. Only rows on screen are asked for."""
-    width: int = 0
-    """0 takes the room that is left."""
     edit: Callable[[int, str], object] | None = None
+    short: Callable[[int], str] | None = None
+    """It gives the cell as it is shown, if that is less exact than for editing."""
 
 
 class _Model(QAbstractTableModel):
@@ -43,7 +43,8 @@ class _Model(QAbstractTableModel):
     def data(self, index: QModelIndex, role: int = Role.DisplayRole) -> Any:
         if role not in (Role.DisplayRole, Role.EditRole, Role.ToolTipRole):
             return None
-        text = self.columns[index.column()].text(index.row())
+        column = self.columns[index.column()]
+        text = ((role == Role.DisplayRole and column.short) or column.text)(index.row())
         return f"<p>{html.escape(text)}</p>" if role == Role.ToolTipRole else text
 
     def flags(self, index: QModelIndex) -> Any:
@@ -83,10 +84,9 @@ class TableView(QTableView):
         )
         self.verticalHeader().hide()
         self.verticalHeader().setDefaultSectionSize(_ROW_HEIGHT)
-        for index, column in enumerate(columns):
-            self.setColumnWidth(index, column.width)
-            if not column.width:
-                self.horizontalHeader().setSectionResizeMode(index, QHeaderView.ResizeMode.Stretch)
+        self.horizontalHeader().setStretchLastSection(True)
+        self.horizontalHeader().setResizeContentsPrecision(_ROWS_MEASURED)
+        self.horizontalHeader().setMaximumSectionSize(_WIDEST_COLUMN)
         self.clicked.connect(self._choose)
         self.selectionModel().currentRowChanged.connect(self._choose)
 
@@ -104,6 +104,8 @@ class TableView(QTableView):
         if chosen != self.row:
             self.setCurrentIndex(QModelIndex() if chosen is None else self._model.index(chosen, 0))
         self._is_filling = False
+        for column in range(self._model.columnCount() - 1):
+            self.resizeColumnToContents(column)
         self.viewport().update()
         self.setVisible(count > 0)
         self.setFixedHeight(round((min(count, self._most_rows) + 1.5) * _ROW_HEIGHT))

@@ -51,7 +51,8 @@ def _described(loaded: LoadedField, index: Triple) -> list[str]:
     """Describe a field's voxel in exactly two lines."""
     voxel = triple(np.round(np.multiply(index, loaded.ratio)))
     reading = loaded.engine.run(Probe(loaded.ref, voxel))
-    stored = f": stored {', '.join(map(str, reading['stored']))}" if "stored" in reading else ""
+    numbers = ", ".join(f"{number:.7g}" for number in reading.get("stored", ()))
+    stored = numbers and f": stored {numbers}"
     if reading["state"] != "data":
         meaning = reading["state"]
     elif loaded.is_directional:
