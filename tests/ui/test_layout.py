@@ -203,3 +203,23 @@ def test_a_section_gets_a_pane_and_can_be_kept(window, dataset):
     assert scene.position == (20, 24, 30)
     window.click(window.bar.three_planes)
     assert scene.grid.contents == [[window.viewer.layers[1], marks]]
+
+
+def test_a_kept_section_disturbs_neither_sliders_nor_units_nor_the_next_load(window, scroll):
+    window.load(scroll.inputs)
+    viewer, sheets = window.viewer, open_dock(window.viewer, SHEETS)
+    ranges = viewer.dims.range
+    window.type(window.bar.box, "3, 2, 9")
+    window.click(sheets.plane.panel.keep_button)
+    window.click(sheets.plane.panel.close_button)
+    kept = viewer.layers[-1]
+    assert_allclose(viewer.dims.range, ranges)
+    assert_allclose(kept.scale, 38.4 * kept.metadata["brickpool"]["rows"]["step"], 1e-6)
+    window.pick(window.loading.units.unit, "base voxels")
+    assert_allclose(kept.scale, 16 * kept.metadata["brickpool"]["rows"]["step"], 1e-6)
+    assert kept.units == viewer.layers[0].units[1:]
+    window.click(window.loading.load_button)
+    assert (len(captions(window)), {each.opacity for each in viewer.layers}) == (3, {1})
+    window.click(window.loading.unload_button)
+    draw(window)
+    assert list(viewer.layers) == [kept]

@@ -164,7 +164,9 @@ def test_a_file_that_has_changed_meanwhile_is_not_written_over(user, marks, save
 
 
 def test_an_umbilicus_is_edited_and_saved(user, marks, save, tmp_path):
-    path = write_umbilicus(tmp_path / "u.json", FIT * np.array([(2.0, 1, 1), (10, 2, 2)]), by="me")
+    path = write_umbilicus(
+        tmp_path / "u.json", FIT * np.array([(2.0, 1, 1), (9.75, 2, 2)]), by="me"
+    )
     user.type(marks.openers["umbilicus"].path, str(path))
     mark(user, (20, 4, 5))
     mark(user, (10, 3, 3))
@@ -307,3 +309,90 @@ def test_the_usual_writers_stay_the_default():
         manager.register(PluginManifest.from_distribution(name))
     paths = [manager.get_writer("a", [kind])[1] for kind in ("points", "vectors")]
     assert paths == ["a.csv", "a.svg"]
+
+
+THREE = FIT * np.array([(9.0, 1, 2), (12, 5, 6), (13, 7, 7)])
+
+
+def test_a_point_whose_note_was_edited_follows_its_files_frame(user, marks, save, tmp_path):
+    user.type(marks.openers["points"].path, str(path := write_points(tmp_path / "p.json", a=THREE)))
+    edit_cell(user, marks, 1, 3, "b")
+    edit_cell(user, marks, 1, 2, "4")
+    user.pick(marks.file.frame, "base voxels")
+    assert_allclose(user.dock.controllers.marker.tables["p"]["zyx"], THREE / 16)
+    assert [p[:3] for p in collections(save(path))["a"]] == list(map(tuple, THREE[:, ::-1]))
+
+
+def test_an_older_workspace_applies_no_edit_twice(user, marks, save, tmp_path):
+    user.type(marks.openers["points"].path, str(path := write_points(tmp_path / "p.json", a=THREE)))
+    mark(user, (20, 3, 3), "new")
+    edit_cell(user, marks, 0, 0, "4.3, 4, 10")
+    edit_cell(user, marks, 1, 3, "noted")
+    user.viewer.layers["p"].remove([2])
+    workspace = bp.save_workspace(user.viewer, tmp_path / "a.brickpool.json")
+    saved = collections(save(path))
+    user.open(workspace)
+    assert [(each.name, each.is_edited) for each in user.dock.workspace.marks] == [("p", False)]
+    assert (collections(save(path)), len(points(user, "p"))) == (saved, 3)
+
+
+def test_an_older_workspace_loses_no_later_deletion(user, marks, tmp_path):
+    user.type(marks.openers["points"].path, str(write_points(tmp_path / "p.json", a=THREE)))
+    workspace = bp.save_workspace(user.viewer, tmp_path / "a.brickpool.json")
+    user.viewer.layers["p"].remove([0, 2])
+    user.open(workspace)
+    assert (len(points(user, "p")), points(user, "p, kept")) == (3, [[12, 5, 6]])
+    user.click(marks.undo_button)
+    assert (points(user, "p"), "p, kept" in user.viewer.layers) == ([[12, 5, 6]], False)
+
+
+def test_marks_replace_no_workspace_and_no_other_open_file(user, marks, save, tmp_path):
+    mark(user, (9, 2, 3))
+    workspace = bp.save_workspace(user.viewer, tmp_path / "a.brickpool.json")
+    user.type(marks.openers["points"].path, str(path := write_points(tmp_path / "p.json", a=THREE)))
+    user.pick(marks.layer, "marks")
+    for file, message in ((workspace, "holds no points"), (path, "is open as the layer p")):
+        before = file.read_bytes()
+        assert (save(file).read_bytes(), message in marks.problems.text) == (before, True)
+
+
+def test_a_missing_file_takes_neither_the_choice_nor_the_edits(user, marks, save, tmp_path):
+    user.type(marks.openers["points"].path, str(path := write_points(tmp_path / "p.json", a=THREE)))
+    user.type(marks.openers["points"].path, str(tmp_path / "nope.json"))
+    mark(user, (20, 3, 3))
+    assert [(each.name, len(each.marks)) for each in user.dock.workspace.marks] == [("p", 1)]
+    path.unlink()
+    user.type(marks.openers["points"].path, str(path))
+    assert "does not exist" in marks.problems.text
+    assert collections(save(tmp_path / "mine.json")) == {"marks": [(12, 12, 80, None, None)]}
+
+
+def test_a_new_dock_shows_the_winding_and_the_name_in_force(user, marks):
+    user.type(marks.winding, "7", enter=False)
+    mark(user, (9, 2, 3))
+    user.viewer.layers["marks"].name = "tears"
+    again = user.add_dock(MarksDock)
+    assert (again.winding.text(), again.layer.currentText()) == ("7", "tears")
+    assert points(user, "tears") == [[9, 2, 3]]
+
+
+def test_the_note_box_closes_at_escape_and_at_a_click(user, marks):
+    navigator = user.dock.controllers.navigator
+    for close in (
+        lambda: user.qtbot.keyClick(user.bar.note, Qt.Key.Key_Escape),
+        lambda: navigator.place((9, 1, 1)),
+    ):
+        user.click(user.bar.mark_button)
+        close()
+        assert (user.bar.note.isVisible(), user.bar.box.isVisible()) == (False, True)
+
+
+def test_the_marks_of_an_array_go_with_its_values(user):
+    first, second = np.random.default_rng(0).integers(0, 999, (2, 9, 20, 20), np.uint16)
+    for values, name, count in ((first, "a", 0), (second, "a", 0), (first.copy(), "b", 1)):
+        user.viewer.layers.clear()
+        user.settle()
+        user.dock.open(user.viewer.add_image(values, name=name))
+        user.settle()
+        assert sum(len(each.marks) for each in user.dock.workspace.marks) == count
+        mark(user, (1, 2, 3))

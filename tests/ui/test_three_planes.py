@@ -275,7 +275,7 @@ def test_a_figure_is_what_the_canvas_shows(window, dataset, monkeypatch, tmp_pat
     window.click(window.bar.exporter.button)
     with Image.open(path) as figure:
         record, pixels = json.loads(figure.text["brickpool"]), np.asarray(figure)[..., 0]
-    times, (panel,) = record.get("magnification", 1), record["panels"]
+    times, (panel,) = record.get("magnification", [1])[-1], record["panels"]
     _, *part = (slice(*map(int, span.split(":"))) for span in record["region"].split(","))
     plane = np.asarray(layer.data[0][scene.position[0]] if layer.multiscale else layer.data)
     expected = plane[*part].repeat(times, 0).repeat(times, 1)
@@ -285,3 +285,27 @@ def test_a_figure_is_what_the_canvas_shows(window, dataset, monkeypatch, tmp_pat
     assert (times, part[0] == slice(0, 48)) == (
         (1, True) if statistic == "brightest" else (30, False)
     )
+
+
+def test_planes_larger_than_the_whole_pool_arrive_too(user, tmp_path):
+    values = np.random.default_rng(0).integers(1, 256, (1, 96, 16, 16), np.uint8)
+    user.type(user.loading.memory, "6KiB")
+    user.load(reference.write_sidecar(tmp_path / "tall", values, (8, 8, 8)))
+    for pane in turn_on(user, point=(48, 3, 12), zoom=2):
+        (part,), axis = pane.plane.parts.values(), pane.view.axis
+        assert_array_equal(part.patch.pixels, values[0].take((48, 3, 12)[axis], axis))
+        assert part.problem == ""
+
+
+def test_a_figure_keeps_the_proportions_of_voxels(window, monkeypatch, tmp_path):
+    layer = window.viewer.add_image(np.zeros((9, 30, 30), np.uint16), scale=(3, 1, 1))
+    window.dock.open(layer)
+    window.settle()
+    other = window.viewer.add_image(np.ones((9, 30, 30)), name="other")
+    pane, _ = turn_on(window, 0, (4, 15, 15), 2)
+    assert "other is no loaded field" in pane.plane.parts[other].problem
+    path = tmp_path / "figure.png"
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *given: (str(path), given[-1]))
+    window.click(window.bar.exporter.button)
+    with Image.open(path) as figure:
+        assert json.loads(figure.text["brickpool"])["magnification"] == [6, 2, 2]

@@ -57,7 +57,7 @@ def test_the_story_of_two_runs(window, tmp_path):
 
     with Image.open(tmp_path / "figure.png") as figure:
         record, pixels = json.loads(figure.text["brickpool"]), np.asarray(figure)[..., :3]
-    assert (record["position"], record["magnification"]) == ([z, y, x], 2)
+    assert (record["position"], record["magnification"]) == ([z, y, x], [2, 2, 2])
     assert [panel["axis"] for panel in record["panels"]] == ["z", "y", "x"]
     a, b = (bp.load(bp.demo_folder(run=n), field="grad_mag", roi=np.s_[z]) for n in (1, 2))
     is_raised = (b.read()[0, 0].int() - a.read()[0, 0]).cpu().numpy() > 8

@@ -95,6 +95,11 @@ def test_the_difference_its_previews_and_its_largest_places(user, runs, memory):
     has_a, has_b = (each.gradient[0] > 0 for each in runs)
     for voxels in (has_a & has_b, has_a & ~has_b, has_b & ~has_a):
         assert f" {voxels.sum():,} " in dock.summary.text()
+    lacking = np.isinf(layer.data[0][39])  # a paged difference has not computed this plane
+    over = np.asarray(user.viewer.layers[COVERAGE].data[0][39])[lacking]
+    assert not memory or (
+        lacking.any() and (over[:, 0] == over[:, :3].T).all() and over[:, 3].all()
+    )
     for z in (1, 20):
         scene.viewport.slide(0, z)
         user.settle()

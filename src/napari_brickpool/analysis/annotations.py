@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Shape
 from napari_brickpool.model.positions import FIT_VOXELS, POOL_VOXELS, format_xyz, frames, in_frame
 from napari_brickpool.model.units import Constants, Triple
 
@@ -32,8 +33,8 @@ class Annotations:
     """Like the marks, it counts the field's own voxels."""
     position_text: str = ""
     title: str = ""
-    magnification: int = 1
-    """The side of the square of pixels that shows one voxel."""
+    magnification: Shape = (1, 1, 1)
+    """How many pixels show one voxel, along z, y and x."""
 
 
 def annotations_of(

@@ -29,8 +29,7 @@ def draw_figure(
     pictures: Sequence[Picture], notes: Annotations
 ) -> tuple[Image.Image, list[tuple[int, int]]]:
     """Draw the figure, and give the row and column at which each picture begins."""
-    times = notes.magnification
-    images = [Image.fromarray(_rgba(each).repeat(times, 0).repeat(times, 1)) for each in pictures]
+    images = [_magnified(picture, notes) for picture in pictures]
     side = math.sqrt(sum(image.width * image.height for image in images))
     em = max(_LEAST_EM, round(side / _EMS_ACROSS))
     names = list(dict.fromkeys(captions.dataset_name(picture.record) for picture in pictures))
@@ -39,12 +38,23 @@ def draw_figure(
         panel = _panel(picture, image, notes, em, is_named=len(names) > 1)
         key = captions.subject(picture), captions.unit_of(picture), picture.contrast.limits
         groups.setdefault(key, []).append((picture, panel))
-    body = _grid([_group(group, times, em) for group in groups.values()], len(pictures), em)
+    body = _grid([_group(group, notes, em) for group in groups.values()], len(pictures), em)
     heading = _heading("; ".join(names), notes, max(body.width, _LEAST_HEADING * em), em)
     content = below((heading, body, _swatches(pictures, em)), em)
     page = Block(content.width + 2 * em, content.height + 2 * em).plus(content, em, em)
     corners = {id(part.image): (part.y, part.x) for part in page.parts}
     return page.drawn(), [corners[id(image)] for image in images]
+
+
+def _times(picture: Picture, notes: Annotations) -> NDArray[np.intp]:
+    """Give the pixels to a voxel, down and across."""
+    view = captions.view_of(picture.record)
+    return np.delete(notes.magnification, view[1] if view else 0)
+
+
+def _magnified(picture: Picture, notes: Annotations) -> Image.Image:
+    down, across = _times(picture, notes)
+    return Image.fromarray(_rgba(picture).repeat(down, 0).repeat(across, 1))
 
 
 def _heading(name: str, notes: Annotations, width: int, em: int) -> Block:
@@ -64,11 +74,11 @@ def _grid(groups: list[Block], pictures: int, em: int) -> Block:
     return below(rows, 3 * em // 2)
 
 
-def _group(members: list[tuple[Picture, Block]], times: int, em: int) -> Block:
+def _group(members: list[tuple[Picture, Block]], notes: Annotations, em: int) -> Block:
     """Put the panels that show the same thing under one title, and beside one key."""
     first, key = members[0][0], Block()
     if first.colormap is not None:
-        rows = times * max(len(picture.pixels) for picture, _ in members)
+        rows = max(len(picture.pixels) * _times(picture, notes)[0] for picture, _ in members)
         key = keys.colour_bar(first, captions.unit_of(first), rows, em)
     elif "colouring" in first.record:
         key = keys.direction_key(Colouring(first.record["colouring"]), em)
@@ -79,7 +89,7 @@ def _group(members: list[tuple[Picture, Block]], times: int, em: int) -> Block:
 def _panel(
     picture: Picture, image: Image.Image, notes: Annotations, em: int, *, is_named: bool
 ) -> Block:
-    record, block, times = picture.record, Block.of(image).framed(), notes.magnification
+    record, block, times = picture.record, Block.of(image).framed(), _times(picture, notes)
     lines = [captions.dataset_name(record) * is_named, *captions.place(record)]
     if view := captions.view_of(record):
         marks, pixels, crosshair = notes.marks, np.empty((0, 2), np.intp), None
@@ -102,7 +112,8 @@ def _panel(
     scale = Block()
     if size := captions.pixel_size(record):
         down, across, unit = size
-        scale = keys.scale_bars(image.size[::-1], down and down / times, across / times, unit, em)
+        sides = down and down / int(times[0]), across / int(times[1])
+        scale = keys.scale_bars(image.size[::-1], *sides, unit, em)
     return below((caption, block, scale), reach(em), block)
 
 
@@ -111,7 +122,9 @@ def _is_inside(zyx: NDArray[np.float64], region: Region) -> NDArray[np.bool_]:
     return np.asarray((zyx + 0.5 >= region.start) & (zyx + 0.5 <= region.stop))
 
 
-def _pixels(zyx: NDArray[np.float64], region: Region, axis: int, times: int) -> NDArray[np.intp]:
+def _pixels(
+    zyx: NDArray[np.float64], region: Region, axis: int, times: NDArray[np.intp]
+) -> NDArray[np.intp]:
     voxels = np.minimum(np.floor(zyx + 0.5) - region.start, np.subtract(region.shape, 1))
     return np.asarray(voxels[..., other_axes(axis)] * times + times // 2, np.intp)
 

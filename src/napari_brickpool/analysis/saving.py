@@ -76,7 +76,7 @@ def save_png(
         for picture, corner in zip(pictures, corners, strict=True)
     ]
     position = {} if notes.position is None else {"position": notes.position}
-    times = {} if notes.magnification == 1 else {"magnification": notes.magnification}
+    times = {} if max(notes.magnification) == 1 else {"magnification": notes.magnification}
     save_image(target, figure, record | position | times | {"panels": panels})
 
 

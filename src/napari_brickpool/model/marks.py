@@ -16,6 +16,8 @@ from napari_brickpool.model.units import Triple
 MarkKind = Literal["points", "umbilicus"]
 
 _COLOURS = ((0, 0.9, 0.9), (1, 0.3, 1), (0.2, 0.9, 0.2), (1, 0.85, 0), (1, 0.4, 0.2))
+_SAME_PLACE = 0.01
+"""Voxels. A file rounds the coordinates that it is given."""
 _COLUMNS = {"collection": object, "winding": float, "note": object, "key": object}
 
 
@@ -35,6 +37,8 @@ class Mark:
     note: str = ""
     key: str = ""
     """Names the point of the file that it stands in for. It is empty for a new point."""
+    is_in_place: bool = False
+    """Whether it lies where that point does, in whichever frame the file is taken."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,8 @@ class MarkSet:
         new = []
         for row, mark in enumerate(self.marks, count):
             if mark.key in rows:
+                if mark.is_in_place:
+                    own["zyx"][row - count] = imported["zyx"][rows[mark.key]]
                 rows[mark.key] = row
             else:
                 new.append(row)
@@ -94,11 +100,33 @@ class MarkSet:
         marks = dict(enumerate(self.marks))
         for row, changes in (changed or {}).items():
             index = int(table["mark"][row])
-            marks[index if index >= 0 else -1 - row] = replace(mark_at(table, row), **changes)
+            stays = "zyx" not in changes and (index < 0 or self.marks[index].is_in_place)
+            mark = replace(mark_at(table, row), is_in_place=stays, **changes)
+            marks[index if index >= 0 else -1 - row] = mark
         for row in deleted:
             marks.pop(int(table["mark"][row]), None)
         removed = *self.removed, *filter(None, (table["key"][row] for row in deleted))
         return replace(self, marks=(*marks.values(), *added), removed=removed)
+
+    def without_saved(self, imported: Table) -> Self:
+        """Drop the edits that the file has by now, which would otherwise apply a second time."""
+        keys = set(imported["key"])
+        replaced = {*self.removed, *(mark.key for mark in self.marks)}
+
+        def is_saved(mark: Mark) -> bool:
+            is_near = np.abs(imported["zyx"] - mark.zyx).max(1, initial=0) < _SAME_PLACE
+            return any(
+                (there.key == mark.key or (there.key not in replaced and mark.key not in keys))
+                and (self.kind == "umbilicus" or _said(there) == _said(mark))
+                for there in (mark_at(imported, row) for row in np.flatnonzero(is_near).tolist())
+            )
+
+        marks = tuple(mark for mark in self.marks if not is_saved(mark))
+        return replace(self, marks=marks, removed=tuple(k for k in self.removed if k in keys))
+
+
+def _said(mark: Mark) -> tuple[str, float | None, str]:
+    return mark.collection, mark.winding, mark.note
 
 
 def mark_at(table: Table, row: int) -> Mark:
@@ -124,12 +152,18 @@ def free_name(wanted: str, sets: Iterable[MarkSet]) -> str:
 def keeping(
     sets: tuple[MarkSet, ...], others: Iterable[MarkSet], known: Iterable[MarkSet] = ()
 ) -> tuple[MarkSet, ...]:
-    """Add, as further sets, those marks of `others` that neither `sets` nor `known` have."""
-    seen = {replace(mark, key="") for each in (*sets, *known) for mark in each.marks}
+    """Add, as further sets, those edits of `others` that neither `sets` nor `known` have."""
+    present = (*sets, *known)
+    marks = {mark for each in present for mark in each.marks}
+    removed = {(each.file.path, key) for each in present for key in each.removed}
     for other in others:
-        plain = (replace(mark, key="") for mark in other.marks)
-        if lost := tuple(mark for mark in plain if mark not in seen):
-            sets = (*sets, MarkSet(free_name(f"{other.name}, kept", sets), other.kind, marks=lost))
+        lost = tuple(mark for mark in other.marks if mark not in marks)
+        if lost or {(other.file.path, key) for key in other.removed} - removed:
+            # The edits to a file mean something only together, and with that file.
+            kept = other if other.file.path else replace(other, marks=lost)
+            is_taken = any(each.name == other.name for each in sets)
+            name = free_name(other.name + ", kept" * is_taken, sets)
+            sets = (*sets, replace(kept, name=name))
     return sets
 
 

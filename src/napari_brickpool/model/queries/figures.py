@@ -5,6 +5,7 @@ from dataclasses import field
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_brickpool.core.region import Shape
 from napari_brickpool.model.queries import Destination, Query, Request
 from napari_brickpool.model.queries.viewing import Written
 from napari_brickpool.model.results import Colouring, Contrast, Table
@@ -28,5 +29,5 @@ class SaveFigure(Query[list[Written]]):
     """How the position is printed, such as "x, y, z = 1536, 1200, 384 fit voxels"."""
     title: str = ""
     """The figure's heading. It is the dataset's name by default."""
-    magnification: int = 1
-    """The side of the square of pixels that shows one voxel."""
+    magnification: Shape = (1, 1, 1)
+    """How many pixels show one voxel, along z, y and x."""

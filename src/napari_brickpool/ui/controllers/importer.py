@@ -6,6 +6,7 @@ from qtpy.QtCore import QObject
 from napari_brickpool.model.marks import Import
 from napari_brickpool.model.queries.files import FileContent, FileKind, ReadFile
 from napari_brickpool.model.queries.sheets import Place, Placed
+from napari_brickpool.model.results import Table
 from napari_brickpool.ui.scene.scene import Scene
 
 
@@ -26,6 +27,11 @@ class Importer:
         """The file and its place, once both are known."""
         content, placed = self.content, self.placed
         return (content, placed) if content and placed and placed.frame else None
+
+    @property
+    def points(self) -> Table | None:
+        """The columns of a file of points, with their places on the data under "zyx"."""
+        return (both := self.imported) and both[0].features | {"zyx": both[1].points}
 
     def follow(self, file: Import) -> None:
         old, self.file = self.file, file

@@ -10,10 +10,10 @@ from psygnal import Signal
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import triple
 from napari_brickpool.engine.user_files import workspace as files
-from napari_brickpool.model.marks import keeping
 from napari_brickpool.model.names import LAYER_SCHEME
 from napari_brickpool.model.workspace import PreviewChoice, Workspace
 from napari_brickpool.ui.controllers.loader import Loader
+from napari_brickpool.ui.controllers.marker import Marker
 from napari_brickpool.ui.controllers.view_mirror import ViewMirror
 from napari_brickpool.ui.docking import SHEETS, find_dock, open_dock
 from napari_brickpool.ui.jobs import Delay
@@ -25,7 +25,8 @@ _AUTOSAVE_MS = 1000
 class Keeper:
     changed = Signal()
 
-    def __init__(self, scene: Scene, loader: Loader, mirror: ViewMirror) -> None:
+    def __init__(self, scene: Scene, loader: Loader, mirror: ViewMirror, marker: Marker) -> None:
+        self._marker = marker
         self._scene, self._loader, self._mirror = scene, loader, mirror
         self.path: Path | None = None
         """The file that was last saved or opened."""
@@ -113,7 +114,8 @@ class Keeper:
         workspace.preview, workspace.view = PreviewChoice(), None
         others = tuple(each for each in workspace.drawings if each.shape != shape)
         parts = saved.saved_parts() | {"data": workspace.data, "drawings": others + saved.drawings}
-        parts["marks"] = keeping(saved.marks, workspace.marks)  # none that was made since is lost
+        del parts["marks"]
+        self._marker.restore(saved.marks)
         workspace.edit("draft", ranges=saved.region or workspace.draft.ranges)
         for name, part in parts.items():
             setattr(workspace, name, part)

@@ -28,6 +28,7 @@ _STYLE = {
 }
 _TEXT = {"string": "{label}", "size": 9, "color": "white", "anchor": "lower_left", "visible": False}
 """napari's own text has no ground, and is lost on a light picture. The panes draw it instead."""
+_LEAST_MOVE = 1e-5
 _EDITABLE = ("collection", "winding", "note")
 
 
@@ -103,6 +104,7 @@ class MarkLayers:
         self._overlays.put(_key(name), layer)
         for event in (layer.events.data, layer.events.features):
             event.connect(partial(self._on_edited, name))
+        layer.events.name.connect(lambda event: self._marker.rename(name, layer.name))
         return layer
 
     def _points(self, shown: _Shown) -> NDArray[np.float64]:
@@ -121,7 +123,7 @@ class MarkLayers:
             features[title] = [each.get(title, np.nan) for each in values]
         self._is_writing = True
         try:
-            if not np.array_equal(layer.data, points):
+            if not _are_same(layer.data, points):
                 layer.selected_data, layer.data = set(), points
             layer.features = features | {
                 "label": np.array(labels_of(part), object),
@@ -194,7 +196,7 @@ class MarkLayers:
         shown, table = self._shown[name], self._marker.tables[name]
         rows = np.flatnonzero(self._scene.fields[0].region.holds(table["zyx"].round()))
         now = _Shown(shown.layer, table, rows)
-        if np.array_equal(shown.layer.data.round(6), self._points(now).round(6)):
+        if _are_same(shown.layer.data, self._points(now)):
             self._shown[name] = now
             self._write(now)
 
@@ -209,9 +211,13 @@ def _edits(table: Table, row: int, cells: dict[str, Any], shift: NDArray[Any]) -
     }
     if not np.array_equal(cells["winding"], table["winding"][row], equal_nan=True):
         edits["winding"] = float(cells["winding"]) if np.isfinite(cells["winding"]) else None
-    if np.abs(shift).max() > 1e-5:
+    if np.abs(shift).max() > _LEAST_MOVE:
         edits["zyx"] = tuple((table["zyx"][row] + shift).round(6).tolist())
     return edits
+
+
+def _are_same(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    return first.shape == second.shape and np.allclose(first, second, 0, _LEAST_MOVE)
 
 
 def _key(name: str) -> str:

@@ -1,6 +1,5 @@
 """`Marker`: it edits the workspace's marks, undoes edits, and keeps and saves the marks."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,19 +8,15 @@ import numpy as np
 from psygnal import Signal
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.progress import Progress
 from napari_brickpool.engine.user_files.marks import MarkStore
 from napari_brickpool.engine.user_files.paths import tidy
 from napari_brickpool.model.kinds import Kind
-from napari_brickpool.model.marks import Import, Mark, MarkKind, MarkSet, free_name
-from napari_brickpool.model.queries import Destination
-from napari_brickpool.model.queries.files import ReadFile
-from napari_brickpool.model.queries.marks import WriteMarks
+from napari_brickpool.model.marks import Import, Mark, MarkKind, MarkSet, free_name, keeping
 from napari_brickpool.model.queries.sheets import Placed
 from napari_brickpool.model.results import Table
 from napari_brickpool.ui.controllers.importer import Importer
-from napari_brickpool.ui.jobs import Work
 from napari_brickpool.ui.scene.scene import NO_FIELD, Scene
+from napari_brickpool.ui.scene.source_layer import identity_of
 
 FIRST_NAMES: dict[MarkKind, str] = {"points": "marks", "umbilicus": "umbilicus"}
 _MOST_UNDONE = 200
@@ -41,6 +36,7 @@ class Marker:
         self.chosen, self.collection = FIRST_NAMES["points"], FIRST_NAMES["points"]
         self.winding: float | None = None
         """These three say where the next mark goes, and what it gets."""
+        self._chosen_before = self.chosen
         self._past: list[Sets] = []
         self._future: list[Sets] = []
         self._store: MarkStore | None = None
@@ -88,9 +84,9 @@ class Marker:
     def edit(self, own: MarkSet, **edits: Any) -> None:
         """Apply the arguments of `MarkSet.edited` as one step that can be undone."""
         table = self.tables.get(own.name) or own.table(None)
-        if own.kind == "umbilicus":  # it passes each z once
-            heights = [each.zyx[0] for each in edits.get("added", ())]
-            replaced = np.flatnonzero(np.isin(table["zyx"][:, 0], heights)).tolist()
+        if own.kind == "umbilicus":  # it passes each slice once
+            heights = np.round([each.zyx[0] for each in edits.get("added", ())])
+            replaced = np.flatnonzero(np.isin(table["zyx"][:, 0].round(), heights)).tolist()
             edits["deleted"] = {*edits.get("deleted", ()), *replaced}
         self.put(own.edited(table, **edits))
 
@@ -112,12 +108,23 @@ class Marker:
         else:
             name = free_name(Path(path).stem or FIRST_NAMES[kind], sets)
             self.put(own := MarkSet(name, kind, Import(path)))
+        self._chosen_before = self.chosen
         self.choose(own.name)
         return own.name
 
     def set_frame(self, own: MarkSet | None, frame: str) -> None:
         if own is not None:
             self.put(replace(own, file=replace(own.file, frame=frame)))
+
+    def rename(self, old: str, wanted: str) -> None:
+        sets = self._workspace.marks
+        new = free_name(wanted, (each for each in sets if each.name != old))
+        self.chosen = new if self.chosen == old else self.chosen
+        self._commit(tuple(replace(s, name=new) if s.name == old else s for s in sets))
+
+    def restore(self, sets: Sets) -> None:
+        """Take a workspace's sets, and keep every edit that was made since."""
+        self._commit(keeping(sets, self._workspace.marks))
 
     def close(self, name: str) -> None:
         self._commit(tuple(each for each in self._workspace.marks if each.name != name))
@@ -128,44 +135,12 @@ class Marker:
     def redo(self) -> None:
         self._step(self._future, self._past)
 
-    def saving(
-        self, own: MarkSet, destination: Destination
-    ) -> tuple[Work[str], Callable[[], None]]:
-        """Give the work of writing a set to a file, and what to call once that has succeeded."""
-        scene, importer = self._scene, self.importers.get(own.name) if own.file.path else None
-        if importer and (importer.imported is None or importer.job.busy):
-            raise BrickpoolError(
-                f"The points of {own.file.path} are not on the data yet, and would be lost. "
-                "Wait for them, or choose their frame."
-            )
-        content, placed = (importer and importer.imported) or (None, None)
-        frame = placed.frame if placed else None
-        table = self.tables[own.name] if self.named(own.name) is own else own.table(None)
-        on = scene.main_fields[0].id, scene.constants, destination
-        query = WriteMarks(own.kind, table, *on, (frame or scene.fit_frame).name, content, frame)
-        is_own_file = (
-            bool(content) and Path(destination.path).resolve() == Path(own.file.path).resolve()
-        )
-
-        def write(progress: Progress) -> str:
-            if is_own_file and content:
-                now = scene.engine.run(ReadFile(own.kind, (own.file.path,)))
-                if now.document != content.document:
-                    raise BrickpoolError(
-                        f"{own.file.path} has changed since it was opened. Open it again, which "
-                        "keeps your edits, and then save."
-                    )
-            return scene.engine.run(query, progress)
-
-        def then() -> None:
-            if is_own_file and importer and (now := self.named(own.name)):
-                # The file has the edits now. Earlier steps would apply them a second time.
-                left = tuple(each for each in now.marks if each not in own.marks)
-                self.put(replace(now, marks=left, removed=now.removed[len(own.removed) :]))
-                self._past.clear()
-                importer.read()
-
-        return write, then
+    def note_saved(self, saved: MarkSet) -> None:
+        """A set's own file has these edits now. Earlier steps would apply them a second time."""
+        if now := self.named(saved.name):
+            left = tuple(each for each in now.marks if each not in saved.marks)
+            self.put(replace(now, marks=left, removed=now.removed[len(saved.removed) :]))
+            self._past.clear()
 
     def _commit(self, sets: Sets) -> None:
         self._scene.report("opening", "")
@@ -224,22 +199,25 @@ class Marker:
         """A file that cannot be read is closed again, unless that would lose edits."""
         self._compose()
         for name, importer in self.importers.items():
-            own = self.named(name)
-            if importer.problem and importer.content is None and own and not own.is_edited:
+            if (own := self.named(name)) is None:
+                continue
+            if importer.problem and importer.content is None and not own.is_edited:
+                self.chosen = self._chosen_before if self.chosen == name else self.chosen
                 self._workspace.marks = tuple(s for s in self._workspace.marks if s is not own)
                 return self._scene.report("opening", importer.problem)
+            if (points := importer.points) and (left := own.without_saved(points)) != own:
+                return self.amend(left)
 
     def _compose(self) -> None:
         tables, made_of = {}, {}
         for own in self._workspace.marks:
             importer = self.importers.get(own.name)
-            content, placed = (importer and importer.imported) or (None, None)
+            placed = importer.placed if importer and importer.imported else None
             before = self._made_of.get(own.name)
             if before and before[0] == own and before[1] is placed:
                 tables[own.name] = self.tables[own.name]
             else:
-                imported = content.features | {"zyx": placed.points} if content and placed else None
-                tables[own.name] = own.table(imported)
+                tables[own.name] = own.table(importer.points if importer else None)
             made_of[own.name] = own, placed
         self.tables, self._made_of = tables, made_of
         problems = (each.problem for each in self.importers.values())
@@ -251,9 +229,10 @@ def _dataset(scene: Scene) -> str:
     """Name the loaded data. All scroll fields of one folder share their marks."""
     first = scene.main_fields[0]
     choice = next(each for each in scene.workspace.data.fields if each.name == first.name)
-    place = (
-        first.facts.folder
-        if first.kind is not Kind.SCALAR
-        else f"{tidy(choice.source)} {choice.key}"
-    )
-    return f"{place} {first.layer and first.layer.source.path} {first.facts.frame}"
+    if first.layer is not None:
+        place = identity_of(first.layer)
+    elif first.kind is Kind.SCALAR:
+        place = f"{tidy(choice.source)} {choice.key}"
+    else:
+        place = str(first.facts.folder)
+    return f"{place} {first.facts.frame}"

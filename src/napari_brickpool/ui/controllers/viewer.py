@@ -18,6 +18,7 @@ from napari_brickpool.ui.controllers.previewer import Previewer
 from napari_brickpool.ui.controllers.source_follower import SourceFollower
 from napari_brickpool.ui.controllers.view_mirror import ViewMirror
 from napari_brickpool.ui.layers.extras import ExtraLayers
+from napari_brickpool.ui.layers.kept_sections import KeptSections
 from napari_brickpool.ui.layers.overlays import Overlays
 from napari_brickpool.ui.layers.projections import ProjectionLayers
 from napari_brickpool.ui.scene.scene import Scene
@@ -32,12 +33,12 @@ class Controllers:
         self.redrawer, self.recalibrator = Redrawer(scene), Recalibrator(scene)
         self.overlays, self.extras = Overlays(scene), ExtraLayers(scene)
         self.projections, self.previewer = ProjectionLayers(scene), Previewer(scene)
-        self.loader = Loader(scene)
+        self.kept_sections, self.loader = KeptSections(scene), Loader(scene)
         self.follower = SourceFollower(scene, self.loader, self.previewer.job)
         self.navigator, self.comparer = Navigator(scene), Comparer(scene)
         self.marker = Marker(scene)
         self.mark_layers = MarkLayers(scene, self.overlays, self.marker)
-        self.keeper = Keeper(scene, self.loader, ViewMirror(scene))
+        self.keeper = Keeper(scene, self.loader, ViewMirror(scene), self.marker)
         # Signals hold methods weakly. This closure makes the viewer keep its controllers.
         viewer.layers.events.removed.connect(lambda event: self)
 

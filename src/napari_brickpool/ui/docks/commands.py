@@ -20,8 +20,11 @@ COMMANDS: dict[str, tuple[str, Command]] = {
     "Copy the position": ("Shift-C", lambda viewer, bar: bar.copy_button.click()),
     "Mark the crosshair": ("M", lambda viewer, bar: bar.mark_button.click()),
     "Go to the next mark": ("N", lambda viewer, bar: open_dock(viewer, MARKS).next_button.click()),
-    "Undo a change to the marks": ("Control-Z", lambda viewer, bar: bar.marker.undo()),
-    "Redo a change to the marks": ("Control-Shift-Z", lambda viewer, bar: bar.marker.redo()),
+    "Undo a change to the marks": ("Control-Z", lambda viewer, bar: bar.step(bar.marker.undo)),
+    "Redo a change to the marks": (
+        "Control-Shift-Z",
+        lambda viewer, bar: bar.step(bar.marker.redo),
+    ),
     "Go to the next largest difference": (
         "Shift-N",
         lambda viewer, bar: open_dock(viewer, COMPARE).go_on(),

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.region import Shape, triple
 from napari_brickpool.model.marks import labels_of
+from napari_brickpool.model.positions import format_xyz
 from napari_brickpool.model.queries import Request
 from napari_brickpool.model.queries.figures import SaveFigure
 from napari_brickpool.model.statistics import Options
@@ -19,6 +21,7 @@ from napari_brickpool.ui.scene.lazy_view import source_of
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.scene.viewport import PaneView
 
+_MOST_STRETCH = 32
 _OF_THE_WHOLE_PLANE = {"brightest", "radiograph"}
 """A part of the plane would have another brightest slice, or another fitted mu."""
 
@@ -45,12 +48,13 @@ def figure_of(controllers: Controllers, sides: SidePanes) -> Prepared:
     }
     if panes and not _OF_THE_WHOLE_PLANE & {*requests[0].options.statistics}:
         requests = _in_view(requests, loaded, panes)
-        zoom = np.abs(panes[0].scale / np.take(loaded.ratio, panes[0].axes)).min()
-        options["magnification"] = max(round(zoom), 1)
+        options["magnification"] = _magnification(loaded, panes)
     if view and (controllers.navigator.is_placed or len(requests) > 1):
         options["position"] = tuple(np.multiply(view.sliders, loaded.ratio).tolist())
         names = ", ".join(reversed(scene.axis_names))
         options["position_text"] = f"{names} = {scene.frame.xyz(view.sliders)} {scene.frame.name}"
+        if (own := format_xyz(options["position"], 2)) != scene.frame.xyz(view.sliders):
+            options["position_text"] += f", or {own} in the voxels that the captions count"
     shown = (controllers.mark_layers.name_of(each) for each in scene.viewer.layers if each.visible)
     if tables := [controllers.marker.tables[name] for name in shown if name]:
         options["marks"] = {
@@ -60,6 +64,16 @@ def figure_of(controllers: Controllers, sides: SidePanes) -> Prepared:
         }
     query = partial(SaveFigure, tuple(requests), colouring=loaded.colouring, **options)
     return Options(("figure",), scene.axis), False, query
+
+
+def _magnification(loaded: LoadedField, panes: Sequence[PaneView]) -> Shape:
+    """Give whole pixels to a voxel, about as on screen. Voxels keep their proportions."""
+    zooms = np.full(3, np.nan)
+    for pane in panes:
+        zooms[list(pane.axes)] = np.abs(pane.scale) / np.take(loaded.ratio, pane.axes)
+    least = np.nanmin(zooms)
+    stretch = np.minimum(np.nan_to_num(zooms / least, nan=1), _MOST_STRETCH)
+    return triple(np.round(max(round(least), 1) * stretch))
 
 
 def _in_view(

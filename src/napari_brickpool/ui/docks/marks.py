@@ -14,8 +14,8 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.engine.user_files.settings import remember
 from napari_brickpool.model.marks import MarkKind, MarkSet
 from napari_brickpool.model.positions import as_index, parse_xyz
-from napari_brickpool.model.queries import Destination
 from napari_brickpool.model.results import Table
+from napari_brickpool.ui.controllers.mark_saving import saving
 from napari_brickpool.ui.docking import MARKS
 from napari_brickpool.ui.docks.dock import Dock
 from napari_brickpool.ui.docks.exporting import ask_for_file, export_folder
@@ -50,6 +50,7 @@ class MarksDock(Dock):
         self.collection.textChanged.connect(partial(setattr, marker, "collection"))
         tip = "The winding number of the next mark. It may stay empty"
         self.winding = QLineEdit(placeholderText="winding", toolTip=tip, maximumWidth=70)
+        self.winding.setText("" if marker.winding is None else f"{marker.winding:.12g}")
         self.winding.textChanged.connect(self._on_winding_typed)
         self.mark_button = button("Mark", self.area.bar.mark_button.click, "Mark the crosshair (M)")
         self.next_button = button("Next", self._go_on, "Go to the next mark (N)")
@@ -160,6 +161,8 @@ class MarksDock(Dock):
         """Go to the next row that lies in the loaded region, and from the last to the first."""
         rows = np.flatnonzero(self.scene.fields[0].region.holds(self._points["zyx"].round()))
         later = rows[rows > (-1 if self.table.row is None else self.table.row)]
+        if not len(rows):
+            return self.problems.report(ACTION, "No mark of this layer is in the loaded region.")
         for row in (*later[:1], *rows[:1])[:1]:
             self.table.show_rows(self._count, int(row))
             self._go_to(row)
@@ -183,9 +186,7 @@ class MarksDock(Dock):
         if (path := ask_for_file(self, "Save marks", start, _FILES[own.kind])) is None:
             return
         with self.problems.catching():
-            work, then = self._marker.saving(
-                own, Destination(str(path), True, self.scene.source_ids)
-            )
+            work, then = saving(self.scene, self._marker, own, path)
 
             def on_saved(text: str) -> None:
                 then()

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
+from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import QApplication, QCheckBox, QLabel, QLineEdit, QWidget
 
 from napari_brickpool.core.errors import BrickpoolError
@@ -58,7 +59,7 @@ class PositionBar(QWidget):
                 placeholderText="Marked. Type a note, and press Enter",
                 toolTip="The note of the mark that was just made. It may stay empty",
                 visible=False,
-                editingFinished=self._take_note,
+                returnPressed=self._take_note,
             )
         )
         self.copy_button = button("Copy", self._copy, "Copy the position (Shift+C)")
@@ -69,6 +70,8 @@ class PositionBar(QWidget):
         tip = "Export what is in view of the selected layer, with marks and the position (Shift+F)"
         report, figure = partial(scene.report, "position"), partial(figure_of, controllers, sides)
         self.exporter = Exporter(scene, report, figure, "Figure…", tip, FIGURE_FILES)
+        self.note.installEventFilter(self)
+        scene.viewer.layers.selection.events.active.connect(self._forget_problem)
         self._place = line(self.axes, self.box, self.frame, self.copy_button, stretch=1)
         tools = self.three_planes, self.mark_button, self.exporter.button
         row = line(line(self._place, self.note), *tools, stretch=0)
@@ -83,6 +86,21 @@ class PositionBar(QWidget):
         self.box.setFocus()
         self.box.selectAll()
 
+    def step(self, undo_or_redo: Callable[[], None]) -> None:
+        """While the user draws in another layer, the key is not meant for the marks."""
+        active = self._scene.viewer.layers.selection.active
+        if not active or active.mode == "pan_zoom" or self._controllers.mark_layers.name_of(active):
+            undo_or_redo()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        is_escape = event.type() == QEvent.Type.KeyPress and event.key() == Qt.Key.Key_Escape
+        if is_escape or event.type() == QEvent.Type.FocusOut:
+            self._take_note()
+        return bool(is_escape)
+
+    def _forget_problem(self) -> None:
+        self._scene.report("position", "")
+
     def _follow_scene(self) -> None:
         self.setHidden(not self._scene.fields)
         self.axes.setText(", ".join(reversed(self._scene.axis_names)))
@@ -95,7 +113,8 @@ class PositionBar(QWidget):
 
     def _on_placed(self) -> None:
         self.box.setModified(False)
-        self._scene.report("position", "")
+        self._take_note()
+        self._forget_problem()
         self.exporter.bar.job.say("")
         self._show()
 

@@ -62,7 +62,9 @@ class SidePane(QWidget):
             if problem := "\n".join(filter(None, (p.problem for p in self.plane.parts.values()))):
                 painter.setPen(ink)
                 flags = Qt.AlignmentFlag.AlignBottom | Qt.TextFlag.TextWordWrap
-                painter.drawText(self.rect().adjusted(6, 0, -6, -6), flags, problem)
+                box = painter.boundingRect(self.rect().adjusted(6, 0, -6, -6), flags, problem)
+                painter.fillRect(box, paper)
+                painter.drawText(box, flags, problem)
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         self._last = _pixel(event)

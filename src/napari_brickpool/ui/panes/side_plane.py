@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from napari.layers import Layer
+from napari.layers import Image, Layer
 from numpy.typing import NDArray
 from psygnal import Signal
 from qtpy.QtCore import QObject
@@ -24,8 +24,6 @@ from napari_brickpool.ui.scene.source_layer import channels_on_screen
 from napari_brickpool.ui.scene.viewport import PaneView
 
 _POLL_MS = 30
-_MOST_TRIES = 3
-"""Views that are too large for a paged pool together would evict each other's bricks for ever."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,8 @@ class Part:
     problem: str = ""
     pixels: FieldPixels | None = None
     job: Job | None = None
-    tries: int = 0
+    arrivals: int | None = None
+    """If the patch lacks bricks, how many of the field's had arrived when it was read."""
 
 
 class SidePlane:
@@ -97,15 +96,18 @@ class SidePlane:
             self._slab(part, *subject, view, round(at))
         elif cuts := controllers.overlays.cuts_of(layer):
             place = view.axis, round(at), view.seen(whole)
-            self._start(
-                part, (place, cuts.revision), cuts.work(*place), partial(setattr, part, "lines")
-            )
+            if (key := (place, cuts.revision)) != part.key:
+                self._start(part, key, cuts.work(*place), partial(setattr, part, "lines"))
+        elif isinstance(layer, Image) and not scene.grid.is_overlay(layer):
+            part.problem = f"{layer.name} is no loaded field, so only the canvas above shows it."
 
     def _slice(self, part: Part, channels: list[FieldPixels], view: PaneView, at: float) -> None:
         pixels, t = channels[0], self._scene.workspace.data.t
         loaded = pixels.loaded
         level, ratio, own = _level(pixels, view)
         if (seen := view.seen(loaded.region)) is None:
+            if part.job:
+                part.job.drop()
             part.key = part.patch = None
             return
         # Steps keep to the same voxels during a pan, or the picture would shimmer.
@@ -118,22 +120,32 @@ class SidePlane:
         )
         region = Region(triple(start), triple(stop)).along(view.axis, plane, plane + 1)
         key = loaded.ref, loaded.colouring, pixels.channel, region, triple(steps), level, t
-        is_loading = any(each.is_prefetching for each in loaded.statuses)
-        if key != part.key or pixels.is_outdated(Purpose.PLANE):
-            part.tries = 0 if key != part.key else part.tries + (not is_loading)
-            tiles = [
-                each.pixels(region, triple(steps), Purpose.PLANE, level=level, t=t).squeeze(
-                    view.axis
-                )
-                for each in channels
-            ]
-            values = tiles[0] if len(tiles) == 1 else np.stack(tiles, -1)
-            part.key, part.problem, part.patch = key, "", _patch(values, region, steps, ratio)
-            is_loading = True
-        if Purpose.PLANE in pixels.awaited and part.tries >= _MOST_TRIES:
-            pixels.awaited.clear()
-        elif Purpose.PLANE in pixels.awaited and is_loading:
+
+        def read(readers: list[FieldPixels]) -> Patch:
+            wanted = region, triple(steps), Purpose.PLANE
+            tiles = [each.pixels(*wanted, level=level, t=t).squeeze(view.axis) for each in readers]
+            return _patch(
+                tiles[0] if len(tiles) == 1 else np.stack(tiles, -1), region, steps, ratio
+            )
+
+        statuses, is_new = loaded.statuses, key != part.key
+        arrivals = sum(each.arrivals for each in statuses)
+        if is_new and part.job:
+            part.job.drop()
+        if is_new or part.arrivals not in (None, arrivals):
+            # A reader that has no place in the viewer takes what is there, and queues nothing.
+            readers = channels if is_new else [replace(c, sliders=lambda _: None) for c in channels]
+            part.key, part.problem, part.patch = key, "", read(readers)
+            part.arrivals = arrivals if Purpose.PLANE in readers[0].awaited else None
+        if part.arrivals is None:
+            return
+        if is_new or any(each.is_prefetching for each in statuses):
             self._poll.start()
+        else:
+            # The planes do not fit in a paged pool together, and would evict each other for ever
+            # if they queued again. A reader without sliders waits, and takes a batch at a time.
+            part.arrivals, waiting = None, [replace(c, sliders=None) for c in channels]
+            self._start(part, key, lambda _: read(waiting), partial(setattr, part, "patch"))
 
     def _slab(
         self, part: Part, loaded: LoadedField, shown: Picture, view: PaneView, at: int
@@ -148,9 +160,8 @@ class SidePlane:
         first, end = loaded.region.ends[axis]
         span = max(at - depth // 2, first), min(at + (depth + 1) // 2, end)
         region = scene.region.along(previewer.axis, *loaded.region.ends[previewer.axis])
-        if (seen := view.seen(region if choice.is_live else scene.region)) is None or span[
-            0
-        ] >= span[1]:
+        seen = view.seen(region if choice.is_live else scene.region)
+        if seen is None or span[0] >= span[1]:
             part.key = part.patch = None
             return
         names, mu = (shown.record["statistic"],), shown.record.get("mu")
@@ -161,7 +172,8 @@ class SidePlane:
             values = next(each.pixels for each in own.pictures if each.title == shown.title)
             part.patch = _patch(values, own.request.region, np.ones(3), np.array(loaded.ratio))
 
-        self._start(part, (query, shown.title), scene.work(query), take)
+        if (key := (query, shown.title)) != part.key:
+            self._start(part, key, scene.work(query), take)
 
     def _start(self, part: Part, key: object, work: Work[Any], take: Callable[[Any], None]) -> None:
         def on_problem(problem: str) -> None:
@@ -174,9 +186,8 @@ class SidePlane:
             take(answer)
             self.changed.emit()
 
-        if key != part.key:
-            part.key, part.job = key, part.job or self._scene.job(on_problem, self._owner)
-            part.job.start(work, on_answer, is_drag=True)
+        part.key, part.job = key, part.job or self._scene.job(on_problem, self._owner)
+        part.job.start(work, on_answer, is_drag=True)
 
 
 def _level(pixels: FieldPixels, view: PaneView) -> tuple[int, NDArray[Any], Region]:

@@ -22,6 +22,7 @@ from napari_brickpool.model.marks import Mark, MarkSet
 from napari_brickpool.model.queries import Destination
 from napari_brickpool.model.queries.marks import WriteSurface
 from napari_brickpool.model.queries.sidecars import Packed
+from napari_brickpool.ui.controllers.mark_saving import saving
 from napari_brickpool.ui.controllers.viewer import Controllers, all_controllers, controllers_of
 from napari_brickpool.ui.jobs import Work
 from napari_brickpool.ui.layers.overlays import SURFACE
@@ -132,7 +133,7 @@ def write_points(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
         points = map(tuple, scene.voxels_of(layer, data).tolist())
         own = MarkSet(layer.name, marks=tuple(Mark(each, layer.name) for each in points))
     # napari's dialog has asked before it names a file that exists.
-    work, then = marker.saving(own, Destination(path, True, scene.source_ids))
+    work, then = saving(scene, marker, own, Path(path))
     show_info(wait_for("Saving", work, ""))
     then()
     return [path]

@@ -26,6 +26,8 @@ Sliders = Callable[[PixelSource], Sequence[float] | None]
 
 _TIME_AXIS = {"scale": 1, "translate": 0, "units": "pixel", "axis_labels": "t"}
 
+_HATCHING = np.array([(60, 60, 60, 255), (170, 170, 170, 255)], np.uint8)
+
 ABSENT, STORED, STORED_TOO, AT_FAULT = range(4)
 BRICK_COLOURS = np.array(
     [(0, 0, 0, 0), (0, 220, 255, 45), (0, 220, 255, 95), (255, 30, 30, 190)], np.uint8
@@ -153,7 +155,10 @@ class CoveragePixels(FieldPixels):
         values = super().pixels(region, steps, purpose, level=level, t=t)
         # Where neither has data is grey, since a white canvas would pass for no difference.
         colours = np.vstack((ONLY_COLOURS[:1], NO_DATA[:1], ONLY_COLOURS[1:]))
-        return np.asarray(colours[np.isnan(values) + only_in(values)])
+        rgba = np.asarray(colours[np.isnan(values) + only_in(values)])
+        # Hatching in the colormap's two ends would pass for the largest differences.
+        rgba[np.isinf(values)] = _HATCHING[(values[np.isinf(values)] > 0).astype(np.intp)]
+        return rgba
 
 
 def brick_marks(is_stored: NDArray[np.bool_], faults: NDArray[np.integer]) -> NDArray[np.uint8]:

@@ -231,7 +231,8 @@ class Scene:
 
         A field whose source is a layer gets none, and leaves the view as it is.
         """
-        viewer, is_alone, layers = self.viewer, not self.viewer.layers, []
+        viewer, layers = self.viewer, []
+        is_alone = all(self.roles.get(each, Role()).is_apart for each in viewer.layers)
         ticked = (index for index, each in enumerate(data.fields) if each.is_ticked)
         with self.editing():
             self.fields, self._choices = list(fields), dict(zip(fields, ticked, strict=True))

@@ -1,6 +1,8 @@
 """A user's own image layer as the source of a field: its array, its place and its time point."""
 
+import hashlib
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from napari.components import ViewerModel
@@ -14,6 +16,9 @@ from napari_brickpool.model.queries.finding import Attached
 from napari_brickpool.model.units import Constants
 from napari_brickpool.model.world import LayerWorld
 from napari_brickpool.ui.scene.lazy_view import field_of, finest_data
+
+_SAMPLES = 10_007
+_DIGESTS: "WeakKeyDictionary[Image, str]" = WeakKeyDictionary()
 
 
 def can_be_source(layer: Layer) -> bool:
@@ -96,3 +101,13 @@ def world_of(layer: Image) -> LayerWorld:
     return LayerWorld(
         size=tuple(sizes.tolist()), origin=tuple(origin.tolist()), own_units=(z, y, x)
     )
+
+
+def identity_of(layer: Image) -> str:
+    """Tell a layer's data from other data: by its file, by some of its values, or by its name."""
+    if layer.source.path is not None or not isinstance(layer.data, np.ndarray):
+        return f"{layer.source.path} {layer.name}"
+    if layer not in _DIGESTS:  # it stays the same while the user edits the values
+        values = layer.data.flat[np.linspace(0, layer.data.size - 1, _SAMPLES, dtype=np.intp)]
+        _DIGESTS[layer] = hashlib.sha256(values.tobytes()).hexdigest()
+    return _DIGESTS[layer]

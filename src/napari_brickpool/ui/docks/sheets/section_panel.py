@@ -3,20 +3,17 @@
 from functools import partial
 
 import numpy as np
-from napari.layers import Image
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel, QWidget
 
 from napari_brickpool.model.queries.sheets import Flat, Locate, Oblique, Sample, Sampled, Unrolled
 from napari_brickpool.model.queries.viewing import Save
-from napari_brickpool.model.results import RECORD
 from napari_brickpool.model.sections import MAX_THICKNESS, STATISTICS, Cutter
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import Triple
 from napari_brickpool.ui.docks.exporting import Exporter, Prepared
 from napari_brickpool.ui.docks.sheets.picture_view import PictureView, Pixel
 from napari_brickpool.ui.docks.sheets.workbench import GUIDE, Workbench
-from napari_brickpool.ui.scene.grid import Role
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.widgets.kit import (
     ACTION,
@@ -151,28 +148,11 @@ class SectionPanel(QWidget):
             self._bench.go_to(self.point(pixel))
 
     def _keep(self) -> None:
-        """The layer gets a cell of its own, at the scale of the data and in the middle of the view."""
         assert self._shown is not None
-        scene, (_, sampled, subject) = self._bench.scene, self._shown
-        picture, first = self.view.as_shown(sampled.pictures[self.channel.value]), scene.fields[0]
-        step = abs(first.world.scale()[2]) * sampled.rows.step
-        middle = np.subtract(picture.pixels.shape[:2], 1) * step / 2
-        layer = Image(
-            picture.pixels.copy(),
-            name=f"{sampled.record['section']} | {subject}",
-            rgb=picture.colormap is None,
-            colormap=picture.colormap or "gray",
-            contrast_limits=picture.contrast.limits,
-            scale=(step, step),
-            translate=scene.viewer.scene.camera.center[1:] - middle,
-            units=first.world.layer_units[1:],
-            metadata={RECORD: picture.record},
-        )
-        scene.roles[layer] = Role(is_apart=True)
-        scene.grid.take_over()
-        scene.viewer.layers.append(layer)
-        scene.restack()
-        scene.grid.arrange()
+        _, sampled, subject = self._shown
+        picture = self.view.as_shown(sampled.pictures[self.channel.value])
+        name = f"{sampled.record['section']} | {subject}"
+        self._bench.controllers.kept_sections.add(picture, name, sampled.rows.step)
 
     def _prepare_export(self) -> Prepared:
         assert self._shown is not None
