@@ -21,7 +21,7 @@ Cuts = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 MOST_SEGMENTS = 20_000
 """napari rebuilds their mesh on the main thread. More are thinned out, into dashes."""
-CHOSEN, OTHERS = (1.0, 0.5, 0.0, 1.0), (0.0, 0.9, 1.0, 1.0)
+CHOSEN, OTHERS = (0.1, 0.9, 0.1, 1.0), (0.0, 0.9, 1.0, 1.0)
 
 LINES = "lines"
 SURFACE = "brickpool surface"
