@@ -346,7 +346,7 @@ def test_surfaces(user, sheets, dataset, tmp_path, monkeypatch, brickpool):
     user.dock.scene.viewport.slide(2, 9)
     user.viewer.fit_to_view()
     user.settle()
-    is_chosen = (cuts.edge_color == 1).all(1)
+    is_chosen = cuts.edge_color[:, 2] < 0.5  # green, where the others are cyan
     assert (len(cuts._view_data), is_chosen.sum()) == (8 + 6, 6)
     assert_allclose(cuts.data[is_chosen, 0, 1], 21)
 

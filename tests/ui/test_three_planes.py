@@ -1,6 +1,7 @@
 """The two side panes show what NumPy gives for their planes, and all panes share one position."""
 
 import json
+import time
 
 import numpy as np
 import pytest
@@ -81,6 +82,26 @@ def test_planes_that_overfill_a_paged_pool_together_all_arrive(user, dataset):
     (layer,), values = user.viewer.layers, as_values(dataset.gradient[0])
     check_planes(user, layer, values)
     assert_array_equal(layer._slice.image.raw, values[21])
+
+
+def test_bricks_that_arrive_before_the_thumbnail_is_read_reach_the_canvas(
+    user, dataset, monkeypatch
+):
+    user.type(user.loading.memory, "24KiB")
+    user.load(dataset.paths[1])
+    engine, (layer,) = user.dock.scene.engine, user.viewer.layers
+
+    def tile_and_wait(request, tile=engine.tile):
+        answer = tile(request)
+        while engine.status(request.field.id).is_prefetching:
+            time.sleep(0.001)
+        return answer
+
+    monkeypatch.setattr(engine, "tile", tile_and_wait)
+    for z in (1, 38, 12):
+        user.dock.scene.viewport.slide(0, z)
+        user.settle()
+        assert_array_equal(layer._slice.image.raw, as_values(dataset.gradient[0, z]))
 
 
 def test_the_selected_layer_is_shown_with_its_mask(user, dataset):

@@ -571,6 +571,15 @@ def test_a_file_of_the_first_version_opens_whole(project, restarted):
     assert old | {"version": 2, "region": region, "comparison": None, "marks": marks} == new
 
 
+def test_point_files_of_one_name_all_outlive_the_first_version(project, restarted):
+    old = json.loads(Path(__file__).with_name("version-1.brickpool.json").read_text())
+    (project[0] / "more").mkdir()
+    shutil.copy(project[0] / "p.json", project[0] / "more")
+    old["points"]["files"].append({"path": "more/p.json", "frame": ""})
+    (path := project[0] / NAME).write_text(json.dumps(old))
+    assert [each.name for each in restarted(path).dock.workspace.marks] == ["p", "p 2", "umbilicus"]
+
+
 def test_drawings_outlast_the_removal_of_all_layers_but_not_their_own(user, project):
     layers, workspace = user.viewer.layers, user.dock.workspace
     user.click(project[1].unroll.place_button)

@@ -123,9 +123,12 @@ def _upgrade(content: dict[str, Any]) -> None:
     marks = [{"zyx": each["points"][0], "collection": "umbilicus"} for each in placed]
     file, axis = content["unroll"].pop("file"), {"name": "umbilicus", "kind": "umbilicus"}
     sets.append(axis | {"file": {"path": ""}, "marks": marks})
-    sets.append(axis | {"name": Path(file["path"]).name, "file": file})
-    used = {each["name"]: each for each in sets if each["file"]["path"] or each.get("marks")}
-    content.update(region=region, marks=list(used.values()), drawings=list(drawings.values()))
+    sets.append(axis | {"file": file})
+    used = [each for each in sets if each["file"]["path"] or each.get("marks")]
+    for count, each in enumerate(used):
+        if any(other["name"] == each["name"] for other in used[:count]):
+            each["name"] += f" {count + 1}"
+    content.update(region=region, marks=used, drawings=list(drawings.values()))
 
 
 def missing_paths(workspace: Workspace) -> list[str]:

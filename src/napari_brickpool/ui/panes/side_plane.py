@@ -135,6 +135,7 @@ class SidePlane:
         if is_new or part.arrivals not in (None, arrivals):
             # A reader that has no place in the viewer takes what is there, and queues nothing.
             readers = channels if is_new else [replace(c, sliders=lambda _: None) for c in channels]
+            pixels.awaited.clear()
             part.key, part.problem, part.patch = key, "", read(readers)
             part.arrivals = arrivals if Purpose.PLANE in readers[0].awaited else None
         if part.arrivals is None:

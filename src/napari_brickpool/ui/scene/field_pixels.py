@@ -44,7 +44,10 @@ class FieldPixels:
     spacing_of: FieldRef | None = None
     """With it, the layer shows the sheet spacing of the field as it was calibrated then."""
     awaited: dict[Purpose, int] = field(default_factory=dict, init=False)
-    """For the last reads that lacked bricks, the field's arrivals at the time."""
+    """The field's arrivals at the first read that lacked bricks. Clear it before drawing again.
+
+    A later read that is whole does not clear it, because that may be the thumbnail's.
+    """
     _projections: WeakValueDictionary[str, NDArray[Any]] = field(
         default_factory=WeakValueDictionary, init=False
     )
@@ -81,9 +84,8 @@ class FieldPixels:
         ref, need = self.spacing_of or loaded.ref, purpose if self.sliders else Purpose.COMPLETE
         look = self.channel, loaded.colouring, self.spacing_of is not None
         tile = loaded.engine.tile(TileRequest(ref, region, steps, need, *look, viewer, level, t))
-        self.awaited.pop(purpose, None)
         if not tile.is_whole:
-            self.awaited[purpose] = arrivals
+            self.awaited.setdefault(purpose, arrivals)
         return tile.pixels
 
     def projection(self, statistic: str, axis: int, region: Region, *, again: bool) -> NDArray[Any]:
