@@ -50,7 +50,7 @@ def test_clicks_and_drags_on_the_canvas(window):
     clicked = np.array(window.bar.box.text().split(",")[::-1], float)
     assert_allclose(clicked, point, atol=3)
     assert_allclose(sheets.workspace.plane.point, clicked)
-    assert (colours_near(clicked) == 255).all(-1).any()
+    assert (np.abs(colours_near(clicked) - np.array((26, 230, 26))) < 2).all(-1).any()  # the cut
 
     sheets.tabs.setCurrentIndex(1)
     window.click(sheets.unroll.place_button)
