@@ -14,6 +14,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog
 
 import napari_brickpool as bp
+from napari_brickpool.model.marks import Mark, MarkSet
 from napari_brickpool.ui.docking import SHEETS, open_dock
 from napari_brickpool.ui.docks.marks import MarksDock
 
@@ -396,3 +397,16 @@ def test_the_marks_of_an_array_go_with_its_values(user):
         user.settle()
         assert sum(len(each.marks) for each in user.dock.workspace.marks) == count
         mark(user, (1, 2, 3))
+
+
+@pytest.mark.parametrize("count", [0, 500])
+def test_only_the_edits_that_a_file_has_are_dropped(count):
+    zyx = np.random.default_rng(0).random((count, 3)) * 999
+    keys, texts = np.arange(count).astype(str).astype(object), np.full(count, "", object)
+    table = {"zyx": zyx, "key": keys, "collection": texts, "note": texts}
+    table["winding"] = np.full(count, np.nan)
+    shifts = np.resize([(0.009, -0.009, 0.009), (0, 0.011, 0)], (count, 3))
+    marks = tuple(Mark(tuple(at), "", key=key) for at, key in zip(zyx + shifts, keys, strict=True))
+    for own in (marks, ()):
+        left = MarkSet("p", marks=own, removed=("gone",)).without_saved(table)
+        assert (left.marks, left.removed) == (own[1::2], ())

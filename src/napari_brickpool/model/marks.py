@@ -110,18 +110,24 @@ class MarkSet:
 
     def without_saved(self, imported: Table) -> Self:
         """Drop the edits that the file has by now, which would otherwise apply a second time."""
-        keys = set(imported["key"])
+        if not self.is_edited:
+            return self
+        from scipy.spatial import KDTree  # only here, because it is slow to import
+
+        keys, places = set(imported["key"]), np.reshape([m.zyx for m in self.marks], (-1, 3))
+        nearby = KDTree(imported["zyx"]).query_ball_point(places, _SAME_PLACE, p=np.inf)
         replaced = {*self.removed, *(mark.key for mark in self.marks)}
 
-        def is_saved(mark: Mark) -> bool:
-            is_near = np.abs(imported["zyx"] - mark.zyx).max(1, initial=0) < _SAME_PLACE
+        def is_saved(mark: Mark, rows: list[int]) -> bool:
             return any(
                 (there.key == mark.key or (there.key not in replaced and mark.key not in keys))
                 and (self.kind == "umbilicus" or _said(there) == _said(mark))
-                for there in (mark_at(imported, row) for row in np.flatnonzero(is_near).tolist())
+                for there in (mark_at(imported, row) for row in rows)
             )
 
-        marks = tuple(mark for mark in self.marks if not is_saved(mark))
+        marks = tuple(
+            m for m, rows in zip(self.marks, nearby, strict=True) if not is_saved(m, rows)
+        )
         return replace(self, marks=marks, removed=tuple(k for k in self.removed if k in keys))
 
 

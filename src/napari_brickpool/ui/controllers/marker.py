@@ -1,4 +1,4 @@
-"""`Marker`: it edits the workspace's marks, undoes edits, and keeps and saves the marks."""
+"""`Marker`: it edits the workspace's marks, undoes edits, and stores the marks after each one."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -138,7 +138,8 @@ class Marker:
     def note_saved(self, saved: MarkSet) -> None:
         """A set's own file has these edits now. Earlier steps would apply them a second time."""
         if now := self.named(saved.name):
-            left = tuple(each for each in now.marks if each not in saved.marks)
+            written = set(saved.marks)
+            left = tuple(each for each in now.marks if each not in written)
             self.put(replace(now, marks=left, removed=now.removed[len(saved.removed) :]))
             self._past.clear()
 
@@ -166,25 +167,24 @@ class Marker:
             self._workspace.marks, self._store = store.read(), store
             self._scene.report("marks", "")
         except BrickpoolError as error:
-            self._scene.report("marks", f"Marks are not being kept by themselves. {error}")
+            self._scene.report("marks", f"Marks are not being saved automatically. {error}")
 
     def _follow_sets(self) -> None:
-        sets = self._workspace.marks
-        old = self.importers
-        self.importers = {}
-        for each in (each for each in sets if each.file.path):
+        sets, old, self.importers = self._workspace.marks, self.importers, {}
+        opened = [each for each in sets if each.file.path]
+        for each in opened:
             importer = old.get(each.name)
             if importer is None or importer.kind != each.kind:
                 (importer := Importer(self._scene, each.kind)).changed.connect(self._on_imported)
             self.importers[each.name] = importer
-        for each in sets:
-            if each.name in self.importers:
+        for each in opened:
+            if each.name in self.importers:  # an importer's signal may have changed the sets
                 self.importers[each.name].follow(each.file)
         self._compose()
         try:
             self._workspace.marks = self._store.write(sets) if self._store else sets
         except BrickpoolError as error:
-            self._scene.report("marks", f"Marks are not being kept by themselves. {error}")
+            self._scene.report("marks", f"Marks are not being saved automatically. {error}")
 
     def _follow_fields(self) -> None:
         scene = self._scene
