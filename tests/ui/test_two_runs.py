@@ -153,3 +153,15 @@ def test_a_run_of_another_shape_is_refused(user, runs, scroll):
     layers = list(user.viewer.layers)
     add(user, scroll.inputs)
     assert ("shape" in user.problem, list(user.viewer.layers)) == (True, layers)
+
+
+def test_runs_with_no_data_in_common_are_not_called_equal(user, tmp_path):
+    for name, half in (("a", np.s_[:, :8]), ("b", np.s_[:, 8:])):
+        values = np.zeros((1, 16, 8, 8), np.uint8)
+        values[half] = 5
+        reference.write_sidecar(tmp_path / name, values, (8, 8, 8))
+    user.load(tmp_path / "a")
+    user.dock.controllers.loader.add_run(str(tmp_path / "b"))
+    dock = user.add_dock(CompareDock)
+    user.click(dock.compare_button)
+    assert dock.summary.text().endswith("512 (blue).\nNothing could be compared in this region.")

@@ -120,13 +120,17 @@ class CompareDock(Dock):
     def _summary(self, count: int) -> str:
         found = self._comparer.hotspots
         assert found is not None
-        places = (
-            f"These places differ most, in {found.unit}, at x, y, z in {self.scene.frame.name}:"
-        )
+        if count:
+            frame = self.scene.frame.name
+            verdict = f"These places differ most, in {found.unit}, at x, y, z in {frame}:"
+        elif found.both:
+            verdict = "Where both have data, they are equal."
+        else:
+            verdict = "Nothing could be compared in this region."
         return (
             f"Both runs have data in {found.both:,} voxels. Only a has data in {found.only_a:,} "
-            f"(orange), and only b in {found.only_b:,} (blue).\n"
-        ) + (places if count else "Where both have data, they are equal.")
+            f"(orange), and only b in {found.only_b:,} (blue).\n{verdict}"
+        )
 
     def _pair_up(self) -> None:
         if self.scene.fields and (
