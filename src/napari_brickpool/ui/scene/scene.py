@@ -38,18 +38,14 @@ from napari_brickpool.ui.scene.loaded_field import (
     main_fields,
     masks_of,
 )
-from napari_brickpool.ui.scene.source_layer import can_be_source, world_of
+from napari_brickpool.ui.scene.source_layer import world_of
+from napari_brickpool.ui.scene.viewer_signals import ViewerSignals
 from napari_brickpool.ui.scene.viewport import Viewport
 
 NO_FIELD = "No field is loaded. Load one in the Brick pool dock."
 
-_LOOKS = (
-    *("visible", "opacity", "blending", "colormap", "contrast_limits", "gamma"),
-    *("interpolation2d", "rendering", "features"),
-)
 
-
-class Scene:
+class Scene(ViewerSignals):
     """It knows none of the controllers. They follow its signals, and register their layers."""
 
     fields_changed = Signal()
@@ -60,13 +56,6 @@ class Scene:
     """Fields have appeared, are about to go, or need their layers placed in new units."""
     reloaded = Signal()
     """The fields have other voxels, as for another time point."""
-    layers_changed = Signal()
-    """Any layer, the user's own too, was added, removed or renamed."""
-    slid, pointed, contrasted = Signal(), Signal(), Signal(object)
-    """The position or the cursor has moved, or a layer's contrast was set."""
-
-    looked, restyled = Signal(), Signal()
-    """Another part of the volume has come into view, or a layer is drawn differently."""
 
     def __init__(self, viewer: ViewerModel, engine: Engine, workspace: Workspace) -> None:
         self.viewer, self.engine, self.workspace = viewer, engine, workspace
@@ -83,21 +72,8 @@ class Scene:
         self._tidying = self.delay(self._after_removal, 0)
         flush_in_own_context(viewer)
         viewer.layers.events.removed.connect(self._on_layer_removed)
-        viewer.layers.events.inserted.connect(lambda event: self._watch_looks(event.value))
-        for layer in viewer.layers:
-            self._watch_looks(layer)
-        for name in ("inserted", "removed", "renamed"):
-            viewer.layers.events[name].connect(lambda event: self.layers_changed.emit())
-        viewer.dims.events.point.connect(lambda event: self.slid.emit())
-        viewer.cursor.events.position.connect(lambda event: self.pointed.emit())
         viewer.dims.events.order.connect(self._on_turned)
-        camera, dims = viewer.scene.camera.events, viewer.dims.events
-        for event in (
-            *(camera.zoom, camera.center, camera.orientation, viewer.canvas.events.size),
-            *(dims.point, dims.order, dims.ndisplay, dims.margin_left, dims.margin_right),
-        ):
-            event.connect(lambda event: self.looked.emit())
-        viewer.events.theme.connect(lambda event: self.restyled.emit())
+        super().__init__(viewer)  # only now, so that the scene hears of a change before the others
         workspace.events.display.connect(self._follow_display, max_args=0)
 
     @property
@@ -386,12 +362,6 @@ class Scene:
             kept = list(map(self._choices.get, self.fields))
             fields = (replace(each, is_ticked=n in kept) for n, each in enumerate(data.fields))
             self.workspace.edit("data", fields=tuple(fields))
-
-    def _watch_looks(self, layer: Layer) -> None:
-        for name in filter(layer.events.emitters.__contains__, _LOOKS):
-            layer.events[name].connect(lambda event: self.restyled.emit())
-        if field_of(layer) is not None or can_be_source(layer):
-            layer.events.contrast_limits.connect(lambda event: self.contrasted.emit(event.source))
 
     def _on_layer_removed(self) -> None:
         if not self.is_editing:
