@@ -13,7 +13,7 @@ from napari_brickpool.convert.sample import synthetic_scroll as scroll
 from napari_brickpool.model.sections import plane_axes
 
 import reference
-from driving import draw, on_screen
+from driving import drag, draw, on_screen
 
 TEXT = (Path(__file__).parents[2] / "docs/sheets.md").read_text(encoding="utf-8")
 LEFT = Qt.MouseButton.LeftButton
@@ -61,12 +61,6 @@ def test_clicks_and_drags_on_the_canvas(window):
     sheets.tabs.setCurrentIndex(3)
     window.click(sheets.line.draw_button)
     ends = scroll.on_sheet(np.full(3, 96.0), np.full(3, 0.25), np.array((1.5, 3, 4.5)))
-    first, *others = pixels(*ends)
-    window.qtbot.mousePress(canvas, LEFT, pos=first)
-    for place in others:
-        window.qtbot.mouseMove(canvas, place)
-        window.qtbot.wait(60)
-    window.qtbot.mouseRelease(canvas, LEFT, pos=others[-1])
-    window.settle()
+    drag(window, canvas, *((each.y(), each.x()) for each in pixels(*ends)))
     assert sheets.line.measured.windings["windings"] == pytest.approx(3, abs=0.3)
     assert not sheets.problems.text

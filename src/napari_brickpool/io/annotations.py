@@ -19,7 +19,7 @@ from napari_brickpool.io.files import (
     Count,
     Finite,
     Positive,
-    read_json,
+    parse_json,
     read_json_object,
     read_text,
     validated,
@@ -273,7 +273,7 @@ def _checked_text(path: Path, most_bytes: int) -> str:
     text = read_text(path, most_bytes)
     if not _is_json(text, path):
         return text.strip("\ufeff\x1a")
-    read_json(path, most_bytes)
+    parse_json(text, path)
     return text.strip("\ufeff\x1a \t\r\n")
 
 

@@ -89,7 +89,12 @@ def read_json_object(path: Place) -> dict[str, Any]:
 
 
 def read_json(path: Place, most_bytes: int = MAX_JSON_BYTES) -> Any:
-    text = read_text(path, most_bytes).strip("\ufeff\x1a \t\r\n")
+    return parse_json(read_text(path, most_bytes), path)
+
+
+def parse_json(text: str, path: Place) -> Any:
+    """Parse the text that was read from `path`, or raise an error that names that file."""
+    text = text.strip("\ufeff\x1a \t\r\n")
     if not text:
         raise BrickpoolError(f"{path} is empty. {FETCH_AGAIN}")
     if text.startswith("<"):

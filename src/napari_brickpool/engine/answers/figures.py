@@ -1,6 +1,7 @@
 """Compute figures, and write them."""
 
 from dataclasses import replace
+from functools import partial
 
 from napari_brickpool.analysis.annotations import annotations_of
 from napari_brickpool.analysis.computation import Computation
@@ -8,21 +9,16 @@ from napari_brickpool.analysis.export import write_figure
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.engine.answers.files import target_of
-from napari_brickpool.engine.answers.viewing import resolved
+from napari_brickpool.engine.answers.viewing import resolved, restyled
 from napari_brickpool.engine.local import LocalEngine, answer
 from napari_brickpool.model.queries import figures as q
 from napari_brickpool.model.queries.viewing import Written
-from napari_brickpool.model.results import Picture
 
 _MOST_REQUESTS = 3
 
 
 @answer.register
 def _save_figure(query: q.SaveFigure, engine: LocalEngine, progress: Progress) -> list[Written]:
-    def restyle(picture: Picture) -> Picture:
-        contrast, colours = query.styles.get(picture.title, (picture.contrast, picture.colours))
-        return replace(picture, contrast=contrast, colours=colours)
-
     if not 0 < len(query.requests) <= _MOST_REQUESTS:
         raise BrickpoolError(f"A figure shows one to three views, and not {len(query.requests)}.")
     computations = []
@@ -34,5 +30,6 @@ def _save_figure(query: q.SaveFigure, engine: LocalEngine, progress: Progress) -
         query.marks or None, query.position, first.constants, query.position_text, query.title
     )
     notes = replace(notes, magnification=query.magnification)
+    restyle = partial(restyled, query.styles)
     written = write_figure(computations, target, progress, query.colouring, restyle, notes)
     return [replace(written, means=engine.held(first.id).means)]

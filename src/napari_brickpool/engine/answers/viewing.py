@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -144,15 +145,17 @@ def _spacing_style(
     return SPACING_COLORMAP, Contrast((near, far), (min(near, *ends), max(far, *ends)))
 
 
+def restyled(styles: dict[str, tuple[Contrast, NDArray[np.uint8]]], picture: Picture) -> Picture:
+    """Give a picture the contrast and the colours that `styles` has under its title."""
+    contrast, colours = styles.get(picture.title, (picture.contrast, picture.colours))
+    return replace(picture, contrast=contrast, colours=colours)
+
+
 @answer.register
 def _export(query: q.Export, engine: LocalEngine, progress: Progress) -> list[q.Written]:
-    def restyle(picture: Picture) -> Picture:
-        contrast, colours = query.styles.get(picture.title, (picture.contrast, picture.colours))
-        return replace(picture, contrast=contrast, colours=colours)
-
     computation, held = _computation(query.request, engine), engine.held(query.request.field.id)
     target = target_of(query.destination, engine)
-    files = write(computation, target, progress, query.colouring, restyle)
+    files = write(computation, target, progress, query.colouring, partial(restyled, query.styles))
     return [replace(each, means=held.means) for each in files]
 
 

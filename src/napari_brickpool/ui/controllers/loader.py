@@ -293,10 +293,8 @@ class Loader:
             self._workspace.edit("draft", ranges=(z, y, x))
         if then_load and self.planner.estimate is not None and not self.planner.estimate.problem:
             return self.load()
-        survey, warm_up = (
-            self.planner.survey,
-            WarmUp(self.planner.selection, self._workspace.device),
-        )
+        survey = self.planner.survey
+        warm_up = WarmUp(self.planner.selection, self._workspace.device)
 
         def prepare(progress: Progress) -> Devices:
             if not (devices := self._engine.run(survey)).problem:
@@ -304,9 +302,10 @@ class Loader:
             return devices
 
         def on_prepared(devices: Devices) -> None:
-            self.planner.on_surveyed(
-                devices
-            ) if survey == self.planner.survey else self.planner.measure()
+            if survey == self.planner.survey:
+                self.planner.on_surveyed(devices)
+            else:
+                self.planner.measure()
 
         self.job.start(prepare, on_prepared, "Preparing the device")
 
@@ -317,10 +316,8 @@ class Loader:
         if not (region and old and self.planner.is_draft_shown_in_part):
             return self.load()
         position = triple(np.clip(old, region.start, np.subtract(region.stop, 1)))
-        view, comparison = (
-            {"center": camera.center, "zoom": camera.zoom},
-            self._workspace.comparison,
-        )
+        view = {"center": camera.center, "zoom": camera.zoom}
+        comparison = self._workspace.comparison
         is_fitted = scene.grid.is_fitted and region == scene.fields[0].region
 
         def restore() -> None:

@@ -90,7 +90,7 @@ class MarkLayers:
                 if shown is None or self._overlays.get(_key(name)) is None:
                     shown = self._shown[name] = _Shown(self._add(name))
                 # Points outside the region would stretch the sliders, and shift their steps.
-                is_loaded = scene.fields[0].region.holds(table["zyx"].round())
+                is_loaded = scene.fields[0].holds(table["zyx"])
                 shown.table, shown.rows = table, np.flatnonzero(is_loaded)
                 self._write(shown)
         self._sample()
@@ -194,7 +194,7 @@ class MarkLayers:
     def _renumber(self, name: str) -> None:
         """Follow an edit at once where that moves no point, so that the next one finds its rows."""
         shown, table = self._shown[name], self._marker.tables[name]
-        rows = np.flatnonzero(self._scene.fields[0].region.holds(table["zyx"].round()))
+        rows = np.flatnonzero(self._scene.fields[0].holds(table["zyx"]))
         now = _Shown(shown.layer, table, rows)
         if _are_same(shown.layer.data, self._points(now)):
             self._shown[name] = now

@@ -1,4 +1,4 @@
-"""Write a set of marks to a file, without losing what that file holds."""
+"""Write marks or a surface for VC3D and the fitter, without losing what a file holds."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +8,8 @@ from napari_brickpool.core.progress import Progress
 from napari_brickpool.model.marks import MarkSet
 from napari_brickpool.model.queries import Destination
 from napari_brickpool.model.queries.files import ReadFile
-from napari_brickpool.model.queries.marks import WriteMarks
+from napari_brickpool.model.queries.marks import WriteMarks, WriteSurface
+from napari_brickpool.model.sections import Grid
 from napari_brickpool.ui.controllers.marker import Marker
 from napari_brickpool.ui.jobs import Work
 from napari_brickpool.ui.scene.scene import Scene
@@ -62,3 +63,9 @@ def saving(
                 marker.importers[name].read()
 
     return write, then
+
+
+def saving_surface(scene: Scene, grid: Grid, folder: str) -> Work[str]:
+    """Give the work that writes a surface in fit voxels. It replaces nothing."""
+    field, destination = scene.main_fields[0].id, Destination(folder, fields=scene.source_ids)
+    return scene.work(WriteSurface(grid, field, scene.constants, destination, scene.fit_frame.name))

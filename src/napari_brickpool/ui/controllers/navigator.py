@@ -10,7 +10,6 @@ import numpy as np
 from psygnal import Signal
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import Region
 from napari_brickpool.engine.user_files.settings import recalled, remember
 from napari_brickpool.model.positions import Frame, as_index, frames, parse_xyz
 from napari_brickpool.model.units import Triple
@@ -61,11 +60,11 @@ class Navigator:
 
     def go_to(self, point: Triple, least_zoom: float = 0) -> None:
         """Move the position, and centre all panes on it. The zoom is in pixels to a voxel."""
-        view, frame, region = self._view, self._scene.frame, self._scene.fields[0].region
-        if not _holds(region, point):
+        view, frame, loaded = self._view, self._scene.frame, self._scene.fields[0]
+        if not loaded.holds(point):
             raise BrickpoolError(
                 f"x, y, z = {frame.xyz(point)} {frame.name} is outside the loaded region "
-                f"({frame.ranges(region, self._scene.axis_names)})."
+                f"({frame.ranges(loaded.region, self._scene.axis_names)})."
             )
         self.depth, self.is_placed = None, True
         view.go_to(point, least_zoom)
@@ -79,8 +78,8 @@ class Navigator:
             self.go_to(as_index(position, self._scene.frame.world))
         except BrickpoolError as error:
             known = (Frame(*each) for each in frames(self._scene.constants).items())
-            region = self._scene.fields[0].region
-            fits = [each.name for each in known if _holds(region, as_index(position, each.world))]
+            loaded = self._scene.fields[0]
+            fits = [each.name for each in known if loaded.holds(as_index(position, each.world))]
             other = f" In {' or '.join(fits)} it would lie inside." if fits else ""
             raise BrickpoolError(f"{error}{other}") from None
 
@@ -137,7 +136,3 @@ class Navigator:
                 yield
         finally:
             viewer.scene.camera.mouse_pan = True
-
-
-def _holds(region: Region, point: Triple) -> bool:
-    return bool(region.holds(np.round(point)))

@@ -59,16 +59,12 @@ def bind_commands(viewer: ViewerModel, bar: PositionBar) -> None:
     )
 
 
-def _run(command: Command, viewer: Any) -> None:
-    viewer = getattr(viewer, "__wrapped__", viewer)
-    if (bar := _BARS.get(id(viewer))) is not None and not bar.isHidden():
-        command(viewer, bar)
-
-
 def _entry(command: Command) -> Callable[[Viewer], None]:
     """napari passes the viewer to an entry, by its annotation."""
 
     def run(viewer: Viewer) -> None:
-        _run(command, viewer)
+        viewer = getattr(viewer, "__wrapped__", viewer)
+        if (bar := _BARS.get(id(viewer))) is not None and not bar.isHidden():
+            command(viewer, bar)
 
     return run

@@ -29,7 +29,7 @@ _FILES = {
     "points": {"Point collections for VC3D (*.json)": ".json", "CSV (*.csv)": ".csv"},
     "umbilicus": {"Umbilicus (*.json)": ".json"},
 }
-_HINT = "Click a place and press M to mark it. Marks are kept by themselves, with this dataset."
+_HINT = "Click a place and press M to mark it. Marks are saved automatically."
 _ROWS = 12
 
 
@@ -108,9 +108,7 @@ class MarksDock(Dock):
             len(zyx), None if row is None or not len(zyx) else min(row, len(zyx) - 1)
         )
         text = f"{len(zyx):,} point{'s' * (len(zyx) != 1)}, as x, y, z in {self.scene.frame.name}."
-        if self.scene.fields and (
-            outside := np.count_nonzero(~self.scene.fields[0].region.holds(zyx.round()))
-        ):
+        if self.scene.fields and (outside := np.count_nonzero(~self.scene.fields[0].holds(zyx))):
             text += f" {outside:,} outside the loaded region are not shown, but are saved."
         if own and own.file.path and own.is_edited:
             text += f" {Path(own.file.path).name} does not have your edits yet."
@@ -159,7 +157,7 @@ class MarksDock(Dock):
 
     def _go_on(self) -> None:
         """Go to the next row that lies in the loaded region, and from the last to the first."""
-        rows = np.flatnonzero(self.scene.fields[0].region.holds(self._points["zyx"].round()))
+        rows = np.flatnonzero(self.scene.fields[0].holds(self._points["zyx"]))
         later = rows[rows > (-1 if self.table.row is None else self.table.row)]
         if not len(rows):
             return self.problems.report(ACTION, "No mark of this layer is in the loaded region.")

@@ -19,10 +19,8 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.engine.user_files.layers import Write, write_all
 from napari_brickpool.model.marks import Mark, MarkSet
-from napari_brickpool.model.queries import Destination
-from napari_brickpool.model.queries.marks import WriteSurface
 from napari_brickpool.model.queries.sidecars import Packed
-from napari_brickpool.ui.controllers.mark_saving import saving
+from napari_brickpool.ui.controllers.mark_saving import saving, saving_surface
 from napari_brickpool.ui.controllers.viewer import Controllers, all_controllers, controllers_of
 from napari_brickpool.ui.jobs import Work
 from napari_brickpool.ui.layers.overlays import SURFACE
@@ -144,10 +142,8 @@ def write_surface(path: str, layers: Sequence[LayerData]) -> list[str]:
     attributes = layers[0][1] if len(layers) == 1 else {}
     if (found := _owner_of(attributes)) is None or SURFACE not in attributes["metadata"]:
         raise BrickpoolError('Only the layer "surfaces" of the Sheets dock can be saved as tifxyz.')
-    scene = found[0].scene
-    on = scene.main_fields[0].id, scene.constants, Destination(path, fields=scene.source_ids)
-    query = WriteSurface(attributes["metadata"][SURFACE], *on, scene.fit_frame.name)
-    show_info(wait_for("Saving", scene.work(query), ""))
+    work = saving_surface(found[0].scene, attributes["metadata"][SURFACE], path)
+    show_info(wait_for("Saving", work, ""))
     return [path]
 
 

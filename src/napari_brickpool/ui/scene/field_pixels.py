@@ -78,7 +78,7 @@ class FieldPixels:
     def pixels(
         self, region: Region, steps: Shape, purpose: Purpose, *, level: int, t: int | None
     ) -> NDArray[Any]:
-        loaded, arrivals = self.loaded, self._arrivals
+        loaded, arrivals = self.loaded, self.loaded.arrivals
         # Until its sliders are set, napari asks for planes that no one will see.
         viewer = None if self.sliders is None or self.sliders(self) is None else id(self)
         ref, need = self.spacing_of or loaded.ref, purpose if self.sliders else Purpose.COMPLETE
@@ -107,7 +107,7 @@ class FieldPixels:
 
     def is_outdated(self, purpose: Purpose) -> bool:
         """Say whether bricks have arrived since a read that lacked some."""
-        return purpose in self.awaited and self.awaited[purpose] != self._arrivals
+        return purpose in self.awaited and self.awaited[purpose] != self.loaded.arrivals
 
     def plane_on_screen(self, axis: int) -> float | None:
         position = self.sliders(self) if self.sliders else None
@@ -122,10 +122,6 @@ class FieldPixels:
     def _finest(self) -> Shape:
         finer = self.loaded.facts.finer if self.shows_values else ()
         return finer[-1][0] if finer else (1, 1, 1)
-
-    @property
-    def _arrivals(self) -> int:
-        return sum(status.arrivals for status in self.loaded.statuses)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

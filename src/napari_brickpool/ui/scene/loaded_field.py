@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
+import numpy as np
 from napari.layers import Image
+from numpy.typing import ArrayLike, NDArray
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region
@@ -63,6 +65,15 @@ class LoadedField:
     @property
     def is_directional(self) -> bool:
         return self.kind.is_directional
+
+    @property
+    def arrivals(self) -> int:
+        """It changes whenever bricks of the field or of its mask have been loaded."""
+        return sum(status.arrivals for status in self.statuses)
+
+    def holds(self, zyx: ArrayLike) -> NDArray[np.bool_]:
+        """Say which `(..., 3)` points of the frame are nearest to a voxel of the loaded region."""
+        return self.region.holds(np.round(np.asarray(zyx)))
 
     @property
     def unit(self) -> str:

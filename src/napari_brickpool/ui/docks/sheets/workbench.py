@@ -7,10 +7,9 @@ from qtpy.QtWidgets import QFileDialog, QWidget
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.model.kinds import Kind
-from napari_brickpool.model.queries import Destination
-from napari_brickpool.model.queries.marks import WriteSurface
 from napari_brickpool.model.sections import Grid
 from napari_brickpool.model.units import Triple
+from napari_brickpool.ui.controllers.mark_saving import saving_surface
 from napari_brickpool.ui.docks.dock import Dock
 from napari_brickpool.ui.docks.exporting import export_folder
 from napari_brickpool.ui.docks.shared import FieldPicker
@@ -62,15 +61,9 @@ class Workbench:
 
     def save_surface(self, bar: JobBar, grid: Grid, name: str) -> None:
         """Ask where to, and write a surface for VC3D and the fitter."""
-        scene, start = self.scene, str(export_folder() / name.replace("/", "_"))
+        start = str(export_folder() / name.replace("/", "_"))
         if path := QFileDialog.getSaveFileName(bar, "Save as a new tifxyz folder", start)[0]:
-            on = (
-                scene.main_fields[0].id,
-                scene.constants,
-                Destination(path, fields=scene.source_ids),
-            )
-            work = scene.work(WriteSurface(grid, *on, scene.fit_frame.name))
-            bar.job.start(work, bar.job.say, "Saving")
+            bar.job.start(saving_surface(self.scene, grid, path), bar.job.say, "Saving")
 
 
 class Tab(QWidget):
