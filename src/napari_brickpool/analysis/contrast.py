@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from napari_brickpool.kernels.dispatch import choose_backend
 from napari_brickpool.model.results import CONTRAST_TAIL, Contrast
 from napari_brickpool.pool.devices import Download
 
@@ -25,7 +26,9 @@ class ContrastProbe:
     def __init__(self, values: Tensor) -> None:
         self._values = values.flatten()
         self._sample = Download(_sample(self._values))
-        self._extremes = Download(_extremes(self._values))
+        self._extremes = Download(
+            choose_backend("auto", values.device).kernels.extremes(self._values)
+        )
 
     def contrast(self, *, centred: bool = False) -> Contrast:
         """Fit limits to the finite values. `centred` puts 0 in the middle."""
@@ -71,13 +74,6 @@ def _sample(values: Tensor) -> Tensor:
     if len(values) <= _SAMPLE_SIZE:
         return values
     return values.index_select(0, _scattered(len(values), values.device))
-
-
-def _extremes(values: Tensor) -> Tensor:
-    if values.is_cpu:  # torch's threads would spin on afterwards, and slow the next kernel
-        return torch.tensor([extreme.reduce(values.numpy()) for extreme in (np.fmin, np.fmax)])
-    lowest = values.nan_to_num(math.inf, math.inf, -math.inf).amin()
-    return torch.stack((lowest, values.nan_to_num(-math.inf, math.inf, -math.inf).amax()))
 
 
 def _in_order(download: Download) -> NDArray[Any]:

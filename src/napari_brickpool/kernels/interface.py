@@ -226,11 +226,11 @@ class Backend(Protocol):
         """A kernel for the `(C, N)` CRC-32C of N chosen slots. If None, reader threads sum them."""
 
     @property
-    def slide(self) -> Callable[[Totals, Tensor, Tensor, float], None] | None:
+    def slide(self) -> Callable[[Bricks, Region, int, Tensor, Totals], None] | None:
         """A kernel that updates sums of integers in place. It is None where a fresh sum is quick.
 
-        It takes the `(C, planes, pixels)` voxels that enter, those that leave, and the number
-        that it skips, which is NaN for none.
+        It takes the new region, its axis, and `(N, 2)` indices of planes: one that enters and one
+        that leaves in each row, or -1 for none.
         """
 
     def gather(self, bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
@@ -301,6 +301,9 @@ class Backend(Protocol):
 
         The sum of a wide format is float64. A constant always gives a stdev of exactly 0.
         """
+
+    def extremes(self, values: Tensor) -> Tensor:
+        """Give the lowest and the highest of flat floats, skipping NaN. With none they are ±inf."""
 
     def look_up(self, stored: Tensor, palette: Tensor) -> Tensor:
         """Map `(1 or 2, ...)` bytes to `(...)` 32-bit entries, at first byte + 256 x second."""

@@ -4,10 +4,10 @@ import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
 from typing import NamedTuple, Self
 
 import torch
-from torch import Tensor
 
 from napari_brickpool.core.region import Span
 from napari_brickpool.kernels.interface import Accumulators, Totals
@@ -80,19 +80,10 @@ def _moved(last: _Slab, reduction: Reduction) -> Totals | None:
     bytes_per_pixel = (high - low) * stored_share * sweep.data.bricks.format.itemsize
     if not 0 < planes <= min(bytes_per_pixel / _COST_OF_A_VOXEL, _MOST_PLANES):
         return None
-    entering = _planes(reduction, (low, old_low), (old_high, high))
-    leaving = _planes(reduction, (old_low, low), (high, old_high))
-    sweep.kernels.slide(last.totals, entering, leaving, sweep.data.bricks.format.sentinel)
+    entering = *range(low, old_low), *range(old_high, high)
+    leaving = *range(old_low, low), *range(high, old_high)
+    changes = list(zip_longest(entering, leaving, fillvalue=-1))
+    sweep.kernels.slide(
+        sweep.data.bricks, sweep.region, reduction.axis, torch.tensor(changes), last.totals
+    )
     return last.totals
-
-
-def _planes(reduction: Reduction, *spans: Span) -> Tensor:
-    """Read the planes of those spans that are not empty, as `(C, planes, pixels)`."""
-    sweep, axis, bricks = reduction.sweep, reduction.axis, reduction.sweep.data.bricks
-    shape = bricks.channels, -1, math.prod(reduction.size)
-    boxes = (sweep.region.along(axis, low, high) for low, high in spans if low < high)
-    stacks = (sweep.kernels.read(bricks, box.start, (1, 1, 1), box.shape) for box in boxes)
-    parts = [stack.movedim(axis + 1, 1).reshape(shape) for stack in stacks]
-    if not parts:
-        return bricks.slots.new_empty((shape[0], 0, shape[2]))
-    return parts[0].contiguous() if len(parts) == 1 else torch.cat(parts, 1)

@@ -131,11 +131,13 @@ def reduce_wide(
     return totals
 
 
-def slide(totals: Totals, entering: Tensor, leaving: Tensor, no_data: float) -> None:
+def slide(bricks: Bricks, region: Region, axis: int, planes: Tensor, totals: Totals) -> None:
     sums = tuple(part.flatten(1).numpy() for part in (totals.total, totals.squares, totals.count))
+    no_data, (rows, columns) = bricks.format.sentinel, preview_size(region, axis)
+    ends = depth_first(region.start, axis), depth_first(region.stop, axis)
     skipped = sliding.NOTHING if math.isnan(no_data) else int(no_data)
-    arguments = (entering.numpy(), leaving.numpy()), skipped, sums, isinstance(totals, WideTotals)
-    _share(sliding.slide, entering.shape[2], 4, *arguments)
+    arguments = *ends, planes.numpy(), skipped, sums, isinstance(totals, WideTotals)
+    _share(sliding.slide, rows, 2 * columns, _layout(bricks, axis), *arguments)
 
 
 def histogram(bricks: Bricks, region: Region, where: Bricks | None, channel: int) -> Tensor:
@@ -157,6 +159,13 @@ def decode(statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
     arguments = voxelwise.DECODED.index(statistic), parts, *meaning, out.flatten(1).numpy()
     _share(voxelwise.decode, out[0].numel(), 4, *arguments)
     return out
+
+
+def extremes(values: Tensor) -> Tensor:
+    found: list[tuple[float, float]] = []
+    _share(lambda a, b: found.append(voxelwise.extremes(values.numpy()[a:b])), len(values), 1)
+    lows, highs = zip(*found, strict=True)
+    return torch.tensor((min(lows), max(highs)), dtype=values.dtype)
 
 
 def look_up(stored: Tensor, palette: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Vectors of 16 numbers in portable LLVM, for the reduction of wide formats.
+"""Vectors of 16 numbers in portable LLVM, for loops that LLVM would not vectorise.
 
 Loads and stores take contiguous arrays and flat offsets, and check no bounds.
 """

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from napari_brickpool.core.region import Shape
 from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
 from napari_brickpool.kernels.interface import PRODUCT_SCALE
+from napari_brickpool.kernels.numba import lanes
 from napari_brickpool.kernels.numba.simd import LANES, copy_vector
 
 Bytes = NDArray[np.uint8]
@@ -169,9 +170,7 @@ def decode(
     for channel in range(len(out)):
         for n in range(np.uint64(first), np.uint64(last)):
             voxels = count[channel * is_wide, n]
-            if voxels == 0:
-                value = np.nan
-            elif statistic == _MAX:
+            if statistic == _MAX:
                 value = maximum[channel, n] - zero
             elif statistic == _SUM:
                 value = total[channel, n] - zero * voxels
@@ -181,7 +180,21 @@ def decode(
                 value = np.sqrt(squares[channel, n] / voxels)
             else:
                 value = np.sqrt(squares[channel, n] * voxels - total[channel, n] ** 2) / voxels
-            out[channel, n] = value * scale
+            out[channel, n] = value * scale if voxels else np.nan
+
+
+@kernel
+def extremes(values: Floats) -> tuple[float, float]:
+    """It spells out the vectors, since LLVM will not make them for floats that may be NaN."""
+    lows, highs = lanes.spread(np.inf), lanes.spread(-np.inf)
+    in_vectors = len(values) & -lanes.LANES
+    for n in range(0, in_vectors, lanes.LANES):
+        some = lanes.load(values, n, np.float64)
+        lows, highs = lanes.smaller(some, lows), lanes.larger(some, highs)
+    low, high = lanes.smallest_of(lows), lanes.largest_of(highs)
+    for value in values[in_vectors:]:
+        low, high = value if value < low else low, value if value > high else high
+    return low, high
 
 
 @kernel

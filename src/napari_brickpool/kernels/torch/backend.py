@@ -156,6 +156,11 @@ def decode(statistic: str, totals: Totals, decoding: Decoding) -> Tensor:
     return values.masked_fill_(count == 0, math.nan)
 
 
+def extremes(values: Tensor) -> Tensor:
+    lowest = values.nan_to_num(math.inf, math.inf, -math.inf).amin()
+    return torch.stack((lowest, values.nan_to_num(-math.inf, math.inf, -math.inf).amax()))
+
+
 def look_up(stored: Tensor, palette: Tensor) -> Tensor:
     index = _codes(stored)
     return palette.index_select(-1, index.view(-1)).view(*palette.shape[:-1], *index.shape)

@@ -58,7 +58,7 @@ _HISTOGRAM_COPIES = {2**8: 1024, 2**16: 16}
 """The number of histogram copies, by bins. All copies together fit the GPU's cache."""
 _compiled: dict[object, dict[int, Any]] = {}
 
-look_up, slide = torch_backend.look_up, None
+extremes, look_up, slide = torch_backend.extremes, torch_backend.look_up, None
 
 
 def checksums(slots: Tensor, chosen: NDArray[np.int32]) -> NDArray[np.uint32]:

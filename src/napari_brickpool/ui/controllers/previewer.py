@@ -265,6 +265,8 @@ class Previewer:
             self.layers.rename(self.result)
 
     def _on_problem(self, problem: str) -> None:
+        if not (problem or self.problem):
+            return
         self.problem = problem and f"Preview: {problem}"
         if problem and (result := self.result) is not None:
             # The last pictures stay only while they have the slices' axis, unit and mask.
