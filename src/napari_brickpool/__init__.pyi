@@ -11,6 +11,7 @@ from .analysis.sparse import from_csr as from_csr
 from .analysis.sparse import to_csr as to_csr
 from .convert.pack.packing import pack as pack
 from .convert.sample.dataset import demo_folder as demo_folder
+from .convert.sample.dataset import demo_scan as demo_scan
 from .core.errors import BrickpoolError as BrickpoolError
 from .core.errors import Cancelled as Cancelled
 from .core.errors import DoesNotFit as DoesNotFit
@@ -31,4 +32,8 @@ from .sheets.unrolling import unroll as unroll
 from .sheets.writing import write_points as write_points
 from .sheets.writing import write_surface as write_surface
 from .sheets.writing import write_umbilicus as write_umbilicus
+from .solvers.normals import estimate_normals as estimate_normals
+from .solvers.random_walker import random_walker as random_walker
+from .solvers.tracing import trace_sheet as trace_sheet
+from .solvers.umbilicus import find_umbilicus as find_umbilicus
 from .ui.plugin.writer import save_workspace as save_workspace

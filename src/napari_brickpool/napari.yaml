@@ -21,6 +21,9 @@ contributions:
     - id: napari-brickpool.sheets
       title: Sheets
       python_name: napari_brickpool.ui.docks.sheets.dock:SheetsDock
+    - id: napari-brickpool.trace
+      title: Trace
+      python_name: napari_brickpool.ui.docks.trace.dock:TraceDock
     - id: napari-brickpool.pack
       title: Pack
       python_name: napari_brickpool.ui.docks.pack:PackWidget
@@ -93,6 +96,7 @@ contributions:
         - "https://*"
         - "s3://*"
         - "brickpool://synthetic-scroll"
+        - "brickpool://synthetic-scan"
   widgets:
     - command: napari-brickpool.dock
       display_name: Brick pool
@@ -104,6 +108,8 @@ contributions:
       display_name: Marks
     - command: napari-brickpool.sheets
       display_name: Sheets
+    - command: napari-brickpool.trace
+      display_name: Trace
     - command: napari-brickpool.pack
       display_name: Pack
   sample_data:
@@ -111,4 +117,8 @@ contributions:
     - key: synthetic_scroll
       display_name: Synthetic scroll
       uri: brickpool://synthetic-scroll
+      reader_plugin: napari-brickpool
+    - key: synthetic_scan
+      display_name: Synthetic scan
+      uri: brickpool://synthetic-scan
       reader_plugin: napari-brickpool

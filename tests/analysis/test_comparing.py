@@ -218,7 +218,7 @@ def test_an_export_names_and_spares_both_runs(tmp_path):
     ]
     assert str(tmp_path) not in text
 
-    whole = record | result.found.comparison.record
+    whole = record | result.found.derivation.record
     exec(as_python([whole]), names := {})
     assert_array_equal(host(names["previews"][0]["max"]), np.load(tmp_path / "max.npy"))
     with pytest.raises(bp.BrickpoolError, match="Copy the Python"):

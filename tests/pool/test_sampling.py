@@ -127,7 +127,7 @@ def test_points_as_callers_hold_them(sidecar, dense, target):
     columns = torch.tensor(points.T.copy(), dtype=torch.float32, device=pool.device)
     for given in (points.tolist(), points.astype(">f8"), columns.T, columns.T.half()):
         assert_array_equal(pool.sample(given).cpu(), expected)
-    assert_array_equal(pool.sample(columns.requires_grad_().T[1:]).cpu(), expected[1:])
+    assert_array_equal(pool.sample(columns.requires_grad_().T[1:]).detach().cpu(), expected[1:])
     assert_array_equal(pool.sample(points[3]).cpu(), expected[3])
     record = np.array([(points[3], 0)], [("zyx", "i8", 3), ("flag", "u1")])
     for one in (points[3:4][::-1], record["zyx"]):

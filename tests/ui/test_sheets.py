@@ -50,7 +50,7 @@ def turn_to(user, tab):
 
 
 def choose_field(user, start):
-    box = user.inspect.bench.field
+    box = user.inspect.field
     user.pick(box, box.itemText(box.findText(start, Qt.MatchFlag.MatchStartsWith)))
 
 

@@ -27,7 +27,7 @@ from napari_brickpool.pool.devices import memory_budget
 from napari_brickpool.pool.loading import empty_pool, fill
 from napari_brickpool.pool.offsets import plain_unit
 from napari_brickpool.sources.budgets import Plan, plan_pools
-from napari_brickpool.sources.comparison import Comparison
+from napari_brickpool.sources.derivation import Derivation
 from napari_brickpool.sources.found_field import FoundField
 from napari_brickpool.sources.run_names import run_labels
 from napari_brickpool.sources.volume_source import VolumeSource
@@ -106,8 +106,8 @@ def empty_difference(
     }
     unit = "degrees" if is_angle else a.codec.unit_of_changes
     constants = Constants(a.constants.of_frame((1, 1, 1)).found)
-    about = Comparison(unit, is_angle, constants, record)
-    found = FoundField(source, Kind.SCALAR, True, name, comparison=about)
+    about = Derivation(unit, constants, record, "angle" if is_angle else "difference")
+    found = FoundField(source, Kind.SCALAR, True, name, derivation=about)
     (plan,) = plan_pools([source], [region], budget)
     backend = a.pool.backend if device == a.pool.device else "auto"
     return empty_pool(found, region, device, plan, backend), plan

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from napari_brickpool.analysis.targets import inputs_of
 from napari_brickpool.core.region import Region
 from napari_brickpool.io.export_records import RECORD_VERSION
 from napari_brickpool.io.paths import Place, user_place
@@ -20,6 +19,7 @@ from napari_brickpool.model.units import OF_VALUES
 from napari_brickpool.sources.alignment import rescaled
 from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.cells import is_typed, read_cells
+from napari_brickpool.sources.inputs import inputs_of
 
 if TYPE_CHECKING:
     from napari_brickpool.fields.field import Field
@@ -108,8 +108,8 @@ def _as_text(region: Region) -> str:
 def _source(pool: "BrickPool") -> Record:
     """Name a pool's source. An address goes without its login and its query."""
     found = pool.storage.found
-    if found.comparison is not None:
-        return deepcopy(found.comparison.record)
+    if found.derivation is not None:
+        return deepcopy(found.derivation.record)
     (place, name), options, held = found.opened_as, found.options, found.in_memory
     own = {
         "field": name,

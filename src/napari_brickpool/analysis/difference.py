@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_brickpool.analysis.masked_field import MaskedField
-from napari_brickpool.analysis.targets import inputs_of
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region
 from napari_brickpool.io.axes import Arrangement
@@ -19,7 +18,8 @@ from napari_brickpool.kernels.interface import as_values
 from napari_brickpool.model.comparison import NAN_BITS, ONLY_A, ONLY_B
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.pager import PoolClosed
-from napari_brickpool.sources.comparison import difference_brick, stored_by_any
+from napari_brickpool.sources.derivation import difference_brick, stored_by_any
+from napari_brickpool.sources.inputs import inputs_of
 
 _VOXELS_AT_ONCE = 2**19
 """Many threads read at once, so their temporaries are kept small."""

@@ -19,7 +19,7 @@ from napari_brickpool.fields.field import Field, Mask, check_field, pool_of
 from napari_brickpool.model.comparison import NAN_BITS, ONLY_A, ONLY_B
 from napari_brickpool.model.results import Table
 from napari_brickpool.pool.devices import to_host
-from napari_brickpool.sources.comparison import stored_by_any
+from napari_brickpool.sources.derivation import stored_by_any
 
 APART = 16
 _LEAST_CELL, _MOST_CELLS = 8, 2**26

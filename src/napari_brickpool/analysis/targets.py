@@ -1,9 +1,7 @@
 """`Target`: where an export goes, and what it may replace there."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -12,10 +10,6 @@ from napari_brickpool.core.errors import BrickpoolError, option
 from napari_brickpool.io.destinations import check_outside_data
 from napari_brickpool.io.export_records import read_record, record_file
 from napari_brickpool.io.paths import Place, reading
-from napari_brickpool.io.sidecar.reader import COORDS, Sidecar, open_sidecar
-from napari_brickpool.io.zarr import ome
-from napari_brickpool.sources.brick_source import BrickSource
-from napari_brickpool.sources.provenance import possible_places, recorded_paths
 
 NPY, PNG, CSR, CSV = ".npy", ".png", ".npz", ".csv"
 IMAGE_SUFFIXES = (".tif", ".tiff", NPY, PNG, CSR)
@@ -68,38 +62,3 @@ class Target:
                 f"{others[0]} already exists, and is not an earlier export or has changed since. "
                 f"Choose another name, or replace it with {option('force', True)}."
             )
-
-
-def inputs_of(sources: Iterable[BrickSource]) -> Iterator[Place]:
-    """Yield the sources' files, and what each sidecar was packed from and masked with."""
-    sources = list(sources)
-    for volume in (member.volume for each in sources for member in each.members):
-        yield from volume.inputs
-        if isinstance(volume.path, Path):
-            yield from (volume.path, *_links_in(volume.path))
-    sidecars, seen = [each.sidecar for each in sources if each.sidecar], set[Path]()
-    while sidecars:
-        for place in _packed_from(sidecars.pop()) - seen:
-            seen.add(place)
-            yield place
-            yield from _links_in(place)
-            with suppress(BrickpoolError):  # a sidecar that was packed again has sources too
-                sidecars += [open_sidecar(place)] if os.path.lexists(place / COORDS) else []
-
-
-def _packed_from(sidecar: Sidecar) -> set[Path]:
-    """Give both where the sidecar's sources were and where they may be now."""
-    recorded = recorded_paths(sidecar.meta)
-    places = {place for text in recorded for place in possible_places(text, sidecar)}
-    # A network share that a file names is never contacted.
-    places |= {Path(text) for text in recorded if not re.match(r"[\\/]{2}", text)}
-    return {place for place in places if isinstance(place, Path) and place.is_absolute()}
-
-
-def _links_in(folder: Path) -> list[Path]:
-    """The planes in a folder may be links to files that lie elsewhere."""
-    with suppress(OSError):
-        if folder.is_dir() and not ome.is_node(folder):
-            with os.scandir(folder) as entries:
-                return [Path(each.path) for each in entries if each.is_symlink() and each.is_file()]
-    return []

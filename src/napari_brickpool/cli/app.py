@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from napari_brickpool.core.errors import BrickpoolError, spelt_as_flags
+from napari_brickpool.model.solving import BETA, Scales
 
 app = typer.Typer(
     help="Browse and preview huge volumes.",
@@ -74,6 +75,16 @@ Time = Annotated[int | None, typer.Option("--t", help="Which time point of a ser
 Dtype = Annotated[
     str | None, typer.Option(metavar="float32", help="Allow rounding values to float32.")
 ]
+Normals = Annotated[str, typer.Argument(help="A sidecar of normals, or a dataset that has them.")]
+WhichNormals = Annotated[str, typer.Option(help="Which normals, if there are several.")]
+Frame = Annotated[
+    str,
+    typer.Option(
+        help="What positions and files count in: fit, base, pool, um, or units to a pool voxel. "
+        "auto is fit if the dataset gives that scale, and else pool."
+    ),
+]
+ForceFile = Annotated[bool, typer.Option("--force", help="Replace an existing one.")]
 
 
 def _print_version(is_asked: bool) -> None:
@@ -197,7 +208,7 @@ def check_surfaces(
     frame: Annotated[
         str, typer.Option(help="What they count in: fit, base, pool, um, or units to a pool voxel.")
     ] = "fit",
-    field: Annotated[str, typer.Option(help="Which normals, if there are several.")] = "normals",
+    field: WhichNormals = "normals",
     where: Where = None,
     where_field: WhereField = None,
     device: Device = "auto",
@@ -235,6 +246,138 @@ def compare(
     from napari_brickpool.cli import comparing
 
     comparing.compare(comparing.Arguments(**given))
+
+
+@app.command()
+def normals(
+    scan: Folder,
+    out: Annotated[str, typer.Option("--out", "-o", help="The sidecar to write.")],
+    sigma: Annotated[
+        float, typer.Option(help="The blur before gradients are taken.")
+    ] = Scales.sigma,
+    rho: Annotated[
+        float, typer.Option(help="The radius over which they are averaged.")
+    ] = Scales.rho,
+    least_coherence: Annotated[
+        float, typer.Option(help="Directions that are less clear than this are no data.")
+    ] = Scales.least_coherence,
+    coherence: Annotated[
+        str | None, typer.Option(metavar="OUT", help="A second sidecar, for the coherence.")
+    ] = None,
+    roi: Region = None,
+    field: Field = None,
+    no_data: NoData = "auto",
+    dtype: Dtype = None,
+    device: Device = "auto",
+    memory: Memory = None,
+    force: Force = False,
+) -> None:
+    """Estimate the normals of a scan, and write them as a sidecar for the fitter."""
+    from napari_brickpool.cli import solving
+
+    run, scales = solving.Run(out, device, memory, force), Scales(sigma, rho, least_coherence)
+    solving.normals(run, solving.Scan(scan, field, roi, no_data, dtype), scales, coherence)
+
+
+@app.command()
+def umbilicus(
+    path: Normals,
+    out: Annotated[str, typer.Option("--out", "-o", help="A .json file to write.")],
+    roi: Region = None,
+    field: WhichNormals = "normals",
+    frame: Frame = "auto",
+    device: Device = "auto",
+    memory: Memory = None,
+    force: ForceFile = False,
+) -> None:
+    """Find the scroll's axis from its normals, and write it for the fitter."""
+    from napari_brickpool.cli import solving
+
+    solving.umbilicus(solving.Run(out, device, memory, force), path, field, roi, frame)
+
+
+@app.command()
+def trace(
+    path: Normals,
+    point: Annotated[
+        list[str], typer.Option(metavar="X,Y,Z", help="On the sheet. Further ones are corrections.")
+    ],
+    out: Annotated[str, typer.Option("--out", "-o", help="A tifxyz folder to write.")],
+    size: Annotated[float, typer.Option(help="The patch's side, in the normals' voxels.")] = 128,
+    step: Annotated[float, typer.Option(help="Voxels from one vertex to the next.")] = 4,
+    scan: Annotated[
+        str | None, typer.Option(metavar="PATH", help="A scan or signed distance to snap to.")
+    ] = None,
+    scan_field: Annotated[
+        str | None, typer.Option(help="Its field, in --scan or else beside the normals.")
+    ] = None,
+    field: WhichNormals = "normals",
+    frame: Frame = "auto",
+    device: Device = "auto",
+    memory: Memory = None,
+    force: ForceFile = False,
+) -> None:
+    """Grow a patch along the sheet through a point, and write it as tifxyz."""
+    from napari_brickpool.cli import solving
+
+    run = solving.Run(out, device, memory, force)
+    solving.trace(run, path, field, (scan, scan_field), point, size, step, frame)
+
+
+@app.command()
+def label(
+    scan: Folder,
+    seeds: Annotated[str, typer.Argument(help="A volume of labels, with 0 for unknown.")],
+    out: Annotated[str, typer.Option("--out", "-o", help="A .tif or .npy file to write.")],
+    beta: Annotated[float, typer.Option(help="How hard it is to cross an edge.")] = BETA,
+    normals: Annotated[
+        str | None, typer.Option(metavar="PATH", help="With these, favour steps along the sheets.")
+    ] = None,
+    probabilities: Annotated[
+        str | None, typer.Option(metavar="OUT", help="A second file, for each label's probability.")
+    ] = None,
+    roi: Region = None,
+    field: Field = None,
+    no_data: NoData = "auto",
+    dtype: Dtype = None,
+    device: Device = "auto",
+    memory: Memory = None,
+    force: ForceExport = False,
+) -> None:
+    """Spread a few seeds over a region, by a random walker."""
+    from napari_brickpool.cli import solving
+
+    run, given = (
+        solving.Run(out, device, memory, force),
+        solving.Scan(scan, field, roi, no_data, dtype),
+    )
+    solving.label(run, given, seeds, beta, normals, probabilities)
+
+
+@app.command()
+def unroll(
+    path: Folder,
+    umbilicus: Annotated[str, typer.Argument(help="The file of the scroll's axis.")],
+    out: Annotated[str, typer.Option("--out", "-o", help="A .npy, .tif or .png file to write.")],
+    z: Annotated[
+        int | None, typer.Option("--z", help="Angle against radius, on this plane.")
+    ] = None,
+    radius: Annotated[float | None, typer.Option(help="Angle against z, at this radius.")] = None,
+    rounded: Annotated[
+        bool, typer.Option("--rounded", help="Unroll along ellipses that fit the sheets.")
+    ] = False,
+    step: Annotated[float, typer.Option(help="Voxels from one pixel to the next.")] = 1,
+    field: Field = None,
+    frame: Frame = "auto",
+    device: Device = "auto",
+    memory: Memory = None,
+    force: ForceExport = False,
+) -> None:
+    """Unroll a field around an umbilicus. --z and --radius count the field's voxels."""
+    from napari_brickpool.cli import solving
+
+    run = solving.Run(out, device, memory, force)
+    solving.unroll(run, path, field, umbilicus, (z, radius), step, frame, rounded)
 
 
 @app.command()

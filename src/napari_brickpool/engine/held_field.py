@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,9 @@ from napari_brickpool.pool.devices import release_cached, to_host
 from napari_brickpool.pool.distributed import ClusterPool
 from napari_brickpool.pool.running_sums import RunningSums
 from napari_brickpool.sources.alignment import Placement
+
+if TYPE_CHECKING:
+    from napari_brickpool.solvers.normals import Estimator
 
 
 class FieldInUnits(Field):
@@ -49,6 +52,8 @@ class HeldField:
     finer: "list[HeldField]" = field(default_factory=list)
     """The finer levels of a CT, coarsest first. Only tiles come from them."""
     running: RunningSums = field(default_factory=RunningSums)
+    estimator: "Estimator | None" = None
+    """What computes it, if it is estimated from a scan."""
     _shown: "HeldField | None" = None
     """The finer level that the last plane came from."""
     _decoded: tuple[FieldRef, Field] | None = None

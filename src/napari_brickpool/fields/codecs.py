@@ -209,11 +209,15 @@ _CODECS: dict[Kind, type[Codec]] = {
     Kind.SIGNED_DISTANCE: SignedDistanceCodec,
     Kind.SCALAR: ScalarCodec,
 }
+_CHANGES = {"difference": DifferenceCodec, "angle": AngleCodec}
 
 
 def codec_for(found: FoundField, storage: Storage, calibration: Calibration | None) -> Codec:
     found.check_kind()
-    if (about := found.comparison) is not None:
+    if (about := found.derivation) is not None and about.change:
         own = calibration or Calibration(scale=1, unit=about.unit)
-        return (AngleCodec if about.is_angle else DifferenceCodec)(storage, found.voxel_format, own)
-    return _CODECS[found.kind](storage, found.voxel_format, calibration)
+        return _CHANGES[about.change](storage, found.voxel_format, own)
+    codec = _CODECS[found.kind](storage, found.voxel_format, calibration)
+    if about is not None and about.unit and calibration is None:
+        codec.unit = about.unit
+    return codec

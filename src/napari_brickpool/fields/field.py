@@ -17,7 +17,7 @@ from napari_brickpool.core.region import Roi
 from napari_brickpool.fields.codecs import codec_for
 from napari_brickpool.kernels.interface import Decoding
 from napari_brickpool.model.index_lists import Picked
-from napari_brickpool.model.kinds import Kind, parse_kind
+from napari_brickpool.model.kinds import CHANNEL_NAMES, Kind, parse_kind
 from napari_brickpool.model.statistics import Options, check_statistics
 from napari_brickpool.model.units import (
     DENSITY_UNIT,
@@ -29,10 +29,12 @@ from napari_brickpool.model.units import (
 )
 from napari_brickpool.pool.brick_pool import BrickPool, storage_of
 from napari_brickpool.pool.offsets import Cells, Map, plain_unit
+from napari_brickpool.pool.pool_volume import PoolVolume
 from napari_brickpool.pool.running_sums import RunningSums
 from napari_brickpool.pool.statistics import Previews
 from napari_brickpool.pool.storage import Storage
 from napari_brickpool.pool.sweep import Sweep
+from napari_brickpool.sources.inputs import inputs_of
 
 
 class Field:
@@ -97,10 +99,10 @@ class Field:
         Normals give `(..., 3)` z, y, x, interpolated through n nᵀ, so n and -n never cancel.
         Corners at which `where` has no data drop out too.
         """
-        storage, decoding = self._pool.storage, self.codec.interpolation
-        if (mask := mask_storage(where)) is None:
-            return storage.sample(zyx, decoding, self.codec.format).squeeze(-1)
-        return storage.sample_where(zyx, decoding, self.codec.format, mask).squeeze(-1)
+        storage, codec = self._pool.storage, self.codec
+        return storage.sample(zyx, codec.interpolation, codec.format, mask_storage(where)).squeeze(
+            -1
+        )
 
     def preview(
         self,
@@ -194,6 +196,17 @@ class Field:
         other = Field(self._pool, kind=Kind.SCALAR)
         other.codec.format = self.codec.format
         return other
+
+    def as_volume(self) -> PoolVolume:
+        """Give the stored numbers of the loaded region, with their units, as `pack` reads them."""
+        storage = self._pool.storage
+        source, names = storage.source, CHANNEL_NAMES.get(self._kind, ())[: self._pool.channels]
+        volume = PoolVolume(
+            self.found.name, source, names or source.channel_names, self.codec.format
+        )
+        volume.storage, volume.constants = storage, self.constants
+        volume.value_range, volume.inputs = source.value_range, tuple(inputs_of([source]))
+        return volume
 
     def axis_index(self, axis: int | str) -> int:
         return self._pool.storage.axis_index(axis)

@@ -17,7 +17,7 @@ from napari_brickpool.io.axes import Arrangement, Axis, arrange
 from napari_brickpool.io.paths import Place
 from napari_brickpool.io.sidecar.meta import MAX_CHANNELS
 from napari_brickpool.io.sidecar.reader import Sidecar
-from napari_brickpool.model.units import Triple
+from napari_brickpool.model.units import Constants, Triple
 
 RGB = {"red": "#ff0000", "green": "#00ff00", "blue": "#0000ff"}
 
@@ -45,6 +45,8 @@ class Volume(ABC):
     """The number that means no data, if the source states one."""
     value_range: tuple[float, float] | None = None
     """The values for which the bytes 1 and 255 stand, if it was packed through a window."""
+    constants: Constants | None = None
+    """Its units, if they are known without looking at any file."""
     voxel_um: Triple | None = None
     """The voxel's z, y, x size, if a file that is no Zarr store states it."""
 

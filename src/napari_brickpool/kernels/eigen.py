@@ -7,14 +7,19 @@ from typing import Any
 
 SQUARINGS = 16
 """This many squarings converge however close the two largest eigenvalues are."""
+QUICK_SQUARINGS = 5
+"""This many come within 0.2° once the largest eigenvalue leads by a fifth."""
 
 
 # The annotations are quoted because Triton would try to evaluate them.
 def leading_axis(
-    xx: "Any", yy: "Any", xy: "Any", xz: "Any", yz: "Any", squarings: "int"
+    xx: "Any", yy: "Any", xy: "Any", xz: "Any", yz: "Any", squarings: "int", one: "Any" = 1
 ) -> "tuple[Any, ...]":
-    """Give its z, y, x (unnormalised, largest one positive) and 1 - λ. The trace must be 1."""
-    zz = 1 - xx - yy
+    """Give its z, y, x (unnormalised, largest one positive) and 1 - λ. The trace must be 1.
+
+    numba stays in float32 only if `one` is of that type.
+    """
+    zz = one - xx - yy
     # Squaring again and again leaves v vᵀ. Unlike the closed form, this has no degenerate case.
     mxx, myy, mzz, mxy, mxz, myz = xx, yy, zz, xy, xz, yz
     for _ in range(squarings):
@@ -24,7 +29,7 @@ def leading_axis(
         sxy = mxx * mxy + mxy * myy + mxz * myz
         sxz = mxx * mxz + mxy * myz + mxz * mzz
         syz = mxy * mxz + myy * myz + myz * mzz
-        scale = 1 / (sxx + syy + szz)
+        scale = one / (sxx + syy + szz)
         mxx, myy, mzz = sxx * scale, syy * scale, szz * scale
         mxy, mxz, myz = sxy * scale, sxz * scale, syz * scale
     # Each column is v times one of its components: take that of the largest.
@@ -36,4 +41,13 @@ def leading_axis(
     x = mxz * use_z + mxy * use_y + mxx * use_x
     mixed = xy * x * y + xz * x * z + yz * y * z
     eigenvalue = (xx * x * x + yy * y * y + zz * z * z + mixed + mixed) / (x * x + y * y + z * z)
-    return z, y, x, 1 - eigenvalue
+    return z, y, x, one - eigenvalue
+
+
+def squared_gap(
+    xx: "Any", yy: "Any", xy: "Any", xz: "Any", yz: "Any", rest: "Any", one: "Any" = 1
+) -> "Any":
+    """Give (λ2 - λ3)², from `rest` = 1 - λ1 and from the sum of all squared eigenvalues."""
+    zz, mixed = one - xx - yy, xy * xy + xz * xz + yz * yz
+    others = xx * xx + yy * yy + zz * zz + mixed + mixed - (one - rest) * (one - rest)
+    return others + others - rest * rest

@@ -1,7 +1,7 @@
 """`Backend`, the interface of every back end, and the types that it takes and gives."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import Flag, auto
 from typing import NamedTuple, Protocol, Self
@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.core.region import Region, Shape, other_axes
+from napari_brickpool.core.region import Region, Shape, other_axes, triple
 from napari_brickpool.model.voxel_format import BYTES, VoxelFormat
 
 Flags = NDArray[np.bool_]
@@ -218,6 +218,27 @@ class SampleBounds(NamedTuple):
         return z & y & x
 
 
+class Filters(NamedTuple):
+    """The float32 taps of a structure tensor along z, y and x, on the device."""
+
+    blurs: tuple[Tensor, ...]
+    slopes: tuple[Tensor, ...]
+    """They filter the differences of neighbours, so they have one tap less than the blurs."""
+    windows: tuple[Tensor, ...]
+
+    @property
+    def halo(self) -> Shape:
+        pairs = zip(self.blurs, self.windows, strict=True)
+        return triple(len(blur) // 2 + len(window) // 2 for blur, window in pairs)
+
+    def of_gradient(self, axis: int) -> tuple[Tensor, ...]:
+        return tuple((self.slopes if n == axis else self.blurs)[n] for n in range(3))
+
+
+PRODUCTS = (2, 2), (1, 1), (0, 0), (2, 1), (2, 0), (1, 0)
+"""The axes of the entries of a structure tensor: xx, yy, zz, xy, xz and yz."""
+
+
 class Backend(Protocol):
     """A module of kernels. Callers have checked the arguments; results are new tensors."""
 
@@ -310,6 +331,25 @@ class Backend(Protocol):
 
     def principal_axes(self, products: Tensor, count: Tensor) -> Tensor:
         """Give float32 `(4, H, W)`: the mean axis z, y, x and spread in degrees; NaN if empty."""
+
+    def directions(self, values: Tensor, filters: Filters) -> Tensor:
+        """Give `(4, ...)` float32 from the structure tensor of a block, without the block's halo.
+
+        That is the leading eigenvector as z, y, x with z >= 0, and the coherence
+        (λ1 - λ2) / (λ1 + λ2). A difference with a value that is not finite counts as 0. All four
+        are NaN where `values` is. A tensor of zeros has NaN for a direction, and a coherence of 0.
+        Each sum is taken in one order, so it does not depend on where a block was cut.
+        """
+
+    def encode_directions(self, directions: Tensor, least_coherence: float) -> Tensor:
+        """Turn `directions`, which it may overwrite, into bytes: nx, ny and 1 + 254 x coherence."""
+
+    def laplacian(self, values: Tensor, weights: Tensor, offsets: Sequence[int]) -> Tensor:
+        """Give what flows out of each node of a graph whose flat nodes hold `values`.
+
+        `weights[k, n]` joins the nodes n and n + `offsets[k]`, and is 0 where there is no such
+        node. The last row of `weights` joins each node to a value of 0.
+        """
 
     def colour_directions(self, vectors: Tensor) -> Tensor:
         """Colour float32 `(3, ...)` z, y, x as uint8 `(..., 4)` by HUES. NaN gives zeros."""

@@ -51,7 +51,17 @@ def _python(record: Record, statement: str, *, is_offset: bool = False) -> list[
 
 
 def _pools(source: Record, region: str, name: str) -> list[str]:
-    """Write the items of a `with` that open a source as `name`. A comparison's runs come first."""
+    """Write the items of a `with` that open a source as `name`. Any sources of it come first."""
+    if made := source.get("estimated"):
+        scan, within = made["scan"], made["scan_region"]
+        pools = _pools(scan, within, f"{name}_scan")
+        scales = {key: made[key] for key in ("sigma", "rho", "least_coherence")}
+        arguments = [_field(scan, f"{name}_scan"), _keywords({**scales, "roi": region})]
+        if "where" in scan:
+            pools += _pools(scan["where"], within, f"{name}_scan_mask")
+            arguments.append(f"where={name}_scan_mask")
+        result = ".coherence" * (made["result"] == "coherence")
+        return [*pools, f"bp.estimate_normals({', '.join(arguments)}){result}.pool as {name}"]
     if "compared" not in source:
         return [f"{_load(source, region)} as {name}"]
     pools, fields, masks = [], [], []
@@ -85,6 +95,8 @@ def _commands(record: Record, out: str) -> list[list[str]]:
     earlier, offset, where = [], record.get("offset", {}), record.get("where", {})
     if "compared" in record or "compared" in where:
         raise BrickpoolError("No command previews a comparison. Copy the Python instead.")
+    if "estimated" in record or "estimated" in where:
+        raise BrickpoolError("A command needs these normals as a sidecar. Copy the Python instead.")
     if "layer" in record:
         raise BrickpoolError(
             f"A command cannot reach the layer {record['layer']}. Copy the Python instead."

@@ -141,6 +141,15 @@ def mark_at(table: Table, row: int) -> Mark:
     return Mark((z, y, x), table["collection"][row], number, table["note"][row], table["key"][row])
 
 
+def umbilicus_set(name: str, points: Any, confidence: Any) -> MarkSet:
+    """Make a set of an umbilicus that was found. Each point notes the confidence in it."""
+    marks = (
+        Mark((z, y, x), "umbilicus", note=f"confidence {own:.2f}")
+        for (z, y, x), own in zip(points.tolist(), confidence, strict=True)
+    )
+    return MarkSet(name, "umbilicus", marks=tuple(marks))
+
+
 def labels_of(table: Table) -> list[str]:
     """Give the text beside each point: its winding number and its note."""
     return [

@@ -20,6 +20,7 @@ from napari_brickpool.model.marks import Import, MarkSets
 from napari_brickpool.model.positions import POOL_VOXELS
 from napari_brickpool.model.results import Colouring, NamedMap
 from napari_brickpool.model.sections import MAX_THICKNESS
+from napari_brickpool.model.solving import BETA, RHOS, SIGMAS, Scales
 from napari_brickpool.model.statistics import STATISTICS
 from napari_brickpool.model.units import TYPED, Constant, Name, Triple
 from napari_brickpool.model.voxel_format import LoadOptions
@@ -217,6 +218,7 @@ class UnrollChoice(SectionChoice):
     rows: Literal["radius", "z"] = "radius"
     radius: Annotated[float, Field(ge=0)] = 0
     """0 takes one that suits the scroll."""
+    is_rounded: bool = False
 
 
 @dataclass(frozen=True)
@@ -263,6 +265,42 @@ class Sheets:
     tab: TabName = "plane"
 
 
+_Sigma = Annotated[float, Field(ge=SIGMAS[0], le=SIGMAS[1])]
+_Rho = Annotated[float, Field(ge=RHOS[0], le=RHOS[1])]
+
+
+@dataclass(frozen=True)
+class Tracing:
+    """The controls of the Trace dock."""
+
+    field: str = ""
+    sigma: _Sigma = Scales.sigma
+    rho: _Rho = Scales.rho
+    is_live: bool = False
+    """Whether the normals of the plane on screen are shown."""
+    beta: Annotated[float, Field(ge=0)] = BETA
+    is_along: bool = False
+    """Whether labels spread more easily along the sheets."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The normals that are shown, and the name of the field from which they are estimated."""
+
+    scan: str
+    sigma: _Sigma
+    rho: _Rho
+
+
+@dataclass(frozen=True)
+class PatchChoice(SectionChoice):
+    clicks: tuple[Triple, ...] = ()
+    """The first is the patch's middle, and the others are corrections."""
+    size: Annotated[int, Field(ge=2)] = 128
+    spacing: Annotated[int, Field(ge=1)] = 4
+    snaps: bool = True
+
+
 class Workspace(EventedModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
 
@@ -282,6 +320,9 @@ class Workspace(EventedModel):
     drawings: tuple[_Drawing, ...] = ()
     comparison: Comparison | None = None
     marks: MarkSets = ()
+    tracing: Tracing = Tracing()
+    estimate: Estimate | None = None
+    patch: PatchChoice = PatchChoice()
 
     # These three are not saved: a workspace reopens what was on screen, on any machine.
     draft: Data = Field(default=Data(), exclude=True)
@@ -342,6 +383,8 @@ class Workspace(EventedModel):
             "inspecting": replace(self.inspecting, field=renamed(self.inspecting.field)),
             "sheets": replace(self.sheets, field=renamed(self.sheets.field)),
             "comparison": pair and Comparison(renamed(pair.a), renamed(pair.b)),
+            "tracing": replace(self.tracing, field=renamed(self.tracing.field)),
+            "estimate": self.estimate and replace(self.estimate, scan=renamed(self.estimate.scan)),
         }
         return self._with(changed)
 

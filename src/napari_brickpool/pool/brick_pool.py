@@ -99,6 +99,9 @@ class BrickPool:
         Corners with no data or outside the array drop out, and the other weights renormalise. A
         sample is NaN where under half the weight is left, where a coordinate is not finite, and
         past the loaded region. A resident pool never waits for the device.
+
+        Positions that require gradients get them, as from `grid_sample`. A sample that is NaN
+        passes on a gradient of 0. The pool must stay open until `backward` has run.
         """
         return self.storage.sample(zyx, Decoding(), self.storage.format)
 

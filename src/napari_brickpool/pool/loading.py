@@ -21,7 +21,7 @@ from napari_brickpool.kernels.interface import ABSENT, NOT_LOADED, Bricks, alloc
 from napari_brickpool.model.voxel_format import LoadOptions, NoData
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.devices import memory_budget, release_cached, resolve_device
-from napari_brickpool.pool.pager import Pager
+from napari_brickpool.pool.pager import Pager, Supply
 from napari_brickpool.pool.storage import Storage
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.budgets import Plan, plan_pools, planned_bytes, why_too_large
@@ -126,15 +126,25 @@ def fill(pool: BrickPool, plan: Plan, report: Progress) -> None:
 
 
 def empty_pool(
-    found: FoundField, region: Region, device: torch.device, plan: Plan, backend: str = "auto"
+    found: FoundField,
+    region: Region,
+    device: torch.device,
+    plan: Plan,
+    backend: str = "auto",
+    supply: Supply | None = None,
 ) -> BrickPool:
     """Allocate a pool that holds no brick yet, and loads bricks as they are needed."""
     with _freeing_on_failure(found, region, device, plan):
-        return _allocate(found, region, device, plan, backend)
+        return _allocate(found, region, device, plan, backend, supply)
 
 
 def _allocate(
-    found: FoundField, region: Region, device: torch.device, plan: Plan, backend: str
+    found: FoundField,
+    region: Region,
+    device: torch.device,
+    plan: Plan,
+    backend: str,
+    supply: Supply | None,
 ) -> BrickPool:
     source, voxels = found.source, found.voxel_format
     entries = np.where(source.table, np.int32(NOT_LOADED), np.int32(ABSENT))
@@ -145,7 +155,7 @@ def _allocate(
         slots[:, ABSENT] = torch.from_numpy(np.full(source.brick_voxels, voxels.fill, voxels.dtype))
         table = torch.from_numpy(entries).to(device)
     bricks = Bricks(slots, table, source.brick_shape, region, plan.working_bytes, format=voxels)
-    pager = Pager(source, bricks, backend, found.kind)
+    pager = Pager(source, bricks, backend, found.kind, supply)
     return BrickPool(Storage(found, bricks, backend, pager))
 
 

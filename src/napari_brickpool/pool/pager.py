@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from napari_brickpool.core.cancellation import POLL_SECONDS, check_stop
 from napari_brickpool.core.errors import BrickpoolError
@@ -29,6 +30,8 @@ _NEVER_USED = -(2**34)
 
 Advance = Callable[[int], object]
 """A callback that gets the number of requested bricks that are loaded. It may raise."""
+Supply = Callable[[Cells, Tensor, Slots, Advance], None]
+"""Computes the bricks of some cells on the device, and writes them into the numbered slots."""
 
 
 def _no_progress(done: int) -> None:
@@ -49,7 +52,16 @@ class Pager:
     other bricks stay usable. Any thread may call any method.
     """
 
-    def __init__(self, source: BrickSource, bricks: Bricks, backend: str, kind: Kind) -> None:
+    def __init__(
+        self,
+        source: BrickSource,
+        bricks: Bricks,
+        backend: str,
+        kind: Kind,
+        supply: Supply | None = None,
+    ) -> None:
+        """With a `supply`, the source only says which bricks there are, and is never read."""
+        self._supply = supply
         self.source, self._backend, self._kind = source, backend, kind
         self.format = bricks.format
         self._has_checksums = source.checksums is not None  # this raises early on a bad file
@@ -255,10 +267,14 @@ class Pager:
         try:
             cells = self._cell_of[slots]
             rows = self.source.table.take(cells)
-            checks = upload(
-                self.source, rows, self._open_bricks().slots, slots, self._backend, report
-            )
-            is_damaged, is_blank = self._judge(checks, rows)
+            if self._supply is not None:
+                self._supply(cells, self._open_bricks().slots, slots, report)
+                is_damaged = is_blank = np.zeros(len(cells), bool)
+            else:
+                checks = upload(
+                    self.source, rows, self._open_bricks().slots, slots, self._backend, report
+                )
+                is_damaged, is_blank = self._judge(checks, rows)
             sound = slots[~is_damaged]
             with self._changed:
                 self._enter(cells[~is_damaged], sound)

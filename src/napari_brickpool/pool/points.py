@@ -46,7 +46,7 @@ def as_points(zyx: ArrayLike | Tensor, device: torch.device) -> Tensor:
 def as_positions(zyx: ArrayLike | Tensor, device: torch.device) -> Tensor:
     """Convert points to floats: float32 stays, and the rest become float64 except on MPS."""
     if isinstance(zyx, Tensor):
-        points = zyx.detach() if zyx.requires_grad else zyx
+        points = zyx
     elif (array := _as_array(zyx)).dtype.kind in "iuf":
         dtype = np.float32 if array.dtype == np.float32 else np.float64
         points = _as_tensor(array, dtype)

@@ -28,7 +28,13 @@ from napari_brickpool.kernels.interface import (
     as_bits,
     as_values,
 )
-from napari_brickpool.kernels.torch.sampling import apply_mask, in_region
+from napari_brickpool.kernels.torch.sampling import (
+    apply_mask,
+    in_region,
+    interpolate,
+    masked,
+    with_gradient,
+)
 from napari_brickpool.model.voxel_format import VoxelFormat
 from napari_brickpool.pool import paged
 from napari_brickpool.pool.devices import check_result_fits, release_cached
@@ -225,30 +231,37 @@ class Storage:
             self.give_caution()
         return values if flat is points else values.view(*points.shape[:-1], bricks.channels)
 
-    def sample_where(
-        self,
-        zyx: ArrayLike | Tensor,
-        decoding: Decoding | None,
-        voxels: VoxelFormat,
-        where: "Storage",
-    ) -> Tensor:
-        self.check_mask(where, self.region)
-        values = self.sample(points := as_positions(zyx, self.device), decoding, voxels)
-        data, mask = partial(self.values_at, voxels), partial(where.values_at, where.format.as_mask)
-        flat = values.view(-1, values.shape[-1])
-        apply_mask(flat, points.reshape(-1, 3), data, mask, self._bounds, decoding)
-        return values
-
     def values_at(self, voxels: VoxelFormat, points: Tensor) -> Tensor:
         """Look up `(..., 3)` points as `(C, ...)`, with NaN for no data and outside the region."""
         values = as_values(self.gather(points, check=False).movedim(-1, 0), voxels)
         return values.where(in_region(points.unbind(-1), self.region), math.nan)
 
     def sample(
-        self, zyx: ArrayLike | Tensor, decoding: Decoding | None, voxels: VoxelFormat
+        self,
+        zyx: ArrayLike | Tensor,
+        decoding: Decoding | None,
+        voxels: VoxelFormat,
+        where: "Storage | None" = None,
     ) -> Tensor:
         """Interpolate values at `zyx`, or normals if `decoding` is None."""
-        bricks, points = self._seen_as(voxels), as_positions(zyx, self.device)
+        if where is not None:
+            self.check_mask(where, self.region)
+        given = as_positions(zyx, self.device)
+        points = given.detach() if given.requires_grad else given
+        values = self._sample(points, decoding, voxels)
+        needs_gradient = given.requires_grad and torch.is_grad_enabled()
+        if where is None and not needs_gradient:
+            return values
+        data = partial(self.values_at, voxels)
+        mask = None if where is None else partial(where.values_at, where.format.as_mask)
+        if mask is not None:
+            flat = values.view(-1, values.shape[-1])
+            apply_mask(flat, points.reshape(-1, 3), data, mask, self._bounds, decoding)
+        again = partial(interpolate, masked(data, mask), bounds=self._bounds, decoding=decoding)
+        return with_gradient(given, values, again) if needs_gradient else values
+
+    def _sample(self, points: Tensor, decoding: Decoding | None, voxels: VoxelFormat) -> Tensor:
+        bricks = self._seen_as(voxels)
         shape = *points.shape[:-1], 3 if decoding is None else bricks.channels
         if not points.numel():
             return points.new_empty(shape, dtype=torch.float32)

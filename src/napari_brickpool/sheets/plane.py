@@ -64,9 +64,9 @@ def sample_plane(
     return resample(sampler, plane, thickness, statistic, report)
 
 
-def sheet_normal(normals: Sampler, point: ArrayLike) -> NDArray[np.float64]:
+def sheet_normal(normals: Sampler, point: ArrayLike, apart: float = 1) -> NDArray[np.float64]:
     """Give the mean axis of the 27 normals around `point`, as the normal of a plane in voxels."""
-    around = np.add(point, np.argwhere(np.ones((3, 3, 3))) - 1).reshape(-1, 1, 1, 3)
+    around = np.add(point, apart * (np.argwhere(np.ones((3, 3, 3))) - 1)).reshape(-1, 1, 1, 3)
     axis = to_host(normals.mean_axis(normals(precise(around, normals.device)))[:3].flatten())
     if np.isnan(axis).any():
         raise BrickpoolError(

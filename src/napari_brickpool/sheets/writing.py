@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from napari_brickpool.analysis.targets import Target, inputs_of
+from napari_brickpool.analysis.targets import Target
 from napari_brickpool.io.paths import PathLike, user_path
 from napari_brickpool.sheets.checks import coordinates
 from napari_brickpool.sheets.frames import Setting
@@ -17,6 +17,7 @@ from napari_brickpool.sheets.marks import Written, as_marks, save_points
 from napari_brickpool.sheets.originals import traced
 from napari_brickpool.sheets.surface_writing import save_surfaces
 from napari_brickpool.sheets.umbilicus_writing import marks_by_height, save_umbilicus
+from napari_brickpool.sources.inputs import inputs_of
 
 if TYPE_CHECKING:
     from napari_brickpool.fields.field import Field

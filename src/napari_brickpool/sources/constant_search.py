@@ -73,8 +73,10 @@ def find_constants(source: BrickSource | Volume, kind: Kind, names: Sequence[str
     """
     if source.sidecar:
         return _of_sidecar(source.sidecar, kind)
-    found = _search(Subject(source.shape, kind, names, source.zarr_array, None))[0]
     volume = source if isinstance(source, Volume) else source.members[0].volume
+    if volume.constants is not None:
+        return volume.constants
+    found = _search(Subject(source.shape, kind, names, source.zarr_array, None))[0]
     if volume.voxel_um and Name.VOXEL.admits(volume.voxel_um):
         return found.edited({Name.VOXEL: Constant.of(volume.voxel_um, volume.short_name or "")})
     return found

@@ -18,9 +18,9 @@ from napari_brickpool.model.names import Naming
 from napari_brickpool.model.units import Constants
 from napari_brickpool.model.voxel_format import AS_IT_IS, BYTES, LoadOptions, VoxelFormat
 from napari_brickpool.sources.brick_source import BrickSource
-from napari_brickpool.sources.comparison import Comparison
 from napari_brickpool.sources.constant_search import find_constants
 from napari_brickpool.sources.contents import Contents, roi_frame
+from napari_brickpool.sources.derivation import Derivation
 from napari_brickpool.sources.occupancy import why_empty
 
 
@@ -47,8 +47,8 @@ class FoundField:
     options: LoadOptions = AS_IT_IS
     in_memory: InMemory | None = None
     """What is known of an array or a layer, which has no path to open again."""
-    comparison: Comparison | None = None
-    """What is known of a field that is computed from two runs."""
+    derivation: Derivation | None = None
+    """What is known of a field that is computed from others."""
 
     @cached_property
     def voxel_format(self) -> VoxelFormat:
@@ -136,7 +136,7 @@ class FoundField:
 
     @cached_property
     def constants(self) -> Constants:
-        if (known := self.comparison or self.in_memory) is not None:
+        if (known := self.derivation or self.in_memory) is not None:
             return known.constants
         names = self.source.channel_names[0], self.source.path.name
         return find_constants(self.source, self.kind, names)

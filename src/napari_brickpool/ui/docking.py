@@ -4,6 +4,7 @@ from typing import Any
 
 PLUGIN, DOCK = "napari-brickpool", "Brick pool"
 INSPECT, COMPARE, MARKS, SHEETS, PACK = "Inspect", "Compare", "Marks", "Sheets", "Pack"
+TRACE = "Trace"
 
 
 def find_dock(viewer: Any, name: str) -> Any:

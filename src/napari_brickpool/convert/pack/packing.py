@@ -42,8 +42,8 @@ def pack(
     Other types are kept exactly, in a wide sidecar, and so is uint8 with `no_data=None`.
 
     Args:
-        sources: `(z, y, x)` or `(C, z, y, x)` arrays or paths, whose channels go into one sidecar.
-            Or one dataset folder or manifest, which gives a sidecar for each field.
+        sources: `(z, y, x)` or `(C, z, y, x)` arrays, paths or fields, whose channels go into one
+            sidecar. Or one dataset folder or manifest, which gives a sidecar for each field.
         out: The sidecar; for a dataset, the folder that gets them. None is beside the stores.
         brick: The brick's side, or its z, y, x shape. None is 32.
         roi: Only this part is packed. Shape and coordinates stay those of the whole array.

@@ -116,6 +116,7 @@ def _single_job(
         if isinstance(source, Channel):
             channels.append(source)
         else:
+            source = source.as_volume() if hasattr(source, "as_volume") else source  # a `Field`
             if isinstance(source, MaskedArray) and source.dtype == np.uint8:
                 source = source.filled(0) if request.options.no_data in ("auto", 0) else source
             volume = open_volume(source, f"Channel {len(channels)}", level, t=request.options.t)
@@ -277,7 +278,9 @@ def job_for(
     if region.shape != first.shape:
         _check_away_from_fitter(out, channels)
     check_replaceable(out, request.force)
-    check_outside_data(out, [volume.path for volume in volumes if volume.path])
+    check_outside_data(
+        out, filter(None, (p for each in volumes for p in (each.path, *each.inputs)))
+    )
 
     if kind.is_directional and first.path and len({(c.volume.path, c.index) for c in channels}) < 2:
         raise BrickpoolError(f"{first.label} is given twice. Give nx, and then ny.")

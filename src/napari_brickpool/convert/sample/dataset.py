@@ -4,8 +4,10 @@ import json
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
+from napari_brickpool.convert.sample import synthetic_scan
 from napari_brickpool.convert.sample import synthetic_scroll as scroll
 from napari_brickpool.convert.sample.synthetic_scroll import Reals
 from napari_brickpool.core.errors import BrickpoolError
@@ -23,6 +25,7 @@ _CONSTANTS = {
     Name.ENCODE_SCALE: scroll.DENSITY_SCALE,
 }
 _CACHE_NAMES = {1: "synthetic-scroll-2", 2: "second-run-1"}
+_SCAN = "synthetic-scan-1/synthetic_scan.respool"
 """Increase the numbers whenever the formula changes, so that old caches are not used."""
 _STEMS = {1: "synthetic_scroll", 2: "second_run"}
 _SIDECARS = {"nx.respool_g0_pair": ("nx", "ny"), "grad_mag.respool_g0": ("grad_mag",)}
@@ -36,10 +39,6 @@ def write_scroll(
     missing = [name for name in sidecars if not (folder / name).exists()]
     if not missing:
         return
-    # Imported late, so that the dock need not wait for tensorstore.
-    from napari_brickpool.convert.pack.jobs import run_jobs
-    from napari_brickpool.convert.pack.planning import PackRequest, plan
-
     planes, y, x = (np.arange(side, dtype=np.float32) for side in shape)
     stored = np.empty((3, *shape), np.uint8)
     for index, z in enumerate(planes[:, None, None]):
@@ -48,19 +47,49 @@ def write_scroll(
     scroll.plant(stored, run)
     channels = dict(zip(("nx", "ny", "grad_mag"), stored, strict=True))
     for name in missing:
-        names = sidecars[name]
-        known = [*OF_POSITIONS, *(_CONSTANTS if "grad_mag" in names else ())]
-        constants = {n: Constant((v,), "the sample") for n, v in _CONSTANTS.items() if n in known}
-        sources = [channels[each] for each in names]
-        request = PackRequest(
-            sources=sources, out=folder / name, names=names, constants=Constants(constants)
-        )
-        try:
-            run_jobs(plan(request, silent)[1], False, silent)
-        except BrickpoolError:
-            if not (folder / name).exists():
-                raise
-            open_sidecar(folder / name)  # another process was quicker
+        _write_sidecar(folder / name, {each: channels[each] for each in sidecars[name]})
+
+
+def _write_sidecar(path: Path, channels: dict[str, NDArray[np.uint8]]) -> None:
+    # Imported late, so that the dock need not wait for tensorstore.
+    from napari_brickpool.convert.pack.jobs import run_jobs
+    from napari_brickpool.convert.pack.planning import PackRequest, plan
+
+    known = [*OF_POSITIONS, *(_CONSTANTS if "grad_mag" in channels else ())]
+    constants = {n: Constant((v,), "the sample") for n, v in _CONSTANTS.items() if n in known}
+    request = PackRequest(
+        sources=list(channels.values()),
+        out=path,
+        names=list(channels),
+        no_data=0,
+        constants=Constants(constants),
+    )
+    try:
+        run_jobs(plan(request, silent)[1], False, silent)
+    except BrickpoolError:
+        if not path.exists():
+            raise
+        open_sidecar(path)  # another process was quicker
+
+
+def demo_scan(*, progress: Progress | None = None) -> Path:
+    """Return a sidecar with a synthetic CT scan of the sample, and write it on first use.
+
+    It lies in a folder of its own, as the scan of a scroll that has no fields yet.
+
+    Example:
+        >>> import napari_brickpool as bp
+        >>> bp.load(bp.demo_scan()).shape
+        (192, 448, 576)
+    """
+    if not (path := user_cache_path("napari-brickpool") / _SCAN).exists():
+        y, x = (np.arange(side, dtype=np.float32) for side in scroll.SHAPE[1:])
+        stored = np.empty(scroll.SHAPE, np.uint8)
+        for z in range(len(stored)):
+            stored[z] = synthetic_scan.plane(z, y[:, None], x)
+            (progress or silent)(z + 1, len(stored), "planes of the synthetic scan")
+        _write_sidecar(path, {"scan": stored})
+    return path
 
 
 def demo_folder(*, run: int = 1, progress: Progress | None = None) -> Path:

@@ -37,10 +37,10 @@ NOISE = 1
 """The second run's stored gradient magnitude is off by up to this much everywhere."""
 
 _TURN = 2 * np.pi
-_PITCH = 23.0
+PITCH = 23.0
 _SQUASH = 1.35
 _CRISPNESS = 0.65
-_FIRST_TURN, _LAST_TURN = 0.9, 10.2
+FIRST_TURN, LAST_TURN = 0.9, 10.2
 _DRIFT, _DRIFT_RATE = 9.0, 0.017
 _WOBBLES = ((0.045, 3, 0.011, 0.0), (0.022, 5, -0.019, 1.0), (0.008, 11, 0.027, 2.0))
 """Amplitude, waves per turn, radians per z voxel, and phase."""
@@ -53,6 +53,8 @@ class Truth:
     gradient: Reals
     """The winding number's gradient per voxel, as `(3, ...)` z, y, x."""
     has_data: NDArray[np.bool_]
+    turns: Reals
+    """How far along the sheet its nearest point lies."""
 
 
 def truth(z: Reals, y: Reals, x: Reals) -> Truth:
@@ -68,12 +70,12 @@ def truth(z: Reals, y: Reals, x: Reals) -> Truth:
         swell_per_angle += waves * slope
         swell_per_z += rate * slope
 
-    even = radius * swell / _PITCH - angle / _TURN
-    per_radius = swell / _PITCH
-    per_arc = swell_per_angle / _PITCH - 1 / (_TURN * radius)
+    even = radius * swell / PITCH - angle / _TURN
+    per_radius = swell / PITCH
+    per_arc = swell_per_angle / PITCH - 1 / (_TURN * radius)
     per_u = (per_radius * u - per_arc * v) / radius
     per_v = (per_radius * v + per_arc * u) / radius
-    per_z = radius * swell_per_z / _PITCH - per_u * _DRIFT * _DRIFT_RATE * np.cos(_DRIFT_RATE * z)
+    per_z = radius * swell_per_z / PITCH - per_u * _DRIFT * _DRIFT_RATE * np.cos(_DRIFT_RATE * z)
     crowding = 1 - _CRISPNESS * np.cos(_TURN * even)
 
     turn = np.floor(even)
@@ -82,7 +84,8 @@ def truth(z: Reals, y: Reals, x: Reals) -> Truth:
     return Truth(
         winding=even - _CRISPNESS * np.sin(_TURN * even) / _TURN,
         gradient=np.stack((per_z, per_v * _SQUASH, per_u)) * crowding,
-        has_data=(along_sheet > _FIRST_TURN) & (along_sheet < _LAST_TURN) & (even - turn > gap),
+        has_data=(along_sheet > FIRST_TURN) & (along_sheet < LAST_TURN) & (even - turn > gap),
+        turns=along_sheet,
     )
 
 
@@ -96,7 +99,7 @@ def on_sheet(z: Reals, turns: Reals, astray: Reals | float = 0) -> Reals:
     """Give `(..., 3)` points `turns` along the sheet, moved outwards by `astray` windings."""
     angle = _TURN * turns
     swell = 1 + sum(a * np.sin(n * angle + rate * z + phase) for a, n, rate, phase in _WOBBLES)
-    radius = _PITCH * (turns + 0.5 + astray) / swell
+    radius = PITCH * (turns + 0.5 + astray) / swell
     outwards = np.stack((0 * angle, np.sin(angle) / _SQUASH, np.cos(angle)), -1)
     return np.asarray(axis_at(z) + radius[..., None] * outwards)
 

@@ -10,8 +10,7 @@ from napari_brickpool.analysis.masked_field import MaskedField
 from napari_brickpool.core.cancellation import check_stop
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
-from napari_brickpool.core.sizes import format_size
-from napari_brickpool.engine.answers.loading import first_position, kept
+from napari_brickpool.engine.answers.loading import budget_beside, first_position, kept
 from napari_brickpool.engine.answers.viewing import resolved
 from napari_brickpool.engine.held_field import FieldInUnits, HeldField
 from napari_brickpool.engine.local import LocalEngine, answer
@@ -19,7 +18,6 @@ from napari_brickpool.model.queries import comparing as q
 from napari_brickpool.model.queries.loading import Loaded
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import Constants
-from napari_brickpool.pool.devices import memory_budget
 from napari_brickpool.sources.run_names import numbered
 
 
@@ -30,10 +28,7 @@ def _compare(query: q.Compare, engine: LocalEngine, progress: Progress) -> Loade
     runs = [MaskedField(*resolved(ref, engine)) for ref in refs]
     masks = (ref.mask for ref in refs if ref.mask is not None)
     beside, device = {a, b, *map(engine.held, (*query.beside, *masks))}, device_for(runs[0].field)
-    taken = sum(each.nbytes for each in beside if each.pool.device == device)
-    budget = memory_budget(device, query.memory, taken)
-    origin = f"{budget.origin}, less {format_size(taken)} for the loaded fields"
-    budget = replace(budget, nbytes=max(budget.nbytes - taken, 0), origin=origin)
+    budget = budget_beside(beside, device, query.memory)
     with ExitStack() as undo:
         pool = undo.enter_context(empty_difference(runs, budget, (a.name, b.name))[0])
         found, region = pool.storage.found, a.region

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from napari_brickpool.analysis.computation import inputs_for
-from napari_brickpool.analysis.targets import CSV, IMAGE_SUFFIXES, Target, inputs_of
+from napari_brickpool.analysis.targets import CSV, IMAGE_SUFFIXES, Target
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.engine.local import LocalEngine, answer
 from napari_brickpool.io.annotations import Marks, read_collections, read_umbilicus_file
@@ -17,6 +17,7 @@ from napari_brickpool.model.queries import files as q
 from napari_brickpool.model.results import NamedMap, Table
 from napari_brickpool.sheets.frames import some_of
 from napari_brickpool.sheets.importing import open_surfaces
+from napari_brickpool.sources.inputs import inputs_of
 
 
 @answer.register

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from napari_brickpool.convert.sample.dataset import demo_folder
+from napari_brickpool.convert.sample.dataset import demo_folder, demo_scan
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Region, format_shape
@@ -133,6 +133,8 @@ def placed(
 
 def _located(path: str, progress: Progress) -> tuple[str, Place]:
     """Give the text that opens a source again, with any login, and its place."""
+    if path == q.SCAN_ADDRESS:
+        return path, demo_scan(progress=progress)
     if path in q.SAMPLE_RUNS:
         return path, demo_folder(run=q.SAMPLE_RUNS[path], progress=progress)
     place = starting_place(path)

@@ -1,7 +1,7 @@
 """Make pools, and fill them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import permutations
@@ -35,7 +35,7 @@ from napari_brickpool.pool.pager import PoolClosed
 from napari_brickpool.pool.prefetch import FORERUNNER
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.budgets import Plan, plan_pools, pool_bytes
-from napari_brickpool.sources.comparison import difference_bytes
+from napari_brickpool.sources.derivation import difference_bytes
 from napari_brickpool.sources.discovery import field_of_array
 from napari_brickpool.sources.found_field import FoundField
 from napari_brickpool.sources.levels import finer_levels, share_of_levels
@@ -104,6 +104,14 @@ def _load(query: q.Load, engine: LocalEngine, progress: Progress) -> tuple[q.Loa
         kept(engine, *parts, position)
         for parts in zip(fields, stored, constants, contrasts, strict=True)
     )
+
+
+def budget_beside(fields: Iterable[HeldField], device: torch.device, memory: str | None) -> Budget:
+    """Work out what some loaded fields leave of a cap."""
+    taken = sum(each.nbytes for each in fields if each.pool.device == device)
+    budget = memory_budget(device, memory, taken)
+    origin = f"{budget.origin}, less {format_size(taken)} for the loaded fields"
+    return replace(budget, nbytes=max(budget.nbytes - taken, 0), origin=origin)
 
 
 def kept(

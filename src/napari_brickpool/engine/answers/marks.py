@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from napari_brickpool.analysis.targets import Target, inputs_of
+from napari_brickpool.analysis.targets import Target
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.engine.answers.files import target_of
@@ -14,6 +14,7 @@ from napari_brickpool.sheets.marks import as_marks, save_points
 from napari_brickpool.sheets.originals import Original
 from napari_brickpool.sheets.surface_writing import save_surfaces
 from napari_brickpool.sheets.umbilicus_writing import save_umbilicus
+from napari_brickpool.sources.inputs import inputs_of
 
 
 @answer.register

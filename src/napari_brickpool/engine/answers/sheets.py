@@ -21,7 +21,7 @@ from napari_brickpool.model.positions import FIT_VOXELS, Frame
 from napari_brickpool.model.queries import FieldRef
 from napari_brickpool.model.queries import sheets as q
 from napari_brickpool.model.results import Record, Table
-from napari_brickpool.model.sections import MARK_RADIUS, Grid, Points, plane_axes, tilt_and_turn
+from napari_brickpool.model.sections import MARK_RADIUS, Grid, plane_axes, tilt_and_turn
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import Triple
 from napari_brickpool.pool.devices import to_host
@@ -33,6 +33,7 @@ from napari_brickpool.sheets.frames import Setting, UnknownFrame, some_of, state
 from napari_brickpool.sheets.importing import in_voxels
 from napari_brickpool.sheets.plane import Plane, sheet_normal
 from napari_brickpool.sheets.ranking import rank_files
+from napari_brickpool.sheets.rounding import Rounding
 from napari_brickpool.sheets.sampler import Sampler
 from napari_brickpool.sheets.sections import Section, angles, resample
 from napari_brickpool.sheets.unrolling import Cylinder, Disc, Umbilicus
@@ -43,8 +44,8 @@ _USUAL_PIXELS, _FINEST_STEP = 2**20, 0.5
 
 @answer.register
 def _sample(query: q.Sample, engine: LocalEngine, progress: Progress) -> q.Sampled:
-    sampler, statistic = _sampler(query.field, engine), query.statistic
-    section, guides = _section(query, engine.held(query.field.id))
+    sampler, statistic = sampler_of(query.field, engine), query.statistic
+    section, guides = _section(query, engine)
     if statistic == "angle":
         values = angles(sampler, section, progress)
     else:
@@ -52,7 +53,7 @@ def _sample(query: q.Sample, engine: LocalEngine, progress: Progress) -> q.Sampl
     size = np.multiply(sampler.field.voxel_size_um or math.nan, sampler.ratio)
     is_calibrated = section.is_to_scale and np.allclose(size, size[0])
     axes = {"rows": section.rows, "columns": section.columns}
-    record = _record(
+    record = record_of(
         sampler,
         statistic,
         unit=sampler.field.codec.unit_of(statistic),
@@ -71,18 +72,18 @@ def _sample(query: q.Sample, engine: LocalEngine, progress: Progress) -> q.Sampl
 @answer.register
 def _locate(query: q.Locate, engine: LocalEngine, progress: Progress) -> Triple:
     held = engine.held(query.sample.field.id)
-    return _section(query.sample, held)[0].point(*query.pixel, held.pool.device)
+    return _section(query.sample, engine)[0].point(*query.pixel, held.pool.device)
 
 
 @answer.register
 def _align(query: q.AlignPlane, engine: LocalEngine, progress: Progress) -> tuple[float, float]:
-    return tilt_and_turn(sheet_normal(_sampler(query.normals, engine), query.point))
+    return tilt_and_turn(sheet_normal(sampler_of(query.normals, engine), query.point))
 
 
 @answer.register
 def _measure_line(query: q.MeasureLine, engine: LocalEngine, progress: Progress) -> q.LineProfile:
-    shown, pieces, counted = _sampler(query.field, engine), lines.Pieces.of(query.points), None
-    pair = [_sampler(each, engine) for each in (query.density, query.normals) if each]
+    shown, pieces, counted = sampler_of(query.field, engine), lines.Pieces.of(query.points), None
+    pair = [sampler_of(each, engine) for each in (query.density, query.normals) if each]
     if len(pair) < 2:
         text = "Counting windings needs both the normals and the gradient magnitude."
     elif lack := lines.why_no_windings(pair[0].field):
@@ -96,13 +97,13 @@ def _measure_line(query: q.MeasureLine, engine: LocalEngine, progress: Progress)
         if math.isnan(counted["windings"]):
             text = "No estimate of windings: the whole line has no data."
     text += f"\nLength: {pieces.lengths.sum():,.1f} voxels."
-    record = _record(shown, "line", unit=shown.field.unit)
+    record = record_of(shown, "line", unit=shown.field.unit)
     return q.LineProfile(lines.line_profile(shown, pieces), record, counted, text)
 
 
 @answer.register
 def _values_at(query: q.ValuesAt, engine: LocalEngine, progress: Progress) -> Table:
-    return lines.values_at(_sampler(query.field, engine), query.points)
+    return lines.values_at(sampler_of(query.field, engine), query.points)
 
 
 @answer.register
@@ -125,9 +126,9 @@ def _place(query: q.Place, engine: LocalEngine, progress: Progress) -> q.Placed:
 
 @answer.register
 def _rank(query: q.Rank, engine: LocalEngine, progress: Progress) -> tuple[Table, Record]:
-    normals = _sampler(query.normals, engine)
+    normals = sampler_of(query.normals, engine)
     table = rank_files(normals, query.grids, query.unreadable, query.frame, progress)
-    return table, _record(normals, "angle")
+    return table, record_of(normals, "angle")
 
 
 @answer.register
@@ -137,30 +138,32 @@ def _density(query: q.Density, engine: LocalEngine, progress: Progress) -> NDArr
     return to_host(splat(points, held.placement, held.region, query.cell, held.pool.device))
 
 
-def _sampler(ref: FieldRef, engine: LocalEngine) -> Sampler:
+def sampler_of(ref: FieldRef, engine: LocalEngine) -> Sampler:
     return Sampler(*resolved(ref, engine), engine.held(ref.id).placement.ratio)
 
 
-def _record(sampler: Sampler, statistic: str, **findings: Any) -> Record:
+def record_of(sampler: Sampler, statistic: str, **findings: Any) -> Record:
     field, options = sampler.field, Options((statistic,), 0)
     computation = Computation(field, field.pool.storage.region, options, pool_of(sampler.where))
     return computation.record(axis=None, **findings)
 
 
-def _section(query: q.Sample, held: HeldField) -> tuple[Section, list[Grid]]:
+def _section(query: q.Sample, engine: LocalEngine) -> tuple[Section, list[Grid]]:
     """Give a query's section, and the surfaces that show where it lies."""
+    held = engine.held(query.field.id)
     last, built = held.sections.get(type(query.section), (None, None))
     if last is not query:
-        held.sections[type(query.section)] = query, (built := _built(query, held))
+        held.sections[type(query.section)] = query, (built := _built(query, engine))
     section, guides = built
     return section, guides
 
 
-def _built(query: q.Sample, held: HeldField) -> tuple[Section, list[Grid]]:
+def _built(query: q.Sample, engine: LocalEngine) -> tuple[Section, list[Grid]]:
     def step_for(area: float) -> float:
         fitting = max(math.sqrt(area / _USUAL_PIXELS), _FINEST_STEP)
         return query.step or float(2 ** math.ceil(math.log2(fitting)))
 
+    held = engine.held(query.field.id)
     region = held.region
     match query.section:
         case q.Oblique(point, tilt, turn, size):
@@ -173,26 +176,29 @@ def _built(query: q.Sample, held: HeldField) -> tuple[Section, list[Grid]]:
             quads = valid_quads(grid)
             area = quads.size * math.prod(spacing(grid, quads)) if quads.any() else 0
             return Flattened(grid, offset, step_for(area), held.pool.device, f"surface {name}"), []
-        case q.Unrolled(points, z, radius):
+        case q.Unrolled(points, z, radius, is_rounded):
             axis = Umbilicus(points)
             mark = axis.tube(max(region.shape[1:]) * MARK_RADIUS, region)
+            axis.rounding = (
+                Rounding(sampler_of(query.field, engine), axis.at, region) if is_rounded else None
+            )
             if z is None:
                 step = step_for(math.tau * radius * region.shape[0])
                 return Cylinder(axis, radius, region.ends[0], step), [
                     axis.tube(radius, region),
                     mark,
                 ]
-            reach = min(axis.farthest(z, region), _farthest_brick(held, axis.at(z)))
+            reach = min(axis.farthest(z, region), _farthest_brick(held, axis, z))
             return Disc(axis, z, reach, step_for(math.tau * reach * reach)), [mark]
 
 
-def _farthest_brick(held: HeldField, centre: Points) -> float:
+def _farthest_brick(held: HeldField, axis: Umbilicus, z: float) -> float:
     """Measure in y and x over all z, so that the picture keeps its size as the slider moves."""
     source, own = held.placement.source, held.pool.storage.region
     cells = np.argwhere(rows_in(source, own).any(0)) + own.in_bricks(source.brick_shape).start[1:]
     side = np.divide(source.brick_shape, held.placement.ratio)[1:]
-    corners = np.abs((cells + 0.5) * side - centre[1:]) + side / 2
-    return float(np.hypot(*corners.T).max(initial=1))
+    corners = (cells[:, None] + np.argwhere(np.ones((2, 2)))) * side
+    return float(axis.radii(z, corners.reshape(-1, 2)).max(initial=1))
 
 
 def _frame(query: q.Place, setting: Setting) -> tuple[Frame, str]:

@@ -8,7 +8,7 @@ from napari_brickpool.io.manifest import MANIFEST_SUFFIX
 from napari_brickpool.io.paths import user_place
 from napari_brickpool.io.remote.address import is_address
 from napari_brickpool.model.names import LAYER_SCHEME, WORKSPACE_SUFFIX
-from napari_brickpool.model.queries.finding import SAMPLE_RUNS
+from napari_brickpool.model.queries.finding import SAMPLES
 from napari_brickpool.sources.discovery import holds_zarr
 from napari_brickpool.sources.sidecar_search import holds_sidecars, is_sidecar
 
@@ -19,7 +19,7 @@ def tidy(text: str) -> str:
         return text
     with suppress(BrickpoolError):
         return str(user_place(text))
-    return text if text in SAMPLE_RUNS else ""
+    return text if text in SAMPLES else ""
 
 
 def is_workspace(path: str) -> bool:
@@ -40,4 +40,4 @@ def may_be_ours(path: str) -> bool:
     if is_address(path):
         suffix = PurePosixPath(path.partition("://")[2].partition("?")[0].partition("/")[2]).suffix
         return suffix in ("", ".zarr", ".json") or suffix.startswith(".respool")
-    return path in SAMPLE_RUNS or is_only_ours(path) or holds_zarr(path)
+    return path in SAMPLES or is_only_ours(path) or holds_zarr(path)

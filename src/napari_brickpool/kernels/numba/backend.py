@@ -4,7 +4,7 @@ import math
 import os
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import pairwise
@@ -19,6 +19,7 @@ from napari_brickpool.kernels.interface import (
     Accumulators,
     Bricks,
     Decoding,
+    Filters,
     Flags,
     SampleBounds,
     Totals,
@@ -30,7 +31,16 @@ from napari_brickpool.kernels.interface import (
     preview_size,
     voxel_strides,
 )
-from napari_brickpool.kernels.numba import reduction, sampling, sliding, tallies, voxelwise, wide
+from napari_brickpool.kernels.numba import (
+    reduction,
+    sampling,
+    sliding,
+    structure_tensor,
+    tallies,
+    voxelwise,
+    wide,
+)
+from napari_brickpool.kernels.numba.laplacian import flow_out
 from napari_brickpool.kernels.torch import backend as torch_backend
 
 _VOXELS_WORTH_A_SHARE = 2**19
@@ -179,6 +189,41 @@ def principal_axes(products: Tensor, count: Tensor) -> Tensor:
     out = allocate((4, *products.shape[1:]), torch.float32, products.device)
     arrays = products.flatten(1).numpy(), count.flatten().numpy(), out.flatten(1).numpy()
     _share(voxelwise.principal_axes, count.numel(), 64, *arrays)
+    return out
+
+
+def directions(values: Tensor, filters: Filters) -> Tensor:
+    block, halo, strip = values.numpy(), filters.halo, structure_tensor.STRIP
+    shape = tuple(side - 2 * own for side, own in zip(block.shape, halo, strict=True))
+    taps = tuple(tuple(each.numpy() for each in filters.of_gradient(axis)) for axis in range(3))
+    windows = tuple(each.numpy() for each in filters.windows)
+    # An odd number of strips keeps the planes out of each other's sets in the cache.
+    strips = (shape[1] + len(windows[1]) - 1) * block.shape[2] // strip + 2 | 1
+    planes = np.empty((3, len(block), strips * strip), np.float32)
+    _share(structure_tensor.within_planes, len(block), 16 * strips * strip, block, taps, planes)
+    products = np.empty((6, shape[0], strips * strip), np.float32)
+    cost = 32 * strip * len(block)
+    _share(structure_tensor.along_z, strips, cost, planes, taps, windows[0], products)
+    del planes
+    out = np.empty((4, *shape), np.float32)
+    bands = shape[0] * structure_tensor.count_bands(shape[1])
+    _share(
+        structure_tensor.finish, bands, 16 * out.size // bands, products, windows, block, halo, out
+    )
+    return torch.from_numpy(out)
+
+
+def encode_directions(directions: Tensor, least_coherence: float) -> Tensor:
+    out = allocate((3, *directions.shape[1:]), torch.uint8, directions.device)
+    arguments = directions.flatten(1).numpy(), least_coherence, out.flatten(1).numpy()
+    _share(structure_tensor.encode, out[0].numel(), 4, *arguments)
+    return out
+
+
+def laplacian(values: Tensor, weights: Tensor, offsets: Sequence[int]) -> Tensor:
+    out = allocate(values.shape, values.dtype, values.device)
+    arrays = values.numpy(), weights.numpy(), np.array(offsets, np.int64), out.numpy()
+    _share(flow_out, len(values), 2, *arrays)
     return out
 
 

@@ -29,6 +29,7 @@ from napari_brickpool.kernels.interface import (
     histogram_bins,
     preview_size,
 )
+from napari_brickpool.kernels.torch import stencils
 from napari_brickpool.kernels.torch.sampling import in_region, interpolate
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
@@ -37,6 +38,8 @@ _TEMPORARY_BYTES = 64
 _LEAST_BATCH = 2**12
 
 checksums = slide = None
+directions, encode_directions = stencils.directions, stencils.encode_directions
+laplacian = stencils.laplacian
 
 
 def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:

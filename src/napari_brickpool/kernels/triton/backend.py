@@ -1,8 +1,9 @@
 """The CUDA back end: launches the Triton kernels."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -19,6 +20,7 @@ from napari_brickpool.kernels.interface import (
     Accumulators,
     Bricks,
     Decoding,
+    Filters,
     Flags,
     SampleBounds,
     Totals,
@@ -30,7 +32,8 @@ from napari_brickpool.kernels.interface import (
     voxel_strides,
 )
 from napari_brickpool.kernels.torch import backend as torch_backend
-from napari_brickpool.kernels.triton import reduction, sampling, tallies, voxelwise, wide
+from napari_brickpool.kernels.torch import stencils as torch_stencils
+from napari_brickpool.kernels.triton import reduction, sampling, stencils, tallies, voxelwise, wide
 from napari_brickpool.kernels.triton.checksums import LANES, lane_tables, sum_bricks
 from napari_brickpool.kernels.triton.tuning import Tiling, candidates, choose, wide_candidates
 
@@ -48,6 +51,9 @@ BLOCKS = {
     "decode": (512, 128, 1024),
     "principal_axes": (512, 128, 256),
     "colour_directions": (512,),
+    "correlate": (512,),
+    "leading_directions": (256,),
+    "laplacian": (256,),
 }
 """For each kernel, the block sizes to try, in elements for a program of 128 threads."""
 
@@ -59,6 +65,7 @@ _HISTOGRAM_COPIES = {2**8: 1024, 2**16: 16}
 _compiled: dict[object, dict[int, Any]] = {}
 
 extremes, look_up, slide = torch_backend.extremes, torch_backend.look_up, None
+encode_directions = torch_backend.encode_directions
 
 
 def checksums(slots: Tensor, chosen: NDArray[np.int32]) -> NDArray[np.uint32]:
@@ -161,6 +168,37 @@ def principal_axes(products: Tensor, count: Tensor) -> Tensor:
     out = products.new_empty((4, *products.shape[1:]), dtype=torch.float32)
     _for_each(count.numel(), "principal_axes", None, (products, count, count.numel(), out))
     return out
+
+
+def directions(values: Tensor, filters: Filters) -> Tensor:
+    return torch_stencils.directions(values, filters, _correlate, _leading_directions)
+
+
+def _correlate(values: Tensor, axis: int, taps: Tensor) -> Tensor:
+    assert values.numel() < 2**31 - 2**10  # the kernel counts in 32 bits
+    shape = [side - (len(taps) - 1) * (n == axis) for n, side in enumerate(values.shape)]
+    out = values.new_empty(shape)
+    sizes = len(taps), math.prod(shape[axis + 1 :]), math.prod(shape[axis:]), out.numel()
+    _for_each(out.numel(), "correlate", None, (values, taps, *sizes, out), stencils)
+    return out
+
+
+def _leading_directions(products: Sequence[Tensor]) -> Tensor:
+    out, size = products[0].new_empty((4, *products[0].shape)), products[0].numel()
+    _for_each(size, "leading_directions", None, (*products, size, out), stencils)
+    return out
+
+
+def laplacian(values: Tensor, weights: Tensor, offsets: Sequence[int]) -> Tensor:
+    out, steps = torch.empty_like(values), _on_device(tuple(offsets), values.device)
+    arguments = values, weights, steps, len(offsets), len(values), out
+    _for_each(len(values), "laplacian", (values.dtype, weights.dtype), arguments, stencils)
+    return out
+
+
+@lru_cache(maxsize=64)
+def _on_device(numbers: tuple[int, ...], device: torch.device) -> Tensor:
+    return torch.tensor(numbers, dtype=torch.int64, device=device)
 
 
 def colour_directions(vectors: Tensor) -> Tensor:

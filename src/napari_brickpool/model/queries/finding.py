@@ -16,7 +16,9 @@ from napari_brickpool.model.voxel_format import LoadOptions
 
 SAMPLE_ADDRESS = "brickpool://synthetic-scroll"
 SECOND_SAMPLE_ADDRESS = "brickpool://second-run"
+SCAN_ADDRESS = "brickpool://synthetic-scan"
 SAMPLE_RUNS = {SAMPLE_ADDRESS: 1, SECOND_SAMPLE_ADDRESS: 2}
+SAMPLES = (*SAMPLE_RUNS, SCAN_ADDRESS)
 
 
 class Found(Message):

@@ -26,6 +26,7 @@ class Unrolled(Message):
     z: int | None
     """With it the rows are radii. Without it they are z, at `radius`."""
     radius: float = 0
+    is_rounded: bool = False
 
 
 class Flat(Message):

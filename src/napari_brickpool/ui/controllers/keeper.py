@@ -15,7 +15,7 @@ from napari_brickpool.model.workspace import PreviewChoice, Workspace
 from napari_brickpool.ui.controllers.loader import Loader
 from napari_brickpool.ui.controllers.marker import Marker
 from napari_brickpool.ui.controllers.view_mirror import ViewMirror
-from napari_brickpool.ui.docking import SHEETS, find_dock, open_dock
+from napari_brickpool.ui.docking import SHEETS, TRACE, find_dock, open_dock
 from napari_brickpool.ui.jobs import Delay
 from napari_brickpool.ui.scene.scene import Scene
 
@@ -121,6 +121,8 @@ class Keeper:
             setattr(workspace, name, part)
         if saved.uses_sheets and hasattr(self._scene.viewer, "window"):
             open_dock(self._scene.viewer, SHEETS)
+        if saved.patch.clicks and hasattr(self._scene.viewer, "window"):
+            open_dock(self._scene.viewer, TRACE)
 
     def _on_loaded(self) -> None:
         viewer, fresh, self._recent = self._scene.viewer, Workspace(), None

@@ -15,7 +15,7 @@ from napari_brickpool.core.region import Region, Roi, Shape, triple
 from napari_brickpool.engine.user_files.paths import is_local_sidecar, tidy
 from napari_brickpool.engine.user_files.settings import remember
 from napari_brickpool.model.queries.finding import (
-    SAMPLE_RUNS,
+    SAMPLES,
     Discover,
     FindCt,
     Found,
@@ -100,7 +100,7 @@ class Loader:
                 Data(choices, units=units if is_joined else Units(), **asdict(options)),
                 layer,
             )
-            if paths[-1] not in SAMPLE_RUNS and layer is None:
+            if paths[-1] not in SAMPLES and layer is None:
                 self.planner.report("settings", remember(path=tidy(paths[-1])))
             self._propose(roi, then_load=then_load)
 

@@ -8,6 +8,7 @@ from napari_brickpool.engine.local import LocalEngine
 from napari_brickpool.engine.protocol import Engine
 from napari_brickpool.model.workspace import Workspace
 from napari_brickpool.ui.controllers.comparer import Comparer
+from napari_brickpool.ui.controllers.estimator import Estimator
 from napari_brickpool.ui.controllers.field_layers import Recalibrator, Redrawer
 from napari_brickpool.ui.controllers.keeper import Keeper
 from napari_brickpool.ui.controllers.loader import Loader
@@ -16,6 +17,7 @@ from napari_brickpool.ui.controllers.marker import Marker
 from napari_brickpool.ui.controllers.navigator import Navigator
 from napari_brickpool.ui.controllers.previewer import Previewer
 from napari_brickpool.ui.controllers.source_follower import SourceFollower
+from napari_brickpool.ui.controllers.tracer import Tracer
 from napari_brickpool.ui.controllers.view_mirror import ViewMirror
 from napari_brickpool.ui.layers.extras import ExtraLayers
 from napari_brickpool.ui.layers.kept_sections import KeptSections
@@ -36,6 +38,8 @@ class Controllers:
         self.kept_sections, self.loader = KeptSections(scene), Loader(scene)
         self.follower = SourceFollower(scene, self.loader, self.previewer.job)
         self.navigator, self.comparer = Navigator(scene), Comparer(scene)
+        self.estimator = Estimator(scene)
+        self.tracer = Tracer(scene, self.overlays, self.estimator)
         self.marker = Marker(scene)
         self.mark_layers = MarkLayers(scene, self.overlays, self.marker)
         self.keeper = Keeper(scene, self.loader, ViewMirror(scene), self.marker)

@@ -9,7 +9,7 @@ from napari.layers import Image, Layer, Shapes, Vectors
 from numpy.typing import NDArray
 
 from napari_brickpool.core.progress import Progress
-from napari_brickpool.core.region import Region, Shape
+from napari_brickpool.core.region import Region
 from napari_brickpool.model.sections import MARK_RADIUS, Cutter, clipped
 from napari_brickpool.model.workspace import Drawing, Stroke
 from napari_brickpool.ui.jobs import Work
@@ -32,8 +32,8 @@ _WIDTH_PIXELS, _REST_MS = 2, 15
 @dataclass(frozen=True)
 class _Overlay:
     layer: Layer
-    step: int
-    first: Shape
+    step: Any
+    first: Any
 
 
 class Overlays:
@@ -64,7 +64,7 @@ class Overlays:
     def cuts_of(self, layer: Layer) -> "CutsLayer | None":
         return next((own for name, own in self._cuts.items() if self.get(name) is layer), None)
 
-    def put(self, key: str, layer: Layer, *, step: int = 1, first: Shape = (0, 0, 0)) -> None:
+    def put(self, key: str, layer: Layer, *, step: Any = 1, first: Any = (0, 0, 0)) -> None:
         """Add a layer whose index i is the voxel `first` + i x `step`."""
         scene, layers, active = self._scene, self._layers, self._layers.selection.active
         self.remove(key)
@@ -80,6 +80,12 @@ class Overlays:
         if active in layers:  # the user may be in the middle of drawing in it
             layers.selection.active = active
         scene.restack()
+
+    def move(self, key: str, *, step: Any, first: Any) -> None:
+        old = self._overlays[key]
+        if not (np.array_equal(old.step, step) and np.array_equal(old.first, first)):
+            self._overlays[key] = overlay = _Overlay(old.layer, step, first)
+            self._place(overlay)
 
     def remove(self, *keys: str) -> None:
         for overlay in filter(None, [self._overlays.pop(key, None) for key in keys]):

@@ -35,7 +35,7 @@ class LoadedField:
         """The user's own layer that is its source. It then has no layer of ours."""
         self.revision = self.run = 0
         self.operands: tuple[LoadedField, ...] = ()
-        """The two fields that it is computed from, if it is a comparison."""
+        """The fields that it is computed from: two runs, or a scan."""
         self.calibrate({})
 
     def calibrate(self, typed: Mapping[Name, Constant]) -> None:

@@ -278,10 +278,10 @@ class Scene(ViewerSignals):
         for loaded in self.fields:
             loaded.calibrate(units.constants)
         for loaded in self.fields:
-            if loaded.layer is None:
+            if (layer := (*loaded.operands, loaded)[0].layer) is None:
                 loaded.world = chosen_world(self.constants, units.positions_in)
             else:
-                loaded.world = world_of(loaded.layer)
+                loaded.world = world_of(layer)
 
     def unload(self) -> None:
         if self.fields:

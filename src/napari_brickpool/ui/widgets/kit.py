@@ -27,6 +27,7 @@ from qtpy.QtWidgets import (
     QVBoxLayout,
     QWidget,
 )
+from superqt import QDoubleSlider
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.model.workspace import Workspace
@@ -72,6 +73,8 @@ def bind(widget: QWidget, workspace: Workspace, part: str, name: str, **also: An
         edited = widget.editingFinished
         read = partial(taken, widget)
         write = partial(show_text, widget)
+    elif isinstance(widget, QDoubleSlider):
+        edited, read, write = widget.valueChanged, lambda: round(widget.value(), 1), widget.setValue
     elif isinstance(widget, QDoubleSpinBox) and widget.decimals():
         edited, read, write = widget.valueChanged, widget.value, widget.setValue
     else:
@@ -308,12 +311,17 @@ def number_box(low: float, high: float, decimals: int, tip: str) -> QDoubleSpinB
 
 
 class Dial(QWidget):
-    """A slider that moves in whole steps, and a box that takes what lies between. Bind both."""
+    """A slider that moves in whole steps or tenths, and a box for typing. Bind both."""
 
-    def __init__(self, caption: str, low: int, high: int, tip: str) -> None:
+    def __init__(
+        self, caption: str, low: float, high: float, tip: str, *, has_tenths: bool = False
+    ) -> None:
         super().__init__()
         self.box = number_box(low, high, 1, tip)
-        self.slider = QSlider(Qt.Orientation.Horizontal, minimum=low, maximum=high, toolTip=tip)
+        self.slider = (QDoubleSlider if has_tenths else QSlider)(Qt.Orientation.Horizontal)
+        self.slider.setRange(low, high)
+        self.slider.setSingleStep(0.1 if has_tenths else 1)
+        self.slider.setToolTip(tip)
         column(line(caption, self.slider, self.box), into=self)
 
     def bind(self, workspace: Workspace, part: str, name: str, **also: Any) -> None:

@@ -16,7 +16,7 @@ from napari_brickpool.core.region import Roi
 from napari_brickpool.engine.user_files.paths import is_only_ours, is_workspace
 from napari_brickpool.model.names import LAYER_SCHEME
 from napari_brickpool.model.voxel_format import AS_IT_IS, LoadOptions, NoData
-from napari_brickpool.ui.docking import COMPARE, DOCK, INSPECT, MARKS, SHEETS, open_dock
+from napari_brickpool.ui.docking import COMPARE, DOCK, INSPECT, MARKS, SHEETS, TRACE, open_dock
 from napari_brickpool.ui.docks.dock import Dock
 from napari_brickpool.ui.docks.main.legend import Legend
 from napari_brickpool.ui.docks.main.load_panel import LoadPanel
@@ -35,6 +35,7 @@ _TOOLS = {
     COMPARE: "Find where two runs differ",
     MARKS: "List, edit and save marks",
     SHEETS: "Cut planes, unroll the scroll, and check surfaces",
+    TRACE: "Estimate normals from a scan, find the umbilicus, trace a sheet, and label",
 }
 
 Path = str | os.PathLike[str]

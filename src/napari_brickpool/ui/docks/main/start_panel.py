@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from qtpy.QtWidgets import QFileDialog, QWidget
 
-from napari_brickpool.model.queries.finding import SAMPLE_ADDRESS
+from napari_brickpool.model.queries.finding import SAMPLE_ADDRESS, SCAN_ADDRESS
 from napari_brickpool.ui.widgets.kit import button, column, heading, line, note
 
 _INTRODUCTION = (
@@ -26,7 +26,9 @@ class StartPanel(QWidget):
         self.file_button = button(
             "File…", self._choose_file, "Open a TIFF, a .npy file or a workspace"
         )
-        buttons = line(self.sample_button, self.folder_button, self.file_button)
+        tip = "Load a synthetic CT scan that has no fields yet, to trace a sheet in"
+        self.scan_button = button("Try a scan", lambda: load_it(SCAN_ADDRESS), tip)
+        buttons = line(self.sample_button, self.scan_button, self.folder_button, self.file_button)
         column(heading("Start"), note(_INTRODUCTION), buttons, recent, into=self)
 
     def _choose_folder(self) -> None:

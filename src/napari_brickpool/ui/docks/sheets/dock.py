@@ -9,6 +9,7 @@ from qtpy.QtWidgets import QTabWidget
 from napari_brickpool.model.workspace import TabName
 from napari_brickpool.ui.docking import SHEETS
 from napari_brickpool.ui.docks.dock import Dock
+from napari_brickpool.ui.docks.shared import FieldPicker
 from napari_brickpool.ui.docks.sheets.density_tab import DensityTab
 from napari_brickpool.ui.docks.sheets.line_tab import LineTab
 from napari_brickpool.ui.docks.sheets.plane_tab import PlaneTab
@@ -24,15 +25,17 @@ _TABS = get_args(TabName)
 class SheetsDock(Dock):
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(napari_viewer, SHEETS)
-        self.bench = bench = Workbench(self)
+        self.field = picker = FieldPicker(self.scene, "sheets", "The field that the tools sample")
+        self.bench = bench = Workbench(self, lambda: picker.loaded)
         workspace = self.workspace
         self.plane, self.unroll, self.line = PlaneTab(bench), UnrollTab(bench), LineTab(bench)
         self.surfaces = SurfacesTab(bench)
+        picker.activated.connect(self.surfaces.show_values)
         self.points = DensityTab(bench, self.surfaces)
         self.tabs, self.no_field = QTabWidget(), note(NO_FIELD)
         for name in _TABS:
             self.tabs.addTab(getattr(self, name), name.replace("points", "density").capitalize())
-        self.lay_out(bench.field, self.no_field, self.tabs)
+        self.lay_out(picker, self.no_field, self.tabs)
         self._refs: list[object] | None = None
         self._tab, self._colouring = workspace.sheets.tab, workspace.display.colouring
         self.tabs.setCurrentIndex(_TABS.index(self._tab))

@@ -78,9 +78,13 @@ class SurfacesTab(Tab):
             *(self.exporter.bar, self.saving, self.by_angle, self.offset, self.panel.controls),
             into=self,
         )
-        bench.field.activated.connect(lambda: self.isVisible() and self._edit(by_angle=False))
         follow(self, self.importer.changed, self._list)
         follow(self, workspace.events.surfaces, self.refresh)
+
+    def show_values(self) -> None:
+        """The user has chosen a field, and so wants to see it in place of the angles."""
+        if self.isVisible():
+            self._edit(by_angle=False)
 
     def follow_fields(self) -> None:
         self.by_angle.setEnabled(self._bench.of_kind(Kind.NORMALS) is not None)

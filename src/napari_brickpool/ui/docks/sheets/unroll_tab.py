@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 import numpy as np
+from qtpy.QtWidgets import QCheckBox
 
 from napari_brickpool.model.queries.sheets import Unrolled
 from napari_brickpool.model.sections import Points
@@ -39,9 +40,11 @@ class UnrollTab(Tab):
         )
         self.radius = Dial("Radius", 1, 99_999, "Voxels from the umbilicus")
         self.radius.bind(workspace, "unroll", "radius")
+        tip = "Unroll along ellipses that fit the sheets, so that a crushed scroll's run straighter"
+        self.rounded = bind(QCheckBox("Rounded", toolTip=tip), workspace, "unroll", "is_rounded")
         self.panel = SectionPanel(bench, "unroll", "Open an umbilicus, or place points.")
-        controls = self.place_button, line("View", self.view), self.radius, self.panel.controls
-        page(self.source, self.file, *controls, into=self)
+        controls = self.place_button, line("View", self.view), self.radius, self.rounded
+        page(self.source, self.file, *controls, self.panel.controls, into=self)
         follow(self, bench.scene.slid, self._slid)
         for signal in (workspace.events.unroll, marker.changed):
             follow(self, signal, self.refresh)
@@ -70,7 +73,7 @@ class UnrollTab(Tab):
         if (umbilicus := self._umbilicus()) is None:
             return self.panel.clear()
         self._z = position[0] if choice.rows == "radius" else None
-        self.panel.sample(Unrolled(umbilicus, self._z, choice.radius))
+        self.panel.sample(Unrolled(umbilicus, self._z, choice.radius, choice.is_rounded))
 
     def _umbilicus(self) -> Points | None:
         if (own := self._marker.umbilicus) is None or not len(

@@ -1,5 +1,6 @@
-"""What the tabs of the Sheets dock work with, and what the dock asks of each."""
+"""What the parts of the Sheets and Trace docks work with, and what a dock asks of each."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from napari_brickpool.model.units import Triple
 from napari_brickpool.ui.controllers.mark_saving import saving_surface
 from napari_brickpool.ui.docks.dock import Dock
 from napari_brickpool.ui.docks.exporting import export_folder
-from napari_brickpool.ui.docks.shared import FieldPicker
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.widgets.job_bar import JobBar
 from napari_brickpool.ui.widgets.kit import follow
@@ -22,15 +22,17 @@ GUIDE = "section"
 
 
 class Workbench:
-    def __init__(self, dock: Dock) -> None:
+    def __init__(self, dock: Dock, chosen: Callable[[], LoadedField]) -> None:
+        """`chosen` gives the field that the tools sample."""
         self.controllers, self.area, self.problems = dock.controllers, dock.area, dock.problems
         self.scene, self.workspace = dock.scene, dock.workspace
         self.overlays = dock.controllers.overlays
-        self.field = FieldPicker(self.scene, "sheets", "The field that the tools sample")
+        self._chosen, self.is_going = chosen, False
+        """While it is going, the position moves because a picture or a table was clicked."""
 
     @property
     def loaded(self) -> LoadedField:
-        return self.field.loaded
+        return self._chosen()
 
     def of_kind(self, kind: Kind) -> LoadedField | None:
         """Give the chosen field if it is of that kind, and else the first that is."""
@@ -57,7 +59,11 @@ class Workbench:
         with self.problems.catching():
             if not np.isfinite(point).all():
                 raise BrickpoolError("There is no valid quad there.")
-            self.controllers.navigator.go_to(point)
+            self.is_going = True
+            try:
+                self.controllers.navigator.go_to(point)
+            finally:
+                self.is_going = False
 
     def save_surface(self, bar: JobBar, grid: Grid, name: str) -> None:
         """Ask where to, and write a surface for VC3D and the fitter."""

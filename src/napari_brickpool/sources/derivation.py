@@ -1,8 +1,9 @@
-"""Describe a field that compares two runs, and work out which bricks it needs."""
+"""Describe a field that is computed from others, and work out which bricks it needs."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,12 +20,13 @@ _KEPT_SIDES = range(8, 33)
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class Derivation:
     unit: str
-    is_angle: bool
     constants: Constants
     record: Record
-    """Names both runs, under the key "compared"."""
+    """Names what it is computed from. A comparison has its runs under the key "compared"."""
+    change: Literal["difference", "angle"] | None = None
+    """What a comparison holds. None for all other fields."""
 
 
 def difference_brick(source: BrickSource) -> Shape:

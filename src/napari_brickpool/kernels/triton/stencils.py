@@ -1,0 +1,80 @@
+"""The CUDA kernels over dense blocks, for the solvers."""
+
+import triton
+import triton.language as tl
+
+from napari_brickpool.kernels import eigen
+from napari_brickpool.kernels.triton.voxelwise import kernel, leading_axis, store_images
+
+QUICK_SQUARINGS = tl.constexpr(eigen.QUICK_SQUARINGS)
+squared_gap = triton.jit(eigen.squared_gap)
+
+
+@kernel
+def correlate(
+    values: tl.tensor,
+    taps: tl.tensor,
+    tap_count: tl.int32,
+    stride: tl.int32,
+    outputs: tl.int32,
+    size: tl.int32,
+    out: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    """`outputs` is the number of results that share their indices on the axes before this one."""
+    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    live = index < size
+    place = values + tl.where(live, index + index // outputs * ((tap_count - 1) * stride), 0)
+    total = tl.zeros([BLOCK], tl.float32)
+    for tap in tl.range(tap_count, loop_unroll_factor=4):
+        total = tl.fma(tl.load(place + tap * stride), tl.load(taps + tap), total)
+    tl.store(out + index, total, mask=live)
+
+
+@kernel
+def leading_directions(
+    all_xx: tl.tensor,
+    all_yy: tl.tensor,
+    all_zz: tl.tensor,
+    all_xy: tl.tensor,
+    all_xz: tl.tensor,
+    all_yz: tl.tensor,
+    size: tl.int64,
+    out: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    live = index < size
+    xx, yy = tl.load(all_xx + index, mask=live), tl.load(all_yy + index, mask=live)
+    scale = 1 / (xx + yy + tl.load(all_zz + index, mask=live))
+    xx, yy, xy = xx * scale, yy * scale, tl.load(all_xy + index, mask=live) * scale
+    xz, yz = tl.load(all_xz + index, mask=live) * scale, tl.load(all_yz + index, mask=live) * scale
+    z, y, x, rest = leading_axis(xx, yy, xy, xz, yz, QUICK_SQUARINGS)
+    second = (rest + tl.sqrt(tl.maximum(squared_gap(xx, yy, xy, xz, yz, rest), 0.0))) / 2
+    shrink = tl.rsqrt(z * z + y * y + x * x) * tl.where(z < 0, -1.0, 1.0)
+    coherence = (1 - rest - second) / (1 - rest + second)
+    store_images(out + index, size, live, (z * shrink, y * shrink, x * shrink, coherence), 4)
+
+
+@kernel
+def laplacian(
+    points: tl.tensor,
+    weights: tl.tensor,
+    offsets: tl.tensor,
+    offset_count: tl.int32,
+    size: tl.int64,
+    out: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    live = index < size
+    own = tl.load(points + index, mask=live, other=0)
+    total = own * tl.load(weights + offset_count * size + index, mask=live, other=0)
+    for row in range(offset_count):
+        offset, edges = tl.load(offsets + row), weights + row * size + index
+        has_next, has_last = index + offset < size, live & (index >= offset)
+        after = tl.load(points + index + offset, mask=has_next, other=0)
+        before = tl.load(points + index - offset, mask=has_last, other=0)
+        total += tl.load(edges, mask=has_next, other=0) * (own - after)
+        total += tl.load(edges - offset, mask=has_last, other=0) * (own - before)
+    tl.store(out + index, total, mask=live)

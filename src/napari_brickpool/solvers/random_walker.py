@@ -1,0 +1,241 @@
+"""`random_walker`: labels for a whole region, from a few painted seeds."""
+
+import math
+import threading
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
+from torch import Tensor
+
+from napari_brickpool.analysis.masked_field import MaskedField
+from napari_brickpool.core.errors import BrickpoolError, DoesNotFit
+from napari_brickpool.core.progress import Progress, cancellable
+from napari_brickpool.core.region import Region, Roi, Shape, format_shape, triple
+from napari_brickpool.core.sizes import Budget, format_size
+from napari_brickpool.fields.field import Field, Mask, check_field, pool_of
+from napari_brickpool.kernels.interface import allocate, as_values
+from napari_brickpool.model.solving import BETA, MAX_LABELS
+from napari_brickpool.pool.devices import memory_budget, to_host
+from napari_brickpool.sheets import checks
+from napari_brickpool.sheets.sampler import Sampler
+from napari_brickpool.solvers.conjugate_gradients import NotConverged, conjugate_gradients
+from napari_brickpool.solvers.multigrid import GridGraph, ends_of, padded
+from napari_brickpool.sources.alignment import whole_ratio
+
+_AXES: list[Shape] = [(1, 0, 0), (0, 1, 0), (0, 0, 1)]
+_DIAGONALS: list[Shape] = [(1, 1, 0), (1, -1, 0), (1, 0, 1), (1, 0, -1), (0, 1, 1), (0, 1, -1)]
+"""With steps along the axes alone, none would lie within a sheet that leans by 45°."""
+_LEAST_WEIGHT = 1e-10
+"""As in scikit-image."""
+_ACROSS, _SHARPNESS = 0.002, 12
+"""A step at the angle a to the sheet weighs `_ACROSS` + exp(-`_SHARPNESS` sin² a) times as much."""
+_TOLERANCE, _MOST_STEPS = 3e-5, 1000
+_VECTORS = 12
+"""The floats for each voxel that a solve holds, besides the weights and the probabilities."""
+
+
+def random_walker(
+    field: Field,
+    seeds: ArrayLike | Tensor,
+    *,
+    roi: Roi = None,
+    beta: float = BETA,
+    normals: Field | None = None,
+    with_probabilities: bool = False,
+    where: Mask | None = None,
+    memory: float | str | None = None,
+    progress: Progress | None = None,
+    cancel: threading.Event | None = None,
+) -> Any:
+    """Give each voxel the label of the seeds that a random walk from it most likely meets first.
+
+    Args:
+        field: A scalar field. A step between two voxels is the less likely the more they differ.
+        seeds: Whole numbers in the region's shape: a label, 0 for unknown, or -1 for a wall.
+        roi: The region. None is all that is loaded.
+        beta: How hard it is to cross an edge in the image. It is the `beta` of scikit-image.
+        normals: With them, steps along the sheets are favoured, which parts sheets that touch.
+        with_probabilities: Also return float32 `(labels, dz, dy, dx)`, by ascending label.
+        where, progress, cancel: As for `Field.preview`.
+        memory: A cap for the work, as for `load`. A region that needs more raises `DoesNotFit`.
+
+    Returns:
+        The labels in NumPy, with the shape and type of `seeds`. They are 0 where there is no data,
+        and where no seed can be reached. A solve that does not converge raises `BrickpoolError`.
+
+    Example:
+        >>> import numpy as np, napari_brickpool as bp
+        >>> image, seeds = np.zeros((8, 8, 8), np.uint8), np.zeros((8, 8, 8), int)
+        >>> image[5:], seeds[0, 0, 0], seeds[7, 7, 7] = 100, 1, 2
+        >>> bp.random_walker(bp.Field(bp.load(image)), seeds)[:, 4, 4].tolist()
+        [1, 1, 1, 1, 1, 2, 2, 2]
+    """
+    image = MaskedField(check_field(field), pool_of(where))
+    region, budget = field.pool.storage.select(roi), memory_budget(field.pool.device, memory)
+    sampler = None if normals is None else Sampler(normals)
+    report = cancellable(progress, cancel, "Labelling")
+    labels, probabilities = walk(image, region, seeds, beta, sampler, budget, report)
+    return (labels, probabilities) if with_probabilities else labels
+
+
+def walk(
+    image: MaskedField,
+    region: Region,
+    given: Any,
+    beta: float,
+    normals: Sampler | None,
+    budget: Budget,
+    progress: Progress,
+) -> tuple[NDArray[Any], NDArray[np.float32]]:
+    """Give the labels, and the probability of each."""
+    field, storage = image.field, image.field.pool.storage
+    if field.kind.is_directional:
+        raise BrickpoolError("A random walker needs a scan or another scalar field, not normals.")
+    image.check(region)
+    seeds, beta = _checked_seeds(given, region), checks.number("beta", beta, 0)
+    steps, names = _AXES + _DIAGONALS * bool(normals), np.unique(seeds[seeds > 0])
+    if not 2 <= len(names) <= MAX_LABELS:
+        raise BrickpoolError(
+            f"The seeds hold {len(names):,} label(s). Paint from 2 to {MAX_LABELS}, such as one "
+            "for each sheet and one for the air."
+        )
+    floats = _VECTORS + 1.2 * len(steps) + len(names) + 2 * field.pool.channels
+    if (need := int(4 * floats * seeds.size)) > budget.for_one:
+        raise DoesNotFit(
+            f"Labelling {region} needs {format_size(need)}, but only {format_size(budget.for_one)} "
+            f"may be used ({budget.origin}). Choose a smaller region."
+        )
+    progress(0, 0, "weighing the steps")
+    values = as_values(image.stored(region), field.codec.format)
+    is_open = _reachable(to_host(values.isfinite().all(0)) & (seeds >= 0), seeds)
+    sides = (sides := Sampler(field).sides) / sides.min()
+    shape, inside = padded(region.shape), Region.whole(region.shape).slices
+    weights = allocate((len(steps) + 1, *shape), torch.float32, storage.device, 0)
+    _weigh(weights[:, *inside], steps, _in_range(values, storage.source.own_dtype), sides, beta)
+    del values
+    if normals is not None:
+        _favour_sheets(weights[:, *inside], steps, _normals_in(normals, field, region), sides)
+    own = np.where(is_open, np.searchsorted(names, seeds) + (seeds > 0), -1).astype(np.int16)
+    marks = allocate(shape, torch.int16, storage.device, -1)
+    marks[inside] = torch.from_numpy(own).to(storage.device)
+    solved = _probabilities(GridGraph(storage.kernels, steps, weights), marks, len(names), progress)
+    solved = solved[:, *inside]
+    labels = np.where(is_open, names[to_host(solved.max(0).indices.short())], 0)
+    return np.where(seeds != 0, seeds, labels).astype(seeds.dtype), to_host(solved)
+
+
+def _checked_seeds(given: Any, region: Region) -> NDArray[Any]:
+    seeds = np.asarray(given.detach().cpu() if isinstance(given, Tensor) else given)
+    if seeds.shape != region.shape:
+        raise BrickpoolError(
+            f"The seeds are {format_shape(seeds.shape)}, and the region {region} is "
+            f"{format_shape(region.shape)}. Give seeds in the region's shape."
+        )
+    if seeds.dtype.kind not in "iu" and not (seeds.dtype.kind == "f" and (seeds % 1 == 0).all()):
+        raise BrickpoolError(f"The seeds are {seeds.dtype}. Give whole numbers, and 0 for unknown.")
+    return seeds
+
+
+def _reachable(is_open: NDArray[np.bool_], seeds: NDArray[Any]) -> NDArray[np.bool_]:
+    """Leave out the islands that hold no seed, for which there is no answer."""
+    if is_open.all():
+        return is_open
+    islands, count = ndimage.label(is_open)
+    is_seeded = np.bincount(islands[seeds > 0], minlength=count + 1) > 0
+    if not is_seeded[1:].any():
+        raise BrickpoolError("All seeds lie where there is no data. Paint some on the data.")
+    return np.asarray(is_seeded[islands] & is_open)
+
+
+def _in_range(values: Tensor, dtype: np.dtype[Any]) -> Tensor:
+    """Scale integers as scikit-image does, since its `beta` depends on that."""
+    if dtype.kind not in "iu":
+        return values
+    limits = np.iinfo(dtype)
+    return values.mul_((1 + (limits.min < 0)) / (float(limits.max) - limits.min))
+
+
+def _weigh(
+    weights: Tensor, steps: list[Shape], values: Tensor, sides: NDArray[np.float64], beta: float
+) -> None:
+    is_finite = values.isfinite()
+    spread = float((values if is_finite.all() else values[is_finite]).std(correction=0))
+    scale = -beta / (10 * (spread or 1) * math.sqrt(len(values)))
+    for own, step in zip(weights, steps, strict=False):
+        here, there = ends_of(step, triple(values.shape[1:]))
+        squares = (values[:, *there] - values[:, *here]).square_().sum(0)
+        exponents = squares.mul_(scale / np.square(step * sides).sum()).clamp_(min=-50)
+        own[here] = exponents.exp_().add_(_LEAST_WEIGHT).nan_to_num_(0)
+
+
+def _normals_in(normals: Sampler, field: Field, region: Region) -> Tensor:
+    """Give `(3, dz, dy, dx)` normals at the voxels of a field, which may be finer than they are."""
+    normals.check_normals("Favouring steps along the sheets")
+    pool = normals.field.pool
+    if (ratio := whole_ratio(field.pool.shape, pool.shape)) is None:
+        raise BrickpoolError(
+            f"The normals are {format_shape(pool.shape)} voxels, and the field is "
+            f"{format_shape(field.pool.shape)}. Give normals of the same scan."
+        )
+    ends = zip(region.ends, ratio, pool.shape, strict=True)
+    picks = [(torch.arange(*span) // n).clamp(max=side - 1) for span, n, side in ends]
+    box = Region(triple(p[0] for p in picks), triple(p[-1] + 1 for p in picks))
+    vectors = MaskedField(normals.field, pool_of(normals.where)).values(box).to(field.pool.device)
+    for axis, own in enumerate(picks, 1):
+        if len(own) != vectors.shape[axis]:
+            vectors = vectors.index_select(axis, (own - own[0]).to(vectors.device))
+    return vectors
+
+
+def _favour_sheets(
+    weights: Tensor, steps: list[Shape], normals: Tensor, sides: NDArray[np.float64]
+) -> None:
+    """Where there is no normal, all steps are alike."""
+    for own, step in zip(weights, steps, strict=False):
+        here, there = ends_of(step, triple(normals.shape[1:]))
+        length = float(np.linalg.norm(step * sides))
+        unit = normals.new_tensor(step * sides / length)
+        squared_sines = torch.tensordot(unit, normals, 1).square_().nan_to_num_(1 / 3)
+        both = squared_sines[here] + squared_sines[there]
+        own[here] *= both.mul_(-_SHARPNESS / 2).exp_().add_(_ACROSS)
+
+
+def _probabilities(graph: GridGraph, marks: Tensor, count: int, progress: Progress) -> Tensor:
+    """`marks` is -1 outside the graph, 0 for unknown, and else the number of a seed's label."""
+    weights, is_free = graph.weights, marks == 0
+
+    def keep_edges(is_kept: Tensor) -> None:
+        for own, step in zip(weights, graph.steps, strict=False):
+            here, there = ends_of(step, graph.shape)
+            own[here].masked_fill_(~(is_kept[here] & is_kept[there]), 0)
+
+    keep_edges(marks >= 0)
+    # Until it is solved, each label's row holds the weight of the edges to its seeds.
+    out = allocate((count, *graph.shape), weights.dtype, weights.device)
+    for label, row in enumerate(out, 1):
+        flow = graph.apply((marks == label).view(-1).to(weights.dtype))
+        row.copy_(flow.view(graph.shape).neg_().masked_fill_(~is_free, 0))
+    keep_edges(is_free)
+    weights[-1], out[-1] = out.sum(0), is_free
+    for done, row in enumerate(out[:-1]):
+
+        def report(step: int, error: float, done: int = done) -> None:
+            progress(done, count - 1, f"step {step}, error {error:.1g}")
+
+        try:
+            arguments = row.view(-1), _TOLERANCE, _MOST_STEPS, report
+            solution = conjugate_gradients(graph.apply, graph.precondition, *arguments)
+        except NotConverged as error:
+            raise NotConverged(
+                f"{error} Lower beta, or paint more seeds. On floats that range far beyond 0 to 1, "
+                "beta acts as many times more strongly."
+            ) from None
+        row.copy_(solution.view(graph.shape).clamp_(0, 1).masked_fill_(~is_free, 0))
+        out[-1] -= row  # the last label needs no solve, as all add up to 1
+    out[-1].clamp_(min=0)
+    for label, row in enumerate(out, 1):
+        row.masked_fill_(marks == label, 1)
+    return out

@@ -1,0 +1,83 @@
+"""`Ridge`: where the middle of a sheet lies, by a scan or by a signed distance."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.sections import Points
+from napari_brickpool.pool.devices import to_host
+from napari_brickpool.sheets.sampler import Sampler, precise
+
+Numbers = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+_SEEN, _FINE = 16, 0.5
+"""At a click, the profile across the sheet reaches this far to both sides, in such steps."""
+_NEAR_SNAP, _FARTHEST_SNAP = 1, 6
+_ACROSS = np.linspace(-2.5, 2.5, 9)
+"""Where a vertex samples its sheet. A wider look would draw it towards a sheet that touches."""
+_SLOPE = _ACROSS * np.exp(-0.5 * (_ACROSS / 1.25) ** 2)
+_MIDDLE, _MOST_PULL = len(_ACROSS) // 2, 1.25
+_AIR, _DIM, _HOLE, _CREST = 0.1, 0.3, 0.68, 0.1
+
+
+class Ridge:
+    """It learns the sheet's brightness at the first click.
+
+    Points are in the patch's own space, in which a voxel of the normals has the given `sides`.
+    """
+
+    def __init__(self, scan: Sampler, sides: Numbers) -> None:
+        if scan.is_normals or scan.field.pool.channels > 1:
+            raise BrickpoolError(
+                f"A patch snaps to a scan or a signed distance, and {scan.field.found.name} is "
+                f"{scan.field.kind.label} with {scan.field.pool.channels} channels."
+            )
+        self._scan, self._sides = scan, sides
+        self._sign = -1 if scan.field.kind is Kind.SIGNED_DISTANCE else 1
+        self._gap, self._contrast = 0.0, np.nan
+
+    def settle(self, point: Numbers, axes: Numbers) -> Numbers:
+        """Move a click uphill onto its sheet. `axes` are down, across and the normal."""
+        depths = np.arange(-_SEEN, _SEEN + _FINE, _FINE)
+        around = (np.argwhere(np.ones((5, 5))) - 2) @ axes[:2]
+        values = np.ma.masked_invalid(self._at(point + around[:, None] + depths[:, None] * axes[2]))
+        profile, at = values.mean(0).filled(np.nan), len(depths) // 2
+        if np.isnan(profile[at]):
+            raise BrickpoolError(f"{self._scan.field.found.name} has no data there to snap to.")
+        gap, top = np.nanpercentile(profile, (10, 95))
+        # A click that is on a sheet stays near, since a brighter one may touch it.
+        reach = _FARTHEST_SNAP if profile[at] < (gap + top) / 2 else _NEAR_SNAP
+        while abs(depths[at]) < reach and (step := np.nanargmax(profile[[at, at - 1, at + 1]])):
+            at += (-1, 1)[step - 1]
+        if np.isnan(self._contrast):
+            self._gap = float(gap)
+            self._contrast = float(profile[at] - self._gap)
+        return np.asarray(point + depths[at] * axes[2])
+
+    def pull(self, points: Points, normals: Points) -> tuple[Numbers, Flags]:
+        """Give how far along its normal the sheet's middle lies from each point, or NaN.
+
+        Also mark the points that have left the sheet.
+        """
+        values = self._across(points, normals)
+        slope = 2 * values @ _SLOPE / np.abs(_SLOPE).sum()
+        return _MOST_PULL * slope.clip(-1, 1), values[:, _MIDDLE] < _AIR
+
+    def are_in_holes(self, points: Points, normals: Points) -> Flags:
+        """Mark the points that are darker than most, unless the sheet there is only dim."""
+        values = self._across(points, normals)
+        own = values[:, _MIDDLE]
+        usual = np.median(np.append(own[np.isfinite(own)], 1))
+        is_crest = own > values[:, [0, -1]].max(1) + _CREST * usual
+        return np.asarray(own < usual * np.where(is_crest, _DIM, _HOLE))
+
+    def _across(self, points: Points, normals: Points) -> Numbers:
+        """Sample across the sheet, in units in which the gaps are 0 and the first click is 1."""
+        values = self._at(points[:, None] + _ACROSS[:, None] * normals[:, None]) - self._gap
+        return np.asarray(values / (self._contrast if self._contrast > 0 else np.nan))
+
+    def _at(self, points: Points) -> Numbers:
+        values = self._scan(precise(points / self._sides, self._scan.device))
+        return np.asarray(self._sign * to_host(values)[..., 0], float)

@@ -1,0 +1,129 @@
+"""The structure tensor of a block of a scan, which gives the direction across its sheets."""
+
+import math
+from functools import partial
+from itertools import product
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from napari_brickpool.analysis.masked_field import MaskedField
+from napari_brickpool.core.errors import BrickpoolError, DoesNotFit
+from napari_brickpool.core.region import Region, Shape, triple
+from napari_brickpool.core.sizes import GIB, Budget, format_size
+from napari_brickpool.kernels.interface import Filters, allocate, as_values
+from napari_brickpool.model.solving import RHOS, SIGMAS, Scales
+from napari_brickpool.sheets import checks
+from napari_brickpool.sheets.sampler import Sampler
+
+BYTES_PER_VOXEL = 48
+"""The most temporaries for each voxel of a block and its halo."""
+
+_TRUNCATE = 4
+"""A Gaussian ends at this many standard deviations, as SciPy's does."""
+_LEAST_BLUR = 0.8
+"""A narrower Gaussian has too few taps to give a true slope, which would tilt the normals."""
+_SAMPLED_BRICKS, _LEAST_SIDE = 16, 32
+_MOST_WORKING_BYTES = {"cpu": GIB, "other": 3 * GIB}
+"""Larger tiles waste less on their halos, but take longer to cancel."""
+
+
+class StructureTensor:
+    """A voxel's result depends only on the scan within `halo` of it, so blocks leave no seam."""
+
+    def __init__(self, scan: MaskedField, scales: Scales) -> None:
+        field, self.scan = scan.field, scan
+        storage = self._storage = field.pool.storage
+        if field.kind.is_directional or field.pool.channels > 1:
+            raise BrickpoolError(
+                f"Normals are estimated from a scan of one channel, and {field.found.name} is "
+                f"{field.kind.label} with {field.pool.channels}. Give the scan."
+            )
+        scan.check(storage.region)
+        self.scales = Scales(
+            sigma := checks.number("sigma", scales.sigma, *SIGMAS),
+            rho := checks.number("rho", scales.rho, *RHOS),
+            checks.number("The least coherence", scales.least_coherence, 0, 1),
+        )
+        sides = (sides := Sampler(field).sides) / sides.min()
+        blurs = [_gaussian(max(sigma / side, min(sigma, _LEAST_BLUR))) for side in sides]
+        windows, gain = [_gaussian(rho / side) for side in sides], self._gain()
+        slopes = [_of_differences(b) * gain / side for b, side in zip(blurs, sides, strict=True)]
+        as_taps = partial(torch.tensor, dtype=torch.float32, device=storage.device)
+        self._filters = Filters(*(tuple(map(as_taps, each)) for each in (blurs, slopes, windows)))
+        self.halo = self._filters.halo
+
+    def working_bytes(self, shape: Shape) -> int:
+        return BYTES_PER_VOXEL * math.prod(np.add(shape, np.multiply(self.halo, 2)).tolist())
+
+    def check_fits(self, shape: Shape, budget: Budget, share: int = 1) -> None:
+        """Raise unless the work on a block takes at most one in `share` parts of the budget."""
+        if (need := share * self.working_bytes(shape)) > budget.for_one:
+            raise DoesNotFit(
+                f"Estimating normals with this sigma and rho needs {format_size(need)}, but only "
+                f"{format_size(budget.for_one)} may be used ({budget.origin}). Allow more memory, "
+                "or lower them."
+            )
+
+    def tile(self, shape: Shape, unit: Shape, nbytes: int) -> Shape:
+        """Cut a `shape` of `unit`s into near-cubes that fit, and give their sides in units."""
+        device, whole = self._storage.device.type, np.array(shape)
+        nbytes = min(nbytes, _MOST_WORKING_BYTES.get(device, _MOST_WORKING_BYTES["other"]))
+        cuts, tile = np.ones(3, int), whole
+        while self.working_bytes(triple(tile * unit)) > nbytes and tile.max() > 1:
+            cuts[np.argmax(tile * unit * (tile > 1))] += 1
+            tile = -(-whole // cuts)
+        return triple(tile)
+
+    def parts(self, region: Region, budget: Budget) -> list[Region]:
+        """Cut a region into parts that fit a budget."""
+        self.check_fits(triple(np.minimum(region.shape, _LEAST_SIDE)), budget)
+        tile = self.tile(region.shape, (1, 1, 1), budget.for_one)
+        starts = product(*map(range, region.start, region.stop, tile))
+        return [Region(triple(each), triple(np.add(each, tile))).clip(region) for each in starts]
+
+    def directions(self, region: Region) -> Tensor:
+        """Give `(4, dz, dy, dx)`: the unit normal's z, y and x, with z >= 0, and its coherence.
+
+        All four are NaN where the scan has no data. A scan that is constant has a coherence of 0.
+        """
+        ends = np.subtract(region.start, self.halo), np.add(region.stop, self.halo)
+        values = self._values(Region(*map(triple, ends)))
+        return self._storage.kernels.directions(values, self._filters)
+
+    def encoded(self, region: Region) -> Tensor:
+        """Give `(3, dz, dy, dx)` bytes: nx, ny, and the coherence from 1 to 255. 0 is no data."""
+        directions = self.directions(region)
+        return self._storage.kernels.encode_directions(directions, self.scales.least_coherence)
+
+    def _values(self, around: Region) -> Tensor:
+        """Read a block as floats. What is not loaded counts as no data."""
+        held = around.clip(self._storage.region)
+        values = as_values(self.scan.stored(held), self.scan.field.codec.format)[0]
+        if held == around:
+            return values
+        block = allocate(around.shape, torch.float32, values.device, math.nan)
+        block[held.inside(around)] = values
+        return block
+
+    def _gain(self) -> float:
+        """Choose a power of two that keeps the squares of very small or large floats in range."""
+        if not self._storage.format.is_float:
+            return 1
+        some = as_values(self._storage.scattered_voxels(_SAMPLED_BRICKS), self._storage.format)
+        sizes = some[some.isfinite() & (some != 0)].abs()
+        return 2.0 ** -max(math.frexp(float(sizes.median()))[1], -120) if len(sizes) else 1
+
+
+def _gaussian(deviation: float) -> NDArray[np.float64]:
+    reach = int(_TRUNCATE * deviation + 0.5)
+    taps = np.exp(-0.5 * np.square(np.arange(-reach, reach + 1) / deviation))
+    return np.asarray(taps / taps.sum())
+
+
+def _of_differences(blur: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Give the taps that turn the differences of neighbours into the blurred values' slope."""
+    taps = -np.cumsum(blur * (np.arange(len(blur)) - len(blur) // 2))[:-1]
+    return np.asarray(taps / taps.sum())

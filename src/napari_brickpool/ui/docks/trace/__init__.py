@@ -1,0 +1,1 @@
+"""The "Trace" dock: from a bare scan to normals, an umbilicus, a patch and labels."""
