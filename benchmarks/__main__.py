@@ -26,6 +26,7 @@ from benchmarks import (
     remote,
     sampling,
     scaling,
+    solvers,
     startup,
     three_planes,
 )
@@ -69,6 +70,7 @@ def run(bench: Bench) -> Report:
     scaling.other_sizes(bench, report)
     arrays.previews(bench, report)
     arrays.live_mean(bench, report)
+    solvers.measure(bench, report)
     packing.against_reading(bench, report)
     paging.under_a_budget(bench, report)
     if bench.device.type == "cpu":

@@ -21,6 +21,8 @@ class Bench:
     side: int = 2044
     points: int = 2**24
     steps: int = 1000
+    cube: int = 256
+    """The side of the scan on which the solvers work."""
 
     @cached_property
     def path(self) -> Path:

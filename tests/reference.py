@@ -6,6 +6,7 @@ import math
 import numpy as np
 from PIL import Image
 from scipy import ndimage
+from scipy.ndimage import gaussian_filter
 
 STATISTICS = ("max", "mean", "sum", "stdev", "count")
 REAL_SHAPE = (4737, 2044, 2044)
@@ -201,6 +202,15 @@ def trilinear_axes(vectors, points):
     tensors = trilinear(products, points).reshape(*points.shape[:-1], 3, 3)
     values, axes = np.linalg.eigh(np.nan_to_num(tensors))
     return axes[..., 2] + 0 * tensors[..., 0], values[..., 2] - values[..., 1]
+
+
+def structure(scan, sigma, rho):
+    """Give the structure tensor's leading eigenvectors and their coherence, in float64."""
+    gradient = [gaussian_filter(scan.astype(float), sigma, order) for order in np.eye(3, dtype=int)]
+    tensors = [[gaussian_filter(a * b, rho) for a in gradient] for b in gradient]
+    values, vectors = np.linalg.eigh(np.moveaxis(tensors, (0, 1), (-2, -1)))
+    _, second, first = np.moveaxis(values, -1, 0)
+    return np.moveaxis(vectors[..., -1], -1, 0), (first - second) / (first + second)
 
 
 def with_gaps(dense):

@@ -16,12 +16,12 @@ from benchmarks.report import Report
 @pytest.fixture
 def bench(tmp_path, qapp, monkeypatch):
     monkeypatch.setattr("benchmarks.timing._REPEATS", 1)
-    return Bench(tmp_path, torch.device("cpu"), depth=70, side=100, points=20_000, steps=3)
+    return Bench(tmp_path, torch.device("cpu"), depth=70, side=100, points=20_000, steps=3, cube=64)
 
 
 def test_a_run_reaches_the_manual(bench, tmp_path):
     report = run(bench)
-    assert sum(row.met is not None for row in report.rows) == 30 + 2 * (12 + 1) + 1
+    assert sum(row.met is not None for row in report.rows) == 30 + 2 * (12 + 1) + 1 + 3
     (tmp_path / "cpu.json").write_text(json.dumps(asdict(report)))
     (tmp_path / "performance.md").write_text("Above\n<!-- cpu -->\nstale\n<!-- end -->\nBelow\n")
     publish(tmp_path / "cpu.json", tmp_path)

@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.model.sections import Points
@@ -48,6 +49,7 @@ class Patch:
         """Down, across and the normal at each vertex."""
         self._next_to = _AROUND @ (self._width, 1)
         self._seeds: list[int] = []
+        self._owner = np.zeros(self._width**2, np.intp)
 
     @property
     def grid(self) -> Points:
@@ -77,6 +79,9 @@ class Patch:
         return True
 
     def grow(self, progress: Progress) -> None:
+        places = np.transpose(np.divmod(np.arange(self._width**2), self._width))
+        # A vertex grows from the nearest click, so that a correction rules the part around it.
+        self._owner = KDTree(places[self._seeds]).query(places)[1]
         rings, tried, total = [np.array(self._seeds)], 0, (self._width - 2) ** 2
         while any(map(len, rings)):
             progress(tried, total, "")
@@ -94,9 +99,11 @@ class Patch:
         """Add those vertices around `rim` that have enough neighbours, so no thread leaks out."""
         cells = np.unique(rim[:, None] + self._next_to)
         cells = cells[self._state[cells] == _UNTRIED]
-        cells = cells[(self._state[cells[:, None] + self._next_to] == _KEPT).sum(1) >= needs]
         others = cells[:, None] + self._next_to
-        shares = (self._state[others] == _KEPT) / np.square(_AROUND).sum(1)
+        is_own = (self._state[others] == _KEPT) & (self._owner[others] == self._owner[cells, None])
+        is_reached = is_own.sum(1) >= needs
+        cells, others = cells[is_reached], others[is_reached]
+        shares = is_own[is_reached] / np.square(_AROUND).sum(1)
         shares /= shares.sum(1, keepdims=True)
         axes = self._axes[others]
         reached = self._points[others] - self._step * np.einsum(
@@ -122,15 +129,24 @@ class Patch:
         between /= np.linalg.norm(between, axis=-1, keepdims=True) + 1e-9
         edges = self._points[others] - self._points[cells, None]
         rises = np.einsum("nkc,nkc->nk", between, edges)
+        # Tears are found before the solve, which would spread a jump into a gentle ramp.
+        lengths, totals = (
+            self._step * np.linalg.norm(_AROUND, axis=1),
+            weights.sum(1, keepdims=True),
+        )
+        level = (weights * rises).sum(1, keepdims=True) / (totals + 1e-9)
+        stretch = np.abs(np.linalg.norm(edges, axis=-1) / lengths - 1)
+        is_torn = (np.abs(rises - level) > _MOST_SLOPE * lengths) | (stretch > _MOST_STRETCH)
+        self._state[cells[(is_torn & (weights > 0)).any(1)]] = _DROPPED
+        weights *= (self._state[others] == _KEPT) & (self._state[cells, None] == _KEPT)
         target, diagonal = (weights * rises).sum(1), weights.sum(1) + _DAMPING
-        is_dark = np.zeros(len(cells), bool)
         if self._ridge:
             offsets, is_dark = self._ridge.pull(self._points[cells], normals)
             pull = (self._step / _SNAP_LENGTH) ** 2 * np.isfinite(offsets)
             target, diagonal = target + pull * np.nan_to_num(offsets), diagonal + pull
+            self._state[cells[is_dark]] = _DROPPED
         rows = np.searchsorted(cells, others).clip(max=len(cells) - 1)
-        is_moving = cells[rows] == others
-        links = weights * is_moving
+        links = weights * (cells[rows] == others)
         heights = conjugate_gradients(
             lambda each: diagonal * each - np.einsum("nk,nk->n", links, each[rows]),
             lambda residual: residual / diagonal,
@@ -139,11 +155,6 @@ class Patch:
             _MOST_STEPS,
         )
         self._points[cells] += heights[:, None] * normals
-        lengths = self._step * np.linalg.norm(_AROUND, axis=1)
-        slopes = np.abs(rises + heights[rows] * is_moving - heights[:, None]) / lengths
-        stretch = np.abs(np.linalg.norm(edges, axis=-1) / lengths - 1)
-        is_torn = ((slopes > _MOST_SLOPE) | (stretch > _MOST_STRETCH)) & (weights > 0)
-        self._state[cells[is_torn.any(1) | is_dark]] = _DROPPED
 
     def _normals_at(self, points: Points, sides: Points) -> Points:
         """Sample normals, and turn them to the side of some earlier ones."""

@@ -39,7 +39,7 @@ _OCTAVES = 1.5
 """For full confidence, the rings that wind span this many doublings of the radius."""
 _WIDEST_GAP = 6
 """A ring counts if none of its gaps spans a sixth of it."""
-_LEAST_CONFIDENCE, _LEAST_SHARE = 0.15, 0.2
+_LEAST_CONFIDENCE, _LEAST_SHARE = 0.25, 0.2
 """There is an axis if this share of the planes with data has a point of that confidence."""
 _COST_OF_A_SLOPE = 0.05
 """What a path loses in confidence at each point where it leans by 45°."""

@@ -22,6 +22,7 @@ def inputs_of(sources: Iterable[BrickSource]) -> Iterator[Place]:
         if isinstance(volume.path, Path):
             yield from (volume.path, *_links_in(volume.path))
     sidecars, seen = [each.sidecar for each in sources if each.sidecar], set[Path]()
+    yield from (each.path for each in sidecars if isinstance(each.path, Path))
     while sidecars:
         for place in _packed_from(sidecars.pop()) - seen:
             seen.add(place)

@@ -184,7 +184,7 @@ def _fill(query: q.Fill, engine: LocalEngine, progress: Progress) -> str:
 
         if query.is_viewed:
             with suppress(PoolClosed):  # its layers were removed meanwhile
-                pool.storage.fill(report, lambda: _are_prefetching(fields))
+                pool.storage.fill(report, lambda: are_prefetching(fields))
         else:
             fill(pool, Plan(counts[index], 0, False), report)
         done[index] = counts[index]
@@ -300,11 +300,11 @@ def _wait_for(fields: Sequence[HeldField], plane: Region) -> None:
         if (prefetcher := each.pool.storage.prefetcher) is not None:
             prefetcher.look_at(FORERUNNER, View(each.placement.own_region(plane)))
     end = time.monotonic() + _FIRST_PLANE_SECONDS
-    while _are_prefetching(fields) and time.monotonic() < end:
+    while are_prefetching(fields) and time.monotonic() < end:
         time.sleep(0.002)
 
 
-def _are_prefetching(fields: Sequence[HeldField]) -> bool:
+def are_prefetching(fields: Sequence[HeldField]) -> bool:
     return any(each.busy for each in filter(None, (f.pool.storage.prefetcher for f in fields)))
 
 

@@ -10,10 +10,15 @@ from numpy.typing import NDArray
 
 from napari_brickpool.analysis.computation import Computation
 from napari_brickpool.analysis.masked_field import MaskedField
-from napari_brickpool.core.cancellation import check_stop
+from napari_brickpool.core.cancellation import POLL_SECONDS, check_stop, pause
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.sizes import Budget, format_size
-from napari_brickpool.engine.answers.loading import budget_beside, first_position, kept
+from napari_brickpool.engine.answers.loading import (
+    are_prefetching,
+    budget_beside,
+    first_position,
+    kept,
+)
 from napari_brickpool.engine.answers.sheets import sampler_of
 from napari_brickpool.engine.answers.viewing import resolved
 from napari_brickpool.engine.held_field import FieldInUnits, HeldField
@@ -69,8 +74,14 @@ def _fill(query: q.FillEstimate, engine: LocalEngine, progress: Progress) -> str
     fields, started = (engine.held(query.normals), engine.held(query.coherence)), time.monotonic()
     pools = [each.pool for each in fields]
     assert fields[0].estimator is not None
+
+    def report(done: int, total: int, detail: str) -> None:
+        progress(done, total, detail)
+        while are_prefetching(fields):  # the plane on screen comes first
+            pause(POLL_SECONDS / 10)
+
     with suppress(PoolClosed):  # its layer was removed meanwhile
-        fields[0].estimator.fill(pools, progress)
+        fields[0].estimator.fill(pools, report)
     if pools[0].storage.is_paged:
         room = format_size(pools[0].nbytes)
         return f"The normals do not fit in {room}, so they are estimated as they are needed."

@@ -41,6 +41,9 @@ Taps = tuple[Floats, Floats, Floats]
 def _filter(
     source: Floats, start: int, stride: int, taps: Floats, target: Floats, at: int, count: int
 ) -> None:
+    end = -(-count // _SPARE) * _SPARE
+    if start + (len(taps) - 1) * stride + end > len(source) or at + end > len(target):
+        raise IndexError("A filter would run past the end of its array.")  # lanes check nothing
     for n in range(0, count, _SPARE):
         a = b = c = d = spread(_ZERO)
         for tap in range(len(taps)):
@@ -62,7 +65,7 @@ def within_planes(
     """Filter each axis's differences along y and x, into `(3, planes, pixels)`."""
     (depth, height, width), flat, pixels = values.shape, values.ravel(), out.shape[2]
     size = height * width
-    differences = np.zeros(size + STRIP + 2 * width + 4 * _SPARE, float32)
+    differences = np.zeros(pixels + len(taps[0][1]) * width + len(taps[0][2]), float32)
     down = np.zeros_like(differences)
     for z in range(first, last):
         for axis, step in enumerate((size, width, 1)):

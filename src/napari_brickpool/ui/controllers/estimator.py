@@ -72,8 +72,7 @@ class Estimator:
                 loaded.operands = (scan,)
                 (layer,) = scene.add(loaded)
                 scene.grid.dress(layer, covers_another=True)
-                # Laid over the scan and the normals, the coherence would only dim them.
-                layer.visible = loaded.is_directional or scene.viewer.canvas.grid.enabled
+                layer.visible = loaded.is_directional  # so that the scan keeps room on the canvas
         work = scene.work(FillEstimate(*(each.id for each in made)))
         self.job.start(work, self.job.say, "Estimating", "bricks, ")
         self.changed.emit()

@@ -24,7 +24,7 @@ from napari_brickpool.ui.scene.scene import move
 from napari_brickpool.ui.widgets.kit import Choice, bind, button, column, follow, line, number_box
 
 _MOST_VOXELS = 2**30
-_BRUSH, _SURE = 3, 0.9
+_BRUSH = 3
 
 
 class LabelsStep(Tab):
@@ -135,8 +135,8 @@ class LabelsStep(Tab):
             self._add(layer, scan, region)
         if active in self._layers:
             self._layers.selection.active = active
-        sure = (probability[labels > 0] > _SURE).mean()
-        self.bar.job.say(f"{sure:.0%} of the labelled voxels have a probability over {_SURE}.")
+        count = np.count_nonzero(labels > 0)
+        self.bar.job.say(f"Labelled {count:,} voxels. Paint where that is wrong, and press again.")
 
     def _add(self, layer: Layer, scan: LoadedField, region: Region) -> Any:
         self._places[layer], layer.axis_labels = (scan, region), tuple(scan.facts.axis_names)
