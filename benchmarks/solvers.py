@@ -1,6 +1,5 @@
 """Normals, a patch and labels on a synthetic scan, beside the libraries that do the same."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -37,7 +36,7 @@ def _turns(side: int, z: NDArray[Any], y: NDArray[Any], x: NDArray[Any]) -> NDAr
 
 def _scan(side: int) -> NDArray[np.uint8]:
     sheets = np.cos(2 * np.pi * _turns(side, *np.ogrid[:side, :side, :side]))
-    values = np.random.default_rng(0).normal(120 + 50 * np.tanh(3 * sheets), _NOISE)
+    values = np.random.default_rng(0).normal(120 + 50 * np.sign(sheets), _NOISE)
     return np.asarray(values.round(), np.uint8)
 
 
@@ -50,9 +49,9 @@ def _normals_against_the_package(
     bench: Bench, field: bp.Field, normals: bp.Field, scan: NDArray[np.uint8], report: Report
 ) -> None:
     answers, values = [], scan.astype(np.float32)
-    package_ms = once_ms(
-        lambda: answers.append(eig_special_3d(structure_tensor_3d(values, _SIGMA, _RHO))[1])
-    )
+    tensor = partial(structure_tensor_3d, values, _SIGMA, _RHO)
+    # Only with `full` does the package give the eigenvector that is the normal.
+    package_ms = once_ms(lambda: answers.append(eig_special_3d(tensor(), full=True)[1][0]))
     work = f"Normals of a {bench.cube}³ scan"
     # The package pads the volume's faces, and the middle of the tubes has no direction.
     inside = np.s_[:, _HALO:-_HALO, _HALO : bench.cube // 2 - _PITCH // 2, _HALO:-_HALO]
@@ -113,13 +112,14 @@ def _seeds(side: int) -> NDArray[np.uint8]:
 
 
 def _labels(bench: Bench, field: bp.Field, scan: NDArray[np.uint8], report: Report) -> None:
-    seeds, side = _seeds(bench.cube), bench.cube // 2
-    middle = (slice(side // 2, side // 2 + side),) * 3
-    small: Callable[[], Any] = partial(bp.random_walker, field, seeds[middle], roi=middle)
-    work, answers = f"Three labels from scribbles, {side}³", []
-    rival_ms = once_ms(lambda: answers.append(random_walker(scan[middle], seeds[middle])))
-    agreement = torch.tensor((small() == answers[0]).mean())
+    seeds, side = _seeds(bench.cube), 3 * bench.cube // 8
+    middle = (slice((bench.cube - side) // 2, (bench.cube + side) // 2),) * 3
+    ours = partial(bp.random_walker, field, seeds[middle], roi=middle)
+    rival = partial(random_walker, scan[middle], seeds[middle])
+    work = f"Three labels from scribbles, {side}³"
+    # scikit-image numbers the labels anew, and by default stops before it has converged.
+    agreement = torch.tensor((ours() == np.unique(seeds[middle])[rival(tol=1e-7)]).mean())
     check_equal(work, agreement, torch.ones(()), atol=0.001)
-    report.faster(work, median_ms(small), "scikit-image", rival_ms, bench.target(cpu=5))
+    report.faster(work, median_ms(ours), "scikit-image", once_ms(rival), bench.target(cpu=5))
     ms = median_ms(partial(bp.random_walker, field, seeds))
     report.at_most(f"Three labels from scribbles, {bench.cube}³", ms, "ms", bench.target(cuda=2000))

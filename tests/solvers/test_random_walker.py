@@ -70,8 +70,11 @@ def test_labels_keep_their_numbers_and_walls_and_gaps_stay_unlabelled(target):
     assert not shares[..., 30:].any()
 
 
-@pytest.mark.parametrize("normal", [(0, 1, 0), (0, 1, 1), (0.3, 0.5, 0.8)])
-def test_normals_part_sheets_that_touch(target, normal):
+@pytest.mark.parametrize(
+    ("normal", "least"), [((0, 1, 0), 0.9), ((0, 1, 1), 0.9), ((0.3, 0.5, 0.8), 0.65)]
+)
+def test_normals_part_sheets_that_touch(target, normal, least):
+    """They touch everywhere. In the last case no step of the grid lies within them."""
     height = heights(shape := (31, 40, 41), normal)
     height -= np.median(height)
     sheets, seeds = np.where(np.abs(height) < 8, 1 + (height > 0), 0), np.zeros(shape, np.uint8)
@@ -84,7 +87,7 @@ def test_normals_part_sheets_that_touch(target, normal):
         (bp.random_walker(field, seeds, normals=each) == sheets)[sheets > 0].mean()
         for each in (None, normals)
     )
-    assert parted > max(plain + 0.08, 0.9)
+    assert parted > max(plain + 0.08, least)
 
 
 def test_a_solve_that_does_not_converge_has_no_answer(monkeypatch):

@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 from scipy.spatial import KDTree
 
 from napari_brickpool.core.progress import Progress
@@ -28,6 +29,7 @@ _MOST_TURN = math.cos(math.radians(40))
 _MOST_SLOPE = 0.25
 """How far an edge may lean out of the sheet, as a share of its length."""
 _MOST_STRETCH = 0.5
+_NECK = 3
 _SNAP_LENGTH = 7.0
 """Over more voxels than this the scan decides where the patch lies, and over fewer the normals."""
 _DEPTHS, _BESIDE = (0, -3, 3, -6, 6), 0.3
@@ -90,10 +92,20 @@ class Patch:
             moving = np.setdiff1d(np.concatenate(rings), self._seeds)
             if len(moving := moving[self._state[moving] == _KEPT]):
                 self._fit(moving)
+        self._drop_strays()
         if self._ridge:  # the patch has grown across small holes of the sheet, and leaves them open
             kept = np.setdiff1d(np.flatnonzero(self._state == _KEPT), self._seeds)
             is_hole = self._ridge.are_in_holes(self._points[kept], self._axes[kept, 2])
             self._state[kept[is_hole]] = _DROPPED
+
+    def _drop_strays(self) -> None:
+        """Drop the parts that hang on by a narrow neck, which is how a patch jumps sheets."""
+        is_kept = self._state.reshape(self._width, -1) == _KEPT
+        parts, count = ndimage.label(ndimage.binary_opening(is_kept, np.ones((_NECK, _NECK))))
+        if count:
+            nearest = ndimage.distance_transform_edt(parts == 0, None, False, True)
+            part_of = parts[*nearest].ravel()
+            self._state[~np.isin(part_of, part_of[self._seeds])] = _DROPPED
 
     def _extend(self, rim: Cells, needs: int) -> Cells:
         """Add those vertices around `rim` that have enough neighbours, so no thread leaks out."""

@@ -30,7 +30,7 @@ _DIAGONALS: list[Shape] = [(1, 1, 0), (1, -1, 0), (1, 0, 1), (1, 0, -1), (0, 1, 
 """With steps along the axes alone, none would lie within a sheet that leans by 45°."""
 _LEAST_WEIGHT = 1e-10
 """As in scikit-image."""
-_ACROSS, _SHARPNESS = 0.002, 12
+_ACROSS, _SHARPNESS = 0.001, 24
 """A step at the angle a to the sheet weighs `_ACROSS` + exp(-`_SHARPNESS` sin² a) times as much."""
 _TOLERANCE, _MOST_STEPS = 3e-5, 1000
 _VECTORS = 12
