@@ -29,6 +29,7 @@ screenshot: setup
 	$(XVFB) $(BIN)/python -m scripts.draw_tutorial docs
 	$(XVFB) $(BIN)/python -m scripts.draw_faults docs
 	$(XVFB) $(BIN)/python -m scripts.draw_sheets docs
+	$(XVFB) $(BIN)/python -m scripts.draw_tracing docs
 
 benchmark: setup
 	$(BIN)/python -m benchmarks

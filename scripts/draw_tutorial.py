@@ -3,15 +3,13 @@
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import napari
 from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QFileDialog
 
 from napari_brickpool.ui.docking import COMPARE, DOCK, MARKS
-from scripts.studio import LEFT, Studio, main
+from scripts.studio import LEFT, Studio, main, saving_as
 
 SHIFT = Qt.KeyboardModifier.ShiftModifier
 
@@ -19,9 +17,6 @@ SHIFT = Qt.KeyboardModifier.ShiftModifier
 def follow(viewer: napari.Viewer, folder: Path, work: Path) -> None:
     """`work` gets the files that the tutorial saves."""
     studio = Studio(viewer, folder, "tutorial")
-
-    def saving_as(name: str) -> object:
-        return patch.object(QFileDialog, "getSaveFileName", lambda *a: (str(work / name), a[-1]))
 
     compare = studio.open(COMPARE)
     studio.click(compare.sample_button)
@@ -38,16 +33,14 @@ def follow(viewer: napari.Viewer, folder: Path, work: Path) -> None:
     studio.press("too dense in run 2\r")
     studio.save("planes")
 
-    with saving_as("review.brickpool.json"):
+    with saving_as(work / "review.brickpool.json"):
         studio.press("S", SHIFT)
     studio.click(studio.open(DOCK).loading.unload_button)
     studio.enter(studio.dock.loading.path, work / "review.brickpool.json")
 
     marks = studio.open(MARKS)
-    with saving_as("figure.png"):
-        studio.click(studio.dock.area.bar.exporter.button)
-    with saving_as("faults.json"):
-        studio.click(marks.save_button)
+    studio.save_as(studio.dock.area.bar.exporter.button, work / "figure.png")
+    studio.save_as(marks.save_button, work / "faults.json")
     studio.save("marks")
     shutil.copy(work / "figure.png", folder / "tutorial-figure.png")
 

@@ -3,14 +3,16 @@
 import os
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import napari
 from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QAbstractButton, QLineEdit, QWidget
+from qtpy.QtWidgets import QAbstractButton, QFileDialog, QLineEdit, QWidget
 
 from napari_brickpool.engine.user_files.settings import FILE_VARIABLE
 from napari_brickpool.ui.docking import DOCK, open_dock
@@ -22,11 +24,13 @@ LEFT = Qt.MouseButton.LeftButton
 class Studio:
     """It clicks and types as a user does, and raises if a dock then shows a problem."""
 
-    def __init__(self, viewer: napari.Viewer, folder: Path, prefix: str) -> None:
+    def __init__(
+        self, viewer: napari.Viewer, folder: Path, prefix: str, *, is_scan: bool = False
+    ) -> None:
         self._viewer, self._folder, self._prefix = viewer, folder.absolute(), prefix
         self.dock = open_dock(viewer, DOCK)
         viewer.window.resize(1440, 900)
-        self.click(self.dock.start.sample_button)
+        self.click(self.dock.start.scan_button if is_scan else self.dock.start.sample_button)
 
     def open(self, name: str) -> Any:
         dock = open_dock(self._viewer, name)
@@ -48,6 +52,10 @@ class Studio:
         QTest.keyClicks(window.focusWidget() or self.dock.area.splitter, keys, modifier)
         self.settle()
 
+    def save_as(self, button: QAbstractButton, path: Path) -> None:
+        with saving_as(path):
+            self.click(button)
+
     def settle(self) -> None:
         QTest.qWait(50)
         while self.dock.busy:
@@ -61,6 +69,11 @@ class Studio:
             self.settle()
             QTest.qWait(150)
         self.dock.window().grab().save(str(self._folder / f"{self._prefix}-{name}.png"))
+
+
+def saving_as(path: Path) -> AbstractContextManager[object]:
+    """Answer the dialog that asks for a name."""
+    return patch.object(QFileDialog, "getSaveFileName", lambda *given: (str(path), given[-1]))
 
 
 def main(follow: Callable[[napari.Viewer, Path], None]) -> None:

@@ -118,6 +118,16 @@ def test_the_reference_names_the_whole_api():
     assert [name for name in bp.__all__ if not re.search(rf"\bbp\.{name}\b", reference)] == []
 
 
+def test_the_tracing_examples_give_one_patch_in_python_and_by_commands(brickpool):
+    names = follow("docs/tracing.md", brickpool)
+    for folder in ("patch", "scan_patch"):
+        (patch,) = bp.read_surfaces(folder, names["scan"]).values()
+        assert_allclose(patch, names["patch"], atol=1e-3)
+    assert_allclose(bp.read_umbilicus("axis.json", names["scan"]), names["axis"], atol=0.01)
+    values, labels = names["scan"].read(names["box"]).cpu().numpy(), names["labels"]
+    assert values[labels == 2].mean() > values[labels == 1].mean() + 40
+
+
 def test_the_tutorials_code_hands_over_the_planted_patch(brickpool):
     names = follow("docs/tutorial.md", brickpool)
     assert all(side.start <= names[n] < side.stop for n, side in zip("zyx", PATCH, strict=True))

@@ -9,7 +9,7 @@ from napari.layers import Image
 
 from napari_brickpool.ui.docking import open_dock
 
-DOCKS = "Brick pool", "Inspect", "Compare", "Marks", "Sheets", "Pack"
+DOCKS = "Brick pool", "Inspect", "Compare", "Marks", "Sheets", "Trace", "Pack"
 
 
 def choose_from_menu(viewer, name):

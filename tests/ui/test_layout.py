@@ -20,7 +20,7 @@ from qtpy.QtWidgets import (
 )
 
 from napari_brickpool.model.ticks import round_ticks
-from napari_brickpool.ui.docking import COMPARE, DOCK, INSPECT, MARKS, SHEETS, open_dock
+from napari_brickpool.ui.docking import COMPARE, DOCK, INSPECT, MARKS, SHEETS, TRACE, open_dock
 from napari_brickpool.ui.docks.commands import COMMANDS
 from napari_brickpool.ui.docks.inspect.dock import InspectDock
 from napari_brickpool.ui.docks.sheets.dock import SheetsDock
@@ -28,7 +28,7 @@ from napari_brickpool.ui.docks.sheets.dock import SheetsDock
 import reference
 from driving import as_values, canvas_of, captions, drag, draw, on_screen, write_dataset
 
-DOCKS = (INSPECT, COMPARE, MARKS, SHEETS, "Pack", DOCK)
+DOCKS = (INSPECT, COMPARE, MARKS, SHEETS, TRACE, "Pack", DOCK)
 CONTROLS = QAbstractButton, QAbstractSlider, QAbstractSpinBox, QComboBox, QLineEdit
 PARTS_OF_CONTROLS = QAbstractItemView, QDialogButtonBox, QScrollBar, QTabBar
 

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import napari_brickpool as bp
-from napari_brickpool.convert.sample.synthetic_scroll import GAP, PATCH, SEAM, SEAM_STEP
-from scripts import draw_faults, draw_tutorial
+from napari_brickpool.convert.sample.synthetic_scroll import GAP, PATCH, SEAM, SEAM_STEP, truth
+from scripts import draw_faults, draw_tracing, draw_tutorial
 
 DOCS = Path(__file__).parents[2] / "docs"
 STORY, TEXT = ((DOCS / name).read_text(encoding="utf-8") for name in ("tutorial.md", "faults.md"))
@@ -38,6 +38,15 @@ def test_the_steps_in_the_window(window, tmp_path):
     change, edge = window.viewer.layers[-1].data, SEAM[2].start
     sides = np.nanmean(change[:, :edge]), np.nanmean(change[:, edge:])
     np.testing.assert_allclose(sides, (0, HEIGHT), atol=HEIGHT / 50)
+
+
+def test_the_steps_from_a_scan_to_a_patch(window, tmp_path):
+    text = (DOCS / "tracing.md").read_text(encoding="utf-8")
+    draw_tracing.follow(window.viewer, tmp_path, tmp_path)
+    assert draw_tracing.POINT in text
+    assert {path.name for path in tmp_path.glob("*.png")} == {*re.findall(r"\((\S+\.png)\)", text)}
+    (patch,) = bp.read_surfaces(tmp_path / "patch", bp.Field(bp.load(bp.demo_scan()))).values()
+    assert np.abs(truth(*patch.reshape(-1, 3).T).winding - 5.5).max() < 0.15
 
 
 def test_the_story_of_two_runs(window, tmp_path):

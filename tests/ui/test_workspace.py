@@ -377,7 +377,7 @@ def edited(**changes):
         (lambda text: text[:200], "is not valid JSON"),
         (lambda text: "", "is empty"),
         (lambda text: "[]", "does not hold a JSON object"),
-        (edited(version=3, later=[]), "version 3.*Upgrade"),
+        (edited(version=99, later=[]), "version 99.*Upgrade"),
         (edited(version=None), "is no workspace"),
         (edited(data={}), "has no loaded field"),
         (edited(veiw=None), "veiw"),
@@ -568,7 +568,21 @@ def test_a_file_of_the_first_version_opens_whole(project, restarted):
         {"name": name, "kind": kind, "file": file, "marks": [], "removed": []}
         for name, kind, file in (files, axis)
     ]
-    assert old | {"version": 2, "region": region, "comparison": None, "marks": marks} == new
+    old["unroll"]["is_rounded"] = False
+    assert (new.pop("estimate"), new.pop("patch")["clicks"]) == (None, [])
+    assert not new.pop("tracing")["is_live"]
+    assert old | {"version": 3, "region": region, "comparison": None, "marks": marks} == new
+
+
+def test_a_file_of_the_second_version_opens_whole(project, restarted):
+    first = shutil.copy(Path(__file__).with_name("version-1.brickpool.json"), project[0] / NAME)
+    path = bp.save_workspace(restarted(first).viewer, first)
+    newest, second = (json.loads(path.read_text()) for _ in range(2))
+    del second["tracing"], second["estimate"], second["patch"], second["unroll"]["is_rounded"]
+    path.write_text(json.dumps(second | {"version": 2}))
+    again = json.loads(bp.save_workspace(restarted(path).viewer, path).read_text())
+    assert again.pop("view")["position"] == newest.pop("view")["position"]
+    assert again == newest
 
 
 def test_point_files_of_one_name_all_outlive_the_first_version(project, restarted):

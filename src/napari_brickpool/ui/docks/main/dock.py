@@ -69,7 +69,8 @@ class BrickPoolDock(Dock):
             name: button(f"{name}…", partial(open_dock, scene.viewer, name), tip)
             for name, tip in _TOOLS.items()
         }
-        tools = line(*self.tools.values())
+        buttons = list(self.tools.values())
+        tools = column(line(*buttons[:3]), line(*buttons[3:]))
         tools.setEnabled(hasattr(scene.viewer, "window"))
         self._shown = column(
             heading("3  Preview"), self.previewing, self.more, self.legend, heading("Tools"), tools
