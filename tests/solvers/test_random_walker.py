@@ -1,5 +1,6 @@
 """The random walker against scikit-image's direct solve."""
 
+import re
 import threading
 
 import numpy as np
@@ -88,6 +89,26 @@ def test_normals_part_sheets_that_touch(target, normal, least):
         for each in (None, normals)
     )
     assert parted > max(plain + 0.08, least)
+
+
+@pytest.mark.parametrize("normal", [(1, 1, 0), (1, 0, -1), (0, 1, 1), (1, -1, 1)])
+def test_no_step_along_the_sheets_slips_through_a_slanted_wall(target, normal):
+    level = np.tensordot(normal, np.indices(shape := (11, 12, 13)) - 6, 1)
+    seeds = -(level == 0).astype(int)
+    seeds.flat[level.argmin()], seeds.flat[level.argmax()] = 1, 2
+    normals = normals_of(np.multiply.outer(np.cross(normal, (1, 2, 3)), np.ones(shape)), **target)
+    field = field_of(np.ones(shape), **target)
+    _, shares = bp.random_walker(field, seeds, normals=normals, with_probabilities=True)
+    assert_allclose(shares, np.array([level < 0, level > 0]), atol=0.01)
+
+
+def test_the_error_names_a_beta_that_suits_wide_floats():
+    image, seeds = problem((17, 20, 23))
+    with pytest.raises(bp.BrickpoolError, match="did not converge") as caught:
+        bp.random_walker(field := field_of(4000 * image), seeds)
+    beta = float(re.search(r"beta to about (\S+),", str(caught.value))[1])
+    expected = random_walker(4000 * image, seeds, beta, mode="bf")
+    assert (bp.random_walker(field, seeds, beta=beta) == expected).mean() >= 0.999
 
 
 def test_a_solve_that_does_not_converge_has_no_answer(monkeypatch):

@@ -144,12 +144,20 @@ def test_a_paged_pool_gives_the_same_patch():
         ({"step": 0}, "The step is 0"),
         ({"corrections": [(45, 50, 55)] * 33}, "at most 32 corrections"),
         ({"corrections": [(45, np.nan, 55)]}, "not finite"),
+        ({"corrections": [(45, 50, 55), (1, 2)]}, "Cannot use that as corrections"),
         ({"scan": "ct.zarr"}, "Expected a field"),
     ],
 )
 def test_bad_input(options, words):
     with pytest.raises(bp.BrickpoolError, match=words):
         bp.trace_sheet(normals_of(everywhere(NORMAL)), **{"point": POINT} | options)
+
+
+@pytest.mark.parametrize("value", [0, 77])
+def test_an_even_scan_is_nothing_to_snap_to(value):
+    scan = field_of(np.full(SHAPE, value, np.uint8))
+    with pytest.raises(bp.BrickpoolError, match="shows no sheet there"):
+        bp.trace_sheet(normals_of(everywhere(NORMAL)), POINT, scan=scan)
 
 
 def test_cancel():

@@ -8,7 +8,7 @@ import pytest
 import napari_brickpool as bp
 from napari_brickpool.convert.sample.synthetic_scroll import axis_at
 
-from scans import normals_of
+from scans import field_of, normals_of
 
 SHAPE = 33, 150, 170
 
@@ -103,3 +103,11 @@ def test_cancel_and_the_wrong_kind():
         bp.find_umbilicus(normals_of(rings((70, 90))), cancel=cancel)
     with pytest.raises(bp.BrickpoolError, match="needs normals"):
         bp.find_umbilicus(bp.Field(bp.load(bp.demo_scan(), roi=0)))
+
+
+def test_a_thin_band_of_a_deep_sidecar_is_not_missed(tmp_path):
+    _, y, x = np.indices((40, 110, 120))
+    scan = field_of(np.cos(np.hypot(y - 52, x - 61) * 2 * np.pi / 10))
+    path = bp.pack(bp.estimate_normals(scan, roi=np.s_[10:15]), tmp_path / "band")
+    points = bp.find_umbilicus(bp.Field(bp.load(path)))
+    np.testing.assert_allclose(points, [(10, 52, 61), (14, 52, 61)], atol=0.5)

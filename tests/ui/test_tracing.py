@@ -1,15 +1,18 @@
 """The Trace dock, from a scan to a saved patch."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from qtpy.QtWidgets import QFileDialog
+from qtpy.QtWidgets import QFileDialog, QMessageBox
 
 import napari_brickpool as bp
 from napari_brickpool.ui.docks.trace.dock import TraceDock
 from napari_brickpool.ui.docks.trace.normals_step import LIVE
 
 from driving import direction_colours, pool_of
+from scans import degrees_from
 
 SHAPE = 40, 110, 120
 
@@ -79,6 +82,14 @@ def test_from_the_scan_to_saved_normals_an_axis_and_a_patch(
     answer_dialog(monkeypatch, tmp_path / "patch")
     user.click(dock.patch.save_button)
     assert_allclose(bp.read_surfaces(tmp_path / "patch", own, frame="pool")["patch"], expected)
+    assert re.search(r"spans 128 x 3. voxels, and covers (9.|100)%", dock.patch.bar.status.text())
+
+    dock.patch.side.setValue(16)
+    user.settle()
+    for answer, side in ((QMessageBox.StandardButton.No, 33), (QMessageBox.StandardButton.Yes, 5)):
+        monkeypatch.setattr(QMessageBox, "exec", lambda box, answer=answer: answer)
+        user.click(dock.patch.save_button)
+        assert len(bp.read_surfaces(tmp_path / "patch", own, frame="pool")["patch"]) == side
     assert not dock.problems.text
 
 
@@ -87,7 +98,10 @@ def test_a_click_that_fails_is_forgotten_and_the_patch_stays(user, dock):
     dock.patch.side.setValue(32)
     for text in ("91, 52, 20", "89, 62, 24"):
         trace_at(user, dock, text)
-    assert "with 1 correction" in dock.patch.bar.status.text()
+    assert dock.patch.bar.status.text().endswith("with 1 correction.")
+    trace_at(user, dock, "100, 42, 12")  # on the next sheet
+    assert "Check that they lie on the same sheet" in dock.patch.bar.status.text()
+    user.click(dock.patch.undo_button)
     grid = dock.controllers.tracer.grid
     trace_at(user, dock, "85, 100, 20")
     assert "beyond the edge" in dock.problems.text
@@ -107,6 +121,39 @@ def test_a_workspace_brings_back_the_normals_and_the_patch(user, dock, restarted
     again = restarted(path)
     assert_array_equal(again.dock.controllers.tracer.grid, dock.controllers.tracer.grid)
     assert {each.name for each in again.viewer.layers} == {each.name for each in user.viewer.layers}
+
+
+def test_the_work_outlives_a_new_load_of_the_same_data_only(user, dock, rings):
+    user.click(dock.normals.estimate_button)
+    trace_at(user, dock, "91, 52, 20")
+    grid, tracer = dock.controllers.tracer.grid, dock.controllers.tracer
+    user.click(user.loading.load_button)
+    assert_array_equal(tracer.grid, grid)
+    user.dock.open(layer := user.viewer.add_image(rings))
+    user.settle()
+    assert (tracer.grid, dock.workspace.estimate) == (None, None)
+    user.click(dock.normals.estimate_button)
+    trace_at(user, dock, "91, 52, 20")
+    layer.name = "renamed"
+    user.settle()
+    assert_array_equal(tracer.grid, grid)
+    assert "normals (renamed)" in user.viewer.layers
+
+
+def test_the_normals_follow_the_scale_of_their_layer(user, dock, rings):
+    user.dock.open(layer := user.viewer.add_image(rings[:, ::2], name="own", scale=(1, 3, 1)))
+    user.settle()
+    user.click(dock.normals.estimate_button)
+    for scale, outwards in (
+        ((1, 2, 1), (0, 22, 21)),
+        ((1, -2, 1), (0, 22, 21)),
+        ((1, 1, 1), (0, 44, 21)),
+    ):
+        layer.scale = scale
+        user.settle()
+        normal = bp.Field(pool_of(dock.controllers.estimator.normals)).sample((20, 37, 82))
+        assert degrees_from(normal.cpu(), outwards) < 5
+        assert_allclose(user.viewer.layers["normals (own)"].data_to_world((1, 1, 1)), scale)
 
 
 @pytest.mark.parametrize("way", ["delete", "unload", "cancel"])
@@ -140,6 +187,9 @@ def test_strokes_spread_and_more_strokes_refine_them(user, dock, rings):
         labels = user.viewer.layers["labels (seeds)"]
         assert_array_equal(labels.data, bp.random_walker(field, seeds.data, roi=roi))
         assert labels.data_to_world((0, 0, 0)) == (10, 40, 60)
+    labels.name = "a good one"
+    user.click(dock.labels.label_button)
+    assert (labels in user.viewer.layers, labels.editable) == (True, True)
     seeds.scale = 2, 2, 2
     user.click(dock.labels.label_button)
     assert "are not those of scan" in dock.problems.text

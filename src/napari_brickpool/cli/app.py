@@ -267,6 +267,7 @@ def normals(
     roi: Region = None,
     field: Field = None,
     no_data: NoData = "auto",
+    t: Time = None,
     dtype: Dtype = None,
     device: Device = "auto",
     memory: Memory = None,
@@ -276,7 +277,7 @@ def normals(
     from napari_brickpool.cli import solving
 
     run, scales = solving.Run(out, device, memory, force), Scales(sigma, rho, least_coherence)
-    solving.normals(run, solving.Scan(scan, field, roi, no_data, dtype), scales, coherence)
+    solving.normals(run, solving.Scan(scan, field, roi, no_data, t, dtype), scales, coherence)
 
 
 @app.command()
@@ -311,6 +312,9 @@ def trace(
     scan_field: Annotated[
         str | None, typer.Option(help="Its field, in --scan or else beside the normals.")
     ] = None,
+    no_data: NoData = "auto",
+    t: Time = None,
+    dtype: Dtype = None,
     field: WhichNormals = "normals",
     frame: Frame = "auto",
     device: Device = "auto",
@@ -321,7 +325,8 @@ def trace(
     from napari_brickpool.cli import solving
 
     run = solving.Run(out, device, memory, force)
-    solving.trace(run, path, field, (scan, scan_field), point, size, step, frame)
+    given = solving.Scan(scan or path, scan_field, None, no_data, t, dtype)
+    solving.trace(run, path, field, given if scan or scan_field else None, point, size, step, frame)
 
 
 @app.command()
@@ -339,6 +344,7 @@ def label(
     roi: Region = None,
     field: Field = None,
     no_data: NoData = "auto",
+    t: Time = None,
     dtype: Dtype = None,
     device: Device = "auto",
     memory: Memory = None,
@@ -347,10 +353,8 @@ def label(
     """Spread a few seeds over a region, by a random walker."""
     from napari_brickpool.cli import solving
 
-    run, given = (
-        solving.Run(out, device, memory, force),
-        solving.Scan(scan, field, roi, no_data, dtype),
-    )
+    run = solving.Run(out, device, memory, force)
+    given = solving.Scan(scan, field, roi, no_data, t, dtype)
     solving.label(run, given, seeds, beta, normals, probabilities)
 
 
@@ -368,6 +372,9 @@ def unroll(
     ] = False,
     step: Annotated[float, typer.Option(help="Voxels from one pixel to the next.")] = 1,
     field: Field = None,
+    no_data: NoData = "auto",
+    t: Time = None,
+    dtype: Dtype = None,
     frame: Frame = "auto",
     device: Device = "auto",
     memory: Memory = None,
@@ -377,7 +384,8 @@ def unroll(
     from napari_brickpool.cli import solving
 
     run = solving.Run(out, device, memory, force)
-    solving.unroll(run, path, field, umbilicus, (z, radius), step, frame, rounded)
+    given = solving.Scan(path, field, None, no_data, t, dtype)
+    solving.unroll(run, given, umbilicus, (z, radius), step, frame, rounded)
 
 
 @app.command()

@@ -18,6 +18,7 @@ from napari_brickpool.io.destinations import check_outside_data
 from napari_brickpool.io.paths import user_path
 from napari_brickpool.io.sidecar.atomic_swap import check_replaceable
 from napari_brickpool.model.marks import umbilicus_set
+from napari_brickpool.model.patch_report import describe_patch
 from napari_brickpool.model.positions import FIT_VOXELS, Frame, as_index, chosen_frame, parse_xyz
 from napari_brickpool.model.queries import Destination, FieldId, FieldRef
 from napari_brickpool.model.queries import solving as q
@@ -58,6 +59,7 @@ class Scan(NamedTuple):
     field: str | None
     roi: str | None
     no_data: str
+    t: int | None
     dtype: str | None
 
 
@@ -74,9 +76,10 @@ class _Inputs:
         name: str | None,
         roi: str | None = None,
         no_data: str = "auto",
+        t: int | None = None,
         dtype: str | None = None,
     ) -> OneField:
-        options = LoadOptions.checked(no_data, None, dtype)
+        options = LoadOptions.checked(no_data, t, dtype)
         self.found.append(found := self.engine.run(FindOne(path, name, None, roi, None, options)))
         if found.emptiness:
             raise BrickpoolError(found.emptiness)
@@ -147,7 +150,7 @@ def trace(
     run: Run,
     path: str,
     field: str,
-    scan: tuple[str | None, str | None],
+    scan: Scan | None,
     points: Sequence[str],
     size: float,
     step: float,
@@ -155,8 +158,8 @@ def trace(
 ) -> None:
     inputs, typed = _Inputs(run), list(map(parse_xyz, points))
     found, counted_in = inputs.find(path, field), inputs.frame(frame)
-    if any(scan):
-        other = inputs.find(scan[0] or path, scan[1])
+    if scan is not None:
+        other = inputs.find(*scan)
         sources = [inputs.engine.found(each.id).source for each in (found, other)]
         if place(sources)[0].ratio != (1, 1, 1):
             raise BrickpoolError("The scan is coarser than the normals. Give a finer level of it.")
@@ -176,7 +179,9 @@ def trace(
                 WriteSurface(grid, *on, inputs.destination(), _name(frame, counted_in))
             )
         )
-    print(f"{np.isfinite(grid[..., 0]).mean():.0%} of the patch was kept.")
+    print(describe_patch(grid, clicks, step))
+    if not others:
+        print("It follows the normals alone. Give --scan to hold it in the middle of its sheet.")
 
 
 def label(
@@ -217,8 +222,7 @@ def label(
 
 def unroll(
     run: Run,
-    path: str,
-    field: str | None,
+    scan: Scan,
     axis: str,
     at: tuple[int | None, float | None],
     step: float,
@@ -228,9 +232,9 @@ def unroll(
     inputs, (z, radius) = _Inputs(run), at
     if (z is None) == (radius is None):
         raise BrickpoolError("Give --z for angle against radius, or --radius for angle against z.")
-    found, engine = inputs.find(path, field), inputs.engine
+    found, engine = inputs.find(*scan), inputs.engine
     if z is not None:
-        found.region.select(z, path)
+        found.region.select(z, scan.path)
     engine.run(CheckDestination(destination := inputs.destination(axis), Options(("unroll",), 0)))
     content = engine.run(ReadFile("umbilicus", (axis,)))
     with inputs.loading(found.region) as ids, progress_bar("Unrolling") as progress:

@@ -6,6 +6,8 @@ SIGMAS, RHOS = (0.5, 8.0), (0.5, 16.0)
 MAX_PATCH_SIDE = 1025
 """The most vertices along one side of a traced patch."""
 MAX_CORRECTIONS = 32
+FARTHEST_SNAP = 6
+"""A click moves by at most this many voxels onto its sheet."""
 BETA, MAX_LABELS = 130, 255
 
 

@@ -33,6 +33,8 @@ _LEAST_WEIGHT = 1e-10
 _ACROSS, _SHARPNESS = 0.001, 24
 """A step at the angle a to the sheet weighs `_ACROSS` + exp(-`_SHARPNESS` sin² a) times as much."""
 _TOLERANCE, _MOST_STEPS = 3e-5, 1000
+_USUAL_SPREAD = 0.15
+"""That of an image from 0 to 1, which the default beta suits."""
 _VECTORS = 12
 """The floats for each voxel that a solve holds, besides the weights and the probabilities."""
 
@@ -114,28 +116,37 @@ def walk(
     sides = (sides := Sampler(field).sides) / sides.min()
     shape, inside = padded(region.shape), Region.whole(region.shape).slices
     weights = allocate((len(steps) + 1, *shape), torch.float32, storage.device, 0)
-    _weigh(weights[:, *inside], steps, _in_range(values, storage.source.own_dtype), sides, beta)
+    values = _in_range(values, storage.source.own_dtype)
+    spread = _weigh(weights[:, *inside], steps, values, sides, beta)
     del values
     if normals is not None:
         _favour_sheets(weights[:, *inside], steps, _normals_in(normals, field, region), sides)
     own = np.where(is_open, np.searchsorted(names, seeds) + (seeds > 0), -1).astype(np.int16)
     marks = allocate(shape, torch.int16, storage.device, -1)
     marks[inside] = torch.from_numpy(own).to(storage.device)
-    solved = _probabilities(GridGraph(storage.kernels, steps, weights), marks, len(names), progress)
-    solved = solved[:, *inside]
+    graph = GridGraph(storage.kernels, steps, weights)
+    try:
+        solved = _probabilities(graph, marks, len(names), progress)[:, *inside]
+    except NotConverged as error:
+        # Beta acts in proportion to the values' spread, which for floats may be anything.
+        lower = min(beta / 3, BETA * _USUAL_SPREAD / spread)
+        raise NotConverged(f"{error} Lower beta to about {lower:.2g}, or add seeds.") from None
     labels = np.where(is_open, names[to_host(solved.max(0).indices.short())], 0)
     return np.where(seeds != 0, seeds, labels).astype(seeds.dtype), to_host(solved)
 
 
 def _checked_seeds(given: Any, region: Region) -> NDArray[Any]:
     seeds = np.asarray(given.detach().cpu() if isinstance(given, Tensor) else given)
+    if seeds.dtype.kind not in "iu" and not (seeds.dtype.kind == "f" and (seeds % 1 == 0).all()):
+        raise BrickpoolError(
+            f"The seeds are of the type {seeds.dtype}. Give an array of whole numbers with 0 for "
+            "unknown, such as the data of a Labels layer."
+        )
     if seeds.shape != region.shape:
         raise BrickpoolError(
             f"The seeds are {format_shape(seeds.shape)}, and the region {region} is "
             f"{format_shape(region.shape)}. Give seeds in the region's shape."
         )
-    if seeds.dtype.kind not in "iu" and not (seeds.dtype.kind == "f" and (seeds % 1 == 0).all()):
-        raise BrickpoolError(f"The seeds are {seeds.dtype}. Give whole numbers, and 0 for unknown.")
     return seeds
 
 
@@ -160,15 +171,17 @@ def _in_range(values: Tensor, dtype: np.dtype[Any]) -> Tensor:
 
 def _weigh(
     weights: Tensor, steps: list[Shape], values: Tensor, sides: NDArray[np.float64], beta: float
-) -> None:
+) -> float:
+    """Fill `weights`, and give the values' standard deviation."""
     is_finite = values.isfinite()
-    spread = float((values if is_finite.all() else values[is_finite]).std(correction=0))
-    scale = -beta / (10 * (spread or 1) * math.sqrt(len(values)))
+    spread = float((values if is_finite.all() else values[is_finite]).std(correction=0)) or 1
+    scale = -beta / (10 * spread * math.sqrt(len(values)))
     for own, step in zip(weights, steps, strict=False):
         here, there = ends_of(step, triple(values.shape[1:]))
         squares = (values[:, *there] - values[:, *here]).square_().sum(0)
         exponents = squares.mul_(scale / np.square(step * sides).sum()).clamp_(min=-50)
         own[here] = exponents.exp_().add_(_LEAST_WEIGHT).nan_to_num_(0)
+    return spread
 
 
 def _normals_in(normals: Sampler, field: Field, region: Region) -> Tensor:
@@ -212,7 +225,12 @@ def _probabilities(graph: GridGraph, marks: Tensor, count: int, progress: Progre
             here, there = ends_of(step, graph.shape)
             own[here].masked_fill_(~(is_kept[here] & is_kept[there]), 0)
 
-    keep_edges(marks >= 0)
+    keep_edges(is_open := marks >= 0)
+    for own, step in zip(weights[len(_AXES) :], graph.steps[len(_AXES) :], strict=False):
+        # A diagonal step may not slip between two voxels of a slanted wall.
+        (here, there), first = ends_of(step, graph.shape), np.flatnonzero(step)[0] + 1
+        one, other = (*here[:first], *there[first:]), (*there[:first], *here[first:])
+        own[here].masked_fill_(~(is_open[one] | is_open[other]), 0)
     # Until it is solved, each label's row holds the weight of the edges to its seeds.
     out = allocate((count, *graph.shape), weights.dtype, weights.device)
     for label, row in enumerate(out, 1):
@@ -225,14 +243,8 @@ def _probabilities(graph: GridGraph, marks: Tensor, count: int, progress: Progre
         def report(step: int, error: float, done: int = done) -> None:
             progress(done, count - 1, f"step {step}, error {error:.1g}")
 
-        try:
-            arguments = row.view(-1), _TOLERANCE, _MOST_STEPS, report
-            solution = conjugate_gradients(graph.apply, graph.precondition, *arguments)
-        except NotConverged as error:
-            raise NotConverged(
-                f"{error} Lower beta, or paint more seeds. On floats that range far beyond 0 to 1, "
-                "beta acts as many times more strongly."
-            ) from None
+        arguments = row.view(-1), _TOLERANCE, _MOST_STEPS, report
+        solution = conjugate_gradients(graph.apply, graph.precondition, *arguments)
         row.copy_(solution.view(graph.shape).clamp_(0, 1).masked_fill_(~is_free, 0))
         out[-1] -= row  # the last label needs no solve, as all add up to 1
     out[-1].clamp_(min=0)

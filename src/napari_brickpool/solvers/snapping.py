@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.sections import Points
+from napari_brickpool.model.solving import FARTHEST_SNAP
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.sheets.sampler import Sampler, precise
 
@@ -14,11 +15,13 @@ Flags = NDArray[np.bool_]
 
 _SEEN, _FINE = 16, 0.5
 """At a click, the profile across the sheet reaches this far to both sides, in such steps."""
-_NEAR_SNAP, _FARTHEST_SNAP = 1, 6
+_NEAR_SNAP = 1
 _ACROSS = np.linspace(-2.5, 2.5, 9)
 """Where a vertex samples its sheet. A wider look would draw it towards a sheet that touches."""
 _SLOPE = _ACROSS * np.exp(-0.5 * (_ACROSS / 1.25) ** 2)
 _MIDDLE, _MOST_PULL = len(_ACROSS) // 2, 1.25
+_EVEN = 2e-7
+"""Samples of equal voxels differ by up to this share, through rounding."""
 _AIR, _DIM, _HOLE, _CREST = 0.1, 0.3, 0.68, 0.1
 
 
@@ -48,12 +51,16 @@ class Ridge:
             raise BrickpoolError(f"{self._scan.field.found.name} has no data there to snap to.")
         gap, top = np.nanpercentile(profile, (10, 95))
         # A click that is on a sheet stays near, since a brighter one may touch it.
-        reach = _FARTHEST_SNAP if profile[at] < (gap + top) / 2 else _NEAR_SNAP
+        reach = FARTHEST_SNAP if profile[at] < (gap + top) / 2 else _NEAR_SNAP
         while abs(depths[at]) < reach and (step := np.nanargmax(profile[[at, at - 1, at + 1]])):
             at += (-1, 1)[step - 1]
         if np.isnan(self._contrast):
-            self._gap = float(gap)
-            self._contrast = float(profile[at] - self._gap)
+            self._gap, self._contrast = float(gap), float(profile[at] - gap)
+        if self._contrast <= _EVEN * abs(self._gap):
+            raise BrickpoolError(
+                f"{self._scan.field.found.name} shows no sheet there to snap to. Choose a point on "
+                "a bright sheet, or trace without snapping."
+            )
         return np.asarray(point + depths[at] * axes[2])
 
     def pull(self, points: Points, normals: Points) -> tuple[Numbers, Flags]:
@@ -76,7 +83,7 @@ class Ridge:
     def _across(self, points: Points, normals: Points) -> Numbers:
         """Sample across the sheet, in units in which the gaps are 0 and the first click is 1."""
         values = self._at(points[:, None] + _ACROSS[:, None] * normals[:, None]) - self._gap
-        return np.asarray(values / (self._contrast if self._contrast > 0 else np.nan))
+        return np.asarray(values / self._contrast)
 
     def _at(self, points: Points) -> Numbers:
         values = self._scan(precise(points / self._sides, self._scan.device))

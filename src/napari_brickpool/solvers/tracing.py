@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Sized
 from typing import Literal
 
 import numpy as np
@@ -64,7 +65,7 @@ def trace_sheet(
         (17, 17, 3)
     """
     sampler, clicks = Sampler(normals, where), [checks.coordinates("a point", point, "3")]
-    if np.size(corrections) if not isinstance(corrections, Tensor) else corrections.numel():
+    if not isinstance(corrections, Sized) or len(corrections):
         clicks += list(checks.coordinates("corrections", corrections, "N, 3"))
     report = cancellable(progress, cancel, "Tracing")
     return trace(sampler, _scan_for(normals, scan), np.array(clicks), size, step, report)
@@ -81,7 +82,12 @@ def trace(
     """Trace from the first click. The others are corrections."""
     normals.check_normals("Tracing a sheet")
     step = checks.number("The step", step, 0.5, 1024)
-    reach = round(checks.number("The size", size, 2 * step) / step / 2)
+    if (size := checks.number("The size", size, 0)) < 2 * step:
+        raise BrickpoolError(
+            f"The size is {size:g}, and must be at least twice the {step:g} voxels from one vertex "
+            "to the next."
+        )
+    reach = round(size / step / 2)
     fine = math.ceil(step / _LONGEST_STEP)
     if (side := 2 * reach * fine + 1) > MAX_PATCH_SIDE:
         most = (MAX_PATCH_SIDE - 1) // (2 * fine) * 2 * step

@@ -27,6 +27,7 @@ from napari_brickpool.model.sections import Points
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.sheets.ellipses import Ellipses
 from napari_brickpool.sheets.sampler import Sampler
+from napari_brickpool.sources.occupancy import data_bounds
 
 _MOST_POINTS, _LEAST_APART = 128, 8
 _PLANES_AT_A_POINT = 3
@@ -94,6 +95,9 @@ def umbilicus_in(
     normals.check_normals("Finding the umbilicus")
     field = MaskedField(normals.field, pool_of(normals.where))
     field.check(region)
+    source = normals.field.pool.storage.source
+    for box in filter(None, (source.packed_region, data_bounds(source))):
+        region = region.meet(box) or region  # or the heights might all miss a thin band of data
     (low, high), cell = region.ends[0], math.ceil(max(region.shape[1:]) / _MOST_CELLS)
     count = min(math.ceil((high - 1 - low) / _LEAST_APART) + 1, _MOST_POINTS)
     heights, sides = np.linspace(low, high - 1, count).round().astype(int), normals.sides

@@ -205,7 +205,8 @@ def describe(job: PackJob, *, briefly: bool = False) -> str:
     text = (
         f"Wrote {facts}." if briefly else f"Wrote {job.out}: {facts}, from {' and '.join(sources)}"
     )
-    return "\n".join(filter(None, (text, lost_zeros(sidecar.meta.extras))))
+    emptiness = "" if count_bricks(sidecar, whole) else "It is empty: no voxel has any data."
+    return "\n".join(filter(None, (text, emptiness, lost_zeros(sidecar.meta.extras))))
 
 
 def lost_zeros(extras: Extras) -> str:

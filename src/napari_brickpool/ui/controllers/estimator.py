@@ -7,6 +7,7 @@ from psygnal import Signal
 from napari_brickpool.model.queries.loading import Loaded
 from napari_brickpool.model.queries.solving import EstimateNormals, FillEstimate, Room
 from napari_brickpool.model.solving import Scales
+from napari_brickpool.model.workspace import Estimate
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.scene.scene import Scene
 
@@ -35,8 +36,14 @@ class Estimator:
         memory = self._workspace.memory.strip() or None
         return Room(tuple(each.id for each in self._scene.fields), memory)
 
+    def start(self, choice: Estimate) -> None:
+        """Estimate anew, even if the settings are the same."""
+        self._workspace.estimate, self._subject = choice, None
+        self._soon.start()
+
     def remove(self) -> None:
         self._workspace.estimate = None
+        self._scene.report("estimate", "")
 
     def _on_problem(self, problem: str) -> None:
         self._scene.report("estimate", problem)
@@ -73,6 +80,8 @@ class Estimator:
                 (layer,) = scene.add(loaded)
                 scene.grid.dress(layer, covers_another=True)
                 layer.visible = loaded.is_directional  # so that the scan keeps room on the canvas
+            for layer in scene.layers_of(scan)[:1]:  # three planes show the selected layer
+                scene.viewer.layers.selection.active = layer
         work = scene.work(FillEstimate(*(each.id for each in made)))
         self.job.start(work, self.job.say, "Estimating", "bricks, ")
         self.changed.emit()

@@ -65,7 +65,7 @@ def saving(
     return write, then
 
 
-def saving_surface(scene: Scene, grid: Grid, folder: str) -> Work[str]:
-    """Give the work that writes a surface in fit voxels. It replaces nothing."""
-    field, destination = scene.main_fields[0].id, Destination(folder, fields=scene.source_ids)
+def saving_surface(scene: Scene, grid: Grid, folder: str, *, force: bool = False) -> Work[str]:
+    """Give the work that writes a surface in fit voxels. `force` replaces an earlier one."""
+    field, destination = scene.main_fields[0].id, Destination(folder, force, scene.source_ids)
     return scene.work(WriteSurface(grid, field, scene.constants, destination, scene.fit_frame.name))

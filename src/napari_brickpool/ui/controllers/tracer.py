@@ -1,14 +1,18 @@
 """`Tracer`: it grows the patch that the workspace's clicks describe, and shows its cuts."""
 
+from dataclasses import replace
 from functools import partial
+from weakref import ref
 
 import numpy as np
 from psygnal import Signal
 
 from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.patch_report import describe_patch
 from napari_brickpool.model.queries.solving import TraceSheet
 from napari_brickpool.model.sections import Cutter, Grid
 from napari_brickpool.model.units import Triple
+from napari_brickpool.model.workspace import Estimate
 from napari_brickpool.ui.controllers.estimator import Estimator
 from napari_brickpool.ui.layers.overlays import SURFACE, Overlays
 from napari_brickpool.ui.scene.loaded_field import LoadedField
@@ -33,7 +37,10 @@ class Tracer:
         events = scene.workspace.events
         for signal in (events.patch, events.tracing, scene.fields_changed):
             signal.connect(self._soon.start, max_args=0)
-        scene.unloading.connect(self.start_over)
+        self._put_aside: tuple[object, Estimate | None, tuple[Triple, ...]] = None, None, ()
+        """The data that was unloaded last, with its estimate and its clicks."""
+        scene.unloading.connect(self._on_unloading, priority=1)  # before the estimate is gone
+        scene.shown.connect(self._on_shown)
         self.job.cancelled.connect(self._take_back)
 
     @property
@@ -66,6 +73,25 @@ class Tracer:
     def start_over(self) -> None:
         self._workspace.edit("patch", clicks=())
 
+    @property
+    def _data(self) -> object:
+        """Tell the loaded data from other data, whatever its region or its layer's name."""
+        first, data = self._scene.fields[0], self._workspace.data
+        return first.facts.frame, data.fields[0].source if first.layer is None else ref(first.layer)
+
+    def _on_unloading(self) -> None:
+        self._put_aside = self._data, self._workspace.estimate, self._workspace.patch.clicks
+        self.start_over()
+
+    def _on_shown(self) -> None:
+        """Bring the work back if the same data was loaded again, as for a larger region."""
+        data, estimate, clicks = self._put_aside
+        if data == self._data:
+            self._workspace.edit("patch", clicks=clicks)
+            if estimate and self.scans:
+                scan = min(self.scans, key=lambda each: each.name != estimate.scan)
+                self._workspace.estimate = replace(estimate, scan=scan.name)
+
     def _follow(self) -> None:
         choice, normals = self._workspace.patch, self.normals
         scan = self.scan if choice.snaps and self.can_snap else None
@@ -87,9 +113,7 @@ class Tracer:
         else:
             cuts.show(Cutter([grid]))
             self._overlays.get(PATCH).metadata[SURFACE] = grid
-            count, share = len(traced[1]) - 1, np.isfinite(grid[..., 0]).mean()
-            corrections = f", with {count} correction{'s' * (count > 1)}" * bool(count)
-            self.job.say(f"{share:.0%} of the patch was kept{corrections}.")
+            self.job.say(describe_patch(grid, np.array(traced[1]), self._workspace.patch.spacing))
         self.changed.emit()
 
     def _on_problem(self, problem: str) -> None:

@@ -122,6 +122,15 @@ def ask_for_file(parent: QWidget, title: str, start: Path, kinds: dict[str, str]
     )
 
 
+def ask_for_folder(parent: QWidget, title: str, name: str) -> Destination | None:
+    """Ask for the name of a sidecar or a surface. Dialogs do not ask before replacing a folder."""
+    if not (path := QFileDialog.getSaveFileName(parent, title, str(export_folder() / name))[0]):
+        return None
+    exists = Path(path).exists()
+    is_declined = exists and not confirmed(parent, f"Replace {Path(path).name}?")
+    return None if is_declined else Destination(path, exists)
+
+
 def export_folder() -> Path:
     return Path(recalled("export") or "export").parent
 

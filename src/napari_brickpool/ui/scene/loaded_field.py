@@ -20,6 +20,7 @@ from napari_brickpool.model.results import Colouring, Contrast, Limits
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import AS_STORED, OF_VALUES, Constant, Constants, Name
 from napari_brickpool.model.world import World, own_region
+from napari_brickpool.ui.scene.source_layer import constants_of
 
 
 class LoadedField:
@@ -44,7 +45,8 @@ class LoadedField:
         self.typed = {n: typed[n] for n in OF_VALUES.get(self.kind, ()) if n in typed} | dict(
             positions
         )
-        self.constants = self.facts.constants.edited(self.typed)
+        own = self.facts.constants if self.layer is None else constants_of(self.layer)
+        self.constants = own.edited(self.typed)
         found = self.constants.calibration(self.kind)
         self.calibration = (found or AS_STORED) if self.kind in OF_VALUES else None
 

@@ -50,10 +50,18 @@ def attached(layer: Image) -> Attached:
         )
     leading = ("t" if axis == sliding else "c" for axis in range(layer.ndim - 3))
     first = "t" if sliding is None and labels[-3] in TIME_LABELS else "z"
-    # A flip is not kept in the constants. That is no problem here, as `world_of` places previews.
-    constants = Constants(placing(layer.as_layer_data_tuple()[1], (-3, -2, -1)).found)
-    about = InMemory(layer.name, True, (*leading, first, "y", "x"), layer.rgb, constants)
+    about = InMemory(layer.name, True, (*leading, first, "y", "x"), layer.rgb, constants_of(layer))
     return Attached(finest_data(layer), about)
+
+
+def constants_of(layer: Image) -> Constants:
+    """Give the size and the offset of a layer's voxels, as it lies now."""
+    attributes, axes = layer.as_layer_data_tuple()[1], (-3, -2, -1)
+    if not (constants := placing(attributes, axes)).problems:
+        return constants
+    # Constants hold no flip or affine. `world_of` places the previews, but normals need the size.
+    plain = {"scale": np.abs(world_of(layer).size), "translate": (0, 0, 0)}
+    return placing(plain | {"units": attributes["units"]}, axes)
 
 
 def time_axis(layer: Image) -> int | None:

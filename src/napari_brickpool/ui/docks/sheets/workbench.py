@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from qtpy.QtWidgets import QFileDialog, QWidget
+from qtpy.QtWidgets import QWidget
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.model.kinds import Kind
@@ -12,7 +12,7 @@ from napari_brickpool.model.sections import Grid
 from napari_brickpool.model.units import Triple
 from napari_brickpool.ui.controllers.mark_saving import saving_surface
 from napari_brickpool.ui.docks.dock import Dock
-from napari_brickpool.ui.docks.exporting import export_folder
+from napari_brickpool.ui.docks.exporting import ask_for_folder
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.widgets.job_bar import JobBar
 from napari_brickpool.ui.widgets.kit import follow
@@ -67,9 +67,9 @@ class Workbench:
 
     def save_surface(self, bar: JobBar, grid: Grid, name: str) -> None:
         """Ask where to, and write a surface for VC3D and the fitter."""
-        start = str(export_folder() / name.replace("/", "_"))
-        if path := QFileDialog.getSaveFileName(bar, "Save as a new tifxyz folder", start)[0]:
-            bar.job.start(saving_surface(self.scene, grid, path), bar.job.say, "Saving")
+        if to := ask_for_folder(bar, "Save as a tifxyz folder", name.replace("/", "_")):
+            work = saving_surface(self.scene, grid, to.path, force=to.force)
+            bar.job.start(work, bar.job.say, "Saving")
 
 
 class Tab(QWidget):

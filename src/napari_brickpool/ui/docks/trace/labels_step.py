@@ -38,7 +38,7 @@ class LabelsStep(Tab):
         self.seeds = Choice(tip="The Labels layer that holds your strokes")
         self.paint_button = button("New", self._paint, "Add a Labels layer over the region")
         tip = "How hard it is to cross an edge in the scan, as in scikit-image"
-        self.beta = bind(number_box(0, 99_999, 0, tip), workspace, "tracing", "beta")
+        self.beta = bind(number_box(0, 99_999, 3, tip), workspace, "tracing", "beta")
         tip = "Favour steps along the sheets, which parts sheets that touch. It needs normals"
         self.along = bind(QCheckBox("Along sheets", toolTip=tip), workspace, "tracing", "is_along")
         tip = "Label the region from the strokes. Paint more and press again to refine it"
@@ -76,11 +76,8 @@ class LabelsStep(Tab):
 
     def _label(self) -> None:
         with self._bench.problems.catching():
-            scan, layer, choice = (
-                self._bench.loaded,
-                self._layers[self.seeds.value],
-                self._workspace.tracing,
-            )
+            scan, choice = self._bench.loaded, self._workspace.tracing
+            layer = self._layers[self.seeds.value]
             covered = self._region_of(layer, scan)
             if (region := covered.meet(scan.own(self._scene.region))) is None:
                 raise BrickpoolError(f"The layer {layer.name} lies outside the region.")
@@ -118,11 +115,8 @@ class LabelsStep(Tab):
         self, seeds: Labels, scan: LoadedField, region: Region, walked: tuple[NDArray[Any], ...]
     ) -> None:
         labels, probability = walked
-        active, old = (
-            self._layers.selection.active,
-            [e for e in self._layers if self._results.get(e) is seeds],
-        )
-        for each in old:
+        active = self._layers.selection.active
+        for each in [e for e in self._layers if self._results.get(e) is seeds]:
             self._layers.remove(each)
         style = {"colormap": "magma", "contrast_limits": (0, 1), "visible": False}
         for layer in (
@@ -132,11 +126,16 @@ class LabelsStep(Tab):
             self._results[layer] = seeds
             if isinstance(layer, Labels):
                 layer.editable = False  # the next run replaces it, and would lose the edits
-            self._add(layer, scan, region)
+            self._add(layer, scan, region).events.name.connect(self._keep)
         if active in self._layers:
             self._layers.selection.active = active
         count = np.count_nonzero(labels > 0)
         self.bar.job.say(f"Labelled {count:,} voxels. Paint where that is wrong, and press again.")
+
+    def _keep(self, event: Any) -> None:
+        """A result that the user renames is theirs to edit, and is never replaced."""
+        self._results.pop(event.source, None)
+        event.source.editable = True
 
     def _add(self, layer: Layer, scan: LoadedField, region: Region) -> Any:
         self._places[layer], layer.axis_labels = (scan, region), tuple(scan.facts.axis_names)

@@ -5,14 +5,14 @@ from functools import partial
 import numpy as np
 from napari.layers import Image
 from numpy.typing import NDArray
-from qtpy.QtWidgets import QCheckBox, QFileDialog
+from qtpy.QtWidgets import QCheckBox
 
 from napari_brickpool.core.region import Region, triple
 from napari_brickpool.model.queries.sidecars import Pack, Packed
 from napari_brickpool.model.queries.solving import ColourNormals
 from napari_brickpool.model.solving import RHOS, SIGMAS, Scales
 from napari_brickpool.model.workspace import Estimate
-from napari_brickpool.ui.docks.exporting import export_folder
+from napari_brickpool.ui.docks.exporting import ask_for_folder
 from napari_brickpool.ui.docks.sheets.workbench import Tab, Workbench
 from napari_brickpool.ui.napari_internals import replace_pixels
 from napari_brickpool.ui.scene.loaded_field import LoadedField
@@ -70,14 +70,13 @@ class NormalsStep(Tab):
         if (scan := self._tracer.scan) is not None:
             choice = self._workspace.tracing
             self._workspace.edit("tracing", is_live=False)
-            self._workspace.estimate = Estimate(scan.name, choice.sigma, choice.rho)
+            self._estimator.start(Estimate(scan.name, choice.sigma, choice.rho))
 
     def _save(self) -> None:
-        start, normals = str(export_folder() / "normals.respool"), self._estimator.normals
-        if normals and (
-            path := QFileDialog.getSaveFileName(self, "Save as a new sidecar", start)[0]
-        ):
-            work = self._scene.work(Pack(normals.id, {"out": path}, normals.constants))
+        normals = self._estimator.normals
+        if normals and (to := ask_for_folder(self, "Save as a sidecar", "normals.respool")):
+            options = {"out": to.path, "force": to.force}
+            work = self._scene.work(Pack(normals.id, options, normals.constants))
             self.saving.job.start(work, self._on_saved, "Saving", "bricks, ")
 
     def _on_saved(self, packed: Packed) -> None:

@@ -1,0 +1,22 @@
+"""What the dock and the command say about a traced patch."""
+
+import numpy as np
+from scipy import ndimage
+
+from napari_brickpool.model.sections import Grid, Points
+from napari_brickpool.model.solving import FARTHEST_SNAP
+
+
+def describe_patch(grid: Grid, clicks: Points, step: float) -> str:
+    """Say how large and how whole a patch is, and whether its corrections have joined it."""
+    is_kept = np.isfinite(grid[..., 0])
+    spanned = is_kept[ndimage.find_objects(is_kept.view(np.uint8))[0]]
+    down, across = (np.subtract(spanned.shape, 1) * step).tolist()
+    text = f"The patch spans {across:g} x {down:g} voxels, and covers {spanned.mean():.0%} of that"
+    if not (count := len(clicks) - 1):
+        return f"{text}."
+    distances = [np.linalg.norm(grid[is_kept] - each, axis=1) for each in clicks]
+    pieces = ndimage.label(is_kept)[0][is_kept][[each.argmin() for each in distances]]
+    is_joined = len(set(pieces)) == 1 and max(map(np.min, distances)) <= step + FARTHEST_SNAP
+    doubt = " No one piece of it passes all the clicks. Check that they lie on the same sheet."
+    return f"{text}, with {count} correction{'s' * (count > 1)}.{doubt * (not is_joined)}"
