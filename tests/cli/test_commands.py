@@ -100,8 +100,8 @@ def test_no_data_is_marked_in_a_png(brickpool, sidecar, dense, stat, copies):
         ("--field ink", "no field 'ink', only: late"),
         ("--device tpu", "no device 'tpu'"),
         ("-o a.jpg", ".tif or .npy or .png or .npz"),
-        ("-o late/table.npy", "inside the sidecar"),
-        ("-o late/meta.json/a.npy", "inside the sidecar"),
+        ("-o late/table.npy", "is inside, the source"),
+        ("-o late/meta.json/a.npy", "is inside, the source"),
     ],
 )
 def test_mistakes_end_in_one_message(brickpool, tmp_path, dense, options, message):

@@ -53,7 +53,7 @@ def _sample(query: q.Sample, engine: LocalEngine, progress: Progress) -> q.Sampl
     size = np.multiply(sampler.field.voxel_size_um or math.nan, sampler.ratio)
     is_calibrated = section.is_to_scale and np.allclose(size, size[0])
     axes = {"rows": section.rows, "columns": section.columns}
-    record = record_of(
+    record = _record(
         sampler,
         statistic,
         unit=sampler.field.codec.unit_of(statistic),
@@ -97,7 +97,7 @@ def _measure_line(query: q.MeasureLine, engine: LocalEngine, progress: Progress)
         if math.isnan(counted["windings"]):
             text = "No estimate of windings: the whole line has no data."
     text += f"\nLength: {pieces.lengths.sum():,.1f} voxels."
-    record = record_of(shown, "line", unit=shown.field.unit)
+    record = _record(shown, "line", unit=shown.field.unit)
     return q.LineProfile(lines.line_profile(shown, pieces), record, counted, text)
 
 
@@ -128,7 +128,7 @@ def _place(query: q.Place, engine: LocalEngine, progress: Progress) -> q.Placed:
 def _rank(query: q.Rank, engine: LocalEngine, progress: Progress) -> tuple[Table, Record]:
     normals = sampler_of(query.normals, engine)
     table = rank_files(normals, query.grids, query.unreadable, query.frame, progress)
-    return table, record_of(normals, "angle")
+    return table, _record(normals, "angle")
 
 
 @answer.register
@@ -142,7 +142,7 @@ def sampler_of(ref: FieldRef, engine: LocalEngine) -> Sampler:
     return Sampler(*resolved(ref, engine), engine.held(ref.id).placement.ratio)
 
 
-def record_of(sampler: Sampler, statistic: str, **findings: Any) -> Record:
+def _record(sampler: Sampler, statistic: str, **findings: Any) -> Record:
     field, options = sampler.field, Options((statistic,), 0)
     computation = Computation(field, field.pool.storage.region, options, pool_of(sampler.where))
     return computation.record(axis=None, **findings)
