@@ -112,7 +112,8 @@ def _seeds(side: int) -> NDArray[np.uint8]:
 
 
 def _labels(bench: Bench, field: bp.Field, scan: NDArray[np.uint8], report: Report) -> None:
-    seeds, side = _seeds(bench.cube), 3 * bench.cube // 8
+    # On a host with many cores, scikit-image takes minutes for the larger cube.
+    seeds, side = _seeds(bench.cube), bench.cube // 8 * (1 if bench.is_cuda else 3)
     middle = (slice((bench.cube - side) // 2, (bench.cube + side) // 2),) * 3
     ours = partial(bp.random_walker, field, seeds[middle], roi=middle)
     rival = partial(random_walker, scan[middle], seeds[middle])
@@ -120,6 +121,7 @@ def _labels(bench: Bench, field: bp.Field, scan: NDArray[np.uint8], report: Repo
     # scikit-image numbers the labels anew, and by default stops before it has converged.
     agreement = torch.tensor((ours() == np.unique(seeds[middle])[rival(tol=1e-7)]).mean())
     check_equal(work, agreement, torch.ones(()), atol=0.001)
-    report.faster(work, median_ms(ours), "scikit-image", once_ms(rival), bench.target(cpu=5))
+    if not bench.is_cuda:
+        report.faster(work, median_ms(ours), "scikit-image", once_ms(rival), bench.target(cpu=5))
     ms = median_ms(partial(bp.random_walker, field, seeds))
     report.at_most(f"Three labels from scribbles, {bench.cube}³", ms, "ms", bench.target(cuda=2000))

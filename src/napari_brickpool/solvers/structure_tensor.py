@@ -26,7 +26,7 @@ _TRUNCATE = 4
 _LEAST_BLUR = 0.8
 """A narrower Gaussian has too few taps to give a true slope, which would tilt the normals."""
 _SAMPLED_BRICKS, _LEAST_SIDE = 16, 32
-_MOST_WORKING_BYTES = {"cpu": GIB, "other": 3 * GIB}
+_MOST_WORKING_BYTES = {"cpu": GIB, "other": 8 * GIB}
 """Larger tiles waste less on their halos, but take longer to cancel."""
 
 

@@ -51,7 +51,7 @@ BLOCKS = {
     "decode": (512, 128, 1024),
     "principal_axes": (512, 128, 256),
     "colour_directions": (512,),
-    "correlate": (512,),
+    "correlate": (256, 128, 512),
     "leading_directions": (256,),
     "laplacian": (256,),
 }
@@ -178,8 +178,9 @@ def _correlate(values: Tensor, axis: int, taps: Tensor) -> Tensor:
     assert values.numel() < 2**31 - 2**10  # the kernel counts in 32 bits
     shape = [side - (len(taps) - 1) * (n == axis) for n, side in enumerate(values.shape)]
     out = values.new_empty(shape)
-    sizes = len(taps), math.prod(shape[axis + 1 :]), math.prod(shape[axis:]), out.numel()
-    _for_each(out.numel(), "correlate", None, (values, taps, *sizes, out), stencils)
+    groups = out.numel() // shape[axis] * -(-shape[axis] // 4)
+    sizes = len(taps), math.prod(shape[axis + 1 :]), shape[axis], groups
+    _for_each(groups, "correlate", None, (values, taps, *sizes, out), stencils)
     return out
 
 

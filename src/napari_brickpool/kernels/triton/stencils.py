@@ -16,19 +16,34 @@ def correlate(
     taps: tl.tensor,
     tap_count: tl.int32,
     stride: tl.int32,
-    outputs: tl.int32,
+    length: tl.int32,
     size: tl.int32,
     out: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """`outputs` is the number of results that share their indices on the axes before this one."""
+    """Filter lines into `length` results each. `size` counts the lines' groups of four results.
+
+    Loads set the pace, so the four share theirs.
+    """
     index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    live = index < size
-    place = values + tl.where(live, index + index // outputs * ((tap_count - 1) * stride), 0)
-    total = tl.zeros([BLOCK], tl.float32)
-    for tap in tl.range(tap_count, loop_unroll_factor=4):
-        total = tl.fma(tl.load(place + tap * stride), tl.load(taps + tap), total)
-    tl.store(out + index, total, mask=live)
+    groups, inputs = (length + 3) // 4, length + tap_count - 1
+    outer, first, inner = index // stride // groups, index // stride % groups * 4, index % stride
+    left = tl.where(index < size, length - first, -tap_count)
+    place = values + (outer * inputs + first) * stride + inner
+    a = tl.zeros([BLOCK], tl.float32)
+    b, c, d = a, a, a
+    of_b, of_c, of_d = 0.0, 0.0, 0.0
+    for n in tl.range(tap_count + 3, loop_unroll_factor=4):
+        value = tl.load(place + n * stride, mask=n < left + tap_count - 1, other=0)
+        of_a = tl.load(taps + n, mask=n < tap_count, other=0)
+        a, b = tl.fma(value, of_a, a), tl.fma(value, of_b, b)
+        c, d = tl.fma(value, of_c, c), tl.fma(value, of_d, d)
+        of_b, of_c, of_d = of_a, of_b, of_c
+    target = out + (outer * length + first) * stride + inner
+    tl.store(target, a, mask=left > 0)
+    tl.store(target + stride, b, mask=left > 1)
+    tl.store(target + 2 * stride, c, mask=left > 2)
+    tl.store(target + 3 * stride, d, mask=left > 3)
 
 
 @kernel
