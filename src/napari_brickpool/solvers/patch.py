@@ -30,6 +30,7 @@ _MOST_SLOPE = 0.25
 """How far an edge may lean out of the sheet, as a share of its length."""
 _MOST_STRETCH = 0.5
 _NECK = 3
+"""A part must join the rest of the patch by a strip that is this many vertices wide."""
 _SNAP_LENGTH = 7.0
 """Over more voxels than this the scan decides where the patch lies, and over fewer the normals."""
 _DEPTHS, _BESIDE = (0, -3, 3, -6, 6), 0.3
@@ -142,11 +143,8 @@ class Patch:
         edges = self._points[others] - self._points[cells, None]
         rises = np.einsum("nkc,nkc->nk", between, edges)
         # Tears are found before the solve, which would spread a jump into a gentle ramp.
-        lengths, totals = (
-            self._step * np.linalg.norm(_AROUND, axis=1),
-            weights.sum(1, keepdims=True),
-        )
-        level = (weights * rises).sum(1, keepdims=True) / (totals + 1e-9)
+        lengths = self._step * np.linalg.norm(_AROUND, axis=1)
+        level = (weights * rises).sum(1, keepdims=True) / (weights.sum(1, keepdims=True) + 1e-9)
         stretch = np.abs(np.linalg.norm(edges, axis=-1) / lengths - 1)
         is_torn = (np.abs(rises - level) > _MOST_SLOPE * lengths) | (stretch > _MOST_STRETCH)
         self._state[cells[(is_torn & (weights > 0)).any(1)]] = _DROPPED

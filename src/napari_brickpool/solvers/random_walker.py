@@ -34,7 +34,7 @@ _ACROSS, _SHARPNESS = 0.001, 24
 """A step at the angle a to the sheet weighs `_ACROSS` + exp(-`_SHARPNESS` sin² a) times as much."""
 _TOLERANCE, _MOST_STEPS = 3e-5, 1000
 _USUAL_SPREAD = 0.15
-"""That of an image from 0 to 1, which the default beta suits."""
+"""The standard deviation of a usual image from 0 to 1, which the default beta suits."""
 _VECTORS = 12
 """The floats for each voxel that a solve holds, besides the weights and the probabilities."""
 

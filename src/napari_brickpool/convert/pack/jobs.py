@@ -189,9 +189,10 @@ def describe(job: PackJob, *, briefly: bool = False) -> str:
     sidecar, size = found.sidecar, found.constants.known(Name.VOXEL)
     whole = Region.whole(sidecar.shape)
     sources = dict.fromkeys(channel.volume.label for channel in job.recipe.channels)
+    bricks = count_bricks(sidecar, whole)
     facts = (
         f"{found.kind.label}, {format_shape(sidecar.shape)} voxels"
-        f"{f' of {size} µm' if size else ''}, {count_bricks(sidecar, whole):,} bricks, "
+        f"{f' of {size} µm' if size else ''}, {bricks:,} bricks, "
         f"{format_size(pool_bytes(sidecar, whole))}"
     )
     if sidecar.voxel_format != BYTES:
@@ -205,7 +206,7 @@ def describe(job: PackJob, *, briefly: bool = False) -> str:
     text = (
         f"Wrote {facts}." if briefly else f"Wrote {job.out}: {facts}, from {' and '.join(sources)}"
     )
-    emptiness = "" if count_bricks(sidecar, whole) else "It is empty: no voxel has any data."
+    emptiness = "" if bricks else "It is empty: no voxel has any data."
     return "\n".join(filter(None, (text, emptiness, lost_zeros(sidecar.meta.extras))))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from qtpy.QtCore import QTimer
 
 from napari_brickpool.model.queries.viewing import Purpose
-from napari_brickpool.ui.scene.scene import Scene, move
+from napari_brickpool.ui.scene.scene import Scene
 
 _POLL_MS, _IDLE_POLL_MS = 30, 500
 """The second is for a read on another thread that ends after the last brick has come."""
@@ -96,10 +96,10 @@ class Recalibrator:
         with scene.editing(), viewer.layers.batched_update():
             scene.calibrate()
             world = scene.fields[0].world
+            if world != old:
+                scene.place_layers()
             for layer, pixels in scene.lazy_layers:
                 loaded = pixels.loaded
-                if world != old:
-                    move(layer, world.layer_units, pixels.scale, loaded.translate)
                 if (factor := loaded.value_scale / scales[loaded]) != 1 and pixels.shows_values:
                     extremes = np.multiply(layer.contrast_limits_range, factor)
                     layer.contrast_limits = np.multiply(layer.contrast_limits, factor)

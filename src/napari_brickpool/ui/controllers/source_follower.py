@@ -14,7 +14,7 @@ from napari_brickpool.ui.controllers.loader import Loader
 from napari_brickpool.ui.jobs import Job
 from napari_brickpool.ui.napari_internals import watch_refresh
 from napari_brickpool.ui.scene.lazy_view import finest_data
-from napari_brickpool.ui.scene.scene import Scene, move
+from napari_brickpool.ui.scene.scene import Scene
 from napari_brickpool.ui.scene.source_layer import time_on_slider, world_of
 
 _PLACING_EVENTS = ("scale", "translate", "units", "affine", "rotate", "shear")
@@ -115,9 +115,7 @@ class SourceFollower:
         with self._reporting():
             if self._layer is not None and world_of(self._layer) != scene.fields[0].world:
                 scene.calibrate()
-                for layer, pixels in scene.lazy_layers:  # those that were computed from it
-                    loaded = pixels.loaded
-                    move(layer, loaded.world.layer_units, pixels.scale, loaded.translate)
+                scene.place_layers()
                 scene.moved.emit()
                 scene.announce()
 

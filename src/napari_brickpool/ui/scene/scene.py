@@ -283,6 +283,11 @@ class Scene(ViewerSignals):
             else:
                 loaded.world = world_of(layer)
 
+    def place_layers(self) -> None:
+        """Move the layers that show slices to where their fields now lie."""
+        for layer, pixels in self.lazy_layers:
+            move(layer, pixels.loaded.world.layer_units, pixels.scale, pixels.loaded.translate)
+
     def unload(self) -> None:
         if self.fields:
             with self.editing(), self.viewer.layers.batched_update():
