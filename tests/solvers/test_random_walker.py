@@ -1,6 +1,5 @@
 """The random walker against scikit-image's direct solve."""
 
-import re
 import threading
 
 import numpy as np
@@ -102,13 +101,39 @@ def test_no_step_along_the_sheets_slips_through_a_slanted_wall(target, normal):
     assert_allclose(shares, np.array([level < 0, level > 0]), atol=0.01)
 
 
-def test_the_error_names_a_beta_that_suits_wide_floats():
-    image, seeds = problem((17, 20, 23))
-    with pytest.raises(bp.BrickpoolError, match="did not converge") as caught:
-        bp.random_walker(field := field_of(4000 * image), seeds)
-    beta = float(re.search(r"beta to about (\S+),", str(caught.value))[1])
-    expected = random_walker(4000 * image, seeds, beta, mode="bf")
-    assert (bp.random_walker(field, seeds, beta=beta) == expected).mean() >= 0.999
+@pytest.mark.parametrize("gain", [10, 30, 100, 4000])
+def test_specks_behind_strong_edges_get_scikit_images_labels(target, gain):
+    """The range of floats multiplies beta, so many edges here have the least weight."""
+    image, seeds = problem((17, 20, 23), seed=gain)
+    image = (gain * image).astype(np.float32)
+    labels, shares = bp.random_walker(field_of(image, **target), seeds, with_probabilities=True)
+    expected = random_walker(image.astype(float), seeds, mode="bf", return_full_prob=True)
+    assert_allclose(shares, expected, atol=2e-4)
+    assert (labels == expected.argmax(0) + 1).mean() >= 0.999
+
+
+def test_a_bright_speck_takes_the_label_around_it(target):
+    image, seeds = np.zeros((20, 20, 40), np.uint8), np.zeros((20, 20, 40), np.uint8)
+    image[5:8, 5:8, 5:8] = image[11:13, 9:11, 31:33] = 255
+    seeds[..., 0], seeds[..., -1] = 1, 2
+    labels = bp.random_walker(field_of(image, **target), seeds)
+    assert_array_equal(labels[..., :19], 1)
+    assert_array_equal(labels[..., 21:], 2)
+
+
+def test_a_long_winding_path_is_solved_as_a_line(target):
+    seeds = np.zeros((1, 81, 80), np.int8)
+    seeds[0, 1::4, :-1] = seeds[0, 3::4, 1:] = -1
+    seeds[0, 0, 0], seeds[0, -1, -1] = 1, 2
+    field = field_of(np.ones(seeds.shape), **target)
+    _, shares = bp.random_walker(field, seeds, with_probabilities=True)
+    along = np.sort(shares[1][seeds >= 0])
+    assert_allclose(along, np.linspace(0, 1, len(along)), atol=2e-3)
+
+
+def test_seeds_that_leave_nothing_to_solve(target):
+    seeds = np.arange(60).reshape(3, 4, 5) % 2 + 1
+    assert_array_equal(bp.random_walker(field_of(np.ones(seeds.shape), **target), seeds), seeds)
 
 
 def test_a_solve_that_does_not_converge_has_no_answer(monkeypatch):

@@ -351,6 +351,14 @@ class Backend(Protocol):
         node. The last row of `weights` joins each node to a value of 0.
         """
 
+    def listed_laplacian(
+        self, values: Tensor, first: Tensor, second: Tensor, weights: Tensor, ground: Tensor
+    ) -> Tensor:
+        """Do the same for any graph: `weights[k]` joins the nodes `first[k]` and `second[k]`.
+
+        `ground` joins each node to a value of 0.
+        """
+
     def colour_directions(self, vectors: Tensor) -> Tensor:
         """Colour float32 `(3, ...)` z, y, x as uint8 `(..., 4)` by HUES. NaN gives zeros."""
 

@@ -17,12 +17,13 @@ from napari_brickpool.core.region import Region, Roi, Shape, format_shape, tripl
 from napari_brickpool.core.sizes import Budget, format_size
 from napari_brickpool.fields.field import Field, Mask, check_field, pool_of
 from napari_brickpool.kernels.interface import allocate, as_values
-from napari_brickpool.model.solving import BETA, MAX_LABELS
+from napari_brickpool.model.solving import BETA, MAX_LABELS, check_size_to_label
 from napari_brickpool.pool.devices import memory_budget, to_host
 from napari_brickpool.sheets import checks
 from napari_brickpool.sheets.sampler import Sampler
 from napari_brickpool.solvers.conjugate_gradients import NotConverged, conjugate_gradients
-from napari_brickpool.solvers.multigrid import GridGraph, ends_of, padded
+from napari_brickpool.solvers.graphs import GridGraph, ends_of
+from napari_brickpool.solvers.multigrid import Multigrid
 from napari_brickpool.sources.alignment import whole_ratio
 
 _AXES: list[Shape] = [(1, 0, 0), (0, 1, 0), (0, 0, 1)]
@@ -32,11 +33,9 @@ _LEAST_WEIGHT = 1e-10
 """As in scikit-image."""
 _ACROSS, _SHARPNESS = 0.001, 24
 """A step at the angle a to the sheet weighs `_ACROSS` + exp(-`_SHARPNESS` sin² a) times as much."""
-_TOLERANCE, _MOST_STEPS = 3e-5, 1000
-_USUAL_SPREAD = 0.15
-"""The standard deviation of a usual image from 0 to 1, which the default beta suits."""
-_VECTORS = 12
-"""The floats for each voxel that a solve holds, besides the weights and the probabilities."""
+_TOLERANCE, _MOST_STEPS = 5e-6, 1000
+_VOXEL_BYTES, _STEP_BYTES = 120, 16
+"""What a solve holds for each voxel besides its probabilities, and how much each step adds."""
 
 
 def random_walker(
@@ -104,38 +103,34 @@ def walk(
             f"The seeds hold {len(names):,} label(s). Paint from 2 to {MAX_LABELS}, such as one "
             "for each sheet and one for the air."
         )
-    floats = _VECTORS + 1.2 * len(steps) + len(names) + 2 * field.pool.channels
-    if (need := int(4 * floats * seeds.size)) > budget.for_one:
+    each = _VOXEL_BYTES + _STEP_BYTES * len(steps) + 4 * len(names) + 8 * field.pool.channels
+    if (need := each * seeds.size) > budget.for_one:
         raise DoesNotFit(
             f"Labelling {region} needs {format_size(need)}, but only {format_size(budget.for_one)} "
             f"may be used ({budget.origin}). Choose a smaller region."
         )
     progress(0, 0, "weighing the steps")
-    values = as_values(image.stored(region), field.codec.format)
+    device = torch.device("cpu") if storage.device.type == "mps" else storage.device  # for float64
+    values = as_values(image.stored(region), field.codec.format).to(device)
     is_open = _reachable(to_host(values.isfinite().all(0)) & (seeds >= 0), seeds)
     sides = (sides := Sampler(field).sides) / sides.min()
-    shape, inside = padded(region.shape), Region.whole(region.shape).slices
-    weights = allocate((len(steps) + 1, *shape), torch.float32, storage.device, 0)
-    values = _in_range(values, storage.source.own_dtype)
-    spread = _weigh(weights[:, *inside], steps, values, sides, beta)
+    weights = allocate((len(steps) + 1, *region.shape), torch.float32, device, 0)
+    _weigh(weights, steps, _in_range(values, storage.source.own_dtype), sides, beta)
     del values
     if normals is not None:
-        _favour_sheets(weights[:, *inside], steps, _normals_in(normals, field, region), sides)
+        _favour_sheets(weights, steps, _normals_in(normals, field, region).to(device), sides)
     own = np.where(is_open, np.searchsorted(names, seeds) + (seeds > 0), -1).astype(np.int16)
-    marks = allocate(shape, torch.int16, storage.device, -1)
-    marks[inside] = torch.from_numpy(own).to(storage.device)
-    graph = GridGraph(storage.kernels, steps, weights)
+    graph, marks = GridGraph(storage.kernels, steps, weights), torch.from_numpy(own).to(device)
     try:
-        solved = _probabilities(graph, marks, len(names), progress)[:, *inside]
+        solved = _probabilities(graph, marks, len(names), progress)
     except NotConverged as error:
-        # Beta acts in proportion to the values' spread, which for floats may be anything.
-        lower = min(beta / 3, BETA * _USUAL_SPREAD / spread)
-        raise NotConverged(f"{error} Lower beta to about {lower:.2g}, or add seeds.") from None
+        raise NotConverged(f"{error} Lower beta, or add seeds.") from None
     labels = np.where(is_open, names[to_host(solved.max(0).indices.short())], 0)
     return np.where(seeds != 0, seeds, labels).astype(seeds.dtype), to_host(solved)
 
 
 def _checked_seeds(given: Any, region: Region) -> NDArray[Any]:
+    check_size_to_label(region)
     seeds = np.asarray(given.detach().cpu() if isinstance(given, Tensor) else given)
     if seeds.dtype.kind not in "iu" and not (seeds.dtype.kind == "f" and (seeds % 1 == 0).all()):
         raise BrickpoolError(
@@ -171,8 +166,7 @@ def _in_range(values: Tensor, dtype: np.dtype[Any]) -> Tensor:
 
 def _weigh(
     weights: Tensor, steps: list[Shape], values: Tensor, sides: NDArray[np.float64], beta: float
-) -> float:
-    """Fill `weights`, and give the values' standard deviation."""
+) -> None:
     is_finite = values.isfinite()
     spread = float((values if is_finite.all() else values[is_finite]).std(correction=0)) or 1
     scale = -beta / (10 * spread * math.sqrt(len(values)))
@@ -181,7 +175,6 @@ def _weigh(
         squares = (values[:, *there] - values[:, *here]).square_().sum(0)
         exponents = squares.mul_(scale / np.square(step * sides).sum()).clamp_(min=-50)
         own[here] = exponents.exp_().add_(_LEAST_WEIGHT).nan_to_num_(0)
-    return spread
 
 
 def _normals_in(normals: Sampler, field: Field, region: Region) -> Tensor:
@@ -196,7 +189,7 @@ def _normals_in(normals: Sampler, field: Field, region: Region) -> Tensor:
     ends = zip(region.ends, ratio, pool.shape, strict=True)
     picks = [(torch.arange(*span) // n).clamp(max=side - 1) for span, n, side in ends]
     box = Region(triple(p[0] for p in picks), triple(p[-1] + 1 for p in picks))
-    vectors = MaskedField(normals.field, pool_of(normals.where)).values(box).to(field.pool.device)
+    vectors = MaskedField(normals.field, pool_of(normals.where)).values(box)
     for axis, own in enumerate(picks, 1):
         if len(own) != vectors.shape[axis]:
             vectors = vectors.index_select(axis, (own - own[0]).to(vectors.device))
@@ -238,13 +231,14 @@ def _probabilities(graph: GridGraph, marks: Tensor, count: int, progress: Progre
         row.copy_(flow.view(graph.shape).neg_().masked_fill_(~is_free, 0))
     keep_edges(is_free)
     weights[-1], out[-1] = out.sum(0), is_free
+    multigrid = Multigrid(graph, lambda: progress(0, 0, "preparing the solve"))
     for done, row in enumerate(out[:-1]):
 
         def report(step: int, error: float, done: int = done) -> None:
             progress(done, count - 1, f"step {step}, error {error:.1g}")
 
-        arguments = row.view(-1), _TOLERANCE, _MOST_STEPS, report
-        solution = conjugate_gradients(graph.apply, graph.precondition, *arguments)
+        arguments = row.view(-1).double(), _TOLERANCE, _MOST_STEPS, report
+        solution = conjugate_gradients(graph.apply, multigrid, *arguments)
         row.copy_(solution.view(graph.shape).clamp_(0, 1).masked_fill_(~is_free, 0))
         out[-1] -= row  # the last label needs no solve, as all add up to 1
     out[-1].clamp_(min=0)

@@ -40,7 +40,7 @@ from napari_brickpool.kernels.numba import (
     voxelwise,
     wide,
 )
-from napari_brickpool.kernels.numba.laplacian import flow_out
+from napari_brickpool.kernels.numba.laplacian import flow_along, flow_out
 from napari_brickpool.kernels.torch import backend as torch_backend
 
 _VOXELS_WORTH_A_SHARE = 2**19
@@ -225,6 +225,14 @@ def laplacian(values: Tensor, weights: Tensor, offsets: Sequence[int]) -> Tensor
     arrays = values.numpy(), weights.numpy(), np.array(offsets, np.int64), out.numpy()
     _share(flow_out, len(values), 2, *arrays)
     return out
+
+
+def listed_laplacian(
+    values: Tensor, first: Tensor, second: Tensor, weights: Tensor, ground: Tensor
+) -> Tensor:
+    out = values.numpy() * ground.numpy()
+    flow_along(values.numpy(), first.numpy(), second.numpy(), weights.numpy(), out)
+    return torch.from_numpy(out)
 
 
 def _tally(

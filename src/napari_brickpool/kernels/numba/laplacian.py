@@ -1,4 +1,4 @@
-"""Apply the Laplacian of a graph whose nodes lie on a grid."""
+"""Apply the Laplacian of a graph whose nodes lie on a grid, or whose edges are listed."""
 
 from typing import Any
 
@@ -30,3 +30,18 @@ def flow_out(
                 out[n] += own[n] * (values[n] - values[n + step])
             for n in range(uint64(max(start, offset)), uint64(end)):
                 out[n] += own[n - step] * (values[n] - values[n - step])
+
+
+@kernel
+def flow_along(
+    values: NDArray[Any],
+    first: NDArray[Any],
+    second: NDArray[Any],
+    weights: NDArray[Any],
+    out: NDArray[Any],
+) -> None:
+    for n in range(uint64(len(weights))):
+        here, there = uint64(first[n]), uint64(second[n])
+        flow = weights[n] * (values[here] - values[there])
+        out[here] += flow
+        out[there] -= flow

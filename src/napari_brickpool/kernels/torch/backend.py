@@ -39,7 +39,7 @@ _LEAST_BATCH = 2**12
 
 checksums = slide = None
 directions, encode_directions = stencils.directions, stencils.encode_directions
-laplacian = stencils.laplacian
+laplacian, listed_laplacian = stencils.laplacian, stencils.listed_laplacian
 
 
 def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:

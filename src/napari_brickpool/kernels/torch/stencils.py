@@ -75,3 +75,10 @@ def laplacian(values: Tensor, weights: Tensor, offsets: Sequence[int]) -> Tensor
         out[:-offset] += flow
         out[offset:] -= flow
     return out
+
+
+def listed_laplacian(
+    values: Tensor, first: Tensor, second: Tensor, weights: Tensor, ground: Tensor
+) -> Tensor:
+    flow = values.index_select(0, first).sub_(values.index_select(0, second)).mul_(weights)
+    return (values * ground).index_add_(0, first, flow).index_add_(0, second, flow, alpha=-1)

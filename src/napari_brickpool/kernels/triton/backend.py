@@ -66,6 +66,7 @@ _compiled: dict[object, dict[int, Any]] = {}
 
 extremes, look_up, slide = torch_backend.extremes, torch_backend.look_up, None
 encode_directions = torch_backend.encode_directions
+listed_laplacian = torch_backend.listed_laplacian
 
 
 def checksums(slots: Tensor, chosen: NDArray[np.int32]) -> NDArray[np.uint32]:

@@ -3,7 +3,6 @@
 The seeds and the results are the user's own layers, so that unloading never removes them.
 """
 
-import math
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,6 +16,7 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Region, triple
 from napari_brickpool.model.queries.solving import Walk
+from napari_brickpool.model.solving import check_size_to_label
 from napari_brickpool.ui.docks.shared import RegionNote
 from napari_brickpool.ui.docks.sheets.workbench import Tab, Workbench
 from napari_brickpool.ui.scene.loaded_field import LoadedField
@@ -32,7 +32,6 @@ from napari_brickpool.ui.widgets.kit import (
     number_box,
 )
 
-_MOST_VOXELS = 2**30
 _BRUSH = 3
 
 
@@ -74,11 +73,7 @@ class LabelsStep(Tab):
     def _paint(self) -> None:
         with self._bench.problems.catching():
             scan = self._bench.loaded
-            if math.prod((region := scan.own(self._scene.region)).shape) > _MOST_VOXELS:
-                raise BrickpoolError(
-                    f"The region has over {_MOST_VOXELS:,} voxels, which is too many to label. "
-                    "Narrow it under Region, in the Brick pool tab."
-                )
+            check_size_to_label(region := scan.own(self._scene.region))
             layer = self._add(Labels(np.zeros(region.shape, np.uint8), name="seeds"), scan, region)
             self.seeds.show_value(layer.name)
             self._scene.viewer.dims.ndisplay, self._layers.selection.active = 2, layer
