@@ -94,6 +94,31 @@ def test_noise_and_constants_have_no_direction(target):
     assert (normals.coherence.read()[..., 66:].abs() < 1e-6).all()
 
 
+@pytest.mark.parametrize(("dtype", "gain"), [("uint8", 1), ("uint16", 200), ("float32", 1e-20)])
+def test_smooth_air_has_no_direction_and_a_faint_sheet_has(target, dtype, gain):
+    """A compressed scan's air is even but for steps of one grey level."""
+    scan = 100 + waves(shape := (40, 48, 192), (0.3, 0.5, 0.8)) * np.repeat((60, 6, 0), 64)
+    scan[..., 128:] += np.indices(shape)[1, ..., 128:] // 16
+    field = field_of((scan.round() * gain).astype(dtype), **target)
+    normals = bp.estimate_normals(field)
+    assert normals.read()[0, ..., 144:].isnan().all()
+    assert (normals.coherence.read()[..., 144:].abs() < 1e-6).all()
+    assert normals.read()[0, 4:-4, 4:-4, :120].isfinite().all()
+    assert bp.estimate_normals(field, least_coherence=0).read()[0, :, 16, 144:].isfinite().all()
+
+
+@pytest.mark.parametrize("scales", [{}, {"sigma": 4, "rho": 16}, {"sigma": 0.5, "rho": 0.5}])
+@pytest.mark.parametrize("way", ["region", "mask"])
+def test_one_plane_of_sheets_is_not_taken_for_faint(way, scales):
+    scan = waves((9, 64, 64), (0, 0.6, 0.8), pitch=25)
+    if way == "mask":
+        scan[:4] = scan[5:] = np.nan
+    normals = bp.estimate_normals(
+        field_of(scan, roi="z 4:5" if way == "region" else None), **scales
+    )
+    assert normals.read("z 4:5")[0].isfinite().float().mean() > 0.99
+
+
 @pytest.mark.parametrize("sides", [(3, 1, 1), (1, 2, 1.5)])
 def test_voxels_need_not_be_cubes(tmp_path, target, sides):
     normal = 0.6, -0.5, 0.62

@@ -225,6 +225,8 @@ class Filters(NamedTuple):
     slopes: tuple[Tensor, ...]
     """They filter the differences of neighbours, so they have one tap less than the blurs."""
     windows: tuple[Tensor, ...]
+    least_trace: float
+    """A tensor with a lower trace is too faint to show a direction."""
 
     @property
     def halo(self) -> Shape:
@@ -337,7 +339,8 @@ class Backend(Protocol):
 
         That is the leading eigenvector as z, y, x with z >= 0, and the coherence
         (λ1 - λ2) / (λ1 + λ2). A difference with a value that is not finite counts as 0. All four
-        are NaN where `values` is. A tensor of zeros has NaN for a direction, and a coherence of 0.
+        are NaN where `values` is. A tensor under the least trace has a coherence of 0, and so has
+        a tensor of zeros, whose direction is NaN.
         Each sum is taken in one order, so it does not depend on where a block was cut.
         """
 

@@ -1,6 +1,7 @@
 """The structure tensor of a block of a scan, which gives the direction across its sheets."""
 
 import math
+from contextlib import suppress
 from functools import partial
 from itertools import product
 
@@ -8,11 +9,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import avg_pool3d
 
 from napari_brickpool.analysis.masked_field import MaskedField
 from napari_brickpool.core.errors import BrickpoolError, DoesNotFit
 from napari_brickpool.core.region import Region, Shape, triple
 from napari_brickpool.core.sizes import GIB, Budget, format_size
+from napari_brickpool.io.sidecar.damage import Damaged
 from napari_brickpool.kernels.interface import Filters, allocate, as_values
 from napari_brickpool.model.solving import RHOS, SIGMAS, Scales
 from napari_brickpool.sheets import checks
@@ -25,7 +28,11 @@ _TRUNCATE = 4
 """A Gaussian ends at this many standard deviations, as SciPy's does."""
 _LEAST_BLUR = 0.8
 """A narrower Gaussian has too few taps to give a true slope, which would tilt the normals."""
-_SAMPLED_BRICKS, _LEAST_SIDE = 16, 32
+_SAMPLED_BRICKS, _LEAST_SIDE = 32, 32
+_STRONG, _FAINT = 0.9, 0.05
+"""A gradient is strong at this quantile of the scan, and faint under this share of that."""
+_BOX = 3
+"""The mean of a box that is this many sigmas wide stands in for the blur."""
 _MOST_WORKING_BYTES = {"cpu": GIB, "other": 8 * GIB}
 """Larger tiles waste less on their halos, but take longer to cancel."""
 
@@ -52,7 +59,9 @@ class StructureTensor:
         windows, gain = [_gaussian(rho / side) for side in sides], self._gain()
         slopes = [_of_differences(b) * gain / side for b, side in zip(blurs, sides, strict=True)]
         as_taps = partial(torch.tensor, dtype=torch.float32, device=storage.device)
-        self._filters = Filters(*(tuple(map(as_taps, each)) for each in (blurs, slopes, windows)))
+        blur, slope, window = (tuple(map(as_taps, each)) for each in (blurs, slopes, windows))
+        least_trace = (_FAINT * self._strong_gradient(sides, gain)) ** 2
+        self._filters = Filters(blur, slope, window, least_trace)
         self.halo = self._filters.halo
 
     def working_bytes(self, shape: Shape) -> int:
@@ -87,7 +96,7 @@ class StructureTensor:
     def directions(self, region: Region) -> Tensor:
         """Give `(4, dz, dy, dx)`: the unit normal's z, y and x, with z >= 0, and its coherence.
 
-        All four are NaN where the scan has no data. A scan that is constant has a coherence of 0.
+        All four are NaN where the scan has no data. Where it is all but even, the coherence is 0.
         """
         ends = np.subtract(region.start, self.halo), np.add(region.stop, self.halo)
         values = self._values(Region(*map(triple, ends)))
@@ -107,6 +116,27 @@ class StructureTensor:
         block = allocate(around.shape, torch.float32, values.device, math.nan)
         block[held.inside(around)] = values
         return block
+
+    def _strong_gradient(self, sides: NDArray[np.float64], gain: float) -> float:
+        """Measure a gradient that is strong for this scan, in cubes that are spread over it.
+
+        Denoising and compression leave slight steps in the air. Their direction is as clear as a
+        sheet's, so only their size tells them apart.
+        """
+        storage, cubes = self._storage, []
+        for brick in storage.scattered_regions(_SAMPLED_BRICKS):
+            start = (np.add(brick.start, brick.stop) - _LEAST_SIDE) // 2
+            with suppress(Damaged):
+                cubes.append(self._values(Region(triple(start), triple(start + _LEAST_SIDE))))
+        if not cubes:
+            return 0
+        box = triple((_BOX * self.scales.sigma / sides).round().clip(1, _LEAST_SIDE // 2))
+        values, squares = torch.stack(cubes)[:, None], cubes[0].new_zeros(len(cubes))
+        for axis, side in enumerate(sides, 2):
+            slopes = values.diff(dim=axis).nan_to_num_(0, 0, 0).mul_(gain / side)
+            squares += avg_pool3d(slopes, box).square_().flatten(1).mean(1)
+        squares = squares[squares.isfinite() & (squares > 0)].cpu()
+        return math.sqrt(squares.quantile(_STRONG, interpolation="lower")) if len(squares) else 0
 
     def _gain(self) -> float:
         """Choose a power of two that keeps the squares of very small or large floats in range."""

@@ -207,9 +207,8 @@ def directions(values: Tensor, filters: Filters) -> Tensor:
     del planes
     out = np.empty((4, *shape), np.float32)
     bands = shape[0] * structure_tensor.count_bands(shape[1])
-    _share(
-        structure_tensor.finish, bands, 16 * out.size // bands, products, windows, block, halo, out
-    )
+    arguments = products, windows, filters.least_trace, block, halo, out
+    _share(structure_tensor.finish, bands, 16 * out.size // bands, *arguments)
     return torch.from_numpy(out)
 
 

@@ -107,7 +107,14 @@ def along_z(
 
 @allocating_kernel
 def finish(
-    first: int, last: int, products: Floats, windows: Taps, values: Floats, halo: Shape, out: Floats
+    first: int,
+    last: int,
+    products: Floats,
+    windows: Taps,
+    least_trace: float,
+    values: Floats,
+    halo: Shape,
+    out: Floats,
 ) -> None:
     """Filter bands `first` to `last` of the products along y and x, and find their directions."""
     (_, _, rows, columns), width = out.shape, values.shape[2]
@@ -128,7 +135,7 @@ def finish(
                     source, target = tensors[entry, (y - top) * width + x :], run[entry * STRIP :]
                     for n in range(length):
                         target[n] = source[n]
-                _solve(run, length)
+                _solve(run, length, float32(least_trace))
                 centres = values[z + halo[0], y + halo[1], x + halo[2] :]
                 for part in range(4):
                     source, target = run[(6 + part) * STRIP :], out[part, z, y, x:]
@@ -142,10 +149,11 @@ def count_bands(rows: int) -> int:
 
 
 @kernel
-def _solve(run: Floats, length: Any) -> None:
+def _solve(run: Floats, length: Any, least_trace: float32) -> None:
     """Turn six rows of entries into four of results. In one array, LLVM sees that none overlap."""
     for n in range(min(int(np.int64(length)) + LANES - 1 & -LANES, STRIP)):
-        scale = _ONE / (run[n] + run[STRIP + n] + run[2 * STRIP + n])
+        trace = run[n] + run[STRIP + n] + run[2 * STRIP + n]
+        scale = _ONE / trace
         xx, yy, xy = run[n] * scale, run[STRIP + n] * scale, run[3 * STRIP + n] * scale
         xz, yz = run[4 * STRIP + n] * scale, run[5 * STRIP + n] * scale
         z, y, x, rest = inlined_leading_axis(xx, yy, xy, xz, yz, QUICK_SQUARINGS, _ONE)
@@ -154,7 +162,8 @@ def _solve(run: Floats, length: Any) -> None:
         shrink = np.copysign(_ONE / np.sqrt(z * z + y * y + x * x), z)
         coherence = (_ONE - rest - second) / (_ONE - rest + second)
         run[6 * STRIP + n], run[7 * STRIP + n] = z * shrink, y * shrink
-        run[8 * STRIP + n], run[9 * STRIP + n] = x * shrink, coherence if coherence > 0 else _ZERO
+        is_clear = (coherence > 0) & (trace >= least_trace)
+        run[8 * STRIP + n], run[9 * STRIP + n] = x * shrink, coherence if is_clear else _ZERO
 
 
 @kernel

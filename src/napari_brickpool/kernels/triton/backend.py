@@ -185,9 +185,9 @@ def _correlate(values: Tensor, axis: int, taps: Tensor) -> Tensor:
     return out
 
 
-def _leading_directions(products: Sequence[Tensor]) -> Tensor:
+def _leading_directions(products: Sequence[Tensor], least_trace: float) -> Tensor:
     out, size = products[0].new_empty((4, *products[0].shape)), products[0].numel()
-    _for_each(size, "leading_directions", None, (*products, size, out), stencils)
+    _for_each(size, "leading_directions", None, (*products, least_trace, size, out), stencils)
     return out
 
 

@@ -54,6 +54,7 @@ def leading_directions(
     all_xy: tl.tensor,
     all_xz: tl.tensor,
     all_yz: tl.tensor,
+    least_trace: tl.float32,
     size: tl.int64,
     out: tl.tensor,
     BLOCK: tl.constexpr,
@@ -61,13 +62,14 @@ def leading_directions(
     index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     live = index < size
     xx, yy = tl.load(all_xx + index, mask=live), tl.load(all_yy + index, mask=live)
-    scale = 1 / (xx + yy + tl.load(all_zz + index, mask=live))
+    trace = xx + yy + tl.load(all_zz + index, mask=live)
+    scale = 1 / trace
     xx, yy, xy = xx * scale, yy * scale, tl.load(all_xy + index, mask=live) * scale
     xz, yz = tl.load(all_xz + index, mask=live) * scale, tl.load(all_yz + index, mask=live) * scale
     z, y, x, rest = leading_axis(xx, yy, xy, xz, yz, QUICK_SQUARINGS)
     second = (rest + tl.sqrt(tl.maximum(squared_gap(xx, yy, xy, xz, yz, rest), 0.0))) / 2
     shrink = tl.rsqrt(z * z + y * y + x * x) * tl.where(z < 0, -1.0, 1.0)
-    coherence = (1 - rest - second) / (1 - rest + second)
+    coherence = tl.where(trace < least_trace, 0.0, (1 - rest - second) / (1 - rest + second))
     store_images(out + index, size, live, (z * shrink, y * shrink, x * shrink, coherence), 4)
 
 
