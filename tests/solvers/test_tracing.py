@@ -105,6 +105,14 @@ def test_it_ends_with_its_sheet():
     assert 66 < np.nanmax(grid[..., 2]) < 73
 
 
+def test_no_vertex_lies_beyond_the_scan():
+    normals = bp.estimate_normals(field_of(waves(SHAPE, NORMAL)))
+    grid = bp.trace_sheet(normals, POINT, size=200)
+    assert kept(grid).sum() > 500
+    assert (grid[kept(grid)] > -1).all()
+    assert (grid[kept(grid)] < SHAPE).all()
+
+
 def test_a_correction_brings_back_the_part_that_strayed():
     vectors = everywhere((0, 1.0, 0))
     vectors[2, ..., 66:80] = -0.7  # these lead to the next sheet

@@ -96,8 +96,10 @@ class Patch:
         self._drop_strays()
         if self._ridge:  # the patch has grown across small holes of the sheet, and leaves them open
             kept = np.setdiff1d(np.flatnonzero(self._state == _KEPT), self._seeds)
-            is_hole = self._ridge.are_in_holes(self._points[kept], self._axes[kept, 2])
-            self._state[kept[is_hole]] = _DROPPED
+            is_hole, is_blank = self._ridge.holes(self._points[kept], self._axes[kept, 2])
+            # Normals from beside a vertex can carry it past the end of all data.
+            is_blank &= np.isnan(self._sampled(self._points[kept])[:, 0])
+            self._state[kept[is_hole | is_blank]] = _DROPPED
 
     def _drop_strays(self) -> None:
         """Drop the parts that hang on by a narrow neck, which is how a patch jumps sheets."""
@@ -169,13 +171,16 @@ class Patch:
     def _normals_at(self, points: Points, sides: Points) -> Points:
         """Sample normals, and turn them to the side of some earlier ones."""
         depths = np.array(_DEPTHS if self._ridge else (0,))[:, None, None]
-        around = precise((points + depths * sides) / self.sides, self._normals.device)
-        normals = to_host(self._normals(around)).astype(float)
+        normals = self._sampled(points + depths * sides)
         normals *= np.copysign(1, np.einsum("dnc,nc->dn", normals, sides))[..., None]
         # The middle of a thick sheet is even, so its direction shows only at its surfaces.
         mean = np.nan_to_num(normals[0]) + _BESIDE * np.nansum(normals[1:], 0)
         length = np.linalg.norm(mean, axis=1, keepdims=True)
         return np.asarray(mean / np.where(length, length, np.nan))
+
+    def _sampled(self, points: Points) -> Points:
+        normals = self._normals(precise(points / self.sides, self._normals.device))
+        return to_host(normals).astype(float)
 
 
 def _squared_up(axes: Numbers, normals: Points) -> Numbers:

@@ -72,13 +72,16 @@ class Ridge:
         slope = 2 * values @ _SLOPE / np.abs(_SLOPE).sum()
         return _MOST_PULL * slope.clip(-1, 1), values[:, _MIDDLE] < _AIR
 
-    def are_in_holes(self, points: Points, normals: Points) -> Flags:
-        """Mark the points that are darker than most, unless the sheet there is only dim."""
+    def holes(self, points: Points, normals: Points) -> tuple[Flags, Flags]:
+        """Mark the points that are darker than most, unless the sheet there is only dim.
+
+        Also mark the points where the scan has no data.
+        """
         values = self._across(points, normals)
         own = values[:, _MIDDLE]
         usual = np.median(np.append(own[np.isfinite(own)], 1))
         is_crest = own > values[:, [0, -1]].max(1) + _CREST * usual
-        return np.asarray(own < usual * np.where(is_crest, _DIM, _HOLE))
+        return own < usual * np.where(is_crest, _DIM, _HOLE), np.isnan(own)
 
     def _across(self, points: Points, normals: Points) -> Numbers:
         """Sample across the sheet, in units in which the gaps are 0 and the first click is 1."""
