@@ -1,6 +1,7 @@
 """Small scans and normals whose sheets are known by a formula."""
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 import napari_brickpool as bp
 from napari_brickpool.model.units import Constant, Constants, Name
@@ -30,6 +31,13 @@ def heights(shape, normal, sides=(1, 1, 1)):
 def waves(shape, normal, sides=(1, 1, 1), pitch=10):
     """Flat sheets from -1 to 1, whose crests lie at whole numbers of the pitch."""
     return np.cos(2 * np.pi / pitch * heights(shape, normal, sides))
+
+
+def touching_sheets(shape):
+    """Two sheets across y. They are one band up to 12 voxels from the middle, and part beyond."""
+    z, y, x = np.indices(shape) - np.reshape(shape, (3, 1, 1, 1)) // 2
+    depth = np.abs(y) - (0.2 * (np.hypot(z, x) - 12)).clip(0, 3)
+    return gaussian_filter(1.0 * ((depth >= 0) & (depth < 6)), 0.7)
 
 
 def degrees_from(vectors, other):

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
 
+from scans import touching_sheets
+
 
 @pytest.fixture
 def scan(tmp_path):
@@ -47,6 +49,15 @@ def test_the_normals_of_a_region_are_those_of_the_whole(brickpool, scan):
     assert brickpool("normals", "scan.npy", "-o", "n", "--roi", roi)[0] == 0
     whole = bp.estimate_normals(scan)
     assert_array_equal(bp.load("n").read(roi).cpu(), whole.pool.read(roi).cpu())
+
+
+def test_trace_says_when_sheets_touch_at_the_click(brickpool):
+    np.save("touch.npy", touching_sheets((90, 40, 90)).astype(np.float32))
+    assert brickpool("normals", "touch.npy", "-o", "n")[0] == 0
+    for y, is_said in ((20.8, True), (16, False)):
+        options = "--point", f"45,{y},45", "--size", 80, "--scan", "touch.npy", "-o", f"p{y}"
+        status, printed = brickpool("trace", "n", *options)
+        assert (status, "Two sheets touch" in printed) == (0, is_said)
 
 
 def test_positions_count_fit_voxels_where_those_are_known(brickpool):

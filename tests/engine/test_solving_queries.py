@@ -35,7 +35,7 @@ def test_the_chain_gives_what_the_functions_give(engine, device):
     field = bp.Field(bp.load(bp.demo_scan(), roi=REGION.slices, device=device))
     own, click = bp.estimate_normals(field, rho=2), np.array([(96.0, 300, 384)])
     assert_allclose(engine.run(solving.FindUmbilicus(normals, REGION))[0], bp.find_umbilicus(own))
-    grid = engine.run(solving.TraceSheet(normals, scan, click, 48, 4))
+    grid = engine.run(solving.TraceSheet(normals, scan, click, 48, 4)).grid
     assert_array_equal(grid, bp.trace_sheet(own, click[0], size=48))
     seeds = np.zeros(PLANE.shape, np.uint8)
     seeds[0, 200, 234], seeds[0, 120, 140] = 1, 2

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import napari_brickpool as bp
 from napari_brickpool.convert.sample import synthetic_scroll as scroll
 
-from scans import field_of, heights, normals_of, waves
+from scans import field_of, heights, normals_of, touching_sheets, waves
 
 SHAPE, NORMAL = (90, 100, 110), np.array((0.3, 0.8, 0.5)) / np.linalg.norm((0.3, 0.8, 0.5))
 POINT = np.array((45, 50, 55)) + NORMAL * (80 - NORMAL @ (45, 50, 55))
@@ -103,6 +103,24 @@ def test_it_ends_with_its_sheet():
         normals_of(everywhere((0, 1.0, 0))), (45, 50, 55), size=80, scan=field_of(scan)
     )
     assert 66 < np.nanmax(grid[..., 2]) < 73
+
+
+def test_a_click_between_sheets_that_touch_reaches_only_to_where_they_part():
+    normals, click = bp.estimate_normals(field_of(touching_sheets(SHAPE))), (45, 50.8, 55)
+    grid = bp.trace_sheet(normals, click, size=88)
+    assert kept(grid).sum() > 20
+    assert np.nanmax(np.linalg.norm(grid - click, axis=-1)) < 22
+    grid = bp.trace_sheet(normals, click, size=88, corrections=[(45, 44, 90)])
+    assert kept(grid).mean() > 0.8
+    assert (grid[np.linalg.norm(grid - click, axis=-1) > 26][:, 1] < 48).all()
+
+
+def test_a_click_that_is_clearly_in_one_of_them_traces_it_all():
+    grid = bp.trace_sheet(
+        bp.estimate_normals(field_of(touching_sheets(SHAPE))), (45, 46, 55), size=88
+    )
+    assert kept(grid).mean() > 0.95
+    assert np.nanmax(grid[..., 1]) < 49
 
 
 def test_no_vertex_lies_beyond_the_scan():

@@ -173,13 +173,13 @@ def trace(
     with inputs.loading(found.region) as ids, progress_bar("Tracing") as progress:
         own, *others = inputs.refs(ids)
         query = q.TraceSheet(own, next(iter(others), None), clicks, size, step)
-        grid, on = inputs.engine.run(query, progress), (ids[0], found.constants)
+        traced, on = inputs.engine.run(query, progress), (ids[0], found.constants)
         print(
             inputs.engine.run(
-                WriteSurface(grid, *on, inputs.destination(), _name(frame, counted_in))
+                WriteSurface(traced.grid, *on, inputs.destination(), _name(frame, counted_in))
             )
         )
-    print(describe_patch(grid, clicks, step))
+    print(describe_patch(traced, clicks, step))
     if not others:
         print("It follows the normals alone. Give --scan to hold it in the middle of its sheet.")
 

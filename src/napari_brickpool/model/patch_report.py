@@ -1,5 +1,7 @@
 """What the dock and the command say about a traced patch."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import ndimage
 
@@ -7,12 +9,25 @@ from napari_brickpool.model.sections import Grid, Points
 from napari_brickpool.model.solving import FARTHEST_SNAP
 
 
-def describe_patch(grid: Grid, clicks: Points, step: float) -> str:
+@dataclass(frozen=True)
+class Traced:
+    grid: Grid
+    is_unsure: bool
+    """The last click lay where two sheets touch, so its part ends where they separate."""
+
+
+def describe_patch(traced: Traced, clicks: Points, step: float) -> str:
     """Say how large and how whole a patch is, and whether its corrections have joined it."""
+    grid = traced.grid
     is_kept = np.isfinite(grid[..., 0])
     spanned = is_kept[ndimage.find_objects(is_kept.view(np.uint8))[0]]
     down, across = (np.subtract(spanned.shape, 1) * step).tolist()
     text = f"The patch spans {across:g} x {down:g} voxels, and covers {spanned.mean():.0%} of that"
+    if traced.is_unsure:
+        return (
+            f"{text}. Two sheets touch at the last click, so it stops where they part. Add a click "
+            "on the sheet that you mean, where that lies free."
+        )
     if not (count := len(clicks) - 1):
         return f"{text}."
     distances = [np.linalg.norm(grid[is_kept] - each, axis=1) for each in clicks]

@@ -10,7 +10,6 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
-from scipy.spatial import KDTree
 
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.model.sections import Points
@@ -22,6 +21,7 @@ from napari_brickpool.solvers.snapping import Numbers, Ridge
 Cells = NDArray[np.intp]
 
 _AROUND = np.array([(0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (1, -1), (-1, 1), (-1, -1)])
+_SQUARES = np.square(_AROUND).sum(1)
 _UNTRIED, _KEPT, _DROPPED = range(3)
 _MOVING_RINGS = 6
 _MOST_TURN = math.cos(math.radians(40))
@@ -41,10 +41,9 @@ _TOLERANCE, _MOST_STEPS = 0.005, 500
 class Patch:
     """It works in a space in which the shortest side of a voxel is 1."""
 
-    def __init__(self, normals: Sampler, scan: Sampler | None, side: int, step: float) -> None:
-        self._normals, self._step, self._width = normals, step, side + 2
+    def __init__(self, normals: Sampler, ridge: Ridge | None, side: int, step: float) -> None:
+        self.normals, self.ridge, self._step, self._width = normals, ridge, step, side + 2
         self.sides = normals.sides / normals.sides.min()
-        self._ridge = scan and Ridge(scan, self.sides)
         # A border of dropped vertices spares all checks of bounds.
         self._state = np.pad(np.full((side, side), _UNTRIED), 1, constant_values=_DROPPED).ravel()
         self._points = np.zeros((self._width**2, 3))
@@ -52,13 +51,21 @@ class Patch:
         """Down, across and the normal at each vertex."""
         self._next_to = _AROUND @ (self._width, 1)
         self._seeds: list[int] = []
-        self._owner = np.zeros(self._width**2, np.intp)
+        self._reaches: list[float] = []
+        self._owner, self._rows = np.zeros((2, self._width**2), np.intp)
+        """The click from which each vertex grows, and its row in the last solve that moved it."""
 
     @property
     def grid(self) -> Points:
         """The vertices in voxels, with NaN for those that were not kept."""
         points = np.where(self._state[:, None] == _KEPT, self._points / self.sides, np.nan)
         return points.reshape(self._width, -1, 3)[1:-1, 1:-1]
+
+    def some_vertices(self, count: int) -> tuple[Points, Points]:
+        """Give about `count` vertices from all over the patch, and their normals."""
+        kept = np.flatnonzero(self._state == _KEPT)
+        kept = kept[:: -(-len(kept) // count)]
+        return self._points[kept], self._axes[kept, 2]
 
     def locate(self, point: Numbers) -> tuple[Numbers, Numbers]:
         """Give the row and column over which a point in voxels lies, and the axes near there."""
@@ -68,38 +75,50 @@ class Patch:
         steps = self._axes[cell, :2] @ offsets[nearest] / self._step
         return np.subtract(divmod(cell, self._width), 1) + steps, self._axes[cell]
 
-    def seed(self, point: Numbers, place: Numbers, like: Numbers) -> bool:
-        """Fix the vertex nearest to a row and column, with axes `like` those. It needs a normal."""
+    def seed(self, point: Numbers, place: Numbers, like: Numbers, reach: float = math.inf) -> bool:
+        """Fix the vertex nearest to a row and column, with axes `like` those. It needs a normal.
+
+        The part that grows from it ends `reach` voxels away.
+        """
         point, whole = point * self.sides, np.round(place)
         if np.isnan(normal := self._normals_at(point[None], like[None, 2])).any():
             return False
         axes = _squared_up(like[None], normal)[0]
-        point = self._ridge.settle(point, axes) if self._ridge else point
+        point = self.ridge.settle(point, axes) if self.ridge else point
         cell = int((whole + 1) @ (self._width, 1))
         self._points[cell] = point + (whole - place) @ axes[:2] * self._step
         self._axes[cell], self._state[cell] = axes, _KEPT
         self._seeds.append(cell)
+        self._reaches.append(max(reach / self._step, _NECK / 2))
         return True
 
     def grow(self, progress: Progress) -> None:
-        places = np.transpose(np.divmod(np.arange(self._width**2), self._width))
-        # A vertex grows from the nearest click, so that a correction rules the part around it.
-        self._owner = KDTree(places[self._seeds]).query(places)[1]
+        self._share_out()
         rings, tried, total = [np.array(self._seeds)], 0, (self._width - 2) ** 2
         while any(map(len, rings)):
             progress(tried, total, "")
             newest = self._extend(np.concatenate(rings[-2:]), needs=2 if tried else 1)
             rings, tried = [*rings[1 - _MOVING_RINGS :], newest], tried + len(newest) + (not tried)
-            moving = np.setdiff1d(np.concatenate(rings), self._seeds)
+            moving = np.setdiff1d(np.concatenate(rings), self._seeds, assume_unique=True)
             if len(moving := moving[self._state[moving] == _KEPT]):
                 self._fit(moving)
         self._drop_strays()
-        if self._ridge:  # the patch has grown across small holes of the sheet, and leaves them open
+        if self.ridge:  # the patch has grown across small holes of the sheet, and leaves them open
             kept = np.setdiff1d(np.flatnonzero(self._state == _KEPT), self._seeds)
-            is_hole, is_blank = self._ridge.holes(self._points[kept], self._axes[kept, 2])
+            is_hole, is_blank = self.ridge.holes(self._points[kept], self._axes[kept, 2])
             # Normals from beside a vertex can carry it past the end of all data.
             is_blank &= np.isnan(self._sampled(self._points[kept])[:, 0])
             self._state[kept[is_hole | is_blank]] = _DROPPED
+
+    def _share_out(self) -> None:
+        """Give each vertex to the nearest click that reaches it, so a correction rules its part."""
+        rows, columns = np.divmod(np.arange(self._width**2), self._width)
+        nearest = np.full(len(rows), np.inf)
+        for number, (seed, reach) in enumerate(zip(self._seeds, self._reaches, strict=True)):
+            distances = np.hypot(rows - rows[seed], columns - columns[seed])
+            is_own = (distances < nearest) & (distances <= reach)
+            nearest[is_own], self._owner[is_own] = distances[is_own], number
+        self._state[np.isinf(nearest)] = _DROPPED
 
     def _drop_strays(self) -> None:
         """Drop the parts that hang on by a narrow neck, which is how a patch jumps sheets."""
@@ -118,7 +137,7 @@ class Patch:
         is_own = (self._state[others] == _KEPT) & (self._owner[others] == self._owner[cells, None])
         is_reached = is_own.sum(1) >= needs
         cells, others = cells[is_reached], others[is_reached]
-        shares = is_own[is_reached] / np.square(_AROUND).sum(1)
+        shares = is_own[is_reached] / _SQUARES
         shares /= shares.sum(1, keepdims=True)
         axes = self._axes[others]
         reached = self._points[others] - self._step * np.einsum(
@@ -130,7 +149,7 @@ class Patch:
         return np.asarray(cells)
 
     def _fit(self, cells: Cells) -> None:
-        """Take one Gauss-Newton step in the heights of `cells`, which are sorted."""
+        """Take one Gauss-Newton step in the heights of `cells`."""
         normals = self._normals_at(self._points[cells], self._axes[cells, 2])
         is_sound = np.einsum("nc,nc->n", normals, self._axes[cells, 2]) > _MOST_TURN
         self._state[cells[~is_sound]] = _DROPPED
@@ -139,25 +158,25 @@ class Patch:
             return
         self._axes[cells] = _squared_up(self._axes[cells], normals)
         others = cells[:, None] + self._next_to
-        weights = (self._state[others] == _KEPT) / np.square(_AROUND).sum(1)
-        between = normals[:, None] + self._axes[others, 2]
-        between /= np.linalg.norm(between, axis=-1, keepdims=True) + 1e-9
-        edges = self._points[others] - self._points[cells, None]
-        rises = np.einsum("nkc,nkc->nk", between, edges)
+        weights = (self._state[others] == _KEPT) / _SQUARES
+        between = normals[:, None] + self._axes.take(others, 0)[:, :, 2]
+        edges = self._points.take(others, 0) - self._points[cells, None]
+        rises = np.einsum("nkc,nkc->nk", between, edges) / (_lengths(between) + 1e-9)
         # Tears are found before the solve, which would spread a jump into a gentle ramp.
-        lengths = self._step * np.linalg.norm(_AROUND, axis=1)
+        lengths = self._step * np.sqrt(_SQUARES)
         level = (weights * rises).sum(1, keepdims=True) / (weights.sum(1, keepdims=True) + 1e-9)
-        stretch = np.abs(np.linalg.norm(edges, axis=-1) / lengths - 1)
+        stretch = np.abs(_lengths(edges) / lengths - 1)
         is_torn = (np.abs(rises - level) > _MOST_SLOPE * lengths) | (stretch > _MOST_STRETCH)
         self._state[cells[(is_torn & (weights > 0)).any(1)]] = _DROPPED
         weights *= (self._state[others] == _KEPT) & (self._state[cells, None] == _KEPT)
         target, diagonal = (weights * rises).sum(1), weights.sum(1) + _DAMPING
-        if self._ridge:
-            offsets, is_dark = self._ridge.pull(self._points[cells], normals)
+        if self.ridge:
+            offsets, is_dark = self.ridge.pull(self._points[cells], normals)
             pull = (self._step / _SNAP_LENGTH) ** 2 * np.isfinite(offsets)
             target, diagonal = target + pull * np.nan_to_num(offsets), diagonal + pull
             self._state[cells[is_dark]] = _DROPPED
-        rows = np.searchsorted(cells, others).clip(max=len(cells) - 1)
+        self._rows[cells] = np.arange(len(cells))
+        rows = self._rows[others].clip(max=len(cells) - 1)
         links = weights * (cells[rows] == others)
         heights = conjugate_gradients(
             lambda each: diagonal * each - np.einsum("nk,nk->n", links, each[rows]),
@@ -170,22 +189,27 @@ class Patch:
 
     def _normals_at(self, points: Points, sides: Points) -> Points:
         """Sample normals, and turn them to the side of some earlier ones."""
-        depths = np.array(_DEPTHS if self._ridge else (0,))[:, None, None]
+        depths = np.array(_DEPTHS if self.ridge else (0,))[:, None, None]
         normals = self._sampled(points + depths * sides)
         normals *= np.copysign(1, np.einsum("dnc,nc->dn", normals, sides))[..., None]
         # The middle of a thick sheet is even, so its direction shows only at its surfaces.
         mean = np.nan_to_num(normals[0]) + _BESIDE * np.nansum(normals[1:], 0)
-        length = np.linalg.norm(mean, axis=1, keepdims=True)
+        length = _lengths(mean)[:, None]
         return np.asarray(mean / np.where(length, length, np.nan))
 
     def _sampled(self, points: Points) -> Points:
-        normals = self._normals(precise(points / self.sides, self._normals.device))
+        normals = self.normals(precise(points / self.sides, self.normals.device))
         return to_host(normals).astype(float)
+
+
+def _lengths(vectors: Numbers) -> Numbers:
+    """Along so short an axis, this is several times as fast as `np.linalg.norm`."""
+    return np.asarray(np.sqrt(np.einsum("...c,...c->...", vectors, vectors)))
 
 
 def _squared_up(axes: Numbers, normals: Points) -> Numbers:
     """Lay down and across into the plane of new normals, turning them as little as possible."""
     down = axes[:, 0] + np.cross(axes[:, 1], normals)
     down -= normals * np.einsum("nc,nc->n", down, normals)[:, None]
-    down /= np.linalg.norm(down, axis=1, keepdims=True)
+    down /= _lengths(down)[:, None]
     return np.stack((down, np.cross(normals, down), normals), 1)

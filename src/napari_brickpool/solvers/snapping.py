@@ -20,6 +20,8 @@ _ACROSS = np.linspace(-2.5, 2.5, 9)
 """Where a vertex samples its sheet. A wider look would draw it towards a sheet that touches."""
 _SLOPE = _ACROSS * np.exp(-0.5 * (_ACROSS / 1.25) ** 2)
 _MIDDLE, _MOST_PULL = len(_ACROSS) // 2, 1.25
+_GAP, _ON_THE_WAY = 0.5, 12
+"""A gap is darker than this, at one of this many samples between two points."""
 _EVEN = 2e-7
 """Samples of equal voxels differ by up to this share, through rounding."""
 _AIR, _DIM, _HOLE, _CREST = 0.1, 0.3, 0.68, 0.1
@@ -83,10 +85,23 @@ class Ridge:
         is_crest = own > values[:, [0, -1]].max(1) + _CREST * usual
         return own < usual * np.where(is_crest, _DIM, _HOLE), np.isnan(own)
 
+    def are_parted(self, points: Points, others: Points) -> Flags:
+        """Mark the points that a gap parts from their others."""
+        shares = np.linspace(0, 1, _ON_THE_WAY)[:, None, None]
+        return np.asarray((self._brightness(points + shares * (others - points)) < _GAP).any(0))
+
+    def depths(self, points: Points, normals: Points) -> Numbers:
+        """Give `(N, 2)`: how far the sheet goes on behind each point, and before it."""
+        steps = np.outer((-1, 1), np.arange(_FINE, _SEEN, _FINE))[..., None]
+        values = self._brightness(points[:, None, None] + steps * normals[:, None, None])
+        return np.asarray(_FINE * (values >= _GAP).cumprod(-1).sum(-1))
+
     def _across(self, points: Points, normals: Points) -> Numbers:
-        """Sample across the sheet, in units in which the gaps are 0 and the first click is 1."""
-        values = self._at(points[:, None] + _ACROSS[:, None] * normals[:, None]) - self._gap
-        return np.asarray(values / self._contrast)
+        return self._brightness(points[:, None] + _ACROSS[:, None] * normals[:, None])
+
+    def _brightness(self, points: Points) -> Numbers:
+        """Sample in units in which the gaps are 0 and the first click is 1."""
+        return np.asarray((self._at(points) - self._gap) / self._contrast)
 
     def _at(self, points: Points) -> Numbers:
         values = self._scan(precise(points / self._sides, self._scan.device))

@@ -14,14 +14,17 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.core.region import format_shape
 from napari_brickpool.fields.field import Field, Mask, check_field
+from napari_brickpool.model.patch_report import Traced
 from napari_brickpool.model.positions import format_xyz
 from napari_brickpool.model.sections import Grid, Points, plane_axes, tilt_and_turn
 from napari_brickpool.model.solving import MAX_CORRECTIONS, MAX_PATCH_SIDE
 from napari_brickpool.sheets import checks
 from napari_brickpool.sheets.plane import sheet_normal
 from napari_brickpool.sheets.sampler import Sampler
+from napari_brickpool.solvers.ambiguity import sure_reach
 from napari_brickpool.solvers.normals import EstimatedNormals
 from napari_brickpool.solvers.patch import Patch
+from napari_brickpool.solvers.snapping import Ridge
 from napari_brickpool.sources.alignment import whole_ratio
 
 _LONGEST_STEP = 4
@@ -43,6 +46,7 @@ def trace_sheet(
     """Grow a patch along the sheet through `point`, which is z, y, x.
 
     The patch stops where the normals are missing or cannot be fitted, and where the scan is dark.
+    If `point` lies between two sheets that touch, the patch stops where they part.
 
     Args:
         size: About how many voxels it spans along the sheet, each way.
@@ -68,7 +72,7 @@ def trace_sheet(
     if not isinstance(corrections, Sized) or len(corrections):
         clicks += list(checks.coordinates("corrections", corrections, "N, 3"))
     report = cancellable(progress, cancel, "Tracing")
-    return trace(sampler, _scan_for(normals, scan), np.array(clicks), size, step, report)
+    return trace(sampler, _scan_for(normals, scan), np.array(clicks), size, step, report).grid
 
 
 def trace(
@@ -78,7 +82,7 @@ def trace(
     size: float,
     step: float,
     progress: Progress,
-) -> Grid:
+) -> Traced:
     """Trace from the first click. The others are corrections."""
     normals.check_normals("Tracing a sheet")
     step = checks.number("The step", step, 0.5, 1024)
@@ -95,17 +99,26 @@ def trace(
     if len(clicks) > MAX_CORRECTIONS + 1:
         raise BrickpoolError(f"A patch takes at most {MAX_CORRECTIONS} corrections. Give fewer.")
 
-    def grown(seeds: list[tuple[Points, Points, Points]]) -> Patch:
-        patch = Patch(normals, scan, side, step / fine)
+    ridge = Ridge(scan, normals.sides / normals.sides.min()) if scan else None
+    seeds: list[tuple[Points, Points, Points, float]] = []
+
+    def grown() -> Patch:
+        patch = Patch(normals, ridge, side, step / fine)
         for seed in seeds:
             if not patch.seed(*seed):
                 raise _no_normal(seed[0])
         patch.grow(progress)
         return patch
 
+    def with_click(click: Points, place: Points, axes: Points) -> Patch:
+        seeds.append((click, place, axes, math.inf))
+        if math.isinf(sure := sure_reach(patch := grown(), click, axes, progress)):
+            return patch
+        seeds[-1] = click, place, axes, sure
+        return grown()
+
     normal = sheet_normal(normals, clicks[0], _LONGEST_STEP if scan else 1) / normals.sides
-    axes = plane_axes(*tilt_and_turn(normal))
-    patch = grown(seeds := [(clicks[0], np.full(2, side // 2), axes)])
+    patch = with_click(clicks[0], np.full(2, side // 2), plane_axes(*tilt_and_turn(normal)))
     for click in clicks[1:]:  # each is placed by the patch that the user saw when making it
         place, axes = patch.locate(click)
         if not (np.abs(place.round() - side // 2) <= side // 2).all():
@@ -113,17 +126,19 @@ def trace(
                 f"The correction at x, y, z = {format_xyz(click, 2)} lies beyond the edge of the "
                 "patch. Raise the size, or start a new patch there."
             )
-        patch = grown(seeds := [*seeds, (click, place, axes)])
+        patch = with_click(click, place, axes)
     points = patch.grid
     # tifxyz takes a vertex that is not above z = 0 for a hole.
     is_kept = binary_opening(points[..., 0] > 0, np.ones((2, 2), bool))
     grid = np.where(is_kept[..., None], points, np.nan)[::fine, ::fine].astype(np.float32)
+    is_unsure = math.isfinite(seeds[-1][-1])
     if not checks.valid_quads(grid).any():
+        cause = "two sheets touch there" if is_unsure else "the normals around it do not agree"
         raise BrickpoolError(
-            f"No sheet can be followed from x, y, z = {format_xyz(clicks[0], 2)}: the normals "
-            "around it do not agree. Choose a point on a clear sheet, or take a smaller step."
+            f"No sheet can be followed from x, y, z = {format_xyz(clicks[0], 2)}: {cause}. "
+            "Choose a point on a clear sheet, or take a smaller step."
         )
-    return grid
+    return Traced(grid, is_unsure)
 
 
 def _no_normal(point: Points) -> BrickpoolError:

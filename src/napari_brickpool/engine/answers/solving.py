@@ -24,11 +24,12 @@ from napari_brickpool.engine.answers.viewing import resolved
 from napari_brickpool.engine.held_field import FieldInUnits, HeldField
 from napari_brickpool.engine.local import LocalEngine, answer
 from napari_brickpool.fields.normals import colour_bytes
+from napari_brickpool.model.patch_report import Traced
 from napari_brickpool.model.queries import FieldRef
 from napari_brickpool.model.queries import solving as q
 from napari_brickpool.model.queries.loading import Loaded
 from napari_brickpool.model.results import RGBA_CONTRAST, Contrast
-from napari_brickpool.model.sections import Grid, Points
+from napari_brickpool.model.sections import Points
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import Constants
 from napari_brickpool.pool.devices import to_host
@@ -111,7 +112,7 @@ def _find_umbilicus(
 
 
 @answer.register
-def _trace(query: q.TraceSheet, engine: LocalEngine, progress: Progress) -> Grid:
+def _trace(query: q.TraceSheet, engine: LocalEngine, progress: Progress) -> Traced:
     normals = sampler_of(query.normals, engine)
     scan = sampler_of(query.scan, engine) if query.scan else None
     return trace(normals, scan, query.clicks, query.size, query.step, progress)

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.core.region import Region
+from napari_brickpool.model.patch_report import Traced
 from napari_brickpool.model.queries import FieldId, FieldRef, Message, Query
 from napari_brickpool.model.queries.loading import Loaded
 from napari_brickpool.model.results import Colouring, Record
-from napari_brickpool.model.sections import Grid, Points
+from napari_brickpool.model.sections import Points
 from napari_brickpool.model.solving import Scales
 
 
@@ -61,7 +62,7 @@ class FindUmbilicus(Query[tuple[Points, NDArray[np.float64]]]):
     region: Region
 
 
-class TraceSheet(Query[Grid]):
+class TraceSheet(Query[Traced]):
     """Grow a patch as `bp.trace_sheet` does, in the voxels of the frame."""
 
     normals: FieldRef

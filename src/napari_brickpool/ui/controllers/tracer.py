@@ -8,7 +8,7 @@ import numpy as np
 from psygnal import Signal
 
 from napari_brickpool.model.kinds import Kind
-from napari_brickpool.model.patch_report import describe_patch
+from napari_brickpool.model.patch_report import Traced, describe_patch
 from napari_brickpool.model.queries.solving import TraceSheet
 from napari_brickpool.model.sections import Cutter, Grid
 from napari_brickpool.model.units import Triple
@@ -106,14 +106,15 @@ class Tracer:
         query = TraceSheet(normals.ref, settings[1], np.array(choice.clicks), *settings[2:])
         self.job.start(self._scene.work(query), partial(self._show, asked), "Tracing", "vertices")
 
-    def _show(self, traced: tuple[object, tuple[Triple, ...]], grid: Grid | None) -> None:
-        self._traced, self.grid, cuts = traced, grid, self._overlays.cuts(PATCH)
-        if grid is None:
+    def _show(self, asked: tuple[object, tuple[Triple, ...]], traced: Traced | None) -> None:
+        self._traced, cuts = asked, self._overlays.cuts(PATCH)
+        self.grid = traced.grid if traced else None
+        if traced is None:
             cuts.hide()
         else:
-            cuts.show(Cutter([grid]))
-            self._overlays.get(PATCH).metadata[SURFACE] = grid
-            self.job.say(describe_patch(grid, np.array(traced[1]), self._workspace.patch.spacing))
+            cuts.show(Cutter([traced.grid]))
+            self._overlays.get(PATCH).metadata[SURFACE] = traced.grid
+            self.job.say(describe_patch(traced, np.array(asked[1]), self._workspace.patch.spacing))
         self.changed.emit()
 
     def _on_problem(self, problem: str) -> None:
