@@ -20,9 +20,9 @@ _BITS = 21
 """A node's block is one number, with this many bits each for z, y and x."""
 _LOWEST_BITS = 1 << 2 * _BITS | 1 << _BITS | 1
 _LOW_HALF = 2**32 - 1
-_SHRINK, _FEW_NODES = 5, 500
-"""A level is visited twice each time the nodes have become this many times fewer, until they are
-few. That keeps the number of steps from growing with the size of the graph."""
+_SHRINK, _MOST_REPEATED = 5, 4
+"""A level is visited twice each time the nodes have become this many times fewer, which saves half
+the steps. Only a few levels are, since each one doubles the calls on all below it."""
 
 
 class Multigrid:
@@ -31,13 +31,13 @@ class Multigrid:
         blocks = ((z << 2 * _BITS)[:, None, None] + (y << _BITS)[:, None] + x).view(-1)
         graph: Graph = grid
         self._levels: list[_Level] = []
-        repeated_at = len(blocks)
+        repeated = [len(blocks)]
         while count := len(blocks):
             on_level()
             blocks = blocks.bitwise_and_(~_LOWEST_BITS).bitwise_right_shift_(1)
             aggregates, roots = _aggregate(graph, blocks)
-            is_repeated = _FEW_NODES < count <= repeated_at // _SHRINK
-            repeated_at = count if is_repeated else repeated_at
+            if is_repeated := len(repeated) <= _MOST_REPEATED and count * _SHRINK <= repeated[-1]:
+                repeated.append(count)
             self._levels.append(_Level(graph, aggregates, len(roots), is_repeated))
             graph = ListedGraph(grid.kernels, *_contract(graph, aggregates, len(roots)))
             blocks = blocks[roots]

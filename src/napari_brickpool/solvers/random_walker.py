@@ -119,14 +119,16 @@ def walk(
     del values
     if normals is not None:
         _favour_sheets(weights, steps, _normals_in(normals, field, region).to(device), sides)
-    own = np.where(is_open, np.searchsorted(names, seeds) + (seeds > 0), -1).astype(np.int16)
+    own, is_painted = is_open.astype(np.int16) - 1, is_open & (seeds > 0)
+    own[is_painted] = np.searchsorted(names, seeds[is_painted]) + 1
     graph, marks = GridGraph(storage.kernels, steps, weights), torch.from_numpy(own).to(device)
     try:
         solved = _probabilities(graph, marks, len(names), progress)
     except NotConverged as error:
         raise NotConverged(f"{error} Lower beta, or add seeds.") from None
-    labels = np.where(is_open, names[to_host(solved.max(0).indices.short())], 0)
-    return np.where(seeds != 0, seeds, labels).astype(seeds.dtype), to_host(solved)
+    labels = names[to_host(solved.max(0).indices.byte())]
+    np.copyto(labels, seeds, where=own != 0)
+    return labels, to_host(solved)
 
 
 def _checked_seeds(given: Any, region: Region) -> NDArray[Any]:
