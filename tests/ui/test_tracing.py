@@ -84,8 +84,10 @@ def test_from_the_scan_to_saved_normals_an_axis_and_a_patch(
     assert_allclose(bp.read_surfaces(tmp_path / "patch", own, frame="pool")["patch"], expected)
     assert re.search(r"spans 128 x 3. voxels, and covers (9.|100)%", dock.patch.bar.status.text())
 
+    assert "Wrote" in dock.patch.saving.status.text()
     dock.patch.side.setValue(16)
     user.settle()
+    assert not dock.patch.saving.status.text()
     for answer, side in ((QMessageBox.StandardButton.No, 33), (QMessageBox.StandardButton.Yes, 5)):
         monkeypatch.setattr(QMessageBox, "exec", lambda box, answer=answer: answer)
         user.click(dock.patch.save_button)

@@ -56,6 +56,7 @@ class PatchStep(Tab):
         follow(self, bench.controllers.navigator.placed, self._on_placed)
         for signal in (tracer.changed, workspace.events.patch):
             follow(self, signal, self.refresh)
+        follow(self, tracer.changed, self._forget_saving)
 
     def refresh(self) -> None:
         tracer, choice = self._tracer, self._workspace.patch
@@ -77,6 +78,10 @@ class PatchStep(Tab):
         if subject != self._flattened:
             self._flattened = subject
             self.panel.sample(Flat(PATCH, tracer.grid))
+
+    def _forget_saving(self) -> None:
+        """The note that a patch was written would pass for one about the next patch."""
+        self.saving.job.say("")
 
     def _on_placed(self) -> None:
         if self.armed.isChecked() and self.is_in_front and not self._bench.is_going:
