@@ -58,6 +58,8 @@ def test_trace_says_when_sheets_touch_at_the_click(brickpool):
         options = "--point", f"45,{y},45", "--size", 80, "--scan", "touch.npy", "-o", f"p{y}"
         status, printed = brickpool("trace", "n", *options)
         assert (status, "Two sheets touch" in printed) == (0, is_said)
+    options = "--point", "45,20.8,45", "--point", "80,14,45", "--scan", "touch.npy", "-o", "both"
+    assert "with 1 correction.\n" in brickpool("trace", "n", *options)[1]
 
 
 def test_positions_count_fit_voxels_where_those_are_known(brickpool):

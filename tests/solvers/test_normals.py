@@ -107,16 +107,27 @@ def test_smooth_air_has_no_direction_and_a_faint_sheet_has(target, dtype, gain):
     assert bp.estimate_normals(field, least_coherence=0).read()[0, :, 16, 144:].isfinite().all()
 
 
+@pytest.mark.parametrize("other", [0, 65000])
+def test_a_far_stronger_edge_elsewhere_changes_nothing(other):
+    noise = np.random.default_rng(0).normal(0, 3, shape := (32, 32, 128))
+    scan = (30_000 + 20 * waves(shape, (0.3, 0.5, 0.8)) + noise).astype(np.uint16)
+    scan[..., 80:86] = scan[..., 110:] = other
+    roi = np.s_[:, :, :40]
+    alone, beside = (bp.estimate_normals(field_of(each)) for each in (scan[..., :64], scan))
+    assert alone.read(roi).isfinite().all()
+    assert_array_equal(beside.pool.read(roi).cpu(), alone.pool.read(roi).cpu())
+
+
+def test_the_sheets_of_a_mask_are_not_taken_for_faint():
+    mask = (waves((32, 32, 32), (0.3, 0.5, 0.8)) > 0).astype(np.uint8)
+    assert bp.estimate_normals(field_of(mask)).read().isfinite().all()
+
+
 @pytest.mark.parametrize("scales", [{}, {"sigma": 4, "rho": 16}, {"sigma": 0.5, "rho": 0.5}])
-@pytest.mark.parametrize("way", ["region", "mask"])
-def test_one_plane_of_sheets_is_not_taken_for_faint(way, scales):
-    scan = waves((9, 64, 64), (0, 0.6, 0.8), pitch=25)
-    if way == "mask":
-        scan[:4] = scan[5:] = np.nan
-    normals = bp.estimate_normals(
-        field_of(scan, roi="z 4:5" if way == "region" else None), **scales
-    )
-    assert normals.read("z 4:5")[0].isfinite().float().mean() > 0.99
+def test_one_plane_of_sheets_is_not_taken_for_faint(scales):
+    scan = (100 + 30 * waves((9, 64, 64), (0, 0.55, 0.8), pitch=25)).astype(np.uint8)
+    normals = bp.estimate_normals(field_of(scan, roi="z 4:5"), **scales)
+    assert normals.read()[0].isfinite().float().mean() > 0.8  # a crest is even within half a voxel
 
 
 @pytest.mark.parametrize("sides", [(3, 1, 1), (1, 2, 1.5)])

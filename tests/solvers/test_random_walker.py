@@ -90,18 +90,27 @@ def test_normals_part_sheets_that_touch(target, normal, least):
     assert parted > max(plain + 0.08, least)
 
 
+@pytest.mark.parametrize("is_wall", [True, False])
 @pytest.mark.parametrize("normal", [(1, 1, 0), (1, 0, -1), (0, 1, 1), (1, -1, 1)])
-def test_no_step_along_the_sheets_slips_through_a_slanted_wall(target, normal):
+def test_no_step_along_the_sheets_slips_through_a_slanted_wall_or_edge(target, normal, is_wall):
     level = np.tensordot(normal, np.indices(shape := (11, 12, 13)) - 6, 1)
-    seeds = -(level == 0).astype(int)
+    seeds = (level == 0) * -int(is_wall)
     seeds.flat[level.argmin()], seeds.flat[level.argmax()] = 1, 2
     normals = normals_of(np.multiply.outer(np.cross(normal, (1, 2, 3)), np.ones(shape)), **target)
-    field = field_of(np.ones(shape), **target)
+    field = field_of((level == 0) * float(not is_wall), **target)
     _, shares = bp.random_walker(field, seeds, normals=normals, with_probabilities=True)
-    assert_allclose(shares, np.array([level < 0, level > 0]), atol=0.01)
+    assert_allclose(
+        shares[:, level != 0], np.array([level < 0, level > 0])[:, level != 0], atol=0.01
+    )
 
 
-@pytest.mark.parametrize("gain", [10, 30, 100, 4000])
+def test_a_label_whose_seeds_all_lie_on_no_data_is_named():
+    image, seeds = problem((10, 10, 10))
+    with pytest.raises(bp.BrickpoolError, match="seeds of the label 2 lie where there is no data"):
+        bp.random_walker(field_of(np.where(seeds == 2, np.nan, image)), seeds)
+
+
+@pytest.mark.parametrize("gain", [10, 30, 100, 4000, 10**37])
 def test_specks_behind_strong_edges_get_scikit_images_labels(target, gain):
     """The range of floats multiplies beta, so many edges here have the least weight."""
     image, seeds = problem((17, 20, 23), seed=gain)

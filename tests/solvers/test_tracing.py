@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.ndimage import gaussian_filter
 
 import napari_brickpool as bp
 from napari_brickpool.convert.sample import synthetic_scroll as scroll
@@ -111,8 +112,15 @@ def test_a_click_between_sheets_that_touch_reaches_only_to_where_they_part():
     assert kept(grid).sum() > 20
     assert np.nanmax(np.linalg.norm(grid - click, axis=-1)) < 22
     grid = bp.trace_sheet(normals, click, size=88, corrections=[(45, 44, 90)])
-    assert kept(grid).mean() > 0.8
-    assert (grid[np.linalg.norm(grid - click, axis=-1) > 26][:, 1] < 48).all()
+    assert kept(grid).mean() > 0.95
+    assert np.nanmax(grid[..., 1]) < 49
+
+
+def test_a_click_at_a_fork_reaches_only_to_it():
+    _, y, x = np.indices(SHAPE)
+    depth = np.abs(y - 50) - (0.2 * (x - 62)).clip(0, 3)
+    normals = bp.estimate_normals(field_of(gaussian_filter(1.0 * (abs(depth - 2.9) < 3), 0.7)))
+    assert np.nanmax(bp.trace_sheet(normals, (45, 50.8, 57), size=88)[..., 2]) < 72
 
 
 def test_a_click_that_is_clearly_in_one_of_them_traces_it_all():
@@ -163,7 +171,7 @@ def test_a_paged_pool_gives_the_same_patch():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"point": (45, 50, 500)}, "no normal at x, y, z = 500"),
+        ({"point": (45, 50, 500)}, "no normal at x, y, z = 500.*outside what is loaded"),
         ({"point": (45, 50)}, "Cannot use that as a point"),
         ({"size": 1e6}, "at most 4096"),
         ({"size": 3}, "The size is 3"),

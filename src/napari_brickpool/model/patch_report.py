@@ -12,7 +12,7 @@ from napari_brickpool.model.solving import FARTHEST_SNAP
 @dataclass(frozen=True)
 class Traced:
     grid: Grid
-    is_unsure: bool
+    sheets_touch: bool
     """The last click lay where two sheets touch, so its part ends where they separate."""
 
 
@@ -23,15 +23,14 @@ def describe_patch(traced: Traced, clicks: Points, step: float) -> str:
     spanned = is_kept[ndimage.find_objects(is_kept.view(np.uint8))[0]]
     down, across = (np.subtract(spanned.shape, 1) * step).tolist()
     text = f"The patch spans {across:g} x {down:g} voxels, and covers {spanned.mean():.0%} of that"
-    if traced.is_unsure:
-        return (
-            f"{text}. Two sheets touch at the last click, so it stops where they part. Add a click "
-            "on the sheet that you mean, where that lies free."
-        )
-    if not (count := len(clicks) - 1):
-        return f"{text}."
+    if count := len(clicks) - 1:
+        text += f", with {count} correction{'s' * (count > 1)}"
     distances = [np.linalg.norm(grid[is_kept] - each, axis=1) for each in clicks]
     pieces = ndimage.label(is_kept)[0][is_kept][[each.argmin() for each in distances]]
     is_joined = len(set(pieces)) == 1 and max(map(np.min, distances)) <= step + FARTHEST_SNAP
     doubt = " No one piece of it passes all the clicks. Check that they lie on the same sheet."
-    return f"{text}, with {count} correction{'s' * (count > 1)}.{doubt * (not is_joined)}"
+    touch = (
+        " Two sheets touch at the last click, so the patch stops where they part. Add a click on "
+        "the sheet that you mean, where that lies free."
+    )
+    return f"{text}.{doubt * (count > 0 and not is_joined)}{touch * traced.sheets_touch}"

@@ -20,7 +20,7 @@ def check_size_to_label(region: Region) -> None:
     if math.prod(region.shape) > _MAX_LABELLED_VOXELS:
         raise BrickpoolError(
             f"The region has over {_MAX_LABELLED_VOXELS:,} voxels, which is too many to label. "
-            "Narrow the region."
+            "Narrow it with roi, or under Region in the Brick pool dock."
         )
 
 

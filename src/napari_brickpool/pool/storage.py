@@ -190,20 +190,15 @@ class Storage:
         cells = cells[pager.is_damaged(cells)]
         return view.in_cells(pager.source, cells) if len(cells) else None
 
-    def scattered_regions(self, count: int) -> list[Region]:
-        """Give the loaded parts of up to `count` stored bricks, spread over the region."""
-        source = self.source
+    def scattered_voxels(self, count: int) -> Tensor:
+        """Read `(C, n)` voxels from up to `count` sound bricks, spread over the region."""
+        source, parts = self.source, [self.bricks.slots[:, 0, :1]]
         cells = scattered_bricks(source, self.region, count)
         if (pager := self._paging) is not None:  # one batch is far faster from a server
             pager.fetch(cells[: pager.piece_bricks])
-        places = np.transpose(np.unravel_index(cells, source.table.shape))
-        return [Region.cell(at).in_voxels(source.brick_shape).clip(self.region) for at in places]
-
-    def scattered_voxels(self, count: int) -> Tensor:
-        """Read `(C, n)` voxels from up to `count` sound bricks, spread over the region."""
-        parts = [self.bricks.slots[:, 0, :1]]
-        step = math.ceil(math.cbrt(self.source.brick_voxels / _SAMPLED_VOXELS))
-        for box in self.scattered_regions(count):
+        step = math.ceil(math.cbrt(source.brick_voxels / _SAMPLED_VOXELS))
+        for cell in np.transpose(np.unravel_index(cells, source.table.shape)):
+            box = Region.cell(cell).in_voxels(source.brick_shape).clip(self.region)
             with suppress(Damaged):
                 parts.append(self.read([slice(*ends, step) for ends in box.ends]).flatten(1))
         return torch.cat(list(map(as_bits, parts)), 1).view(parts[0].dtype)

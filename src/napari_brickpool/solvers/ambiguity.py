@@ -13,10 +13,12 @@ from napari_brickpool.core.progress import Progress
 from napari_brickpool.solvers.patch import Patch
 from napari_brickpool.solvers.snapping import Numbers
 
-_THICKER, _COMPARED = 1.2, 100
-"""Sheets may touch where the band is this many times as thick as at that many other vertices."""
+_COMPARED, _THIN = 100, 0.15
+"""The band's thickness is measured at some vertices, and a low quantile stands for one sheet."""
+_THICKER = 1.2
+"""Sheets may touch at a click where the band is this many times as thick as one sheet."""
 _BESIDE, _INSIDE = 2, 3
-"""A trial starts this far from the click, if the band goes on until this far."""
+"""A trial starts `_BESIDE` voxels from the click, on each side where the band is `_INSIDE` deep."""
 _RINGS, _STEP = 7, 4
 _MOST_PARTED = 0.15
 """A single sheet has cracks too, which part the trials at up to this share of their vertices."""
@@ -30,7 +32,7 @@ def sure_reach(patch: Patch, click: Numbers, axes: Numbers, progress: Progress) 
     if not (ridge := patch.ridge):
         return math.inf
     (depths,) = ridge.depths(click[None] * patch.sides, axes[None, 2])
-    usual = np.median(ridge.depths(*patch.some_vertices(_COMPARED)).sum(1))
+    usual = np.quantile(ridge.depths(*patch.some_vertices(_COMPARED)).sum(1), _THIN)
     if depths.max() < _INSIDE or depths.sum() < _THICKER * usual:
         return math.inf
     trials = []

@@ -19,6 +19,7 @@ _STRONG = 0.3
 _BITS = 21
 """A node's block is one number, with this many bits each for z, y and x."""
 _LOWEST_BITS = 1 << 2 * _BITS | 1 << _BITS | 1
+"""Without these bits, one shift halves all three."""
 _LOW_HALF = 2**32 - 1
 _SHRINK, _MOST_REPEATED = 5, 4
 """A level is visited twice each time the nodes have become this many times fewer, which saves half
@@ -31,13 +32,13 @@ class Multigrid:
         blocks = ((z << 2 * _BITS)[:, None, None] + (y << _BITS)[:, None] + x).view(-1)
         graph: Graph = grid
         self._levels: list[_Level] = []
-        repeated = [len(blocks)]
+        counts = [len(blocks)]  # the nodes of the finest level, and of each repeated one
         while count := len(blocks):
             on_level()
             blocks = blocks.bitwise_and_(~_LOWEST_BITS).bitwise_right_shift_(1)
             aggregates, roots = _aggregate(graph, blocks)
-            if is_repeated := len(repeated) <= _MOST_REPEATED and count * _SHRINK <= repeated[-1]:
-                repeated.append(count)
+            if is_repeated := len(counts) <= _MOST_REPEATED and count * _SHRINK <= counts[-1]:
+                counts.append(count)
             self._levels.append(_Level(graph, aggregates, len(roots), is_repeated))
             graph = ListedGraph(grid.kernels, *_contract(graph, aggregates, len(roots)))
             blocks = blocks[roots]

@@ -34,7 +34,7 @@ _LEAST_WEIGHT = 1e-10
 _ACROSS, _SHARPNESS = 0.001, 24
 """A step at the angle a to the sheet weighs `_ACROSS` + exp(-`_SHARPNESS` sin² a) times as much."""
 _TOLERANCE, _MOST_STEPS = 5e-6, 1000
-_VOXEL_BYTES, _STEP_BYTES = 120, 16
+_VOXEL_BYTES, _STEP_BYTES = 132, 16
 """What a solve holds for each voxel besides its probabilities, and how much each step adds."""
 
 
@@ -64,8 +64,9 @@ def random_walker(
         memory: A cap for the work, as for `load`. A region that needs more raises `DoesNotFit`.
 
     Returns:
-        The labels in NumPy, with the shape and type of `seeds`. They are 0 where there is no data,
-        and where no seed can be reached. A solve that does not converge raises `BrickpoolError`.
+        The labels in NumPy, with the shape and type of `seeds`. Unpainted voxels stay 0 where
+        there is no data, and where no seed can be reached. A solve that does not converge raises
+        `BrickpoolError`.
 
     Example:
         >>> import numpy as np, napari_brickpool as bp
@@ -117,11 +118,18 @@ def walk(
     weights = allocate((len(steps) + 1, *region.shape), torch.float32, device, 0)
     _weigh(weights, steps, _in_range(values, storage.source.own_dtype), sides, beta)
     del values
-    if normals is not None:
-        _favour_sheets(weights, steps, _normals_in(normals, field, region).to(device), sides)
     own, is_painted = is_open.astype(np.int16) - 1, is_open & (seeds > 0)
     own[is_painted] = np.searchsorted(names, seeds[is_painted]) + 1
+    if len(lost := np.setdiff1d(names, seeds[is_painted])):
+        raise BrickpoolError(
+            f"All seeds of the label {lost[0]:.0f} lie where there is no data. Paint some "
+            "on the data."
+        )
     graph, marks = GridGraph(storage.kernels, steps, weights), torch.from_numpy(own).to(device)
+    _keep_edges(graph, marks >= 0)
+    if normals is not None:
+        _limit_diagonals(graph)
+        _favour_sheets(weights, steps, _normals_in(normals, field, region).to(device), sides)
     try:
         solved = _probabilities(graph, marks, len(names), progress)
     except NotConverged as error:
@@ -153,8 +161,6 @@ def _reachable(is_open: NDArray[np.bool_], seeds: NDArray[Any]) -> NDArray[np.bo
         return is_open
     islands, count = ndimage.label(is_open)
     is_seeded = np.bincount(islands[seeds > 0], minlength=count + 1) > 0
-    if not is_seeded[1:].any():
-        raise BrickpoolError("All seeds lie where there is no data. Paint some on the data.")
     return np.asarray(is_seeded[islands] & is_open)
 
 
@@ -170,13 +176,36 @@ def _weigh(
     weights: Tensor, steps: list[Shape], values: Tensor, sides: NDArray[np.float64], beta: float
 ) -> None:
     is_finite = values.isfinite()
-    spread = float((values if is_finite.all() else values[is_finite]).std(correction=0)) or 1
+    spread = (
+        float((values if is_finite.all() else values[is_finite]).double().std(correction=0)) or 1
+    )
     scale = -beta / (10 * spread * math.sqrt(len(values)))
     for own, step in zip(weights, steps, strict=False):
         here, there = ends_of(step, triple(values.shape[1:]))
         squares = (values[:, *there] - values[:, *here]).square_().sum(0)
         exponents = squares.mul_(scale / np.square(step * sides).sum()).clamp_(min=-50)
         own[here] = exponents.exp_().add_(_LEAST_WEIGHT).nan_to_num_(0)
+
+
+def _keep_edges(graph: GridGraph, is_kept: Tensor) -> None:
+    for own, step in zip(graph.weights, graph.steps, strict=False):
+        here, there = ends_of(step, graph.shape)
+        own[here].masked_fill_(~(is_kept[here] & is_kept[there]), 0)
+
+
+def _limit_diagonals(graph: GridGraph) -> None:
+    """Make no diagonal step easier than the better way round its corner.
+
+    It would otherwise slip between two voxels of a slanted wall, or of a thin edge.
+    """
+    for own, step in zip(graph.weights[len(_AXES) :], _DIAGONALS, strict=False):
+        (here, there), (first, second) = ends_of(step, graph.shape), np.flatnonzero(step)
+        one, other = (*there[:second], *here[second:]), (*here[:second], *there[second:])
+        # An edge's weight is kept by its lower end.
+        early, late = (here, one) if step[second] > 0 else (other, there)
+        firsts, seconds = graph.weights[first], graph.weights[second]
+        better = firsts[here].minimum(seconds[late]).maximum(seconds[early].minimum(firsts[other]))
+        own[here].clamp_(max=better)
 
 
 def _normals_in(normals: Sampler, field: Field, region: Region) -> Tensor:
@@ -214,24 +243,12 @@ def _favour_sheets(
 def _probabilities(graph: GridGraph, marks: Tensor, count: int, progress: Progress) -> Tensor:
     """`marks` is -1 outside the graph, 0 for unknown, and else the number of a seed's label."""
     weights, is_free = graph.weights, marks == 0
-
-    def keep_edges(is_kept: Tensor) -> None:
-        for own, step in zip(weights, graph.steps, strict=False):
-            here, there = ends_of(step, graph.shape)
-            own[here].masked_fill_(~(is_kept[here] & is_kept[there]), 0)
-
-    keep_edges(is_open := marks >= 0)
-    for own, step in zip(weights[len(_AXES) :], graph.steps[len(_AXES) :], strict=False):
-        # A diagonal step may not slip between two voxels of a slanted wall.
-        (here, there), first = ends_of(step, graph.shape), np.flatnonzero(step)[0] + 1
-        one, other = (*here[:first], *there[first:]), (*there[:first], *here[first:])
-        own[here].masked_fill_(~(is_open[one] | is_open[other]), 0)
     # Until it is solved, each label's row holds the weight of the edges to its seeds.
     out = allocate((count, *graph.shape), weights.dtype, weights.device)
     for label, row in enumerate(out, 1):
         flow = graph.apply((marks == label).view(-1).to(weights.dtype))
         row.copy_(flow.view(graph.shape).neg_().masked_fill_(~is_free, 0))
-    keep_edges(is_free)
+    _keep_edges(graph, is_free)
     weights[-1], out[-1] = out.sum(0), is_free
     multigrid = Multigrid(graph, lambda: progress(0, 0, "preparing the solve"))
     for done, row in enumerate(out[:-1]):

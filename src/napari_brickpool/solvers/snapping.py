@@ -20,8 +20,8 @@ _ACROSS = np.linspace(-2.5, 2.5, 9)
 """Where a vertex samples its sheet. A wider look would draw it towards a sheet that touches."""
 _SLOPE = _ACROSS * np.exp(-0.5 * (_ACROSS / 1.25) ** 2)
 _MIDDLE, _MOST_PULL = len(_ACROSS) // 2, 1.25
-_GAP, _ON_THE_WAY = 0.5, 12
-"""A gap is darker than this, at one of this many samples between two points."""
+_EDGE, _ON_THE_WAY = 0.5, 12
+"""A sheet ends at this brightness. So many samples look for a gap between two points."""
 _EVEN = 2e-7
 """Samples of equal voxels differ by up to this share, through rounding."""
 _AIR, _DIM, _HOLE, _CREST = 0.1, 0.3, 0.68, 0.1
@@ -41,7 +41,7 @@ class Ridge:
             )
         self._scan, self._sides = scan, sides
         self._sign = -1 if scan.field.kind is Kind.SIGNED_DISTANCE else 1
-        self._gap, self._contrast = 0.0, np.nan
+        self._air, self._contrast = 0.0, np.nan
 
     def settle(self, point: Numbers, axes: Numbers) -> Numbers:
         """Move a click uphill onto its sheet. `axes` are down, across and the normal."""
@@ -57,8 +57,8 @@ class Ridge:
         while abs(depths[at]) < reach and (step := np.nanargmax(profile[[at, at - 1, at + 1]])):
             at += (-1, 1)[step - 1]
         if np.isnan(self._contrast):
-            self._gap, self._contrast = float(gap), float(profile[at] - gap)
-        if self._contrast <= _EVEN * abs(self._gap):
+            self._air, self._contrast = float(gap), float(profile[at] - gap)
+        if self._contrast <= _EVEN * abs(self._air):
             raise BrickpoolError(
                 f"{self._scan.field.found.name} shows no sheet there to snap to. Choose a point on "
                 "a bright sheet, or trace without snapping."
@@ -88,20 +88,20 @@ class Ridge:
     def are_parted(self, points: Points, others: Points) -> Flags:
         """Mark the points that a gap parts from their others."""
         shares = np.linspace(0, 1, _ON_THE_WAY)[:, None, None]
-        return np.asarray((self._brightness(points + shares * (others - points)) < _GAP).any(0))
+        return np.asarray((self._brightness(points + shares * (others - points)) < _EDGE).any(0))
 
     def depths(self, points: Points, normals: Points) -> Numbers:
         """Give `(N, 2)`: how far the sheet goes on behind each point, and before it."""
         steps = np.outer((-1, 1), np.arange(_FINE, _SEEN, _FINE))[..., None]
         values = self._brightness(points[:, None, None] + steps * normals[:, None, None])
-        return np.asarray(_FINE * (values >= _GAP).cumprod(-1).sum(-1))
+        return np.asarray(_FINE * (values >= _EDGE).cumprod(-1).sum(-1))
 
     def _across(self, points: Points, normals: Points) -> Numbers:
         return self._brightness(points[:, None] + _ACROSS[:, None] * normals[:, None])
 
     def _brightness(self, points: Points) -> Numbers:
-        """Sample in units in which the gaps are 0 and the first click is 1."""
-        return np.asarray((self._at(points) - self._gap) / self._contrast)
+        """Sample in units in which the air is 0 and the first click is 1."""
+        return np.asarray((self._at(points) - self._air) / self._contrast)
 
     def _at(self, points: Points) -> Numbers:
         values = self._scan(precise(points / self._sides, self._scan.device))

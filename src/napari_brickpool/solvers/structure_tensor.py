@@ -1,7 +1,6 @@
 """The structure tensor of a block of a scan, which gives the direction across its sheets."""
 
 import math
-from contextlib import suppress
 from functools import partial
 from itertools import product
 
@@ -9,17 +8,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import avg_pool3d
 
 from napari_brickpool.analysis.masked_field import MaskedField
 from napari_brickpool.core.errors import BrickpoolError, DoesNotFit
 from napari_brickpool.core.region import Region, Shape, triple
 from napari_brickpool.core.sizes import GIB, Budget, format_size
-from napari_brickpool.io.sidecar.damage import Damaged
 from napari_brickpool.kernels.interface import Filters, allocate, as_values
 from napari_brickpool.model.solving import RHOS, SIGMAS, Scales
+from napari_brickpool.pool.devices import to_host
 from napari_brickpool.sheets import checks
 from napari_brickpool.sheets.sampler import Sampler
+
+Numbers = NDArray[np.float64]
 
 BYTES_PER_VOXEL = 48
 """The most temporaries for each voxel of a block and its halo."""
@@ -28,11 +28,12 @@ _TRUNCATE = 4
 """A Gaussian ends at this many standard deviations, as SciPy's does."""
 _LEAST_BLUR = 0.8
 """A narrower Gaussian has too few taps to give a true slope, which would tilt the normals."""
-_SAMPLED_BRICKS, _LEAST_SIDE = 32, 32
-_STRONG, _FAINT = 0.9, 0.05
-"""A gradient is strong at this quantile of the scan, and faint under this share of that."""
-_BOX = 3
-"""The mean of a box that is this many sigmas wide stands in for the blur."""
+_FAINT_LEVELS = 3
+"""An edge of fewer grey levels shows no direction. Compression leaves such steps in the air, and
+they are as coherent as a sheet."""
+_MANY_LEVELS = 32
+"""An image with fewer distinct values may be a mask, in which one level is a true edge."""
+_SAMPLED_BRICKS, _SAMPLED_VOXELS, _LEAST_SIDE = 32, 2**16, 32
 _MOST_WORKING_BYTES = {"cpu": GIB, "other": 8 * GIB}
 """Larger tiles waste less on their halos, but take longer to cancel."""
 
@@ -56,11 +57,13 @@ class StructureTensor:
         )
         sides = (sides := Sampler(field).sides) / sides.min()
         blurs = [_gaussian(max(sigma / side, min(sigma, _LEAST_BLUR))) for side in sides]
-        windows, gain = [_gaussian(rho / side) for side in sides], self._gain()
+        some = self._some_values()
+        windows, gain = [_gaussian(rho / side) for side in sides], _gain(some)
         slopes = [_of_differences(b) * gain / side for b, side in zip(blurs, sides, strict=True)]
         as_taps = partial(torch.tensor, dtype=torch.float32, device=storage.device)
         blur, slope, window = (tuple(map(as_taps, each)) for each in (blurs, slopes, windows))
-        least_trace = (_FAINT * self._strong_gradient(sides, gain)) ** 2
+        height = _FAINT_LEVELS * _grey_step(some) * gain
+        least_trace = height**2 * self._trace_of_edge(blurs, windows)
         self._filters = Filters(blur, slope, window, least_trace)
         self.halo = self._filters.halo
 
@@ -117,43 +120,40 @@ class StructureTensor:
         block[held.inside(around)] = values
         return block
 
-    def _strong_gradient(self, sides: NDArray[np.float64], gain: float) -> float:
-        """Measure a gradient that is strong for this scan, in cubes that are spread over it.
+    def _some_values(self) -> Numbers:
+        values = as_values(self._storage.scattered_voxels(_SAMPLED_BRICKS), self._storage.format)[0]
+        some = to_host(values[:: len(values) // _SAMPLED_VOXELS | 1].contiguous()).astype(float)
+        return np.asarray(some[np.isfinite(some)])
 
-        Denoising and compression leave slight steps in the air. Their direction is as clear as a
-        sheet's, so only their size tells them apart.
-        """
-        storage, cubes = self._storage, []
-        for brick in storage.scattered_regions(_SAMPLED_BRICKS):
-            start = (np.add(brick.start, brick.stop) - _LEAST_SIDE) // 2
-            with suppress(Damaged):
-                cubes.append(self._values(Region(triple(start), triple(start + _LEAST_SIDE))))
-        if not cubes:
-            return 0
-        box = triple((_BOX * self.scales.sigma / sides).round().clip(1, _LEAST_SIDE // 2))
-        values, squares = torch.stack(cubes)[:, None], cubes[0].new_zeros(len(cubes))
-        for axis, side in enumerate(sides, 2):
-            slopes = values.diff(dim=axis).nan_to_num_(0, 0, 0).mul_(gain / side)
-            squares += avg_pool3d(slopes, box).square_().flatten(1).mean(1)
-        squares = squares[squares.isfinite() & (squares > 0)].cpu()
-        return math.sqrt(squares.quantile(_STRONG, interpolation="lower")) if len(squares) else 0
-
-    def _gain(self) -> float:
-        """Choose a power of two that keeps the squares of very small or large floats in range."""
-        if not self._storage.format.is_float:
-            return 1
-        some = as_values(self._storage.scattered_voxels(_SAMPLED_BRICKS), self._storage.format)
-        sizes = some[some.isfinite() & (some != 0)].abs()
-        return 2.0 ** -max(math.frexp(float(sizes.median()))[1], -120) if len(sizes) else 1
+    def _trace_of_edge(self, blurs: list[Numbers], windows: list[Numbers]) -> float:
+        """Give the tensor's trace on an edge of height 1."""
+        sigma, rho = self.scales.sigma, self.scales.rho
+        trace = 1 / (2 * math.pi * sigma * math.sqrt(2 * rho**2 + sigma**2))
+        # In a thin region, some of the taps find no data.
+        for blur, window, side in zip(blurs, windows, self._storage.region.shape, strict=True):
+            trace *= np.sort(blur)[-side:].sum() ** 2 * np.sort(window)[-side:].sum()
+        return trace
 
 
-def _gaussian(deviation: float) -> NDArray[np.float64]:
+def _gain(values: Numbers) -> float:
+    """Choose a power of two that keeps the squares of very small or large floats in range."""
+    sizes = np.abs(values[values != 0])
+    return 2.0 ** -max(math.frexp(np.median(sizes))[1], -120) if len(sizes) else 1
+
+
+def _grey_step(values: Numbers) -> float:
+    """Give the step from one grey level to the next. For true floats it is next to nothing."""
+    levels = np.unique(values)
+    return float(np.diff(levels).min()) if len(levels) >= _MANY_LEVELS else 0
+
+
+def _gaussian(deviation: float) -> Numbers:
     reach = int(_TRUNCATE * deviation + 0.5)
     taps = np.exp(-0.5 * np.square(np.arange(-reach, reach + 1) / deviation))
     return np.asarray(taps / taps.sum())
 
 
-def _of_differences(blur: NDArray[np.float64]) -> NDArray[np.float64]:
+def _of_differences(blur: Numbers) -> Numbers:
     """Give the taps that turn the differences of neighbours into the blurred values' slope."""
     taps = -np.cumsum(blur * (np.arange(len(blur)) - len(blur) // 2))[:-1]
     return np.asarray(taps / taps.sum())

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Sized
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,6 +29,15 @@ from napari_brickpool.sources.alignment import whole_ratio
 
 _LONGEST_STEP = 4
 """Longer steps would cut the corners of a sheet, so a coarser patch is taken from a finer one."""
+
+
+class _Seed(NamedTuple):
+    """The arguments of `Patch.seed`."""
+
+    click: Points
+    place: Points
+    axes: Points
+    reach: float = math.inf
 
 
 def trace_sheet(
@@ -98,27 +107,31 @@ def trace(
         raise BrickpoolError(f"The size is {size:g}. At this step, give at most {most:g}.")
     if len(clicks) > MAX_CORRECTIONS + 1:
         raise BrickpoolError(f"A patch takes at most {MAX_CORRECTIONS} corrections. Give fewer.")
+    loaded = normals.field.pool.storage.region
+    if len(outside := clicks[~loaded.holds((clicks * normals.ratio).round())]):
+        raise _no_normal(outside[0], ", which lies outside what is loaded")
 
     ridge = Ridge(scan, normals.sides / normals.sides.min()) if scan else None
-    seeds: list[tuple[Points, Points, Points, float]] = []
+    seeds: list[_Seed] = []
 
     def grown() -> Patch:
         patch = Patch(normals, ridge, side, step / fine)
         for seed in seeds:
             if not patch.seed(*seed):
-                raise _no_normal(seed[0])
+                raise _no_normal(seed.click)
         patch.grow(progress)
         return patch
 
-    def with_click(click: Points, place: Points, axes: Points) -> Patch:
-        seeds.append((click, place, axes, math.inf))
-        if math.isinf(sure := sure_reach(patch := grown(), click, axes, progress)):
+    def with_click(seed: _Seed) -> Patch:
+        # A click between two sheets gives way to the next, which says which sheet was meant.
+        seeds[:] = *(each for each in seeds if math.isinf(each.reach)), seed
+        if math.isinf(reach := sure_reach(patch := grown(), seed.click, seed.axes, progress)):
             return patch
-        seeds[-1] = click, place, axes, sure
+        seeds[-1] = seed._replace(reach=reach)
         return grown()
 
     normal = sheet_normal(normals, clicks[0], _LONGEST_STEP if scan else 1) / normals.sides
-    patch = with_click(clicks[0], np.full(2, side // 2), plane_axes(*tilt_and_turn(normal)))
+    patch = with_click(_Seed(clicks[0], np.full(2, side // 2), plane_axes(*tilt_and_turn(normal))))
     for click in clicks[1:]:  # each is placed by the patch that the user saw when making it
         place, axes = patch.locate(click)
         if not (np.abs(place.round() - side // 2) <= side // 2).all():
@@ -126,25 +139,25 @@ def trace(
                 f"The correction at x, y, z = {format_xyz(click, 2)} lies beyond the edge of the "
                 "patch. Raise the size, or start a new patch there."
             )
-        patch = with_click(click, place, axes)
+        patch = with_click(_Seed(click, place, axes))
     points = patch.grid
     # tifxyz takes a vertex that is not above z = 0 for a hole.
     is_kept = binary_opening(points[..., 0] > 0, np.ones((2, 2), bool))
     grid = np.where(is_kept[..., None], points, np.nan)[::fine, ::fine].astype(np.float32)
-    is_unsure = math.isfinite(seeds[-1][-1])
+    sheets_touch = math.isfinite(seeds[-1].reach)
     if not checks.valid_quads(grid).any():
-        cause = "two sheets touch there" if is_unsure else "the normals around it do not agree"
+        cause = "two sheets touch there" if sheets_touch else "the normals around it do not agree"
         raise BrickpoolError(
             f"No sheet can be followed from x, y, z = {format_xyz(clicks[0], 2)}: {cause}. "
             "Choose a point on a clear sheet, or take a smaller step."
         )
-    return Traced(grid, is_unsure)
+    return Traced(grid, sheets_touch)
 
 
-def _no_normal(point: Points) -> BrickpoolError:
+def _no_normal(point: Points, remark: str = "") -> BrickpoolError:
     return BrickpoolError(
-        f"There is no normal at x, y, z = {format_xyz(point, 2)}. Choose a point where the normals "
-        "have data."
+        f"There is no normal at x, y, z = {format_xyz(point, 2)}{remark}. Choose a point where the "
+        "normals have data."
     )
 
 
