@@ -20,7 +20,7 @@ _THICKER = 1.2
 _BESIDE, _INSIDE = 2, 3
 """A trial starts `_BESIDE` voxels from the click, on each side where the band is `_INSIDE` deep."""
 _RINGS, _STEP = 7, 4
-_MOST_PARTED = 0.15
+_MOST_PARTED = 0.25
 """A single sheet has cracks too, which part the trials at up to this share of their vertices."""
 
 
