@@ -67,7 +67,9 @@ def against_tensorstore(bench: Bench, report: Report) -> None:
         work = f"In napari: a {SLAB}-deep mean from the dock, zeros skipped"
         answer = along_z("mean", dense[:, :SLAB].split(1, 1))[0]
         check_equal(work, shown(ours, 1), answer.nan_to_num())
-        lows = cycle(range(1, SLAB, 5))
+        for low in (1, 2):  # the first steps compile the kernel that slides a sum
+            drag_range(dock, low, low + SLAB)
+        lows = cycle(range(6, SLAB, 5))
         ms = median_ms(lambda: drag_range(dock, low := next(lows), low + SLAB))
         report.faster(work, ms, "tensorstore", peer_ms, bench.target(cpu=25))
 
