@@ -56,7 +56,7 @@ def _draw(axes: Axes, table: str) -> None:
         axes.text(1.5, index, time, color="white", va="center", size=9)
     axes.set(xlim=(0, max(100, *shares)), xlabel=f"% of the memory's read rate, {rates[0]}")
     stored = re.findall(r"[\d.]+ \wiB", table)[0]
-    axes.set_title(f"{table.partition(',')[0]}: {stored}", size=11)
+    axes.set_title(f"{table.partition(',')[0]}\n{stored}", size=10)
     axes.invert_yaxis()
 
 
