@@ -23,7 +23,7 @@ from napari_brickpool.model.kinds import NORMAL_UNIT, Kind
 from napari_brickpool.model.results import Contrast
 from napari_brickpool.model.units import Constant, Constants, Name
 from napari_brickpool.pool.brick_pool import BrickPool
-from napari_brickpool.pool.devices import memory_budget
+from napari_brickpool.pool.devices import float64_device, memory_budget
 from napari_brickpool.pool.loading import empty_pool, fill
 from napari_brickpool.pool.offsets import plain_unit
 from napari_brickpool.sources.budgets import Plan, plan_pools
@@ -82,7 +82,7 @@ def compare(
 
 def device_for(a: Field) -> torch.device:
     """Choose the device of a difference. Sums of floats need float64, which MPS lacks."""
-    return torch.device("cpu") if a.pool.device.type == "mps" else a.pool.device
+    return float64_device(a.pool.device)
 
 
 def empty_difference(

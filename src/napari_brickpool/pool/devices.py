@@ -61,6 +61,11 @@ def resolve_device(device: str | torch.device, formats: Iterable[VoxelFormat] = 
     return torch.device(name)
 
 
+def float64_device(device: torch.device) -> torch.device:
+    """Give the device for work in float64: the same one, or the CPU in place of MPS."""
+    return torch.device("cpu") if device.type == "mps" else device
+
+
 def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
         # Read the statistics once, because each of torch's shorthands would flatten them all again.

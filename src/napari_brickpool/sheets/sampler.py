@@ -41,6 +41,11 @@ class Sampler:
         sides = np.multiply(size.zyx if size else 1.0, self.ratio)
         return np.asarray(sides / sides.max())
 
+    @property
+    def sides_in_shortest(self) -> NDArray[np.float64]:
+        """The same sides, with the shortest as 1. The solvers count their lengths so."""
+        return np.asarray((sides := self.sides) / sides.min())
+
     def __call__(self, points: Tensor) -> Tensor:
         """Sample `(..., 3)` points, and give `(..., C)` values, also for one channel."""
         if self.ratio != (1, 1, 1):

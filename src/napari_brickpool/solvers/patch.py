@@ -43,7 +43,7 @@ class Patch:
 
     def __init__(self, normals: Sampler, ridge: Ridge | None, side: int, step: float) -> None:
         self.normals, self.ridge, self._step, self._width = normals, ridge, step, side + 2
-        self.sides = normals.sides / normals.sides.min()
+        self.sides = normals.sides_in_shortest
         # A border of dropped vertices spares all checks of bounds.
         self._state = np.pad(np.full((side, side), _UNTRIED), 1, constant_values=_DROPPED).ravel()
         self._points = np.zeros((self._width**2, 3))

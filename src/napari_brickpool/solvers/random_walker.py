@@ -18,7 +18,7 @@ from napari_brickpool.core.sizes import Budget, format_size
 from napari_brickpool.fields.field import Field, Mask, check_field, pool_of
 from napari_brickpool.kernels.interface import allocate, as_values
 from napari_brickpool.model.solving import BETA, MAX_LABELS, check_size_to_label
-from napari_brickpool.pool.devices import memory_budget, to_host
+from napari_brickpool.pool.devices import float64_device, memory_budget, to_host
 from napari_brickpool.sheets import checks
 from napari_brickpool.sheets.sampler import Sampler
 from napari_brickpool.solvers.conjugate_gradients import NotConverged, conjugate_gradients
@@ -111,10 +111,10 @@ def walk(
             f"may be used ({budget.origin}). Choose a smaller region."
         )
     progress(0, 0, "weighing the steps")
-    device = torch.device("cpu") if storage.device.type == "mps" else storage.device  # for float64
+    device = float64_device(storage.device)
     values = as_values(image.stored(region), field.codec.format).to(device)
     is_open = _reachable(to_host(values.isfinite().all(0)) & (seeds >= 0), seeds)
-    sides = (sides := Sampler(field).sides) / sides.min()
+    sides = Sampler(field).sides_in_shortest
     weights = allocate((len(steps) + 1, *region.shape), torch.float32, device, 0)
     _weigh(weights, steps, _in_range(values, storage.source.own_dtype), sides, beta)
     del values

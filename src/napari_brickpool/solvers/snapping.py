@@ -21,7 +21,7 @@ _ACROSS = np.linspace(-2.5, 2.5, 9)
 _SLOPE = _ACROSS * np.exp(-0.5 * (_ACROSS / 1.25) ** 2)
 _MIDDLE, _MOST_PULL = len(_ACROSS) // 2, 1.25
 _EDGE, _ON_THE_WAY = 0.5, 12
-"""A sheet ends at this brightness. So many samples look for a gap between two points."""
+"""A sheet ends at the brightness `_EDGE`. A search for a gap takes `_ON_THE_WAY` samples."""
 _EVEN = 2e-7
 """Samples of equal voxels differ by up to this share, through rounding."""
 _AIR, _DIM, _HOLE, _CREST = 0.1, 0.3, 0.68, 0.1

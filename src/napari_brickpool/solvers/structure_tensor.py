@@ -55,7 +55,7 @@ class StructureTensor:
             rho := checks.number("rho", scales.rho, *RHOS),
             checks.number("The least coherence", scales.least_coherence, 0, 1),
         )
-        sides = (sides := Sampler(field).sides) / sides.min()
+        sides = Sampler(field).sides_in_shortest
         blurs = [_gaussian(max(sigma / side, min(sigma, _LEAST_BLUR))) for side in sides]
         some = self._some_values()
         windows, gain = [_gaussian(rho / side) for side in sides], _gain(some)
@@ -99,7 +99,7 @@ class StructureTensor:
     def directions(self, region: Region) -> Tensor:
         """Give `(4, dz, dy, dx)`: the unit normal's z, y and x, with z >= 0, and its coherence.
 
-        All four are NaN where the scan has no data. Where it is all but even, the coherence is 0.
+        All four are NaN where the scan has no data. A nearly constant scan has no coherence.
         """
         ends = np.subtract(region.start, self.halo), np.add(region.stop, self.halo)
         values = self._values(Region(*map(triple, ends)))

@@ -111,7 +111,7 @@ def trace(
     if len(outside := clicks[~loaded.holds((clicks * normals.ratio).round())]):
         raise _no_normal(outside[0], ", which lies outside what is loaded")
 
-    ridge = Ridge(scan, normals.sides / normals.sides.min()) if scan else None
+    ridge = Ridge(scan, normals.sides_in_shortest) if scan else None
     seeds: list[_Seed] = []
 
     def grown() -> Patch:

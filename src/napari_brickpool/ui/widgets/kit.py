@@ -34,8 +34,8 @@ from napari_brickpool.model.workspace import Workspace
 
 CAPTION_WIDTH = 68
 _BREAK = "\N{ZERO WIDTH SPACE}"
-NARROW_BOX = """
-    QAbstractSpinBox { min-width: 46px; max-width: 46px; padding: 1px; }
+_NARROW_BOX = """
+    QAbstractSpinBox { min-width: %dpx; max-width: %dpx; padding: 1px; }
     QAbstractSpinBox::up-button, QAbstractSpinBox::down-button { width: 0px; }
 """
 ACTION = "action"
@@ -299,6 +299,11 @@ def narrow(widget: QWidget) -> Any:
     return widget
 
 
+def fix_width(box: QWidget, pixels: int) -> None:
+    """Give a number box this width and no buttons, in place of what napari's theme gives it."""
+    box.setStyleSheet(_NARROW_BOX % (pixels, pixels))
+
+
 def number_box(low: float, high: float, decimals: int, tip: str) -> QDoubleSpinBox:
     box = QDoubleSpinBox(decimals=decimals, minimum=low, maximum=high, toolTip=tip)
     locale = QLocale.c()
@@ -306,7 +311,7 @@ def number_box(low: float, high: float, decimals: int, tip: str) -> QDoubleSpinB
     box.setLocale(locale)
     box.setKeyboardTracking(False)
     box.setButtonSymbols(box.ButtonSymbols.NoButtons)
-    box.setStyleSheet(NARROW_BOX)
+    fix_width(box, 46)
     return box
 
 

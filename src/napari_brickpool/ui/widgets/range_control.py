@@ -10,7 +10,7 @@ from qtpy.QtWidgets import QLineEdit
 from superqt import QRangeSlider
 
 from napari_brickpool.core.region import Span
-from napari_brickpool.ui.widgets.kit import NARROW_BOX
+from napari_brickpool.ui.widgets.kit import fix_width
 
 _LARGEST_INDEX = 9_999_999
 
@@ -32,7 +32,7 @@ class RangeControl(Container[Any]):
             digits = QRegularExpressionValidator(QRegularExpression("[0-9]{0,7}"), box.native)
             box.native.findChild(QLineEdit).setValidator(digits)
             box.native.setButtonSymbols(box.native.ButtonSymbols.NoButtons)
-            box.native.setStyleSheet(NARROW_BOX.replace("46px", "58px"))
+            fix_width(box.native, 58)
             box.changed.connect(self._on_typed)
         self.slider = QRangeSlider(Qt.Orientation.Horizontal)
         self.slider.setToolTip("Drag an end, or the bar between them")

@@ -22,11 +22,11 @@ from napari_brickpool.ui.docks.sheets.workbench import Tab, Workbench
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.scene.scene import move
 from napari_brickpool.ui.widgets.kit import (
-    NARROW_BOX,
     Choice,
     bind,
     button,
     column,
+    fix_width,
     follow,
     line,
     number_box,
@@ -47,7 +47,7 @@ class LabelsStep(Tab):
         self.paint_button = button("New", self._paint, "Add a Labels layer over the region")
         tip = "How hard it is to cross an edge in the scan, as in scikit-image"
         self.beta = bind(number_box(0, 99_999, 3, tip), workspace, "tracing", "beta")
-        self.beta.setStyleSheet(NARROW_BOX.replace("46px", "76px"))  # room for the decimals
+        fix_width(self.beta, 76)  # room for the decimals
         tip = "Favour steps along the sheets, which parts sheets that touch. It needs normals"
         self.along = bind(QCheckBox("Along sheets", toolTip=tip), workspace, "tracing", "is_along")
         tip = "Label the region from the strokes. Paint more and press again to refine it"
