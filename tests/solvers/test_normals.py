@@ -130,6 +130,32 @@ def test_one_plane_of_sheets_is_not_taken_for_faint(scales):
     assert normals.read()[0].isfinite().float().mean() > 0.8  # a crest is even within half a voxel
 
 
+@pytest.mark.parametrize(("sigma", "rho"), [(1, 3), (2, 8), (2, 1)])
+@pytest.mark.parametrize("kept", [np.s_[16], np.s_[:, :, 30:32], np.s_[::8]])
+def test_a_thin_mask_keeps_weak_sheets_and_still_drops_air(target, sigma, rho, kept):
+    shape, normal = (32, 64, 64), (0, 1, 0)
+    scan = 100 + 8 * (
+        waves(shape, normal, pitch=16) + np.random.default_rng(0).normal(0, 0.5, shape)
+    )
+    (mask := np.zeros(shape, np.uint8))[kept] = 1
+    options = {"sigma": sigma, "rho": rho, "where": bp.load(mask, **target)}
+    sheets = bp.estimate_normals(field_of(scan.astype(np.uint8), **target), **options)
+    assert sheets.coherence.read()[kept].min() > 0.001
+    air = 100 + np.indices(shape, np.uint8)[1] // 32
+    assert bp.estimate_normals(field_of(air, **target), **options).read().isnan().all()
+
+
+def test_a_block_beside_a_gap_has_the_limit_that_it_has_with_the_gap_in_it(target):
+    """The sheets fade through the limit, so any change to it moves voxels across."""
+    shape = 12, 40, 200
+    scan = (100 + waves(shape, (0, 1, 0)) * np.linspace(0, 3, 200)).round().astype(np.uint8)
+    scan[5, 20, 199] = 0
+    tensor = StructureTensor(MaskedField(field_of(scan, no_data=0, **target)), Scales())
+    whole, part = (tensor.directions(Region.whole((12, 40, n)))[3].cpu() for n in (200, 170))
+    assert 0.1 < (part == 0).float().mean() < 0.9
+    assert_array_equal(part, whole[..., :170])
+
+
 @pytest.mark.parametrize("sides", [(3, 1, 1), (1, 2, 1.5)])
 def test_voxels_need_not_be_cubes(tmp_path, target, sides):
     normal = 0.6, -0.5, 0.62

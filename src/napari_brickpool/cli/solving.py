@@ -115,7 +115,7 @@ def normals(run: Run, scan: Scan, scales: Scales, coherence: str | None) -> None
     for out in map(user_path, outs):
         check_outside_data(out, inputs_of([engine.found(found.id).source]))
         check_replaceable(out, run.force)
-    # With the scan around the region, the result is the same as in a run over all of it.
+    # The scan around the region is loaded too, since the filters reach beyond its edges.
     ends = np.add((found.region.start, found.region.stop), [[-_WIDEST_HALO], [_WIDEST_HALO]])
     with inputs.loading(Region(*map(triple, ends)).clip(whole)) as ids:
         room = q.Room(tuple(ids), run.memory)

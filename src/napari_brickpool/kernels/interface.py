@@ -225,8 +225,6 @@ class Filters(NamedTuple):
     slopes: tuple[Tensor, ...]
     """They filter the differences of neighbours, so they have one tap less than the blurs."""
     windows: tuple[Tensor, ...]
-    least_trace: float
-    """A tensor with a lower trace is too faint to show a direction."""
 
     @property
     def halo(self) -> Shape:
@@ -334,13 +332,13 @@ class Backend(Protocol):
     def principal_axes(self, products: Tensor, count: Tensor) -> Tensor:
         """Give float32 `(4, H, W)`: the mean axis z, y, x and spread in degrees; NaN if empty."""
 
-    def directions(self, values: Tensor, filters: Filters) -> Tensor:
+    def directions(self, values: Tensor, filters: Filters, least_traces: Tensor) -> Tensor:
         """Give `(4, ...)` float32 from the structure tensor of a block, without the block's halo.
 
         That is the leading eigenvector as z, y, x with z >= 0, and the coherence
         (λ1 - λ2) / (λ1 + λ2). A difference with a value that is not finite counts as 0. All four
-        are NaN where `values` is. A tensor under the least trace has a coherence of 0, and so has
-        a tensor of zeros, whose direction is NaN.
+        are NaN where `values` is. A tensor under its voxel's least trace has a coherence of 0, and
+        so has a tensor of zeros, whose direction is NaN.
         Each sum is taken in one order, so it does not depend on where a block was cut.
         """
 

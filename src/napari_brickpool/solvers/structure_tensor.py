@@ -21,7 +21,7 @@ from napari_brickpool.sheets.sampler import Sampler
 
 Numbers = NDArray[np.float64]
 
-BYTES_PER_VOXEL = 48
+BYTES_PER_VOXEL = 52
 """The most temporaries for each voxel of a block and its halo."""
 
 _TRUNCATE = 4
@@ -32,14 +32,18 @@ _FAINT_LEVELS = 3
 """An edge of fewer grey levels shows no direction. Compression leaves such steps in the air, and
 they are as coherent as a sheet."""
 _MANY_LEVELS = 32
-"""An image with fewer distinct values may be a mask, in which one level is a true edge."""
+"""An image with fewer distinct values may hold labels, between which one level is a true edge."""
 _SAMPLED_BRICKS, _SAMPLED_VOXELS, _LEAST_SIDE = 32, 2**16, 32
 _MOST_WORKING_BYTES = {"cpu": GIB, "other": 8 * GIB}
 """Larger tiles waste less on their halos, but take longer to cancel."""
 
 
 class StructureTensor:
-    """A voxel's result depends only on the scan within `halo` of it, so blocks leave no seam."""
+    """Gives the directions of any block of a scan.
+
+    The grey level is taken once, from a sample of what is loaded. Beyond that, a voxel's result
+    depends only on the scan within `halo` of it, so blocks leave no seam.
+    """
 
     def __init__(self, scan: MaskedField, scales: Scales) -> None:
         field, self.scan = scan.field, scan
@@ -62,10 +66,13 @@ class StructureTensor:
         slopes = [_of_differences(b) * gain / side for b, side in zip(blurs, sides, strict=True)]
         as_taps = partial(torch.tensor, dtype=torch.float32, device=storage.device)
         blur, slope, window = (tuple(map(as_taps, each)) for each in (blurs, slopes, windows))
-        height = _FAINT_LEVELS * _grey_step(some) * gain
-        least_trace = height**2 * self._trace_of_edge(blurs, windows)
-        self._filters = Filters(blur, slope, window, least_trace)
+        self._filters = Filters(blur, slope, window)
         self.halo = self._filters.halo
+        height = _FAINT_LEVELS * _grey_step(some, storage.format.is_float) * gain
+        self._trace_of_edge = height**2 / (2 * math.pi * sigma * math.sqrt(2 * rho**2 + sigma**2))
+        # A box of this reach gives its middle plane the weight that blur and window together do.
+        reaches = (math.sqrt(math.pi / 2) * math.hypot(sigma, rho) / side for side in sides)
+        self._reach = triple(map(min, map(math.ceil, reaches), self.halo))
 
     def working_bytes(self, shape: Shape) -> int:
         return BYTES_PER_VOXEL * math.prod(np.add(shape, np.multiply(self.halo, 2)).tolist())
@@ -101,9 +108,10 @@ class StructureTensor:
 
         All four are NaN where the scan has no data. A nearly constant scan has no coherence.
         """
-        ends = np.subtract(region.start, self.halo), np.add(region.stop, self.halo)
-        values = self._values(Region(*map(triple, ends)))
-        return self._storage.kernels.directions(values, self._filters)
+        values = self._values(around := _grown(region, self.halo))
+        near = _grown(region, self._reach)
+        least_traces = self._least_traces(values[near.inside(around)], near)
+        return self._storage.kernels.directions(values, self._filters, least_traces)
 
     def encoded(self, region: Region) -> Tensor:
         """Give `(3, dz, dy, dx)` bytes: nx, ny, and the coherence from 1 to 255. 0 is no data."""
@@ -125,14 +133,37 @@ class StructureTensor:
         some = to_host(values[:: len(values) // _SAMPLED_VOXELS | 1].contiguous()).astype(float)
         return np.asarray(some[np.isfinite(some)])
 
-    def _trace_of_edge(self, blurs: list[Numbers], windows: list[Numbers]) -> float:
-        """Give the tensor's trace on an edge of height 1."""
-        sigma, rho = self.scales.sigma, self.scales.rho
-        trace = 1 / (2 * math.pi * sigma * math.sqrt(2 * rho**2 + sigma**2))
-        # In a thin region, some of the taps find no data.
-        for blur, window, side in zip(blurs, windows, self._storage.region.shape, strict=True):
-            trace *= np.sort(blur)[-side:].sum() ** 2 * np.sort(window)[-side:].sum()
-        return trace
+    def _least_traces(self, values: Tensor, near: Region) -> Tensor:
+        """Give the trace under which each voxel is too faint, from the `values` within reach.
+
+        Missing data weakens a tensor by at most about the square of the share that is there. That
+        share is counted in integers, which do not depend on where a block was cut.
+        """
+        held = near.clip(self._storage.region).inside(near)
+        if values[held].sum().isfinite():  # the data are a box, so each axis is counted alone
+            lines = [values.new_zeros(side, dtype=torch.bool) for side in near.shape]
+            for line, part in zip(lines, held, strict=True):
+                line[part] = True
+            z, y, x = map(_count_within, lines, self._reach)
+            counts = (z[:, None, None] * y[:, None]).float() * x.float()
+        else:
+            counts = values.isfinite()
+            for axis, reach in enumerate(self._reach):
+                counts = _count_within(counts, reach, axis)
+        most = math.prod(2 * reach + 1 for reach in self._reach)
+        return counts.float().square_().mul_(self._trace_of_edge / most**2)
+
+
+def _grown(region: Region, margin: Shape) -> Region:
+    return Region(triple(np.subtract(region.start, margin)), triple(np.add(region.stop, margin)))
+
+
+def _count_within(counts: Tensor, reach: int, axis: int = 0) -> Tensor:
+    """Add up the entries within `reach` of each one along an axis, which loses both its ends."""
+    running, length = counts.cumsum(axis, dtype=torch.int32), counts.shape[axis] - 2 * reach
+    sums = running.narrow(axis, 2 * reach, length).clone(memory_format=torch.contiguous_format)
+    sums.narrow(axis, 1, length - 1).sub_(running.narrow(axis, 0, length - 1))
+    return sums
 
 
 def _gain(values: Numbers) -> float:
@@ -141,10 +172,13 @@ def _gain(values: Numbers) -> float:
     return 2.0 ** -max(math.frexp(np.median(sizes))[1], -120) if len(sizes) else 1
 
 
-def _grey_step(values: Numbers) -> float:
+def _grey_step(values: Numbers, is_float: bool) -> float:
     """Give the step from one grey level to the next. For true floats it is next to nothing."""
     levels = np.unique(values)
-    return float(np.diff(levels).min()) if len(levels) >= _MANY_LEVELS else 0
+    if len(levels) >= _MANY_LEVELS:
+        return float(np.diff(levels).min())
+    # Labels count up from 1. A few high levels are a piece of a scan, such as its air.
+    return 0 if is_float or (np.abs(levels[levels != 0]) < _MANY_LEVELS).any() else 1
 
 
 def _gaussian(deviation: float) -> Numbers:

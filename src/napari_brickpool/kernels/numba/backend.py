@@ -192,7 +192,7 @@ def principal_axes(products: Tensor, count: Tensor) -> Tensor:
     return out
 
 
-def directions(values: Tensor, filters: Filters) -> Tensor:
+def directions(values: Tensor, filters: Filters, least_traces: Tensor) -> Tensor:
     block, halo, strip = values.numpy(), filters.halo, structure_tensor.STRIP
     shape = tuple(side - 2 * own for side, own in zip(block.shape, halo, strict=True))
     taps = tuple(tuple(each.numpy() for each in filters.of_gradient(axis)) for axis in range(3))
@@ -207,7 +207,7 @@ def directions(values: Tensor, filters: Filters) -> Tensor:
     del planes
     out = np.empty((4, *shape), np.float32)
     bands = shape[0] * structure_tensor.count_bands(shape[1])
-    arguments = products, windows, filters.least_trace, block, halo, out
+    arguments = products, windows, least_traces.numpy(), block, halo, out
     _share(structure_tensor.finish, bands, 16 * out.size // bands, *arguments)
     return torch.from_numpy(out)
 

@@ -111,7 +111,7 @@ def finish(
     last: int,
     products: Floats,
     windows: Taps,
-    least_trace: float,
+    least_traces: Floats,
     values: Floats,
     halo: Shape,
     out: Floats,
@@ -120,7 +120,7 @@ def finish(
     (_, _, rows, columns), width = out.shape, values.shape[2]
     down = np.zeros(_BAND * width + 2 * _SPARE + len(windows[2]), float32)
     tensors = np.zeros((6, len(down)), float32)
-    run = np.zeros(10 * STRIP, float32)
+    run = np.zeros(11 * STRIP, float32)
     for band in range(first, last):
         z, top = divmod(band, count_bands(rows))
         top, bottom = top * _BAND, min(top * _BAND + _BAND, rows)
@@ -135,7 +135,10 @@ def finish(
                     source, target = tensors[entry, (y - top) * width + x :], run[entry * STRIP :]
                     for n in range(length):
                         target[n] = source[n]
-                _solve(run, length, float32(least_trace))
+                source, target = least_traces[z, y, x:], run[10 * STRIP :]
+                for n in range(length):
+                    target[n] = source[n]
+                _solve(run, length)
                 centres = values[z + halo[0], y + halo[1], x + halo[2] :]
                 for part in range(4):
                     source, target = run[(6 + part) * STRIP :], out[part, z, y, x:]
@@ -149,8 +152,11 @@ def count_bands(rows: int) -> int:
 
 
 @kernel
-def _solve(run: Floats, length: Any, least_trace: float32) -> None:
-    """Turn six rows of entries into four of results. In one array, LLVM sees that none overlap."""
+def _solve(run: Floats, length: Any) -> None:
+    """Turn rows 0 to 5, the entries, and row 10, the least traces, into results in rows 6 to 9.
+
+    In one array, LLVM sees that no rows overlap.
+    """
     for n in range(min(int(np.int64(length)) + LANES - 1 & -LANES, STRIP)):
         trace = run[n] + run[STRIP + n] + run[2 * STRIP + n]
         scale = _ONE / trace
@@ -162,7 +168,7 @@ def _solve(run: Floats, length: Any, least_trace: float32) -> None:
         shrink = np.copysign(_ONE / np.sqrt(z * z + y * y + x * x), z)
         coherence = (_ONE - rest - second) / (_ONE - rest + second)
         run[6 * STRIP + n], run[7 * STRIP + n] = z * shrink, y * shrink
-        is_clear = (coherence > 0) & (trace >= least_trace)
+        is_clear = (coherence > 0) & (trace >= run[10 * STRIP + n])
         run[8 * STRIP + n], run[9 * STRIP + n] = x * shrink, coherence if is_clear else _ZERO
 
 

@@ -21,7 +21,7 @@ def _correlate(values: Tensor, axis: int, taps: Tensor) -> Tensor:
     return out.contiguous()
 
 
-def _leading_directions(products: Sequence[Tensor], least_trace: float) -> Tensor:
+def _leading_directions(products: Sequence[Tensor], least_traces: Tensor) -> Tensor:
     out = products[0].new_empty((4, *products[0].shape))
     for first in range(0, out[0].numel(), _DIRECTIONS_AT_ONCE):
         part = slice(first, first + _DIRECTIONS_AT_ONCE)
@@ -31,7 +31,8 @@ def _leading_directions(products: Sequence[Tensor], least_trace: float) -> Tenso
         z, y, x, rest = leading_axis(xx, yy, xy, xz, yz, QUICK_SQUARINGS)
         second = (rest + squared_gap(xx, yy, xy, xz, yz, rest).clamp_(min=0).sqrt_()) / 2
         length = (z * z + y * y + x * x).sqrt_().copysign_(z)
-        coherence = (1 - rest - second) / (1 - rest + second) * (trace >= least_trace)
+        coherence = (1 - rest - second) / (1 - rest + second)
+        coherence *= trace >= least_traces.view(-1)[part]
         out.view(4, -1)[:, part] = torch.stack((z / length, y / length, x / length, coherence))
     return out
 
@@ -39,8 +40,9 @@ def _leading_directions(products: Sequence[Tensor], least_trace: float) -> Tenso
 def directions(
     values: Tensor,
     filters: Filters,
+    least_traces: Tensor,
     correlate: Callable[[Tensor, int, Tensor], Tensor] = _correlate,
-    leading_directions: Callable[[Sequence[Tensor], float], Tensor] = _leading_directions,
+    leading_directions: Callable[[Sequence[Tensor], Tensor], Tensor] = _leading_directions,
 ) -> Tensor:
     """Another back end may put kernels of its own in place of the two slow steps."""
 
@@ -54,7 +56,7 @@ def directions(
     ]
     products = [filtered(gradient[a] * gradient[b], filters.windows) for a, b in PRODUCTS]
     del gradient
-    out = leading_directions(products, filters.least_trace)
+    out = leading_directions(products, least_traces)
     out[3].nan_to_num_(0)
     return out.masked_fill_(values[*(slice(n, -n) for n in filters.halo)].isnan(), math.nan)
 

@@ -171,8 +171,8 @@ def principal_axes(products: Tensor, count: Tensor) -> Tensor:
     return out
 
 
-def directions(values: Tensor, filters: Filters) -> Tensor:
-    return torch_stencils.directions(values, filters, _correlate, _leading_directions)
+def directions(values: Tensor, filters: Filters, least_traces: Tensor) -> Tensor:
+    return torch_stencils.directions(values, filters, least_traces, _correlate, _leading_directions)
 
 
 def _correlate(values: Tensor, axis: int, taps: Tensor) -> Tensor:
@@ -185,9 +185,9 @@ def _correlate(values: Tensor, axis: int, taps: Tensor) -> Tensor:
     return out
 
 
-def _leading_directions(products: Sequence[Tensor], least_trace: float) -> Tensor:
+def _leading_directions(products: Sequence[Tensor], least_traces: Tensor) -> Tensor:
     out, size = products[0].new_empty((4, *products[0].shape)), products[0].numel()
-    _for_each(size, "leading_directions", None, (*products, least_trace, size, out), stencils)
+    _for_each(size, "leading_directions", None, (*products, least_traces, size, out), stencils)
     return out
 
 

@@ -54,7 +54,7 @@ def leading_directions(
     all_xy: tl.tensor,
     all_xz: tl.tensor,
     all_yz: tl.tensor,
-    least_trace: tl.float32,
+    least_traces: tl.tensor,
     size: tl.int64,
     out: tl.tensor,
     BLOCK: tl.constexpr,
@@ -69,7 +69,8 @@ def leading_directions(
     z, y, x, rest = leading_axis(xx, yy, xy, xz, yz, QUICK_SQUARINGS)
     second = (rest + tl.sqrt(tl.maximum(squared_gap(xx, yy, xy, xz, yz, rest), 0.0))) / 2
     shrink = tl.rsqrt(z * z + y * y + x * x) * tl.where(z < 0, -1.0, 1.0)
-    coherence = tl.where(trace < least_trace, 0.0, (1 - rest - second) / (1 - rest + second))
+    is_faint = trace < tl.load(least_traces + index, mask=live)
+    coherence = tl.where(is_faint, 0.0, (1 - rest - second) / (1 - rest + second))
     store_images(out + index, size, live, (z * shrink, y * shrink, x * shrink, coherence), 4)
 
 
