@@ -14,7 +14,7 @@ from napari_brickpool.core.region import Region
 from napari_brickpool.io.axes import Arrangement
 from napari_brickpool.io.sidecar.meta import grid_shape
 from napari_brickpool.io.volume import Volume
-from napari_brickpool.kernels.interface import as_values
+from napari_brickpool.kernels.tensors import as_values
 from napari_brickpool.model.comparison import NAN_BITS, ONLY_A, ONLY_B
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.pager import PoolClosed

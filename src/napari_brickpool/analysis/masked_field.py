@@ -9,7 +9,7 @@ from torch import Tensor
 from napari_brickpool.analysis.reading import apply_mask
 from napari_brickpool.core.region import Region
 from napari_brickpool.fields.field import Field, mask_storage
-from napari_brickpool.kernels.interface import has_data
+from napari_brickpool.kernels.tensors import has_data
 from napari_brickpool.model.comparison import only_in
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.storage import Storage

@@ -13,7 +13,7 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, Roi, Shape, Slices, triple
 from napari_brickpool.core.sizes import MIB
 from napari_brickpool.fields.field import Field, Mask, check_field, mask_storage
-from napari_brickpool.kernels.interface import has_data
+from napari_brickpool.kernels.tensors import has_data
 from napari_brickpool.model.comparison import ONLY_A, ONLY_B, only_in
 from napari_brickpool.model.index_lists import whole_numbers
 from napari_brickpool.model.positions import POOL_VOXELS, frames, in_frame

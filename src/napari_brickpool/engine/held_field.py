@@ -13,7 +13,7 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, triple
 from napari_brickpool.core.sizes import format_size
 from napari_brickpool.fields.field import Field
-from napari_brickpool.kernels.interface import has_data
+from napari_brickpool.kernels.tensors import has_data
 from napari_brickpool.model.queries import FieldRef
 from napari_brickpool.model.queries.viewing import Purpose, Status, Tile, TileRequest
 from napari_brickpool.model.units import Calibration, Constants

@@ -17,10 +17,10 @@ from napari_brickpool.kernels.interface import (
     Bricks,
     Flags,
     Totals,
-    allocate,
     preview_size,
     totals_type,
 )
+from napari_brickpool.kernels.tensors import allocate
 from napari_brickpool.model.index_lists import Indices, around, flags_in
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.masking import byte_mask, masked_parts

@@ -16,7 +16,7 @@ from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.core.region import Region, Roi, Shape, format_shape, triple
 from napari_brickpool.core.sizes import Budget, format_size
 from napari_brickpool.fields.field import Field, Mask, check_field, pool_of
-from napari_brickpool.kernels.interface import allocate, as_values
+from napari_brickpool.kernels.tensors import allocate, as_values
 from napari_brickpool.model.solving import BETA, MAX_LABELS, check_size_to_label
 from napari_brickpool.pool.devices import float64_device, memory_budget, to_host
 from napari_brickpool.sheets import checks

@@ -13,13 +13,12 @@ from napari_brickpool.analysis.masked_field import MaskedField
 from napari_brickpool.core.errors import BrickpoolError, DoesNotFit
 from napari_brickpool.core.region import Region, Shape, triple
 from napari_brickpool.core.sizes import GIB, Budget, format_size
-from napari_brickpool.kernels.interface import Filters, allocate, as_values
+from napari_brickpool.kernels.interface import Filters
+from napari_brickpool.kernels.tensors import allocate, as_values
 from napari_brickpool.model.solving import RHOS, SIGMAS, Scales
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.sheets import checks
 from napari_brickpool.sheets.sampler import Sampler
-
-Numbers = NDArray[np.float64]
 
 BYTES_PER_VOXEL = 52
 """The most temporaries for each voxel of a block and its halo."""
@@ -128,7 +127,7 @@ class StructureTensor:
         block[held.inside(around)] = values
         return block
 
-    def _some_values(self) -> Numbers:
+    def _some_values(self) -> NDArray[np.float64]:
         values = as_values(self._storage.scattered_voxels(_SAMPLED_BRICKS), self._storage.format)[0]
         some = to_host(values[:: len(values) // _SAMPLED_VOXELS | 1].contiguous()).astype(float)
         return np.asarray(some[np.isfinite(some)])
@@ -166,13 +165,13 @@ def _count_within(counts: Tensor, reach: int, axis: int = 0) -> Tensor:
     return sums
 
 
-def _gain(values: Numbers) -> float:
+def _gain(values: NDArray[np.float64]) -> float:
     """Choose a power of two that keeps the squares of very small or large floats in range."""
     sizes = np.abs(values[values != 0])
     return 2.0 ** -max(math.frexp(np.median(sizes))[1], -120) if len(sizes) else 1
 
 
-def _grey_step(values: Numbers, is_float: bool) -> float:
+def _grey_step(values: NDArray[np.float64], is_float: bool) -> float:
     """Give the step from one grey level to the next. For true floats it is next to nothing."""
     levels = np.unique(values)
     if len(levels) >= _MANY_LEVELS:
@@ -181,13 +180,13 @@ def _grey_step(values: Numbers, is_float: bool) -> float:
     return 0 if is_float or (np.abs(levels[levels != 0]) < _MANY_LEVELS).any() else 1
 
 
-def _gaussian(deviation: float) -> Numbers:
+def _gaussian(deviation: float) -> NDArray[np.float64]:
     reach = int(_TRUNCATE * deviation + 0.5)
     taps = np.exp(-0.5 * np.square(np.arange(-reach, reach + 1) / deviation))
     return np.asarray(taps / taps.sum())
 
 
-def _of_differences(blur: Numbers) -> Numbers:
+def _of_differences(blur: NDArray[np.float64]) -> NDArray[np.float64]:
     """Give the taps that turn the differences of neighbours into the blurred values' slope."""
     taps = -np.cumsum(blur * (np.arange(len(blur)) - len(blur) // 2))[:-1]
     return np.asarray(taps / taps.sum())

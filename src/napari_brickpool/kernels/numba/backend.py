@@ -24,7 +24,6 @@ from napari_brickpool.kernels.interface import (
     SampleBounds,
     Totals,
     WideTotals,
-    allocate,
     decoded_type,
     depth_first,
     histogram_bins,
@@ -41,6 +40,7 @@ from napari_brickpool.kernels.numba import (
     wide,
 )
 from napari_brickpool.kernels.numba.laplacian import flow_along, flow_out
+from napari_brickpool.kernels.tensors import allocate
 from napari_brickpool.kernels.torch import backend as torch_backend
 
 _VOXELS_WORTH_A_SHARE = 2**19

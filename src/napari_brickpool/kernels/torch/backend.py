@@ -22,13 +22,12 @@ from napari_brickpool.kernels.interface import (
     SampleBounds,
     Totals,
     WideTotals,
-    as_bits,
-    as_values,
     decoded_type,
     depth_first,
     histogram_bins,
     preview_size,
 )
+from napari_brickpool.kernels.tensors import as_bits, as_values
 from napari_brickpool.kernels.torch import stencils
 from napari_brickpool.kernels.torch.sampling import in_region, interpolate
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
