@@ -136,33 +136,34 @@ class StructureTensor:
         """Give the trace under which each voxel is too faint, from the `values` within reach.
 
         Missing data weakens a tensor by at most about the square of the share that is there. That
-        share is counted in integers, which do not depend on where a block was cut.
+        share is counted in whole numbers, which do not depend on where a block was cut.
         """
         held = near.clip(self._storage.region).inside(near)
-        if values[held].sum().isfinite():  # the data are a box, so each axis is counted alone
-            lines = [values.new_zeros(side, dtype=torch.bool) for side in near.shape]
+        widths = [2 * reach + 1 for reach in self._reach]
+        if not values[held].sum().isnan():  # the data are a box, so each axis is counted alone
+            lines = [values.new_zeros(side) for side in near.shape]
             for line, part in zip(lines, held, strict=True):
-                line[part] = True
-            z, y, x = map(_count_within, lines, self._reach)
-            counts = (z[:, None, None] * y[:, None]).float() * x.float()
+                line[part] = 1
+            z, y, x = map(_run_sums, lines, widths)
+            counts = z[:, None, None] * y[:, None] * x
         else:
-            counts = values.isfinite()
-            for axis, reach in enumerate(self._reach):
-                counts = _count_within(counts, reach, axis)
-        most = math.prod(2 * reach + 1 for reach in self._reach)
-        return counts.float().square_().mul_(self._trace_of_edge / most**2)
+            counts = values.isnan().logical_not_()
+            for axis, dtype in enumerate((torch.uint8, torch.int16, torch.float32)):
+                counts = _run_sums(counts.to(dtype), widths[axis], axis)
+        return counts.square_().mul_(self._trace_of_edge / math.prod(widths) ** 2)
 
 
 def _grown(region: Region, margin: Shape) -> Region:
     return Region(triple(np.subtract(region.start, margin)), triple(np.add(region.stop, margin)))
 
 
-def _count_within(counts: Tensor, reach: int, axis: int = 0) -> Tensor:
-    """Add up the entries within `reach` of each one along an axis, which loses both its ends."""
-    running, length = counts.cumsum(axis, dtype=torch.int32), counts.shape[axis] - 2 * reach
-    sums = running.narrow(axis, 2 * reach, length).clone(memory_format=torch.contiguous_format)
-    sums.narrow(axis, 1, length - 1).sub_(running.narrow(axis, 0, length - 1))
-    return sums
+def _run_sums(counts: Tensor, width: int, axis: int = 0) -> Tensor:
+    """Add up each run of `width` entries along an axis. Halving is quicker than `cumsum`."""
+    if width == 1:
+        return counts
+    halves, length = _run_sums(counts, width // 2, axis), counts.shape[axis] - width + 1
+    sums = halves.narrow(axis, 0, length) + halves.narrow(axis, width // 2, length)
+    return sums.add_(counts.narrow(axis, width - 1, length)) if width % 2 else sums
 
 
 def _gain(values: NDArray[np.float64]) -> float:
