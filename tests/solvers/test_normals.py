@@ -123,6 +123,13 @@ def test_the_sheets_of_a_mask_are_not_taken_for_faint():
     assert bp.estimate_normals(field_of(mask)).read().isfinite().all()
 
 
+@pytest.mark.parametrize(("first", "count", "gap"), [(100, 8, 0), (1, 31, 0), (1, 40, 4)])
+def test_the_edges_between_labels_are_not_taken_for_faint(first, count, gap):
+    y = np.indices((16, 8 * count, 16))[1]
+    labels = ((first + y // 8) * (y % 8 >= gap)).astype(np.uint8)
+    assert bp.estimate_normals(field_of(labels)).read().isfinite().all()
+
+
 @pytest.mark.parametrize("scales", [{}, {"sigma": 4, "rho": 16}, {"sigma": 0.5, "rho": 0.5}])
 def test_one_plane_of_sheets_is_not_taken_for_faint(scales):
     scan = (100 + 30 * waves((9, 64, 64), (0, 0.55, 0.8), pitch=25)).astype(np.uint8)
@@ -141,14 +148,15 @@ def test_a_thin_mask_keeps_weak_sheets_and_still_drops_air(target, sigma, rho, k
     options = {"sigma": sigma, "rho": rho, "where": bp.load(mask, **target)}
     sheets = bp.estimate_normals(field_of(scan.astype(np.uint8), **target), **options)
     assert sheets.coherence.read()[kept].min() > 0.001
-    air = 100 + np.indices(shape, np.uint8)[1] // 32
+    air = np.where(mask, 100 + np.indices(shape)[1] // 32, scan).astype(np.uint8)
     assert bp.estimate_normals(field_of(air, **target), **options).read().isnan().all()
 
 
 def test_a_block_beside_a_gap_has_the_limit_that_it_has_with_the_gap_in_it(target):
     """The sheets fade through the limit, so any change to it moves voxels across."""
     shape = 12, 40, 200
-    scan = (100 + waves(shape, (0, 1, 0)) * np.linspace(0, 3, 200)).round().astype(np.uint8)
+    scan = (100 + waves(shape, (0, 0.8, 0.6)) * np.linspace(0, 3, 200)).round().astype(np.uint8)
+    scan[..., 190:] = textured((12, 40, 10))
     scan[5, 20, 199] = 0
     tensor = StructureTensor(MaskedField(field_of(scan, no_data=0, **target)), Scales())
     whole, part = (tensor.directions(Region.whole((12, 40, n)))[3].cpu() for n in (200, 170))

@@ -88,7 +88,8 @@ def estimate_normals(
     Returns:
         A field of normals in the scan's coordinates, which `pack` can write for the fitter. Its
         `coherence` is a second field: (λ1 - λ2) / (λ1 + λ2) of the tensor's largest eigenvalues.
-        It is 0 where the scan changes less than at an edge of three grey levels.
+        It is 0 where a scan changes less than at an edge of three grey levels. That limit is lower
+        beside missing data, and an image of labels has none.
 
     Example:
         >>> import napari_brickpool as bp

@@ -30,8 +30,9 @@ _LEAST_BLUR = 0.8
 _FAINT_LEVELS = 3
 """An edge of fewer grey levels shows no direction. Compression leaves such steps in the air, and
 they are as coherent as a sheet."""
-_MANY_LEVELS = 32
-"""An image with fewer distinct values may hold labels, between which one level is a true edge."""
+_MANY_LEVELS, _LEAST_CHANGES = 32, 0.1
+"""A scan has this many values besides 0, and this share of them differ from their neighbour. Any
+other image may hold labels, between which one level is a true edge."""
 _SAMPLED_BRICKS, _SAMPLED_VOXELS, _LEAST_SIDE = 32, 2**16, 32
 _MOST_WORKING_BYTES = {"cpu": GIB, "other": 8 * GIB}
 """Larger tiles waste less on their halos, but take longer to cancel."""
@@ -61,13 +62,13 @@ class StructureTensor:
         sides = Sampler(field).sides_in_shortest
         blurs = [_gaussian(max(sigma / side, min(sigma, _LEAST_BLUR))) for side in sides]
         some = self._some_values()
-        windows, gain = [_gaussian(rho / side) for side in sides], _gain(some)
+        windows, gain = [_gaussian(rho / side) for side in sides], _gain(some[0])
         slopes = [_of_differences(b) * gain / side for b, side in zip(blurs, sides, strict=True)]
         as_taps = partial(torch.tensor, dtype=torch.float32, device=storage.device)
         blur, slope, window = (tuple(map(as_taps, each)) for each in (blurs, slopes, windows))
         self._filters = Filters(blur, slope, window)
         self.halo = self._filters.halo
-        height = _FAINT_LEVELS * _grey_step(some, storage.format.is_float) * gain
+        height = _FAINT_LEVELS * _grey_step(*some) * gain
         self._trace_of_edge = height**2 / (2 * math.pi * sigma * math.sqrt(2 * rho**2 + sigma**2))
         # A box of this reach gives its middle plane the weight that blur and window together do.
         reaches = (math.sqrt(math.pi / 2) * math.hypot(sigma, rho) / side for side in sides)
@@ -128,14 +129,16 @@ class StructureTensor:
         return block
 
     def _some_values(self) -> NDArray[np.float64]:
+        """Give `(2, n)`: some finite values, and that of the next voxel along x after each."""
         values = as_values(self._storage.scattered_voxels(_SAMPLED_BRICKS), self._storage.format)[0]
-        some = to_host(values[:: len(values) // _SAMPLED_VOXELS | 1].contiguous()).astype(float)
-        return np.asarray(some[np.isfinite(some)])
+        pairs = torch.stack((values[:-1], values[1:]))[:, :: len(values) // _SAMPLED_VOXELS | 1]
+        some = to_host(pairs.contiguous()).astype(float)
+        return np.asarray(some[:, np.isfinite(some[0])])
 
     def _least_traces(self, values: Tensor, near: Region) -> Tensor:
         """Give the trace under which each voxel is too faint, from the `values` within reach.
 
-        Missing data weakens a tensor by at most about the square of the share that is there. That
+        Missing data weakens a tensor by about the square of the share that is there. That
         share is counted in whole numbers, which do not depend on where a block was cut.
         """
         held = near.clip(self._storage.region).inside(near)
@@ -172,13 +175,15 @@ def _gain(values: NDArray[np.float64]) -> float:
     return 2.0 ** -max(math.frexp(np.median(sizes))[1], -120) if len(sizes) else 1
 
 
-def _grey_step(values: NDArray[np.float64], is_float: bool) -> float:
-    """Give the step from one grey level to the next. For true floats it is next to nothing."""
-    levels = np.unique(values)
-    if len(levels) >= _MANY_LEVELS:
-        return float(np.diff(levels).min())
-    # Labels count up from 1. A few high levels are a piece of a scan, such as its air.
-    return 0 if is_float or (np.abs(levels[levels != 0]) < _MANY_LEVELS).any() else 1
+def _grey_step(values: NDArray[np.float64], following: NDArray[np.float64]) -> float:
+    """Give the step from one grey level to the next. For true floats it is next to nothing.
+
+    It is 0 if the values may be labels. Smooth air alone looks like those, and so gets normals.
+    """
+    is_pair = (values != 0) & (following != 0) & np.isfinite(following)
+    levels, changes = np.unique(values[is_pair]), (values != following)[is_pair]
+    is_scan = len(levels) >= _MANY_LEVELS and changes.mean() >= _LEAST_CHANGES
+    return float(np.diff(levels).min()) if is_scan else 0
 
 
 def _gaussian(deviation: float) -> NDArray[np.float64]:
