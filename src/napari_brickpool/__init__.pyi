@@ -19,6 +19,8 @@ from .fields.field import Field as Field
 from .model.units import Calibration as Calibration
 from .pool.brick_pool import BrickPool as BrickPool
 from .pool.loading import load as load
+from .raycast.render import render as render
+from .raycast.turntable import save_turntable as save_turntable
 from .sheets.density import point_density as point_density
 from .sheets.flattening import sample_surface as sample_surface
 from .sheets.importing import read_points as read_points

@@ -20,7 +20,7 @@ from napari_brickpool.core.region import Region, triple
 from napari_brickpool.core.sizes import MIB
 from napari_brickpool.io.paths import PathLike
 from napari_brickpool.io.sidecar.damage import Damaged
-from napari_brickpool.kernels.interface import ABSENT
+from napari_brickpool.kernels.constants import ABSENT
 from napari_brickpool.model.voxel_format import BYTES
 from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.loading import load_region

@@ -23,10 +23,12 @@ from napari_brickpool.core.errors import BrickpoolError, Cancelled
 from napari_brickpool.core.region import Region
 from napari_brickpool.model import queries
 from napari_brickpool.model.arrays import InMemory
+from napari_brickpool.model.casting import Camera, Look, Shot
 from napari_brickpool.model.queries import (
     Destination,
     FieldRef,
     Request,
+    casting,
     files,
     finding,
     loading,
@@ -290,6 +292,25 @@ def test_sections_and_lines(engine, scroll, load, tmp_path):
     assert_allclose(line.table["value"], expected, 1e-5)
     assert line.windings["length"] == pytest.approx(25)
     assert_allclose(engine.run(sheets.ValuesAt(fields.density, points))["value"], expected, 1e-5)
+
+
+@pytest.mark.parametrize("memory", [None, "16KiB"])
+def test_3d_pictures_go_on_until_they_are_whole(engine, scroll, load, memory, tmp_path):
+    density, stored = load(memory).density, scroll.gradient[0, *REGION.slices]
+    camera = Camera((0, 10, 15), (0, 1, 0), (0, 0, 1), (1, 0, 0), (20, 26))
+    sight = casting.Sight(density, Shot(camera, REGION, "max"))
+    look = Look((0, 255 * WINDINGS_PER_STEP), np.arange(256, dtype=np.uint8).repeat(4).tobytes())
+    answers = [engine.run(casting.Render(sight, look, 0))]
+    while answers[-1].share_done < 1:
+        assert (answers[-1].pixels == (150, 150, 150, 200)).all(-1).any()
+        answers.append(engine.run(casting.Render(sight, look, 1e-9)))
+    assert (len(answers) > 2) == bool(memory)
+    assert_array_equal(answers[-1].pixels[..., 0], stored.max(0))
+    z, y, x = np.unravel_index(stored.argmax(), stored.shape)
+    one_ray = replace(sight, shot=replace(sight.shot, camera=camera.of_pixel(y, x)))
+    assert engine.run(casting.Pick(one_ray)) == tuple(np.add((z, y, x), REGION.start))
+    engine.run(casting.SaveTurntable(sight, look, Destination(str(tmp_path / "a.png"))))
+    assert (tmp_path / "a.png").is_file()
 
 
 def test_imports(engine, scroll, load, tmp_path):

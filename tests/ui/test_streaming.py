@@ -211,9 +211,25 @@ def test_the_first_picture_of_an_overview_is_the_sliders_own_plane(user, tmp_pat
     assert_array_equal(shown(layer), dense[0, z])
 
 
+def test_3d_says_that_it_is_unfinished_until_its_bricks_have_come(user, dataset, disk):
+    load_paged(user, dataset.paths[0])
+    (layer,), screens = user.viewer.layers, user.dock.controllers.caster.volumes.screens
+    layer.locked_data_level = None
+    user.settle()
+    disk.is_open.clear()
+    user.viewer.dims.ndisplay = 3
+    user.qtbot.waitUntil(lambda: layer in screens, timeout=60_000)
+    assert "hatched where unfinished" in user.dock.scene.remarks[layer]
+    assert set(np.unique(screens[layer].pixels[..., 3])) == {0, 200, 255}
+    disk.is_open.set()
+    user.settle()
+    assert user.dock.scene.remarks[layer] == "lit"
+    assert set(np.unique(screens[layer].pixels[..., 3])) == {0, 255}
+
+
 def test_overviews_queue_nothing(user, dataset, disk):
     load_paged(user, dataset.paths[0])
-    user.viewer.layers[0].locked_data_level = None
+    user.viewer.layers[0].locked_data_level, user.viewer.layers[0].depiction = None, "plane"
     user.settle()
     disk.readers.clear()
     user.viewer.dims.ndisplay = 3

@@ -187,6 +187,12 @@ def hatch(pixels: NDArray[Any], lacking: NDArray[np.bool_]) -> None:
     np.copyto(target, diagonals, where=lacking)
 
 
+def hatch_over(rgba: NDArray[np.uint8], lacking: NDArray[np.bool_]) -> None:
+    """Draw diagonal lines where a picture is `lacking`, and leave it to be seen between them."""
+    (rows, columns), period = map(np.arange, lacking.shape), max(lacking.shape) // 48 + 6
+    rgba[lacking & ((rows[:, None] + columns) % period < period // _LINE_SHARE)] = _COLOURS[1]
+
+
 def cross_hatch(pixels: NDArray[Any], damaged: NDArray[np.bool_]) -> None:
     """Draw a net over the `damaged` voxels. It is red where the layer has colours."""
     marks = _DAMAGE_COLOURS.view(np.uint32)[:, 0] if pixels.ndim == 4 else _VALUES

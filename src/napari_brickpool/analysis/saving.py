@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _IN_EVERY_ROW = ("source", "field", "region", "statistic")
 _MICROMETRES_PER_CM = 10_000
+_SHORTEST_FRAME_MS = 20
+"""Browsers slow a GIF down if its frames are any shorter."""
 
 
 def save_array(target: Target, values: NDArray[Any], record: Record) -> None:
@@ -88,6 +90,19 @@ def save_image(target: Target, image: "Image", record: Record) -> None:
     notes.add_text(RECORD, json.dumps(shareable(record)))
     with _draft_of(target) as draft:
         image.save(draft, "PNG", pnginfo=notes)
+
+
+def save_animation(
+    target: Target, frames: Sequence[NDArray[np.uint8]], seconds: float, record: Record
+) -> None:
+    """Write opaque RGBA frames as a GIF that repeats every so many seconds."""
+    from PIL import Image
+
+    first, *others = (Image.fromarray(each).convert("RGB") for each in frames)
+    timing = {"duration": max(1000 * seconds / len(frames), _SHORTEST_FRAME_MS), "loop": 0}
+    with _draft_of(target) as draft:
+        note = json.dumps({RECORD: shareable(record)})
+        first.save(draft, "GIF", save_all=True, append_images=others, comment=note, **timing)
 
 
 def save_table(target: Target, table: Mapping[str, Any], record: Record) -> None:

@@ -12,6 +12,7 @@ from napari_brickpool.io.export_records import read_record, record_file
 from napari_brickpool.io.paths import Place, reading
 
 NPY, PNG, CSR, CSV = ".npy", ".png", ".npz", ".csv"
+GIF = ".gif"
 IMAGE_SUFFIXES = (".tif", ".tiff", NPY, PNG, CSR)
 
 

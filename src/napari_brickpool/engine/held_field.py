@@ -52,6 +52,8 @@ class HeldField:
     finer: "list[HeldField]" = field(default_factory=list)
     """The finer levels of a CT, coarsest first. Only tiles come from them."""
     running: RunningSums = field(default_factory=RunningSums)
+    castings: dict[tuple[int, bool], tuple[Any, Any, Any]] = field(default_factory=dict)
+    """The 3-D pictures that needed bricks loaded, each with its subject and a rough stand-in."""
     estimator: "Estimator | None" = None
     """What computes it, if it is estimated from a scan."""
     _shown: "HeldField | None" = None
@@ -174,4 +176,5 @@ class HeldField:
 
     def _forget(self) -> None:
         self.sections.clear()
+        self.castings.clear()
         self.running = RunningSums()

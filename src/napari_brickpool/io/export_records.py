@@ -94,6 +94,13 @@ def _of_png(path: Path) -> Any:
         return json.loads(image.info[RECORD])
 
 
+def _of_gif(path: Path) -> Any:
+    from PIL.GifImagePlugin import GifImageFile
+
+    with GifImageFile(path) as image:
+        return json.loads(image.info["comment"])[RECORD]
+
+
 def _of_csv(path: Path) -> Record | None:
     """Read a table's record from its last columns, which are the same in every row."""
     with path.open(encoding="utf-8-sig", newline="") as file:
@@ -116,6 +123,7 @@ _READERS = {
     b"MM": _of_tiff,
     b"PK": _of_npz,
     b"\x89P": _of_png,
+    b"GI": _of_gif,
     b"\xef\xbb": _of_csv,
     b"{\n": _of_json,
     b"{\r": _of_json,

@@ -12,29 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_brickpool.core.region import Region, Shape, other_axes, triple
+from napari_brickpool.kernels.constants import Flags
 from napari_brickpool.kernels.tensors import allocate
+from napari_brickpool.model.results import Limits
 from napari_brickpool.model.voxel_format import BYTES, VoxelFormat
-
-Flags = NDArray[np.bool_]
-
-ABSENT, NOT_LOADED = 0, -1
-"""Page table entries other than slots. Slot 0 holds the fill value, so ABSENT reads as that."""
-
-MAX_DEPTH = 2**15
-"""The deepest single reduction: int32 holds the squares of 33,025 full-scale bytes."""
-
-NO_WEIGHT = -(2**63)
-"""Marks a pixel that `weigh` leaves out."""
-
-PRODUCT_SCALE = 2**24
-"""Sums of n nᵀ are fixed-point, so they neither drift on long axes nor need float64."""
-
-LEAST_WEIGHT = 0.5 - 2**-21
-"""The least weight that a sample's valid corners need: a half, less float32's rounding."""
-
-GREY = 145
-HUES = tuple((110 * math.cos(n * math.tau / 3), 110 * math.sin(n * math.tau / 3)) for n in range(3))
-"""The weights of x² - y² and 2xy in red, green and blue. The hue is twice a normal's angle."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,6 +169,14 @@ def totals_type(bricks: Bricks) -> type[Totals]:
     return WideTotals if bricks.format.is_wide else Totals
 
 
+def ray_totals(
+    bricks: Bricks, size: tuple[int, ...], want: Accumulators, fill: int | None = None
+) -> Totals:
+    """Allocate totals of one channel, with a count."""
+    one_channel = replace(bricks, slots=bricks.slots[:1])
+    return totals_type(bricks).blank(one_channel, size, want | Accumulators.COUNT, fill)
+
+
 class Decoding(NamedTuple):
     """A value is `scale * (stored - zero)`."""
 
@@ -233,8 +222,22 @@ class Filters(NamedTuple):
         return tuple((self.slopes if n == axis else self.blurs)[n] for n in range(3))
 
 
-PRODUCTS = (2, 2), (1, 1), (0, 0), (2, 1), (2, 0), (1, 0)
-"""The axes of the entries of a structure tensor: xx, yy, zz, xy, xz and yz."""
+class Rays(NamedTuple):
+    """Parallel rays. Each takes the nearest voxel on every plane of `axis` within its span."""
+
+    axis: int
+    starts: Tensor
+    """int64 `(2, H, W)`: the position on the other two axes at plane 0, times 2 ** RAY_BITS."""
+    slopes: tuple[int, int]
+    """What each plane adds to that position. The voxel is the position's whole part."""
+    spans: Tensor
+    """int32 `(2, H, W)`: the first plane and the stop. All that lies between is in the region."""
+    is_backward: bool
+    """Whether the rays run from high planes to low ones."""
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return tuple(self.spans.shape[1:])
 
 
 class Backend(Protocol):
@@ -295,6 +298,19 @@ class Backend(Protocol):
         `where` is one channel of bytes, in bricks of the same shape. The no-data number is skipped
         only if there is one channel, and otherwise `where` must hide those voxels.
         """
+
+    def cast(
+        self, bricks: Bricks, rays: Rays, channel: int, want: Accumulators, where: Bricks | None
+    ) -> Totals:
+        """Sum one channel's valid voxels along rays. `want` is MAXIMUM, TOTAL or PRODUCTS.
+
+        The result also has their count. `where` holds bytes. A brick that is not loaded is skipped.
+        """
+
+    def first_hits(
+        self, bricks: Bricks, rays: Rays, channel: int, opaque: Limits, where: Bricks | None
+    ) -> Tensor:
+        """Give the int32 plane of each ray's first valid voxel within `opaque`, or NO_HIT."""
 
     def histogram(
         self, bricks: Bricks, region: Region, where: Bricks | None, channel: int
@@ -380,6 +396,12 @@ def depth_first(values: tuple[int, ...], axis: int) -> Shape:
     """Reorder z, y, x values as reductions along `axis` use them: depth, rows, columns."""
     rows, columns = other_axes(axis)
     return values[axis], values[rows], values[columns]
+
+
+def planes_at_once(brick: Shape, axis: int) -> int:
+    """Give how many planes a ray can cross while it meets at most 2 x 2 bricks of one layer."""
+    depth, *sides = depth_first(brick, axis)
+    return math.gcd(depth, 1 << min(*sides, 16).bit_length() - 1)
 
 
 def voxel_strides(brick: Shape) -> Shape:

@@ -1,5 +1,6 @@
 """The geometry of sections: their limits, a plane's axes, and where surfaces cross a slice."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -60,7 +61,7 @@ _AROUND = np.array([(0, 0), (0, 1), (1, 1), (1, 0)])
 
 class Cutter:
     def __init__(self, grids: Sequence[Grid]) -> None:
-        self._grids = grids
+        self.grids = grids
         flat = [grid.reshape(-1, 3) for grid in grids]
         self._low = np.array([np.fmin.reduce(each, initial=np.inf) for each in flat])
         self._high = np.array([np.fmax.reduce(each, initial=-np.inf) for each in flat])
@@ -68,7 +69,7 @@ class Cutter:
     def cut(self, axis: int, position: float) -> tuple[Segments, NDArray[np.intp]]:
         """Give the segments on a plane, and the index of each segment's surface."""
         met = np.flatnonzero((self._low[:, axis] <= position) & (position <= self._high[:, axis]))
-        quads = [_quads_at(self._grids[index], axis, position) for index in met.tolist()]
+        quads = [_quads_at(self.grids[index], axis, position) for index in met.tolist()]
         corners = np.concatenate([np.empty((0, 4, 3)), *quads])
         heights = corners[..., axis] - position
         heights[~heights.any(1)] = -1, -1, 1, 1  # one that lies in the plane shows its midline
@@ -95,6 +96,30 @@ def clipped(segments: Segments, region: Region) -> tuple[Segments, NDArray[np.bo
     is_kept = first < last
     parts = start[:, None] + np.stack((first, last), 1)[..., None] * span[:, None]
     return parts[is_kept].clip(low, high), is_kept
+
+
+def triangles(
+    grids: Sequence[Grid], region: Region, most: int
+) -> tuple[NDArray[np.float32], NDArray[np.intp], NDArray[np.intp]]:
+    """Mesh what lies of some surfaces in a region, from about `most` of their vertices.
+
+    It gives the `(N, 3)` vertices, the `(M, 3)` triangles, and the index of each vertex's surface.
+    """
+    inside = [region.holds(grid) for grid in grids]
+    step = math.ceil(math.sqrt(sum(map(np.count_nonzero, inside)) / most)) or 1
+    vertices, faces, count = [np.empty((0, 3), np.float32)], [np.empty((0, 3), np.intp)], 0
+    for grid, is_inside in zip(grids, inside, strict=True):
+        rows, columns = (
+            np.append(np.arange(0, side - 1, step), side - 1) for side in grid.shape[:2]
+        )
+        is_kept = is_inside[rows[:, None], columns]
+        index = np.where(is_kept, is_kept.cumsum().reshape(is_kept.shape) - 1 + count, -1)
+        quads = np.stack((index[:-1, :-1], index[:-1, 1:], index[1:, 1:], index[1:, :-1]), -1)
+        faces.append(quads[(quads >= 0).all(-1)][:, [(0, 1, 2), (0, 2, 3)]].reshape(-1, 3))
+        vertices.append(grid[rows[:, None], columns][is_kept])
+        count += len(vertices[-1])
+    owners = np.arange(len(grids)).repeat(list(map(len, vertices[1:])))
+    return np.concatenate(vertices), np.concatenate(faces), owners
 
 
 def _quads_at(grid: Grid, axis: int, position: float) -> NDArray[np.float32]:

@@ -132,6 +132,18 @@ class LayerStyle:
     colours: tuple[tuple[float, float, float, float], ...] = ()
     controls: tuple[float, ...] = ()
     """These two define a colormap that is not one of napari's own."""
+    threshold: float | None = None
+    """Where the lit 3-D view finds surfaces."""
+
+
+@dataclass(frozen=True)
+class Cutting:
+    """The plane that opens up the 3-D view."""
+
+    normal: Annotated[Triple, _checked(any, "a direction")] | None = None
+    """It points to the side that is taken away. None is no cut."""
+    depth: Annotated[int, Field(ge=0, le=100)] = 50
+    """How far the plane lies inside the region, in percent."""
 
 
 @dataclass(frozen=True)
@@ -310,6 +322,7 @@ class Workspace(EventedModel):
     """The part of it that previews, measurements and exports are about. None is all of it."""
     display: Display = Display()
     view: View | None = None
+    cutting: Cutting = Cutting()
     preview: PreviewChoice = PreviewChoice()
     inspecting: Inspecting = Inspecting()
     sheets: Sheets = Sheets()

@@ -11,11 +11,10 @@ import torch
 from torch import Tensor
 
 from napari_brickpool.core.region import Region, Shape, other_axes, runs
+from napari_brickpool.kernels.constants import MAX_DEPTH, Flags
 from napari_brickpool.kernels.interface import (
-    MAX_DEPTH,
     Accumulators,
     Bricks,
-    Flags,
     Totals,
     preview_size,
     totals_type,

@@ -38,6 +38,12 @@ def needs(statistics: Iterable[str]) -> Accumulators:
     return reduce(operator.or_, map(_NEEDS.__getitem__, statistics), Accumulators(0))
 
 
+def fitted_mu(sums: Tensor) -> float:
+    """Choose the attenuation under which a typical pixel of a radiograph passes 1/e."""
+    typical = float(sums.abs().nanmean())
+    return float(f"{1 / typical:.3g}") if typical > 0 else 1.0  # short enough to type again
+
+
 class Previews:
     """Sums a region when it is made, then gives `(C, H, W)` statistics without needing a brick."""
 
@@ -81,8 +87,7 @@ class Previews:
     def mu(self) -> float:
         if self._options.mu is not None:
             return float(self._options.mu)
-        typical = float(self.decoded("sum").abs().nanmean())
-        return float(f"{1 / typical:.3g}") if typical > 0 else 1.0  # short enough to type again
+        return fitted_mu(self.decoded("sum"))
 
     @cached_property
     def axes(self) -> Tensor:

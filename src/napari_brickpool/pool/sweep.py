@@ -53,10 +53,13 @@ class Sweep:
         self,
         parts: Sequence[Region] = (),
         axes_to_cut: Callable[[Pager], Shape] = lambda pager: (0, 1, 2),
+        *,
+        of_region: bool = False,
     ) -> Generator[Region, None, None]:
         """Yield pieces of `parts`, or of the region, that fit the pool.
 
-        Each piece's bricks stay pinned until the next piece is requested.
+        Each piece's bricks stay pinned until the next piece is requested. With `of_region`, the
+        parts belong to a walk over the whole region, which should not flush the pool.
         """
         parts = parts or [self.region]
         if not (pagers := self.pagers):
@@ -72,6 +75,8 @@ class Sweep:
         def advance(more: int) -> None:
             self.progress(done + more, total, pace.describe((done + more) * brick_bytes))
 
+        if of_region:
+            counts = [count_bricks(pager.source, self.region) for pager in pagers]
         advance(0)
         for part in parts:
             with ExitStack() as held:

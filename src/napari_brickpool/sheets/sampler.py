@@ -9,17 +9,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.region import Shape
 from napari_brickpool.fields.field import Field, Mask, check_field
-from napari_brickpool.kernels.interface import PRODUCT_SCALE
-from napari_brickpool.model.units import Name
+from napari_brickpool.kernels.constants import PRODUCT_SCALE
+from napari_brickpool.model.units import Name, Triple
 
 
 @dataclass(frozen=True)
 class Sampler:
     field: Field
     where: Mask | None = None
-    ratio: Shape = (1, 1, 1)
+    ratio: Triple = (1, 1, 1)
     """The field's own voxels for each of the voxels that points count in."""
 
     def __post_init__(self) -> None:

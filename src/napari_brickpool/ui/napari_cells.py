@@ -69,6 +69,7 @@ class PlannedCanvas:
         object.__setattr__(self._grid, "__class__", _PlannedGrid)
         self._copies: dict[tuple[Layer, int], Any] = {}
         self._sizes: object = None
+        self._lit: object = None
         if (canvas := self._canvas) is None:
             return
         _after(canvas, "_reorder_layers", self._place_layers)
@@ -94,13 +95,18 @@ class PlannedCanvas:
         """napari sizes its cells only as it draws them, and then changes the zoom to suit."""
         if (canvas := self._canvas) is None:
             return
+        camera = self._viewer.scene.camera
+        if self._lit != (lit := (camera.view_direction, camera.up_direction, [*self._copies])):
+            self._lit = lit
+            for copy in self._copies.values():  # napari lights only its own meshes
+                copy._on_view_direction_change(np.flip(lit[0]), np.flip(lit[1]))
         if self._grid.enabled:
             self._space_cells()
             canvas.grid._update_child_widget_dim()
         if (sizes := (tuple(canvas._current_viewbox_size), canvas.grid)) != self._sizes:
             self._sizes = sizes
-            for camera in (canvas.camera, *canvas.grid_cameras):
-                camera._on_zoom_change()
+            for each in (canvas.camera, *canvas.grid_cameras):
+                each._on_zoom_change()
             canvas.on_draw()
 
     def _place_layers(self) -> None:

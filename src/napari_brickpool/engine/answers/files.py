@@ -69,7 +69,7 @@ def _check_destination(
     target = target_of(query.destination, engine).protecting(inputs_for([], query.options))
     replaced: dict[str, bool] = {}
     for each in target.split(query.options.statistics):
-        each.check([CSV] if query.is_table else IMAGE_SUFFIXES)
+        each.check(query.suffixes or ([CSV] if query.is_table else IMAGE_SUFFIXES))
         replaced |= {str(each.path): False} if os.path.lexists(each.path) else {}
         replaced |= dict.fromkeys(map(str, each.other_files()), True)
     return replaced

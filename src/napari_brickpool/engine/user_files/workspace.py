@@ -25,7 +25,7 @@ from napari_brickpool.model.names import WORKSPACE_SUFFIX
 from napari_brickpool.model.results import RECORD, NamedMap
 from napari_brickpool.model.workspace import Workspace
 
-VERSION = 3
+VERSION = 4
 RECENT_COUNT = 20
 _KEPT_MAP = re.compile(r"\.offset-[0-9a-f]{12}\.tif$")
 

@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_brickpool.core.region import Region, Shape
+from napari_brickpool.kernels.constants import Flags
 from napari_brickpool.kernels.interface import (
     Accumulators,
     Bricks,
     Decoding,
     Filters,
-    Flags,
+    Rays,
     SampleBounds,
     Totals,
     WideTotals,
@@ -28,9 +29,11 @@ from napari_brickpool.kernels.interface import (
     depth_first,
     histogram_bins,
     preview_size,
+    ray_totals,
     voxel_strides,
 )
 from napari_brickpool.kernels.numba import (
+    casting,
     reduction,
     sampling,
     sliding,
@@ -42,6 +45,7 @@ from napari_brickpool.kernels.numba import (
 from napari_brickpool.kernels.numba.laplacian import flow_along, flow_out
 from napari_brickpool.kernels.tensors import allocate
 from napari_brickpool.kernels.torch import backend as torch_backend
+from napari_brickpool.model.results import Limits
 
 _VOXELS_WORTH_A_SHARE = 2**19
 _SHARES_PER_THREAD = 8
@@ -148,6 +152,36 @@ def slide(bricks: Bricks, region: Region, axis: int, planes: Tensor, totals: Tot
     skipped = sliding.NOTHING if math.isnan(no_data) else int(no_data)
     arguments = *ends, planes.numpy(), skipped, sums, isinstance(totals, WideTotals)
     _share(sliding.slide, rows, 2 * columns, _layout(bricks, axis), *arguments)
+
+
+def cast(
+    bricks: Bricks,
+    rays: Rays,
+    channel: int,
+    want: Accumulators,
+    where: Bricks | None,
+    opaque: Limits = (0, 0),
+) -> Totals:
+    totals, voxels = ray_totals(bricks, rays.size, want), bricks.format
+    products = np.empty((0, 0, 0), np.int64) if voxels.is_wide else totals.products.numpy()
+    pool = _layout(bricks, rays.axis)
+    mask = _layout(where, rays.axis) if where else pool._replace(voxels=np.empty(0, np.uint8))
+    _share(
+        casting.cast,
+        math.prod(-(-side // casting.TILE) for side in rays.size),
+        4 * casting.TILE**2 * bricks.region.shape[rays.axis],
+        *(pool, mask, where is not None),
+        (rays.starts.numpy(), rays.slopes, rays.spans.numpy(), rays.is_backward),
+        (channel, voxels.sentinel, voxels.fill_is_data, *map(float, opaque)),
+        (totals.maximum.numpy(), totals.total.numpy(), products, totals.count.numpy()),
+    )
+    return totals
+
+
+def first_hits(
+    bricks: Bricks, rays: Rays, channel: int, opaque: Limits, where: Bricks | None
+) -> Tensor:
+    return cast(bricks, rays, channel, Accumulators(0), where, opaque).count[0]
 
 
 def histogram(bricks: Bricks, region: Region, where: Bricks | None, channel: int) -> Tensor:

@@ -5,7 +5,7 @@ from numpy import float32, int32, uint8, uint64
 from numpy.typing import NDArray
 
 from napari_brickpool.core.region import Shape
-from napari_brickpool.kernels.interface import Flags
+from napari_brickpool.kernels.constants import Flags
 from napari_brickpool.kernels.numba.simd import LANES, STRIP
 from napari_brickpool.kernels.numba.sums import add_brick, add_products
 from napari_brickpool.kernels.numba.transposition import mask, room_to_turn, turn

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_brickpool.core.region import Shape
+from napari_brickpool.kernels.constants import LEAST_WEIGHT
 from napari_brickpool.kernels.eigen import SQUARINGS
-from napari_brickpool.kernels.interface import LEAST_WEIGHT
 from napari_brickpool.kernels.numba.voxelwise import (
     Floats,
     Int64s,

@@ -12,8 +12,8 @@ import numpy as np
 from numpy import float32, uint64
 
 from napari_brickpool.core.region import Shape
+from napari_brickpool.kernels.constants import PRODUCTS
 from napari_brickpool.kernels.eigen import QUICK_SQUARINGS, squared_gap
-from napari_brickpool.kernels.interface import PRODUCTS
 from napari_brickpool.kernels.numba.lanes import LANES, add, load, multiply, spread, store
 from napari_brickpool.kernels.numba.voxelwise import (
     Bytes,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import float32, int32, uint8, uint16, uint64
 
-from napari_brickpool.kernels.interface import PRODUCT_SCALE
+from napari_brickpool.kernels.constants import PRODUCT_SCALE
 from napari_brickpool.kernels.numba.simd import (
     CACHE_LINE,
     STRIP,

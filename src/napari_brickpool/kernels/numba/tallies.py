@@ -4,7 +4,7 @@ import numpy as np
 from numpy import uint64
 
 from napari_brickpool.core.region import Shape
-from napari_brickpool.kernels.interface import NO_WEIGHT
+from napari_brickpool.kernels.constants import NO_WEIGHT
 from napari_brickpool.kernels.numba.transposition import mask, room_to_turn, turn
 from napari_brickpool.kernels.numba.voxelwise import (
     Int64s,

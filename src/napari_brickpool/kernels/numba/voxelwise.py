@@ -12,8 +12,8 @@ from numba import njit
 from numpy.typing import NDArray
 
 from napari_brickpool.core.region import Shape
+from napari_brickpool.kernels.constants import PRODUCT_SCALE
 from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
-from napari_brickpool.kernels.interface import PRODUCT_SCALE
 from napari_brickpool.kernels.numba import lanes
 from napari_brickpool.kernels.numba.simd import LANES, copy_vector
 

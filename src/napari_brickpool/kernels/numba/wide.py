@@ -10,7 +10,7 @@ from numpy import float32, float64, uint64
 from numpy.typing import NDArray
 
 from napari_brickpool.core.region import Shape
-from napari_brickpool.kernels.interface import Flags
+from napari_brickpool.kernels.constants import Flags
 from napari_brickpool.kernels.numba import lanes
 from napari_brickpool.kernels.numba.batches import (
     LONGEST_BATCH,

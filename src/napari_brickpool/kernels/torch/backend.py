@@ -9,16 +9,13 @@ import torch
 from torch import Tensor
 
 from napari_brickpool.core.region import Region, Shape, other_axes
+from napari_brickpool.kernels.constants import GREY, HUES, NO_WEIGHT, PRODUCT_SCALE, Flags
 from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
 from napari_brickpool.kernels.interface import (
-    GREY,
-    HUES,
-    NO_WEIGHT,
-    PRODUCT_SCALE,
     Accumulators,
     Bricks,
     Decoding,
-    Flags,
+    Rays,
     SampleBounds,
     Totals,
     WideTotals,
@@ -28,7 +25,7 @@ from napari_brickpool.kernels.interface import (
     preview_size,
 )
 from napari_brickpool.kernels.tensors import as_bits, as_values
-from napari_brickpool.kernels.torch import stencils
+from napari_brickpool.kernels.torch import casting, stencils
 from napari_brickpool.kernels.torch.sampling import in_region, interpolate
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
@@ -38,6 +35,7 @@ _LEAST_BATCH = 2**12
 
 checksums = slide = None
 directions, encode_directions = stencils.directions, stencils.encode_directions
+first_hits = casting.first_hits
 laplacian, listed_laplacian = stencils.laplacian, stencils.listed_laplacian
 
 
@@ -113,6 +111,12 @@ def reduce_wide(
         for tile, part in zip(tiles.parts, merged.parts, strict=True):
             tile[at] = part
     return WideTotals(*_pictures(tiles, region, axis))
+
+
+def cast(
+    bricks: Bricks, rays: Rays, channel: int, want: Accumulators, where: Bricks | None
+) -> Totals:
+    return casting.cast(bricks, rays, channel, want, where, _sum_products)
 
 
 def histogram(bricks: Bricks, region: Region, where: Bricks | None, channel: int) -> Tensor:

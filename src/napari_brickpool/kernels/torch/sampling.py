@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from napari_brickpool.core.region import Region
+from napari_brickpool.kernels.constants import LEAST_WEIGHT
 from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
-from napari_brickpool.kernels.interface import LEAST_WEIGHT, Decoding, SampleBounds
+from napari_brickpool.kernels.interface import Decoding, SampleBounds
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 Gather = Callable[[Tensor], Tensor]

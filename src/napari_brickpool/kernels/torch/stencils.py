@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from napari_brickpool.kernels.constants import PRODUCTS
 from napari_brickpool.kernels.eigen import QUICK_SQUARINGS, leading_axis, squared_gap
-from napari_brickpool.kernels.interface import PRODUCTS, Filters
+from napari_brickpool.kernels.interface import Filters
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 _DIRECTIONS_AT_ONCE = 2**18

@@ -15,27 +15,38 @@ from torch import Tensor
 from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.core.sizes import MIB
 from napari_brickpool.io.sidecar.checksums import blank_checksum
+from napari_brickpool.kernels.constants import MAX_DEPTH, Flags
 from napari_brickpool.kernels.interface import (
-    MAX_DEPTH,
     Accumulators,
     Bricks,
     Decoding,
     Filters,
-    Flags,
+    Rays,
     SampleBounds,
     Totals,
     WideTotals,
     decoded_type,
     depth_first,
     histogram_bins,
+    planes_at_once,
     preview_size,
+    ray_totals,
     voxel_strides,
 )
 from napari_brickpool.kernels.torch import backend as torch_backend
 from napari_brickpool.kernels.torch import stencils as torch_stencils
-from napari_brickpool.kernels.triton import reduction, sampling, stencils, tallies, voxelwise, wide
+from napari_brickpool.kernels.triton import (
+    casting,
+    reduction,
+    sampling,
+    stencils,
+    tallies,
+    voxelwise,
+    wide,
+)
 from napari_brickpool.kernels.triton.checksums import LANES, lane_tables, sum_bricks
 from napari_brickpool.kernels.triton.tuning import Tiling, candidates, choose, wide_candidates
+from napari_brickpool.model.results import Limits
 
 if torch.version.hip:
     raise ImportError("its kernels use NVIDIA's own instructions")
@@ -62,6 +73,8 @@ _LANES = 8
 """16-bit voxels in one load. Floats do not share their sums, which slows their stdev."""
 _HISTOGRAM_COPIES = {2**8: 1024, 2**16: 16}
 """The number of histogram copies, by bins. All copies together fit the GPU's cache."""
+_RAY_TILE = 4, 8
+"""The rows and columns of rays in one warp."""
 _compiled: dict[object, dict[int, Any]] = {}
 
 extremes, look_up, slide = torch_backend.extremes, torch_backend.look_up, None
@@ -139,6 +152,36 @@ def reduce_wide(
     with _on_card(bricks.slots):
         tiling = _tuned(_reduce_wide, options, bricks, axis, want)
         return _reduce_wide(bricks, region, axis, want, where, picks, tiling)
+
+
+def cast(
+    bricks: Bricks,
+    rays: Rays,
+    channel: int,
+    want: Accumulators,
+    where: Bricks | None,
+    opaque: Limits = (0, 0),
+) -> Totals:
+    totals, axis, (height, width) = ray_totals(bricks, rays.size, want), rays.axis, rays.size
+    out = next(filter(len, (totals.maximum, totals.total, totals.products, totals.count)))
+    (where_brick, where_strides, where_channels), tile = _geometry(where or bricks, axis), _RAY_TILE
+    with _on_card(bricks.slots):
+        casting.cast[(-(-height // tile[0]) * -(-width // tile[1]),)](
+            *(*_memory(bricks, axis), *_memory(where or bricks, axis)),
+            *(rays.starts, rays.spans, *rays.slopes, -1 if rays.is_backward else 1, height, width),
+            *(channel, bricks.format.sentinel, int(not bricks.format.fill_is_data)),
+            *(*map(float, opaque), out, totals.count, *_geometry(bricks, axis)),
+            *(where_brick, where_strides, where_channels if where else 0),
+            *(want.name, planes_at_once(bricks.brick, axis), *tile),
+            num_warps=1,
+        )
+    return totals
+
+
+def first_hits(
+    bricks: Bricks, rays: Rays, channel: int, opaque: Limits, where: Bricks | None
+) -> Tensor:
+    return cast(bricks, rays, channel, Accumulators(0), where, opaque).count[0]
 
 
 def histogram(bricks: Bricks, region: Region, where: Bricks | None, channel: int) -> Tensor:

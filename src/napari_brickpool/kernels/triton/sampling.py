@@ -3,11 +3,11 @@
 import triton
 import triton.language as tl
 
-from napari_brickpool.kernels import interface
+from napari_brickpool.kernels import constants
 from napari_brickpool.kernels.triton.voxelwise import SQUARINGS, kernel, leading_axis, locate
 from napari_brickpool.model import kinds
 
-LEAST_WEIGHT = tl.constexpr(interface.LEAST_WEIGHT)
+LEAST_WEIGHT = tl.constexpr(constants.LEAST_WEIGHT)
 NORMAL_ZERO, NORMAL_UNIT = tl.constexpr(kinds.NORMAL_ZERO), tl.constexpr(kinds.NORMAL_UNIT)
 
 

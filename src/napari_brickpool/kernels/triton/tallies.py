@@ -2,10 +2,10 @@
 
 import triton.language as tl
 
-from napari_brickpool.kernels import interface
+from napari_brickpool.kernels import constants
 from napari_brickpool.kernels.triton.voxelwise import kernel, locate
 
-NO_WEIGHT = tl.constexpr(interface.NO_WEIGHT)
+NO_WEIGHT = tl.constexpr(constants.NO_WEIGHT)
 
 
 @kernel

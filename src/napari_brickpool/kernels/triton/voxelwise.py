@@ -8,10 +8,10 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from napari_brickpool.kernels import eigen, interface
+from napari_brickpool.kernels import constants, eigen
 
-PRODUCT_SCALE = tl.constexpr(float(interface.PRODUCT_SCALE))
-GREY, HUES = tl.constexpr(interface.GREY), tl.constexpr(interface.HUES)
+PRODUCT_SCALE = tl.constexpr(float(constants.PRODUCT_SCALE))
+GREY, HUES = tl.constexpr(constants.GREY), tl.constexpr(constants.HUES)
 SQUARINGS = tl.constexpr(eigen.SQUARINGS)
 leading_axis = triton.jit(eigen.leading_axis)
 

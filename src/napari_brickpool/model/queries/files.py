@@ -56,3 +56,5 @@ class CheckDestination(Query[dict[str, bool]]):
     destination: Destination
     options: Options
     is_table: bool = False
+    suffixes: tuple[str, ...] = ()
+    """The endings that are allowed, if they are not those of any table or any picture."""

@@ -11,7 +11,7 @@ from napari_brickpool.ui.scene.scene import Scene
 _POLL_MS, _IDLE_POLL_MS = 30, 500
 """The second is for a read on another thread that ends after the last brick has come."""
 _OVERVIEW_SECONDS = 2
-"""While bricks keep coming, thumbnails and the 3-D view follow no more often than this."""
+"""While bricks keep coming, thumbnails follow no more often than this."""
 
 
 class Redrawer:
@@ -73,7 +73,11 @@ class Redrawer:
         statuses = [scene.engine.status(each.id) for each in scene.fields]
         problems = (text for each in statuses for text in (*each.failures, each.caution) if text)
         scene.report("bricks", "\n".join(problems))
-        scene.labels.note_partial(not (is_whole := all(each.is_resident for each in statuses)))
+        is_whole = all(each.is_resident for each in statuses)
+        is_cast = (
+            own.shows_values and layer.depiction == "volume" for layer, own in scene.lazy_layers
+        )
+        scene.labels.note_partial(not (is_whole or all(is_cast)))
         return is_whole
 
 
@@ -102,8 +106,9 @@ class Recalibrator:
                 loaded = pixels.loaded
                 if (factor := loaded.value_scale / scales[loaded]) != 1 and pixels.shows_values:
                     extremes = np.multiply(layer.contrast_limits_range, factor)
+                    threshold = layer.iso_threshold * factor
                     layer.contrast_limits = np.multiply(layer.contrast_limits, factor)
-                    layer.contrast_limits_range = extremes
+                    layer.contrast_limits_range, layer.iso_threshold = extremes, threshold
                     layer.refresh()
             scene.moved.emit()
             if (view := scene.viewport) is not None:

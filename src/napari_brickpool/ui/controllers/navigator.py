@@ -3,7 +3,7 @@
 The position is napari's own `dims.point`, which also has a value for the two axes on screen.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,15 @@ from napari_brickpool.ui.scene.viewport import Viewport
 
 _CLICK_PIXELS = 3
 _LEFT_BUTTON = 1
+
+
+def is_click(event: Any) -> Generator[None, None, bool]:
+    """Follow a press in a napari callback, and say whether it was a plain click and no drag."""
+    start, is_left = np.array(event.pos), event.button == _LEFT_BUTTON and not event.modifiers
+    yield
+    while event.type == "mouse_move":
+        yield
+    return bool(is_left and np.abs(event.pos - start).max() <= _CLICK_PIXELS)
 
 
 class Navigator:
@@ -111,19 +120,13 @@ class Navigator:
         view, active = self._scene.viewport, viewer.layers.selection.active
         if view is None or not view.is_flat or (active and active.mode != "pan_zoom"):
             return
-        row, column = viewer.cursor.viewbox or (0, 0)
-        columns = viewer.canvas.grid.actual_shape(viewer.layers)[1]
-        if not self._scene.grid.is_plane(row * columns + column):
+        if not self._scene.grid.is_plane(self._scene.grid.cell_under_cursor):
             return
-        start = last = np.array(event.pos)
-        is_left = event.button == _LEFT_BUTTON and not event.modifiers
         if not self.has_three_planes or "Alt" in event.modifiers:  # with Alt napari zooms to a box
-            yield
-            while event.type == "mouse_move":
-                yield
-            if is_left and np.abs(event.pos - start).max() <= _CLICK_PIXELS and self._scene.fields:
+            if (yield from is_click(event)) and self._scene.fields:
                 self.place(view.cursor)
             return
+        last, is_left = np.array(event.pos), event.button == _LEFT_BUTTON and not event.modifiers
         viewer.scene.camera.mouse_pan = False
         try:
             while event.type != "mouse_release" and self.has_three_planes:

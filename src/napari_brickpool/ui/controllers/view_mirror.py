@@ -45,10 +45,8 @@ class ViewMirror:
         scene.looked.connect(self._announce)
         scene.restyled.connect(self._announce)
         viewer.layers.events.inserted.connect(self._on_inserted)
-        for event in (
-            *(viewer.layers.events.removed, viewer.layers.events.reordered),
-            *(viewer.scene.camera.events.angles, viewer.canvas.grid.events.enabled),
-        ):
+        changes = viewer.layers.events
+        for event in (changes.removed, changes.reordered, viewer.canvas.grid.events.enabled):
             event.connect(self._announce)
         for callbacks in (viewer.mouse_drag_callbacks, viewer.mouse_wheel_callbacks):
             callbacks.append(self._release_camera)
@@ -170,6 +168,7 @@ def _style_of(key: str, layer: Layer) -> LayerStyle:
     low, high = map(float, layer.contrast_limits)
     colormap, drawn = layer.colormap, (str(layer.interpolation2d), str(layer.rendering))
     style = LayerStyle(*common, colormap.name, (low, high), float(layer.gamma), *drawn)
+    style = replace(style, threshold=float(layer.iso_threshold))
     if colormap.name in ALL_COLORMAPS:
         return style
     colours = tuple(map(tuple, colormap.colors.tolist()))
@@ -181,6 +180,8 @@ def _dress(layer: Layer, style: LayerStyle) -> None:
     if isinstance(layer, Image):
         layer.contrast_limits = style.contrast_limits or layer.contrast_limits
         layer.gamma = style.gamma
+        if style.threshold is not None:
+            layer.iso_threshold = style.threshold
         layer.interpolation2d, layer.rendering = style.interpolation, style.rendering
         if style.colours:
             steps = "zero" if len(style.controls) > len(style.colours) else "linear"

@@ -16,6 +16,7 @@ from napari_brickpool.ui.controllers.mark_layers import MarkLayers
 from napari_brickpool.ui.controllers.marker import Marker
 from napari_brickpool.ui.controllers.navigator import Navigator
 from napari_brickpool.ui.controllers.previewer import Previewer
+from napari_brickpool.ui.controllers.ray_caster import RayCaster
 from napari_brickpool.ui.controllers.source_follower import SourceFollower
 from napari_brickpool.ui.controllers.tracer import Tracer
 from napari_brickpool.ui.controllers.view_mirror import ViewMirror
@@ -40,6 +41,7 @@ class Controllers:
         self.navigator, self.comparer = Navigator(scene), Comparer(scene)
         self.estimator = Estimator(scene)
         self.tracer = Tracer(scene, self.overlays, self.estimator)
+        self.caster = RayCaster(scene, self.navigator, self.tracer)
         self.marker = Marker(scene)
         self.mark_layers = MarkLayers(scene, self.overlays, self.marker)
         self.keeper = Keeper(scene, self.loader, ViewMirror(scene), self.marker)

@@ -49,9 +49,10 @@ class Exporter:
         text: str,
         tip: str,
         kinds: dict[str, str] | None = None,
+        noun: str = "bricks, ",
     ) -> None:
         self._scene, self._report, self._prepare, self._kinds = scene, report, prepare, kinds
-        self.button = button(text, self._export, tip)
+        self.button, self._noun = button(text, self._export, tip), noun
         self.bar = JobBar(scene.job(report, self.button))
 
     def _export(self) -> None:
@@ -64,7 +65,7 @@ class Exporter:
             kinds = self._kinds or (_TABLE_FILES if is_table else _IMAGE_FILES)
             if destination := _ask_where(self.button, self._scene, options, kinds):
                 work = self._scene.work(query_for(destination))
-                self.bar.job.start(work, self._on_written, "Exporting", "bricks, ")
+                self.bar.job.start(work, self._on_written, "Exporting", self._noun)
         except BrickpoolError as error:
             self._report(str(error))
 
@@ -86,7 +87,8 @@ def _ask_where(
     typed = Path(text).absolute()
     path = typed if typed.suffix else typed.with_suffix(kinds[kind])  # not every dialog adds it
     destination = Destination(str(path), True, tuple(each.id for each in scene.fields))
-    replaced = scene.engine.run(CheckDestination(destination, options, is_table))
+    suffixes = () if kinds is _IMAGE_FILES else tuple(kinds.values())
+    replaced = scene.engine.run(CheckDestination(destination, options, is_table, suffixes))
     # The dialog has asked about the typed name, but has not said that it is no export.
     files = [Path(file) for file in sorted(replaced) if replaced[file] or Path(file) != typed]
     question = f"Replace {', '.join(file.name for file in files)}?"

@@ -1,6 +1,7 @@
 """`MainArea`: what the plugin adds around napari's canvas. It outlives the docks.
 
-From the top: the position bar, the captions, the canvas, the two side planes, and a section.
+From the top: the position bar, the bar for 3-D, the captions, the canvas, the two side planes, and
+a section.
 """
 
 from weakref import WeakValueDictionary
@@ -11,6 +12,7 @@ from qtpy.QtWidgets import QSplitter, QWidget
 from napari_brickpool.ui.controllers.viewer import Controllers
 from napari_brickpool.ui.docks.commands import bind_commands
 from napari_brickpool.ui.docks.position_bar import PositionBar
+from napari_brickpool.ui.docks.volume_bar import VolumeBar
 from napari_brickpool.ui.napari_internals import main_area
 from napari_brickpool.ui.panes.canvas_overlay import CanvasOverlay
 from napari_brickpool.ui.panes.side_panes import SidePanes
@@ -34,7 +36,8 @@ class MainArea(QObject):
         self.sides = SidePanes(controllers)
         self.bar = PositionBar(controllers, self.sides)
         self.overlay = CanvasOverlay(canvas, controllers)
-        for index, widget in enumerate((self.bar, self.overlay.strip)):
+        self.volume_bar = VolumeBar(controllers)
+        for index, widget in enumerate((self.bar, self.volume_bar, self.overlay.strip)):
             canvas.parent().layout().insertWidget(index, widget)
         self.add_pane(self.sides)
         bind_commands(scene.viewer, self.bar)

@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from napari.layers import Image, Layer, Shapes, Vectors
+from napari.layers import Image, Layer, Shapes, Surface, Vectors
 from numpy.typing import NDArray
 
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Region
-from napari_brickpool.model.sections import MARK_RADIUS, Cutter, clipped
+from napari_brickpool.model.sections import MARK_RADIUS, Cutter, clipped, triangles
 from napari_brickpool.model.workspace import Drawing, Stroke
 from napari_brickpool.ui.jobs import Work
 from napari_brickpool.ui.scene.grid import Role
@@ -21,6 +21,7 @@ Cuts = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 MOST_SEGMENTS = 20_000
 """napari rebuilds their mesh on the main thread. More are thinned out, into dashes."""
+_MOST_VERTICES = 100_000
 CHOSEN, OTHERS = (0.1, 0.9, 0.1, 1.0), (0.0, 0.9, 1.0, 1.0)
 
 LINES = "lines"
@@ -157,7 +158,7 @@ class Overlays:
 
 
 class CutsLayer:
-    """The lines along which some surfaces cross the slice on screen."""
+    """The lines along which some surfaces cross the slice on screen. In 3-D they are a mesh."""
 
     def __init__(self, scene: Scene, overlays: Overlays, name: str) -> None:
         self._scene, self._overlays, self._name = scene, overlays, name
@@ -165,6 +166,10 @@ class CutsLayer:
         self._chosen = self.revision = 0
         self._rest = scene.delay(self._compute, _REST_MS)
         self._job = scene.job(partial(scene.report, f"cuts of {name}"))
+        self._meshing = scene.job(partial(scene.report, f"mesh of {name}"))
+        self._mesh_name = f"{name} in 3-D"
+        self._meshed: int | None = None
+        """The revision that the mesh shows."""
         scene.looked.connect(self._refresh)
 
     def show(self, cutter: Cutter, chosen: int = 0) -> None:
@@ -180,6 +185,7 @@ class CutsLayer:
         self._cutter = None
         self._job.drop()
         self._overlays.remove(self._name)
+        self._follow_mesh(False)
         self._scene.report(f"cuts of {self._name}", "")
 
     def work(self, axis: int, plane: int, seen: Region | None) -> Work[Cuts]:
@@ -191,9 +197,31 @@ class CutsLayer:
 
     def _compute(self) -> None:
         if (view := self._scene.viewport) is not None and self._cutter is not None:
+            was_solid = self._meshed is not None
+            self._follow_mesh(view.is_solid and self._overlays.get(self._name) is not None)
+            if view.is_solid and was_solid:
+                return
             region, plane = self._scene.fields[0].region, round(view.sliders[view.axis])
             seen = view.in_view(region) if view.is_flat else None
             self._job.start(self.work(view.axis, plane, seen), self._draw, is_drag=True)
+
+    def _follow_mesh(self, is_wanted: bool) -> None:
+        if self._meshed == (revision := self.revision if is_wanted else None):
+            return
+        self._meshed = revision
+        if revision is None or self._cutter is None:
+            self._meshing.drop()
+            return self._overlays.remove(self._mesh_name)
+        grids, region = self._cutter.grids, self._scene.fields[0].region
+        self._meshing.start(lambda progress: triangles(grids, region, _MOST_VERTICES), self._mesh)
+
+    def _mesh(self, mesh: tuple[NDArray[Any], ...]) -> None:
+        vertices, faces, owners = mesh
+        if not len(faces):
+            return self._overlays.remove(self._mesh_name)
+        colours = np.where(owners[:, None] == self._chosen, CHOSEN, OTHERS)
+        layer = Surface((vertices, faces), name=self._mesh_name, vertex_colors=colours)
+        self._overlays.put(self._mesh_name, layer)
 
     def _draw(self, cuts: Cuts) -> None:
         layer, view = self._overlays.get(self._name), self._scene.viewport

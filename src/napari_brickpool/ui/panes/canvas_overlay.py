@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QWidget
 from napari_brickpool.ui.controllers.viewer import Controllers
 from napari_brickpool.ui.napari_cells import gaps_of
 from napari_brickpool.ui.panes.captions import Caption, captions_of
-from napari_brickpool.ui.panes.painting import draw_guides, draw_region, paper_and_ink
+from napari_brickpool.ui.panes.painting import draw_cross, draw_guides, draw_region, paper_and_ink
 from napari_brickpool.ui.panes.points import draw_points
 from napari_brickpool.ui.widgets.kit import follow
 
@@ -93,11 +93,17 @@ class CanvasOverlay(QWidget):
         with QPainter(self) as painter:
             self.draw_captions(painter, 0, is_first_row=False)
             boxes = (box for n, (box, _) in enumerate(self.cells) if self.scene.grid.is_plane(n))
-            for box in boxes if view and view.is_flat else ():
+            for box in boxes if view and (view.is_flat or view.is_solid) else ():
                 assert view is not None
                 painter.resetTransform()
                 painter.setClipRect(box)
                 painter.translate(box.topLeft())
+                if view.is_solid:
+                    if navigator.is_placed:
+                        draw_cross(
+                            painter, view.camera.locate(self.scene.viewer.dims.point[-3:]) + 0.5
+                        )
+                    continue
                 draw_region(painter, self.scene, pane := view.canvas_pane)
                 if navigator.has_three_planes or navigator.is_placed:
                     draw_guides(painter, self.scene, pane, is_full=navigator.has_three_planes)

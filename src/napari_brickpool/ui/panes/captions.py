@@ -28,9 +28,10 @@ class Caption:
     unit: str
     left: int
     width: int
+    has_bar: bool
 
     def height(self, metrics: QFontMetrics) -> int:
-        bar = 0 if self.layer.rgb else _BAR + _TICK + metrics.height()
+        bar = self.has_bar * (_BAR + _TICK + metrics.height())
         return int(self._title_box(metrics, 0).height() + bar + 2 * _PAD)
 
     def draw(self, painter: QPainter, bottom: int) -> None:
@@ -38,7 +39,7 @@ class Caption:
         metrics = painter.fontMetrics()
         title = self._title_box(metrics, bottom - self.height(metrics) + _PAD)
         painter.drawText(title, _WRAPPED, self._text(metrics))
-        if self.layer.rgb:
+        if not self.has_bar:
             return
         room = self._unit_width(metrics)
         bar = QRect(title.left(), title.bottom() + 3, min(title.width() - room, _LONGEST_BAR), _BAR)
@@ -71,7 +72,7 @@ class Caption:
         return width if self.unit and self.width - width >= _LEAST_WIDTH else 0
 
     def _text(self, metrics: QFontMetrics) -> str:
-        is_said = self.layer.rgb or self._unit_width(metrics) or self.unit in self.title
+        is_said = not self.has_bar or self._unit_width(metrics) or self.unit in self.title
         return breakable(self.title if is_said else f"{self.title} [{self.unit}]")
 
     def _title_box(self, metrics: QFontMetrics, top: int) -> QRect:
@@ -102,7 +103,8 @@ def captions_of(scene: Scene, cell: list[Layer], width: int) -> list[Caption]:
             if isinstance(record, dict)
             else getattr(source_of(layer), "unit", "")
         )
-        captions.append(
-            Caption(layer, "; ".join((layer.name, *guests)), unit, index * share, share)
-        )
+        remark = scene.remarks.get(layer, "")
+        title = "; ".join((layer.name + f": {remark}" * bool(remark), *guests))
+        has_bar = not (layer.rgb or remark.startswith("radiograph"))
+        captions.append(Caption(layer, title, unit, index * share, share, has_bar))
     return captions

@@ -1,5 +1,6 @@
 """Draw what all panes have in common: the crosshair, the region's outline and the plane's name."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -36,23 +37,23 @@ def box_of(view: PaneView, first: Any, last: Any) -> QRectF:
     return QRectF(QPointF(left, top), QPointF(right, bottom))
 
 
+def draw_cross(
+    painter: QPainter, pixel: Any, colours: Sequence[str] = ("white",) * 2, reach: float = _ARM
+) -> None:
+    """Draw a level and an upright line that leave a gap at the y and x of a pixel."""
+    middle = QPointF(float(pixel[1]), float(pixel[0]))
+    for colour, way in zip(colours, (QPointF(1, 0), QPointF(0, 1)), strict=True):
+        arms = [QLineF(middle + way * s * _GAP, middle + way * s * reach) for s in (-1, 1)]
+        for pen in (QPen(_SHADOW, 3), QPen(QColor(colour), 1)):
+            painter.setPen(pen)
+            painter.drawLines(arms)
+
+
 def draw_guides(painter: QPainter, scene: Scene, view: PaneView, *, is_full: bool) -> None:
     """Draw the crosshair: across the pane and with the plane's name, or else small."""
     position = scene.viewport.sliders if scene.viewport else (0, 0, 0)
-    (y, x), reach = view.to_pixels(position).tolist(), 1e4 if is_full else _ARM
-    for axis, (down, across) in zip(view.axes, ((0, 1), (1, 0)), strict=True):
-        arms = [
-            QLineF(
-                x + across * s * _GAP,
-                y + down * s * _GAP,
-                x + across * s * reach,
-                y + down * s * reach,
-            )
-            for s in (-1, 1)
-        ]
-        for pen in (QPen(_SHADOW, 3), QPen(QColor(_AXIS_COLOURS[axis] if is_full else "white"), 1)):
-            painter.setPen(pen)
-            painter.drawLines(arms)
+    colours = [_AXIS_COLOURS[axis] if is_full else "white" for axis in view.axes]
+    draw_cross(painter, view.to_pixels(position), colours, 1e4 if is_full else _ARM)
     if is_full:
         names, at = scene.axis_names, in_frame(position, scene.frame.world)[view.axis]
         rows, columns = (names[axis] for axis in view.axes)

@@ -113,6 +113,11 @@ class FieldPixels:
         position = self.sliders(self) if self.sliders else None
         return position[axis] / self._finest[axis] if position else None
 
+    def own_voxels(self, layer: Any, points: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Turn `(N, 3)` points of the viewer into the field's voxels, however a layer was moved."""
+        data = [layer.world_to_data((*[0] * (layer.ndim - 3), *each))[-3:] for each in points]
+        return np.asarray(np.divide(data, self._finest) + self.loaded.own_region.start)
+
     @property
     def scale(self) -> list[float]:
         """The scale of its layer, whose finest level may be finer than the field."""

@@ -88,6 +88,12 @@ class Grid:
             for n in range(max(cells) + 1)
         ]
 
+    @property
+    def cell_under_cursor(self) -> int:
+        viewer = self._viewer
+        row, column = viewer.cursor.viewbox or (0, 0)
+        return int(row * viewer.canvas.grid.actual_shape(viewer.layers)[1] + column)
+
     def is_plane(self, cell: int) -> bool:
         """Say whether a cell shows a plane of the volume, and so gets overlays and clicks."""
         layers = self._viewer.layers

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region
 from napari_brickpool.engine.protocol import Engine
+from napari_brickpool.model.casting import usual_threshold
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.names import MASKED
 from napari_brickpool.model.queries import FieldRef, Request
@@ -89,6 +90,11 @@ class LoadedField:
     @property
     def contrasts(self) -> list[Contrast]:
         return [each.stretched(self.value_scale) for each in self.facts.contrasts]
+
+    @property
+    def usual_thresholds(self) -> list[float]:
+        """For each channel, the value at which the lit 3-D view starts to find surfaces."""
+        return [usual_threshold(self.kind, each.limits) for each in self.contrasts]
 
     @property
     def statuses(self) -> list[Status]:

@@ -1,6 +1,6 @@
 """`Scene`: the loaded fields of one viewer. It frees a field with its last layer."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -63,6 +63,8 @@ class Scene(ViewerSignals):
         self.roles: WeakKeyDictionary[Layer, Role] = WeakKeyDictionary()
         self.grid, self.labels = Grid(viewer, self.roles), CanvasLabels(viewer)
         self.problems: dict[str, str] = {}
+        self.remarks: WeakKeyDictionary[Layer, str] = WeakKeyDictionary()
+        """What a layer's caption says about its 3-D picture."""
         self.is_editing = False
         self._activities: WeakSet[Job | Delay] = WeakSet()
         self._choices: dict[LoadedField, int] = {}
@@ -173,6 +175,11 @@ class Scene(ViewerSignals):
             self.problems[origin] = problem
             self.changed.emit()
 
+    def remark(self, remarks: Mapping[Layer, str]) -> None:
+        if dict(self.remarks) != remarks:
+            self.remarks = WeakKeyDictionary(remarks)
+            self.grid.changed.emit()
+
     def named(self, name: str) -> LoadedField:
         """Give the field of that name, or else the first scalar field, or else the first."""
         if not self.fields:
@@ -258,7 +265,8 @@ class Scene(ViewerSignals):
             layers.append(layer := self.viewer.add_image(pixels, **settings))
             contrast = loaded.contrasts[source_of(layer).channel]
             layer.contrast_limits_range = contrast.extremes
-            layer.contrast_limits = contrast.limits
+            layer.contrast_limits, layer.rendering = contrast.limits, "iso"
+            layer.iso_threshold = loaded.usual_thresholds[source_of(layer).channel]
             self.roles[layer] = Role(source_of(layer).key)
         return layers
 

@@ -9,7 +9,7 @@ from napari_brickpool.ui.scene.source_layer import can_be_source
 
 _LOOKS = (
     *("visible", "opacity", "blending", "colormap", "contrast_limits", "gamma"),
-    *("interpolation2d", "rendering", "features"),
+    *("interpolation2d", "rendering", "iso_threshold", "depiction", "features"),
 )
 
 
@@ -33,6 +33,7 @@ class ViewerSignals:
         camera, dims = viewer.scene.camera.events, viewer.dims.events
         for event in (
             *(camera.zoom, camera.center, camera.orientation, viewer.canvas.events.size),
+            *(camera.angles, camera.perspective),
             *(dims.point, dims.order, dims.ndisplay, dims.margin_left, dims.margin_right),
         ):
             event.connect(lambda event: self.looked.emit())

@@ -10,6 +10,7 @@ from napari.components import ViewerModel
 from numpy.typing import NDArray
 
 from napari_brickpool.core.region import Region, other_axes, triple
+from napari_brickpool.model.casting import Camera, as_triple
 from napari_brickpool.model.units import Triple
 from napari_brickpool.model.world import World
 
@@ -62,6 +63,22 @@ class Viewport:
     def is_flat(self) -> bool:
         """Whether it shows a plane of the fields."""
         return len(self._shown) == 2 and min(self._shown) >= 0
+
+    @property
+    def is_solid(self) -> bool:
+        """Whether it shows the fields in 3-D."""
+        return sorted(self._shown) == [0, 1, 2]
+
+    @property
+    def camera(self) -> Camera:
+        """One cell's camera in 3-D, in the viewer's coordinates along z, y and x."""
+        camera, order = self._viewer.scene.camera, np.argsort(self._shown)
+        down, forward = np.negative(camera.up_direction), np.array(camera.view_direction)
+        across = np.cross(down, forward) * (1 if camera.handedness.value == "right" else -1)
+        steps, (rows, columns) = np.array((down, across)) / camera.zoom, np.ceil(self._cell).clip(1)
+        centre = camera.center + (np.array((rows, columns)) // 2 + 0.5 - self._cell / 2) @ steps
+        ways = [as_triple(each[order]) for each in (centre, *steps, forward)]
+        return Camera(ways[0], ways[1], ways[2], ways[3], (int(rows), int(columns)))
 
     @property
     def sliders(self) -> Triple:

@@ -1,0 +1,104 @@
+"""Light the voxels at which rays have stopped, so that surfaces show their shape."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, normalize
+
+from napari_brickpool.model.casting import Shot
+from napari_brickpool.model.kinds import Kind
+from napari_brickpool.sheets.sampler import Sampler
+
+_CORNERS = 0.9 * np.array([(1, 1, 1), (1, -1, -1), (-1, 1, -1), (-1, -1, 1)])
+"""A tetrahedron around a hit. Its four samples give a gradient that noise disturbs little."""
+_LAMP = -0.55, -0.4, -1
+"""The way to the lamp as down, across and forward: it stands above and left of the viewer."""
+_AMBIENT, _FROM_LAMP, _FROM_VIEWER = 0.22, 0.55, 0.33
+_FACE_LIGHT = 0.5
+"""A face of the region or the cut has this share of full light for sure, and reads as a slice."""
+_HOLLOW_REACH, _HOLLOW_DEPTH, _DARKEST_HOLLOW = 8, 10, 0.3
+"""A pixel that lies so deep behind those within reach is darkened. Both count voxels."""
+
+
+@dataclass(frozen=True)
+class Lamp:
+    field: Sampler
+    normals: Sampler | None
+    """They count the voxels of `field`. If that is normals, it is `field` itself."""
+    shot: Shot
+    channel: int
+
+    def shade(self, points: Tensor, before: Tensor, is_face: Tensor) -> Tensor:
+        """Give `(5, N)` for hits: the light, the value, and the stored normal's z, y and x.
+
+        `before` is each ray's point on the plane before, and `is_face` says if that is cut away.
+        """
+        low, high = points.new_tensor(self.shot.region.ends).T
+        sides, last, step = points.new_tensor(self.field.sides), high - 1, points - before
+        if self.field.is_normals:  # on a voxel's centre a sample has data wherever the voxel has
+            inside = points.round()
+        else:  # hits lie on whole planes, which would show as stairs
+            shares = self._to_face(before, step).where(is_face, self._to_threshold(before, points))
+            inside = before + shares[:, None] * step
+        inside = inside.clamp(low, last)
+        stored = torch.full_like(points, math.nan) if self.normals is None else self.normals(inside)
+        values, normals = stored[:, 0], stored
+        if not self.field.is_normals:
+            values, gradient = self._values(inside, is_face, low, last)
+            normals = stored.where(~stored.isnan(), gradient / sides)
+        is_outside = (before < low - 0.5) | (before >= high - 0.5)
+        cut = points.new_tensor(self.shot.cut.normal if self.shot.cut else self.shot.camera.forward)
+        faces = is_outside.float().where(is_outside.any(1, keepdim=True), cut / sides)
+        normals = normalize(faces.where(is_face[:, None], normals.nan_to_num()), dim=1)
+        axes = self.shot.camera.axes * self.field.sides
+        axes /= np.linalg.norm(axes, axis=1, keepdims=True)
+        ways = _FROM_LAMP / np.linalg.norm(_LAMP) * (_LAMP @ axes), _FROM_VIEWER * axes[2]
+        # A sheet has two sides, and a normal no sign.
+        lamp, viewer = ((normals * points.new_tensor(way)).sum(1).abs_() for way in ways)
+        light = (lamp + viewer + _AMBIENT).clamp_(max=1)
+        light = (_FACE_LIGHT + (1 - _FACE_LIGHT) * light).where(is_face, light)
+        return torch.cat((light[None], values[None], stored.T))
+
+    def _to_face(self, before: Tensor, step: Tensor) -> Tensor:
+        """Give the share of their last step at which rays enter what is shown."""
+        ends = before.new_tensor(self.shot.region.ends).T - 0.5
+        shares = ((before.clamp(*ends) - before) / step).nan_to_num_(0, 0, 0).amax(1)
+        if (cut := self.shot.cut) is not None:
+            point, normal = before.new_tensor((cut.point, cut.normal))
+            height, rise = ((before - point) * normal).sum(1), (step * normal).sum(1)
+            shares = torch.maximum(shares, (height.clamp_(min=0) / -rise).nan_to_num_(0, 0, 0))
+        return shares.clamp_(0, 1)
+
+    def _to_threshold(self, before: Tensor, points: Tensor) -> Tensor:
+        """Give the share of their last step at which rays cross the threshold."""
+        first, second = self.field(torch.stack((before, points)))[..., self.channel]
+        return torch.div(self.shot.threshold - first, second - first).nan_to_num_(1).clamp_(0, 1.5)
+
+    def _values(
+        self, points: Tensor, is_face: Tensor, low: Tensor, high: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Give the value that colours each hit, and the `(N, 3)` gradient there."""
+        corners, threshold = points.new_tensor(_CORNERS), self.shot.threshold
+        around = torch.cat(((points + corners[:, None]).clamp_(low, high), points[None]))
+        sign = -1 if self.field.field.kind is Kind.SIGNED_DISTANCE else 1
+        inwards = (self.field(around)[..., self.channel] - threshold).mul_(sign)
+        deepest = inwards.nan_to_num(0).amax(0).clamp_(min=0)
+        inwards = inwards.where(~inwards.isnan(), -deepest)  # no data counts as air
+        gradient = (inwards[:4, :, None] * corners[:, None]).sum(0)
+        scale = gradient.abs().amax(1, keepdim=True)  # its square may not fit in a float
+        # A surface's own value is the threshold everywhere, so it takes that of what lies behind.
+        return inwards[4].where(is_face, deepest) * sign + threshold, gradient / scale
+
+
+def hollows(depths: Tensor, shot: Shot) -> Tensor:
+    """Give the share of light that reaches each pixel. It is low in the gaps between sheets."""
+    pixel, _, voxels = np.linalg.norm(shot.camera.axes, axis=1)
+    reach = int(np.clip(round(_HOLLOW_REACH / pixel), 1, 24))
+    sums = torch.stack((depths.nan_to_num(), depths.isfinite().float()))
+    for side in ((2 * reach + 1, 1), (1, 2 * reach + 1)):
+        sums = avg_pool2d(sums, side, 1, (side[0] // 2, side[1] // 2))
+    behind = (depths - sums[0] / sums[1]).mul_(voxels / _HOLLOW_DEPTH).clamp_(0, 1)
+    return 1 - (1 - _DARKEST_HOLLOW) * behind

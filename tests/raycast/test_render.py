@@ -1,0 +1,244 @@
+"""3-D pictures, against rays that NumPy follows through the dense volume."""
+
+import json
+import threading
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+import napari_brickpool as bp
+from napari_brickpool.model.sections import plane_axes, tilt_and_turn
+
+import reference
+from scans import field_of, normals_of, waves
+
+SHAPE = (37, 21, 30)
+pytestmark = pytest.mark.filterwarnings("ignore:(All-NaN|Mean of empty)")
+
+
+def along_rays(values, direction, size, step=1, roi=None, cut=None):
+    """Give `(..., planes, H, W)` samples from the front, and the pixels that graze no voxel."""
+    start, stop = np.array([(s.start, s.stop) for s in roi or reference.whole(SHAPE)]).T
+    down, across, _ = plane_axes(*tilt_and_turn(direction := np.array(direction, float))) * step
+    rows, columns = (np.indices(size) - np.reshape(size, (2, 1, 1)) // 2)[..., None]
+    pixels, axis = (
+        start + (stop - start) // 2 + rows * down + columns * across,
+        abs(direction).argmax(),
+    )
+    planes = np.arange(start[axis], stop[axis])[:: 1 if direction[axis] > 0 else -1, None, None]
+    points = pixels + ((planes - pixels[..., axis]) / direction[axis])[..., None] * direction
+    voxels = np.floor(points + 0.5).astype(int)
+    is_kept = ((voxels >= start) & (voxels < stop)).all(-1)
+    if cut is not None:
+        is_kept &= (points - cut[0]) @ cut[1] <= 0
+    samples = values[..., *np.moveaxis(voxels.clip(start, stop - 1), -1, 0)]
+    return np.where(is_kept, samples, np.nan), (abs(points % 1 - 0.5) > 2e-4).all((0, -1))
+
+
+def random_views(seed, count):
+    rng = np.random.default_rng(seed)
+    for index in range(count):
+        view = {"size": tuple(rng.integers(20, 50, 2).tolist()), "step": rng.uniform(0.5, 1.5)}
+        if index % 2:
+            view["cut"] = rng.uniform(0.3, 0.7, 3) * SHAPE, rng.normal(size=3)
+        if index % 3 == 2:
+            view["roi"] = np.s_[5:33, 2:19, 9:30]
+        yield rng.normal(size=3), view
+
+
+def check_statistics(field, values, seed, count=6, where=None):
+    for direction, view in random_views(seed, count):
+        samples, is_clear = along_rays(values, direction, **view)
+        assert is_clear.mean() > 0.9
+        length = np.linalg.norm(direction) / abs(direction).max()
+        sums = np.where(np.isnan(samples).all(-3), np.nan, np.nansum(samples, -3)) * length
+        for options, expected in (
+            ({"mode": "max"}, np.nanmax(samples, -3)),
+            ({"mode": "mean"}, np.nanmean(samples, -3)),
+            ({"mode": "radiograph", "mu": 1e-5}, np.exp(-1e-5 * sums)),
+        ):
+            ours = bp.render(field, direction, where=where, **view, **options).cpu().numpy()
+            assert_allclose(ours[..., is_clear], expected.squeeze()[..., is_clear], 1e-5)
+        level = float(np.nanquantile(values, 0.97, method="nearest"))
+        lit = bp.render(field, direction, mode="lit", threshold=level, where=where, **view).cpu()
+        has_hit = (samples.reshape(-1, *samples.shape[-3:])[0] >= level).any(0)
+        assert_array_equal(lit[..., 3][is_clear], 255 * has_hit[is_clear])
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_bytes_from_any_direction(load, channels):
+    dense = reference.sparse_bytes(np.random.default_rng(1), channels, SHAPE, (8, 8, 8))
+    field = bp.Field(load(dense, list("abc"[:channels])), kind="scalar")
+    check_statistics(field, np.where(dense.any(0), dense, np.nan), channels)
+
+
+@pytest.mark.parametrize("brick", [(32, 32, 32), (5, 7, 3), (1, 16, 64)])
+def test_any_brick_and_a_mask_in_another(tmp_path, target, brick):
+    dense, mask = reference.sparse_bytes(np.random.default_rng(2), 2, SHAPE, brick)[:, None]
+    field = bp.Field(bp.load(reference.write_sidecar(tmp_path / "a", dense, brick), **target))
+    where = bp.load(reference.write_sidecar(tmp_path / "b", mask, (4, 8, 16)), **target)
+    check_statistics(field, np.where((dense > 0) & (mask > 0), dense, np.nan), 2, 4, where)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "no_data"), [("uint8", None), ("uint16", 0), ("int16", None), ("float32", None)]
+)
+def test_other_types_and_absent_bricks_that_are_data(target, dtype, no_data):
+    dense = reference.sparse_bytes(np.random.default_rng(3), 1, SHAPE, (32, 32, 32))[0]
+    dense[32:] = 0
+    dense = (dense * {"uint16": 257.0, "int16": -100.0, "float32": 0.37}.get(dtype, 1.0)).astype(
+        dtype
+    )
+    if dtype == "float32":
+        dense[::3, ::2] = np.nan
+    values = np.where(dense == no_data, np.nan, dense.astype(float))
+    field = bp.Field(bp.load(dense, no_data=no_data, **target))
+    check_statistics(field, values, 3, 4)
+    is_kept = np.random.default_rng(0).random(SHAPE) > 0.5
+    where = bp.load(is_kept.astype(np.float32), **target)
+    check_statistics(field, np.where(is_kept, values, np.nan), 4, 2, where)
+
+
+@pytest.mark.parametrize("names", [["nx", "ny"], ["nx", "ny", "nz"], ["surf_sdt"], ["grad_mag"]])
+@pytest.mark.parametrize("direction", [(1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, 0, -1)])
+def test_along_an_axis_it_equals_the_previews(load, names, direction):
+    dense = reference.sparse_bytes(np.random.default_rng(4), len(names), SHAPE, (8, 8, 8))
+    field, axis = bp.Field(load(dense, names)), int(np.flatnonzero(direction)[0])
+    # Where `sample_plane` puts each voxel of the plane.
+    indices = bp.Field(bp.load(np.indices(SHAPE, np.float32), device="cpu"))
+    places = bp.sample_plane(indices, np.floor_divide(SHAPE, 2), direction, size=41).numpy()
+    is_inside = ~np.isnan(places[0])
+    rows, columns = np.delete(places, axis, 0)[:, is_inside].astype(int)
+    for mode in ("max", "mean", *["radiograph"] * (len(names) == 1)):
+        ours = bp.render(field, direction, size=41, mode=mode).cpu().numpy()
+        preview = field.preview(mode, axis=axis).cpu().numpy()[..., rows, columns]
+        assert ours.dtype == preview.dtype
+        if mode == "mean" and len(names) > 1:
+            assert_array_equal(np.isnan(ours[:, is_inside]), np.isnan(preview))
+            is_distinct = reference.mean_axis(dense, axis)[2][rows, columns] > 0.02
+            assert_allclose(abs((ours[:, is_inside] * preview).sum(0))[is_distinct], 1, 1e-5)
+        else:
+            assert_array_equal(ours[..., is_inside], preview)
+        assert not np.nan_to_num(ours[..., ~is_inside]).any()
+
+
+def test_a_ray_stops_at_the_nearer_surface_and_the_cut_removes_it(load):
+    """The colours of the normals tell two walls apart."""
+    pairs = np.zeros((2, *SHAPE), np.uint8)
+    pairs[:, 3], pairs[:, 30] = np.reshape([(255, 128), (128, 255)], (2, 2, 1, 1))
+    field = bp.Field(load(pairs, ["nx", "ny"]))
+
+    def is_red(direction, **options):
+        red, green, _, alpha = bp.render(field, direction, size=3, mode="lit", **options)[1, 1]
+        assert alpha == 255
+        return bool(red > green)
+
+    assert is_red((1, 0.1, 0.2))
+    assert not is_red((-1, 0.1, 0.2))
+    assert not is_red((1, 0.1, 0.2), cut=((4, 0, 0), (-1, 0, 0)))
+    assert is_red((1, 0.1, 0.2), cut=((3, 0, 0), (-1, 0, 0)))
+    assert not is_red((1, 0.1, 0.2), roi="z 4:37")
+
+
+def test_a_paged_pool_is_lit_as_a_resident_one_and_loads_only_its_front(tmp_path, target):
+    scan = (128 + 100 * waves((64, 64, 64), (0.3, 0.5, 0.8))).astype(np.uint8)[None]
+    path, view = reference.write_sidecar(tmp_path / "a", scan, (8, 8, 8)), (1, 0.2, -0.1)
+    whole, paged = (bp.load(path, memory=m, paged=True, **target) for m in (None, "100KiB"))
+    options = {"size": 30, "mode": "lit", "threshold": 150}
+    expected = bp.render(bp.Field(whole), view, **options).cpu()
+    assert_array_equal(bp.render(bp.Field(paged), view, **options).cpu(), expected)
+    seen = []
+    bp.render(bp.Field(paged), view, progress=lambda done, *_: seen.append(done), **options)
+    assert 0 < max(seen) < 8**3 / 2
+
+
+@pytest.mark.parametrize("kind", ["scalar", "signed_distance"])
+def test_a_ball_is_brightest_towards_the_lamp(target, kind):
+    radius = np.linalg.norm(np.indices((48, 48, 48)) - 24, axis=0)
+    ball = 128 + (radius - 18).clip(-4, 4) * (20 if kind == "signed_distance" else -20)
+    field = field_of(ball.round().astype(np.uint8), kind=kind, **target)
+    picture = bp.render(field, (1, 0, 0), size=49, mode="lit").cpu().numpy()
+    assert_allclose((picture[..., 3] > 0).sum(), np.pi * 18**2, 0.03)
+    light = picture[..., :3].sum(-1)
+    assert light[18, 20] > 1.3 * light[34, 34]
+
+
+def test_normals_colour_the_sheets_of_a_finer_scan(target):
+    scan = field_of(waves((40, 40, 40), (0, 0.6, 0.8)), **target)
+    vectors = np.broadcast_to(np.reshape((0, 0, 1.0), (3, 1, 1, 1)), (3, 20, 20, 20)).copy()
+    vectors[:, :, 10:] = np.nan
+    options = {"size": 40, "mode": "lit", "normals": normals_of(vectors, **target)}
+    red, green, _, alpha = bp.render(scan, (1, 0, 0), **options).cpu().int().unbind(-1)
+    assert 0.3 < (alpha > 0).float().mean() < 0.6
+    assert (red > 2 * green)[:18][alpha[:18] > 0].all()
+    assert (red == green)[21:].all()
+
+
+def test_voxels_need_not_be_cubes():
+    """In space, the bright line runs along the direction, so it shows as one dot."""
+    line = np.zeros((16, 32, 8), np.uint8)
+    line[np.arange(16), 2 * np.arange(16), 4] = 100
+    picture = bp.render(field_of(line, sides=(2, 1, 1)), (1, 1, 0), size=9, mode="mean")
+    assert picture.nan_to_num().max() == picture[4, 4] == pytest.approx(50, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"direction": (0, 0, 0)}, "0, 0, 0 as a direction"),
+        ({"direction": (1, np.nan, 0)}, "not finite"),
+        ({"mode": "iso"}, "Use one of: lit"),
+        ({"size": 10**6}, "The size"),
+        ({"size": (1, 2, 3)}, "The size"),
+        ({"step": 0}, "The step"),
+        ({"cut": (1, 2, 3)}, "a point and a normal"),
+        ({"cut": ((1, 2, 3), (0, 0, 0))}, "the cut's normal"),
+        ({"threshold": 3}, 'for the mode "lit"'),
+        ({"mode": "lit", "threshold": np.nan}, "The threshold"),
+        ({"mode": "radiograph", "mu": -1}, "mu is"),
+        ({"roi": "z 0:99"}, "outside the loaded region"),
+    ],
+)
+def test_bad_options(options, words):
+    with pytest.raises(bp.BrickpoolError, match=words):
+        bp.render(field_of(np.ones(SHAPE)), **{"direction": (1, 0, 0)} | options)
+
+
+def test_damage_and_cancel_raise(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((64, 64, 64), np.uint8))
+    path = bp.pack(tmp_path / "a.npy", tmp_path / "a", brick=8)
+    field, cancel = bp.Field(bp.load(path, memory="100KiB", paged=True)), threading.Event()
+    with pytest.raises(bp.Cancelled):
+        bp.render(field, (1, 1, 0), progress=lambda *_: cancel.set(), cancel=cancel)
+    with (path / "channel_0.u8").open("r+b") as file:
+        file.seek(-100, 2)
+        file.write(b"damage")
+    with pytest.raises(bp.BrickpoolError, match="damaged"):
+        bp.render(bp.Field(bp.load(path, memory="100KiB", paged=True)), (1, 1, 0))
+
+
+def test_a_turntable_goes_round_the_upright_axis(tmp_path):
+    """A rod beside the middle swings from side to side."""
+    rod = np.zeros((21, 41, 41), np.uint8)
+    rod[:, 19:22, 34:37] = 200
+    np.save(source := tmp_path / "rod.npy", rod)
+    field, options = bp.Field(bp.load(source)), {"size": 41, "views": 8, "mode": "lit"}
+    for _ in range(2):  # an earlier export is replaced
+        bp.save_turntable(field, path := tmp_path / "a.gif", (0, 1, 0), threshold=9, **options)
+    with Image.open(path) as gif:
+        assert json.loads(gif.info["comment"])["brickpool"]["threshold"] == 9
+        columns = [
+            gif.seek(n) or np.flatnonzero(np.array(gif.convert("L"))[20]).mean() for n in range(8)
+        ]
+    assert_allclose(columns, 20 + 15 * np.cos(np.arange(8) * np.pi / 4), atol=1)
+    bp.save_turntable(field, path := tmp_path / "a.png", (0, 1, 0), size=41)
+    with Image.open(path) as figure:
+        panels = json.loads(figure.info["brickpool"])["panels"]
+    assert [each["section"][-4:] for each in panels[2:]] == ["120°", "180°", "240°", "300°"]
+    (tmp_path / "own.gif").write_text("mine")
+    for name, words in (("own.gif", "already exists"), ("a.mp4", "End the name in")):
+        with pytest.raises(bp.BrickpoolError, match=words):
+            bp.save_turntable(field, tmp_path / name, (0, 1, 0))
+    assert (tmp_path / "own.gif").read_text() == "mine"
