@@ -13,6 +13,9 @@ from napari_brickpool.io.remote import disk_cache, web
 import reference
 import serving
 
+# Or else a test of a tuned kernel might get torch, which stands in while that compiles.
+os.environ["BRICKPOOL_WAIT_FOR_KERNELS"] = "1"
+
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
 
 

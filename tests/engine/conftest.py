@@ -16,7 +16,7 @@ def copied(value):
     is_ours = kind.__module__.startswith(("napari_brickpool.model", "napari_brickpool.core"))
     if (
         value is None
-        or kind in (bool, int, float, str)
+        or kind in (bool, int, float, str, bytes)
         or (is_ours and isinstance(value, enum.Enum))
     ):
         return value

@@ -86,7 +86,7 @@ def test_any_brick_and_a_mask_in_another(tmp_path, target, brick):
     ("dtype", "no_data"), [("uint8", None), ("uint16", 0), ("int16", None), ("float32", None)]
 )
 def test_other_types_and_absent_bricks_that_are_data(target, dtype, no_data):
-    dense = reference.sparse_bytes(np.random.default_rng(3), 1, SHAPE, (32, 32, 32))[0]
+    dense = reference.sparse_bytes(np.random.default_rng(3), 1, SHAPE, (8, 8, 8))[0]
     dense[32:] = 0
     dense = (dense * {"uint16": 257.0, "int16": -100.0, "float32": 0.37}.get(dtype, 1.0)).astype(
         dtype

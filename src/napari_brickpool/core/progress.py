@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -30,6 +31,15 @@ def cancellable(progress: Progress | None, cancel: threading.Event | None, work:
             raise Cancelled(f"{work} was cancelled.")
 
     return report
+
+
+LISTENER: ContextVar[Progress] = ContextVar("listener", default=silent)
+"""It hears of waits that lie too deep in a call for any `progress` argument to reach them."""
+
+
+def announce(text: str) -> None:
+    """Tell the listener what the work is waiting for."""
+    LISTENER.get()(0, 0, text)
 
 
 def interruptible(

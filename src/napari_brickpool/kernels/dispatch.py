@@ -1,5 +1,6 @@
 """Pick the fastest back end that works on a device."""
 
+import os
 import warnings
 from dataclasses import dataclass
 from functools import cache
@@ -11,21 +12,39 @@ import torch
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region
 from napari_brickpool.kernels.interface import Backend, Bricks
+from napari_brickpool.kernels.standby import Standby, why_broken
 
 _TUNED = {"cuda": "triton", "cpu": "numba"}
 _OLDEST_CARD = (7, 0)
 """The lowest compute capability that Triton compiles for."""
 
 
+WAIT_VARIABLE = "BRICKPOOL_WAIT_FOR_KERNELS"
+
+
 @dataclass(frozen=True)
 class Choice:
-    name: str
+    wanted: str
     kernels: Backend
-    fallback_reason: str = ""
+    reason: str = ""
+    """Why it is torch, if that was known from the start."""
+
+    @property
+    def fallback_reason(self) -> str:
+        return self.kernels.failure if isinstance(self.kernels, Standby) else self.reason
+
+    @property
+    def name(self) -> str:
+        return "torch" if self.fallback_reason else self.wanted
 
     def __str__(self) -> str:
         reason = f" ({self.fallback_reason})" if self.fallback_reason else ""
         return f"{self.name} kernels{reason}"
+
+
+def waits_for_compiler() -> bool:
+    """Say whether the user wants every result from the tuned kernels, as for a benchmark."""
+    return os.environ.get(WAIT_VARIABLE, "0") not in ("", "0")
 
 
 def check_backend(name: str, device: torch.device) -> None:
@@ -38,17 +57,19 @@ def check_backend(name: str, device: torch.device) -> None:
 
 @cache
 def choose_backend(name: str, device: torch.device) -> Choice:
-    """Import and try a back end, or fall back to torch. The first call takes about a second."""
+    """Import a back end, or fall back to torch. With "auto" no call waits for a compiler."""
     tuned = _TUNED.get(device.type)
     if name == "torch" or tuned is None:
         return Choice("torch", _import("torch"))
     if not (reason := _why_too_old(device)):
         try:
             kernels = _import(tuned)
+            if name == "auto" and not waits_for_compiler():
+                return Choice(tuned, cast(Backend, Standby(tuned, kernels, _import("torch"))))
             _try_out(kernels, device)
             return Choice(tuned, kernels)
         except Exception as error:  # a missing package, C compiler or driver each raise their own
-            reason = f"{tuned} does not work here: {type(error).__name__}: {error}".splitlines()[0]
+            reason = why_broken(tuned, error)
             if name == tuned:
                 raise BrickpoolError(f"{reason}. Repair it, or use backend='auto'.") from error
     if name == tuned:

@@ -245,7 +245,10 @@ class Backend(Protocol):
 
     @property
     def checksums(self) -> Callable[[Tensor, NDArray[np.int32]], NDArray[np.uint32]] | None:
-        """A kernel for the `(C, N)` CRC-32C of N chosen slots. If None, reader threads sum them."""
+        """A kernel for the `(C, N)` CRC-32C of N chosen slots. If None, reader threads sum them.
+
+        Like `slide`, it may raise `NotCompiled`, since torch cannot stand in for it.
+        """
 
     @property
     def slide(self) -> Callable[[Bricks, Region, int, Tensor, Totals], None] | None:

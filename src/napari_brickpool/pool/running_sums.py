@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import torch
 
 from napari_brickpool.core.region import Span
+from napari_brickpool.kernels.compiling import NotCompiled
 from napari_brickpool.kernels.interface import Accumulators, Totals
 from napari_brickpool.pool.reduction import Reduction
 from napari_brickpool.sources.occupancy import count_bricks
@@ -48,7 +49,10 @@ class RunningSums:
         sweep, axis = reduction.sweep, reduction.axis
         span, last, self._last = sweep.region.ends[axis], self._last, None
         subject = axis, reduction.want, sweep.region.along(axis, 0, 1), sweep.data.bricks.format
-        totals = _moved(last, reduction) if last and last.subject == subject else None
+        try:
+            totals = _moved(last, reduction) if last and last.subject == subject else None
+        except NotCompiled:
+            totals = None
         del last  # free the old totals before new ones are made
         totals = totals or reduction.totals()
         self._last = _Slab(subject, span, totals) if _can_slide(reduction) else None

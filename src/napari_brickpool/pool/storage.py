@@ -18,7 +18,6 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Pace, Progress
 from napari_brickpool.core.region import Region, Roi, Shape, axis_index, format_shape
 from napari_brickpool.io.sidecar.damage import Damaged
-from napari_brickpool.kernels.constants import ABSENT
 from napari_brickpool.kernels.dispatch import Choice, choose_backend
 from napari_brickpool.kernels.interface import Backend, Bricks, Decoding, SampleBounds
 from napari_brickpool.kernels.tensors import as_bits, as_values
@@ -36,6 +35,7 @@ from napari_brickpool.pool.pager import Pager, PoolClosed
 from napari_brickpool.pool.points import as_points, as_positions, check_inside
 from napari_brickpool.pool.prefetch import Prefetcher
 from napari_brickpool.pool.sweep import Operand, RemoteReducer, Sweep
+from napari_brickpool.pool.upload import checksum_kernel
 from napari_brickpool.sources.found_field import FoundField
 from napari_brickpool.sources.occupancy import scattered_bricks
 from napari_brickpool.sources.partition import View
@@ -132,9 +132,9 @@ class Storage:
         return stored
 
     def compile_checksums(self) -> None:
-        """Compile any kernel that will check its bricks, so that a load need not wait for it."""
-        if self.source.checksums is not None and self.kernels.checksums:
-            self.kernels.checksums(self.bricks.slots, np.array([ABSENT], np.int32))
+        """Compile any kernel that will check its bricks, so that a load can use it."""
+        if self.source.checksums is not None:
+            checksum_kernel(self.kernels, self.bricks.slots)
 
     def fill(self, progress: Progress, must_yield: Callable[[], bool] | None = None) -> None:
         """Load all bricks, so that the pool is resident. A damaged brick raises.

@@ -18,7 +18,10 @@ from napari_brickpool.core.cancellation import results_of, run_cancellable
 from napari_brickpool.core.sizes import KIB, MIB
 from napari_brickpool.io.sidecar.checksums import fail_checksums, join_checksums
 from napari_brickpool.io.sidecar.damage import are_blank
+from napari_brickpool.kernels.compiling import NotCompiled
+from napari_brickpool.kernels.constants import ABSENT
 from napari_brickpool.kernels.dispatch import choose_backend
+from napari_brickpool.kernels.interface import Backend
 from napari_brickpool.pool.devices import finish_work
 from napari_brickpool.sources.brick_source import BrickSource
 
@@ -67,7 +70,7 @@ def upload(
     noted = None if source.checksums is None else source.checksums[:, rows]
     sum_slots, joined = None, []
     if noted is not None and slots.is_cuda:
-        sum_slots = choose_backend(backend, slots.device).kernels.checksums
+        sum_slots = checksum_kernel(choose_backend(backend, slots.device).kernels, slots)
     if noted is not None and sum_slots is None:
         # Join the checksums here, because on the readers each NumPy call would hand the GIL over.
         joined = [join_checksums(each, per_read, source.row_bytes) for each in noted]
@@ -117,6 +120,18 @@ def upload(
             stop.set()
             executor.shutdown(cancel_futures=True)
     return Checks(blank, fails if sum_slots is None else sum_slots(slots, targets) != noted)
+
+
+def checksum_kernel(
+    kernels: Backend, slots: Tensor
+) -> Callable[[Tensor, Slots], NDArray[np.uint32]] | None:
+    """Give the back end's kernel for checksums, if it has one and that is compiled."""
+    try:
+        if kernels.checksums is not None:
+            kernels.checksums(slots, np.array([ABSENT], np.int32))
+    except NotCompiled:
+        return None
+    return kernels.checksums
 
 
 def _staging(spare: Tensor | None, bricks: int, slots: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from napari_brickpool.analysis.rendering import slice_contrasts, slice_pixels
+from napari_brickpool.analysis.rendering import slice_contrasts
 from napari_brickpool.core.cancellation import check_stop
 from napari_brickpool.core.cluster import connected
 from napari_brickpool.core.errors import BrickpoolError
@@ -20,12 +20,13 @@ from napari_brickpool.core.sizes import Budget, format_size
 from napari_brickpool.engine.answers.finding import placed
 from napari_brickpool.engine.held_field import FieldInUnits, HeldField
 from napari_brickpool.engine.local import LocalEngine, answer
+from napari_brickpool.engine.rehearsal import blank_field, rehearse_slice, rehearse_the_rest
 from napari_brickpool.fields.field import Field
 from napari_brickpool.fields.normals import colour_key
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.queries import loading as q
 from napari_brickpool.model.queries.finding import Attached
-from napari_brickpool.model.results import Colouring, Contrast
+from napari_brickpool.model.results import Contrast
 from napari_brickpool.model.units import Constants
 from napari_brickpool.model.voxel_format import LoadOptions
 from napari_brickpool.pool.devices import available_devices, memory_budget, resolve_device
@@ -66,13 +67,12 @@ def _survey(query: q.Survey, engine: LocalEngine, progress: Progress) -> q.Devic
 
 @answer.register
 def _warm_up(query: q.WarmUp, engine: LocalEngine, progress: Progress) -> None:
-    corner, chosen = Region.whole((1, 1, 1)), engine.chosen(query.selection)
+    chosen = engine.chosen(query.selection)
     device = resolve_device(query.device, [each.voxel_format for each in chosen])
     for found in chosen:
-        with empty_pool(found, corner, device, Plan(1, 0, True)) as pool:
-            stored, _ = pool.storage.read_available(None, None)
-            slice_pixels(FieldInUnits(pool, Constants()), 0, Colouring.DIRECTION, stored)
-            pool.storage.compile_checksums()
+        rehearse_slice(blank_field(found, device))
+    if device.type != "cpu":  # where the cores have nothing else to do
+        rehearse_the_rest(chosen, device)
 
 
 @answer.register
@@ -189,6 +189,8 @@ def _fill(query: q.Fill, engine: LocalEngine, progress: Progress) -> str:
             fill(pool, Plan(counts[index], 0, False), report)
         done[index] = counts[index]
     fields = [each for each in fields if not each.pool.closed]
+    if query.is_viewed and fields:
+        rehearse_the_rest([each.pool.storage.found for each in fields], fields[0].pool.device)
     return _described(fields, query.seconds + time.perf_counter() - started) if fields else ""
 
 

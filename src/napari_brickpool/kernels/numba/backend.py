@@ -34,6 +34,7 @@ from napari_brickpool.kernels.interface import (
 )
 from napari_brickpool.kernels.numba import (
     casting,
+    deferral,
     reduction,
     sampling,
     sliding,
@@ -50,6 +51,8 @@ from napari_brickpool.model.results import Limits
 _VOXELS_WORTH_A_SHARE = 2**19
 _SHARES_PER_THREAD = 8
 """Occupancy is uneven, so threads take several small shares each."""
+
+deferral.install()
 
 checksums = None
 colour_directions = torch_backend.colour_directions
@@ -317,6 +320,8 @@ def _share(kernel: Callable[..., None], items: int, voxels_each: int, *arguments
 
     # Once the main thread has ended, an executor takes no more work.
     threads = min(torch.get_num_threads(), count) if threading.main_thread().is_alive() else 1
+    if threads > 1:  # so that it is this thread that finds a kernel not yet compiled
+        kernel(0, 0, *arguments)
     try:
         helpers = [_helpers(os.getpid()).submit(take_shares) for _ in range(threads - 1)]
         take_shares()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from napari_brickpool.core.region import Region, Shape, other_axes
+from napari_brickpool.kernels.compiling import checkpoint
 from napari_brickpool.kernels.constants import GREY, HUES, NO_WEIGHT, PRODUCT_SCALE, Flags
 from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
 from napari_brickpool.kernels.interface import (
@@ -332,4 +333,6 @@ def _voxels_at_once(bricks: Bricks) -> int:
 
 def _batches(count: int, size: int) -> Iterator[slice]:
     size = max(size, 1)
-    return (slice(first, min(first + size, count)) for first in range(0, count, size))
+    for first in range(0, count, size):
+        checkpoint()
+        yield slice(first, min(first + size, count))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
+from napari_brickpool.kernels.compiling import checkpoint
 from napari_brickpool.kernels.constants import ABSENT, NO_HIT, RAY_BITS
 from napari_brickpool.kernels.interface import (
     Accumulators,
@@ -78,6 +79,7 @@ def _samples(
         return [planes, *(own[chosen, None] + planes * slope >> RAY_BITS for own, slope in pairs)]
 
     for top in reversed(tops) if rays.is_backward else tops:
+        checkpoint()
         planes = torch.arange(top, top + run, device=near.device)
         planes = planes.flip(0) if rays.is_backward else planes
         live = live if hits is None else live[hits[live] == NO_HIT]

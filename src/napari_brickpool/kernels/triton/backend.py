@@ -75,7 +75,7 @@ _HISTOGRAM_COPIES = {2**8: 1024, 2**16: 16}
 """The number of histogram copies, by bins. All copies together fit the GPU's cache."""
 _RAY_TILE = 4, 8
 """The rows and columns of rays in one warp."""
-_compiled: dict[object, dict[int, Any]] = {}
+_compiled: dict[tuple[object, int], Any] = {}
 
 extremes, look_up, slide = torch_backend.extremes, torch_backend.look_up, None
 encode_directions = torch_backend.encode_directions
@@ -85,10 +85,15 @@ listed_laplacian = torch_backend.listed_laplacian
 def checksums(slots: Tensor, chosen: NDArray[np.int32]) -> NDArray[np.uint32]:
     channels, slot_count, voxels = (slots := slots.view(torch.uint8)).shape
     out = slots.new_empty((channels, len(chosen)), dtype=torch.int32)
-    indices, tables = torch.tensor(chosen, device=slots.device), lane_tables(slots.device)
+    indices, tables = torch.tensor(chosen, device=slots.device), _lane_tables(slots.device)
     with _on_card(slots):
         sum_bricks[len(chosen), channels](slots, slot_count, indices, tables, out, voxels, LANES)
     return out.cpu().numpy().view(np.uint32) ^ np.uint32(blank_checksum(voxels))
+
+
+@lru_cache
+def _lane_tables(device: torch.device) -> Tensor:
+    return torch.from_numpy(lane_tables()).to(device)
 
 
 def gather(bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:
@@ -385,20 +390,18 @@ def _for_each(
 ) -> None:
     """Launch a voxel-by-voxel kernel, and never wait. `variant` is all that is compiled in."""
 
-    def trial(block: int) -> None:
-        compiled[block][-(-min(size, _LONGEST_TRIAL) // block), 1, 1](*arguments, block)
+    def launch(block: int, count: int = min(size, _LONGEST_TRIAL)) -> None:
+        # Triton's own search for the compiled kernel takes longer than a small gather.
+        if (compiled := _compiled.get((key, block))) is None:
+            compiled = _compiled[key, block] = getattr(home, name)[(1,)](*arguments, block)
+        compiled[-(-count // block), 1, 1](*arguments, block)
 
     blocks, key = BLOCKS[name], (arguments[0].get_device(), name, variant)
     with _on_card(arguments[0]):
-        # Triton's own search for the compiled kernel takes longer than a small gather.
-        if not (compiled := _compiled.get(key, {})):
-            kernel = getattr(home, name)
-            # Compile all block sizes now, so that the first large region need not wait.
-            compiled = _compiled[key] = {each: kernel[(1,)](*arguments, each) for each in blocks}
         block = blocks[0]
         if size >= LAUNCH_WORTH_TUNING:
-            block = choose(arguments[0].device, key[1:], blocks, trial, wait=False)
-        compiled[block][-(-size // block), 1, 1](*arguments, block)
+            block = choose(arguments[0].device, key[1:], blocks, launch, wait=False)
+        launch(block, size)
 
 
 def _on_card(tensor: Tensor) -> AbstractContextManager[object]:

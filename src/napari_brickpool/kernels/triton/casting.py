@@ -4,8 +4,9 @@ import triton
 import triton.language as tl
 
 from napari_brickpool.kernels import constants
+from napari_brickpool.kernels.triton.deferral import Kernel
 from napari_brickpool.kernels.triton.sampling import NORMAL_UNIT, NORMAL_ZERO
-from napari_brickpool.kernels.triton.voxelwise import PRODUCT_SCALE, kernel, locate
+from napari_brickpool.kernels.triton.voxelwise import PRODUCT_SCALE, locate
 
 RAY_BITS, NO_HIT = tl.constexpr(constants.RAY_BITS), tl.constexpr(constants.NO_HIT)
 FAR = tl.constexpr(2**30)
@@ -24,7 +25,7 @@ def _across(
     return whole, fraction, first, last
 
 
-@kernel
+@Kernel
 def cast(
     slots: tl.tensor,
     table: tl.tensor,

@@ -5,27 +5,23 @@ follow it. So each lane of a program sums every LANES-th word of a brick, and th
 at the end.
 """
 
-from functools import lru_cache
-
 import numpy as np
-import torch
 import triton
 import triton.language as tl
-from torch import Tensor
+from numpy.typing import NDArray
 
 from napari_brickpool.io.sidecar.checksums import shift_table, shifted
-from napari_brickpool.kernels.triton.voxelwise import kernel
+from napari_brickpool.kernels.triton.deferral import Kernel
 
 LANES = 128
 
 
-@lru_cache
-def lane_tables(device: torch.device) -> Tensor:
+def lane_tables() -> NDArray[np.int32]:
     """Make each lane's shift table, for the bytes from its word to the end of a row of lanes."""
     tables = [shift_table(4)]
     while len(tables) < LANES:
         tables.append(shifted(tables[-1], tables[0]))
-    return torch.from_numpy(np.stack(tables[::-1]).view(np.int32)).to(device)
+    return np.stack(tables[::-1]).view(np.int32)
 
 
 @triton.jit
@@ -36,7 +32,7 @@ def _shifted(table: tl.tensor, sums: tl.tensor) -> tl.tensor:
     )
 
 
-@kernel
+@Kernel
 def sum_bricks(
     slots: tl.tensor,
     slot_count: tl.int64,

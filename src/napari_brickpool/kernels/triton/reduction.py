@@ -4,7 +4,8 @@ import triton
 import triton.language as tl
 
 from napari_brickpool.kernels.triton import quads as quads
-from napari_brickpool.kernels.triton.voxelwise import PRODUCT_SCALE, kernel, locate, store_images
+from napari_brickpool.kernels.triton.deferral import Kernel
+from napari_brickpool.kernels.triton.voxelwise import PRODUCT_SCALE, locate, store_images
 from napari_brickpool.model import kinds
 
 _ZERO = tl.constexpr(kinds.NORMAL_ZERO)
@@ -12,7 +13,7 @@ _UNIT_SQUARED = tl.constexpr(float(kinds.NORMAL_UNIT**2))
 _LAYERS_AT_ONCE = tl.constexpr(32)
 
 
-@kernel
+@Kernel
 def reduce(
     slots: tl.tensor,
     table: tl.tensor,

@@ -4,7 +4,8 @@ import triton
 import triton.language as tl
 
 from napari_brickpool.kernels import constants
-from napari_brickpool.kernels.triton.voxelwise import SQUARINGS, kernel, leading_axis, locate
+from napari_brickpool.kernels.triton.deferral import Kernel
+from napari_brickpool.kernels.triton.voxelwise import SQUARINGS, leading_axis, locate
 from napari_brickpool.model import kinds
 
 LEAST_WEIGHT = tl.constexpr(constants.LEAST_WEIGHT)
@@ -49,7 +50,7 @@ def _axis(stored: tl.tuple, weights: tl.tuple, CHANNELS: tl.constexpr) -> tl.tup
     return (z * shrink, y * shrink, x * shrink), total
 
 
-@kernel
+@Kernel
 def sample(
     slots: tl.tensor,
     table: tl.tensor,

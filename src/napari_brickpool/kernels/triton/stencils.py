@@ -4,13 +4,14 @@ import triton
 import triton.language as tl
 
 from napari_brickpool.kernels import eigen
-from napari_brickpool.kernels.triton.voxelwise import kernel, leading_axis, store_images
+from napari_brickpool.kernels.triton.deferral import Kernel
+from napari_brickpool.kernels.triton.voxelwise import leading_axis, store_images
 
 QUICK_SQUARINGS = tl.constexpr(eigen.QUICK_SQUARINGS)
 squared_gap = triton.jit(eigen.squared_gap)
 
 
-@kernel
+@Kernel
 def correlate(
     values: tl.tensor,
     taps: tl.tensor,
@@ -46,7 +47,7 @@ def correlate(
     tl.store(target + 3 * stride, d, mask=left > 3)
 
 
-@kernel
+@Kernel
 def leading_directions(
     all_xx: tl.tensor,
     all_yy: tl.tensor,
@@ -74,7 +75,7 @@ def leading_directions(
     store_images(out + index, size, live, (z * shrink, y * shrink, x * shrink, coherence), 4)
 
 
-@kernel
+@Kernel
 def laplacian(
     points: tl.tensor,
     weights: tl.tensor,

@@ -3,12 +3,13 @@
 import triton.language as tl
 
 from napari_brickpool.kernels import constants
-from napari_brickpool.kernels.triton.voxelwise import kernel, locate
+from napari_brickpool.kernels.triton.deferral import Kernel
+from napari_brickpool.kernels.triton.voxelwise import locate
 
 NO_WEIGHT = tl.constexpr(constants.NO_WEIGHT)
 
 
-@kernel
+@Kernel
 def tally(
     slots: tl.tensor,
     table: tl.tensor,

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
 from itertools import pairwise
@@ -13,6 +14,7 @@ from platformdirs import user_cache_path
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.io.atomic_write import published
+from napari_brickpool.kernels.compiling import DEFERS, NotCompiled, ahead_of_need
 from napari_brickpool.kernels.interface import Accumulators, depth_first
 
 Setting = TypeVar("Setting")
@@ -24,6 +26,7 @@ _NOISE = 1.02
 _chosen: dict[object, Any] = {}
 _marks: dict[object, list[list[torch.Event]]] = {}
 """The timing events of trials that may still be running, for each option."""
+_compiling: dict[object, list[Future[None]]] = {}
 
 
 class Tiling(NamedTuple):
@@ -106,6 +109,8 @@ def choose(
     name = hashlib.sha256(repr((key, options)).encode()).hexdigest()[:32]
     note = user_cache_path("napari-brickpool") / "tuning" / name
     if (best := _recall(note, options)) is None:
+        if key not in _marks and not _are_compiled(key, options, trial):
+            return options[0]
         try:
             marks = _marks[key] = _marks.get(key) or [_queue(trial, each) for each in options]
         except torch.OutOfMemoryError:  # what was asked for may still fit
@@ -128,6 +133,21 @@ def choose(
 @cache
 def _card(device: torch.device) -> str:
     return f"{torch.cuda.get_device_name(device)}, torch {torch.__version__}"
+
+
+def _are_compiled(
+    key: object, options: Sequence[Setting], trial: Callable[[Setting], object]
+) -> bool:
+    """Have the options compiled in the background, and say whether all of them are."""
+    if DEFERS.get() and key not in _compiling:
+        _compiling[key] = []
+        for each in options:
+            try:
+                with suppress(torch.OutOfMemoryError), ahead_of_need():
+                    trial(each)
+            except NotCompiled as pending:
+                _compiling[key].append(pending.future)
+    return all(each.done() and not each.exception() for each in _compiling.get(key, ()))
 
 
 def _recall(note: Path, options: Sequence[Setting]) -> Setting | None:

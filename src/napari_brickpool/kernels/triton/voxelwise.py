@@ -9,18 +9,12 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 from napari_brickpool.kernels import constants, eigen
+from napari_brickpool.kernels.triton.deferral import Kernel
 
 PRODUCT_SCALE = tl.constexpr(float(constants.PRODUCT_SCALE))
 GREY, HUES = tl.constexpr(constants.GREY), tl.constexpr(constants.HUES)
 SQUARINGS = tl.constexpr(eigen.SQUARINGS)
 leading_axis = triton.jit(eigen.leading_axis)
-
-
-def kernel(function: object) -> triton.JITFunction:
-    """Compile for any integers and any address of `points`, so that no slider recompiles."""
-    hints = function.__annotations__.items()
-    integers = [name for name, hint in hints if hint in (tl.int32, tl.int64)]
-    return triton.jit(function, do_not_specialize=[*integers, "points"])
 
 
 @triton.jit
@@ -44,7 +38,7 @@ def locate(
     return slot.to(tl.int64) * (BRICK[0] * BRICK[1] * BRICK[2]) + tl.where(inside, offset, 0)
 
 
-@kernel
+@Kernel
 def gather(
     slots: tl.tensor,
     table: tl.tensor,
@@ -86,7 +80,7 @@ def gather(
         tl.store(out + index * CHANNELS + channel, value, mask=live)
 
 
-@kernel
+@Kernel
 def read(
     slots: tl.tensor,
     table: tl.tensor,
@@ -133,7 +127,7 @@ def store_images(
         tl.store(out + index * size, images[index], mask=mask)
 
 
-@kernel
+@Kernel
 def decode(
     values: tl.tensor,
     squares: tl.tensor,
@@ -165,7 +159,7 @@ def decode(
         tl.store(out + at, tl.where(voxels > 0, result * scale, float("nan")), mask=live)
 
 
-@kernel
+@Kernel
 def principal_axes(
     products: tl.tensor, count: tl.tensor, size: tl.int64, out: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
@@ -187,7 +181,7 @@ def principal_axes(
     store_images(out + index, size, live, (z * shrink, y * shrink, x * shrink, spread), 4)
 
 
-@kernel
+@Kernel
 def colour_directions(
     points: tl.tensor, size: tl.int64, out: tl.tensor, BLOCK: tl.constexpr
 ) -> None:

@@ -3,10 +3,10 @@
 import triton
 import triton.language as tl
 
-from napari_brickpool.kernels.triton.voxelwise import kernel
+from napari_brickpool.kernels.triton.deferral import Kernel
 
 
-@kernel
+@Kernel
 def reduce(
     slots: tl.tensor,
     table: tl.tensor,

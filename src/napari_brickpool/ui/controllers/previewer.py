@@ -222,8 +222,7 @@ class Previewer:
             query = Preview(
                 refs, names, self.axis, self.span, fields[0].colouring, *options, scene.region
             )
-            activity = "Computing (a first run compiles its kernel)"
-            self.job.start(scene.work(query), self._show, activity, "bricks, ", is_drag=is_drag)
+            self.job.start(scene.work(query), self._show, "Computing", "bricks, ", is_drag=is_drag)
         self.changed.emit()
 
     def _corrected(self, offset: Offset) -> tuple[LoadedField]:
