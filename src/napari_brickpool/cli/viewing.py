@@ -1,5 +1,6 @@
 """`brickpool view` and `brickpool demo`: open a window, or a virtual one."""
 
+import gc
 import os
 import shutil
 import subprocess
@@ -26,6 +27,9 @@ from napari_brickpool.model.voxel_format import LoadOptions
 from napari_brickpool.sources.discovery import find_fields
 from napari_brickpool.sources.selection import find_ct, first_choice, place_first_choice, region_of
 
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+"""torch and napari make a million as they start. Collecting as often as usual takes a tenth of that
+time."""
 _SCREENSHOT_STEM = "brickpool-demo"
 _SCREENSHOT_RECORD = {
     "version": RECORD_VERSION,
@@ -123,6 +127,8 @@ def _save_screenshot(target: Target, device: str) -> None:
 def _open_window(
     path: str, device: str, statistic: str | None, screenshot: Path | None, **options: object
 ) -> None:
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # torch's idle threads would hold the cores
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with progress_bar("Starting napari"):
         # torch first: on Windows it can fail to load once Qt has.
         from napari_brickpool.pool.devices import resolve_device
@@ -131,6 +137,7 @@ def _open_window(
         from napari_brickpool.ui.plugin.reader import launch
 
     launch(path, {"device": chosen_device, **options}, statistic=statistic, screenshot=screenshot)
+    gc.freeze()  # or else the program's end walks through all objects several times
 
 
 def _has_display() -> bool:

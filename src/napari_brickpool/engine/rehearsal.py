@@ -10,7 +10,7 @@ import torch
 from napari_brickpool.analysis.computation import Computation
 from napari_brickpool.analysis.preview import Answer
 from napari_brickpool.analysis.rendering import preview_pictures, slice_pixels
-from napari_brickpool.core.cancellation import EXITING, check_stop, run_cancellable
+from napari_brickpool.core.cancellation import EXITING, check_stop, pause, run_cancellable
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import silent
 from napari_brickpool.core.region import Region
@@ -28,6 +28,7 @@ from napari_brickpool.raycast.render import render
 from napari_brickpool.sources.budgets import Plan
 from napari_brickpool.sources.found_field import FoundField
 
+_CPU_DELAY_SECONDS = 5
 _REHEARSED: set[object] = set()
 
 
@@ -56,6 +57,8 @@ def rehearse_the_rest(founds: Sequence[FoundField], device: torch.device) -> Non
 def _rehearse(founds: Sequence[FoundField], device: torch.device) -> None:
     # Real work meets any problem again, and reports it.
     with suppress(BrickpoolError), ahead_of_need():
+        if device.type == "cpu":  # the first pictures need the cores
+            run_cancellable(EXITING, pause, _CPU_DELAY_SECONDS)
         run_cancellable(EXITING, _go_through, [blank_field(each, device) for each in founds])
 
 

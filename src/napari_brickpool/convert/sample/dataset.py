@@ -1,12 +1,15 @@
 """Write the synthetic scroll, and traces of it in VC3D's formats, to the user's cache."""
 
 import json
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
+from napari_brickpool.convert.parallel import in_order
 from napari_brickpool.convert.sample import synthetic_scan
 from napari_brickpool.convert.sample import synthetic_scroll as scroll
 from napari_brickpool.convert.sample.synthetic_scroll import Reals
@@ -39,15 +42,28 @@ def write_scroll(
     missing = [name for name in sidecars if not (folder / name).exists()]
     if not missing:
         return
-    planes, y, x = (np.arange(side, dtype=np.float32) for side in shape)
     stored = np.empty((3, *shape), np.uint8)
-    for index, z in enumerate(planes[:, None, None]):
-        stored[:, index] = scroll.encode(scroll.truth(z, y[:, None], x))
-        progress(index + 1, len(planes), "planes of the synthetic scroll")
+    _fill(stored, scroll.plane, progress, "scroll")
     scroll.plant(stored, run)
     channels = dict(zip(("nx", "ny", "grad_mag"), stored, strict=True))
     for name in missing:
         _write_sidecar(folder / name, {each: channels[each] for each in sidecars[name]})
+
+
+def _fill(
+    stored: NDArray[np.uint8],
+    plane: Callable[[int, Reals, Reals], NDArray[np.uint8]],
+    progress: Progress,
+    name: str,
+) -> None:
+    """Compute each plane from its z, y and x, on all cores."""
+    depth = stored.shape[-3]
+    y, x = (np.arange(side, dtype=np.float32) for side in stored.shape[-2:])
+    planes = in_order(lambda z: plane(z, y[:, None], x), range(depth), stored.nbytes // depth)
+    with closing(planes):
+        for z, values in enumerate(planes):
+            stored[..., z, :, :] = values
+            progress(z + 1, depth, f"planes of the synthetic {name}")
 
 
 def _write_sidecar(path: Path, channels: dict[str, NDArray[np.uint8]]) -> None:
@@ -83,11 +99,8 @@ def demo_scan(*, progress: Progress | None = None) -> Path:
         (192, 448, 576)
     """
     if not (path := user_cache_path("napari-brickpool") / _SCAN).exists():
-        y, x = (np.arange(side, dtype=np.float32) for side in scroll.SHAPE[1:])
         stored = np.empty(scroll.SHAPE, np.uint8)
-        for z in range(len(stored)):
-            stored[z] = synthetic_scan.plane(z, y[:, None], x)
-            (progress or silent)(z + 1, len(stored), "planes of the synthetic scan")
+        _fill(stored, synthetic_scan.plane, progress or silent, "scan")
         _write_sidecar(path, {"scan": stored})
     return path
 

@@ -114,6 +114,10 @@ def encode(scroll: Truth) -> NDArray[np.uint8]:
     return stored * scroll.has_data
 
 
+def plane(z: int, y: Reals, x: Reals) -> NDArray[np.uint8]:
+    return encode(truth(np.full((1, 1), z, np.float32), y, x))
+
+
 def plant(stored: NDArray[np.uint8], run: int) -> None:
     """Plant a run's faults in the `(3, z, y, x)` bytes of the true scroll."""
     _shift(stored[2][SEAM], SEAM_STEP)

@@ -6,10 +6,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from napari_brickpool.convert.pack.planning import PackRequest
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
-from napari_brickpool.engine.answers.sidecars import pack
 from napari_brickpool.io.atomic_write import writing
 from napari_brickpool.io.destinations import check_outside_data
 from napari_brickpool.io.export_records import read_record
@@ -23,6 +21,10 @@ Write = Callable[[str, Progress], list[str]]
 
 
 def pack_array(array: Any, label: str, options: dict[str, Any], progress: Progress) -> Packed:
+    # Imported late, so that the dock need not wait for tensorstore.
+    from napari_brickpool.convert.pack.planning import PackRequest
+    from napari_brickpool.engine.answers.sidecars import pack
+
     # It is not packed by its store's path, whose scale would then overrule the layer's.
     return pack(PackRequest(sources=[ArrayVolume(label, None, lambda: array)], **options), progress)
 

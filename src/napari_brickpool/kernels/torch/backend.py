@@ -32,7 +32,8 @@ from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 _TEMPORARY_BYTES = 64
 """The most bytes of temporaries for each voxel and channel."""
-_LEAST_BATCH = 2**12
+_LEAST_BATCH, _LARGEST_CPU_BATCH = 2**12, 2**20
+"""On the CPU, larger temporaries would each be fresh memory."""
 
 checksums = slide = None
 directions, encode_directions = stencils.directions, stencils.encode_directions
@@ -305,8 +306,9 @@ def _sum_products(voxels: Tensor, valid: Tensor) -> Tensor:
     z = signed[0] if signed else (NORMAL_UNIT**2 - in_plane).clamp_(min=0).sqrt_()
     length = (in_plane + z * z).clamp_(min=1) if signed else in_plane.clamp_(min=NORMAL_UNIT**2)
     weight = valid * (PRODUCT_SCALE / length)
-    pairs = ((x, x), (y, y), (x, y), (x, z), (y, z))
-    return torch.stack([(a * b * weight).round_().long().sum(1) for a, b in pairs])
+    wx, wy = weight * x, weight.mul_(y)
+    pairs = ((wx, x), (wy, y), (wx, y), (wx, z), (wy, z))
+    return torch.stack([(a * b).sum(1) for a, b in pairs]).round_().long()
 
 
 def _values_at(bricks: Bricks, zyx: Sequence[Tensor]) -> Tensor:
@@ -328,7 +330,8 @@ def _voxels_at(bricks: Bricks, zyx: Sequence[Tensor]) -> Tensor:
 
 
 def _voxels_at_once(bricks: Bricks) -> int:
-    return max(bricks.working_bytes // (_TEMPORARY_BYTES * bricks.channels), _LEAST_BATCH)
+    most = max(bricks.working_bytes // (_TEMPORARY_BYTES * bricks.channels), _LEAST_BATCH)
+    return min(most, _LARGEST_CPU_BATCH) if bricks.slots.is_cpu else most
 
 
 def _batches(count: int, size: int) -> Iterator[slice]:

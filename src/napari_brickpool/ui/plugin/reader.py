@@ -92,10 +92,12 @@ def launch(
     try:
         viewer.window.resize(*_ROOMY)
         while dock.busy:
-            QTest.qWait(50)
+            QTest.qWait(10)
         if dock.problems.text or not viewer.layers:
             raise BrickpoolError(dock.problems.text or dock.loading.bar.job.status)
-        QTest.qWait(500)  # napari picks each layer's resolution as it draws
+        for _ in range(2):  # napari picks each layer's resolution as it draws
+            viewer.screenshot(flash=False)
+            QTest.qWait(10)
         Image.fromarray(viewer.window.screenshot(flash=False)).save(screenshot, "PNG")
     finally:
         viewer.close()
