@@ -15,7 +15,9 @@ from qtpy.QtWidgets import QApplication
 import napari_brickpool as bp
 from benchmarks import (
     arrays,
+    casting,
     first_picture,
+    first_use,
     in_napari,
     indexing,
     loading,
@@ -36,6 +38,7 @@ from benchmarks.report import Report
 from benchmarks.volumes import BRICK
 from napari_brickpool.core.sizes import format_size
 from napari_brickpool.engine.user_files.settings import FILE_VARIABLE
+from napari_brickpool.kernels.dispatch import WAIT_VARIABLE
 from napari_brickpool.pool.devices import resolve_device
 
 FULL_DEPTH, SHALLOW_DEPTH = 4737, 512
@@ -44,6 +47,7 @@ FULL_DEPTH, SHALLOW_DEPTH = 4737, 512
 def run(bench: Bench) -> Report:
     """Needs a Qt application."""
     os.environ[FILE_VARIABLE] = str(bench.folder / "settings.json")  # not the user's own
+    os.environ[WAIT_VARIABLE] = "1"  # torch must not stand in for what is being timed
     torch.zeros(1, device=bench.device)  # starts CUDA
     report = Report(bench.device.type, _setting(bench))
     loading.warm(bench, report)
@@ -58,6 +62,7 @@ def run(bench: Bench) -> Report:
         indexing.gathers(bench, pool, plain, report)
         indexing.planes(bench, pool, plain, report)
         sampling.oblique_planes(bench, pool, plain, report)
+        casting.whole_pool(bench, pool, report)
     with in_napari.opened(bench.path, bench.device) as dock:
         in_napari.coloured_planes(bench, dock, plain, report)
         three_planes.moves(bench, dock, plain, report)
@@ -66,6 +71,8 @@ def run(bench: Bench) -> Report:
         in_napari.live_slabs(bench, dock, report)
         in_napari.memory_growth(bench, dock, report)
     first_picture.in_new_process(bench, report)
+    casting.turning(bench, report)
+    first_use.previews(bench, report)
     remote.over_http(bench, report)
     scaling.other_sizes(bench, report)
     arrays.previews(bench, report)
@@ -76,6 +83,7 @@ def run(bench: Bench) -> Report:
     if bench.device.type == "cpu":
         peer.against_tensorstore(bench, report)
         startup.without_torch(bench, report)
+        first_use.demo(bench, report)
     return report
 
 

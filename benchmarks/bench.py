@@ -23,6 +23,9 @@ class Bench:
     steps: int = 1000
     cube: int = 256
     """The side of the scan on which the solvers work."""
+    screen: tuple[int, int] = 1080, 1920
+    rounds: int = 3
+    """How often the demo is started with empty caches."""
 
     @cached_property
     def path(self) -> Path:

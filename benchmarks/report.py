@@ -44,6 +44,13 @@ class Report:
         target, met = (f"{goal}x", times >= goal) if goal else ("", None)
         self._add(Row(work, ms, "ms", reference, f"{_rounded_down(times)}x", target, met))
 
+    def times(self, work: str, ms: float, other: str, other_ms: float, most: float | None) -> None:
+        """Note work that may take at most so many times as long as some other work."""
+        ratio, reference = ms / other_ms, f"{other} {amount(other_ms, 'ms')}"
+        target, met = (f"≤ {most} as long", ratio <= most) if most else ("", None)
+        comparison = f"{math.ceil(100 * ratio) / 100} as long"
+        self._add(Row(work, ms, "ms", reference, comparison, target, met))
+
     def share(
         self, work: str, ms: float, nbytes: int, ceiling: tuple[str, float], goal: float | None
     ) -> None:

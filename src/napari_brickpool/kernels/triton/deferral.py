@@ -5,6 +5,7 @@ It imports torch only where it needs a GPU, so that the compiler's process start
 
 import hashlib
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -95,4 +96,5 @@ def _compile_without_gpu(
         get_current_stream=lambda device: 0,
     )
     triton.runtime.driver.set_active(driver)
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]  # Triton can do without it
     getattr(import_module(module), name).compile(plain, options)
