@@ -16,6 +16,7 @@ import napari_brickpool as bp
 from benchmarks import (
     arrays,
     casting,
+    dragging,
     first_picture,
     first_use,
     in_napari,
@@ -59,6 +60,8 @@ def run(bench: Bench) -> Report:
         previews.against_bandwidth(bench, pool, plain, report)
         previews.against_plain(bench, pool, plain, report)
         previews.against_dense(bench, pool, plain, report)
+        previews.with_a_mask(bench, pool, report)
+        dragging.slabs(bench, pool, report)
         indexing.gathers(bench, pool, plain, report)
         indexing.planes(bench, pool, plain, report)
         sampling.oblique_planes(bench, pool, plain, report)
@@ -71,6 +74,7 @@ def run(bench: Bench) -> Report:
         in_napari.live_slabs(bench, dock, report)
         in_napari.memory_growth(bench, dock, report)
     first_picture.in_new_process(bench, report)
+    dragging.oblique_plane(bench, report)
     casting.turning(bench, report)
     first_use.previews(bench, report)
     remote.over_http(bench, report)

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 import napari_brickpool as bp
-from benchmarks import ceilings
+from benchmarks import ceilings, volumes
 from benchmarks.bench import Bench, check_equal
 from benchmarks.plain import PlainPool, along_z
 from benchmarks.report import Report, amount
@@ -17,7 +17,7 @@ from napari_brickpool.core.sizes import MIB
 from napari_brickpool.pool.devices import free_memory
 
 STATISTICS = ("max", "sum", "mean", "stdev")
-_CPU_TARGETS_ALONG_Z = {"max": 0.5, "sum": 0.5, "mean": 0.4, "stdev": 0.3}
+_CPU_TARGETS = {"max": 0.5, "sum": 0.5, "mean": 0.6, "stdev": 0.6}
 _COLUMNS_CHECKED = 500
 
 
@@ -32,14 +32,39 @@ def against_bandwidth(bench: Bench, pool: bp.BrickPool, plain: PlainPool, report
             answer = getattr(values, name.replace("stdev", "std"))(-1)
             answer = answer.filled(0 if name in ("max", "sum") else np.nan)
             check_equal(work, preview()[:, *pixels], torch.from_numpy(answer))
-            goal = bench.target(cuda=0.75, cpu=_CPU_TARGETS_ALONG_Z[name])
-            goal = bench.target(cuda=0.5, cpu=0.2) if axis else goal
-            report.share(work, median_ms(preview), bench.stored_bytes, ceiling, goal)
+            goal = bench.target(cuda=0.5 if axis else 0.75, cpu=_CPU_TARGETS[name])
+            report.share(work, ms := median_ms(preview), bench.stored_bytes, ceiling, goal)
 
         mean, spread = (partial(bp.Field(pool).preview, n, axis=axis) for n in ("mean", "stdev"))
         _check_normals(mean()[:, *pixels].cpu(), spread()[*pixels], stored)
-        slower, limit = max(map(median_ms, (mean, spread))), None if axis else bench.target(cuda=10)
-        report.at_most(f"Mean axis or spread of normals along {along}", slower, "ms", limit)
+        work, slower = (
+            f"Mean axis or spread of normals along {along}",
+            max(map(median_ms, (mean, spread))),
+        )
+        if bench.is_cuda:
+            report.at_most(work, slower, "ms", None if axis else 10)
+        else:
+            report.times(work, slower, "stdev of their bytes", ms, 2.5)
+
+
+def with_a_mask(bench: Bench, pool: bp.BrickPool, report: Report) -> None:
+    """The mask has one channel in the same bricks, as a gradient magnitude has for its normals."""
+    path = volumes.volume(bench.folder, bench.depth, bench.side, names=("grad_mag",))
+    previews = {name: partial(pool.preview, name) for name in STATISTICS}
+    previews["mean axis"] = partial(bp.Field(pool).preview, "mean")
+    with bp.load(path, device=bench.device) as mask:
+        count = ((pool.read(5) != 0).any(0) & (mask.read(5)[0] != 0))[0].int()
+        check_equal("A masked count", pool.preview("count", roi=5, where=mask)[0], count)
+        for axis, along in enumerate("zyx"):
+            times = {}
+            for name, preview in previews.items():
+                preview(axis=axis, where=mask)
+                times[name] = [
+                    median_ms(partial(preview, axis=axis, where=w)) for w in (mask, None)
+                ]
+            name = max(times, key=lambda each: times[each][0] / times[each][1])
+            work = f"With a mask along {along}, the worst of five: {name}"
+            report.times(work, times[name][0], "without", times[name][1], bench.target(cpu=1.5))
 
 
 def against_plain(bench: Bench, pool: bp.BrickPool, plain: PlainPool, report: Report) -> None:

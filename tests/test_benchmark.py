@@ -1,6 +1,7 @@
 """The benchmark runs, and notices wrong answers. Its times mean nothing at this size."""
 
 import json
+import shutil
 from dataclasses import asdict
 
 import pytest
@@ -16,12 +17,14 @@ from benchmarks.report import Report
 @pytest.fixture
 def bench(tmp_path, qapp, monkeypatch):
     monkeypatch.setattr("benchmarks.timing._REPEATS", 1)
-    return Bench(tmp_path, torch.device("cpu"), depth=70, side=100, points=20_000, steps=3, cube=64)
+    sizes = {"depth": 70, "side": 100, "points": 20_000, "steps": 3, "cube": 64, "rounds": 1}
+    return Bench(tmp_path, torch.device("cpu"), screen=(27, 48), **sizes)
 
 
 def test_a_run_reaches_the_manual(bench, tmp_path):
     report = run(bench)
-    assert sum(row.met is not None for row in report.rows) == 30 + 2 * (12 + 1) + 1 + 3
+    demo = 2 * bool(shutil.which("xvfb-run"))
+    assert sum(row.met is not None for row in report.rows) == 45 + 2 * (12 + 1) + 1 + 3 + demo
     (tmp_path / "cpu.json").write_text(json.dumps(asdict(report)))
     (tmp_path / "performance.md").write_text("Above\n<!-- cpu -->\nstale\n<!-- end -->\nBelow\n")
     publish(tmp_path / "cpu.json", tmp_path)

@@ -120,7 +120,7 @@ def test_at_rest_the_picture_is_the_preview(user, dataset, memory):
 def test_a_moving_camera_gets_coarse_pictures(user, dataset):
     user.load(dataset.paths[1])
     go_3d(user)
-    user.dock.controllers.caster._pixels, before = 1000, screen(user)
+    user.dock.controllers.caster._pacer.pixels, before = 1000, screen(user)
     user.viewer.scene.camera.angles = 0, 10, 20
     user.qtbot.waitUntil(lambda: screen(user) is not before, timeout=60_000)
     assert screen(user).pixels[..., 0].size < 2000

@@ -120,6 +120,24 @@ def test_a_plane(user, sheets, dataset, memory):
     assert not user.inspect.problems.text
 
 
+def test_a_dragged_plane_is_coarse_and_cannot_be_exported_until_it_rests(sheets, user, dataset):
+    tab = sheets("plane", dataset.root)
+    user.click(tab.along)
+    user.type(user.bar.box, "30, 24, 20")
+    exact, seen = picture(tab), {}
+    for tilt in (10, 20, 0):
+        tab.panel._pacer.pixels = 2000
+        tab.tilt.slider.setValue(tilt)
+
+    def note():
+        seen[len(picture(tab))] = tab.panel.exporter.button.isEnabled()
+        return not user.dock.busy
+
+    user.qtbot.waitUntil(note, timeout=60_000)
+    assert seen == {43: False, 257: True}
+    assert_array_equal(picture(tab), exact)
+
+
 def test_a_plane_along_the_sheet_and_its_exports(user, sheets, scroll, monkeypatch, tmp_path):
     tab = sheets("plane", scroll.inputs)
     user.type(user.bar.box, "2, 2, 12")

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.core.region import Region, Shape, other_axes, triple
+from napari_brickpool.core.region import Region, Shape, Span, other_axes, triple
 from napari_brickpool.kernels.constants import Flags
 from napari_brickpool.kernels.tensors import allocate
 from napari_brickpool.model.results import Limits
@@ -251,11 +251,11 @@ class Backend(Protocol):
         """
 
     @property
-    def slide(self) -> Callable[[Bricks, Region, int, Tensor, Totals], None] | None:
+    def slide(self) -> Callable[[Bricks, Region, int, Span, Totals, Bricks | None], None] | None:
         """A kernel that updates sums of integers in place. It is None where a fresh sum is quick.
 
-        It takes the new region, its axis, and `(N, 2)` indices of planes: one that enters and one
-        that leaves in each row, or -1 for none.
+        It takes the new region, its axis, the old range along that, which must overlap the new one,
+        and the old totals. Only a sidecar's bytes may have a mask, or no data in several channels.
         """
 
     def gather(self, bricks: Bricks, points: Tensor, origin: Shape) -> Tensor:

@@ -4,18 +4,16 @@ import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import zip_longest
 from typing import NamedTuple, Self
-
-import torch
 
 from napari_brickpool.core.region import Span
 from napari_brickpool.kernels.compiling import NotCompiled
 from napari_brickpool.kernels.interface import Accumulators, Totals
+from napari_brickpool.model.voxel_format import BYTES
 from napari_brickpool.pool.reduction import Reduction
 from napari_brickpool.sources.occupancy import count_bricks
 
-_SUMS = Accumulators.TOTAL | Accumulators.SQUARES | Accumulators.COUNT
+_SUMS = Accumulators.TOTAL | Accumulators.SQUARES | Accumulators.COUNT | Accumulators.PRODUCTS
 _MOST_PLANES, _COST_OF_A_VOXEL = 16, 8
 """One voxel that enters or leaves takes as long as this many stored bytes of a fresh sum."""
 _DEEPEST = 2**12
@@ -48,7 +46,8 @@ class RunningSums:
     def totals(self, reduction: Reduction) -> Totals:
         sweep, axis = reduction.sweep, reduction.axis
         span, last, self._last = sweep.region.ends[axis], self._last, None
-        subject = axis, reduction.want, sweep.region.along(axis, 0, 1), sweep.data.bricks.format
+        voxels = sweep.data.bricks.format, sweep.where and sweep.where.source
+        subject = axis, reduction.want, sweep.region.along(axis, 0, 1), voxels
         try:
             totals = _moved(last, reduction) if last and last.subject == subject else None
         except NotCompiled:
@@ -61,15 +60,14 @@ class RunningSums:
 
 def _can_slide(reduction: Reduction) -> bool:
     sweep, bricks = reduction.sweep, reduction.sweep.data.bricks
-    is_plain = not (sweep.where or sweep.pagers or sweep.remote) and reduction.skip_no_data
-    return (
-        is_plain
-        and sweep.kernels.slide is not None
-        and reduction.want in _SUMS
-        and sweep.region.shape[reduction.axis] <= _DEEPEST
-        and not bricks.format.is_float
-        and (bricks.channels == 1 or bricks.format.no_data is None)
-    )
+    if sweep.pagers or sweep.remote or not reduction.skip_no_data or sweep.kernels.slide is None:
+        return False
+    if bricks.format == BYTES:
+        is_suited = sweep.mask is None or sweep.mask.format == BYTES
+    else:
+        is_plain = sweep.mask is None and not bricks.format.is_float
+        is_suited = is_plain and (bricks.channels == 1 or bricks.format.no_data is None)
+    return is_suited and reduction.want in _SUMS and sweep.region.shape[reduction.axis] <= _DEEPEST
 
 
 def _moved(last: _Slab, reduction: Reduction) -> Totals | None:
@@ -84,10 +82,7 @@ def _moved(last: _Slab, reduction: Reduction) -> Totals | None:
     bytes_per_pixel = (high - low) * stored_share * sweep.data.bricks.format.itemsize
     if not 0 < planes <= min(bytes_per_pixel / _COST_OF_A_VOXEL, _MOST_PLANES):
         return None
-    entering = *range(low, old_low), *range(old_high, high)
-    leaving = *range(old_low, low), *range(high, old_high)
-    changes = list(zip_longest(entering, leaving, fillvalue=-1))
     sweep.kernels.slide(
-        sweep.data.bricks, sweep.region, reduction.axis, torch.tensor(changes), last.totals
+        sweep.data.bricks, sweep.region, reduction.axis, last.span, last.totals, sweep.mask
     )
     return last.totals

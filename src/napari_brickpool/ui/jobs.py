@@ -79,6 +79,8 @@ class Job:
         self.activity = self.noun = ""
         self.status = ""
         """What a `JobBar` says while the job rests."""
+        self.seconds = 0.0
+        """How long the last piece of work took, until its answer reached the main thread."""
         self._waiting: _Run | None = None
         self._running: tuple[_Run, Future[None]] | None = None
         self._timer = QTimer(timeout=self._collect)
@@ -167,6 +169,7 @@ class Job:
             return
         (run, _), self._running = self._running, None
         self._timer.stop()
+        self.seconds = time.monotonic() - run.started
         try:
             self._deliver(run)
         finally:

@@ -7,14 +7,14 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise, zip_longest
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.core.region import Region, Shape
+from napari_brickpool.core.region import Region, Shape, Span
 from napari_brickpool.kernels.constants import Flags
 from napari_brickpool.kernels.interface import (
     Accumulators,
@@ -47,6 +47,7 @@ from napari_brickpool.kernels.numba.laplacian import flow_along, flow_out
 from napari_brickpool.kernels.tensors import allocate
 from napari_brickpool.kernels.torch import backend as torch_backend
 from napari_brickpool.model.results import Limits
+from napari_brickpool.model.voxel_format import BYTES
 
 _VOXELS_WORTH_A_SHARE = 2**19
 _SHARES_PER_THREAD = 8
@@ -101,6 +102,19 @@ def reduce(
     picks: Flags | None,
 ) -> Totals:
     totals = Totals.blank(bricks, preview_size(region, axis), want)
+    _reduce_into(totals, 0, bricks, region, axis, where, picks)
+    return totals
+
+
+def _reduce_into(
+    totals: Totals,
+    sign: int,
+    bricks: Bricks,
+    region: Region,
+    axis: int,
+    where: Bricks | None,
+    picks: Flags | None,
+) -> None:
     layers, rows, columns = depth_first(region.in_bricks(bricks.brick).shape, axis)
     _share(
         reduction.reduce,
@@ -112,9 +126,9 @@ def reduce(
         np.empty(0, bool) if picks is None else picks,
         depth_first(region.start, axis),
         depth_first(region.stop, axis),
+        sign,
         *(part.numpy() for part in totals.parts),
     )
-    return totals
 
 
 def reduce_wide(
@@ -148,12 +162,24 @@ def reduce_wide(
     return totals
 
 
-def slide(bricks: Bricks, region: Region, axis: int, planes: Tensor, totals: Totals) -> None:
+def slide(
+    bricks: Bricks, region: Region, axis: int, old: Span, totals: Totals, where: Bricks | None
+) -> None:
+    (low, high), (old_low, old_high) = region.ends[axis], old
+    entering = range(low, old_low), range(old_high, high)
+    leaving = range(old_low, low), range(high, old_high)
+    if bricks.format == BYTES:
+        for sign, spans in ((1, entering), (-1, leaving)):
+            for span in filter(None, spans):
+                slab = region.along(axis, span.start, span.stop)
+                _reduce_into(totals, sign, bricks, slab, axis, where, None)
+        return
+    planes = np.array([*zip_longest(chain(*entering), chain(*leaving), fillvalue=-1)])
     sums = tuple(part.flatten(1).numpy() for part in (totals.total, totals.squares, totals.count))
     no_data, (rows, columns) = bricks.format.sentinel, preview_size(region, axis)
     ends = depth_first(region.start, axis), depth_first(region.stop, axis)
     skipped = sliding.NOTHING if math.isnan(no_data) else int(no_data)
-    arguments = *ends, planes.numpy(), skipped, sums, isinstance(totals, WideTotals)
+    arguments = *ends, planes, skipped, sums, isinstance(totals, WideTotals)
     _share(sliding.slide, rows, 2 * columns, _layout(bricks, axis), *arguments)
 
 

@@ -3,12 +3,14 @@
 Loads and stores take contiguous arrays and flat offsets, and check no bounds.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba.core.cgutils import get_or_insert_function
+from numba.extending import intrinsic, models, overload, register_model
 
 from napari_brickpool.kernels.numba.simd import address_of
 
@@ -38,6 +40,10 @@ _FLAGS = _Lanes(types.boolean)
 
 
 def _converted(builder: Any, vector: Any, source: _Lanes, target: _Lanes) -> Any:
+    if source == target:
+        return vector
+    if source == _FLAGS:
+        return builder.uitofp(vector, target.vector)
     if isinstance(source.element, types.Integer):
         return (builder.sitofp if source.element.signed else builder.uitofp)(vector, target.vector)
     is_wider = target.element.bitwidth > source.element.bitwidth
@@ -82,6 +88,42 @@ def store(typing: Any, target: Any, at: Any, lanes: Any) -> Any:
         builder.store(_converted(builder, values[2], lanes, stored), address, align=1)
 
     return types.void(target, types.int64, lanes), generate
+
+
+@intrinsic
+def whole(typing: Any, lanes: Any) -> Any:
+    """Give the whole parts of floats as int32."""
+    wholes = _Lanes(types.int32)
+    return wholes(lanes), lambda _, builder, __, values: builder.fptosi(values[0], wholes.vector)
+
+
+@intrinsic
+def add_to(typing: Any, target: Any, at: Any, lanes: Any) -> Any:
+    """Add 16 integers to an array of wider ones."""
+    stored = _Lanes(target.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = address_of(context, builder, target, values[0], values[1], stored.vector)
+        sums = builder.add(builder.load(address, align=1), builder.sext(values[2], stored.vector))
+        builder.store(sums, address, align=1)
+
+    return types.void(target, types.int64, lanes), generate
+
+
+@intrinsic
+def quick_root(typing: Any, lanes: Any) -> Any:
+    """Give the square roots of float32 that are 0 or at least 1, to within a few roundings.
+
+    In this form LLVM may use the processor's estimate, which is several times as quick.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        ones, kind = lanes.vector([1] * LANES), ir.FunctionType(lanes.vector, [lanes.vector])
+        root = get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f32")
+        roots = builder.call(root, [_extreme(">")(builder, values[0], ones)], fastmath=["fast"])
+        return builder.fdiv(values[0], roots, flags=["fast"])
+
+    return lanes(lanes), generate
 
 
 @intrinsic
@@ -178,7 +220,7 @@ def _of_two(operation: Callable[..., Any], *, gives_flags: bool = False) -> Any:
     @intrinsic
     def apply(typing: Any, first: Any, second: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            other = values[1] if first == second else _converted(builder, values[1], second, first)
+            other = _converted(builder, values[1], second, first)
             return operation(builder, values[0], other)
 
         return (_FLAGS if gives_flags else first)(first, second), generate
@@ -234,3 +276,28 @@ sum_of, largest_of, smallest_of = map(_of_all, (_arithmetic("add"), _extreme(">"
 like = _of_two(lambda builder, first, second: second)
 """Convert the second vector to the type of the first."""
 has_data = _of_two(_has_data, gives_flags=True)
+
+
+def _define(symbol: Callable[..., Any], operation: Any) -> None:
+    """Give vectors an operator, so that a formula written for numbers takes them too."""
+
+    def choose(first: Any, second: Any) -> Any:
+        def apply(first: Any, second: Any) -> Any:
+            return operation(first, second)
+
+        return apply if isinstance(first, _Lanes) and isinstance(second, _Lanes) else None
+
+    overload(symbol, jit_options={"forceinline": True, "_nrt": False})(choose)
+
+
+def _comparison(sign: str) -> Any:
+    return _of_two(lambda builder, *both: builder.fcmp_ordered(sign, *both), gives_flags=True)
+
+
+_define(operator.add, add)
+_define(operator.sub, subtract)
+_define(operator.mul, multiply)
+_define(operator.truediv, _of_two(_arithmetic("div")))
+_define(operator.and_, _of_two(lambda builder, *both: builder.and_(*both)))
+_define(operator.gt, _comparison(">"))
+_define(operator.ge, _comparison(">="))

@@ -1,13 +1,13 @@
 """Reduce columns of bricks on the CPU. One set of loops serves all three axes."""
 
 import numpy as np
-from numpy import float32, int32, uint8, uint64
+from numpy import int32, uint8, uint64
 from numpy.typing import NDArray
 
 from napari_brickpool.core.region import Shape
 from napari_brickpool.kernels.constants import Flags
-from napari_brickpool.kernels.numba.simd import LANES, STRIP
-from napari_brickpool.kernels.numba.sums import add_brick, add_products
+from napari_brickpool.kernels.numba.simd import STRIP
+from napari_brickpool.kernels.numba.sums import Ahead, Brick, add_brick
 from napari_brickpool.kernels.numba.transposition import mask, room_to_turn, turn
 from napari_brickpool.kernels.numba.voxelwise import (
     Bytes,
@@ -47,14 +47,17 @@ def _paste(
     high: Shape,
     top: int,
     left: int,
+    sign: int,
     out: NDArray[np.integer],
 ) -> None:
     """Move the part of a finished tile that is in the region to `out`, and clear the tile."""
     for part in range(out.shape[0]):
         for row in range(low[1], high[1]):
             source, target = row * width + low[2], left + low[2]
-            for n in range(high[2] - low[2]):
+            for n in range(0 if sign else high[2] - low[2]):
                 out[part, top + row, uint64(target + n)] = tile[part, uint64(source + n)]
+            for n in range(high[2] - low[2] if sign else 0):
+                out[part, top + row, uint64(target + n)] += sign * tile[part, uint64(source + n)]
         for n in range(tile.shape[1]):
             tile[part, n] = 0
 
@@ -69,6 +72,7 @@ def reduce(
     picks: Flags,
     start: Shape,
     stop: Shape,
+    sign: int,
     maximum: Bytes,
     total: Int64s,
     squares: Int64s,
@@ -78,25 +82,26 @@ def reduce(
 ) -> None:
     """Reduce brick columns `first` to `last`. Each sums into a tile that stays in the cache.
 
-    With no `picks` all slices count.
+    With no `picks` all slices count. With a `sign` of 1 or -1, the results are not written to the
+    totals, but added to them or taken off.
     """
     depth, height, width = pool.brick
     pixels, size = height * width, depth * height * width
-    if pool.voxel_strides == (pixels, width, 1):
-        is_in_strips = pixels % STRIP == 0
-    else:
-        is_in_strips = pool.voxel_strides[2] == 1 and width % STRIP == 0 and not len(products)
-    in_place = is_in_strips and not masked
+    is_in_strips = pool.voxel_strides == (pixels, width, 1) and pixels % STRIP == 0
+    is_in_strips |= pool.voxel_strides[2] == 1 and width % STRIP == 0
+    # One channel in the same bricks is read beside the voxels. Any other mask is applied to a copy.
+    is_beside = masked and where.brick == pool.brick and where.channels == 1
+    in_place = is_in_strips and masked == is_beside
     view = pool if in_place else room_to_turn(pool)
-    spare = room_to_turn(where) if masked and where.brick == pool.brick else where
-    float_sums = np.zeros((len(products), pixels + LANES), float32)
+    spare = room_to_turn(where) if masked and not in_place and where.brick == pool.brick else where
+    flags = spare.voxels[: len(spare.voxels) * is_beside]
     tile_maximum = np.zeros((len(maximum), pixels + STRIP), uint8)
     tile_total = np.zeros((len(total), pixels + STRIP), int32)
     tile_squares = np.zeros((len(squares), pixels + STRIP), int32)
     tile_count = np.zeros((len(count), pixels + STRIP), int32)
-    tile_products = np.zeros((len(products), pixels), np.int64)
+    tile_products = np.zeros((len(products), pixels + STRIP), np.int64)
     tile_inverted_min = np.zeros((len(inverted_min), pixels + STRIP), uint8)
-    tiles = tile_maximum, tile_total, tile_squares, tile_count, tile_inverted_min
+    tiles = tile_maximum, tile_total, tile_squares, tile_count, tile_inverted_min, tile_products
     nearest, farthest, per_layer = start[0] // depth, (stop[0] - 1) // depth, pool.table_strides[0]
 
     for index in range(first, last):
@@ -105,8 +110,10 @@ def reduce(
         top, left = row * height, column * width
         low = (0, max(start[1] - top, 0), max(start[2] - left, 0))
         high = (0, min(stop[1] - top, height), min(stop[2] - left, width))
+        is_empty = True
         for layer in range(nearest, farthest + 1):
-            brick = pool.table[cell + layer * per_layer] * size
+            here = cell + layer * per_layer
+            brick = pool.table[here] * size
             if brick <= 0:
                 continue
             following = cell + (layer + 1) * per_layer if layer < farthest else next_column
@@ -115,22 +122,31 @@ def reduce(
             near = _next_with(picks, True, front - start[0], near, far)
             if near == far:
                 continue
-            if not in_place:
+            own = mask_ahead = 0
+            if is_beside:  # both tables cover the whole array, so they have the same cells
+                own, mask_ahead = where.table[here] * size, where.table[following] * size
+                if own <= 0:
+                    continue
+            is_empty, rest = False, Ahead(pool, ahead, where.voxels, mask_ahead, 0)
+            if not in_place:  # turning fetches one half of the next brick, and adding the other
                 turn(pool, brick, near, far, view, ahead)
-                brick = 0
-            if masked:
+                if is_beside:
+                    turn(where, own, near, far, spare, mask_ahead)
+                rest = Ahead(pool, ahead + size // 2, where.voxels, mask_ahead + size // 2, 1)
+                brick = own = 0
+            if masked and not is_beside:
                 inside = (near, low[1], low[2]), (far, high[1], high[2])
                 mask(where, spare, view, (front, top, left), inside[0], inside[1])
             while near < far:
                 end = _next_with(picks, False, front - start[0], near, far)
-                add_brick(view, brick, near, end, tiles, pool, ahead)
-                if len(products):
-                    add_products(view, brick, near, end, float_sums, tile_products)
+                add_brick(Brick(view, brick, flags, own), near, end, tiles, rest)
                 near = _next_with(picks, True, front - start[0], end, far)
+        if sign and is_empty:
+            continue
         top, left = top - start[1], left - start[2]
-        _paste(tile_maximum, width, low, high, top, left, maximum)
-        _paste(tile_total, width, low, high, top, left, total)
-        _paste(tile_squares, width, low, high, top, left, squares)
-        _paste(tile_count, width, low, high, top, left, count)
-        _paste(tile_products, width, low, high, top, left, products)
-        _paste(tile_inverted_min, width, low, high, top, left, inverted_min)
+        _paste(tile_maximum, width, low, high, top, left, sign, maximum)
+        _paste(tile_total, width, low, high, top, left, sign, total)
+        _paste(tile_squares, width, low, high, top, left, sign, squares)
+        _paste(tile_count, width, low, high, top, left, sign, count)
+        _paste(tile_products, width, low, high, top, left, sign, products)
+        _paste(tile_inverted_min, width, low, high, top, left, sign, inverted_min)

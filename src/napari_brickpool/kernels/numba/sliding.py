@@ -29,8 +29,9 @@ def slide(
     totals: Sums,
     is_wide: bool,
 ) -> None:
-    """Update rows `first` to `last` of the picture, as `Backend.slide` describes.
+    """Update rows `first` to `last` of the picture, for any format but a sidecar's bytes.
 
+    Each row of `planes` has one that enters and one that leaves, or -1 for none.
     A row of the totals takes all planes in turn, so that it stays in the cache.
     """
     total, squares, count = totals

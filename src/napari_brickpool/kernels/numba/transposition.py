@@ -37,7 +37,10 @@ def room_to_turn(pool: Layout) -> Layout:
 
 @kernel
 def turn(pool: Layout, brick: int, near: int, far: int, turned: Layout, ahead: int) -> None:
-    """Copy planes `near` to `far` of the brick that starts at `brick`, depth first."""
+    """Copy planes `near` to `far` of the brick that starts at `brick`, depth first.
+
+    Meanwhile it may fetch the first half of the brick that starts at `ahead`.
+    """
     depth, height, width = pool.brick
     per_plane, per_row, per_column = pool.voxel_strides
     pixels, voxels, pitch = height * width, pool.voxels, turned.voxel_strides[0]
@@ -47,8 +50,8 @@ def turn(pool: Layout, brick: int, near: int, far: int, turned: Layout, ahead: i
             for pixel in range(0, pixels, LANES):
                 for plane in range(near - near % LANES, far, LANES):
                     source, target = start + pixel * depth + plane, at + plane * pitch + pixel
-                    coming = start - brick + ahead + pixel * depth + plane * LANES
-                    for line in range(coming, coming + LANES * LANES, CACHE_LINE):
+                    coming = start - brick + ahead + (pixel * depth + plane * LANES) // 2
+                    for line in range(coming, coming + LANES * LANES // 2, CACHE_LINE):
                         prefetch(voxels, line)
                     transpose_block(voxels, source, depth, turned.voxels, target, pitch)
             continue

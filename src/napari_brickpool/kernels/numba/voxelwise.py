@@ -197,17 +197,36 @@ def extremes(values: Floats) -> tuple[float, float]:
     return low, high
 
 
-@kernel
+@allocating_kernel
 def principal_axes(first: int, last: int, products: Int64s, count: Int32s, out: Floats) -> None:
+    """It packs the pixels that have data into vectors."""
+    size = lanes.LANES
+    run, pixels, filled = np.zeros(5 * size), np.empty(size, np.int64), 0
     for n in range(first, last):
-        if count[n] == 0:
-            for part in range(4):
-                out[part, n] = np.nan
-            continue
-        scale = 1 / (float(count[n]) * PRODUCT_SCALE)
-        xx, yy, xy = products[0, n] * scale, products[1, n] * scale, products[2, n] * scale
-        xz, yz = products[3, n] * scale, products[4, n] * scale
-        z, y, x, rest = inlined_leading_axis(xx, yy, xy, xz, yz, SQUARINGS)
-        length = np.sqrt(z * z + y * y + x * x)
-        out[0, n], out[1, n], out[2, n] = z / length, y / length, x / length
-        out[3, n] = np.degrees(np.arcsin(np.sqrt(min(max(rest, 0.0), 1.0))))
+        if count[n]:
+            scale, pixels[filled] = 1 / (float(count[n]) * PRODUCT_SCALE), n
+            for part in range(5):
+                run[part * size + filled] = products[part, n] * scale
+            filled += 1
+        else:
+            out[0, n] = out[1, n] = out[2, n] = out[3, n] = np.nan
+        if filled == size or (filled and n == last - 1):
+            _find_axes(run)
+            for k in range(filled):
+                z, y, x, rest = run[k], run[size + k], run[2 * size + k], run[3 * size + k]
+                shrink, at = 1 / np.sqrt(z * z + y * y + x * x), pixels[k]
+                out[0, at], out[1, at], out[2, at] = z * shrink, y * shrink, x * shrink
+                out[3, at] = np.degrees(np.arcsin(np.sqrt(np.float32(min(max(rest, 0.0), 1.0)))))
+            filled = 0
+
+
+@kernel
+def _find_axes(run: NDArray[np.float64]) -> None:
+    """Replace the first four of five vectors of means with what `leading_axis` gives."""
+    size, wide = lanes.LANES, np.float64
+    xx, yy = lanes.load(run, 0, wide), lanes.load(run, size, wide)
+    xy, xz = lanes.load(run, 2 * size, wide), lanes.load(run, 3 * size, wide)
+    yz, one = lanes.load(run, 4 * size, wide), lanes.spread(1.0)
+    z, y, x, rest = inlined_leading_axis(xx, yy, xy, xz, yz, SQUARINGS, one)
+    for part, values in enumerate((z, y, x, rest)):
+        lanes.store(run, part * size, values)

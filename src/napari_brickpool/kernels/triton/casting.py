@@ -111,10 +111,8 @@ def cast(
                 value = tl.load(own + voxel, is_valid, 0).to(tl.float32)
                 has_data, stored = value != no_data, (value,)
                 for other in tl.static_range(1, CHANNELS):
-                    # Only normals need the other channels, unless this one has no data.
-                    is_needed = is_valid if GOAL == "PRODUCTS" else is_valid & ~has_data
                     at = slots + (channel + other) % CHANNELS * per_channel + voxel
-                    stored += (tl.load(at, is_needed, 0).to(tl.float32),)
+                    stored += (tl.load(at, is_valid, 0).to(tl.float32),)
                     has_data |= stored[other] != no_data
                 is_valid &= has_data & (value == value)
                 if WHERE_CHANNELS:

@@ -1,7 +1,6 @@
 """`RayCaster`: it keeps the 3-D picture of each field's layer true to napari's camera."""
 
 import math
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +18,7 @@ from napari_brickpool.model.queries.casting import Pick, Render, Rendered, Sight
 from napari_brickpool.ui.controllers.navigator import Navigator, is_click
 from napari_brickpool.ui.controllers.tracer import Tracer
 from napari_brickpool.ui.napari_volumes import CastVolumes, Screen
+from napari_brickpool.ui.pacing import REST_MS, Pacer
 from napari_brickpool.ui.scene.colours import colour_table
 from napari_brickpool.ui.scene.lazy_view import source_of
 from napari_brickpool.ui.scene.loaded_field import LoadedField
@@ -34,8 +34,7 @@ RENDERINGS: dict[Mode, str] = {
 _MODES: dict[str, Mode] = {name: mode for mode, name in RENDERINGS.items()}
 _MODES |= {"translucent": "lit", "additive": "radiograph", "minip": "max"}
 
-_MOVING_SECONDS, _LOADING_SECONDS, _REST_MS = 0.06, 0.4, 150
-_FIRST_PIXELS, _LEAST_PIXELS = 2**16, 2**10
+_MOVING_SECONDS, _LOADING_SECONDS = 0.06, 0.4
 _SEEN_THROUGH = 4
 """Marks and meshes show through so many voxels, since they lie in the middle of their sheet."""
 
@@ -59,11 +58,10 @@ class RayCaster:
         self.volumes = CastVolumes(viewer := scene.viewer, self._is_ours)
         self.job = scene.job(self._on_problem)
         self._picking = scene.job(partial(scene.report, "3-D click"))
-        self._soon, self._rest = scene.delay(self._follow, 0), scene.delay(self._sharpen, _REST_MS)
+        self._soon, self._rest = scene.delay(self._follow, 0), scene.delay(self._sharpen, REST_MS)
         self._asked: list[Shown] = []
         self._is_sharpening = False
-        self._pixels = float(_FIRST_PIXELS)
-        """How many pixels can be cast in the time that a picture of a moving camera may take."""
+        self._pacer = Pacer(_MOVING_SECONDS)
         events = scene.workspace.events
         for signal in (
             *(scene.looked, scene.restyled, scene.fields_changed, scene.layers_changed),
@@ -115,9 +113,9 @@ class RayCaster:
         if not asked:
             return self._clear()
         if self.job.is_slow and not self._is_sharpening:
-            self._pixels = max(self._pixels / 4, _LEAST_PIXELS)
+            self._pacer.note_too_slow()
         self._asked, pixels = asked, len(asked) * math.prod(self._camera.size)
-        self._cast(math.ceil(math.sqrt(pixels / self._pixels)), 0)
+        self._cast(self._pacer.coarseness(pixels), 0)
         self.changed.emit()
 
     @property
@@ -163,15 +161,12 @@ class RayCaster:
         parts = [self.shown(each.layer, camera) for each in self._asked]
         queries = [Render(each.sight, each.look, seconds / len(parts)) for each in parts]
 
-        def work(progress: Progress) -> tuple[list[Rendered], float]:
-            started = time.perf_counter()
-            return [engine.run(each, progress) for each in queries], time.perf_counter() - started
+        def work(progress: Progress) -> list[Rendered]:
+            return [engine.run(each, progress) for each in queries]
 
-        def show(answer: tuple[list[Rendered], float]) -> None:
-            pictures, spent = answer
+        def show(pictures: list[Rendered]) -> None:
             if not seconds:
-                affordable = len(parts) * math.prod(camera.size) * _MOVING_SECONDS / spent
-                self._pixels = max(math.sqrt(self._pixels * affordable), _LEAST_PIXELS)
+                self._pacer.note(len(parts) * math.prod(camera.size), self.job.seconds)
             is_whole = self._show(parts, pictures, camera)
             if self.job.is_wanted or self._soon.busy:
                 return

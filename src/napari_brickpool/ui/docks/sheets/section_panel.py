@@ -1,5 +1,6 @@
 """A section's thickness and step, and its picture."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +15,7 @@ from napari_brickpool.model.units import Triple
 from napari_brickpool.ui.docks.exporting import Exporter, Prepared
 from napari_brickpool.ui.docks.sheets.picture_view import PictureView, Pixel
 from napari_brickpool.ui.docks.sheets.workbench import GUIDE, Workbench
+from napari_brickpool.ui.pacing import REST_MS, Pacer
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.widgets.kit import (
     ACTION,
@@ -27,6 +29,8 @@ from napari_brickpool.ui.widgets.kit import (
     number_box,
 )
 
+_DRAG_SECONDS = 0.025
+
 
 class SectionPanel(QWidget):
     """It is a pane of the main area. Its `controls` go into the dock, and edit the workspace."""
@@ -35,6 +39,14 @@ class SectionPanel(QWidget):
         super().__init__(visible=False)
         self._bench, self._part = bench, part
         self._shown: tuple[Sample, Sampled, str] | None = None
+        self._exact: tuple[Sample, str] | None = None
+        """What is to be sampled once a drag has ended."""
+        self._step = self._area = 1.0
+        """The step of the last exact picture, and the area of the last picture in voxels."""
+        self._pacer, self._rest = (
+            Pacer(_DRAG_SECONDS),
+            bench.scene.delay(self._sharpen, REST_MS, self),
+        )
         self.thickness = number_box(
             1, MAX_THICKNESS, 0, "Samples along the normal, one voxel apart"
         )
@@ -89,12 +101,36 @@ class SectionPanel(QWidget):
         statistic = "angle" if angles_to else choice.statistic if thickness > 1 else "mean"
         query = Sample(loaded.ref, section, choice.step, thickness, statistic, loaded.colouring)
 
+        # A change that follows another at once is part of a drag, and may be drawn coarsely.
+        is_drag, times = self._rest.busy or self.bar.job.busy, 1
+        if is_drag and self._shown is not None:
+            times = self._pacer.coarseness(round(self._area / self._step**2) * thickness)
+        self._exact = (query, loaded.title) if times > 1 else None
+        self._start(replace(query, step=self._step * times) if times > 1 else query, loaded.title)
+        self._rest.restart()
+
+    def _start(self, query: Sample, title: str) -> None:
+        is_coarse = self._exact is not None
+
         def show(sampled: Sampled) -> None:
-            self._show((query, sampled, loaded.title))
+            pixels = sampled.rows.pixels * sampled.columns.pixels
+            self._pacer.note(pixels * query.thickness, self.bar.job.seconds)
+            if not is_coarse:
+                self._step = abs(sampled.rows.step)
+            self._area = pixels * sampled.rows.step**2
+            self._show((query, sampled, title))
+            for each in (self.exporter.button, self.keep_button):
+                each.setEnabled(not is_coarse)
 
         self.bar.job.start(self._bench.scene.work(query), show, "Sampling", "rows", is_drag=True)
 
+    def _sharpen(self) -> None:
+        exact, self._exact = self._exact, None
+        if exact is not None:
+            self._start(*exact)
+
     def clear(self, problem: str = "") -> None:
+        self._exact = None
         self.bar.job.drop()
         self._bench.problems.report(self._part, problem)
         self._show(None)
