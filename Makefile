@@ -30,6 +30,7 @@ screenshot: setup
 	$(XVFB) $(BIN)/python -m scripts.draw_faults docs
 	$(XVFB) $(BIN)/python -m scripts.draw_sheets docs
 	$(XVFB) $(BIN)/python -m scripts.draw_tracing docs
+	$(XVFB) $(BIN)/python -m scripts.draw_3d docs
 
 benchmark: setup
 	$(BIN)/python -m benchmarks

@@ -53,6 +53,12 @@ def follow(page, brickpool):
     return names
 
 
+def test_the_3d_page_runs(brickpool, tmp_path):
+    names = follow("docs/3d.md", brickpool)
+    assert (names["brightest"].shape, names["rgba"].shape) == ((600, 600), (600, 600, 4))
+    assert (tmp_path / "turn.gif").exists()
+
+
 def test_the_readme_runs_on_the_sample(brickpool, tmp_path):
     names = follow("README.md", brickpool)
     assert (tmp_path / "mean.png").exists()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -32,6 +32,7 @@ from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 _TEMPORARY_BYTES = 64
 """The most bytes of temporaries for each voxel and channel."""
+_INT32_RUN = 64
 _LEAST_BATCH, _LARGEST_CPU_BATCH = 2**12, 2**20
 """On the CPU, larger temporaries would each be fresh memory."""
 
@@ -83,7 +84,8 @@ def reduce(
         bricks, (*preview_size(region.in_bricks(bricks.brick), axis), height, width), want, 0
     )
     # Bricks of one layer never share a tile, so plain indexed updates need no atomics.
-    for batch in _stored_voxels(bricks, region, axis, where, picks):
+    thrift = 1 if where or bricks.channels > 2 else 4 if Accumulators.PRODUCTS in want else 8
+    for batch in _stored_voxels(bricks, region, axis, where, picks, thrift):
         _add_to_tiles(tiles, batch.row, batch.column, batch.voxels, want)
 
     return Totals(*_pictures(tiles, region, axis))
@@ -241,8 +243,14 @@ class _Batch(NamedTuple):
 
 
 def _stored_voxels(
-    bricks: Bricks, region: Region, axis: int, where: Bricks | None, picks: Flags | None
+    bricks: Bricks,
+    region: Region,
+    axis: int,
+    where: Bricks | None,
+    picks: Flags | None,
+    thrift: int = 1,
 ) -> Iterator[_Batch]:
+    """`thrift` says how many times fewer temporaries than usual the caller needs for a voxel."""
     cells = region.in_bricks(bricks.brick)
     order = (axis, *other_axes(axis))
     table = bricks.table[cells.slices].permute(order)
@@ -263,7 +271,9 @@ def _stored_voxels(
             if not (picked := own.nonzero()[0].tolist()):
                 continue
         stored = is_read[layer].nonzero()
-        for batch in _batches(len(stored), _voxels_at_once(bricks) // math.prod(bricks.brick)):
+        for batch in _batches(
+            len(stored), _voxels_at_once(bricks, thrift) // math.prod(bricks.brick)
+        ):
             row, column = stored[batch].unbind(1)
             voxels = slots[:, :, planes][:, table[layer, row, column]][:, :, picked]
             along = {
@@ -301,14 +311,30 @@ def _add_to_tiles(
 
 
 def _sum_products(voxels: Tensor, valid: Tensor) -> Tensor:
+    """Sum n nᵀ over the second axis of `valid`. Pairs of bytes find theirs in a table."""
+    if len(voxels) == 2:
+        products = look_up(voxels.byte(), _products_of_pairs(voxels.device))
+    else:
+        products = _products(voxels, valid)
+    # Without the runs, torch would first copy all of them to int64.
+    runs = torch.split(products, _INT32_RUN, 2)
+    return torch.stack([each.sum(2, dtype=torch.int32) for each in runs]).sum(0)
+
+
+@cache
+def _products_of_pairs(device: torch.device) -> Tensor:
+    pairs = torch.arange(2**16, device="cpu")
+    return _products(torch.stack((pairs % 256, pairs // 256)), pairs > 0).to(device)
+
+
+def _products(voxels: Tensor, valid: Tensor) -> Tensor:
     x, y, *signed = voxels.float() - NORMAL_ZERO
     in_plane = x * x + y * y
     z = signed[0] if signed else (NORMAL_UNIT**2 - in_plane).clamp_(min=0).sqrt_()
     length = (in_plane + z * z).clamp_(min=1) if signed else in_plane.clamp_(min=NORMAL_UNIT**2)
     weight = valid * (PRODUCT_SCALE / length)
-    wx, wy = weight * x, weight.mul_(y)
-    pairs = ((wx, x), (wy, y), (wx, y), (wx, z), (wy, z))
-    return torch.stack([(a * b).sum(1) for a, b in pairs]).round_().long()
+    pairs = ((x, x), (y, y), (x, y), (x, z), (y, z))
+    return torch.stack([(a * b * weight).round_().int() for a, b in pairs])
 
 
 def _values_at(bricks: Bricks, zyx: Sequence[Tensor]) -> Tensor:
@@ -329,8 +355,8 @@ def _voxels_at(bricks: Bricks, zyx: Sequence[Tensor]) -> Tensor:
     return as_bits(bricks.slots).flatten(1)[:, slot.long() * bricks.slots.shape[2] + offset]
 
 
-def _voxels_at_once(bricks: Bricks) -> int:
-    most = max(bricks.working_bytes // (_TEMPORARY_BYTES * bricks.channels), _LEAST_BATCH)
+def _voxels_at_once(bricks: Bricks, thrift: int = 1) -> int:
+    most = max(thrift * bricks.working_bytes // (_TEMPORARY_BYTES * bricks.channels), _LEAST_BATCH)
     return min(most, _LARGEST_CPU_BATCH) if bricks.slots.is_cpu else most
 
 

@@ -30,7 +30,7 @@ class Survey(Query[Devices]):
 
 
 class WarmUp(Query[None]):
-    """Compile what the first picture of these fields needs."""
+    """Start to compile what the pictures of these fields need."""
 
     selection: Selection
     device: str = "auto"
