@@ -12,6 +12,8 @@ from napari_brickpool.sources.brick_source import BrickSource
 from napari_brickpool.sources.occupancy import count_bricks
 
 _MOST_WORKING_BYTES = 256 * MIB
+_MOST_SPARE_BYTES = 1024 * MIB
+"""A resident pool may use more, since that costs it no slots. torch then needs fewer calls."""
 _WORKING_SHARE = 16
 """A paged pool keeps 1/16 of its memory for temporaries."""
 
@@ -45,7 +47,7 @@ def plan_pools(
     plans = []
     for source, region, need, share in zip(sources, regions, needs, shares, strict=True):
         if share == need:
-            working = min(spare // len(needs), _MOST_WORKING_BYTES)
+            working = min(spare // len(needs), _MOST_SPARE_BYTES)
             plans.append(Plan(count_bricks(source, region), working, False))
         else:
             room = share - slots_bytes(source, 1)

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 
 import torch
 from torch import Tensor
@@ -179,7 +179,7 @@ def look_up(stored: Tensor, palette: Tensor) -> Tensor:
 def principal_axes(products: Tensor, count: Tensor) -> Tensor:
     means, counts = products.flatten(1), count.flatten()
     out = products.new_empty((4, len(counts)), dtype=torch.float32)
-    for batch in _batches(len(counts), 2**18):
+    for batch in _batches(len(counts), 2**18 if count.is_cpu else 2**21):
         xx, yy, xy, xz, yz = means[:, batch] / (counts[batch].float() * PRODUCT_SCALE)
         z, y, x, rest = leading_axis(xx, yy, xy, xz, yz, SQUARINGS)
         out[:3, batch] = torch.stack((z, y, x)) / (z * z + y * y + x * x).sqrt()
@@ -230,7 +230,8 @@ def _codes(stored: Tensor) -> Tensor:
     return last if len(stored) == 1 else torch.add(stored[0], last, alpha=256)
 
 
-class _Batch(NamedTuple):
+@dataclass
+class _Batch:
     """Bricks of one layer, cut to the region's depth but not to its rows and columns."""
 
     row: Tensor
@@ -238,8 +239,25 @@ class _Batch(NamedTuple):
     """`row` and `column` count bricks from the region's first brick."""
     voxels: Tensor
     """`(C, bricks, depth, height, width)` as `as_bits` gives them, and 0 where they are masked."""
-    position: list[Tensor]
-    """z, y and x, which broadcast to one channel's voxels."""
+    planes: Tensor
+    first: Shape
+    """The voxel at which the region's first brick starts, depth first."""
+    axis: int
+
+    @cached_property
+    def position(self) -> list[Tensor]:
+        """z, y and x, which broadcast to one channel's voxels."""
+        (height, width), device = self.voxels.shape[3:], self.row.device
+        rows, columns = (
+            (index * side + first).view(-1, 1, 1, 1) + torch.arange(side, device=device).view(shape)
+            for index, side, first, shape in (
+                (self.row, height, self.first[1], (-1, 1)),
+                (self.column, width, self.first[2], (-1,)),
+            )
+        )
+        position = [rows, columns]
+        position.insert(self.axis, self.planes[:, None, None])
+        return position
 
 
 def _stored_voxels(
@@ -254,16 +272,14 @@ def _stored_voxels(
     cells = region.in_bricks(bricks.brick)
     order = (axis, *other_axes(axis))
     table = bricks.table[cells.slices].permute(order)
-    depth, height, width = depth_first(bricks.brick, axis)
-    first_layer, first_row, first_column = depth_first(cells.start, axis)
+    depth, first = bricks.brick[axis], depth_first(cells.in_voxels(bricks.brick).start, axis)
     slots = as_bits(bricks.slots).view(bricks.channels, -1, *bricks.brick)
     slots = slots.permute(0, 1, *(2 + index for index in order))
-    local = torch.arange(max(bricks.brick), device=slots.device)
-
+    at_once = _voxels_at_once(bricks, thrift) // math.prod(bricks.brick)
     is_read = (table > 0) | (bricks.format.is_wide and bricks.format.fill_is_data)
 
     for layer in is_read.flatten(1).any(1).nonzero().flatten().tolist():
-        top = (first_layer + layer) * depth
+        top = first[0] + layer * depth
         planes = slice(max(region.start[axis] - top, 0), min(region.stop[axis] - top, depth))
         picked: slice | list[int] = slice(None)
         if picks is not None:
@@ -271,20 +287,14 @@ def _stored_voxels(
             if not (picked := own.nonzero()[0].tolist()):
                 continue
         stored = is_read[layer].nonzero()
-        for batch in _batches(
-            len(stored), _voxels_at_once(bricks, thrift) // math.prod(bricks.brick)
-        ):
-            row, column = stored[batch].unbind(1)
+        indices = torch.arange(top + planes.start, top + planes.stop, device=slots.device)[picked]
+        for part in _batches(len(stored), at_once):
+            row, column = stored[part].unbind(1)
             voxels = slots[:, :, planes][:, table[layer, row, column]][:, :, picked]
-            along = {
-                order[0]: top + local[planes][picked, None, None],
-                order[1]: (first_row + row).view(-1, 1, 1, 1) * height + local[:height, None],
-                order[2]: (first_column + column).view(-1, 1, 1, 1) * width + local[:width],
-            }
-            position = [along[index] for index in range(3)]
+            batch = _Batch(row, column, voxels, indices, first, axis)
             if where is not None:
-                voxels = voxels * (_voxels_at(where, position).amax(0) != 0)
-            yield _Batch(row, column, voxels, position)
+                batch.voxels = voxels * (_voxels_at(where, batch.position).amax(0) != 0)
+            yield batch
 
 
 def _add_to_tiles(
