@@ -1,6 +1,7 @@
 """torch answers while a tuned kernel compiles, and gives way to it afterwards."""
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -127,6 +128,20 @@ def test_what_is_needed_goes_before_what_is_likely(tmp_path, monkeypatch, python
     futures[1].result(60)
     assert order == list("adbc")
     assert len(list(tmp_path.iterdir())) == 4 * Path(python).is_absolute() * Path(python).exists()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_compiles_for_itself():
+    compiler, gate = Compiler(1), threading.Event()
+    pending = compiler.ask("a", int, gate.wait)
+    fork = multiprocessing.get_context("fork").Process(
+        target=lambda: compiler.ask("a", int, int).result(60)
+    )
+    fork.start()
+    fork.join()
+    gate.set()
+    assert (fork.exitcode, pending.result(60)) == (0, None)
 
 
 def test_a_rehearsal_needs_no_bricks_and_asks_for_the_previews_kernels(tmp_path, monkeypatch):

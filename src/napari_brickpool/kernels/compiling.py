@@ -4,6 +4,7 @@ A compiler holds Python's global lock most of the time, which would stall the wi
 process compiles into the compiler's own disk cache, and this one only loads the result.
 """
 
+import os
 import pickle
 import sys
 import threading
@@ -63,6 +64,11 @@ class _Task:
 
 class Compiler:
     def __init__(self, processes: int) -> None:
+        self._start_afresh(processes)
+        if hasattr(os, "register_at_fork"):  # a fork inherits the queue, but none of its threads
+            os.register_at_fork(after_in_child=partial(self._start_afresh, processes))
+
+    def _start_afresh(self, processes: int) -> None:
         self._idle, self._lock = processes, threading.Lock()
         self._tasks: dict[Hashable, _Task] = {}
         self._queue: deque[_Task] = deque()
@@ -100,8 +106,8 @@ class Compiler:
                 task.future.set_exception(error.with_traceback(None))
         if child is not None and child.stdin is not None:
             child.stdin.close()  # it finishes the kernel that it is on, for the next run
-            if not EXITING.is_set():
-                child.wait()
+            if not EXITING.is_set():  # a fork may hold its pipe open, so no one waits for this
+                threading.Thread(target=child.wait, daemon=True).start()
 
     def _next(self) -> _Task | None:
         with self._lock:

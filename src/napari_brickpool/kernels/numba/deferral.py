@@ -1,10 +1,12 @@
 """Hand numba's compilations of our kernels to the background, where a caller allows that."""
 
+import os
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 
 from napari_brickpool.kernels.compiling import DEFERS, Compiler, NotCompiled
 
@@ -30,3 +32,8 @@ class _Deferrer(event.Listener):  # type: ignore[misc]
 
 def install() -> None:
     event.register("numba:compile", _Deferrer())
+    if hasattr(os, "register_at_fork"):  # a fork would never get a lock that another thread holds
+        lock = global_compiler_lock
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )

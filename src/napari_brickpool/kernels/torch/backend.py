@@ -173,7 +173,7 @@ def extremes(values: Tensor) -> Tensor:
 
 def look_up(stored: Tensor, palette: Tensor) -> Tensor:
     index = _codes(stored)
-    return palette.index_select(-1, index.view(-1)).view(*palette.shape[:-1], *index.shape)
+    return palette.index_select(-1, index.flatten()).view(*palette.shape[:-1], *index.shape)
 
 
 def principal_axes(products: Tensor, count: Tensor) -> Tensor:
