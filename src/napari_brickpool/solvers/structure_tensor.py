@@ -113,6 +113,11 @@ class StructureTensor:
         least_traces = self._least_traces(values[near.inside(around)], near)
         return self._storage.kernels.directions(values, self._filters, least_traces)
 
+    def compile(self) -> None:
+        """Wait for the kernels now, where a progress bar can say so. A pager's thread has none."""
+        blank = torch.zeros([2 * side + 1 for side in self.halo], device=self._storage.device)
+        self._storage.kernels.directions(blank, self._filters, blank[:1, :1, :1].clone())
+
     def encoded(self, region: Region) -> Tensor:
         """Give `(3, dz, dy, dx)` bytes: nx, ny, and the coherence from 1 to 255. 0 is no data."""
         directions = self.directions(region)

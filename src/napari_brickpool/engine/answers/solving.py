@@ -56,6 +56,7 @@ def _estimate(
     region = scan.region.select((query.region or scan.region).slices, "the loaded region")
     tensor = StructureTensor(MaskedField(*resolved(query.scan, engine)), query.scales)
     estimator = Estimator(tensor, scan.placement.own_region(region), budget)
+    tensor.compile()
     taken, made = [engine.held(each).name for each in query.room.beside], []
     pools = estimator.empty_pools(scan.name)
     check_stop()

@@ -69,7 +69,6 @@ class RayCaster:
         ):
             signal.connect(self._notice, max_args=0)
         scene.unloading.connect(self._clear)
-        self.job.cancelled.connect(self._rest.stop)
         viewer.mouse_drag_callbacks.append(self._on_press)
 
     @property
