@@ -176,6 +176,16 @@ def test_normals_colour_the_sheets_of_a_finer_scan(target):
     assert (red == green)[21:].all()
 
 
+def test_a_difference_shows_changes_in_both_directions_and_no_noise(target):
+    first = np.full((32, 32, 32), 100, np.uint8)
+    second = first + np.random.default_rng(0).integers(0, 2, first.shape, np.uint8)
+    second[8:11, 4:7, 4:7], second[20:23, 20:24, 20:24] = 90, 110
+    change = bp.compare(*(field_of(each, **target) for each in (first, second)))
+    picture = bp.render(change, (1, 0, 0), size=32, mode="lit").cpu().int()
+    assert_array_equal(picture[..., 3] > 0, (abs(second - 100.0) > 5).any(0))
+    assert (picture[5, 5, 0] > picture[5, 5, 1], picture[21, 21, 0] > picture[21, 21, 1]) == (1, 0)
+
+
 def test_voxels_need_not_be_cubes():
     """In space, the bright line runs along the direction, so it shows as one dot."""
     line = np.zeros((16, 32, 8), np.uint8)

@@ -168,6 +168,8 @@ def test_the_turntable_and_the_workspace_keep_the_view(
     user.settle()
     bp.save_workspace(user.viewer, path := tmp_path / "a.brickpool.json")
     assert_allclose(screen(restarted(path)).pixels, screen(user).pixels, atol=1)
+    user.click(user.bar.exporter.button)
+    assert "press Turntable" in user.problem
     user.viewer.canvas.size = 60, 80
     user.settle()
     monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *a: (str(tmp_path / "turn"), a[-1]))
@@ -175,3 +177,6 @@ def test_the_turntable_and_the_workspace_keep_the_view(
     with Image.open(tmp_path / "turn.gif") as gif:
         assert (gif.n_frames, gif.size) == (36, (80, 60))
         assert np.abs(np.array(gif.convert("RGB"), int) - screen(user).pixels[..., :3]).mean() < 5
+    user.dock.open(str(dataset.paths[0]))
+    user.settle()
+    assert user.dock.workspace.cutting.normal is None

@@ -211,7 +211,8 @@ def test_the_first_picture_of_an_overview_is_the_sliders_own_plane(user, tmp_pat
     assert_array_equal(shown(layer), dense[0, z])
 
 
-def test_3d_says_that_it_is_unfinished_until_its_bricks_have_come(user, dataset, disk):
+def test_3d_says_that_it_is_unfinished_until_its_bricks_have_come(user, dataset, disk, monkeypatch):
+    monkeypatch.setattr("napari_brickpool.ui.controllers.ray_caster._LOADING_SECONDS", 1e-9)
     load_paged(user, dataset.paths[0])
     (layer,), screens = user.viewer.layers, user.dock.controllers.caster.volumes.screens
     layer.locked_data_level = None

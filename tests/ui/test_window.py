@@ -213,6 +213,7 @@ def test_at_the_real_shape_3d_and_duplicate_stay_small(window, tmp_path, reads):
     _duplicate_layer(window.viewer.layers)
     for ndisplay in (3, 2):
         window.viewer.dims.ndisplay = ndisplay
+        window.settle()
         assert draw(window).any()
     assert [layer.data_level for layer in window.viewer.layers] == [0, 0, 0]
     assert max(reads) == 2 * 474 * 205 * 205

@@ -571,7 +571,8 @@ def test_a_file_of_the_first_version_opens_whole(project, restarted):
     old["unroll"]["is_rounded"] = False
     assert (new.pop("estimate"), new.pop("patch")["clicks"]) == (None, [])
     assert not new.pop("tracing")["is_live"]
-    assert old | {"version": 3, "region": region, "comparison": None, "marks": marks} == new
+    assert new.pop("cutting")["normal"] is None
+    assert old | {"version": 4, "region": region, "comparison": None, "marks": marks} == new
 
 
 def test_a_file_of_the_second_version_opens_whole(project, restarted):

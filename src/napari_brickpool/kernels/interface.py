@@ -313,7 +313,10 @@ class Backend(Protocol):
     def first_hits(
         self, bricks: Bricks, rays: Rays, channel: int, opaque: Limits, where: Bricks | None
     ) -> Tensor:
-        """Give the int32 plane of each ray's first valid voxel within `opaque`, or NO_HIT."""
+        """Give the int32 plane of each ray's first valid and opaque voxel, or NO_HIT.
+
+        A voxel is opaque up to the first limit, and from the second on. A limit of NaN is none.
+        """
 
     def histogram(
         self, bricks: Bricks, region: Region, where: Bricks | None, channel: int

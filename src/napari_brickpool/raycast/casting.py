@@ -17,7 +17,6 @@ from napari_brickpool.kernels.constants import NO_HIT
 from napari_brickpool.kernels.interface import Accumulators, Rays, ray_totals
 from napari_brickpool.kernels.tensors import allocate
 from napari_brickpool.model.casting import Shot
-from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.results import Limits
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.masking import masked_parts
@@ -152,14 +151,12 @@ class Casting:
         return sums.squeeze(0).mul_(float(np.linalg.norm(self.bundle.slope)))
 
     def _opaque(self) -> Limits:
-        """Give the stored numbers at which a ray of the lit mode stops."""
+        """Give the stored numbers up to which, and from which, a ray of the lit mode stops."""
         if self.field.is_normals:
-            return -math.inf, math.inf
-        zero, scale = self.field.field.codec.decoding
+            return math.inf, math.nan
+        (zero, scale), (below, above) = self.field.field.codec.decoding, self.lamp.opaque
         with np.errstate(over="ignore"):
-            edge = float(np.float32(self.shot.threshold / scale + zero))
-        is_inside_low = self.field.field.kind is Kind.SIGNED_DISTANCE
-        return (-math.inf, edge) if is_inside_low else (edge, math.inf)
+            return float(np.float32(below / scale + zero)), float(np.float32(above / scale + zero))
 
     def _pieces(self, sweep: Sweep) -> list[Region]:
         """Cut the region into what the pools can hold, with the nearest piece last."""
@@ -240,6 +237,6 @@ def voxel_seen(subject: Subject) -> Shape | None:
     )
     if subject.shot.mode != "lit" and not subject.field.is_normals:
         brightest.run()
-        first.opaque = float(brightest.totals[0].maximum), math.inf
+        first.opaque = math.nan, float(brightest.totals[0].maximum)
     first.run()
     return None if (plane := int(first.hits)) == NO_HIT else first.bundle.voxel(plane)

@@ -10,6 +10,7 @@ from torch.nn.functional import avg_pool2d, normalize
 
 from napari_brickpool.model.casting import Shot
 from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.results import Limits
 from napari_brickpool.sheets.sampler import Sampler
 
 _CORNERS = 0.9 * np.array([(1, 1, 1), (1, -1, -1), (-1, 1, -1), (-1, -1, 1)])
@@ -30,6 +31,20 @@ class Lamp:
     """They count the voxels of `field`. If that is normals, it is `field` itself."""
     shot: Shot
     channel: int
+
+    @property
+    def opaque(self) -> Limits:
+        """The values up to which, and from which, a voxel is opaque. NaN is no such limit."""
+        field, threshold = self.field.field, self.shot.threshold
+        if field.kind is Kind.SIGNED_DISTANCE:
+            return threshold, math.nan
+        is_change = field.codec.is_centred  # which counts in both directions
+        return (-abs(threshold), abs(threshold)) if is_change else (math.nan, threshold)
+
+    def _inwards(self, values: Tensor) -> Tensor:
+        """Give how far values lie beyond the threshold, which is negative outside a sheet."""
+        below, above = self.opaque
+        return torch.fmax(below - values, values - above)
 
     def shade(self, points: Tensor, before: Tensor, is_face: Tensor) -> Tensor:
         """Give `(5, N)` for hits: the light, the value, and the stored normal's z, y and x.
@@ -74,23 +89,23 @@ class Lamp:
 
     def _to_threshold(self, before: Tensor, points: Tensor) -> Tensor:
         """Give the share of their last step at which rays cross the threshold."""
-        first, second = self.field(torch.stack((before, points)))[..., self.channel]
-        return torch.div(self.shot.threshold - first, second - first).nan_to_num_(1).clamp_(0, 1.5)
+        first, second = self._inwards(self.field(torch.stack((before, points)))[..., self.channel])
+        return torch.div(first, first - second).nan_to_num_(1).clamp_(0, 1.5)
 
     def _values(
         self, points: Tensor, is_face: Tensor, low: Tensor, high: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Give the value that colours each hit, and the `(N, 3)` gradient there."""
-        corners, threshold = points.new_tensor(_CORNERS), self.shot.threshold
+        corners = points.new_tensor(_CORNERS)
         around = torch.cat(((points + corners[:, None]).clamp_(low, high), points[None]))
-        sign = -1 if self.field.field.kind is Kind.SIGNED_DISTANCE else 1
-        inwards = (self.field(around)[..., self.channel] - threshold).mul_(sign)
-        deepest = inwards.nan_to_num(0).amax(0).clamp_(min=0)
-        inwards = inwards.where(~inwards.isnan(), -deepest)  # no data counts as air
+        inwards = self._inwards(values := self.field(around)[..., self.channel])
+        deepest, index = inwards.nan_to_num(-math.inf).max(0)
+        inwards = inwards.where(~inwards.isnan(), -deepest.abs())  # no data counts as air
         gradient = (inwards[:4, :, None] * corners[:, None]).sum(0)
         scale = gradient.abs().amax(1, keepdim=True)  # its square may not fit in a float
         # A surface's own value is the threshold everywhere, so it takes that of what lies behind.
-        return inwards[4].where(is_face, deepest) * sign + threshold, gradient / scale
+        index.masked_fill_(is_face & ~values[4].isnan(), 4)
+        return values.gather(0, index[None])[0], gradient / scale
 
 
 def hollows(depths: Tensor, shot: Shot) -> Tensor:

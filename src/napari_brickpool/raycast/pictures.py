@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_brickpool.analysis.rendering import slice_contrasts
+from napari_brickpool.analysis.contrast import contrast_of_changes
+from napari_brickpool.analysis.rendering import scattered_values, slice_contrasts
 from napari_brickpool.fields.field import Field
 from napari_brickpool.fields.normals import colour_vectors
 from napari_brickpool.kernels.constants import NO_HIT
@@ -15,13 +16,20 @@ from napari_brickpool.model.results import Picture, colours_of
 from napari_brickpool.raycast.casting import Casting
 from napari_brickpool.raycast.lighting import hollows
 
+_DARKEST = 90
+"""A surface of a darker colour could not be told from the background."""
 _UNKNOWN = 200, 200, 200, 255
 """The colour of a surface that has no normal, or no value yet."""
+_LEAST_CHANGE = 1e-30
 
 
 def usual_look(field: Field) -> Look:
     """Give the contrast and the colours with which the field's first layer starts."""
     contrast, colormap = slice_contrasts(field)[0], field.codec.colormaps[0] or "gray"
+    if (about := field.found.derivation) is not None and about.change:  # so that noise stays pale
+        sizes = scattered_values(field)[0].abs()
+        step = float(sizes.where(sizes > 0, math.inf).min().nan_to_num_(posinf=_LEAST_CHANGE))
+        contrast = contrast_of_changes(sizes, step, is_exact=True, centred=field.codec.is_centred)
     return Look(contrast.limits, colours_of(Picture("", np.empty(0), colormap, contrast)).tobytes())
 
 
@@ -44,6 +52,7 @@ def coloured(casting: Casting, look: Look) -> Tensor:
     else:
         rgba = colour_vectors(normals, look.colouring, kernels)
     rgba = rgba.where(rgba[..., 3:] > 0, rgba.new_tensor(_UNKNOWN))
+    rgba[..., :3] += _DARKEST - rgba[..., :3].amax(-1, keepdim=True).clamp_(max=_DARKEST)
     light = (light * hollows(depths_of(casting), casting.shot)).nan_to_num_()
     shares = torch.stack((light, light, light, (casting.hits != NO_HIT).float()), -1)
     return shares.mul_(rgba).round_().byte()

@@ -64,8 +64,8 @@ def render(
         roi: The region to show. None is all that is loaded.
         cut: A point and a normal. All on the side to which the normal points is taken away.
         threshold: For "lit". A voxel is opaque from this value upwards, or in a signed distance
-            from it downwards. None takes the middle of the usual values, or 0 in a signed
-            distance. Normals are opaque wherever they have data.
+            from it downwards. In a difference, the size of a change counts. None takes the middle
+            of the usual values, or 0 in a signed distance. Normals are opaque where they have data.
         normals: For "lit". They give the surfaces their colour and shading.
         mu: For "radiograph", as in `Field.preview`.
         where, progress, cancel: As for `Field.preview`.

@@ -78,6 +78,8 @@ def write_turntable(
         )
     if subject.field.is_normals and shot.mode == "max":
         raise BrickpoolError('The maximum of normals has no colours. Use "lit" or "mean".')
+    has_threshold = shot.mode == "lit" and not subject.field.is_normals
+    about = ", cut open" * bool(shot.cut) + f", threshold {shot.threshold:.4g}" * has_threshold
     pictures: list[Picture] = []
     for index in range(count):
         degrees, camera = 360 * index / count, shot.camera
@@ -89,7 +91,7 @@ def write_turntable(
             shot = replace(shot, mu=casting.mu)
         picture = _picture(casting, look, is_figure=target.suffix == PNG)
         record = _record(replace(subject, shot=shot), look)
-        place = {"section": f"3-D view, turned by {degrees:.4g}°"}
+        place = {"section": f"3-D view of {shot.region}{about}, turned by {degrees:.4g}°"}
         pictures.append(replace(picture, record=record | place))
     if target.suffix == PNG:
         save_png(target, pictures, record)

@@ -16,7 +16,7 @@ TILE = 16
 Paths = tuple[Int64s, tuple[int, int], Int32s, bool]
 """The starts, slopes, spans and direction of `Rays`."""
 Rule = tuple[int, float, bool, float, float]
-"""The channel, the no-data number, whether the fill value is data, and the opaque range."""
+"""The channel, the no-data number, whether the fill value is data, and the opaque limits."""
 Results = tuple[NDArray[Any], NDArray[Any], Int64s, Int32s]
 """The maximum, total and products, of which at most one has rows, and the counts or the hits."""
 
@@ -88,7 +88,7 @@ def _follow(
                 if not _has_data(where, at, 0):
                     continue
             if finds_hit:
-                if low <= value <= high:
+                if value <= low or value >= high:
                     hit = plane + n * step
                     break
                 continue

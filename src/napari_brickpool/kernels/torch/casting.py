@@ -53,7 +53,7 @@ def first_hits(
 ) -> Tensor:
     hits = rays.spans.new_full((math.prod(rays.size),), NO_HIT)
     for chosen, planes, values in _samples(bricks, rays, where, hits):
-        is_hit = (values[channel] >= opaque[0]) & (values[channel] <= opaque[1])
+        is_hit = (values[channel] <= opaque[0]) | (values[channel] >= opaque[1])
         has_hit, first = is_hit.byte().max(1)
         hits[chosen] = planes[first].where(has_hit > 0, NO_HIT).int()
     return hits.view(rays.size)

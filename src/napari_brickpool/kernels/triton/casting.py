@@ -141,7 +141,7 @@ def cast(
                     wx, wy = weight * nx, weight * ny
                     a, b, c, d, e = a + wx * nx, b + wy * ny, c + wx * ny, d + wx * nz, e + wy * nz
                 else:
-                    is_hit = is_valid & (low <= value) & (value <= high)
+                    is_hit = is_valid & ((value <= low) | (value >= high))
                     best = tl.where(is_hit, tl.minimum(best, (top + n) * step), best)
             if GOAL == "TOTAL":
                 total += part.to(total.dtype)

@@ -6,6 +6,7 @@ from typing import Any
 from napari.layers import Image
 from psygnal import Signal
 
+from napari_brickpool.model.casting import usual_threshold
 from napari_brickpool.model.queries import FieldRef
 from napari_brickpool.model.queries.comparing import Compare, Hotspots, Hotspotted
 from napari_brickpool.model.queries.loading import Loaded
@@ -16,7 +17,7 @@ from napari_brickpool.ui.scene.loaded_field import LoadedField, twin_of
 from napari_brickpool.ui.scene.scene import Scene
 
 COVERAGE = "orange: only in a, blue: only in b"
-_SHARED = ("contrast_limits", "colormap", "gamma")
+_SHARED = ("iso_threshold", "rendering", "contrast_limits", "colormap", "gamma")
 
 
 class Comparer:
@@ -108,6 +109,7 @@ class Comparer:
                 ):
                     layer.contrast_limits_range = (both[0] | both[1]).extremes
                     layer.contrast_limits = (both[0] | both[1]).limits
+                    layer.iso_threshold = usual_threshold(loaded.kind, (both[0] | both[1]).limits)
 
     def _watch(self, event: Any) -> None:
         for name in _SHARED if isinstance(event.value, Image) else ():

@@ -15,6 +15,7 @@ from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Shape
 from napari_brickpool.model.casting import Camera, Cut, Look, Mode, Shot, as_triple
 from napari_brickpool.model.queries.casting import Pick, Render, Rendered, Sight
+from napari_brickpool.model.workspace import Cutting
 from napari_brickpool.ui.controllers.navigator import Navigator, is_click
 from napari_brickpool.ui.controllers.tracer import Tracer
 from napari_brickpool.ui.napari_volumes import CastVolumes, Screen
@@ -59,6 +60,7 @@ class RayCaster:
         self.job = scene.job(self._on_problem)
         self._picking = scene.job(partial(scene.report, "3-D click"))
         self._soon, self._rest = scene.delay(self._follow, 0), scene.delay(self._sharpen, REST_MS)
+        self._resume = scene.delay(self._sharpen, 0)
         self._asked: list[Shown] = []
         self._is_sharpening = False
         self._pacer = Pacer(_MOVING_SECONDS)
@@ -69,6 +71,7 @@ class RayCaster:
         ):
             signal.connect(self._notice, max_args=0)
         scene.unloading.connect(self._clear)
+        scene.fields_changed.connect(self._forget_cut)
         viewer.mouse_drag_callbacks.append(self._on_press)
 
     @property
@@ -166,13 +169,13 @@ class RayCaster:
         def show(pictures: list[Rendered]) -> None:
             if not seconds:
                 self._pacer.note(len(parts) * math.prod(camera.size), self.job.seconds)
-            is_whole = self._show(parts, pictures, camera)
-            if self.job.is_wanted or self._soon.busy:
+            is_whole = self._show(parts, pictures, camera, times)
+            if self.job.is_wanted:  # the camera has moved on
                 return
             if times == 1 and is_whole:
                 self._rest.stop()
             elif seconds:
-                self._cast(1, seconds)
+                self._resume.start()
 
         is_drag, self._is_sharpening = not self._is_sharpening, seconds > 0
         self.job.start(work, show, "Casting rays", "bricks, ", is_drag=is_drag)
@@ -185,7 +188,9 @@ class RayCaster:
         elif self._asked:
             self._cast(1, _LOADING_SECONDS)
 
-    def _show(self, parts: Sequence[Shown], pictures: Sequence[Rendered], camera: Camera) -> bool:
+    def _show(
+        self, parts: Sequence[Shown], pictures: Sequence[Rendered], camera: Camera, times: int
+    ) -> bool:
         """Say whether all of the pictures are final."""
         remarks = {}
         for part, picture in zip(parts, pictures, strict=True):
@@ -193,12 +198,18 @@ class RayCaster:
             depths = None if picture.depths is None else picture.depths + np.float32(slack)
             self.volumes.screens[part.layer] = Screen(camera, picture.pixels, depths)
             mode, share = part.sight.shot.mode, picture.share_done
-            remark = "mean axis" if part.layer.rgb and mode == "mean" else mode
+            remark: str = "mean axis" if part.layer.rgb and mode == "mean" else mode
             unfinished = f", hatched where unfinished ({math.floor(100 * share)}% done)"
+            remark += ", cut open" * bool(part.sight.shot.cut) + ", coarse" * (times > 1)
             remarks[part.layer] = remark + unfinished * (share < 1)
         self._scene.remark(remarks)
         self.volumes.redraw()
         return all(each.share_done == 1 for each in pictures)
+
+    def _forget_cut(self) -> None:
+        """Other data would open with a part missing."""
+        if not self._scene.fields:
+            self._scene.workspace.cutting = Cutting()
 
     def _clear(self) -> None:
         self._asked = []

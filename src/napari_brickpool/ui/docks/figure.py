@@ -30,6 +30,8 @@ def figure_of(controllers: Controllers, sides: SidePanes) -> Prepared:
     """Describe the picture in focus as it is on screen, in one plane or in three."""
     scene, layer = controllers.scene, controllers.scene.grid.focus
     view, pixels = scene.viewport, source_of(layer) if layer else None
+    if layer in controllers.caster.layers:
+        raise BrickpoolError("A figure shows planes. Go back to 2-D, or press Turntable… instead.")
     panes = [view.canvas_pane] if view and view.is_flat else []
     if subject := controllers.previewer.layers.subject_of(layer):
         loaded, what = subject[0], "preview"

@@ -159,6 +159,8 @@ class CoveragePixels(FieldPixels):
         # Where neither has data is grey, since a white canvas would pass for no difference.
         colours = np.vstack((ONLY_COLOURS[:1], NO_DATA[:1], ONLY_COLOURS[1:]))
         rgba = np.asarray(colours[np.isnan(values) + only_in(values)])
+        if min(values.shape) > 1:  # in 3-D the grey would hide all that lies within it
+            rgba[np.isnan(values) & (only_in(values) == 0)] = 0
         # Hatching in the colormap's two ends would pass for the largest differences.
         rgba[np.isinf(values)] = _HATCHING[(values[np.isinf(values)] > 0).astype(np.intp)]
         return rgba
