@@ -119,6 +119,7 @@ class SectionPanel(QWidget):
                 self._step = abs(sampled.rows.step)
             self._area = pixels * sampled.rows.step**2
             self._show((query, sampled, title))
+            self._rest.restart()  # a slow picture may have held up the hand
             for each in (self.exporter.button, self.keep_button):
                 each.setEnabled(not is_coarse)
 
