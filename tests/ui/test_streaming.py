@@ -236,7 +236,7 @@ def test_overviews_queue_nothing(user, dataset, disk):
     user.viewer.dims.ndisplay = 3
     user.settle()
     assert set(np.unique(shown(user.viewer.layers[0])[..., 3])) == {0, 200, 255}
-    assert "Not all is loaded" in user.viewer.canvas.overlays.text.text
+    user.qtbot.waitUntil(lambda: "Not all is loaded" in user.viewer.canvas.overlays.text.text)
     assert not disk.readers
     user.viewer.dims.ndisplay = 2
     assert not user.viewer.canvas.overlays.text.visible

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import tifffile
@@ -40,12 +40,19 @@ Stamps = dict[Path, Stamp]
 
 
 def open_npy(path: Path) -> Volume:
+    stamp = file_stamp(path)
+    # The header is parsed only here, since before 3.11.8 Python's parser can fail among threads.
+    with _decoding(path, "NumPy array file"):
+        first = np.lib.format.open_memmap(path, "r")
+    order: Literal["C", "F"] = "F" if np.isfortran(first) else "C"
+    open_again = partial(np.memmap, path, first.dtype, "r", first.offset, first.shape, order)
+
     def mapped() -> Any:
         """Map the file again for each read, so that touched pages do not pile up in memory."""
         with _decoding(path, "NumPy array file"):
-            return np.lib.format.open_memmap(path, "r")
+            return open_again()
 
-    return _MappedFile(path, file_stamp(path), mapped)
+    return _MappedFile(path, stamp, mapped)
 
 
 def open_tiff(path: Path, *, quickly: bool = False) -> Volume:
