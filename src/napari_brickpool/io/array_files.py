@@ -49,6 +49,7 @@ def open_npy(path: Path) -> Volume:
 
     def mapped() -> Any:
         """Map the file again for each read, so that touched pages do not pile up in memory."""
+        _confirm({path: stamp})  # or a shorter file would pass for a damaged one
         with _decoding(path, "NumPy array file"):
             return open_again()
 
