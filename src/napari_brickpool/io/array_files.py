@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -39,21 +39,17 @@ Stamps = dict[Path, Stamp]
 """The stamp that each file had when the volume was opened."""
 
 
-def open_npy(path: Path) -> Volume:
-    stamp = file_stamp(path)
-    # The header is parsed only here, since before 3.11.8 Python's parser can fail among threads.
-    with _decoding(path, "NumPy array file"):
-        first = np.lib.format.open_memmap(path, "r")
-    order: Literal["C", "F"] = "F" if np.isfortran(first) else "C"
-    open_again = partial(np.memmap, path, first.dtype, "r", first.offset, first.shape, order)
+_PARSING = threading.Lock()
+"""Before 3.11.8, Python's parser, which reads a `.npy` header, can fail among threads."""
 
+
+def open_npy(path: Path) -> Volume:
     def mapped() -> Any:
         """Map the file again for each read, so that touched pages do not pile up in memory."""
-        _confirm({path: stamp})  # or a shorter file would pass for a damaged one
-        with _decoding(path, "NumPy array file"):
-            return open_again()
+        with _decoding(path, "NumPy array file"), _PARSING:
+            return np.lib.format.open_memmap(path, "r")
 
-    return _MappedFile(path, stamp, mapped)
+    return _MappedFile(path, file_stamp(path), mapped)
 
 
 def open_tiff(path: Path, *, quickly: bool = False) -> Volume:
