@@ -17,10 +17,11 @@ import torch
 
 import napari_brickpool as bp
 from napari_brickpool.core.cancellation import run_cancellable
-from napari_brickpool.core.progress import LISTENER
+from napari_brickpool.core.progress import listening
 from napari_brickpool.kernels.compiling import Compiler, NotCompiled, ahead_of_need, checkpoint
 from napari_brickpool.kernels.dispatch import WAIT_VARIABLE, Choice
 from napari_brickpool.kernels.standby import Standby
+from napari_brickpool.solvers.structure_tensor import StructureTensor
 
 import reference
 
@@ -93,11 +94,21 @@ def test_a_long_stand_in_gives_way_and_can_be_cancelled(pending):
 
 def test_normals_wait_for_their_kernel_and_say_so(pending):
     heard = []
-    token = LISTENER.set(lambda *said: heard.append(said[2]) or pending.future.set_result(None))
-    try:
+    with listening(lambda *said: heard.append(said[2]) or pending.future.set_result(None)):
         assert pending.kernels.directions() == "tuned"
-    finally:
-        LISTENER.reset(token)
+    assert "Compiling" in heard[0]
+
+
+def test_a_script_hears_of_that_wait_and_can_cancel_it(pending, monkeypatch):
+    scan, heard, cancel = bp.Field(bp.load(np.ones((8, 8, 8), np.uint8))), [], threading.Event()
+    monkeypatch.setattr(StructureTensor, "compile", lambda self: pending.kernels.directions())
+
+    def progress(*said):
+        heard.append(said[2])
+        threading.Timer(0.05, cancel.set).start()
+
+    with pytest.raises(bp.Cancelled):
+        bp.estimate_normals(scan, progress=progress, cancel=cancel)
     assert "Compiling" in heard[0]
 
 

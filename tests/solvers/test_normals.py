@@ -152,6 +152,17 @@ def test_a_thin_mask_keeps_weak_sheets_and_still_drops_air(target, sigma, rho, k
     assert bp.estimate_normals(field_of(air, **target), **options).read().isnan().all()
 
 
+@pytest.mark.parametrize(("height", "share"), [(8, 0.2), (4, 0.2), (4, 0.5), (4, 0.8)])
+def test_a_speckled_mask_keeps_weak_sheets(target, height, share):
+    shape, normal = (32, 40, 56), (0.3, 0.5, 0.8)
+    scan = (100 + height * waves(shape, normal)).round().astype(np.uint8)
+    scan[..., 40:] = textured((32, 40, 16))  # which makes it a scan, with a limit
+    is_kept, roi = np.random.default_rng(0).random(shape) < share, np.s_[:, :, :24]
+    where = bp.load(is_kept.astype(np.uint8), **target)
+    normals = bp.estimate_normals(field_of(scan, **target), where=where)
+    assert (normals.coherence.read(roi).cpu()[is_kept[roi]] > 0.001).all()
+
+
 def test_a_block_beside_a_gap_has_the_limit_that_it_has_with_the_gap_in_it(target):
     """The sheets fade through the limit, so any change to it moves voxels across."""
     shape = 12, 40, 200

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -33,13 +34,22 @@ def cancellable(progress: Progress | None, cancel: threading.Event | None, work:
     return report
 
 
-LISTENER: ContextVar[Progress] = ContextVar("listener", default=silent)
-"""It hears of waits that lie too deep in a call for any `progress` argument to reach them."""
+_LISTENER: ContextVar[Progress] = ContextVar("listener", default=silent)
+
+
+@contextmanager
+def listening(progress: Progress) -> Iterator[None]:
+    """Report the waits that lie too deep in a call for any `progress` argument to reach them."""
+    token = _LISTENER.set(progress)
+    try:
+        yield
+    finally:
+        _LISTENER.reset(token)
 
 
 def announce(text: str) -> None:
     """Tell the listener what the work is waiting for."""
-    LISTENER.get()(0, 0, text)
+    _LISTENER.get()(0, 0, text)
 
 
 def interruptible(

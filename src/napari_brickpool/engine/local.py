@@ -7,7 +7,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, cast
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.progress import LISTENER, Progress, silent
+from napari_brickpool.core.progress import Progress, listening, silent
 from napari_brickpool.engine.protocol import Answer
 from napari_brickpool.model.queries import FieldId, Query, Selection
 from napari_brickpool.model.queries.viewing import Status, Tile, TileRequest
@@ -36,14 +36,14 @@ class LocalEngine:
     def run(self, query: Query[Answer], progress: Progress = silent) -> Answer:
         # Answers are imported on demand, because those that need torch take seconds.
         import_module(type(query).__module__.replace("model.queries", "engine.answers"))
-        held, listening = list(self._held.values()), LISTENER.set(progress)
+        held = list(self._held.values())
         try:
-            return cast(Answer, answer(query, self, progress))
+            with listening(progress):
+                return cast(Answer, answer(query, self, progress))
         except BrickpoolError as error:
             traceback.clear_frames(error.__traceback__)  # they would keep device memory alive
             raise
         finally:
-            LISTENER.reset(listening)
             for field in held:  # one that was closed meanwhile kept its memory for this work
                 field.release_if_closed()
 

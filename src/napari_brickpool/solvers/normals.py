@@ -16,7 +16,7 @@ from napari_brickpool.analysis.computation import run_record
 from napari_brickpool.analysis.masked_field import MaskedField
 from napari_brickpool.core.cancellation import check_stop
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.progress import Pace, Progress, cancellable
+from napari_brickpool.core.progress import Pace, Progress, cancellable, interruptible, listening
 from napari_brickpool.core.region import Region, Roi, triple
 from napari_brickpool.core.sizes import Budget
 from napari_brickpool.fields.field import Field, Mask, check_field, pool_of
@@ -100,9 +100,12 @@ def estimate_normals(
     scan = MaskedField(check_field(field), pool_of(where))
     tensor = StructureTensor(scan, Scales(sigma, rho, least_coherence))
     region, budget = field.pool.storage.select(roi), memory_budget(field.pool.device, memory)
-    pools = (estimator := Estimator(tensor, region, budget)).empty_pools(field.found.name)
+    estimator = Estimator(tensor, region, budget)
+    with listening(report := cancellable(progress, cancel, "Estimating normals")):
+        interruptible(cancel, tensor.compile)
+    pools = estimator.empty_pools(field.found.name)
     try:
-        estimator.fill(pools, cancellable(progress, cancel, "Estimating normals"))
+        estimator.fill(pools, report)
     except BaseException:
         for pool in pools:
             pool.close()

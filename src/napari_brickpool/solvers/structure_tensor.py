@@ -71,8 +71,8 @@ class StructureTensor:
         height = _FAINT_LEVELS * _grey_step(*some) * gain
         self._trace_of_edge = height**2 / (2 * math.pi * sigma * math.sqrt(2 * rho**2 + sigma**2))
         # A box of this reach gives its middle plane the weight that blur and window together do.
-        reaches = (math.sqrt(math.pi / 2) * math.hypot(sigma, rho) / side for side in sides)
-        self._reach = triple(map(min, map(math.ceil, reaches), self.halo))
+        reaches = math.sqrt(math.pi / 2) * math.hypot(sigma, rho) / np.array(sides)
+        self._reach = triple(np.minimum(np.ceil(reaches), np.subtract(self.halo, 1)))
 
     def working_bytes(self, shape: Shape) -> int:
         return BYTES_PER_VOXEL * math.prod(np.add(shape, np.multiply(self.halo, 2)).tolist())
@@ -110,6 +110,7 @@ class StructureTensor:
         """
         values = self._values(around := _grown(region, self.halo))
         near = _grown(region, self._reach)
+        near = Region(near.start, triple(np.add(near.stop, 1)))  # and each one's next voxel
         least_traces = self._least_traces(values[near.inside(around)], near)
         return self._storage.kernels.directions(values, self._filters, least_traces)
 
@@ -152,13 +153,25 @@ class StructureTensor:
             lines = [values.new_zeros(side) for side in near.shape]
             for line, part in zip(lines, held, strict=True):
                 line[part] = 1
-            z, y, x = map(_run_sums, lines, widths)
+            z, y, x = map(_run_sums, (line[:-1] for line in lines), widths)
             counts = z[:, None, None] * y[:, None] * x
         else:
-            counts = values.isnan().logical_not_()
+            counts = _gives_a_gradient(values, held)
             for axis, dtype in enumerate((torch.uint8, torch.int16, torch.float32)):
                 counts = _run_sums(counts.to(dtype), widths[axis], axis)
         return counts.square_().mul_(self._trace_of_edge / math.prod(widths) ** 2)
+
+
+def _gives_a_gradient(values: Tensor, held: tuple[slice, ...]) -> Tensor:
+    """Mark the voxels with data that have a gap at no more than one of their next three.
+
+    A gradient is a difference of neighbours, so scattered voxels add nothing to a tensor.
+    """
+    is_missing = values.isnan()
+    gaps = torch.zeros_like(is_missing, dtype=torch.uint8)
+    gaps[held] = is_missing[held]
+    beside = (gaps[1:, :-1, :-1] + gaps[:-1, 1:, :-1]).add_(gaps[:-1, :-1, 1:])
+    return (beside < 2) & ~is_missing[:-1, :-1, :-1]
 
 
 def _grown(region: Region, margin: Shape) -> Region:
