@@ -2,6 +2,7 @@
 
 import json
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,23 +19,43 @@ SHAPE = (37, 21, 30)
 pytestmark = pytest.mark.filterwarnings("ignore:(All-NaN|Mean of empty)")
 
 
-def along_rays(values, direction, size, step=1, roi=None, cut=None):
-    """Give `(..., planes, H, W)` samples from the front, and the pixels that graze no voxel."""
+def rays_of(direction, size, step=1, roi=None):
+    """Give the region's ends, and the `(H, W, 3)` point of each pixel."""
     start, stop = np.array([(s.start, s.stop) for s in roi or reference.whole(SHAPE)]).T
-    down, across, _ = plane_axes(*tilt_and_turn(direction := np.array(direction, float))) * step
+    down, across, _ = plane_axes(*tilt_and_turn(np.array(direction, float))) * step
     rows, columns = (np.indices(size) - np.reshape(size, (2, 1, 1)) // 2)[..., None]
-    pixels, axis = (
-        start + (stop - start) // 2 + rows * down + columns * across,
-        abs(direction).argmax(),
-    )
-    planes = np.arange(start[axis], stop[axis])[:: 1 if direction[axis] > 0 else -1, None, None]
-    points = pixels + ((planes - pixels[..., axis]) / direction[axis])[..., None] * direction
+    return start, stop, start + (stop - start) // 2 + rows * down + columns * across
+
+
+def values_at(values, points, start, stop, cut):
     voxels = np.floor(points + 0.5).astype(int)
     is_kept = ((voxels >= start) & (voxels < stop)).all(-1)
     if cut is not None:
         is_kept &= (points - cut[0]) @ cut[1] <= 0
-    samples = values[..., *np.moveaxis(voxels.clip(start, stop - 1), -1, 0)]
-    return np.where(is_kept, samples, np.nan), (abs(points % 1 - 0.5) > 2e-4).all((0, -1))
+    return np.where(is_kept, values[..., *np.moveaxis(voxels.clip(start, stop - 1), -1, 0)], np.nan)
+
+
+def on_planes(values, direction, cut=None, **view):
+    """Give `(..., planes, H, W)` samples, and the pixels that graze no voxel."""
+    (start, stop, pixels), axis = rays_of(direction, **view), abs(direction).argmax()
+    planes = np.arange(start[axis], stop[axis])[:, None, None]
+    points = pixels + ((planes - pixels[..., axis]) / direction[axis])[..., None] * direction
+    return values_at(values, points, start, stop, cut), (abs(points % 1 - 0.5) > 2e-4).all((0, -1))
+
+
+def crossed(values, direction, cut=None, **view):
+    """Give the voxels between the faces that a ray meets: all of them, and those not grazed."""
+    start, stop, pixels = rays_of(direction, **view)
+    faces = [
+        (np.arange(low, high + 1)[:, None, None] - 0.5 - pixels[..., axis]) / direction[axis]
+        for axis, (low, high) in enumerate(zip(start, stop, strict=True))
+    ]
+    if cut is not None:
+        faces.append([(cut[0] - pixels) @ cut[1] / (direction @ cut[1])])
+    faces = np.sort(np.concatenate(faces), 0)
+    points = pixels + (faces[1:] + faces[:-1])[..., None] / 2 * direction
+    samples = values_at(values, points, start, stop, cut)
+    return samples, np.where(np.diff(faces, axis=0) * abs(direction).max() > 0.02, samples, np.nan)
 
 
 def random_views(seed, count):
@@ -50,21 +71,27 @@ def random_views(seed, count):
 
 def check_statistics(field, values, seed, count=6, where=None):
     for direction, view in random_views(seed, count):
-        samples, is_clear = along_rays(values, direction, **view)
+        render = partial(bp.render, field, direction, where=where, **view)
+        samples, is_clear = on_planes(values, direction, **view)
         assert is_clear.mean() > 0.9
         length = np.linalg.norm(direction) / abs(direction).max()
         sums = np.where(np.isnan(samples).all(-3), np.nan, np.nansum(samples, -3)) * length
         for options, expected in (
-            ({"mode": "max"}, np.nanmax(samples, -3)),
             ({"mode": "mean"}, np.nanmean(samples, -3)),
             ({"mode": "radiograph", "mu": 1e-5}, np.exp(-1e-5 * sums)),
         ):
-            ours = bp.render(field, direction, where=where, **view, **options).cpu().numpy()
+            ours = render(**options).cpu().numpy()
             assert_allclose(ours[..., is_clear], expected.squeeze()[..., is_clear], 1e-5)
+        most, least = (
+            np.nan_to_num(np.nanmax(each, -3), nan=-np.inf).reshape(-1, *view["size"])
+            for each in crossed(values, direction, **view)
+        )
+        assert (most == least).mean() > 0.9
+        ours = np.nan_to_num(render(mode="max").cpu().numpy(), nan=-np.inf)
+        assert ((least <= ours) & (ours <= most)).all()
         level = float(np.nanquantile(values, 0.97, method="nearest"))
-        lit = bp.render(field, direction, mode="lit", threshold=level, where=where, **view).cpu()
-        has_hit = (samples.reshape(-1, *samples.shape[-3:])[0] >= level).any(0)
-        assert_array_equal(lit[..., 3][is_clear], 255 * has_hit[is_clear])
+        alpha = render(mode="lit", threshold=level).cpu()[..., 3]
+        assert_array_equal(alpha, 255 * (ours.reshape(most.shape)[0] >= level))
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -122,6 +149,24 @@ def test_along_an_axis_it_equals_the_previews(load, names, direction):
         else:
             assert_array_equal(ours[..., is_inside], preview)
         assert not np.nan_to_num(ours[..., ~is_inside]).any()
+
+
+@pytest.mark.parametrize("no_data", [0, None])
+def test_a_lone_voxel_shows_from_any_direction(target, no_data):
+    rng = np.random.default_rng(5)
+    for _ in range(30):
+        (dense := np.zeros(SHAPE, np.uint8))[*rng.integers(0, SHAPE)] = 200
+        field, direction = bp.Field(bp.load(dense, no_data=no_data, **target)), rng.normal(size=3)
+        assert bp.render(field, direction, size=56).nan_to_num().max() == 200
+        assert bp.render(field, direction, size=56, mode="lit", threshold=9)[..., 3].any()
+
+
+def test_no_ray_slips_through_a_thin_slanting_wall(target):
+    """Its voxels meet only at their edges and corners."""
+    wall = 200 * (np.indices((40, 40, 40)).sum(0) == 60).astype(np.uint8)
+    field = bp.Field(bp.load(wall, **target))
+    for direction in ((1, 0.8, 0.6), (-0.5, -1, -0.3)):
+        assert (bp.render(field, direction, size=64, step=0.31) == 200).float().mean() > 0.98
 
 
 def test_a_ray_stops_at_the_nearer_surface_and_the_cut_removes_it(load):
@@ -232,7 +277,7 @@ def test_damage_and_cancel_raise(tmp_path):
 def test_a_turntable_goes_round_the_upright_axis(tmp_path):
     """A rod beside the middle swings from side to side."""
     rod = np.zeros((21, 41, 41), np.uint8)
-    rod[:, 19:22, 34:37] = 200
+    rod[:, 20, 35] = 200
     np.save(source := tmp_path / "rod.npy", rod)
     field, options = bp.Field(bp.load(source)), {"size": 41, "views": 8, "mode": "lit"}
     for _ in range(2):  # an earlier export is replaced

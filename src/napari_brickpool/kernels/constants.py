@@ -29,6 +29,8 @@ HUES = tuple((110 * math.cos(n * math.tau / 3), 110 * math.sin(n * math.tau / 3)
 PRODUCTS = (2, 2), (1, 1), (0, 0), (2, 1), (2, 0), (1, 0)
 """The axes of the entries of a structure tensor: xx, yy, zz, xy, xz and yz."""
 
-RAY_BITS = 20
+RAY_BITS = 26
 """The bits after the point in a ray's position. In integers, all back ends meet the same voxels."""
-NO_HIT = -1
+TICKS = 64
+"""The ticks from one plane to the next, on a ray that must meet every voxel that it crosses."""
+NO_HIT = 2**31 - 1

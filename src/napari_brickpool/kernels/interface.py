@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import Flag, auto
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import torch
@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_brickpool.core.region import Region, Shape, Span, other_axes, triple
-from napari_brickpool.kernels.constants import Flags
+from napari_brickpool.kernels.constants import RAY_BITS, Flags
 from napari_brickpool.kernels.tensors import allocate
 from napari_brickpool.model.results import Limits
 from napari_brickpool.model.voxel_format import BYTES, VoxelFormat
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,11 +172,15 @@ def totals_type(bricks: Bricks) -> type[Totals]:
 
 
 def ray_totals(
-    bricks: Bricks, size: tuple[int, ...], want: Accumulators, fill: int | None = None
+    bricks: Bricks,
+    size: tuple[int, ...],
+    channels: range,
+    want: Accumulators,
+    fill: int | None = None,
 ) -> Totals:
-    """Allocate totals of one channel, with a count."""
-    one_channel = replace(bricks, slots=bricks.slots[:1])
-    return totals_type(bricks).blank(one_channel, size, want | Accumulators.COUNT, fill)
+    """Allocate totals of some channels, with a count."""
+    chosen = replace(bricks, slots=bricks.slots[: len(channels)])
+    return totals_type(bricks).blank(chosen, size, want | Accumulators.COUNT, fill)
 
 
 class Decoding(NamedTuple):
@@ -223,21 +229,36 @@ class Filters(NamedTuple):
 
 
 class Rays(NamedTuple):
-    """Parallel rays. Each takes the nearest voxel on every plane of `axis` within its span."""
+    """Parallel rays. Each takes the voxels in which the ticks of its span lie.
+
+    Positions are ordered depth first, and multiplied by 2 ** RAY_BITS. A voxel is their whole part.
+    """
 
     axis: int
+    """The axis along which they run most steeply. Tick 0 lies at half a slope along it."""
     starts: Tensor
-    """int64 `(2, H, W)`: the position on the other two axes at plane 0, times 2 ** RAY_BITS."""
-    slopes: tuple[int, int]
-    """What each plane adds to that position. The voxel is the position's whole part."""
+    """int64 `(2, H, W)`: the position of tick 0 on the other two axes."""
+    slopes: Shape
+    """What each tick adds to the position."""
     spans: Tensor
-    """int32 `(2, H, W)`: the first plane and the stop. All that lies between is in the region."""
-    is_backward: bool
-    """Whether the rays run from high planes to low ones."""
+    """int32 `(2, H, W)`: the first tick and the stop. All that lies between is in the region."""
 
     @property
     def size(self) -> tuple[int, ...]:
         return tuple(self.spans.shape[1:])
+
+    @property
+    def ticks(self) -> int:
+        """The ticks on each plane of `axis`, which is 1 or TICKS."""
+        return (1 << RAY_BITS) // abs(self.slopes[0])
+
+    def crossings(self, ticks: int) -> Shape:
+        """Give the most steps into a further voxel that so many ticks take along each axis.
+
+        With one tick on each plane, the steps along `axis` already reach every voxel.
+        """
+        slopes = self.slopes if self.ticks > 1 else (self.slopes[0], 0, 0)
+        return triple(-(-abs(slope) * (ticks - 1) >> RAY_BITS) for slope in slopes)
 
 
 class Backend(Protocol):
@@ -303,17 +324,18 @@ class Backend(Protocol):
         """
 
     def cast(
-        self, bricks: Bricks, rays: Rays, channel: int, want: Accumulators, where: Bricks | None
+        self, bricks: Bricks, rays: Rays, channels: range, want: Accumulators, where: Bricks | None
     ) -> Totals:
-        """Sum one channel's valid voxels along rays. `want` is MAXIMUM, TOTAL or PRODUCTS.
+        """Sum some channels' valid voxels along rays. `want` is MAXIMUM, TOTAL or PRODUCTS.
 
-        The result also has their count. `where` holds bytes. A brick that is not loaded is skipped.
+        The result also has their count. Only a maximum may have several ticks on a plane, and it
+        may then count a voxel twice. `where` holds bytes. A brick that is not loaded is skipped.
         """
 
     def first_hits(
         self, bricks: Bricks, rays: Rays, channel: int, opaque: Limits, where: Bricks | None
     ) -> Tensor:
-        """Give the int32 plane of each ray's first valid and opaque voxel, or NO_HIT.
+        """Give each ray's first int32 tick in a valid and opaque voxel, or NO_HIT.
 
         A voxel is opaque up to the first limit, and from the second on. A limit of NaN is none.
         """
@@ -398,7 +420,7 @@ def histogram_bins(bricks: Bricks, channel: int) -> int:
     return 2**16 if channel + 1 < bricks.channels else 2**8
 
 
-def depth_first(values: tuple[int, ...], axis: int) -> Shape:
+def depth_first(values: Sequence[Item], axis: int) -> tuple[Item, Item, Item]:
     """Reorder z, y, x values as reductions along `axis` use them: depth, rows, columns."""
     rows, columns = other_axes(axis)
     return values[axis], values[rows], values[columns]

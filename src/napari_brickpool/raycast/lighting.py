@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, normalize
 
@@ -31,6 +32,8 @@ class Lamp:
     """They count the voxels of `field`. If that is normals, it is `field` itself."""
     shot: Shot
     channel: int
+    stride: NDArray[np.float64]
+    """What a ray covers from one plane to the next."""
 
     @property
     def opaque(self) -> Limits:
@@ -46,25 +49,25 @@ class Lamp:
         below, above = self.opaque
         return torch.fmax(below - values, values - above)
 
-    def shade(self, points: Tensor, before: Tensor, is_face: Tensor) -> Tensor:
+    def shade(self, points: Tensor, voxels: Tensor, before: Tensor, is_face: Tensor) -> Tensor:
         """Give `(5, N)` for hits: the light, the value, and the stored normal's z, y and x.
 
-        `before` is each ray's point on the plane before, and `is_face` says if that is cut away.
+        Each ray enters its voxel at its point, from the voxel `before`. `is_face` says whether the
+        region or the cut begins there.
         """
         low, high = points.new_tensor(self.shot.region.ends).T
-        sides, last, step = points.new_tensor(self.field.sides), high - 1, points - before
+        sides, last = points.new_tensor(self.field.sides), high - 1
         if self.field.is_normals:  # on a voxel's centre a sample has data wherever the voxel has
-            inside = points.round()
-        else:  # hits lie on whole planes, which would show as stairs
-            shares = self._to_face(before, step).where(is_face, self._to_threshold(before, points))
-            inside = before + shares[:, None] * step
+            inside = voxels.float()
+        else:  # the faces of voxels would show as stairs
+            inside = points.where(is_face[:, None], self._on_threshold(points))
         inside = inside.clamp(low, last)
         stored = torch.full_like(points, math.nan) if self.normals is None else self.normals(inside)
         values, normals = stored[:, 0], stored
         if not self.field.is_normals:
             values, gradient = self._values(inside, is_face, low, last)
             normals = stored.where(~stored.isnan(), gradient / sides)
-        is_outside = (before < low - 0.5) | (before >= high - 0.5)
+        is_outside = (before < low) | (before >= high)
         cut = points.new_tensor(self.shot.cut.normal if self.shot.cut else self.shot.camera.forward)
         faces = is_outside.float().where(is_outside.any(1, keepdim=True), cut / sides)
         normals = normalize(faces.where(is_face[:, None], normals.nan_to_num()), dim=1)
@@ -77,20 +80,14 @@ class Lamp:
         light = (_FACE_LIGHT + (1 - _FACE_LIGHT) * light).where(is_face, light)
         return torch.cat((light[None], values[None], stored.T))
 
-    def _to_face(self, before: Tensor, step: Tensor) -> Tensor:
-        """Give the share of their last step at which rays enter what is shown."""
-        ends = before.new_tensor(self.shot.region.ends).T - 0.5
-        shares = ((before.clamp(*ends) - before) / step).nan_to_num_(0, 0, 0).amax(1)
-        if (cut := self.shot.cut) is not None:
-            point, normal = before.new_tensor((cut.point, cut.normal))
-            height, rise = ((before - point) * normal).sum(1), (step * normal).sum(1)
-            shares = torch.maximum(shares, (height.clamp_(min=0) / -rise).nan_to_num_(0, 0, 0))
-        return shares.clamp_(0, 1)
-
-    def _to_threshold(self, before: Tensor, points: Tensor) -> Tensor:
-        """Give the share of their last step at which rays cross the threshold."""
-        first, second = self._inwards(self.field(torch.stack((before, points)))[..., self.channel])
-        return torch.div(first, first - second).nan_to_num_(1).clamp_(0, 1.5)
+    def _on_threshold(self, points: Tensor) -> Tensor:
+        """Move points along their rays to where the interpolated values cross the threshold."""
+        stride = points.new_tensor(self.stride)
+        before = points - stride / 2
+        pair = self.field(torch.stack((before, before + stride)))[..., self.channel]
+        first, second = self._inwards(pair)
+        shares = torch.div(first, first - second).nan_to_num_(1).clamp_(0, 1.5)
+        return before + shares[:, None] * stride
 
     def _values(
         self, points: Tensor, is_face: Tensor, low: Tensor, high: Tensor

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,11 +12,12 @@ from torch import Tensor
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.core.region import Roi, format_shape
-from napari_brickpool.fields.field import Field, Mask
+from napari_brickpool.fields.field import Field, Mask, check_field
 from napari_brickpool.model.casting import (
     MODES,
     Camera,
     Cut,
+    Look,
     Mode,
     Shot,
     as_triple,
@@ -24,13 +26,29 @@ from napari_brickpool.model.casting import (
 from napari_brickpool.model.sections import plane_axes, tilt_and_turn
 from napari_brickpool.model.statistics import Options, check_suits_normals
 from napari_brickpool.model.units import Triple
-from napari_brickpool.raycast.casting import Casting, Subject
-from napari_brickpool.raycast.pictures import coloured, usual_look
+from napari_brickpool.raycast.casting import Subject
+from napari_brickpool.raycast.colours import usual_look
+from napari_brickpool.raycast.projection import Projection
+from napari_brickpool.raycast.surfaces import Surfaces
 from napari_brickpool.sheets import checks
 from napari_brickpool.sheets.sampler import Sampler
 
 LONGEST_SIDE = 2**13
 _FLOATS = 1e38
+
+
+class RenderOptions(NamedTuple):
+    """The options that `render` and `save_turntable` share."""
+
+    size: int | tuple[int, int] = 512
+    step: float = 1
+    mode: Mode = "max"
+    roi: Roi = None
+    cut: tuple[ArrayLike, ArrayLike] | None = None
+    threshold: float | None = None
+    normals: Field | None = None
+    mu: float | None = None
+    where: Mask | None = None
 
 
 def render(
@@ -52,8 +70,9 @@ def render(
     """Make a 3-D picture by casting parallel rays through a field at its full resolution.
 
     The picture is laid out as `sample_plane` lays out the plane across `direction` through the
-    region's middle voxel, `start + shape // 2`. A ray takes the nearest voxel on each plane of the
-    axis along which it runs most steeply.
+    region's middle voxel, `start + shape // 2`. "max" and "lit" meet every voxel that a ray
+    crosses. "mean" and "radiograph" take evenly spaced samples, one on each plane of the axis along
+    which the rays run most steeply.
 
     Args:
         direction: The z, y, x along which the rays run, away from the viewer.
@@ -80,40 +99,27 @@ def render(
         >>> bp.render(scan, (1, 1, 0), mode="lit", cut=((96, 224, 288), (0, -1, 0))).shape
         torch.Size([512, 512, 4])
     """
-    subject = subject_of(
-        field,
-        direction,
-        size=size,
-        step=step,
-        mode=mode,
-        roi=roi,
-        cut=cut,
-        threshold=threshold,
-        normals=normals,
-        mu=mu,
-        where=where,
-    )
-    if mode != "lit" and not (subject.field.is_normals and mode == "mean"):
+    options = RenderOptions(size, step, mode, roi, cut, threshold, normals, mu, where)
+    report = cancellable(progress, cancel, "Rendering")
+    look = usual_look(check_field(field)) if mode == "lit" else None
+    subject = subject_of(field, direction, options, look)
+    if look is not None:
+        (surfaces := Surfaces(subject)).run(report)
+        return surfaces.coloured(look)
+    if not (subject.field.is_normals and mode == "mean"):
         subject = replace(subject, channels=range(field.pool.channels))
-    (casting := Casting(subject)).run(cancellable(progress, cancel, "Rendering"))
-    return coloured(casting, usual_look(field)) if mode == "lit" else casting.values()
+    (projection := Projection(subject)).run(report)
+    return projection.values()
 
 
 def subject_of(
-    field: Field,
-    direction: ArrayLike | Tensor,
-    *,
-    size: int | tuple[int, int] = 512,
-    step: float = 1,
-    mode: Mode = "max",
-    roi: Roi = None,
-    cut: tuple[ArrayLike, ArrayLike] | None = None,
-    threshold: float | None = None,
-    normals: Field | None = None,
-    mu: float | None = None,
-    where: Mask | None = None,
+    field: Field, direction: ArrayLike | Tensor, options: RenderOptions, look: Look | None
 ) -> Subject:
-    """Check the arguments of `render`, and describe its picture of the first channel."""
+    """Check the arguments of `render`, and describe its picture of the first channel.
+
+    The lit mode needs the `look`, from which it takes its usual threshold.
+    """
+    size, step, mode, roi, cut, threshold, normals, mu, where = options
     sampler = Sampler(field, where)
     region = field.pool.storage.select(roi)
     if mode not in MODES:
@@ -132,8 +138,8 @@ def subject_of(
     middle = as_triple(np.add(region.start, np.floor_divide(region.shape, 2)))
     camera = _camera(middle, _direction("a direction", direction), sampler, size, step)
     mu = None if mu is None else checks.number("mu", mu, 0, _FLOATS)
-    if mode == "lit" and threshold is None:
-        threshold = usual_threshold(field.kind, usual_look(field).limits)
+    if mode == "lit" and threshold is None and look is not None:
+        threshold = usual_threshold(field.kind, look.limits)
     level = checks.number("The threshold", 0 if threshold is None else threshold, -_FLOATS, _FLOATS)
     shot = Shot(camera, region, mode, _cut(cut, sampler), level, mu)
     return Subject(sampler, shot, normals=None if normals is None else _shading(sampler, normals))

@@ -13,7 +13,7 @@ from napari_brickpool.analysis.saving import save_animation, save_png
 from napari_brickpool.analysis.targets import GIF, PNG, Target
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
-from napari_brickpool.fields.field import Field, pool_of
+from napari_brickpool.fields.field import Field, check_field, pool_of
 from napari_brickpool.io.paths import PathLike, user_path
 from napari_brickpool.model.casting import Look
 from napari_brickpool.model.results import RGBA_CONTRAST, Contrast, Picture, Record
@@ -21,8 +21,10 @@ from napari_brickpool.model.sections import MAX_PIXELS, Axis
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.raycast.casting import Casting, Subject
-from napari_brickpool.raycast.pictures import coloured, usual_look
-from napari_brickpool.raycast.render import subject_of
+from napari_brickpool.raycast.colours import usual_look
+from napari_brickpool.raycast.projection import Projection
+from napari_brickpool.raycast.render import RenderOptions, subject_of
+from napari_brickpool.raycast.surfaces import casting_of
 from napari_brickpool.sheets import checks
 from napari_brickpool.sources.inputs import inputs_of
 
@@ -56,11 +58,9 @@ def save_turntable(
         >>> scan = bp.Field(bp.load(bp.demo_scan()))
         >>> bp.save_turntable(scan, "turn.gif", (1, 2, 0), views=4, mode="lit", size=200, step=4)
     """
-    subject, report = (
-        subject_of(field, direction, **options),
-        cancellable(progress, cancel, "Saving"),
-    )
-    write_turntable(subject, usual_look(field), Target(user_path(path), force), views, report)
+    look, report = usual_look(check_field(field)), cancellable(progress, cancel, "Saving")
+    subject = subject_of(field, direction, RenderOptions(**options), look)
+    write_turntable(subject, look, Target(user_path(path), force), views, report)
 
 
 def write_turntable(
@@ -85,10 +85,10 @@ def write_turntable(
         degrees, camera = 360 * index / count, shot.camera
         progress(index, count, "")
         turned = replace(shot, camera=camera.turned(degrees, subject.field.sides))
-        casting = Casting(replace(subject, shot=turned))
+        casting = casting_of(replace(subject, shot=turned))
         casting.run(lambda *_: progress(len(pictures), count, ""))
-        if shot.mode == "radiograph":  # all views share the attenuation of the first
-            shot = replace(shot, mu=casting.mu)
+        if isinstance(casting, Projection) and shot.mode == "radiograph":
+            shot = replace(shot, mu=casting.mu)  # all views share the attenuation of the first
         picture = _picture(casting, look, is_figure=target.suffix == PNG)
         record = _record(replace(subject, shot=shot), look)
         place = {"section": f"3-D view of {shot.region}{about}, turned by {degrees:.4g}°"}
@@ -102,10 +102,10 @@ def write_turntable(
 def _picture(casting: Casting, look: Look, *, is_figure: bool) -> Picture:
     """A figure keeps the values if it can, so that it has a colour bar."""
     mode, look = casting.shot.mode, look.for_mode(casting.shot.mode)
-    if is_figure and not (casting.is_lit or casting.field.is_normals):
+    if is_figure and isinstance(casting, Projection) and not casting.field.is_normals:
         contrast = Contrast(look.limits, look.limits)
         return Picture(mode, to_host(casting.values()), "gray", contrast, colours=look.colours)
-    rgba = to_host(coloured(casting, look))
+    rgba = to_host(casting.coloured(look))
     return Picture(mode, np.where(rgba[..., 3:] > 0, rgba, _BLACK), None, RGBA_CONTRAST)
 
 

@@ -15,8 +15,8 @@ from napari_brickpool.model.casting import as_triple
 from napari_brickpool.model.queries import casting as q
 from napari_brickpool.model.queries.viewing import Written
 from napari_brickpool.pool.devices import to_host
-from napari_brickpool.raycast.casting import Casting, Subject, voxel_seen
-from napari_brickpool.raycast.pictures import coloured, depths_of
+from napari_brickpool.raycast.casting import Subject
+from napari_brickpool.raycast.surfaces import casting_of, voxel_seen
 from napari_brickpool.raycast.turntable import write_turntable
 from napari_brickpool.sheets.sampler import Sampler
 
@@ -28,20 +28,20 @@ def _render(query: q.Render, engine: LocalEngine, progress: Progress) -> q.Rende
     # cancel leaves no half of a piece behind.
     last, casting, rough = held.castings.pop(key := (sight.channel, not sight.normals), (None,) * 3)
     if last != sight:
-        casting, rough = Casting(subject := _subject(sight, engine)), None
+        casting, rough = casting_of(subject := _subject(sight, engine)), None
         if casting.needs_loading:
-            (rough := Casting(subject)).run_on_loaded()
+            (rough := casting_of(subject)).run_on_loaded()
     if rough is None or query.seconds:
         casting.run(progress, query.seconds or math.inf)
     if rough is not None:
         held.castings[key] = sight, casting, rough
-    pixels, depths = coloured(casting, look), depths_of(casting) if casting.is_lit else None
+    pixels, depths = casting.coloured(look), casting.depths
     if casting.is_done:
         return q.Rendered(to_host(pixels), None if depths is None else to_host(depths), 1)
     lacking = casting.lacking
-    mixed = to_host(coloured(rough, look).where(lacking[..., None], pixels))
+    mixed = to_host(rough.coloured(look).where(lacking[..., None], pixels))
     hatch_over(mixed, to_host(lacking))
-    depths = None if depths is None else depths_of(rough).where(lacking, depths)
+    depths = None if depths is None else rough.depths.where(lacking, depths)
     return q.Rendered(mixed, None if depths is None else to_host(depths), casting.share_done)
 
 
@@ -64,4 +64,5 @@ def _subject(sight: q.Sight, engine: LocalEngine) -> Subject:
     if sight.normals is not None:
         theirs, own = (engine.held(ref.id).placement.ratio for ref in (sight.normals, sight.field))
         normals = Sampler(*resolved(sight.normals, engine), as_triple(np.divide(theirs, own)))
-    return Subject(Sampler(*resolved(sight.field, engine)), sight.shot, (sight.channel,), normals)
+    channels = range(sight.channel, sight.channel + 1)
+    return Subject(Sampler(*resolved(sight.field, engine)), sight.shot, channels, normals)

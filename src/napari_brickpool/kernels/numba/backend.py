@@ -186,31 +186,33 @@ def slide(
 def cast(
     bricks: Bricks,
     rays: Rays,
-    channel: int,
+    channels: range,
     want: Accumulators,
     where: Bricks | None,
     opaque: Limits = (0, 0),
 ) -> Totals:
-    totals, voxels = ray_totals(bricks, rays.size, want), bricks.format
+    totals, voxels = ray_totals(bricks, rays.size, channels, want), bricks.format
     products = np.empty((0, 0, 0), np.int64) if voxels.is_wide else totals.products.numpy()
     pool = _layout(bricks, rays.axis)
     mask = _layout(where, rays.axis) if where else pool._replace(voxels=np.empty(0, np.uint8))
-    _share(
-        casting.cast,
-        math.prod(-(-side // casting.TILE) for side in rays.size),
-        4 * casting.TILE**2 * bricks.region.shape[rays.axis],
-        *(pool, mask, where is not None),
-        (rays.starts.numpy(), rays.slopes, rays.spans.numpy(), rays.is_backward),
-        (channel, voxels.sentinel, voxels.fill_is_data, *map(float, opaque)),
-        (totals.maximum.numpy(), totals.total.numpy(), products, totals.count.numpy()),
-    )
+    for row, channel in enumerate(channels):
+        maximum, total = (part[row : row + 1].numpy() for part in (totals.maximum, totals.total))
+        _share(
+            casting.cast,
+            math.prod(-(-side // casting.TILE) for side in rays.size),
+            4 * casting.TILE**2 * bricks.region.shape[rays.axis],
+            *(pool, mask, where is not None),
+            (rays.starts.numpy(), rays.slopes, rays.spans.numpy()),
+            (channel, voxels.sentinel, voxels.fill_is_data, *map(float, opaque)),
+            (maximum, total, products, totals.count[row % len(totals.count)].numpy()),
+        )
     return totals
 
 
 def first_hits(
     bricks: Bricks, rays: Rays, channel: int, opaque: Limits, where: Bricks | None
 ) -> Tensor:
-    return cast(bricks, rays, channel, Accumulators(0), where, opaque).count[0]
+    return cast(bricks, rays, range(channel, channel + 1), Accumulators(0), where, opaque).count[0]
 
 
 def histogram(bricks: Bricks, region: Region, where: Bricks | None, channel: int) -> Tensor:

@@ -118,9 +118,9 @@ def reduce_wide(
 
 
 def cast(
-    bricks: Bricks, rays: Rays, channel: int, want: Accumulators, where: Bricks | None
+    bricks: Bricks, rays: Rays, channels: range, want: Accumulators, where: Bricks | None
 ) -> Totals:
-    return casting.cast(bricks, rays, channel, want, where, _sum_products)
+    return casting.cast(bricks, rays, channels, want, where, _sum_products)
 
 
 def histogram(bricks: Bricks, region: Region, where: Bricks | None, channel: int) -> Tensor:

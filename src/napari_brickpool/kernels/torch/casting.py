@@ -21,30 +21,30 @@ from napari_brickpool.kernels.interface import (
 from napari_brickpool.kernels.tensors import as_bits, as_values
 from napari_brickpool.model.results import Limits
 
-_LEAST_RAYS, _BYTES_PER_SAMPLE = 2**12, 128
+_LEAST_RAYS, _BYTES_PER_SAMPLE, _ONE = 2**12, 128, 1 << RAY_BITS
 
 
 def cast(
     bricks: Bricks,
     rays: Rays,
-    channel: int,
+    channels: range,
     want: Accumulators,
     where: Bricks | None,
     sum_products: Callable[[Tensor, Tensor], Tensor],
 ) -> Totals:
-    totals = ray_totals(bricks, rays.size, want, 0)
+    totals = ray_totals(bricks, rays.size, channels, want, 0)
     maximum, total, _, count, products, _ = (part.flatten(1) for part in totals.parts)
     for chosen, _, values in _samples(bricks, rays, where, None):
-        is_valid = ~values[channel].isnan()
-        count[0, chosen] += is_valid.sum(1, dtype=torch.int32)
+        is_valid = ~(own := values[channels.start : channels.stop]).isnan()
+        count[:, chosen] += is_valid[: len(count)].sum(2, dtype=torch.int32)
         if want is Accumulators.MAXIMUM:
             lowest = -math.inf if maximum.is_floating_point() else 0
-            highest = values[channel].where(is_valid, lowest).amax(1).to(maximum.dtype)
-            maximum[0, chosen] = torch.maximum(maximum[0, chosen], highest)
+            highest = own.where(is_valid, lowest).amax(2).to(maximum.dtype)
+            maximum[:, chosen] = torch.maximum(maximum[:, chosen], highest)
         elif want is Accumulators.TOTAL:
-            total[0, chosen] += values[channel].where(is_valid, 0).to(total.dtype).sum(1)
+            total[:, chosen] += own.where(is_valid, 0).to(total.dtype).sum(2)
         else:
-            products[:, chosen] += sum_products(values.nan_to_num_(), is_valid)
+            products[:, chosen] += sum_products(values.nan_to_num_(), is_valid[0])
     return totals
 
 
@@ -52,47 +52,58 @@ def first_hits(
     bricks: Bricks, rays: Rays, channel: int, opaque: Limits, where: Bricks | None
 ) -> Tensor:
     hits = rays.spans.new_full((math.prod(rays.size),), NO_HIT)
-    for chosen, planes, values in _samples(bricks, rays, where, hits):
+    for chosen, ticks, values in _samples(bricks, rays, where, hits):
         is_hit = (values[channel] <= opaque[0]) | (values[channel] >= opaque[1])
-        has_hit, first = is_hit.byte().max(1)
-        hits[chosen] = planes[first].where(has_hit > 0, NO_HIT).int()
+        hits[chosen] = ticks.int().where(is_hit, NO_HIT).amin(1)
     return hits.view(rays.size)
 
 
 def _samples(
     bricks: Bricks, rays: Rays, where: Bricks | None, hits: Tensor | None
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Yield some rays, their next planes, and `(C, rays, planes)` values with NaN for no data.
+    """Yield some rays, their next ticks, and `(C, rays, ticks)` values with NaN for no data.
 
     It leaves out the rays that have a hit, or that meet no stored brick on those planes.
     """
     (near, far), starts = rays.spans.flatten(1).long(), rays.starts.flatten(1)
     if not len(live := (near < far).nonzero()[:, 0]):
         return
-    run, least = planes_at_once(bricks.brick, rays.axis), ABSENT + (not bricks.format.fill_is_data)
-    tops = range(int(near[live].min()) // run * run, int(far[live].max()), run)
-    at_once = max(bricks.working_bytes // (_BYTES_PER_SAMPLE * run * bricks.channels), _LEAST_RAYS)
+    starts = torch.cat((torch.full_like(starts[:1], rays.slopes[0] // 2), starts))
+    run = planes_at_once(bricks.brick, rays.axis) * rays.ticks
+    least, crossings = ABSENT + (not bricks.format.fill_is_data), rays.crossings(run)
+    per_ray = _BYTES_PER_SAMPLE * (sum(crossings) + 1) * bricks.channels
+    at_once = max(bricks.working_bytes // per_ray, _LEAST_RAYS)
 
-    def positions(chosen: Tensor, planes: Tensor) -> list[Tensor]:
-        planes = planes.clamp(near[chosen, None], far[chosen, None] - 1)
+    def positions(chosen: Tensor, ticks: Tensor) -> list[Tensor]:
         pairs = zip(starts, rays.slopes, strict=True)
-        return [planes, *(own[chosen, None] + planes * slope >> RAY_BITS for own, slope in pairs)]
+        return [own[chosen, None] + ticks * slope for own, slope in pairs]
 
-    for top in reversed(tops) if rays.is_backward else tops:
+    def ends(chosen: Tensor, top: int) -> tuple[Tensor, Tensor]:
+        return near[chosen, None].clamp(min=top), far[chosen, None].clamp(max=top + run) - 1
+
+    for top in range(int(near[live].min()) // run * run, int(far[live].max()), run):
         checkpoint()
-        planes = torch.arange(top, top + run, device=near.device)
-        planes = planes.flip(0) if rays.is_backward else planes
         live = live if hits is None else live[hits[live] == NO_HIT]
         inside = live[(near[live] < top + run) & (far[live] > top)]
-        plane, row, column = positions(inside, planes[[0, -1]])
+        both = positions(inside, torch.cat(ends(inside, top), 1))
+        plane, row, column = (each >> RAY_BITS for each in both)
         corners = _slots(bricks, rays.axis, (plane[:, :1, None], row[..., None], column[:, None]))
         for chosen in inside[corners.flatten(1).amax(1) >= least].split(at_once):
-            position = positions(chosen, planes)
+            first, last = ends(chosen, top)
+            later = map(_ticks_to_next, positions(chosen, first), rays.slopes, crossings)
+            ticks = first + torch.cat((torch.zeros_like(first), *later), 1)
+            position = [each >> RAY_BITS for each in positions(chosen, ticks.minimum(last))]
             stored, slots = _voxels(bricks, rays.axis, position)
-            is_kept = (position[0] == planes) & (slots >= least)
+            is_kept = (ticks <= last) & (slots >= least)
             if where is not None:
                 is_kept &= _voxels(where, rays.axis, position)[0].amax(0) != 0
-            yield chosen, planes, as_values(stored, bricks.format).where(is_kept, math.nan)
+            yield chosen, ticks, as_values(stored, bricks.format).where(is_kept, math.nan)
+
+
+def _ticks_to_next(position: Tensor, slope: int, count: int) -> Tensor:
+    """Count the ticks from `(N, 1)` positions on one axis to each of the next `count` voxels."""
+    room = (~position if slope > 0 else position) & _ONE - 1
+    return (room + _ONE * torch.arange(count, device=room.device)) // max(abs(slope), 1) + 1
 
 
 def _slots(bricks: Bricks, axis: int, position: Sequence[Tensor]) -> Tensor:

@@ -162,22 +162,23 @@ def reduce_wide(
 def cast(
     bricks: Bricks,
     rays: Rays,
-    channel: int,
+    channels: range,
     want: Accumulators,
     where: Bricks | None,
     opaque: Limits = (0, 0),
 ) -> Totals:
-    totals, axis, (height, width) = ray_totals(bricks, rays.size, want), rays.axis, rays.size
+    totals, axis = ray_totals(bricks, rays.size, channels, want), rays.axis
     out = next(filter(len, (totals.maximum, totals.total, totals.products, totals.count)))
-    (where_brick, where_strides, where_channels), tile = _geometry(where or bricks, axis), _RAY_TILE
+    where_brick, where_strides, where_channels = _geometry(where or bricks, axis)
+    (height, width), run = rays.size, planes_at_once(bricks.brick, axis)
     with _on_card(bricks.slots):
-        casting.cast[(-(-height // tile[0]) * -(-width // tile[1]),)](
-            *(*_memory(bricks, axis), *_memory(where or bricks, axis)),
-            *(rays.starts, rays.spans, *rays.slopes, -1 if rays.is_backward else 1, height, width),
-            *(channel, bricks.format.sentinel, int(not bricks.format.fill_is_data)),
+        casting.cast[(-(-height // _RAY_TILE[0]) * -(-width // _RAY_TILE[1]),)](
+            *(*_memory(bricks, axis), *_memory(where or bricks, axis), rays.starts, rays.spans),
+            *(*rays.slopes, *rays.crossings(run * rays.ticks)[1:], height, width),
+            *(channels.start, bricks.format.sentinel, int(not bricks.format.fill_is_data)),
             *(*map(float, opaque), out, totals.count, *_geometry(bricks, axis)),
             *(where_brick, where_strides, where_channels if where else 0),
-            *(want.name, planes_at_once(bricks.brick, axis), *tile),
+            *(want.name, len(channels), len(totals.count), run, rays.ticks, *_RAY_TILE),
             num_warps=1,
         )
     return totals
@@ -186,7 +187,7 @@ def cast(
 def first_hits(
     bricks: Bricks, rays: Rays, channel: int, opaque: Limits, where: Bricks | None
 ) -> Tensor:
-    return cast(bricks, rays, channel, Accumulators(0), where, opaque).count[0]
+    return cast(bricks, rays, range(channel, channel + 1), Accumulators(0), where, opaque).count[0]
 
 
 def histogram(bricks: Bricks, region: Region, where: Bricks | None, channel: int) -> Tensor:
