@@ -235,7 +235,7 @@ def test_voxels_need_not_be_cubes():
     """In space, the bright line runs along the direction, so it shows as one dot."""
     line = np.zeros((16, 32, 8), np.uint8)
     line[np.arange(16), 2 * np.arange(16), 4] = 100
-    picture = bp.render(field_of(line, sides=(2, 1, 1)), (1, 1, 0), size=9, mode="mean")
+    picture = bp.render(field_of(line, sides=(2, 1, 1)), (1, 1, 0), size=9, mode="mean").cpu()
     assert picture.nan_to_num().max() == picture[4, 4] == pytest.approx(50, abs=2)
 
 

@@ -10,8 +10,6 @@ from napari_brickpool.kernels.triton.voxelwise import PRODUCT_SCALE, locate
 
 RAY_BITS, NO_HIT = tl.constexpr(constants.RAY_BITS), tl.constexpr(constants.NO_HIT)
 ONE, FAR = tl.constexpr(2**constants.RAY_BITS), tl.constexpr(2**30)
-AT_ONCE = tl.constexpr(4)
-"""The sideways steps whose loads are under way together."""
 
 
 @triton.jit
@@ -136,6 +134,7 @@ def cast(
     cross `RUN` planes at a time, of `TICKS` ticks each.
     """
     SPAN: tl.constexpr = RUN * TICKS
+    AT_ONCE: tl.constexpr = 4 if TICKS > 1 else 8  # more loads under way take long to compile
     VOXELS: tl.constexpr = BRICK[0] * BRICK[1] * BRICK[2]
     lane, tiles = tl.arange(0, ROWS * COLUMNS), tl.cdiv(width, COLUMNS)
     row = tl.program_id(0) // tiles * ROWS + lane // COLUMNS
@@ -172,11 +171,11 @@ def cast(
             for axis in tl.static_range(3 if TICKS > 1 else 1):
                 slope, fraction = (onward, down, across)[axis], (u, y_fraction, x_fraction)[axis]
                 room = tl.where(slope > 0, ONE - 1 - fraction, fraction).to(tl.uint32)
-                for done in range(0, (1, rows_crossed, columns_crossed)[axis], AT_ONCE):
-                    for n in tl.static_range(AT_ONCE if axis else RUN):
+                for done in range(0, (RUN, rows_crossed, columns_crossed)[axis], AT_ONCE):
+                    for n in tl.static_range(AT_ONCE):
                         if axis == 0:
-                            tick, deep = tl.maximum(first, n * TICKS), n
-                            is_valid = (first < (n + 1) * TICKS) & (tick <= last)
+                            tick, deep = tl.maximum(first, (done + n) * TICKS), done + n
+                            is_valid = (first < (deep + 1) * TICKS) & (tick <= last)
                         else:
                             speed = tl.abs(slope).to(tl.uint32)
                             tick = ((room + (done + n) * ONE) // speed + 1).to(tl.int32)
