@@ -18,6 +18,8 @@ def allocate(
     """Make a tensor. On the CPU NumPy does, since it uses huge pages and leaves no threads busy."""
     if device.type == "cpu" and all(shape):
         name = str(dtype).removeprefix("torch.")
+        if fill == 0:  # the system's new pages hold zeros already
+            return torch.from_numpy(np.zeros(shape, name))
         return torch.from_numpy(
             np.empty(shape, name) if fill is None else np.full(shape, fill, name)
         )
@@ -26,8 +28,9 @@ def allocate(
 
 
 def allocate_slots(shape: tuple[int, int, int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    size = math.prod(shape)
-    return allocate((size + SLOT_PADDING,), dtype, device)[:size].view(shape)
+    """The slots start on a cache line. Otherwise every other vector load would span two."""
+    room = allocate(((size := math.prod(shape)) + 2 * SLOT_PADDING,), dtype, device)
+    return room[-room.data_ptr() % SLOT_PADDING // dtype.itemsize :][:size].view(shape)
 
 
 def as_bits(stored: Tensor) -> Tensor:

@@ -101,32 +101,35 @@ def reduce(
     where: Bricks | None,
     picks: Flags | None,
 ) -> Totals:
-    totals = Totals.blank(bricks, preview_size(region, axis), want)
-    _reduce_into(totals, 0, bricks, region, axis, where, picks)
+    totals = Totals.blank(bricks, preview_size(region, axis), want, 0)
+    _reduce_into(totals, bricks, region, axis, where, picks, [range(*region.ends[axis])], [])
     return totals
 
 
 def _reduce_into(
     totals: Totals,
-    sign: int,
     bricks: Bricks,
     region: Region,
     axis: int,
     where: Bricks | None,
     picks: Flags | None,
+    entering: Sequence[range],
+    leaving: Sequence[range],
 ) -> None:
-    layers, rows, columns = depth_first(region.in_bricks(bricks.brick).shape, axis)
+    spans, side = np.array([(s.start, s.stop) for s in (*leaving, *entering)]), bricks.brick[axis]
+    _, rows, columns = depth_first(region.in_bricks(bricks.brick).shape, axis)
     _share(
         reduction.reduce,
         rows * columns,
-        layers * math.prod(bricks.brick),
+        int((np.diff(spans) // side + 1).sum()) * math.prod(bricks.brick),
         _layout(bricks, axis),
         _layout(where or bricks, axis),
         where is not None,
         np.empty(0, bool) if picks is None else picks,
         depth_first(region.start, axis),
         depth_first(region.stop, axis),
-        sign,
+        spans,
+        len(leaving),
         *(part.numpy() for part in totals.parts),
     )
 
@@ -166,14 +169,10 @@ def slide(
     bricks: Bricks, region: Region, axis: int, old: Span, totals: Totals, where: Bricks | None
 ) -> None:
     (low, high), (old_low, old_high) = region.ends[axis], old
-    entering = range(low, old_low), range(old_high, high)
-    leaving = range(old_low, low), range(high, old_high)
+    entering = list(filter(None, (range(low, old_low), range(old_high, high))))
+    leaving = list(filter(None, (range(old_low, low), range(high, old_high))))
     if bricks.format == BYTES:
-        for sign, spans in ((1, entering), (-1, leaving)):
-            for span in filter(None, spans):
-                slab = region.along(axis, span.start, span.stop)
-                _reduce_into(totals, sign, bricks, slab, axis, where, None)
-        return
+        return _reduce_into(totals, bricks, region, axis, where, None, entering, leaving)
     planes = np.array([*zip_longest(chain(*entering), chain(*leaving), fillvalue=-1)])
     sums = tuple(part.flatten(1).numpy() for part in (totals.total, totals.squares, totals.count))
     no_data, (rows, columns) = bricks.format.sentinel, preview_size(region, axis)

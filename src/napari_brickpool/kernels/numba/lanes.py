@@ -91,10 +91,10 @@ def store(typing: Any, target: Any, at: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def whole(typing: Any, lanes: Any) -> Any:
-    """Give the whole parts of floats as int32."""
+def bits(typing: Any, lanes: Any) -> Any:
+    """View float32 as int32."""
     wholes = _Lanes(types.int32)
-    return wholes(lanes), lambda _, builder, __, values: builder.fptosi(values[0], wholes.vector)
+    return wholes(lanes), lambda _, builder, __, values: builder.bitcast(values[0], wholes.vector)
 
 
 @intrinsic
@@ -110,6 +110,17 @@ def add_to(typing: Any, target: Any, at: Any, lanes: Any) -> Any:
     return types.void(target, types.int64, lanes), generate
 
 
+def _root(builder: Any, vector: Any, **options: Any) -> Any:
+    name = f"llvm.sqrt.v{LANES}{vector.type.element.intrinsic_name}"
+    root = get_or_insert_function(builder.module, ir.FunctionType(vector.type, [vector.type]), name)
+    return builder.call(root, [vector], **options)
+
+
+@intrinsic
+def root(typing: Any, lanes: Any) -> Any:
+    return lanes(lanes), lambda _, builder, __, values: _root(builder, values[0])
+
+
 @intrinsic
 def quick_root(typing: Any, lanes: Any) -> Any:
     """Give the square roots of float32 that are 0 or at least 1, to within a few roundings.
@@ -118,9 +129,8 @@ def quick_root(typing: Any, lanes: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        ones, kind = lanes.vector([1] * LANES), ir.FunctionType(lanes.vector, [lanes.vector])
-        root = get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f32")
-        roots = builder.call(root, [_extreme(">")(builder, values[0], ones)], fastmath=["fast"])
+        at_least_one = _extreme(">")(builder, values[0], lanes.vector([1] * LANES))
+        roots = _root(builder, at_least_one, fastmath=["fast"])
         return builder.fdiv(values[0], roots, flags=["fast"])
 
     return lanes(lanes), generate

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from napari_brickpool.core.region import Shape
 from napari_brickpool.kernels.constants import Flags
-from napari_brickpool.kernels.numba.simd import STRIP
+from napari_brickpool.kernels.numba.simd import CACHE_LINE, HALF, STRIP, prefetch
 from napari_brickpool.kernels.numba.sums import Ahead, Brick, add_brick
 from napari_brickpool.kernels.numba.transposition import mask, room_to_turn, turn
 from napari_brickpool.kernels.numba.voxelwise import (
@@ -47,19 +47,27 @@ def _paste(
     high: Shape,
     top: int,
     left: int,
-    sign: int,
     out: NDArray[np.integer],
 ) -> None:
-    """Move the part of a finished tile that is in the region to `out`, and clear the tile."""
-    for part in range(out.shape[0]):
+    """Add the part of a finished tile that is in the region to `out`, and clear the tile."""
+    parts, rows, columns = out.shape
+    for part in range(parts):
         for row in range(low[1], high[1]):
             source, target = row * width + low[2], left + low[2]
-            for n in range(0 if sign else high[2] - low[2]):
-                out[part, top + row, uint64(target + n)] = tile[part, uint64(source + n)]
-            for n in range(high[2] - low[2] if sign else 0):
-                out[part, top + row, uint64(target + n)] += sign * tile[part, uint64(source + n)]
+            beside = (part * rows + top + row) * columns + target + width
+            for n in range(beside, beside + width, CACHE_LINE // out.itemsize):
+                prefetch(out, n)  # the next tile's rows are too many for the processor to foresee
+            for n in range(high[2] - low[2]):
+                out[part, top + row, uint64(target + n)] += tile[part, uint64(source + n)]
         for n in range(tile.shape[1]):
             tile[part, n] = 0
+
+
+@kernel
+def _negate(tile: NDArray[np.integer]) -> None:
+    for part in range(tile.shape[0]):
+        for n in range(tile.shape[1]):
+            tile[part, n] = -tile[part, n]
 
 
 @allocating_kernel
@@ -72,7 +80,8 @@ def reduce(
     picks: Flags,
     start: Shape,
     stop: Shape,
-    sign: int,
+    spans: Int64s,
+    leaving: int,
     maximum: Bytes,
     total: Int64s,
     squares: Int64s,
@@ -82,13 +91,13 @@ def reduce(
 ) -> None:
     """Reduce brick columns `first` to `last`. Each sums into a tile that stays in the cache.
 
-    With no `picks` all slices count. With a `sign` of 1 or -1, the results are not written to the
-    totals, but added to them or taken off.
+    Each row of `spans` is a range of slices. The first `leaving` of them are taken off the totals,
+    and the others are added. A maximum needs totals of zeros. With no `picks` all slices count.
     """
     depth, height, width = pool.brick
     pixels, size = height * width, depth * height * width
-    is_in_strips = pool.voxel_strides == (pixels, width, 1) and pixels % STRIP == 0
-    is_in_strips |= pool.voxel_strides[2] == 1 and width % STRIP == 0
+    is_in_strips = pool.voxel_strides == (pixels, width, 1) and pixels % HALF == 0
+    is_in_strips |= pool.voxel_strides[2] == 1 and width % HALF == 0
     # One channel in the same bricks is read beside the voxels. Any other mask is applied to a copy.
     is_beside = masked and where.brick == pool.brick and where.channels == 1
     in_place = is_in_strips and masked == is_beside
@@ -102,51 +111,59 @@ def reduce(
     tile_products = np.zeros((len(products), pixels + STRIP), np.int64)
     tile_inverted_min = np.zeros((len(inverted_min), pixels + STRIP), uint8)
     tiles = tile_maximum, tile_total, tile_squares, tile_count, tile_inverted_min, tile_products
-    nearest, farthest, per_layer = start[0] // depth, (stop[0] - 1) // depth, pool.table_strides[0]
+    per_layer = pool.table_strides[0]
 
     for index in range(first, last):
         row, column, cell = _column(pool, start, stop, index)
-        next_column = _column(pool, start, stop, min(index + 1, last - 1))[2] + nearest * per_layer
+        next_column = _column(pool, start, stop, min(index + 1, last - 1))[2]
         top, left = row * height, column * width
         low = (0, max(start[1] - top, 0), max(start[2] - left, 0))
         high = (0, min(stop[1] - top, height), min(stop[2] - left, width))
         is_empty = True
-        for layer in range(nearest, farthest + 1):
-            here = cell + layer * per_layer
-            brick = pool.table[here] * size
-            if brick <= 0:
-                continue
-            following = cell + (layer + 1) * per_layer if layer < farthest else next_column
-            ahead, front = pool.table[following] * size, layer * depth
-            near, far = max(start[0] - front, 0), min(stop[0] - front, depth)
-            near = _next_with(picks, True, front - start[0], near, far)
-            if near == far:
-                continue
-            own = mask_ahead = 0
-            if is_beside:  # both tables cover the whole array, so they have the same cells
-                own, mask_ahead = where.table[here] * size, where.table[following] * size
-                if own <= 0:
+        for span in range(len(spans)):
+            nearest, farthest = spans[span, 0] // depth, (spans[span, 1] - 1) // depth
+            after = next_column + nearest * per_layer
+            for layer in range(nearest, farthest + 1):
+                here = cell + layer * per_layer
+                brick = pool.table[here] * size
+                if brick <= 0:
                     continue
-            is_empty, rest = False, Ahead(pool, ahead, where.voxels, mask_ahead, 0)
-            if not in_place:  # turning fetches one half of the next brick, and adding the other
-                turn(pool, brick, near, far, view, ahead)
-                if is_beside:
-                    turn(where, own, near, far, spare, mask_ahead)
-                rest = Ahead(pool, ahead + size // 2, where.voxels, mask_ahead + size // 2, 1)
-                brick = own = 0
-            if masked and not is_beside:
-                inside = (near, low[1], low[2]), (far, high[1], high[2])
-                mask(where, spare, view, (front, top, left), inside[0], inside[1])
-            while near < far:
-                end = _next_with(picks, False, front - start[0], near, far)
-                add_brick(Brick(view, brick, flags, own), near, end, tiles, rest)
-                near = _next_with(picks, True, front - start[0], end, far)
-        if sign and is_empty:
+                following = cell + (layer + 1) * per_layer if layer < farthest else after
+                ahead, front = pool.table[following] * size, layer * depth
+                near, far = max(spans[span, 0] - front, 0), min(spans[span, 1] - front, depth)
+                near = _next_with(picks, True, front - start[0], near, far)
+                if near == far:
+                    continue
+                own = mask_ahead = 0
+                if is_beside:  # both tables cover the whole array, so they have the same cells
+                    own, mask_ahead = where.table[here] * size, where.table[following] * size
+                    if own <= 0:
+                        continue
+                is_empty, rest = False, Ahead(pool, ahead, where.voxels, mask_ahead, 0)
+                if not in_place:  # turning fetches one half of the next brick, and adding the other
+                    turn(pool, brick, near, far, view, ahead)
+                    if is_beside:
+                        turn(where, own, near, far, spare, mask_ahead)
+                    rest = Ahead(pool, ahead + size // 2, where.voxels, mask_ahead + size // 2, 1)
+                    brick = own = 0
+                if masked and not is_beside:
+                    inside = (near, low[1], low[2]), (far, high[1], high[2])
+                    mask(where, spare, view, (front, top, left), inside[0], inside[1])
+                while near < far:
+                    end = _next_with(picks, False, front - start[0], near, far)
+                    add_brick(Brick(view, brick, flags, own), near, end, tiles, rest)
+                    near = _next_with(picks, True, front - start[0], end, far)
+            if span == leaving - 1 and not is_empty:
+                _negate(tile_total)
+                _negate(tile_squares)
+                _negate(tile_count)
+                _negate(tile_products)
+        if is_empty:
             continue
         top, left = top - start[1], left - start[2]
-        _paste(tile_maximum, width, low, high, top, left, sign, maximum)
-        _paste(tile_total, width, low, high, top, left, sign, total)
-        _paste(tile_squares, width, low, high, top, left, sign, squares)
-        _paste(tile_count, width, low, high, top, left, sign, count)
-        _paste(tile_products, width, low, high, top, left, sign, products)
-        _paste(tile_inverted_min, width, low, high, top, left, sign, inverted_min)
+        _paste(tile_maximum, width, low, high, top, left, maximum)
+        _paste(tile_total, width, low, high, top, left, total)
+        _paste(tile_squares, width, low, high, top, left, squares)
+        _paste(tile_count, width, low, high, top, left, count)
+        _paste(tile_products, width, low, high, top, left, products)
+        _paste(tile_inverted_min, width, low, high, top, left, inverted_min)

@@ -13,8 +13,9 @@ from numba.extending import intrinsic, models, register_model
 
 LANES = 16
 """Bytes in a vector, on every 64-bit processor."""
-STRIP = 32
-"""Integers in a strip: one value, which LLVM keeps in as many registers as it takes."""
+STRIP, HALF = 64, 32
+"""Integers in a strip: one value, which LLVM keeps in as many registers as it takes. Its halves
+may lie apart in memory, since the rows of a brick are only that long."""
 CACHE_LINE = 64
 
 _VECTOR = ir.VectorType(ir.IntType(8), LANES)
@@ -55,6 +56,22 @@ def load(typing: Any, source: Any, start: Any) -> Any:
         return builder.load(address, align=1)
 
     return strip(source, types.int64), generate
+
+
+def _joined(builder: Any, first: Any, second: Any) -> Any:
+    order = list(range(2 * first.type.count))
+    return builder.shuffle_vector(first, second, ir.VectorType(_INT, len(order))(order))
+
+
+@intrinsic
+def load_halves(typing: Any, source: Any, first: Any, second: Any) -> Any:
+    half = ir.VectorType(ir.IntType(source.dtype.bitwidth), HALF)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        addresses = (address_of(context, builder, source, values[0], at, half) for at in values[1:])
+        return _joined(builder, *(builder.load(each, align=1) for each in addresses))
+
+    return _Strip(source.dtype)(source, types.int64, types.int64), generate
 
 
 @intrinsic
@@ -147,25 +164,26 @@ def copy_vector(typing: Any, source: Any, start: Any, target: Any, at: Any) -> A
 def transpose_block(
     typing: Any, source: Any, start: Any, stride: Any, target: Any, at: Any, target_stride: Any
 ) -> Any:
-    """Transpose a block of LANES x LANES bytes whose rows lie a stride apart."""
+    """Transpose HALF rows of LANES bytes, which lie a stride apart, as two squares at once."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def rows(array_type: Any, array: Any, first: Any, step: Any) -> list[Any]:
-            offsets = (builder.add(first, builder.mul(step, step.type(n))) for n in range(LANES))
-            return [address_of(context, builder, array_type, array, each) for each in offsets]
+        def rows(array_type: Any, place: Any, length: int) -> list[Any]:
+            array, first, step = place
+            kind, count = ir.VectorType(ir.IntType(8), length), HALF * LANES // length
+            offsets = (builder.add(first, builder.mul(step, step.type(n))) for n in range(count))
+            return [address_of(context, builder, array_type, array, at, kind) for at in offsets]
 
-        half = LANES // 2
+        middle, order = LANES // 2, ir.VectorType(_INT, HALF)
         zips = [
-            ir.Constant(
-                ir.VectorType(_INT, LANES), [n // 2 + n % 2 * LANES + k for n in range(LANES)]
-            )
-            for k in (0, half)
+            order([n % LANES // 2 + n // LANES * LANES + n % 2 * HALF + k for n in range(HALF)])
+            for k in (0, middle)
         ]
-        vectors = [builder.load(row, align=1) for row in rows(source, *values[:3])]
+        short = [builder.load(row, align=1) for row in rows(source, values[:3], LANES)]
+        vectors = [_joined(builder, short[n], short[n + LANES]) for n in range(LANES)]
         for _ in range(4):  # each perfect shuffle swaps one bit of row and column
-            pairs = zip(vectors[:half], vectors[half:], strict=True)
-            vectors = [builder.shuffle_vector(*pair, order) for pair in pairs for order in zips]
-        for vector, row in zip(vectors, rows(target, *values[3:]), strict=True):
+            pairs = zip(vectors[:middle], vectors[middle:], strict=True)
+            vectors = [builder.shuffle_vector(*pair, each) for pair in pairs for each in zips]
+        for vector, row in zip(vectors, rows(target, values[3:], HALF), strict=True):
             builder.store(vector, row, align=1)
 
     offset = types.int64

@@ -6,6 +6,7 @@ from numpy import uint8
 from napari_brickpool.core.region import Shape
 from napari_brickpool.kernels.numba.simd import (
     CACHE_LINE,
+    HALF,
     LANES,
     STRIP,
     load,
@@ -46,12 +47,12 @@ def turn(pool: Layout, brick: int, near: int, far: int, turned: Layout, ahead: i
     pixels, voxels, pitch = height * width, pool.voxels, turned.voxel_strides[0]
     for channel in range(pool.channels):
         start, at = channel * pool.per_channel + brick, channel * turned.per_channel
-        if per_plane == 1 and per_column == depth and depth % LANES == pixels % LANES == 0:
-            for pixel in range(0, pixels, LANES):
+        if per_plane == 1 and per_column == depth and depth % LANES == pixels % HALF == 0:
+            for pixel in range(0, pixels, HALF):
                 for plane in range(near - near % LANES, far, LANES):
                     source, target = start + pixel * depth + plane, at + plane * pitch + pixel
-                    coming = start - brick + ahead + (pixel * depth + plane * LANES) // 2
-                    for line in range(coming, coming + LANES * LANES // 2, CACHE_LINE):
+                    coming = start - brick + ahead + (pixel * depth + plane * HALF) // 2
+                    for line in range(coming, coming + HALF * LANES // 2, CACHE_LINE):
                         prefetch(voxels, line)
                     transpose_block(voxels, source, depth, turned.voxels, target, pitch)
             continue
@@ -78,7 +79,7 @@ def mask(
         turn(where, brick, low[0], high[0], spare, brick)
         for plane in range(low[0] * per_plane, high[0] * per_plane, per_plane):
             for source in range(plane, plane + turned.brick[1] * per_row, STRIP):
-                strip = any_channel(spare, source)
+                strip = any_channel(spare, source, source + HALF)
                 for at in range(source, len(turned.voxels), turned.per_channel):
                     store(turned.voxels, at, only_where(load(turned.voxels, at), strip))
         return

@@ -28,7 +28,7 @@ kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
 inlined = njit(inline="always", error_model="numpy")
 inlined_leading_axis = inlined(leading_axis)
 
-_GATHER_BATCH = 512
+_GATHER_BATCH, _RUN = 512, 128
 DECODED = ("max", "sum", "mean", "stdev")
 _MAX, _SUM, _MEAN = range(3)
 
@@ -166,21 +166,46 @@ def decode(
     scale: float,
     out: Floats,
 ) -> None:
+    """Each statistic has its own loop, or LLVM would not vectorise them."""
     maximum, total, squares, count = totals
-    for channel in range(len(out)):
-        for n in range(np.uint64(first), np.uint64(last)):
-            voxels = count[channel * is_wide, n]
-            if statistic == _MAX:
-                value = maximum[channel, n] - zero
+    for start in range(first, last, _RUN):
+        pixels = range(np.uint64(start), np.uint64(min(start + _RUN, last)))
+        for channel in range(len(out)):
+            counts, own = count[channel * is_wide], out[channel]
+            if _is_empty(counts, pixels):
+                for n in pixels:
+                    own[n] = np.nan
+            elif statistic == _MAX:
+                for n in pixels:
+                    own[n] = _if_seen((maximum[channel, n] - zero) * scale, counts[n])
             elif statistic == _SUM:
-                value = total[channel, n] - zero * voxels
+                for n in pixels:
+                    own[n] = _if_seen((total[channel, n] - zero * counts[n]) * scale, counts[n])
             elif statistic == _MEAN:
-                value = (total[channel, n] - zero * voxels) / voxels
+                for n in pixels:
+                    mean = (total[channel, n] - zero * counts[n]) / counts[n]
+                    own[n] = _if_seen(mean * scale, counts[n])
             elif is_wide:
-                value = np.sqrt(squares[channel, n] / voxels)
+                for n in pixels:
+                    own[n] = _if_seen(np.sqrt(squares[channel, n] / counts[n]) * scale, counts[n])
             else:
-                value = np.sqrt(squares[channel, n] * voxels - total[channel, n] ** 2) / voxels
-            out[channel, n] = value * scale if voxels else np.nan
+                for n in pixels:
+                    spread = squares[channel, n] * counts[n] - total[channel, n] * total[channel, n]
+                    own[n] = _if_seen(np.sqrt(spread) / counts[n] * scale, counts[n])
+
+
+@inlined
+def _if_seen(value: float, count: int) -> float:
+    return value if count else np.nan
+
+
+@inlined
+def _is_empty(count: Int32s, pixels: range) -> bool:
+    """Most of a sparse field's picture is empty, and its totals need not be read there."""
+    seen = 0
+    for n in pixels:
+        seen |= count[n]
+    return seen == 0
 
 
 @kernel
@@ -199,34 +224,35 @@ def extremes(values: Floats) -> tuple[float, float]:
 
 @allocating_kernel
 def principal_axes(first: int, last: int, products: Int64s, count: Int32s, out: Floats) -> None:
-    """It packs the pixels that have data into vectors."""
-    size = lanes.LANES
-    run, pixels, filled = np.zeros(5 * size), np.empty(size, np.int64), 0
-    for n in range(first, last):
-        if count[n]:
-            scale, pixels[filled] = 1 / (float(count[n]) * PRODUCT_SCALE), n
+    size, run = lanes.LANES, np.ones(5 * lanes.LANES)
+    for start in range(first, last, size):
+        at = np.uint64(start)
+        pixels = range(at, np.uint64(min(start + size, last)))
+        if _is_empty(count, pixels):
+            for n in pixels:
+                out[0, n] = out[1, n] = out[2, n] = out[3, n] = np.nan
+            continue
+        for n in pixels:
+            scale = 1 / (float(count[n]) * PRODUCT_SCALE)  # an empty pixel gets NaN from this
             for part in range(5):
-                run[part * size + filled] = products[part, n] * scale
-            filled += 1
-        else:
-            out[0, n] = out[1, n] = out[2, n] = out[3, n] = np.nan
-        if filled == size or (filled and n == last - 1):
-            _find_axes(run)
-            for k in range(filled):
-                z, y, x, rest = run[k], run[size + k], run[2 * size + k], run[3 * size + k]
-                shrink, at = 1 / np.sqrt(z * z + y * y + x * x), pixels[k]
-                out[0, at], out[1, at], out[2, at] = z * shrink, y * shrink, x * shrink
-                out[3, at] = np.degrees(np.arcsin(np.sqrt(np.float32(min(max(rest, 0.0), 1.0)))))
-            filled = 0
+                run[np.uint64(part * size) + n - at] = products[part, n] * scale
+        _find_axes(run)
+        for n in pixels:
+            k = np.int64(n - at)
+            z, y, x, rest = run[k], run[size + k], run[2 * size + k], run[3 * size + k]
+            out[0, n], out[1, n], out[2, n] = z, y, x
+            out[3, n] = _if_seen(np.degrees(np.arcsin(np.float32(rest))), count[n])
 
 
 @kernel
 def _find_axes(run: NDArray[np.float64]) -> None:
-    """Replace the first four of five vectors of means with what `leading_axis` gives."""
+    """Replace the first four of five vectors of means with the axis, and the spread's sine."""
     size, wide = lanes.LANES, np.float64
     xx, yy = lanes.load(run, 0, wide), lanes.load(run, size, wide)
     xy, xz = lanes.load(run, 2 * size, wide), lanes.load(run, 3 * size, wide)
     yz, one = lanes.load(run, 4 * size, wide), lanes.spread(1.0)
     z, y, x, rest = inlined_leading_axis(xx, yy, xy, xz, yz, SQUARINGS, one)
-    for part, values in enumerate((z, y, x, rest)):
+    shrink = one / lanes.root(z * z + y * y + x * x)
+    sine = lanes.root(lanes.smaller(lanes.larger(rest, lanes.spread(0.0)), one))
+    for part, values in enumerate((z * shrink, y * shrink, x * shrink, sine)):
         lanes.store(run, part * size, values)
