@@ -292,6 +292,7 @@ def test_a_turntable_goes_round_the_upright_axis(tmp_path):
     with Image.open(path) as figure:
         panels = json.loads(figure.info["brickpool"])["panels"]
     assert [each["section"][-4:] for each in panels[2:]] == ["120°", "180°", "240°", "300°"]
+    assert [len({each["corner"][axis] for each in panels}) for axis in range(2)] == [2, 3]
     (tmp_path / "own.gif").write_text("mine")
     for name, words in (("own.gif", "already exists"), ("a.mp4", "End the name in")):
         with pytest.raises(bp.BrickpoolError, match=words):

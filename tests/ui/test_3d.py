@@ -8,6 +8,7 @@ from qtpy.QtWidgets import QFileDialog
 
 import napari_brickpool as bp
 from napari_brickpool.model.marks import Import
+from napari_brickpool.ui.controllers import ray_caster
 from napari_brickpool.ui.docks.sheets.dock import SheetsDock
 
 import reference
@@ -117,6 +118,21 @@ def test_at_rest_the_picture_is_the_preview(user, dataset, memory):
     )
 
 
+def test_cancel_leaves_a_paged_picture_hatched_until_the_view_changes(user, dataset, monkeypatch):
+    monkeypatch.setattr(ray_caster, "_LOADING_SECONDS", 1e-9)
+    user.type(user.loading.memory, "30KiB")
+    user.load(dataset.paths[1])
+    bar, (layer,) = go_3d(user), user.viewer.layers
+    user.viewer.scene.camera.angles = 0, 10, 20
+    user.qtbot.waitUntil(lambda: not bar.cancel_button.isHidden(), timeout=60_000)
+    user.click(bar.cancel_button)
+    assert "hatched where unfinished" in user.dock.scene.remarks[layer]
+    assert bar.cancel_button.isHidden()
+    go_3d(user)
+    assert user.dock.scene.remarks[layer] == "lit"
+    assert bar.cancel_button.isHidden()
+
+
 def test_a_moving_camera_gets_coarse_pictures(user, dataset):
     user.load(dataset.paths[1])
     go_3d(user)
@@ -175,8 +191,9 @@ def test_the_turntable_and_the_workspace_keep_the_view(
     monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *a: (str(tmp_path / "turn"), a[-1]))
     user.click(bar.exporter.button)
     with Image.open(tmp_path / "turn.gif") as gif:
-        assert (gif.n_frames, gif.size) == (36, (80, 60))
-        assert np.abs(np.array(gif.convert("RGB"), int) - screen(user).pixels[..., :3]).mean() < 5
+        assert (gif.n_frames, gif.size) == (36, (80, 80))
+        middle = np.array(gif.convert("RGB"), int)[10:70]
+        assert np.abs(middle - screen(user).pixels[..., :3]).mean() < 5
     user.dock.open(str(dataset.paths[0]))
     user.settle()
     assert user.dock.workspace.cutting.normal is None

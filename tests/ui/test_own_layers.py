@@ -156,6 +156,16 @@ def test_a_series_is_not_saved_as_one_time_point_unasked(user, tmp_path):
     assert_array_equal(bp.load(tmp_path / "one").read()[0].cpu(), values[2])
 
 
+def test_rolling_the_axes_of_a_series_leaves_time_on_its_slider(user, tmp_path):
+    values = stack((3, 10, 30, 50))
+    tifffile.imwrite(tmp_path / "a.tif", values, imagej=True, metadata={"axes": "TZYX"})
+    user.load(tmp_path / "a.tif")
+    for order in ((0, 3, 1, 2), (0, 2, 3, 1), (0, 1, 2, 3)):
+        user.viewer.dims.roll()
+        user.settle()
+        assert (user.viewer.dims.order, user.problem) == (order, "")
+
+
 def test_tick_boxes_choose_no_data_and_rounding(user):
     layer, boxes = user.viewer.add_image(values := stack() / 7), user.loading.reading
     user.pick(user.loading.layers.choice, layer.name)

@@ -23,6 +23,7 @@ _SQUARE = 4
 _LEAST_EM, _EMS_ACROSS = 14, 48
 _LEAST_CAPTION, _LEAST_HEADING = 16, 28
 _GREY = (70, 70, 70, 255)
+_LONGEST_ROW = 4
 
 
 def draw_figure(
@@ -82,7 +83,10 @@ def _group(members: list[tuple[Picture, Block]], notes: Annotations, em: int) ->
         key = keys.colour_bar(first, captions.unit_of(first), rows, em)
     elif "colouring" in first.record:
         key = keys.direction_key(Colouring(first.record["colouring"]), em)
-    row = beside((beside((panel for _, panel in members), 3 * em // 2), key), em)
+    panels, gap = [panel for _, panel in members], 3 * em // 2
+    across = len(panels) if len(panels) <= _LONGEST_ROW else math.ceil(math.sqrt(len(panels)))
+    lines = [beside(panels[n : n + across], gap) for n in range(0, len(panels), across)]
+    row = beside((below(lines, gap, lines[0]), key), em)
     return below((text(captions.subject(first), em, row.width, is_bold=True), row), 0, row)
 
 

@@ -63,6 +63,8 @@ class RayCaster:
         self._resume = scene.delay(self._sharpen, 0)
         self._asked: list[Shown] = []
         self._is_sharpening = False
+        self.is_reading = False
+        """Whether a paged field's picture is being finished."""
         self._pacer = Pacer(_MOVING_SECONDS)
         events = scene.workspace.events
         for signal in (
@@ -91,6 +93,18 @@ class RayCaster:
     def choose_mode(self, mode: Mode) -> None:
         for layer in self.layers:
             layer.rendering = RENDERINGS[mode]
+
+    def stop_reading(self) -> None:
+        """Leave the unfinished picture as it is, until the view changes."""
+        self._rest.stop()
+        self._resume.stop()
+        self.job.drop()
+        self._note_reading(False)
+
+    def _note_reading(self, is_reading: bool) -> None:
+        if is_reading != self.is_reading:
+            self.is_reading = is_reading
+            self.changed.emit()
 
     def _is_ours(self, layer: Any) -> bool:
         view, pixels = self._scene.viewport, source_of(layer)
@@ -170,6 +184,7 @@ class RayCaster:
             if not seconds:
                 self._pacer.note(len(parts) * math.prod(camera.size), self.job.seconds)
             is_whole = self._show(parts, pictures, camera, times)
+            self._note_reading(not is_whole)
             if self.job.is_wanted:  # the camera has moved on
                 return
             if times == 1 and is_whole:
@@ -220,6 +235,7 @@ class RayCaster:
 
     def _blank(self) -> None:
         self._rest.stop()
+        self._note_reading(False)
         self.volumes.screens.clear()
         self._scene.remark({})
         self.volumes.redraw()

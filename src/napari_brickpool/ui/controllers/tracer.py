@@ -14,7 +14,8 @@ from napari_brickpool.model.sections import Cutter, Grid
 from napari_brickpool.model.units import Triple
 from napari_brickpool.model.workspace import Estimate
 from napari_brickpool.ui.controllers.estimator import Estimator
-from napari_brickpool.ui.layers.overlays import SURFACE, Overlays
+from napari_brickpool.ui.layers.cuts import SURFACE
+from napari_brickpool.ui.layers.overlays import Overlays
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.scene.scene import Scene
 

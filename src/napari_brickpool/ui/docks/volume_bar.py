@@ -1,5 +1,6 @@
 """The bar that appears above the canvas in 3-D: the mode, the cut and the turntable."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,10 +13,12 @@ from napari_brickpool.model.queries.casting import SaveTurntable
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.ui.controllers.viewer import Controllers
 from napari_brickpool.ui.docks.exporting import Exporter, Prepared
-from napari_brickpool.ui.widgets.kit import Choice, bind, column, follow, line
+from napari_brickpool.ui.widgets.kit import Choice, bind, button, column, follow, line
 
 _FILES = {"Animation (*.gif)": ".gif", "Figure of six views (*.png)": ".png"}
 _FACING = 3
+_LONGEST_SIDE = 2048
+"""Of a turntable's views, in pixels. An animation of larger ones would take gigabytes."""
 
 
 class VolumeBar(QWidget):
@@ -40,7 +43,13 @@ class VolumeBar(QWidget):
         for each in (self.mode, self.cut):
             each.setSizeAdjustPolicy(each.SizeAdjustPolicy.AdjustToContents)
             each.keep_whole()
-        row = line(self.mode, self.cut, self.depth, self.exporter.button, stretch=2)
+        tip = "Stop reading bricks for this picture. A change of the view starts again"
+        self.cancel_button = button("Cancel", caster.stop_reading, tip)
+        (policy := self.cancel_button.sizePolicy()).setRetainSizeWhenHidden(True)
+        self.cancel_button.setSizePolicy(policy)  # or the slider would jump during a drag
+        row = line(
+            self.mode, self.cut, self.depth, self.cancel_button, self.exporter.button, stretch=2
+        )
         column(row, self.exporter.bar, into=self).layout().setContentsMargins(4, 0, 4, 3)
         for signal in (caster.changed, scene.workspace.events.cutting):
             follow(self, signal, self._show)
@@ -48,6 +57,7 @@ class VolumeBar(QWidget):
     def _show(self) -> None:
         focus, normal = self._caster.focus, self._scene.workspace.cutting.normal
         self.setVisible(focus is not None)
+        self.cancel_button.setVisible(self._caster.is_reading)
         if focus is not None:
             self.mode.show_value(self._caster.mode_of(focus.layer))
         names = {f"Cut across {name}": axis for axis, name in enumerate(self._scene.axis_names)}
@@ -69,4 +79,8 @@ class VolumeBar(QWidget):
     def _turntable(self) -> Prepared:
         if (focus := self._caster.focus) is None:
             raise BrickpoolError("A turntable shows a field in 3-D. Make a field's layer visible.")
-        return Options(("turntable",), 0), False, partial(SaveTurntable, focus.sight, focus.look)
+        # The views are square, since what lies across the screen may turn upright.
+        side = min(max((shot := focus.sight.shot).camera.size), _LONGEST_SIDE)
+        camera = replace(shot.camera, size=(side, side))
+        sight = replace(focus.sight, shot=replace(shot, camera=camera))
+        return Options(("turntable",), 0), False, partial(SaveTurntable, sight, focus.look)

@@ -23,7 +23,7 @@ from napari_brickpool.model.queries.sidecars import Packed
 from napari_brickpool.ui.controllers.mark_saving import saving, saving_surface
 from napari_brickpool.ui.controllers.viewer import Controllers, all_controllers, controllers_of
 from napari_brickpool.ui.jobs import Work
-from napari_brickpool.ui.layers.overlays import SURFACE
+from napari_brickpool.ui.layers.cuts import SURFACE
 from napari_brickpool.ui.layers.packing import packing_of, pixels_in
 from napari_brickpool.ui.scene.field_pixels import LayerData
 from napari_brickpool.ui.widgets.job_bar import wait_for

@@ -21,7 +21,7 @@ from napari_brickpool.ui.docks.import_row import FrameRow, PathRow
 from napari_brickpool.ui.docks.sheets.ranking_table import RankingTable
 from napari_brickpool.ui.docks.sheets.section_panel import SectionPanel
 from napari_brickpool.ui.docks.sheets.workbench import Tab, Workbench
-from napari_brickpool.ui.layers.overlays import SURFACE
+from napari_brickpool.ui.layers.cuts import SURFACE
 from napari_brickpool.ui.widgets.job_bar import JobBar
 from napari_brickpool.ui.widgets.kit import (
     ACTION,
