@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_brickpool.kernels.interface import Accumulators
+from napari_brickpool.kernels.totals import Accumulators
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.masking import dense_values
 from napari_brickpool.pool.reduction import Reduction

@@ -17,7 +17,7 @@ from napari_brickpool.core.progress import Progress, cancellable
 from napari_brickpool.core.region import Roi
 from napari_brickpool.fields.field import Field, Mask, check_field
 from napari_brickpool.kernels.constants import PRODUCT_SCALE
-from napari_brickpool.kernels.interface import Accumulators
+from napari_brickpool.kernels.totals import Accumulators
 from napari_brickpool.model.kinds import NORMAL_ZERO
 from napari_brickpool.model.results import Summary, Table
 from napari_brickpool.pool.devices import to_host

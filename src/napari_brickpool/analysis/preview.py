@@ -14,7 +14,8 @@ from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Region, other_axes
 from napari_brickpool.fields.field import Field
 from napari_brickpool.fields.normals import colour_vectors
-from napari_brickpool.kernels.interface import Accumulators, Decoding
+from napari_brickpool.kernels.interface import Decoding
+from napari_brickpool.kernels.totals import Accumulators
 from napari_brickpool.model.results import Colouring, Record
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.offsets import stored_unit

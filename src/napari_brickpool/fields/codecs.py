@@ -12,8 +12,9 @@ from torch import Tensor
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.fields.normals import colour_bytes, decode_normals
-from napari_brickpool.kernels.interface import Accumulators, Decoding
+from napari_brickpool.kernels.interface import Decoding
 from napari_brickpool.kernels.tensors import as_values
+from napari_brickpool.kernels.totals import Accumulators
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO, Kind
 from napari_brickpool.model.names import channel_titles
 from napari_brickpool.model.results import Colouring

@@ -11,7 +11,8 @@ import torch
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region
-from napari_brickpool.kernels.interface import Backend, Bricks
+from napari_brickpool.kernels.bricks import Bricks
+from napari_brickpool.kernels.interface import Backend
 from napari_brickpool.kernels.standby import Standby, why_broken
 
 _TUNED = {"cuda": "triton", "cpu": "numba"}

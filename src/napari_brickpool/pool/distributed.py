@@ -18,7 +18,7 @@ from napari_brickpool.core.progress import Pace, Progress, silent
 from napari_brickpool.core.region import Region
 from napari_brickpool.core.sizes import GIB
 from napari_brickpool.io.paths import Place, afresh
-from napari_brickpool.kernels.interface import Accumulators, Totals, totals_type
+from napari_brickpool.kernels.totals import Accumulators, Totals, totals_type
 from napari_brickpool.model.index_lists import Indices, around, within
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.voxel_format import LoadOptions

@@ -16,9 +16,9 @@ from napari_brickpool.core.errors import DoesNotFit
 from napari_brickpool.core.progress import Progress, cancellable, interruptible
 from napari_brickpool.core.region import Region, Roi
 from napari_brickpool.core.sizes import format_size
+from napari_brickpool.kernels.bricks import Bricks
 from napari_brickpool.kernels.constants import ABSENT, NOT_LOADED
 from napari_brickpool.kernels.dispatch import check_backend
-from napari_brickpool.kernels.interface import Bricks
 from napari_brickpool.kernels.tensors import allocate_slots
 from napari_brickpool.model.voxel_format import LoadOptions, NoData
 from napari_brickpool.pool.brick_pool import BrickPool

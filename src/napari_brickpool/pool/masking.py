@@ -15,7 +15,7 @@ from torch import Tensor
 
 from napari_brickpool.core.cancellation import check_stop
 from napari_brickpool.core.region import Region, triple
-from napari_brickpool.kernels.interface import Bricks
+from napari_brickpool.kernels.bricks import Bricks
 from napari_brickpool.kernels.tensors import allocate_slots, as_values, has_data
 from napari_brickpool.model.voxel_format import BYTES
 from napari_brickpool.pool.sweep import Sweep

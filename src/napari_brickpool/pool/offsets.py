@@ -15,7 +15,9 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import AXES, MOVIE_AXES, Region, format_shape, other_axes
 from napari_brickpool.io.export_records import read_named_map
 from napari_brickpool.io.paths import PathLike
-from napari_brickpool.kernels.interface import Accumulators, Decoding, Totals, preview_size
+from napari_brickpool.kernels.bricks import preview_size
+from napari_brickpool.kernels.interface import Decoding
+from napari_brickpool.kernels.totals import Accumulators, Totals
 from napari_brickpool.model.index_lists import Indices
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.results import NamedMap, Record

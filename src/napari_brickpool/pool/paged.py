@@ -11,7 +11,8 @@ from torch import Tensor
 from napari_brickpool.core.errors import DoesNotFit
 from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.core.sizes import format_size
-from napari_brickpool.kernels.interface import Backend, Bricks, Decoding, SampleBounds
+from napari_brickpool.kernels.bricks import Bricks
+from napari_brickpool.kernels.interface import Backend, Decoding, SampleBounds
 from napari_brickpool.kernels.tensors import allocate, as_bits
 from napari_brickpool.pool.devices import to_host
 from napari_brickpool.pool.pager import Pager

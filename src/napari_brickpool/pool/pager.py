@@ -14,8 +14,8 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.sizes import GIB, MIB
 from napari_brickpool.io.remote.address import Address
 from napari_brickpool.io.sidecar.damage import Damaged, lacks_data
+from napari_brickpool.kernels.bricks import Bricks
 from napari_brickpool.kernels.constants import ABSENT, NOT_LOADED
-from napari_brickpool.kernels.interface import Bricks
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.pool.devices import finish_work, promise
 from napari_brickpool.pool.upload import Checks, Slots, upload

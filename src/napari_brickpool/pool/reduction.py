@@ -11,15 +11,10 @@ import torch
 from torch import Tensor
 
 from napari_brickpool.core.region import Region, Shape, other_axes, runs
+from napari_brickpool.kernels.bricks import Bricks, preview_size
 from napari_brickpool.kernels.constants import MAX_DEPTH, Flags
-from napari_brickpool.kernels.interface import (
-    Accumulators,
-    Bricks,
-    Totals,
-    preview_size,
-    totals_type,
-)
 from napari_brickpool.kernels.tensors import allocate
+from napari_brickpool.kernels.totals import Accumulators, Totals, totals_type
 from napari_brickpool.model.index_lists import Indices, around, flags_in
 from napari_brickpool.pool.devices import check_result_fits
 from napari_brickpool.pool.masking import byte_mask, masked_parts

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from napari_brickpool.core.region import Span
 from napari_brickpool.kernels.compiling import NotCompiled
-from napari_brickpool.kernels.interface import Accumulators, Totals
+from napari_brickpool.kernels.totals import Accumulators, Totals
 from napari_brickpool.model.voxel_format import BYTES
 from napari_brickpool.pool.reduction import Reduction
 from napari_brickpool.sources.occupancy import count_bricks

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_brickpool.kernels.interface import Accumulators, Decoding, Totals
+from napari_brickpool.kernels.interface import Decoding
+from napari_brickpool.kernels.totals import Accumulators, Totals
 from napari_brickpool.model.index_lists import Indices, around, pick_slices
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.pool.devices import to_host

@@ -18,8 +18,9 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Pace, Progress
 from napari_brickpool.core.region import Region, Roi, Shape, axis_index, format_shape
 from napari_brickpool.io.sidecar.damage import Damaged
+from napari_brickpool.kernels.bricks import Bricks
 from napari_brickpool.kernels.dispatch import Choice, choose_backend
-from napari_brickpool.kernels.interface import Backend, Bricks, Decoding, SampleBounds
+from napari_brickpool.kernels.interface import Backend, Decoding, SampleBounds
 from napari_brickpool.kernels.tensors import as_bits, as_values
 from napari_brickpool.kernels.torch.sampling import (
     apply_mask,

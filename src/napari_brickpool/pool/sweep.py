@@ -7,7 +7,9 @@ from itertools import chain
 
 from napari_brickpool.core.progress import Pace, Progress
 from napari_brickpool.core.region import Region, Shape
-from napari_brickpool.kernels.interface import Accumulators, Backend, Bricks, Totals
+from napari_brickpool.kernels.bricks import Bricks
+from napari_brickpool.kernels.interface import Backend
+from napari_brickpool.kernels.totals import Accumulators, Totals
 from napari_brickpool.model.index_lists import Indices
 from napari_brickpool.pool.pager import Pager
 from napari_brickpool.sources.brick_source import BrickSource

@@ -9,7 +9,8 @@ from torch import Tensor
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import other_axes
 from napari_brickpool.kernels.constants import NO_WEIGHT
-from napari_brickpool.kernels.interface import Accumulators, Decoding, Totals
+from napari_brickpool.kernels.interface import Decoding
+from napari_brickpool.kernels.totals import Accumulators, Totals
 from napari_brickpool.model.index_lists import around, flags_in
 from napari_brickpool.model.voxel_format import BYTES
 from napari_brickpool.pool.masking import dense_values, masked_parts

@@ -14,7 +14,8 @@ from torch import Tensor
 from napari_brickpool.core.cancellation import check_stop
 from napari_brickpool.core.progress import Pace, Progress, silent
 from napari_brickpool.core.region import Region, other_axes
-from napari_brickpool.kernels.interface import Bricks, Rays
+from napari_brickpool.kernels.bricks import Bricks
+from napari_brickpool.kernels.interface import Rays
 from napari_brickpool.kernels.tensors import allocate
 from napari_brickpool.model.casting import Look, Shot
 from napari_brickpool.pool.devices import check_result_fits

@@ -4,7 +4,9 @@ import numpy as np
 from torch import Tensor
 
 from napari_brickpool.fields.normals import colour_vectors
-from napari_brickpool.kernels.interface import Accumulators, Bricks, Rays, ray_totals
+from napari_brickpool.kernels.bricks import Bricks
+from napari_brickpool.kernels.interface import Rays
+from napari_brickpool.kernels.totals import Accumulators, ray_totals
 from napari_brickpool.model.casting import Look
 from napari_brickpool.pool.statistics import fitted_mu
 from napari_brickpool.raycast.casting import Casting, Subject

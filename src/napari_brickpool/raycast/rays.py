@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from napari_brickpool.core.region import Region
+from napari_brickpool.kernels.bricks import depth_first
 from napari_brickpool.kernels.constants import NO_HIT, RAY_BITS, TICKS
-from napari_brickpool.kernels.interface import Rays, depth_first
+from napari_brickpool.kernels.interface import Rays
 from napari_brickpool.model.casting import Shot
 from napari_brickpool.sheets.sampler import precise
 

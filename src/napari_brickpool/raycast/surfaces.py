@@ -9,8 +9,9 @@ from torch import Tensor
 
 from napari_brickpool.core.region import Shape, triple
 from napari_brickpool.fields.normals import colour_vectors
+from napari_brickpool.kernels.bricks import Bricks
 from napari_brickpool.kernels.constants import NO_HIT
-from napari_brickpool.kernels.interface import Bricks, Rays
+from napari_brickpool.kernels.interface import Rays
 from napari_brickpool.kernels.tensors import allocate
 from napari_brickpool.model.casting import Look
 from napari_brickpool.model.results import Limits

@@ -15,23 +15,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_brickpool.core.region import Region, Shape, Span
-from napari_brickpool.kernels.constants import Flags
-from napari_brickpool.kernels.interface import (
-    Accumulators,
+from napari_brickpool.kernels.bricks import (
     Bricks,
-    Decoding,
-    Filters,
-    Rays,
-    SampleBounds,
-    Totals,
-    WideTotals,
-    decoded_type,
     depth_first,
     histogram_bins,
     preview_size,
-    ray_totals,
     voxel_strides,
 )
+from napari_brickpool.kernels.constants import Flags
+from napari_brickpool.kernels.interface import Decoding, Filters, Rays, SampleBounds
 from napari_brickpool.kernels.numba import (
     casting,
     deferral,
@@ -46,6 +38,13 @@ from napari_brickpool.kernels.numba import (
 from napari_brickpool.kernels.numba.laplacian import flow_along, flow_out
 from napari_brickpool.kernels.tensors import allocate
 from napari_brickpool.kernels.torch import backend as torch_backend
+from napari_brickpool.kernels.totals import (
+    Accumulators,
+    Totals,
+    WideTotals,
+    decoded_type,
+    ray_totals,
+)
 from napari_brickpool.model.results import Limits
 from napari_brickpool.model.voxel_format import BYTES
 

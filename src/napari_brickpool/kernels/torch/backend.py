@@ -9,25 +9,15 @@ import torch
 from torch import Tensor
 
 from napari_brickpool.core.region import Region, Shape, other_axes
+from napari_brickpool.kernels.bricks import Bricks, depth_first, histogram_bins, preview_size
 from napari_brickpool.kernels.compiling import checkpoint
 from napari_brickpool.kernels.constants import GREY, HUES, NO_WEIGHT, PRODUCT_SCALE, Flags
 from napari_brickpool.kernels.eigen import SQUARINGS, leading_axis
-from napari_brickpool.kernels.interface import (
-    Accumulators,
-    Bricks,
-    Decoding,
-    Rays,
-    SampleBounds,
-    Totals,
-    WideTotals,
-    decoded_type,
-    depth_first,
-    histogram_bins,
-    preview_size,
-)
+from napari_brickpool.kernels.interface import Decoding, Rays, SampleBounds
 from napari_brickpool.kernels.tensors import as_bits, as_values
 from napari_brickpool.kernels.torch import casting, stencils
 from napari_brickpool.kernels.torch.sampling import in_region, interpolate
+from napari_brickpool.kernels.totals import Accumulators, Totals, WideTotals, decoded_type
 from napari_brickpool.model.kinds import NORMAL_UNIT, NORMAL_ZERO
 
 _TEMPORARY_BYTES = 64

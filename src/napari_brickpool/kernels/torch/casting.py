@@ -6,19 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
+from napari_brickpool.kernels.bricks import Bricks, depth_first, planes_at_once, voxel_strides
 from napari_brickpool.kernels.compiling import checkpoint
 from napari_brickpool.kernels.constants import ABSENT, NO_HIT, RAY_BITS
-from napari_brickpool.kernels.interface import (
-    Accumulators,
-    Bricks,
-    Rays,
-    Totals,
-    depth_first,
-    planes_at_once,
-    ray_totals,
-    voxel_strides,
-)
+from napari_brickpool.kernels.interface import Rays
 from napari_brickpool.kernels.tensors import as_bits, as_values
+from napari_brickpool.kernels.totals import Accumulators, Totals, ray_totals
 from napari_brickpool.model.results import Limits
 
 _LEAST_RAYS, _BYTES_PER_SAMPLE, _ONE = 2**12, 128, 1 << RAY_BITS

@@ -15,26 +15,25 @@ from torch import Tensor
 from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.core.sizes import MIB
 from napari_brickpool.io.sidecar.checksums import blank_checksum
-from napari_brickpool.kernels.constants import MAX_DEPTH, Flags
-from napari_brickpool.kernels.interface import (
-    Accumulators,
+from napari_brickpool.kernels.bricks import (
     Bricks,
-    Decoding,
-    Filters,
-    Rays,
-    SampleBounds,
-    Totals,
-    WideTotals,
-    decoded_type,
     depth_first,
     histogram_bins,
     planes_at_once,
     preview_size,
-    ray_totals,
     voxel_strides,
 )
+from napari_brickpool.kernels.constants import MAX_DEPTH, Flags
+from napari_brickpool.kernels.interface import Decoding, Filters, Rays, SampleBounds
 from napari_brickpool.kernels.torch import backend as torch_backend
 from napari_brickpool.kernels.torch import stencils as torch_stencils
+from napari_brickpool.kernels.totals import (
+    Accumulators,
+    Totals,
+    WideTotals,
+    decoded_type,
+    ray_totals,
+)
 from napari_brickpool.kernels.triton import (
     casting,
     reduction,

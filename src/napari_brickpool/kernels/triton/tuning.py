@@ -14,8 +14,9 @@ from platformdirs import user_cache_path
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.io.atomic_write import published
+from napari_brickpool.kernels.bricks import depth_first
 from napari_brickpool.kernels.compiling import DEFERS, NotCompiled, ahead_of_need
-from napari_brickpool.kernels.interface import Accumulators, depth_first
+from napari_brickpool.kernels.totals import Accumulators
 
 Setting = TypeVar("Setting")
 
