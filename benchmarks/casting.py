@@ -15,7 +15,15 @@ from benchmarks.timing import median_ms
 from napari_brickpool.model.sections import plane_axes, tilt_and_turn
 from napari_brickpool.ui.docks.main.dock import BrickPoolDock
 
-_DIRECTIONS = (1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 1), (1, -0.4, 0.7), (0.3, 0.5, -1)
+_DIRECTIONS = (
+    (1, 0, 0),
+    (0, 1, 0),
+    (0, 0, 1),
+    (1, 1, 1),
+    (1, 0, 0.15),
+    (1, -0.8, 1.1),
+    (0.45, 0.45, -1),
+)
 _CANVAS = 800, 1000
 
 
@@ -33,7 +41,7 @@ def whole_pool(bench: Bench, pool: bp.BrickPool, report: Report) -> None:
             times[direction] = median_ms(work)
         worst = max(times, key=times.__getitem__)
         work = f"3-D: {size[1]} x {size[0]} of the whole pool, {mode}"
-        text = f"the worst of six: {worst}; the best {amount(min(times.values()), 'ms')}"
+        text = f"the worst of seven: {worst}; the best {amount(min(times.values()), 'ms')}"
         report.at_most(work, times[worst], "ms", bench.target(cuda=16), text)
 
 

@@ -55,12 +55,15 @@ def crossed(values, direction, cut=None, **view):
     faces = np.sort(np.concatenate(faces), 0)
     points = pixels + (faces[1:] + faces[:-1])[..., None] / 2 * direction
     samples = values_at(values, points, start, stop, cut)
-    return samples, np.where(np.diff(faces, axis=0) * abs(direction).max() > 0.02, samples, np.nan)
+    return samples, np.where(
+        np.diff(faces, axis=0) * np.linalg.norm(direction) > 0.04, samples, np.nan
+    )
 
 
 def random_views(seed, count):
     rng = np.random.default_rng(seed)
-    for index in range(count):
+    yield np.array((0.55, -0.4, 1)), {"size": (33, 40)}  # a maximum walks this one along z
+    for index in range(count - 1):
         view = {"size": tuple(rng.integers(20, 50, 2).tolist()), "step": rng.uniform(0.5, 1.5)}
         if index % 2:
             view["cut"] = rng.uniform(0.3, 0.7, 3) * SHAPE, rng.normal(size=3)
@@ -101,7 +104,7 @@ def test_bytes_from_any_direction(load, channels):
     check_statistics(field, np.where(dense.any(0), dense, np.nan), channels)
 
 
-@pytest.mark.parametrize("brick", [(32, 32, 32), (5, 7, 3), (1, 16, 64)])
+@pytest.mark.parametrize("brick", [(32, 32, 32), (5, 7, 3), (1, 16, 64), (4, 2, 1), (8, 8, 2)])
 def test_any_brick_and_a_mask_in_another(tmp_path, target, brick):
     dense, mask = reference.sparse_bytes(np.random.default_rng(2), 2, SHAPE, brick)[:, None]
     field = bp.Field(bp.load(reference.write_sidecar(tmp_path / "a", dense, brick), **target))
@@ -159,6 +162,16 @@ def test_a_lone_voxel_shows_from_any_direction(target, no_data):
         field, direction = bp.Field(bp.load(dense, no_data=no_data, **target)), rng.normal(size=3)
         assert bp.render(field, direction, size=56).nan_to_num().max() == 200
         assert bp.render(field, direction, size=56, mode="lit", threshold=9)[..., 3].any()
+
+
+def test_a_region_far_from_the_origin_looks_the_same():
+    block = np.random.default_rng(6).integers(1, 255, (6, 4, 4), np.uint8)
+    (long := np.zeros((2**19, 4, 4), np.uint8))[-6:] = block
+    pools = bp.load(block, device="cpu"), bp.load(long, roi=np.s_[2**19 - 6 :], device="cpu")
+    near, far = (
+        bp.render(bp.Field(each), (1, 0.4137, 0.2291), size=40, step=0.17) for each in pools
+    )
+    assert (near.nan_to_num() == far.nan_to_num()).float().mean() > 0.998
 
 
 def test_no_ray_slips_through_a_thin_slanting_wall(target):

@@ -69,8 +69,9 @@ def test_it_lines_up_with_naparis_points_and_a_click_finds_the_voxel(window, blo
     drag(window, canvas_of(window), middle_of(draw(window)[..., 1] > 30))
     assert np.abs(np.subtract(window.dock.scene.position, MIDDLE)).max() == 1
     assert captions(window)[0] == [f"{layer.name}: lit"]
-    viewer.dims.ndisplay = 2
+    clicked, viewer.dims.ndisplay = window.dock.scene.position, 2
     window.settle()
+    assert window.dock.scene.position == clicked
     assert window.dock.area.volume_bar.isHidden()
     assert (draw(window)[..., 1] == 10).mean() > 0.05
 
@@ -126,7 +127,7 @@ def test_cancel_leaves_a_paged_picture_hatched_until_the_view_changes(user, data
     user.viewer.scene.camera.angles = 0, 10, 20
     user.qtbot.waitUntil(lambda: not bar.cancel_button.isHidden(), timeout=60_000)
     user.click(bar.cancel_button)
-    assert "hatched where unfinished" in user.dock.scene.remarks[layer]
+    assert user.dock.scene.remarks[layer].endswith("% done), cancelled")
     assert bar.cancel_button.isHidden()
     go_3d(user)
     assert user.dock.scene.remarks[layer] == "lit"

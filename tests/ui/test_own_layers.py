@@ -164,6 +164,10 @@ def test_rolling_the_axes_of_a_series_leaves_time_on_its_slider(user, tmp_path):
         user.viewer.dims.roll()
         user.settle()
         assert (user.viewer.dims.order, user.problem) == (order, "")
+    user.viewer.add_image(values)
+    user.viewer.layers.pop(0)
+    user.settle()
+    assert all(user.viewer.dims.rollable)
 
 
 def test_tick_boxes_choose_no_data_and_rounding(user):

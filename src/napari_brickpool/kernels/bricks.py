@@ -1,6 +1,5 @@
 """`Bricks`, a pool's memory as the kernels see it, and the geometry of its bricks."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -48,12 +47,6 @@ def depth_first(values: Sequence[Item], axis: int) -> tuple[Item, Item, Item]:
     """Reorder z, y, x values as reductions along `axis` use them: depth, rows, columns."""
     rows, columns = other_axes(axis)
     return values[axis], values[rows], values[columns]
-
-
-def planes_at_once(brick: Shape, axis: int) -> int:
-    """Give how many planes a ray can cross while it meets at most 2 x 2 bricks of one layer."""
-    depth, *sides = depth_first(brick, axis)
-    return math.gcd(depth, 1 << min(*sides, 16).bit_length() - 1)
 
 
 def voxel_strides(brick: Shape) -> Shape:

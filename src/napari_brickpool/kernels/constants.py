@@ -33,4 +33,6 @@ RAY_BITS = 26
 """The bits after the point in a ray's position. In integers, all back ends meet the same voxels."""
 TICKS = 64
 """The ticks from one plane to the next, on a ray that must meet every voxel that it crosses."""
+STEEPEST = 2
+"""The most voxels along x that such a ray covers from one plane to the next. Others cover 1."""
 NO_HIT = 2**31 - 1

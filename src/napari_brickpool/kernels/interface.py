@@ -1,5 +1,6 @@
 """`Backend`, the interface of every back end, and the settings that its methods take."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, Self
 
@@ -8,12 +9,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_brickpool.core.region import Region, Shape, Span, triple
-from napari_brickpool.kernels.bricks import (
-    Bricks,
-)
-from napari_brickpool.kernels.constants import RAY_BITS, Flags
+from napari_brickpool.kernels.bricks import Bricks, depth_first
+from napari_brickpool.kernels.constants import RAY_BITS, STEEPEST, Flags
 from napari_brickpool.kernels.totals import Accumulators, Totals, WideTotals
 from napari_brickpool.model.results import Limits
+
+_LONGEST_RUN = 16
+"""A ray's position moves by at most so many voxels at once, which 32 bits hold."""
 
 
 class Decoding(NamedTuple):
@@ -68,7 +70,7 @@ class Rays(NamedTuple):
     """
 
     axis: int
-    """The axis along which they run most steeply. Tick 0 lies at half a slope along it."""
+    """The axis across whose planes they walk. Tick 0 lies at half a slope along it."""
     starts: Tensor
     """int64 `(2, H, W)`: the position of tick 0 on the other two axes."""
     slopes: Shape
@@ -84,6 +86,12 @@ class Rays(NamedTuple):
     def ticks(self) -> int:
         """The ticks on each plane of `axis`, which is 1 or TICKS."""
         return (1 << RAY_BITS) // abs(self.slopes[0])
+
+    def planes_at_once(self, brick: Shape) -> int:
+        """Give how many planes a ray can cross while it meets at most 2 x 2 bricks of one layer."""
+        depth, rows, columns = depth_first(brick, self.axis)
+        across = max(min(columns, _LONGEST_RUN) // (STEEPEST if self.ticks > 1 else 1), 1)
+        return math.gcd(depth, 1 << min(rows, across).bit_length() - 1)
 
     def crossings(self, ticks: int) -> Shape:
         """Give the most steps into a further voxel that so many ticks take along each axis.

@@ -8,9 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from napari_brickpool.kernels.bricks import (
-    Bricks,
-)
+from napari_brickpool.kernels.bricks import Bricks
 from napari_brickpool.kernels.tensors import allocate
 
 
@@ -46,7 +44,7 @@ class Totals:
     def blank(
         cls, bricks: Bricks, size: tuple[int, ...], want: Accumulators, fill: int | None = None
     ) -> Self:
-        """Allocate totals for a picture of `size`. Kernels write every pixel, so need no `fill`."""
+        """Allocate totals for a picture of `size`. With no `fill` they hold any numbers."""
 
         def part(flag: Accumulators, rows: int, dtype: torch.dtype) -> Tensor:
             return allocate((rows if flag in want else 0, *size), dtype, bricks.slots.device, fill)

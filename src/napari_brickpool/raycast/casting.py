@@ -49,7 +49,7 @@ class Casting(ABC):
         self._channels, self._storage = subject.channels, field.field.pool.storage
         size = shot.camera.size
         check_result_fits(_BYTES_PER_PIXEL * math.prod(size), field.device, "That picture")
-        self.bundle = Bundle(shot, field.device)
+        self.bundle = Bundle(shot, self._storage.bricks.brick, field.device)
         self._seen = self.bundle.within(shot.region)
         self._spans = allocate((2, *size), torch.int32, field.device, 0)
         if self._seen is not None:

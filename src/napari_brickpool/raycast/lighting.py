@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, normalize
 
@@ -32,8 +31,6 @@ class Lamp:
     """They count the voxels of `field`. If that is normals, it is `field` itself."""
     shot: Shot
     channel: int
-    stride: NDArray[np.float64]
-    """What a ray covers from one plane to the next."""
 
     @property
     def opaque(self) -> Limits:
@@ -82,7 +79,8 @@ class Lamp:
 
     def _on_threshold(self, points: Tensor) -> Tensor:
         """Move points along their rays to where the interpolated values cross the threshold."""
-        stride = points.new_tensor(self.stride)
+        forward = self.shot.camera.forward
+        stride = points.new_tensor(forward / np.abs(forward).max())
         before = points - stride / 2
         pair = self.field(torch.stack((before, before + stride)))[..., self.channel]
         first, second = self._inwards(pair)

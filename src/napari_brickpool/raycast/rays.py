@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_brickpool.core.region import Region
+from napari_brickpool.core.region import Region, Shape
 from napari_brickpool.kernels.bricks import depth_first
-from napari_brickpool.kernels.constants import NO_HIT, RAY_BITS, TICKS
+from napari_brickpool.kernels.constants import NO_HIT, RAY_BITS, STEEPEST, TICKS
 from napari_brickpool.kernels.interface import Rays
 from napari_brickpool.model.casting import Shot
 from napari_brickpool.sheets.sampler import precise
@@ -27,10 +27,12 @@ class Bundle:
     a voxel, and has TICKS. A tick's voxel does not depend on the box, and boxes share no ticks.
     """
 
-    def __init__(self, shot: Shot, device: torch.device) -> None:
+    def __init__(self, shot: Shot, brick: Shape, device: torch.device) -> None:
         self._shot, self._device, camera = shot, device, shot.camera
-        self.axis = axis = int(np.argmax(np.abs(camera.forward)))
         self.ticks = TICKS if shot.mode in ("lit", "max") else 1
+        # Rays that walk along x share no cache line, so they avoid that axis if they may.
+        handicap = STEEPEST if self.ticks > 1 and brick[2] >= STEEPEST else 1
+        self.axis = axis = int(np.argmax(np.abs(camera.forward) / (1, 1, handicap)))
         self.stride = np.divide(camera.forward, abs(camera.forward[axis]))
         """What a ray covers from one plane to the next."""
         self._tick = self.stride / self.ticks
@@ -39,6 +41,8 @@ class Bundle:
         """The first pixel's tick at a depth of 0, and what each row and each column add to it."""
         self._at_tick_0 = steps - np.outer(self._leads, self._tick)
         fixed = np.vstack((self._at_tick_0 + np.outer((0.5, 0, 0), (1, 1, 1)), self._tick)) * _ONE
+        # A rounded slope makes a ray drift, so it is made true at the camera and not at tick 0.
+        fixed[0] += (fixed[3] - fixed[3].round()) * self._leads[0]
         self._fixed = fixed.round().astype(np.int64).T.tolist()
         """For z, y and x: the first pixel's start, and what a row, a column and a tick add."""
 

@@ -75,7 +75,7 @@ def render(
     which the rays run most steeply.
 
     Args:
-        direction: The z, y, x along which the rays run, away from the viewer.
+        direction: The z, y, x along which the rays run, away from the viewer, in real space.
         size: The picture's side in pixels, or its rows and columns.
         step: Voxels from one pixel to the next.
         mode: "max", "mean" or "radiograph" of the voxels on each ray, as in `Field.preview`. With

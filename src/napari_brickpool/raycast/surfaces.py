@@ -33,7 +33,7 @@ class Surfaces(Casting):
         super().__init__(subject)
         field, size = self.field, self.shot.camera.size
         normals = field if field.is_normals else subject.normals
-        self._lamp = Lamp(field, normals, self.shot, self._channels[0], self.bundle.stride)
+        self._lamp = Lamp(field, normals, self.shot, self._channels[0])
         self._opaque = opaque or self._stored_limits()
         self.hits = allocate(size, torch.int32, field.device, NO_HIT)
         self._shaded = self.hits.clone()

@@ -70,6 +70,9 @@ class StructureTensor:
         self.halo = self._filters.halo
         height = _FAINT_LEVELS * _grey_step(*some) * gain
         self._trace_of_edge = height**2 / (2 * math.pi * sigma * math.sqrt(2 * rho**2 + sigma**2))
+        spread = math.prod(b @ b * w.max() for b, w in zip(blurs, windows, strict=True))
+        self._trace_of_pair = height**2 * spread
+        """That of such a step between only two voxels. Less is noise, however few have data."""
         # A box of this reach gives its middle plane the weight that blur and window together do.
         reaches = math.sqrt(math.pi / 2) * math.hypot(sigma, rho) / np.array(sides)
         self._reach = triple(np.minimum(np.ceil(reaches), np.subtract(self.halo, 1)))
@@ -159,19 +162,20 @@ class StructureTensor:
             counts = _gives_a_gradient(values, held)
             for axis, dtype in enumerate((torch.uint8, torch.int16, torch.float32)):
                 counts = _run_sums(counts.to(dtype), widths[axis], axis)
-        return counts.square_().mul_(self._trace_of_edge / math.prod(widths) ** 2)
+        traces = counts.square_().mul_(self._trace_of_edge / math.prod(widths) ** 2)
+        return traces.clamp_(min=self._trace_of_pair)
 
 
 def _gives_a_gradient(values: Tensor, held: tuple[slice, ...]) -> Tensor:
-    """Mark the voxels with data that have a gap at no more than one of their next three.
+    """Mark the voxels with data whose next voxel along z, y or x has data too.
 
-    A gradient is a difference of neighbours, so scattered voxels add nothing to a tensor.
+    A gradient is a difference of neighbours, so a lone voxel adds nothing to a tensor.
     """
     is_missing = values.isnan()
-    gaps = torch.zeros_like(is_missing, dtype=torch.uint8)
+    gaps = torch.zeros_like(is_missing)
     gaps[held] = is_missing[held]
-    beside = (gaps[1:, :-1, :-1] + gaps[:-1, 1:, :-1]).add_(gaps[:-1, :-1, 1:])
-    return (beside < 2) & ~is_missing[:-1, :-1, :-1]
+    is_lone = gaps[1:, :-1, :-1] & gaps[:-1, 1:, :-1] & gaps[:-1, :-1, 1:]
+    return ~(is_lone | is_missing[:-1, :-1, :-1])
 
 
 def _grown(region: Region, margin: Shape) -> Region:

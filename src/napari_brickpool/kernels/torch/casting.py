@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from napari_brickpool.kernels.bricks import Bricks, depth_first, planes_at_once, voxel_strides
+from napari_brickpool.kernels.bricks import Bricks, depth_first, voxel_strides
 from napari_brickpool.kernels.compiling import checkpoint
 from napari_brickpool.kernels.constants import ABSENT, NO_HIT, RAY_BITS
 from napari_brickpool.kernels.interface import Rays
@@ -62,7 +62,7 @@ def _samples(
     if not len(live := (near < far).nonzero()[:, 0]):
         return
     starts = torch.cat((torch.full_like(starts[:1], rays.slopes[0] // 2), starts))
-    run = planes_at_once(bricks.brick, rays.axis) * rays.ticks
+    run = rays.planes_at_once(bricks.brick) * rays.ticks
     least, crossings = ABSENT + (not bricks.format.fill_is_data), rays.crossings(run)
     per_ray = _BYTES_PER_SAMPLE * (sum(crossings) + 1) * bricks.channels
     at_once = max(bricks.working_bytes // per_ray, _LEAST_RAYS)

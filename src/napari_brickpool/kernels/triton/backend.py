@@ -19,7 +19,6 @@ from napari_brickpool.kernels.bricks import (
     Bricks,
     depth_first,
     histogram_bins,
-    planes_at_once,
     preview_size,
     voxel_strides,
 )
@@ -169,7 +168,7 @@ def cast(
     totals, axis = ray_totals(bricks, rays.size, channels, want), rays.axis
     out = next(filter(len, (totals.maximum, totals.total, totals.products, totals.count)))
     where_brick, where_strides, where_channels = _geometry(where or bricks, axis)
-    (height, width), run = rays.size, planes_at_once(bricks.brick, axis)
+    (height, width), run = rays.size, rays.planes_at_once(bricks.brick)
     with _on_card(bricks.slots):
         casting.cast[(-(-height // _RAY_TILE[0]) * -(-width // _RAY_TILE[1]),)](
             *(*_memory(bricks, axis), *_memory(where or bricks, axis), rays.starts, rays.spans),

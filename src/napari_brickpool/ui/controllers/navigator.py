@@ -41,13 +41,16 @@ class Navigator:
         """Whether the user has chosen the position, so that a single plane shows it too."""
         self.depth: float | None = None
         """Where the side panes are centred along the canvas's axis. None is at the position."""
-        self._axis = scene.axis
+        self._chosen_in_3d: Triple | None = None
+        self._axis, self._pins_time = scene.axis, False
         if frame := recalled("frame"):
             self._workspace.edit("display", frame=frame)
         scene.viewer.mouse_drag_callbacks.append(self._on_press)
         scene.workspace.events.display.connect(self._follow, max_args=0)
         scene.fields_changed.connect(self._follow)
         scene.viewer.dims.events.ndisplay.connect(self._follow)
+        scene.viewer.dims.events.ndisplay.connect(self._leave_3d)
+        self.placed.connect(self._note_position)
 
     @property
     def has_three_planes(self) -> bool:
@@ -114,6 +117,24 @@ class Navigator:
             self.depth, self._axis = None, self._scene.axis
         self.is_placed &= bool(self._scene.fields)
         self._scene.grid.show_single(self.has_three_planes)
+        self._pin_time()
+
+    def _pin_time(self) -> None:
+        """A pool holds one time point, so the layers of a series cannot roll t onto the screen."""
+        dims, layers = self._scene.viewer.dims, self._scene.lazy_layers
+        has_series = any(pixels.loaded.facts.times > 1 for _, pixels in layers)
+        if has_series != self._pins_time and dims.ndim >= 4:
+            dims.rollable = (*dims.rollable[:-4], not has_series, *dims.rollable[-3:])
+        self._pins_time = has_series
+
+    def _note_position(self) -> None:
+        self._chosen_in_3d = self._view.sliders if self._view.is_solid else None
+
+    def _leave_3d(self) -> None:
+        """napari has just moved the slider to the camera's centre, away from what was chosen."""
+        chosen, self._chosen_in_3d = self._chosen_in_3d, None
+        if chosen is not None and self.is_placed and (view := self._scene.viewport) is not None:
+            view.place(chosen)
 
     def _on_press(self, viewer: Any, event: Any) -> Iterator[None]:
         """A click moves the position. With three planes a drag does too, and Shift makes it pan."""

@@ -63,8 +63,8 @@ class RayCaster:
         self._resume = scene.delay(self._sharpen, 0)
         self._asked: list[Shown] = []
         self._is_sharpening = False
-        self.is_reading = False
-        """Whether a paged field's picture is being finished."""
+        self.unfinished: list[Image] = []
+        """The layers for whose pictures bricks are still being read."""
         self._pacer = Pacer(_MOVING_SECONDS)
         events = scene.workspace.events
         for signal in (
@@ -96,14 +96,17 @@ class RayCaster:
 
     def stop_reading(self) -> None:
         """Leave the unfinished picture as it is, until the view changes."""
+        unfinished = self.unfinished
         self._rest.stop()
         self._resume.stop()
         self.job.drop()
-        self._note_reading(False)
+        self._note_unfinished([])
+        remarks = self._scene.remarks
+        self._scene.remark(remarks | {key: f"{remarks[key]}, cancelled" for key in unfinished})
 
-    def _note_reading(self, is_reading: bool) -> None:
-        if is_reading != self.is_reading:
-            self.is_reading = is_reading
+    def _note_unfinished(self, layers: list[Image]) -> None:
+        if layers != self.unfinished:
+            self.unfinished = layers
             self.changed.emit()
 
     def _is_ours(self, layer: Any) -> bool:
@@ -183,11 +186,10 @@ class RayCaster:
         def show(pictures: list[Rendered]) -> None:
             if not seconds:
                 self._pacer.note(len(parts) * math.prod(camera.size), self.job.seconds)
-            is_whole = self._show(parts, pictures, camera, times)
-            self._note_reading(not is_whole)
+            self._show(parts, pictures, camera, times)
             if self.job.is_wanted:  # the camera has moved on
                 return
-            if times == 1 and is_whole:
+            if times == 1 and not self.unfinished:
                 self._rest.stop()
             elif seconds:
                 self._resume.start()
@@ -205,8 +207,7 @@ class RayCaster:
 
     def _show(
         self, parts: Sequence[Shown], pictures: Sequence[Rendered], camera: Camera, times: int
-    ) -> bool:
-        """Say whether all of the pictures are final."""
+    ) -> None:
         remarks = {}
         for part, picture in zip(parts, pictures, strict=True):
             slack = _SEEN_THROUGH * float(np.abs(part.loaded.world.scale()).min())
@@ -219,7 +220,8 @@ class RayCaster:
             remarks[part.layer] = remark + unfinished * (share < 1)
         self._scene.remark(remarks)
         self.volumes.redraw()
-        return all(each.share_done == 1 for each in pictures)
+        pairs = zip(parts, pictures, strict=True)
+        self._note_unfinished([part.layer for part, picture in pairs if picture.share_done < 1])
 
     def _forget_cut(self) -> None:
         """Other data would open with a part missing."""
@@ -235,7 +237,7 @@ class RayCaster:
 
     def _blank(self) -> None:
         self._rest.stop()
-        self._note_reading(False)
+        self._note_unfinished([])
         self.volumes.screens.clear()
         self._scene.remark({})
         self.volumes.redraw()

@@ -57,7 +57,7 @@ class VolumeBar(QWidget):
     def _show(self) -> None:
         focus, normal = self._caster.focus, self._scene.workspace.cutting.normal
         self.setVisible(focus is not None)
-        self.cancel_button.setVisible(self._caster.is_reading)
+        self.cancel_button.setVisible(bool(self._caster.unfinished))
         if focus is not None:
             self.mode.show_value(self._caster.mode_of(focus.layer))
         names = {f"Cut across {name}": axis for axis, name in enumerate(self._scene.axis_names)}

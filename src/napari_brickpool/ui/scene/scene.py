@@ -234,8 +234,6 @@ class Scene(ViewerSignals):
                 start, t = fields[0].world.position(fields[0].facts.position), fields[0].facts.t
                 start = [t or 0] * (fields[0].facts.times > 1) + start
                 viewer.dims.set_point(range(viewer.dims.ndim)[-len(start) :], start)
-                if fields[0].facts.times > 1:  # the pool holds one time point, so t stays a slider
-                    viewer.dims.rollable = (*viewer.dims.rollable[:-4], False, True, True, True)
             self.labels.show_for(fields[0])
             if is_alone:
                 viewer.dims.axis_labels = tuple(f"t{self.axis_names}"[-viewer.dims.ndim :])
