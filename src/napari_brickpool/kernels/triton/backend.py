@@ -73,6 +73,8 @@ _HISTOGRAM_COPIES = {2**8: 1024, 2**16: 16}
 """The number of histogram copies, by bins. All copies together fit the GPU's cache."""
 _RAY_TILE = 4, 8
 """The rows and columns of rays in one warp."""
+_CROSSED_RUN = 4
+"""Rays that meet every voxel pass over so many planes three times, while those are in the cache."""
 _compiled: dict[tuple[object, int], Any] = {}
 
 extremes, look_up, slide = torch_backend.extremes, torch_backend.look_up, None
@@ -169,6 +171,7 @@ def cast(
     out = next(filter(len, (totals.maximum, totals.total, totals.products, totals.count)))
     where_brick, where_strides, where_channels = _geometry(where or bricks, axis)
     (height, width), run = rays.size, rays.planes_at_once(bricks.brick)
+    run = min(run, _CROSSED_RUN) if rays.ticks > 1 else run
     with _on_card(bricks.slots):
         casting.cast[(-(-height // _RAY_TILE[0]) * -(-width // _RAY_TILE[1]),)](
             *(*_memory(bricks, axis), *_memory(where or bricks, axis), rays.starts, rays.spans),
