@@ -32,7 +32,8 @@ PRODUCTS = (2, 2), (1, 1), (0, 0), (2, 1), (2, 0), (1, 0)
 RAY_BITS = 26
 """The bits after the point in a ray's position. In integers, all back ends meet the same voxels."""
 TICKS = 64
-"""The ticks from one plane to the next, on a ray that must meet every voxel that it crosses."""
+"""A ray is a row of evenly spaced points, its ticks. One that must meet every voxel that it crosses
+has this many from one plane to the next."""
 STEEPEST = 2
-"""The most voxels along x that such a ray covers from one plane to the next. Others cover 1."""
+"""Between two planes such a ray moves at most this many voxels along x, and 1 along z or y."""
 NO_HIT = 2**31 - 1

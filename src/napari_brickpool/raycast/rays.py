@@ -24,13 +24,14 @@ class Bundle:
 
     A sum has one tick on each plane of the axis along which the rays run most steeply, so that
     all of its samples stand for equal lengths. A maximum or a surface must not miss the corner of
-    a voxel, and has TICKS. A tick's voxel does not depend on the box, and boxes share no ticks.
+    a voxel, so it has `TICKS` ticks for each plane. A tick's voxel does not depend on the box, and
+    boxes share no ticks.
     """
 
     def __init__(self, shot: Shot, brick: Shape, device: torch.device) -> None:
         self._shot, self._device, camera = shot, device, shot.camera
         self.ticks = TICKS if shot.mode in ("lit", "max") else 1
-        # Rays that walk along x share no cache line, so they avoid that axis if they may.
+        # Neighbours on one plane of x share no cache line, so z or y is taken where possible.
         handicap = STEEPEST if self.ticks > 1 and brick[2] >= STEEPEST else 1
         self.axis = axis = int(np.argmax(np.abs(camera.forward) / (1, 1, handicap)))
         self.stride = np.divide(camera.forward, abs(camera.forward[axis]))

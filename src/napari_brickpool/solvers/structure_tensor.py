@@ -72,7 +72,7 @@ class StructureTensor:
         self._trace_of_edge = height**2 / (2 * math.pi * sigma * math.sqrt(2 * rho**2 + sigma**2))
         spread = math.prod(b @ b * w.max() for b, w in zip(blurs, windows, strict=True))
         self._trace_of_pair = height**2 * spread
-        """That of such a step between only two voxels. Less is noise, however few have data."""
+        """The trace of a faint step between only two voxels. Anything weaker is always noise."""
         # A box of this reach gives its middle plane the weight that blur and window together do.
         reaches = math.sqrt(math.pi / 2) * math.hypot(sigma, rho) / np.array(sides)
         self._reach = triple(np.minimum(np.ceil(reaches), np.subtract(self.halo, 1)))

@@ -28,7 +28,9 @@ kernel = njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
 inlined = njit(inline="always", error_model="numpy")
 inlined_leading_axis = inlined(leading_axis)
 
-_GATHER_BATCH, _RUN = 512, 128
+_GATHER_BATCH = 512
+_DECODED_RUN = 128
+"""So many pixels in a row are skipped together if none of them has data."""
 DECODED = ("max", "sum", "mean", "stdev")
 _MAX, _SUM, _MEAN = range(3)
 
@@ -168,8 +170,8 @@ def decode(
 ) -> None:
     """Each statistic has its own loop, or LLVM would not vectorise them."""
     maximum, total, squares, count = totals
-    for start in range(first, last, _RUN):
-        pixels = range(np.uint64(start), np.uint64(min(start + _RUN, last)))
+    for start in range(first, last, _DECODED_RUN):
+        pixels = range(np.uint64(start), np.uint64(min(start + _DECODED_RUN, last)))
         for channel in range(len(out)):
             counts, own = count[channel * is_wide], out[channel]
             if _is_empty(counts, pixels):
@@ -239,9 +241,9 @@ def principal_axes(first: int, last: int, products: Int64s, count: Int32s, out: 
         _find_axes(run)
         for n in pixels:
             k = np.int64(n - at)
-            z, y, x, rest = run[k], run[size + k], run[2 * size + k], run[3 * size + k]
+            z, y, x, sine = run[k], run[size + k], run[2 * size + k], run[3 * size + k]
             out[0, n], out[1, n], out[2, n] = z, y, x
-            out[3, n] = _if_seen(np.degrees(np.arcsin(np.float32(rest))), count[n])
+            out[3, n] = _if_seen(np.degrees(np.arcsin(np.float32(sine))), count[n])
 
 
 @kernel
