@@ -1,6 +1,7 @@
 import gc
 import os
 import sys
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ import torch
 
 import napari_brickpool as bp
 from napari_brickpool.cli.app import main
+from napari_brickpool.engine import choosing
 from napari_brickpool.io.remote import disk_cache, web
 
+import hosts
 import reference
 import serving
 
@@ -47,6 +50,28 @@ def target(request):
 def _own_cache(tmp_path_factory):
     """Keep the sample out of the real cache folder."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(scope="session")
+def host(tmp_path_factory, _own_cache):
+    """One `brickpool serve` for all tests, which may read every test's folder."""
+    with hosts.Host(tmp_path_factory.mktemp("nothing"), tmp_path_factory.getbasetemp()) as host:
+        yield host
+
+
+@pytest.fixture
+def start_host():
+    """Starts a `brickpool serve` of the test's own, with the given arguments."""
+    with ExitStack() as stack:
+        yield lambda *given, **options: stack.enter_context(hosts.Host(*given, **options))
+
+
+@pytest.fixture(autouse=True)
+def _no_server_is_remembered():
+    yield
+    choosing._disconnect_all()
+    choosing._BY_SERVER.clear()
 
 
 @pytest.fixture(autouse=True)

@@ -1,67 +1,53 @@
-"""The engines that the contract tests run against. A new engine is one more entry in ENGINES."""
+"""The engines that the contract tests run against: the local one, and a real server's."""
 
-import dataclasses
-import enum
-
-import numpy as np
 import pytest
 
-from napari_brickpool.core.progress import silent
+from napari_brickpool.engine.client.link import Link
 from napari_brickpool.engine.local import LocalEngine
+from napari_brickpool.engine.pools import Pools
+from napari_brickpool.engine.server.client_engine import ClientEngine
+from napari_brickpool.engine.wire.messages import FetchFile
+from napari_brickpool.model.queries import casting, loading, sidecars, solving, viewing
+
+from hosts import bits, without_shared_memory
+
+_ABOUT_THE_MOMENT = loading.Survey | loading.Fill | solving.FillEstimate | sidecars.Verify
+"""Their answers give free memory or times."""
 
 
-def copied(value):
-    """Rebuild a value from its parts, as a connection would. Anything but plain data fails."""
-    kind = type(value)
-    is_ours = kind.__module__.startswith(("napari_brickpool.model", "napari_brickpool.core"))
-    if (
-        value is None
-        or kind in (bool, int, float, str, bytes)
-        or (is_ours and isinstance(value, enum.Enum))
-    ):
-        return value
-    if kind is np.ndarray:
-        assert value.dtype != object or all(type(each) is str for each in value.flat)
-        return value.copy()
-    if kind is dict:
-        return {copied(key): copied(each) for key, each in value.items()}
-    if kind in (list, tuple):
-        return kind(map(copied, value))
-    if is_ours and isinstance(value, tuple):
-        return kind(*map(copied, value))
-    if isinstance(value, np.generic):
-        return value.item()
-    assert is_ours, f"A {kind} is no plain data."
-    return kind(**{f.name: copied(getattr(value, f.name)) for f in dataclasses.fields(value)})
+def compare_with_a_local_engine(monkeypatch):
+    """Answer all that the server answers in this process too, and demand the same bits."""
+    ask, twin = Link.ask, ClientEngine(Pools())
+
+    def ask_both(link, number, query, *arguments, **options):
+        reply = ask(link, number, query, *arguments, **options)
+        theirs = reply.answer
+        is_unfinished = (
+            not getattr(theirs, "is_whole", True) or getattr(theirs, "share_done", 1) < 1
+        )
+        if reply.files or isinstance(query, FetchFile) or is_unfinished:
+            return reply
+        ours = twin.answer(number, query, lambda *report: None)
+        if isinstance(query, viewing.TileRequest) and not ours.is_whole:
+            ours = twin.tile(type(query)(**vars(query) | {"purpose": viewing.Purpose.COMPLETE}))
+        while isinstance(query, casting.Render) and ours.share_done < 1:
+            ours = twin.run(casting.Render(query.sight, query.look, 1))
+        if not isinstance(query, _ABOUT_THE_MOMENT):
+            assert bits(theirs, ["seconds"]) == bits(ours, ["seconds"])
+        return reply
+
+    monkeypatch.setattr(Link, "ask", ask_both)
+    return twin
 
 
-class CopyingEngine:
-    """It has only the protocol's methods, and shares no object with its caller."""
-
-    def __init__(self):
-        self._engine = LocalEngine()
-
-    def run(self, query, progress=silent):
-        return copied(self._engine.run(copied(query), progress))
-
-    def tile(self, request):
-        return copied(self._engine.tile(copied(request)))
-
-    def status(self, field):
-        return copied(self._engine.status(copied(field)))
-
-    def close(self, *fields):
-        self._engine.close(*copied(fields))
-
-
-ENGINES = {"local": LocalEngine, "copying": CopyingEngine}
-
-
-@pytest.fixture(params=ENGINES)
-def engine(request):
-    return ENGINES[request.param]()
-
-
-@pytest.fixture
-def copy_plainly():
-    return copied
+@pytest.fixture(params=["local", "socket", "shared memory"])
+def engine(request, monkeypatch):
+    if request.param == "local":
+        yield LocalEngine()
+        return
+    if request.param == "socket":
+        without_shared_memory(monkeypatch)
+    twin = compare_with_a_local_engine(monkeypatch)
+    yield (remote := request.getfixturevalue("host").engine())
+    remote.connection.close()
+    twin.close_all()

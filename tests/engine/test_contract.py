@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import json
 import pkgutil
 import re
 import subprocess
@@ -154,6 +155,14 @@ def test_one_field_and_a_ct_are_found(engine, scroll, tmp_path):
     assert (ct.is_ct, ct.shape, ct.source) == (True, found.shape, str(store))
 
 
+def test_a_path_is_described_and_checked(engine, scroll):
+    described = engine.run(finding.Describe(str(scroll.root), as_json=True))
+    facts = json.loads(described.text)["fields"]
+    assert [tuple(each["shape"]) for each in facts[:2]] == [scroll.gradient.shape[1:]] * 2
+    region, problems = engine.run(finding.CheckView(str(scroll.root), fit_z="40:80"))
+    assert (region.ends[0], problems, described.problems) == ((10, 20), (), ())
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
 def test_a_ct_gives_tiles_of_its_finer_levels(engine, scroll, tmp_path, device, dtype):
@@ -276,7 +285,7 @@ def test_sections_and_lines(engine, scroll, load, tmp_path):
     sampled = engine.run(plane)
     assert_allclose(sampled.values, density[12, 5:14, 6:15], 1e-6)
     assert engine.run(sheets.Locate(plane, (0, 8))) == (12, 5, 14)
-    engine.run(viewing.Save(sampled.values, sampled.record, Destination(str(tmp_path / "p.npy"))))
+    engine.run(files.Save(sampled.values, sampled.record, Destination(str(tmp_path / "p.npy"))))
     assert_array_equal(np.load(tmp_path / "p.npy"), sampled.values)
     disc = replace(plane, section=sheets.Unrolled(np.array([(12.0, 9, 10)]), 12))
     assert_allclose(engine.run(disc).values[:9, 0], density[12, 9, 10:19], 1e-6)
@@ -319,7 +328,7 @@ def test_imports(engine, scroll, load, tmp_path):
 
     def placed(kind, path):
         content = engine.run(files.ReadFile(kind, (str(path),)))
-        return engine.run(sheets.Place(content, fields.normals.id, fields.normals.constants))
+        return engine.run(files.Place(content, fields.normals.id, fields.normals.constants))
 
     assert_allclose(placed("umbilicus", write_umbilicus(tmp_path / "u", 4 * zyx)).points, zyx)
     assert_allclose(placed("points", write_points(tmp_path / "p", a=4 * zyx)).points, zyx)
@@ -327,7 +336,7 @@ def test_imports(engine, scroll, load, tmp_path):
     flat = sheets.Sample(fields.density, sheets.Flat("s", surfaces.grids["s"]), step=1)
     assert_allclose(engine.run(flat).values, scroll.density[0, 12, 2:9, 4:13], 1e-6)
     table, record = engine.run(sheets.Rank(fields.normals, surfaces.grids, {}, surfaces.frame))
-    engine.run(viewing.Save(table, record, Destination(str(tmp_path / "t.csv"))))
+    engine.run(files.Save(table, record, Destination(str(tmp_path / "t.csv"))))
     assert [(row["surface"], row["quads"]) for row in rows_of(tmp_path / "t.csv")] == [("s", "12")]
     counts = engine.run(sheets.Density(fields.normals.id, [zyx], 4))
     assert np.nansum(counts) == pytest.approx(2)
@@ -372,12 +381,6 @@ def test_a_closed_field_raises_and_never_reads_as_no_data(engine, load):
     ):
         with pytest.raises(BrickpoolError, match="closed"):
             ask()
-
-
-def test_only_plain_data_passes(copy_plainly):
-    for value in (torch.zeros(1), Path(), print, threading.Event(), np.array([None])):
-        with pytest.raises(AssertionError):
-            copy_plainly(Options((), 0, offset=value))
 
 
 def test_every_query_is_in_this_contract():

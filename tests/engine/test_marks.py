@@ -10,7 +10,7 @@ from PIL import Image
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region
-from napari_brickpool.model.queries import Destination, files, finding, loading, marks, sheets
+from napari_brickpool.model.queries import Destination, files, finding, loading, marks
 
 import stores
 from traces import flat_patch, write_points, write_umbilicus
@@ -31,7 +31,7 @@ def opened(engine, loaded, tmp_path):
 
     def opened(kind, path, frame=""):
         content = engine.run(files.ReadFile(kind, (str(path),)))
-        placed = engine.run(sheets.Place(content, loaded.id, loaded.constants, frame))
+        placed = engine.run(files.Place(content, loaded.id, loaded.constants, frame))
         table = {"zyx": placed.points} | {k: v.copy() for k, v in content.features.items()}
         out = Destination(str(path.with_stem("out")), force=True)
         where = loaded.id, loaded.constants, out

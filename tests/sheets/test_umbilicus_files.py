@@ -5,11 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_brickpool as bp
-from napari_brickpool.core.region import Region
 from napari_brickpool.io.annotations import read_umbilicus_file
+from napari_brickpool.model.queries.finding import Footprint
 from napari_brickpool.model.units import TYPED, Constant, Constants, Name
 from napari_brickpool.sheets.frames import Setting, stated_frame
-from napari_brickpool.sources.alignment import Placement
 
 import reference
 from traces import write_umbilicus
@@ -85,9 +84,7 @@ def test_a_field_without_units_is_related_by_its_shape_alone(tmp_path):
 
 def test_a_cropped_field_is_related_by_its_voxel_size_alone(tmp_path):
     known = {Name.VOXEL: Constant((20, 10, 10), TYPED), Name.OFFSET: Constant((100, 0, 7), TYPED)}
-    setting = Setting(
-        Placement(None, (9, 9, 9), (1, 1, 1)), Region.whole((9, 9, 9)), Constants(known)
-    )
+    setting = Setting(Footprint(None, (9, 9, 9), (9, 9, 9), (1, 1, 1), None), Constants(known))
 
     def in_voxels(**metadata):
         file = read_umbilicus_file(write_umbilicus(tmp_path / "u", [(404, 4, 20)], **metadata))

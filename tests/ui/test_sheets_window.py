@@ -10,6 +10,7 @@ from qtpy.QtCore import QPoint, Qt
 
 import napari_brickpool as bp
 from napari_brickpool.convert.sample import synthetic_scroll as scroll
+from napari_brickpool.model.queries.sheets import Locate
 from napari_brickpool.model.sections import plane_axes
 
 import reference
@@ -56,7 +57,9 @@ def test_clicks_and_drags_on_the_canvas(window):
     window.click(sheets.unroll.place_button)
     window.qtbot.mouseClick(canvas, LEFT, pos=pixels(centre := scroll.axis_at(np.array(96.0)))[0])
     window.settle()
-    assert_allclose(sheets.unroll.panel.point((0, 0)), centre, atol=3)
+    assert_allclose(
+        sheets.scene.engine.run(Locate(sheets.unroll.panel._shown[0], (0, 0))), centre, atol=3
+    )
 
     sheets.tabs.setCurrentIndex(3)
     window.click(sheets.line.draw_button)

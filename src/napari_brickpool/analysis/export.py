@@ -18,11 +18,10 @@ from napari_brickpool.analysis.measuring import Measurement
 from napari_brickpool.analysis.preview import Answer
 from napari_brickpool.analysis.reading import masked_voxels
 from napari_brickpool.analysis.rendering import plane_pictures, preview_pictures
-from napari_brickpool.analysis.sparse import to_csr
-from napari_brickpool.analysis.targets import CSR, CSV, IMAGE_SUFFIXES, PNG, Target
+from napari_brickpool.analysis.targets import CSV, IMAGE_SUFFIXES, PNG, Target
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress, cancellable
-from napari_brickpool.core.region import AXES, Roi, format_shape
+from napari_brickpool.core.region import AXES, Roi
 from napari_brickpool.fields.field import Field, Mask, check_field, mask_storage, pool_of
 from napari_brickpool.io.paths import PathLike, user_path
 from napari_brickpool.model.index_lists import Picked
@@ -112,11 +111,14 @@ def write(
     if names[0] in TABLES:
         return [_write_table(computation, target, progress)]
     if names[0] in PLANES:
-        return [write_values(target, *_plane(computation))]
+        values, record = _plane(computation)
+        return [saving.save_values(target, to_host(values), record)]
     answer = Answer(computation, progress)
     side = {"is_corrected": answer.has_offset}
     return [
-        write_values(each, answer.values(name, **side), answer.record_of(name, **side))
+        saving.save_values(
+            each, to_host(answer.values(name, **side)), answer.record_of(name, **side)
+        )
         for each, name in zip(targets, names, strict=True)
     ]
 
@@ -141,7 +143,7 @@ def write_figure(
     shared = {key: first[key] for key in first if all(r.get(key) == first[key] for _, r in made)}
     record = shared | {"source": first["source"], "statistic": ",".join(names)}
     saving.save_png(target, list(map(restyle, pictures)), record, notes)
-    return _written(target.path, record, ", ".join(dict.fromkeys(p.title for p in pictures)))
+    return saving.written(target.path, record, ", ".join(dict.fromkeys(p.title for p in pictures)))
 
 
 def _pictures(
@@ -180,14 +182,6 @@ def _matched(pictures: list[Picture]) -> list[Picture]:
     return matched
 
 
-def _written(path: Path, record: Record, content: str) -> Written:
-    if "brightest_index" in record:
-        content += f"; the brightest is {record['axis']} = {record['brightest_index']}"
-    if "mu" in record:
-        content += f"; mu = {record['mu']:g}"
-    return Written(str(path), record["statistic"], content)
-
-
 def _plane(computation: Computation) -> tuple[Tensor, Record]:
     field, region, axis = computation.field, computation.region, computation.options.axis
     if region.shape[axis] != 1:
@@ -200,16 +194,6 @@ def _plane(computation: Computation) -> tuple[Tensor, Record]:
     if computation.options.statistics[0] == "spacing":
         return field.spacing_um(values), computation.record(unit="micrometres")
     return values, computation.record(unit=field.unit)
-
-
-def write_values(target: Target, values: Tensor, record: Record) -> Written:
-    record = record | {"shape": list(values.shape)}
-    if target.suffix == CSR:
-        saving.save_csr(target, to_csr(values), record)
-    else:
-        saving.save_array(target, to_host(values), record)
-    dtype = str(values.dtype).removeprefix("torch.")
-    return _written(target.path, record, f"{format_shape(values.shape)} {dtype}, {record['unit']}")
 
 
 def _write_table(computation: Computation, target: Target, progress: Progress) -> Written:

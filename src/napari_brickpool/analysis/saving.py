@@ -16,10 +16,11 @@ from numpy.typing import NDArray
 
 from napari_brickpool.analysis.annotations import Annotations
 from napari_brickpool.analysis.sharing import shareable, short_names, without_folders
-from napari_brickpool.analysis.targets import NPY, Target
-from napari_brickpool.core.region import MOVIE_AXES, axis_index, other_axes
+from napari_brickpool.analysis.targets import CSR, NPY, Target
+from napari_brickpool.core.region import MOVIE_AXES, axis_index, format_shape, other_axes
 from napari_brickpool.io.atomic_write import published
 from napari_brickpool.io.export_records import CHECKSUM, record_file
+from napari_brickpool.model.queries.viewing import Written
 from napari_brickpool.model.results import RECORD, Picture, Record
 
 if TYPE_CHECKING:
@@ -32,7 +33,23 @@ _SHORTEST_FRAME_MS = 20
 """Browsers slow a GIF down if its frames are any shorter."""
 
 
-def save_array(target: Target, values: NDArray[Any], record: Record) -> None:
+def save_values(target: Target, values: NDArray[Any], record: Record) -> Written:
+    """Write exact values, in the format that the target's ending names."""
+    record = record | {"shape": list(values.shape)}
+    (_save_csr if target.suffix == CSR else _save_array)(target, values, record)
+    content = f"{format_shape(values.shape)} {values.dtype}, {record['unit']}"
+    return written(target.path, record, content)
+
+
+def written(path: Path, record: Record, content: str) -> Written:
+    if "brightest_index" in record:
+        content += f"; the brightest is {record['axis']} = {record['brightest_index']}"
+    if "mu" in record:
+        content += f"; mu = {record['mu']:g}"
+    return Written(str(path), record["statistic"], content)
+
+
+def _save_array(target: Target, values: NDArray[Any], record: Record) -> None:
     """Write exact values: a TIFF with a page for each channel, or `.npy` with a JSON beside it."""
     import tifffile
 
@@ -44,18 +61,31 @@ def save_array(target: Target, values: NDArray[Any], record: Record) -> None:
     else:
         layout = {"photometric": "minisblack", **_resolution(record)}
         tifffile.imwrite(content, values, metadata={RECORD: record}, **layout)
+    notes = (json.dumps(record, indent=2) + "\n").encode()
+    save_bytes(target, content.getbuffer(), notes if is_npy else None)
+
+
+def save_bytes(target: Target, content: bytes | memoryview, notes: bytes | None = None) -> None:
+    """Write a finished file. `notes` are the record that goes beside a `.npy`."""
     with _draft_of(target) as draft:
-        draft.write_bytes(content.getbuffer())
-        if is_npy:
-            with published(record_file(target.path)) as notes:
-                notes.write_text(json.dumps(record, indent=2) + "\n")
+        draft.write_bytes(content)
+        if notes is not None:
+            with published(record_file(target.path)) as beside:
+                beside.write_bytes(notes)
                 # Two files cannot be replaced in one step. The old array goes first and the new
                 # one comes last, so that a kill in between leaves only a record.
                 target.path.unlink(missing_ok=True)
 
 
-def save_csr(target: Target, matrix: Any, record: Record) -> None:
-    """Write what `scipy.sparse.save_npz` would, with the record as one more entry."""
+def _save_csr(target: Target, values: NDArray[Any], record: Record) -> None:
+    """Write what `scipy.sparse.save_npz` would of `bp.to_csr`, and the record as one more entry."""
+    from scipy import sparse
+
+    rows = values.reshape(-1, values.shape[-1])
+    kept = np.nonzero(~np.isnan(rows) if rows.dtype.kind == "f" else rows)
+    data = rows[kept].astype(np.int32 if rows.dtype == np.uint16 else rows.dtype)
+    index = np.int32 if rows.size < 2**31 else np.int64
+    matrix = sparse.csr_array((data, np.array(kept, index)), shape=rows.shape)
     parts = {name: getattr(matrix, name) for name in ("data", "indices", "indptr", "shape")}
     parts |= {"format": b"csr", "_is_array": True, RECORD: json.dumps(shareable(record))}
     with _draft_of(target) as draft, draft.open("wb") as file:

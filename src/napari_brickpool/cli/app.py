@@ -18,12 +18,14 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Folder = Annotated[
+_FOLDER = (
+    "A TIFF, a folder of TIFF planes or a .npy file. Or a Zarr store, a sidecar or a folder of "
+    "them, by its path or its http(s):// or s3:// address."
+)
+Folder = Annotated[str, typer.Argument(help=_FOLDER)]
+FolderOrServer = Annotated[
     str,
-    typer.Argument(
-        help="A TIFF, a folder of TIFF planes or a .npy file. Or a Zarr store, a sidecar or a "
-        "folder of them, by its path or its http(s):// or s3:// address."
-    ),
+    typer.Argument(help=f"{_FOLDER} Or the address that `serve` prints, or ssh://HOST/PATH."),
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Region = Annotated[
@@ -123,7 +125,7 @@ def demo(
 
 @app.command()
 def view(
-    path: Folder,
+    path: FolderOrServer,
     roi: Region = None,
     fit_z: FitZ = None,
     device: Device = "auto",
@@ -141,7 +143,28 @@ def view(
 
 
 @app.command()
-def info(path: Folder, roi: Region = None, fit_z: FitZ = None, as_json: Json = False) -> None:
+def serve(
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="PATH...", help="What clients may read. The first is loaded at once."
+        ),
+    ] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 0,
+    device: Device = "auto",
+    memory: Memory = None,
+    over_ssh: Annotated[bool, typer.Option("--over-ssh", hidden=True)] = False,
+) -> None:
+    """Keep fields loaded here for viewers on other machines, and print the address to open."""
+    from napari_brickpool.cli import serving
+
+    serving.serve(paths or [], port=port, device=device, memory=memory, over_ssh=over_ssh)
+
+
+@app.command()
+def info(
+    path: FolderOrServer, roi: Region = None, fit_z: FitZ = None, as_json: Json = False
+) -> None:
     """Describe the fields in a folder, and the memory that a region needs."""
     from napari_brickpool.cli.info import print_info
 
@@ -150,7 +173,7 @@ def info(path: Folder, roi: Region = None, fit_z: FitZ = None, as_json: Json = F
 
 @app.command()
 def preview(
-    path: Folder,
+    path: FolderOrServer,
     stat: Annotated[
         str,
         typer.Option(

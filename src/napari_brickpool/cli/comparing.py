@@ -1,18 +1,18 @@
 """`brickpool compare`: the places where two runs differ most."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from napari_brickpool.cli.fields import loaded_together
 from napari_brickpool.cli.terminal import progress_bar, warn
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, format_shape
 from napari_brickpool.core.sizes import parse_memory
+from napari_brickpool.engine.choosing import engine_for, without_token
 from napari_brickpool.engine.local import LocalEngine
 from napari_brickpool.model.queries import Destination, FieldRef
 from napari_brickpool.model.queries.comparing import Compare, Hotspots, Hotspotted
-from napari_brickpool.model.queries.files import CheckDestination
+from napari_brickpool.model.queries.files import CheckDestination, Save
 from napari_brickpool.model.queries.finding import FindOne, OneField
-from napari_brickpool.model.queries.viewing import Save
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.voxel_format import LoadOptions
 
@@ -40,7 +40,9 @@ class Arguments:
 def compare(given: Arguments) -> None:
     """All that can be checked is checked before the load, which has to wait for torch."""
     parse_memory(given.memory)
-    engine, reading = LocalEngine(), LoadOptions.checked(given.no_data, given.t, given.dtype)
+    engine = engine_for([given.a, given.b], LocalEngine())
+    given = replace(given, a=without_token(given.a), b=without_token(given.b))
+    reading = LoadOptions.checked(given.no_data, given.t, given.dtype)
     runs = [
         engine.run(FindOne(path, given.field, given.kind, given.roi, given.fit_z, reading))
         for path in (given.a, given.b)

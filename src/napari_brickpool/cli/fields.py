@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from napari_brickpool.cli.terminal import progress_bar, warn
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, format_shape
+from napari_brickpool.engine.choosing import without_token
 from napari_brickpool.engine.protocol import Engine
 from napari_brickpool.model.queries import FieldId, FieldRef, Selection
 from napari_brickpool.model.queries.finding import FindOne, OneField
@@ -21,8 +22,8 @@ def find_masks(
     mask = engine.run(FindOne(place := path if where is None else where, where_field))
     if mask.shape != found.shape:
         raise BrickpoolError(
-            f"The mask in {place} is {format_shape(mask.shape)} voxels, and the field "
-            f"{format_shape(found.shape)}. Give one of the same shape."
+            f"The mask in {without_token(place)} is {format_shape(mask.shape)} voxels, and the "
+            f"field {format_shape(found.shape)}. Give one of the same shape."
         )
     return [mask]
 

@@ -7,6 +7,7 @@ from napari_brickpool.cli.terminal import progress_bar
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import MOVIE_AXES, axis_index
 from napari_brickpool.core.sizes import parse_memory
+from napari_brickpool.engine.choosing import engine_for
 from napari_brickpool.engine.local import LocalEngine
 from napari_brickpool.io.maps import local_file
 from napari_brickpool.model.index_lists import pick_slices
@@ -52,7 +53,8 @@ class Arguments:
 
 def write_preview(given: Arguments) -> None:
     """All that can be checked is checked before the load, which has to wait for torch."""
-    options, calibration, engine = _options(given, MOVIE_AXES), _calibration(given), LocalEngine()
+    options, calibration = _options(given, MOVIE_AXES), _calibration(given)
+    engine = engine_for([given.path, given.where], LocalEngine())
     reading = LoadOptions.checked(given.no_data, given.t, given.dtype)
     found = engine.run(
         FindOne(given.path, given.field, given.kind, given.roi, given.fit_z, reading)

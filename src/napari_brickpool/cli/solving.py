@@ -22,17 +22,16 @@ from napari_brickpool.model.patch_report import describe_patch
 from napari_brickpool.model.positions import FIT_VOXELS, Frame, as_index, chosen_frame, parse_xyz
 from napari_brickpool.model.queries import Destination, FieldId, FieldRef
 from napari_brickpool.model.queries import solving as q
-from napari_brickpool.model.queries.files import CheckDestination, ReadFile
+from napari_brickpool.model.queries.files import CheckDestination, Place, ReadFile, Save
 from napari_brickpool.model.queries.finding import FindOne, OneField
 from napari_brickpool.model.queries.marks import WriteMarks, WriteSurface
-from napari_brickpool.model.queries.sheets import Place, Sample, Unrolled
+from napari_brickpool.model.queries.sheets import Sample, Unrolled
 from napari_brickpool.model.queries.sidecars import Pack
-from napari_brickpool.model.queries.viewing import Save
 from napari_brickpool.model.solving import RHOS, SIGMAS, Scales
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.voxel_format import LoadOptions
 from napari_brickpool.sheets.frames import Setting
-from napari_brickpool.sources.alignment import Placement, place
+from napari_brickpool.sources.alignment import place
 from napari_brickpool.sources.inputs import inputs_of
 from napari_brickpool.sources.open_volume import open_volume
 
@@ -102,8 +101,7 @@ class _Inputs:
         first = self.found[0]
         if name == "auto":
             return chosen_frame(first.constants, FIT_VOXELS)
-        placement = Placement.alone(self.engine.found(first.id).source)
-        return Setting(placement, first.region, first.constants).frame(name)
+        return Setting(self.engine.footprint(first.id), first.constants).frame(name)
 
 
 def normals(run: Run, scan: Scan, scales: Scales, coherence: str | None) -> None:

@@ -10,10 +10,9 @@ from napari_brickpool.cli.terminal import progress_bar, warn
 from napari_brickpool.core.sizes import parse_memory
 from napari_brickpool.engine.local import LocalEngine
 from napari_brickpool.model.queries import Destination
-from napari_brickpool.model.queries.files import CheckDestination, ReadFile
+from napari_brickpool.model.queries.files import CheckDestination, Place, ReadFile, Save
 from napari_brickpool.model.queries.finding import FindOne
-from napari_brickpool.model.queries.sheets import Place, Rank
-from napari_brickpool.model.queries.viewing import Save
+from napari_brickpool.model.queries.sheets import Rank
 from napari_brickpool.model.results import Record, Table
 from napari_brickpool.model.statistics import Options
 

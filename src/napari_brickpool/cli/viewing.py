@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,14 +17,16 @@ from napari_brickpool.convert.sample.dataset import demo_folder
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Roi
 from napari_brickpool.core.sizes import parse_memory
+from napari_brickpool.engine.choosing import engine_for
+from napari_brickpool.engine.client.address import ServerAddress
+from napari_brickpool.engine.local import LocalEngine
 from napari_brickpool.engine.user_files.paths import is_workspace
 from napari_brickpool.engine.user_files.workspace import read_workspace
 from napari_brickpool.io.export_records import RECORD_VERSION
 from napari_brickpool.io.paths import user_path, user_place
-from napari_brickpool.model.queries.finding import SAMPLE_ADDRESS
+from napari_brickpool.io.remote.address import Address
+from napari_brickpool.model.queries.finding import SAMPLE_ADDRESS, CheckView
 from napari_brickpool.model.voxel_format import LoadOptions
-from napari_brickpool.sources.discovery import find_fields
-from napari_brickpool.sources.selection import find_ct, first_choice, place_first_choice, region_of
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 """torch and napari make a million as they start. Collecting as often as usual takes a tenth of that
@@ -42,7 +43,7 @@ def view(
     path: str,
     reading: dict[str, Any],
     *,
-    roi: Roi,
+    roi: str | None,
     fit_z: str | None,
     device: str,
     memory: str | None,
@@ -51,42 +52,29 @@ def view(
     """A mistake is reported before any window opens."""
     parse_memory(memory)
     options = LoadOptions.checked(**reading)
+    region: Roi = None
+    engine = engine_for([path, ct], local := LocalEngine())
     if not is_workspace(path):
-        roi = _checked_region(path, roi, fit_z, ct, options)
+        checked, problems = engine.run(CheckView(path, roi, fit_z, ct, options))
+        warn(*problems)
+        region = None if roi is None and fit_z is None else checked.slices
+        is_served = engine is not local
     elif (roi, fit_z, ct, options) != (None, None, None, LoadOptions()):
         raise BrickpoolError(
             "A workspace has its own region and CT, and says how its data is read. Give only "
             "--device and --memory with it."
         )
     else:
-        read_workspace(path)
+        is_served = ServerAddress.parse(read_workspace(path).data.fields[0].source) is not None
     if not _has_display():
         raise BrickpoolError(
             "There is no display to open a window on. Run this on a desktop or over `ssh -X`, "
             "or write an image with `brickpool preview`."
         )
-    place = user_place(path)
-    shown = str(place) if isinstance(place, Path) else path.strip()  # with any login
-    _open_window(shown, device, None, None, roi=roi, memory=memory, ct=ct, **reading)
-
-
-def _checked_region(
-    path: str, roi: Roi, fit_z: str | None, ct: str | None, options: LoadOptions
-) -> Roi:
-    """Give the region in the voxels that the dock will count."""
-    findings = find_fields(path)
-    warn(*findings.problems)
-    fields, chosen = findings.fields, first_choice(findings.fields)
-    region = region_of(chosen, fields, roi, fit_z)
-    for found, placement in zip(chosen, placements := place_first_choice(fields), strict=True):
-        found.with_options(
-            replace(options, t=0) if options.t is None and found.source.times > 1 else options
-        )
-        if emptiness := found.why_empty(placement.own_region(region)):
-            raise BrickpoolError(emptiness)
-    if ct is not None:  # a coarser scan changes those voxels
-        region = region_of([*chosen, find_ct(ct, placements[0].frame)], fields, roi, fit_z)
-    return None if roi is None and fit_z is None else region.slices
+    place = ServerAddress.parse(path) or user_place(path)
+    shown = path.strip() if isinstance(place, Address) else str(place)  # with any login
+    given = {"roi": region, "memory": memory, "ct": ct, **reading}
+    _open_window(shown, device, None, None, is_served=is_served, **given)
 
 
 def demo(*, screenshot: str | None, device: str, force: bool) -> None:
@@ -125,18 +113,25 @@ def _save_screenshot(target: Target, device: str) -> None:
 
 
 def _open_window(
-    path: str, device: str, statistic: str | None, screenshot: Path | None, **options: object
+    path: str,
+    device: str,
+    statistic: str | None,
+    screenshot: Path | None,
+    *,
+    is_served: bool = False,
+    **options: object,
 ) -> None:
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # torch's idle threads would hold the cores
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with progress_bar("Starting napari"):
-        # torch first: on Windows it can fail to load once Qt has.
-        from napari_brickpool.pool.devices import resolve_device
+        if not is_served:
+            # torch first: on Windows it can fail to load once Qt has.
+            from napari_brickpool.pool.devices import resolve_device
 
-        chosen_device = str(resolve_device(device))
+            device = str(resolve_device(device))
         from napari_brickpool.ui.plugin.reader import launch
 
-    launch(path, {"device": chosen_device, **options}, statistic=statistic, screenshot=screenshot)
+    launch(path, {"device": device, **options}, statistic=statistic, screenshot=screenshot)
     gc.freeze()  # or else the program's end walks through all objects several times
 
 

@@ -52,6 +52,10 @@ def announce(text: str) -> None:
     _LISTENER.get()(0, 0, text)
 
 
+DRAFTS: ContextVar[Callable[[Any], object] | None] = ContextVar("drafts", default=None)
+"""A caller may set a function here, which gets a coarse answer while the exact one travels."""
+
+
 def interruptible(
     cancel: threading.Event | None, work: Callable[..., Result], *arguments: Any
 ) -> Result:

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_brickpool.analysis.hatching import cross_hatch, hatch
 from napari_brickpool.analysis.reading import apply_mask
-from napari_brickpool.analysis.rendering import cross_hatch, hatch, slice_pixels
+from napari_brickpool.analysis.rendering import slice_pixels
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, triple
 from napari_brickpool.core.sizes import format_size
+from napari_brickpool.engine.pools import Pools
 from napari_brickpool.fields.field import Field
 from napari_brickpool.kernels.tensors import has_data
 from napari_brickpool.model.queries import FieldRef
@@ -44,8 +46,10 @@ class HeldField:
     placement: Placement
     region: Region
     """In the frame."""
-    resources: ExitStack
-    """Closing it closes the pool, and any connection to a cluster."""
+    pools: Pools
+    """What takes the pool back."""
+    resources: ExitStack = field(default_factory=ExitStack)
+    """Closing it ends any connection to a cluster."""
     cluster: ClusterPool | None = None
     sections: dict[type, tuple[object, Any]] = field(default_factory=dict)
     """The last section of each type with its query, so that a pixel can be located quickly."""
@@ -70,11 +74,12 @@ class HeldField:
         return prefetcher is not None and prefetcher.has_failed
 
     def swap(self, pool: BrickPool) -> None:
-        """Take another pool of the same region, and close the old one."""
+        """Take another pool of the same region, and give the old one back."""
         old, self.pool = self.pool, pool
+        self.pools.count(pool)
         self.placement = replace(self.placement, source=pool.storage.source)
         self._forget()
-        old.close()
+        self.pools.release(old, needs_room=True)
 
     @property
     def means(self) -> str:
@@ -165,9 +170,9 @@ class HeldField:
 
     def close(self) -> None:
         self._forget()
-        self.resources.close()
         for each in (self, *self.finer):
-            each.pool.close()
+            self.pools.release(each.pool)
+        self.resources.close()
 
     def release_if_closed(self) -> None:
         if self.pool.closed:

@@ -12,6 +12,10 @@ Answer = TypeVar("Answer")
 class Engine(Protocol):
     """Any thread may call any method. A user's mistake raises `BrickpoolError`."""
 
+    @property
+    def latency(self) -> float:
+        """The seconds that a question takes to reach the engine and come back. 0 if it is local."""
+
     def run(self, query: Query[Answer], progress: Progress = silent) -> Answer:
         """Answer a query from `model.queries`.
 
@@ -20,7 +24,10 @@ class Engine(Protocol):
         """
 
     def tile(self, request: TileRequest) -> Tile:
-        """Give a layer's pixels at once. Bricks that are not loaded yet are marked in them."""
+        """Give a layer's pixels at once. Bricks that are not loaded yet are marked in them.
+
+        A request that is not for the screen may wait for a server, though never for a brick.
+        """
 
     def status(self, field: FieldId) -> Status:
         """Say at once how far a field has loaded."""

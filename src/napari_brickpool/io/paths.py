@@ -13,6 +13,7 @@ from urllib.request import url2pathname
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.io.atomic_write import unfinished
+from napari_brickpool.io.confinement import check_served, is_out_of_sight
 from napari_brickpool.io.remote.address import MAX_ENTRIES, Address, is_address
 from napari_brickpool.io.remote.web import Stamp
 
@@ -22,6 +23,8 @@ PlaceLike = PathLike | Address
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 ARRAY_SUFFIXES = (".npy", *TIFF_SUFFIXES)
+
+SERVER_SCHEMES = ("ws://", "ssh://")
 
 FETCH_AGAIN = "Copy or download it again, or make it anew."
 
@@ -37,21 +40,32 @@ def user_place(place: PlaceLike) -> Place:
     except TypeError:
         raise BrickpoolError(f"Expected a path, and got a {type(place).__name__}.") from None
     if not os.path.lexists(text):
-        text = text.strip()
-        if len(text) > 1 and text[0] + text[-1] in ("''", '""', "<>"):
-            text = text[1:-1]
+        text = unwrapped(text)
         if text.startswith("file://"):
             text = url2pathname(urlparse(text).path)
     if not text or "\0" in text:
         raise BrickpoolError(f"{text!r} is not a path. Give a file or a folder.")
     if is_address(text):
-        return Address.parse(text)
+        check_served(address := Address.parse(text))
+        return address
+    if text.lower().startswith(SERVER_SCHEMES):
+        raise BrickpoolError(
+            "The address of a `brickpool serve` works in the Brick pool dock, and with the "
+            "commands view, info, preview and compare. For anything else, work on its machine."
+        )
     if "://" in text:
         raise BrickpoolError(
             f"{text.partition('://')[0]}:// addresses cannot be read. Give a path, or an http://, "
             "https:// or s3:// address."
         )
-    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's own can raise)
+    check_served(path := Path(os.path.expanduser(text)).absolute())  # noqa: PTH111 (its own raises)
+    return path
+
+
+def unwrapped(text: str) -> str:
+    """Remove the spaces, quotes or angle brackets that come with a pasted path or address."""
+    text = text.strip()
+    return text[1:-1] if len(text) > 1 and text[0] + text[-1] in ("''", '""', "<>") else text
 
 
 def user_path(path: PathLike) -> Path:
@@ -100,6 +114,7 @@ def changed(place: Place) -> BrickpoolError:
 @contextmanager
 def reading(place: Place) -> Iterator[None]:
     """Turn an `OSError` from reading `place` into a `BrickpoolError`."""
+    check_served(place)
     try:
         yield
     except FileNotFoundError:
@@ -116,6 +131,8 @@ def folder_names(folder: Place) -> list[str]:
         return (
             sorted(islice(listing.is_folder, MAX_ENTRIES)) if (listing := folder.listing()) else []
         )
+    if is_out_of_sight(folder):  # a search beside a served folder finds nothing
+        return []
     with reading(folder), os.scandir(folder) as entries:
         return sorted(entry.name for entry in islice(entries, MAX_ENTRIES))
 

@@ -16,6 +16,7 @@ from napari_brickpool.sources.partition import Cells, View
 PREFETCH_LAYERS = 2
 FORERUNNER = 0
 """The viewer id for a view that is requested before any layer exists. Real viewers come first."""
+_MOST_VIEWERS = 256
 _SHARE_OF_A_BATCH = 8
 """Prefetches are this many times smaller than batches, so they show and stop sooner."""
 
@@ -46,7 +47,9 @@ class Prefetcher:
         """Queue `view` for loading in place of the viewer's last request, and return at once."""
         axis = view.shape.index(min(view.shape))
         with self._lock:
-            last, stride = self._last.get(viewer), 0
+            last, stride = self._last.pop(viewer, None), 0
+            if len(self._last) >= _MOST_VIEWERS:  # a server's pool outlives its viewers
+                del self._last[next(iter(self._last))]
             if last is not None and last.axis == axis and view.shape[axis] == 1:
                 stride = view.region.start[axis] - last.view.region.start[axis] or last.stride
             self._last[viewer] = self._waiting[viewer] = _Request(view, axis, stride)

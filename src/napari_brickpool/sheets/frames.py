@@ -12,9 +12,9 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, format_shape
 from napari_brickpool.io.annotations import StatedGrid, UmbilicusFile
 from napari_brickpool.model.positions import FIT_VOXELS, FRAME_NAMES, Fit, Frame, frames
+from napari_brickpool.model.queries.finding import Footprint
 from napari_brickpool.model.units import Constant, Constants, Name
 from napari_brickpool.model.world import World
-from napari_brickpool.sources.alignment import Placement
 
 _OTHER_SCALES = [f"{2.0**power:g}" for power in range(-3, 9)]
 _MOST_POINTS = 20_000
@@ -25,10 +25,9 @@ _MOST_POINTS = 20_000
 class Setting:
     """The loaded data that a file's coordinates are placed on."""
 
-    placement: Placement
-    region: Region
+    footprint: Footprint
     constants: Constants
-    """These and the region count the voxels of the placement's frame."""
+    """They count the voxels of the footprint's frame."""
 
     @property
     def known(self) -> list[str]:
@@ -77,11 +76,10 @@ class Setting:
                 return Fit(f"{text} No other scale fits well. Are they of this scroll?")
             advice = f"As {self.frame(name)}, {best:.0%} lie on it, if they are of this scroll."
             return Fit(f"{text} {advice}{rivals}", name)
-        outside = 1 - self.region.holds(frame.to_voxels(points)).mean()
+        region = self.footprint.region
+        outside = 1 - region.holds(frame.to_voxels(points)).mean()
         if outside > 0.5 and not is_axis:
-            return Fit(
-                f"{outside:.0%} of the points lie outside the loaded region ({self.region})."
-            )
+            return Fit(f"{outside:.0%} of the points lie outside the loaded region ({region}).")
         return Fit()
 
     def _unnamed(self, scale: Constant) -> Frame:
@@ -102,13 +100,13 @@ class Setting:
         return good[0], shares[good[0]], text
 
     def _share(self, points: NDArray[Any], frame: Frame, is_axis: bool) -> float:
-        source, voxels = self.placement.source, frame.to_voxels(points) * self.placement.ratio
-        stored = source.table != 0
+        own, voxels = self.footprint, frame.to_voxels(points) * self.footprint.ratio
+        stored = own.bricks.is_stored
         if is_axis:
-            voxels = _beside_data(voxels, stored, source.brick_shape[0])
+            voxels = _beside_data(voxels, stored, own.bricks.sides[0])
             stored = _between(stored, 1) & _between(stored, 2)
         voxels = voxels.round()
-        cells = voxels[Region.whole(source.shape).holds(voxels)].astype(int) // source.brick_shape
+        cells = voxels[Region.whole(own.shape).holds(voxels)].astype(int) // own.bricks.sides
         return int(np.count_nonzero(stored[*cells.T])) / max(len(voxels), 1)
 
 
@@ -161,7 +159,7 @@ def stated_frame(file: UmbilicusFile, setting: Setting) -> Frame | None:
                 f"{lack}. Give the voxel size of both, or choose the frame yourself."
             )
         return setting.frame_of_scale(by_size)
-    shape = setting.placement.frame
+    shape = setting.footprint.frame
     if (by_shape := _scale_by_shape(grid, setting, by_size)) is None:
         raise BrickpoolError(
             f"{file.path} counts in {grid}, which is no finer or coarser copy of the fields' "
@@ -180,7 +178,7 @@ def _scale_by_shape(
     grid: StatedGrid, setting: Setting, by_size: NDArray[np.float64] | None
 ) -> NDArray[np.float64] | None:
     """Find the scale between two grids. The plain ratio is off, since coarse grids round sides."""
-    stated, own = np.array(grid.shape), np.array(setting.placement.frame)
+    stated, own = np.array(grid.shape), np.array(setting.footprint.frame)
     ratio = float(np.nansum(stated) / own[~np.isnan(stated)].sum())
     whole = round(ratio) if ratio >= 1 else 1 / round(1 / ratio)
     known = [setting.frame(name).world.size for name in setting.known]

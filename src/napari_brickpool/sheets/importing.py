@@ -140,7 +140,9 @@ def setting_of(field: "Field") -> Setting:
     from napari_brickpool.fields.field import check_field
 
     pool = check_field(field).pool
-    return Setting(Placement.alone(pool.storage.source), pool.storage.region, field.constants)
+    return Setting(
+        Placement.alone(pool.storage.source).footprint(pool.storage.region), field.constants
+    )
 
 
 def _checked_frame(

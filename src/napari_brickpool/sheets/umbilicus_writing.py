@@ -119,7 +119,7 @@ def _stating(grid: Frame, path: Path, old: Json, setting: Setting) -> Json:
     size: dict[str, Any] = {}
     if voxel := setting.constants.known(Name.VOXEL):
         size["voxelsize_um"] = float(f"{voxel.zyx[2] / grid.world.size[2]:.12g}")
-    sides = np.multiply(setting.placement.frame, grid.world.size).round().astype(int).tolist()
+    sides = np.multiply(setting.footprint.frame, grid.world.size).round().astype(int).tolist()
     shape = dict(zip(("volume_slices", "volume_height", "volume_width"), sides, strict=True))
     for metadata in (old | size | old, rest | size, rest, rest | shape):
         found = _frame_when_read(path, metadata, setting)

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from napari_brickpool.analysis.targets import Target
 from napari_brickpool.io.paths import PathLike, user_path
 from napari_brickpool.sheets.checks import coordinates
-from napari_brickpool.sheets.frames import Setting
 from napari_brickpool.sheets.importing import setting_of
 from napari_brickpool.sheets.marks import Written, as_marks, save_points
 from napari_brickpool.sheets.originals import traced
@@ -53,7 +52,7 @@ def write_points(
     original, keys = None, None
     if columns.get("origin") is not None:
         original, keys = traced(np.atleast_1d(columns["origin"]))
-    target = _target(path, force, setting)
+    target = _target(path, force, field)
     marks = as_marks(columns | {"origin": keys}, key="origin")
     return _reported(target, save_points(target, marks, setting, frame, original))
 
@@ -80,7 +79,7 @@ def write_umbilicus(
     """
     setting, original = setting_of(field), getattr(zyx, "original", None)
     marks = marks_by_height(coordinates("an umbilicus", zyx, "N, 3"), original)
-    target = _target(path, force, setting)
+    target = _target(path, force, field)
     return _reported(target, save_umbilicus(target, marks, setting, frame, original))
 
 
@@ -105,12 +104,12 @@ def write_surface(
     >>> surfaces = bp.read_surfaces(bp.demo_folder() / "traces/patches", field)
     >>> folder = bp.write_surface("patches", surfaces, field)
     """
-    target = _target(folder, force, setting := setting_of(field))
+    setting, target = setting_of(field), _target(folder, force, field)
     return _reported(target, save_surfaces(target, vertices, setting, frame))
 
 
-def _target(path: PathLike, force: bool, setting: Setting) -> Target:
-    return Target(user_path(path), force, tuple(inputs_of([setting.placement.source])))
+def _target(path: PathLike, force: bool, field: "Field") -> Target:
+    return Target(user_path(path), force, tuple(inputs_of([field.pool.storage.source])))
 
 
 def _reported(target: Target, written: Written) -> Path:

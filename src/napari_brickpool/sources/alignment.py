@@ -7,6 +7,7 @@ from typing import Self
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, Shape, format_shape, triple
+from napari_brickpool.model.queries.finding import Bricks, Footprint
 from napari_brickpool.model.world import own_region
 from napari_brickpool.sources.brick_source import BrickSource
 
@@ -29,6 +30,12 @@ class Placement:
 
     def own_region(self, region: Region) -> Region:
         return own_region(region, self.frame, self.ratio, self.source.shape)
+
+    def footprint(self, region: Region) -> Footprint:
+        """Say where the source has data, once `region` of the frame is loaded."""
+        source = self.source
+        bricks = Bricks(source.table != 0, source.brick_shape, source.is_listed)
+        return Footprint(bricks, source.shape, self.frame, self.ratio, region)
 
 
 def rescaled(region: Region, frame: Shape, shape: Shape, subject: object) -> Region:

@@ -13,7 +13,7 @@ from qtpy.QtCore import QObject, QTimer
 
 from napari_brickpool.core.cancellation import EXITING, check_stop, run_cancellable
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.core.progress import Progress
+from napari_brickpool.core.progress import DRAFTS, Progress
 
 Answer = TypeVar("Answer")
 Work = Callable[[Progress], Answer]
@@ -37,17 +37,21 @@ class _Run:
     work: Work[Any] | None
     on_answer: Callable[[Any], object]
     on_unwanted: Callable[[Any], object]
+    takes_drafts: bool
     stop: threading.Event = field(default_factory=threading.Event)
     is_wanted: bool = True
     started: float = 0
     progress: tuple[int, int, str] | None = None
     answers: list[Any] = field(default_factory=list)
+    drafts: list[Any] = field(default_factory=list)
+    has_shown_draft: bool = False
     failure: str = ""
 
     def execute(self) -> None:
         # A failure leaves here as text, because an exception's frames would pin device memory.
         work, self.work = self.work, None
         assert work is not None
+        listening = DRAFTS.set(self.drafts.append if self.takes_drafts else None)
         try:
             answer = run_cancellable(EXITING, run_cancellable, self.stop, work, self._report)
             self.answers.append(answer)
@@ -57,6 +61,8 @@ class _Run:
             if not EXITING.is_set():
                 logging.getLogger(__name__).exception("A background job failed")
             self.failure = f"Unexpected {type(error).__name__}: {error}"
+        finally:
+            DRAFTS.reset(listening)
 
     def _report(self, done: int, total: int, detail: str) -> None:
         self.progress = done, total, detail
@@ -114,18 +120,21 @@ class Job:
         noun: str = "",
         *,
         is_drag: bool = False,
+        takes_drafts: bool = False,
         on_unwanted: Callable[[Answer], object] = _ignore,
     ) -> None:
         """Queue `work` in place of any other. `noun` follows the counts of its progress.
 
         In a drag, the work under way still shows its answer, or nothing would move until the hand
-        stops. `on_unwanted` frees an answer that was dropped.
+        stops. `on_unwanted` frees an answer that was dropped. With `takes_drafts`, `on_answer`
+        also gets any coarse answer that a server sends ahead of the exact one.
         """
         if not is_drag:
             self._abandon()
-        elif self._running and self.is_slow:
+        elif self._running and (self.is_slow or self._running[0].has_shown_draft):
             self._running[0].stop.set()
-        self._waiting, self.activity, self.noun = _Run(work, on_answer, on_unwanted), activity, noun
+        self._waiting = _Run(work, on_answer, on_unwanted, takes_drafts)
+        self.activity, self.noun = activity, noun
         self._start_next()
         self.changed.emit()
 
@@ -166,7 +175,7 @@ class Job:
             self._timer.setInterval(_POLL_MS)
             wait([self._running[1]], _FIRST_WAIT_SECONDS)
         if not self._running[1].done():
-            return
+            return self._show_draft(self._running[0])
         (run, _), self._running = self._running, None
         self._timer.stop()
         self.seconds = time.monotonic() - run.started
@@ -175,6 +184,14 @@ class Job:
         finally:
             self._start_next()
             self.changed.emit()
+
+    def _show_draft(self, run: _Run) -> None:
+        if run.drafts and run.is_wanted:
+            run.has_shown_draft = True
+            if self._waiting is not None:
+                run.stop.set()
+            self._on_problem("")
+            run.on_answer(run.drafts.pop())
 
     def _deliver(self, run: _Run) -> None:
         if not run.is_wanted:

@@ -1,14 +1,17 @@
 """The uses of napari's private names. A new napari needs changes here and in `napari_cells`."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from types import FrameType
 from typing import Any
 
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image, Points
 from napari.layers._multiscale_data import MultiScaleData as MultiScaleData
+from napari.layers._scalar_field._slice import _ScalarFieldSliceRequest
 from numpy.typing import NDArray
 
 
@@ -25,6 +28,14 @@ def flush_in_own_context(viewer: ViewerModel) -> None:
             finish()
 
         canvas.context.finish = finish_in_own_context
+
+
+def is_slicing() -> bool:
+    """Say whether napari is reading a layer's data in order to draw it, and not for a user."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code is not _ScalarFieldSliceRequest.__call__.__code__:
+        frame = frame.f_back
+    return frame is not None
 
 
 def main_area(viewer: ViewerModel) -> tuple[Any, Any]:

@@ -20,7 +20,7 @@ class Pacer:
 
     def note(self, pixels: int, seconds: float) -> None:
         """Learn from a picture. Going only half of the way evens out the noise."""
-        affordable = pixels * self._seconds / max(seconds, 1e-6)
+        affordable = pixels * self._seconds / max(seconds, self._seconds / 1000)
         self.pixels = max(math.sqrt(self.pixels * affordable), _LEAST_PIXELS)
 
     def note_too_slow(self) -> None:

@@ -199,7 +199,7 @@ def fitter_cache() -> Path:
     return user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "vc3d" / "spiral"
 
 
-def _check_away_from_fitter(out: Path, channels: list[Channel]) -> None:
+def check_away_from_fitter(out: Path, channels: list[Channel]) -> None:
     """Raise if a packed region would lie where the fitter would take it for the whole field."""
     folder, paths = out.parent.resolve(), (channel.volume.path for channel in channels)
     namesake = folder / out.name.partition(".respool")[0]
@@ -276,7 +276,7 @@ def job_for(
     recipe = Recipe(tuple(channels), brick, region, mask, encoding, kind)
     volumes += [mask.volume] if mask else []
     if region.shape != first.shape:
-        _check_away_from_fitter(out, channels)
+        check_away_from_fitter(out, channels)
     check_replaceable(out, request.force)
     check_outside_data(
         out, filter(None, (p for each in volumes for p in (each.path, *each.inputs)))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from napari_brickpool.analysis.rendering import hatch_over
+from napari_brickpool.analysis.hatching import hatch_over
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Shape
 from napari_brickpool.engine.answers.files import target_of

@@ -27,8 +27,8 @@ def _compare(query: q.Compare, engine: LocalEngine, progress: Progress) -> Loade
     a, b = (engine.held(ref.id) for ref in refs)
     runs = [MaskedField(*resolved(ref, engine)) for ref in refs]
     masks = (ref.mask for ref in refs if ref.mask is not None)
-    beside, device = {a, b, *map(engine.held, (*query.beside, *masks))}, device_for(runs[0].field)
-    budget = budget_beside(beside, device, query.memory)
+    beside, device = {a, b, *engine.still_held((*query.beside, *masks))}, device_for(runs[0].field)
+    budget = budget_beside(engine, beside, device, query.memory)
     with ExitStack() as undo:
         pool = undo.enter_context(empty_difference(runs, budget, (a.name, b.name))[0])
         found, region = pool.storage.found, a.region
@@ -37,7 +37,9 @@ def _compare(query: q.Compare, engine: LocalEngine, progress: Progress) -> Loade
                 raise BrickpoolError(f"{a.name} and {b.name} lie in two frames. Load both at once.")
             region = region.clip(b.region)
         name = numbered(found.sidecar_name, [each.name for each in beside])
-        held = HeldField(name, pool, replace(a.placement, source=found.source), region, ExitStack())
+        held = HeldField(
+            name, pool, replace(a.placement, source=found.source), region, engine.pools
+        )
         field = FieldInUnits(pool, Constants())
         contrasts = tuple(difference_contrasts(field, runs[0].field))
         position = first_position(region, None, held.placement)

@@ -20,6 +20,7 @@ from napari_brickpool.model.units import OF_VALUES
 from napari_brickpool.model.voxel_format import may_round
 from napari_brickpool.sources.alignment import Placement
 from napari_brickpool.sources.budgets import plan_pools, total_bytes
+from napari_brickpool.sources.description import describe
 from napari_brickpool.sources.discovery import (
     field_of_array,
     find_fields,
@@ -80,6 +81,30 @@ def _find_one(query: q.FindOne, engine: LocalEngine, progress: Progress) -> q.On
 
 
 @answer.register
+def _describe(query: q.Describe, engine: LocalEngine, progress: Progress) -> q.Described:
+    return describe(query.path, roi=query.roi, fit_z=query.fit_z, as_json=query.as_json)
+
+
+@answer.register
+def _check_view(
+    query: q.CheckView, engine: LocalEngine, progress: Progress
+) -> tuple[Region, tuple[str, ...]]:
+    findings, options = find_fields(query.path), query.options
+    fields, chosen = findings.fields, first_choice(findings.fields)
+    region = region_of(chosen, fields, query.roi, query.fit_z)
+    for found, placement in zip(chosen, placements := place_first_choice(fields), strict=True):
+        found.with_options(
+            replace(options, t=0) if options.t is None and found.source.times > 1 else options
+        )
+        if emptiness := found.why_empty(placement.own_region(region)):
+            raise BrickpoolError(emptiness)
+    if query.ct is not None:  # a coarser scan changes those voxels
+        ct = find_ct(query.ct, placements[0].frame)
+        region = region_of([*chosen, ct], fields, query.roi, query.fit_z)
+    return region, findings.problems
+
+
+@answer.register
 def _plan(query: q.Plan, engine: LocalEngine, progress: Progress) -> q.Estimate:
     chosen, placements = placed(query.selection, engine)
     of_values = {
@@ -119,8 +144,7 @@ def _plan(query: q.Plan, engine: LocalEngine, progress: Progress) -> q.Estimate:
 
 @answer.register
 def _list_bricks(query: q.ListBricks, engine: LocalEngine, progress: Progress) -> q.Bricks:
-    source = engine.found(query.field).source
-    return q.Bricks(source.table != 0, source.brick_shape, source.is_listed)
+    return engine.footprint(query.field).bricks
 
 
 def placed(

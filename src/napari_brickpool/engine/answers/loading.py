@@ -20,6 +20,7 @@ from napari_brickpool.core.sizes import Budget, format_size
 from napari_brickpool.engine.answers.finding import placed
 from napari_brickpool.engine.held_field import FieldInUnits, HeldField
 from napari_brickpool.engine.local import LocalEngine, answer
+from napari_brickpool.engine.pools import Pools
 from napari_brickpool.engine.rehearsal import blank_field, rehearse_slice, rehearse_the_rest
 from napari_brickpool.fields.field import Field
 from napari_brickpool.fields.normals import colour_key
@@ -29,7 +30,7 @@ from napari_brickpool.model.queries.finding import Attached
 from napari_brickpool.model.results import Contrast
 from napari_brickpool.model.units import Constants
 from napari_brickpool.model.voxel_format import LoadOptions
-from napari_brickpool.pool.devices import available_devices, memory_budget, resolve_device
+from napari_brickpool.pool.brick_pool import BrickPool
 from napari_brickpool.pool.distributed import ClusterPool
 from napari_brickpool.pool.loading import empty_pool, fill
 from napari_brickpool.pool.pager import PoolClosed
@@ -53,22 +54,20 @@ _FIRST_PLANE_SECONDS = 0.25
 
 @answer.register
 def _survey(query: q.Survey, engine: LocalEngine, progress: Progress) -> q.Devices:
-    held = []
-    for field in query.replaced:
-        with suppress(BrickpoolError):  # it was closed meanwhile, so its memory is free anyway
-            held.append(engine.held(field))
+    pools, held = engine.pools, engine.still_held(query.replaced)
     try:
-        device = resolve_device(query.device)
-        replaced = sum(each.nbytes for each in held if each.pool.device == device)
-        return q.Devices(tuple(available_devices()), memory_budget(device, query.memory, replaced))
+        device = pools.device(query.device)
+        own = (each.pool for field in held for each in (field, *field.finer))
+        budget = pools.budget(device, query.memory, pools.reusable_bytes(device, own))
+        return q.Devices(pools.devices(), budget)
     except BrickpoolError as error:
-        return q.Devices(tuple(available_devices()), None, str(error))
+        return q.Devices(pools.devices(), None, str(error))
 
 
 @answer.register
 def _warm_up(query: q.WarmUp, engine: LocalEngine, progress: Progress) -> None:
     chosen = engine.chosen(query.selection)
-    device = resolve_device(query.device, [each.voxel_format for each in chosen])
+    device = engine.pools.device(query.device, [each.voxel_format for each in chosen])
     for found in chosen:
         rehearse_slice(blank_field(found, device))
     if device.type != "cpu":  # where the cores have nothing else to do
@@ -91,7 +90,7 @@ def _load(query: q.Load, engine: LocalEngine, progress: Progress) -> tuple[q.Loa
     if query.options is not None:
         chosen = [_read_with(each, query.options) for each in chosen]
     with ExitStack() as undo:
-        fields = _hold(query, chosen, placements, undo, progress)
+        fields = _hold(query, chosen, placements, engine, undo, progress)
         position = first_position(query.region, query.position, fields[0].placement)
         stored = [FieldInUnits(each.pool, Constants()) for each in fields]
         contrasts = [() if query.axis is None else tuple(slice_contrasts(f)) for f in stored]
@@ -106,10 +105,13 @@ def _load(query: q.Load, engine: LocalEngine, progress: Progress) -> tuple[q.Loa
     )
 
 
-def budget_beside(fields: Iterable[HeldField], device: torch.device, memory: str | None) -> Budget:
+def budget_beside(
+    engine: LocalEngine, fields: Iterable[HeldField], device: torch.device, memory: str | None
+) -> Budget:
     """Work out what some loaded fields leave of a cap."""
+    engine.pools.make_room()
     taken = sum(each.nbytes for each in fields if each.pool.device == device)
-    budget = memory_budget(device, memory, taken)
+    budget = engine.pools.budget(device, memory, taken)
     origin = f"{budget.origin}, less {format_size(taken)} for the loaded fields"
     return replace(budget, nbytes=max(budget.nbytes - taken, 0), origin=origin)
 
@@ -153,8 +155,9 @@ def _reload(query: q.Reload, engine: LocalEngine, progress: Progress) -> None:
     founds = ((each, each.pool.storage.found) for each in fields)
     changing = [each for each, found in founds if found.in_memory or found.source.times > 1]
     device, regions = fields[0].pool.device, [each.pool.storage.region for each in changing]
-    held, own = (sum(each.nbytes for each in group) for group in (fields, changing))
-    budget = memory_budget(device, query.memory, held)
+    freed = [each for each in changing if not engine.pools.has_other_users(each.pool)]
+    held, own = (sum(each.nbytes for each in group) for group in (fields, freed))
+    budget = engine.pools.budget(device, query.memory, held)
     budget = replace(budget, nbytes=budget.nbytes - (held - own))
     chosen = []
     for each, region in zip(changing, regions, strict=True):
@@ -207,46 +210,62 @@ def _hold(
     query: q.Load,
     chosen: Sequence[FoundField],
     placements: Sequence[Placement],
+    engine: LocalEngine,
     undo: ExitStack,
     progress: Progress,
 ) -> list[HeldField]:
-    regions = [each.own_region(query.region) for each in placements]
-    finer: list[HeldField] = []
+    wanted = [(f, p.own_region(query.region)) for f, p in zip(chosen, placements, strict=True)]
+    names = distinct_names([each.name for each in chosen], [each.source.path for each in chosen])
+    fields: list[HeldField] = []
+
+    def hold(pool: BrickPool) -> HeldField:
+        placement = replace(placements[len(fields)], source=pool.storage.source)
+        fields.append(HeldField(names[len(fields)], pool, placement, query.region, engine.pools))
+        undo.callback(fields[-1].close)
+        return fields[-1]
+
     if query.scheduler is None:
-        device = resolve_device(query.device, [each.voxel_format for each in chosen])
-        budget = memory_budget(device, query.memory)
-        chosen = [
-            sifted(found, region, budget.for_one, progress, may_page=True)
-            for found, region in zip(chosen, regions, strict=True)
-        ]
-        sources = [each.source for each in chosen]
+        pools, finer = _allocate(query, wanted, engine.pools, undo, progress)
+        list(map(hold, pools))[-1].finer = finer
+        return fields
+    for found, region in wanted:
+        resources = undo.enter_context(ExitStack())
+        workers = resources.enter_context(connected(query.scheduler))
+        cluster = ClusterPool(workers, found.opened_as, found, region, query.device, query.memory)
+        held = hold(cluster.pool)
+        held.resources, held.cluster = resources, cluster
+    return fields
+
+
+def _allocate(
+    query: q.Load,
+    wanted: list[tuple[FoundField, Region]],
+    pools: Pools,
+    undo: ExitStack,
+    progress: Progress,
+) -> tuple[list[BrickPool], list[HeldField]]:
+    """Give a pool for each field, and the finer levels of the last one."""
+    device = pools.device(query.device, [found.voxel_format for found, _ in wanted])
+    finer: list[HeldField] = []
+    with pools.loading(query, wanted, device) as made:
+        budget = pools.budget(device, query.memory)
+        new = [index for index, pool in enumerate(made) if pool is None]
+        chosen, regions = map(list, zip(*wanted, strict=True))
+        for n in new:
+            chosen[n] = sifted(chosen[n], regions[n], budget.for_one, progress, may_page=True)
+        sources, own = [chosen[n].source for n in new], [regions[n] for n in new]
         if query.compares:
             room = min(
                 _largest_difference(chosen, regions), budget.nbytes // _SHARE_OF_A_DIFFERENCE
             )
             budget = replace(budget, nbytes=budget.nbytes - room)
         if query.axis is not None:  # a CT always comes last
-            need = sum(map(pool_bytes, sources, regions))
-            finer = _hold_finer(chosen[-1], regions[-1], device, budget, need, undo)
+            need = sum(map(pool_bytes, sources, own))
+            finer = _hold_finer(chosen[-1], regions[-1], device, budget, need, pools, undo)
         budget = replace(budget, nbytes=budget.nbytes - sum(each.nbytes for each in finer))
-        plans = plan_pools(sources, regions, budget)
-    names = distinct_names([each.name for each in chosen], [each.source.path for each in chosen])
-    fields = []
-    for index, (found, region) in enumerate(zip(chosen, regions, strict=True)):
-        resources, cluster = undo.enter_context(ExitStack()), None
-        if query.scheduler is None:
-            pool = empty_pool(found, region, device, plans[index])
-        else:
-            workers = resources.enter_context(connected(query.scheduler))
-            cluster = ClusterPool(
-                workers, found.opened_as, found, region, query.device, query.memory
-            )
-            pool = cluster.pool
-        resources.enter_context(pool)
-        placement = replace(placements[index], source=found.source)
-        fields.append(HeldField(names[index], pool, placement, query.region, resources, cluster))
-    fields[-1].finer = finer
-    return fields
+        for n, plan in zip(new, plan_pools(sources, own, budget) if new else (), strict=True):
+            made[n] = empty_pool(chosen[n], regions[n], device, plan)
+    return list(filter(None, made)), finer
 
 
 def _largest_difference(chosen: Sequence[FoundField], regions: Sequence[Region]) -> int:
@@ -262,7 +281,13 @@ def _largest_difference(chosen: Sequence[FoundField], regions: Sequence[Region])
 
 
 def _hold_finer(
-    ct: FoundField, region: Region, device: torch.device, budget: Budget, need: int, undo: ExitStack
+    ct: FoundField,
+    region: Region,
+    device: torch.device,
+    budget: Budget,
+    need: int,
+    pools: Pools,
+    undo: ExitStack,
 ) -> list[HeldField]:
     """Make a pool for each finer level of a CT. They load only what a viewer looks at."""
     levels = finer_levels(ct)
@@ -273,7 +298,7 @@ def _hold_finer(
     plans = plan_pools(sources, regions, replace(budget, nbytes=share)) if levels else []
     for (found, placement), own, plan in zip(levels, regions, plans, strict=True):
         pool = undo.enter_context(empty_pool(found, own, device, plan))
-        fields.append(HeldField(ct.name, pool, placement, region, ExitStack()))
+        fields.append(HeldField(ct.name, pool, placement, region, pools))
     return fields
 
 

@@ -8,13 +8,12 @@ from napari_brickpool.core.progress import Progress
 from napari_brickpool.engine.answers.files import target_of
 from napari_brickpool.engine.local import LocalEngine, answer
 from napari_brickpool.model.queries import marks as q
-from napari_brickpool.model.queries.sheets import Place
+from napari_brickpool.model.queries.files import Place
 from napari_brickpool.sheets.frames import Setting
 from napari_brickpool.sheets.marks import as_marks, save_points
 from napari_brickpool.sheets.originals import Original
 from napari_brickpool.sheets.surface_writing import save_surfaces
 from napari_brickpool.sheets.umbilicus_writing import save_umbilicus
-from napari_brickpool.sources.inputs import inputs_of
 
 
 @answer.register
@@ -31,9 +30,8 @@ def _write_surface(query: q.WriteSurface, engine: LocalEngine, progress: Progres
 
 
 def _where(query: q.WriteMarks | q.WriteSurface, engine: LocalEngine) -> tuple[Target, Setting]:
-    held = engine.held(query.field)
-    target = target_of(query.destination, engine).protecting(inputs_of([held.placement.source]))
-    return target, Setting(held.placement, held.region, query.constants)
+    target = target_of(query.destination, engine).protecting(map(Path, engine.inputs(query.field)))
+    return target, Setting(engine.footprint(query.field), query.constants)
 
 
 def _original(query: q.WriteMarks, engine: LocalEngine) -> Original | None:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,11 @@ from numpy.typing import NDArray
 
 from napari_brickpool.analysis.computation import Computation
 from napari_brickpool.analysis.rendering import section_pictures
-from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.engine.answers.viewing import resolved
 from napari_brickpool.engine.held_field import HeldField
 from napari_brickpool.engine.local import LocalEngine, answer
 from napari_brickpool.fields.field import pool_of
-from napari_brickpool.io.annotations import UmbilicusFile
-from napari_brickpool.model.positions import FIT_VOXELS, Frame
 from napari_brickpool.model.queries import FieldRef
 from napari_brickpool.model.queries import sheets as q
 from napari_brickpool.model.results import Record, Table
@@ -29,8 +25,6 @@ from napari_brickpool.sheets import lines
 from napari_brickpool.sheets.checks import spacing, valid_quads
 from napari_brickpool.sheets.density import splat
 from napari_brickpool.sheets.flattening import Flattened
-from napari_brickpool.sheets.frames import Setting, UnknownFrame, some_of, stated_frame
-from napari_brickpool.sheets.importing import in_voxels
 from napari_brickpool.sheets.plane import Plane, sheet_normal
 from napari_brickpool.sheets.ranking import rank_files
 from napari_brickpool.sheets.rounding import Rounding
@@ -104,24 +98,6 @@ def _measure_line(query: q.MeasureLine, engine: LocalEngine, progress: Progress)
 @answer.register
 def _values_at(query: q.ValuesAt, engine: LocalEngine, progress: Progress) -> Table:
     return lines.values_at(sampler_of(query.field, engine), query.points)
-
-
-@answer.register
-def _place(query: q.Place, engine: LocalEngine, progress: Progress) -> q.Placed:
-    held, content = engine.held(query.field), query.content
-    setting = Setting(held.placement, held.region, query.constants)
-    if query.insists:
-        frame, reason = setting.frame_for(query.frame or content.frame, content.points), ""
-    else:
-        try:
-            frame, reason = _frame(query, setting)
-        except BrickpoolError as error:
-            return q.Placed(setting.known, reason=str(error))
-    fit = setting.fit(content.points, frame, is_axis=content.kind == "umbilicus")
-    grids, points = in_voxels(content.grids, frame), frame.to_voxels(content.points)
-    if content.folders:
-        points = np.array([_middle(grids.get(name)) for name in content.folders])
-    return q.Placed(setting.known, frame, reason, fit, points, grids)
 
 
 @answer.register
@@ -199,25 +175,3 @@ def _farthest_brick(held: HeldField, axis: Umbilicus, z: float) -> float:
     side = np.divide(source.brick_shape, held.placement.ratio)[1:]
     corners = (cells[:, None] + np.argwhere(np.ones((2, 2)))) * side
     return float(axis.radii(z, corners.reshape(-1, 2)).max(initial=1))
-
-
-def _frame(query: q.Place, setting: Setting) -> tuple[Frame, str]:
-    """Take the chosen one while the dataset knows it, else the file's own, else the usual one."""
-    reason, content = "", query.content
-    if query.frame:
-        try:
-            return setting.frame(query.frame), ""
-        except UnknownFrame as error:
-            reason = f" {error}"
-    file = UmbilicusFile(Path(content.path), content.points, 1, content.metadata)
-    stated = setting.frame(content.frame) if content.frame else stated_frame(file, setting)
-    if stated is not None:
-        return stated, reason + " The file states this frame."
-    usual = setting.frame(setting.known[0])
-    return usual, reason or " The dataset gives no fit scale." * (usual.name != FIT_VOXELS)
-
-
-def _middle(grid: Grid | None) -> NDArray[np.float64]:
-    if grid is None or not len(points := some_of(grid)):
-        return np.full(3, np.nan)
-    return np.asarray(points[np.square(points - points.mean(0)).sum(1).argmin()])

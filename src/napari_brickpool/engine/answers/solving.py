@@ -2,7 +2,7 @@
 
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -57,13 +57,13 @@ def _estimate(
     tensor = StructureTensor(MaskedField(*resolved(query.scan, engine)), query.scales)
     estimator = Estimator(tensor, scan.placement.own_region(region), budget)
     tensor.compile()
-    taken, made = [engine.held(each).name for each in query.room.beside], []
+    taken, made = [each.name for each in engine.still_held(query.room.beside)], []
     pools = estimator.empty_pools(scan.name)
     check_stop()
     for pool, contrast in zip(pools, _CONTRASTS, strict=True):
         found = pool.storage.found
         placement = replace(scan.placement, source=found.source)
-        held = HeldField(numbered(found.sidecar_name, taken), pool, placement, region, ExitStack())
+        held = HeldField(numbered(found.sidecar_name, taken), pool, placement, region, engine.pools)
         held.estimator, position = estimator, first_position(region, None, placement)
         field = FieldInUnits(pool, Constants())
         loaded = kept(engine, held, field, found.constants, (contrast,), position)
@@ -136,14 +136,18 @@ def _walk(query: q.Walk, engine: LocalEngine, progress: Progress) -> q.Walked:
 
 def _budget(ref: FieldRef, room: q.Room, engine: LocalEngine) -> Budget:
     held = engine.held(ref.id)
-    beside = {held, *map(engine.held, room.beside)}
+    beside = {held, *engine.still_held(room.beside)}
     is_read_by_others = any(each.pool.storage.found.derivation for each in beside)
+    is_read_by_others = is_read_by_others or engine.pools.has_other_users(held.pool)
     with _SHRINKING:
-        budget, storage = budget_beside(beside, held.pool.device, room.memory), held.pool.storage
+        budget, storage = (
+            budget_beside(engine, beside, held.pool.device, room.memory),
+            held.pool.storage,
+        )
         # A paged pool takes all that it may, but is only a cache.
         if storage.is_paged and budget.nbytes < storage.nbytes // 2 and not is_read_by_others:
             half = replace(budget, nbytes=storage.nbytes // 2)
             (plan,) = plan_pools([storage.source], [storage.region], half)
             for step in (Plan(1, 0, True), plan):  # the old and the new one may not both fit
                 held.swap(empty_pool(storage.found, storage.region, storage.device, step))
-        return budget_beside(beside, held.pool.device, room.memory)
+        return budget_beside(engine, beside, held.pool.device, room.memory)

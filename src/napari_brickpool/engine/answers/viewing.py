@@ -9,13 +9,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from napari_brickpool.analysis import reading, saving
+from napari_brickpool.analysis import reading
 from napari_brickpool.analysis.computation import Computation
-from napari_brickpool.analysis.export import write, write_values
+from napari_brickpool.analysis.export import write
 from napari_brickpool.analysis.measuring import Measurement
 from napari_brickpool.analysis.preview import Answer, project
 from napari_brickpool.analysis.rendering import SPACING_COLORMAP, preview_pictures, slice_pixels
-from napari_brickpool.analysis.targets import PNG
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Region
@@ -157,15 +156,3 @@ def _export(query: q.Export, engine: LocalEngine, progress: Progress) -> list[q.
     target = target_of(query.destination, engine)
     files = write(computation, target, progress, query.colouring, partial(restyled, query.styles))
     return [replace(each, means=held.means) for each in files]
-
-
-@answer.register
-def _save(query: q.Save, engine: LocalEngine, progress: Progress) -> list[q.Written]:
-    target = target_of(query.destination, engine)
-    if isinstance(query.content, dict):
-        saving.save_table(target, query.content, query.record)
-    elif target.suffix == PNG:
-        saving.save_png(target, query.pictures, query.record)
-    else:
-        return [write_values(target, torch.from_numpy(query.content), query.record)]
-    return [q.Written(str(target.path), query.record.get("statistic", ""), "")]

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.engine.client.address import ServerAddress
 from napari_brickpool.engine.user_files.paths import tidy
 from napari_brickpool.engine.user_files.settings import settings_file
 from napari_brickpool.io.atomic_write import published
@@ -141,8 +142,12 @@ def missing_paths(workspace: Workspace) -> list[str]:
 def relocated(workspace: Workspace, old: str, new: str) -> Workspace:
     """Put `new` in place of the missing path `old`, and find other paths that moved with it."""
     missing = missing_paths(workspace)
+    was, now = map(ServerAddress.parse, (old, new))
 
     def locate(text: str) -> str:
+        if was and now and (own := ServerAddress.parse(text)) and own.server == was.server:
+            # A restarted server prints the address of its first folder, which may be another.
+            return replace(now, path=own.path).with_token
         if text == old:
             return new
         with suppress(ValueError):  # it was on another drive

@@ -22,6 +22,7 @@ from urllib3 import BaseHTTPResponse, exceptions
 from napari_brickpool.core.cancellation import POLL_SECONDS, abandonable, check_stop, pause
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.sizes import KIB, format_size
+from napari_brickpool.io.confinement import check_served
 
 ATTEMPTS = 7
 FIRST_PAUSE_SECONDS = 0.25
@@ -116,6 +117,7 @@ def get(url: str, name: object, login: str, *, span: range | None = None, limit:
 
     Messages show `name`, which holds no secret. A refusal such as 404 is returned, not raised.
     """
+    check_served(name)
     server = _server(*urlsplit(url)[:2], os.getpid())
     request = partial(_attempt, server, url, name, login, span, limit)
     for attempt in range(ATTEMPTS):

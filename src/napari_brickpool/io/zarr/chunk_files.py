@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from napari_brickpool.core.cancellation import side_by_side
 from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.io.confinement import check_served
 from napari_brickpool.io.paths import FETCH_AGAIN, Place, changed, digest, file_stamp, stamp_of
 from napari_brickpool.io.remote import disk_cache
 from napari_brickpool.io.remote.address import Address
@@ -134,7 +135,7 @@ class LocalFiles(ChunkFiles):
         return None if stamp is None else self.read_span(file, range(min(stamp.size, most_bytes)))
 
     def read_span(self, file: Cell, span: range) -> bytes:
-        path = Path(self._folder + self.keys.name(file))
+        check_served(path := Path(self._folder + self.keys.name(file)))
         try:
             with path.open("rb") as opened:
                 opened.seek(span.start)

@@ -12,6 +12,7 @@ from napari_brickpool.core.cancellation import side_by_side
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region, Shape, runs, triple
 from napari_brickpool.core.sizes import GIB, MIB, format_size
+from napari_brickpool.io.confinement import check_served, is_confined
 from napari_brickpool.io.paths import Place, digest
 from napari_brickpool.io.remote.address import Address
 from napari_brickpool.io.sidecar.meta import MAX_GRID_CELLS
@@ -161,6 +162,8 @@ class ZarrVolume(Volume):
     def _read_in_bulk(self, region: Region, first: int, end: int) -> NDArray[Any]:
         """Read through tensorstore, which fails if a listed chunk has vanished."""
         assert self._store is not None
+        for file in self._files_in(region, slice(first, end)) if is_confined() else ():
+            check_served(self._files.place(file))  # tensorstore would follow any link
         cells, step = region.in_bricks(self.chunk), self._channel_chunk
         present = self._present[first // step : -(-end // step), *cells.slices]
         if present.all():

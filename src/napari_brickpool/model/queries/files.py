@@ -1,12 +1,18 @@
-"""Read imports, and check where exports go. Neither needs a device."""
+"""Read and place imports, check where exports go, and save results. None needs a device."""
 
 from dataclasses import field
 from typing import Any, Literal
 
-from napari_brickpool.model.queries import Destination, Message, Query
-from napari_brickpool.model.results import NamedMap, Table
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_brickpool.model.positions import Fit, Frame
+from napari_brickpool.model.queries import Destination, FieldId, Message, Query
+from napari_brickpool.model.queries.viewing import Written
+from napari_brickpool.model.results import NamedMap, Picture, Record, Table
 from napari_brickpool.model.sections import Grid, Points
 from napari_brickpool.model.statistics import Options
+from napari_brickpool.model.units import Constants
 
 FileKind = Literal["umbilicus", "surfaces", "points"]
 
@@ -58,3 +64,36 @@ class CheckDestination(Query[dict[str, bool]]):
     is_table: bool = False
     suffixes: tuple[str, ...] = ()
     """The endings that are allowed, if they are not those of any table or any picture."""
+
+
+class Placed(Message):
+    known_frames: list[str]
+    frame: Frame | None = None
+    """None if the user has to choose one."""
+    reason: str = ""
+    """Why that frame was taken, or why none was."""
+    fit: Fit = field(default_factory=Fit)
+    points: Points = field(default_factory=lambda: np.empty((0, 3)))
+    """For surfaces, one point in the middle of each, in the order of their `folders`."""
+    grids: dict[str, Grid] = field(default_factory=dict)
+
+
+class Place(Query[Placed]):
+    """Bring a file's coordinates into the frame of a loaded field, and judge how they fit."""
+
+    content: FileContent
+    field: FieldId
+    constants: Constants
+    frame: str = ""
+    """What the file counts in. If that is empty or not known, its own or the usual one is taken."""
+    insists: bool = False
+    """Whether a frame that is not known raises instead."""
+
+
+class Save(Query[list[Written]]):
+    """Write a result that was computed earlier. Pictures are used for a PNG."""
+
+    content: Table | NDArray[Any]
+    record: Record
+    destination: Destination
+    pictures: list[Picture] = field(default_factory=list)

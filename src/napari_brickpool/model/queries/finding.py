@@ -106,6 +106,34 @@ class FindOne(Query[OneField]):
     options: LoadOptions = field(default_factory=LoadOptions)
 
 
+class Described(Message):
+    text: str
+    cautions: tuple[str, ...]
+    problems: tuple[str, ...]
+
+
+class Describe(Query[Described]):
+    """Describe the fields at a path as `brickpool info` prints them."""
+
+    path: str
+    roi: str | None = None
+    fit_z: str | None = None
+    as_json: bool = False
+
+
+class CheckView(Query[tuple[Region, tuple[str, ...]]]):
+    """Raise if a viewer could not load a path with a region that is given as the user typed it.
+
+    The answer is that region in the voxels of the frame, and why other fields did not open.
+    """
+
+    path: str
+    roi: str | None = None
+    fit_z: str | None = None
+    ct: str | None = None
+    options: LoadOptions = field(default_factory=LoadOptions)
+
+
 class Estimate(Message):
     shape: Shape
     """Of the frame: the voxels that all chosen fields' regions and positions count."""
@@ -135,6 +163,18 @@ class Bricks(Message):
     sides: Shape
     is_known: bool
     """False if a server cannot list its chunks. Every brick then counts as stored."""
+
+
+class Footprint(Message):
+    """Where a field has data, which is all that placing or writing marks needs of it."""
+
+    bricks: Bricks
+    shape: Shape
+    frame: Shape
+    ratio: Shape
+    """Its own voxels for each voxel of the frame."""
+    region: Region
+    """What is loaded, in the frame."""
 
 
 class ListBricks(Query[Bricks]):

@@ -1,17 +1,15 @@
 """Sections, lines, surfaces and points. Positions are z, y, x in the voxels of the frame."""
 
-from dataclasses import field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_brickpool.model.positions import Fit, Frame
+from napari_brickpool.model.positions import Frame
 from napari_brickpool.model.queries import FieldId, FieldRef, Message, Query
-from napari_brickpool.model.queries.files import FileContent
 from napari_brickpool.model.results import Colouring, Picture, Record, Table
 from napari_brickpool.model.sections import Axis, Grid, Points
-from napari_brickpool.model.units import Constants, Triple
+from napari_brickpool.model.units import Triple
 
 
 class Oblique(Message):
@@ -91,30 +89,6 @@ class MeasureLine(Query[LineProfile]):
 class ValuesAt(Query[Table]):
     field: FieldRef
     points: Points
-
-
-class Placed(Message):
-    known_frames: list[str]
-    frame: Frame | None = None
-    """None if the user has to choose one."""
-    reason: str = ""
-    """Why that frame was taken, or why none was."""
-    fit: Fit = field(default_factory=Fit)
-    points: Points = field(default_factory=lambda: np.empty((0, 3)))
-    """For surfaces, one point in the middle of each, in the order of their `folders`."""
-    grids: dict[str, Grid] = field(default_factory=dict)
-
-
-class Place(Query[Placed]):
-    """Bring a file's coordinates into the frame of a loaded field, and judge how they fit."""
-
-    content: FileContent
-    field: FieldId
-    constants: Constants
-    frame: str = ""
-    """What the file counts in. If that is empty or not known, its own or the usual one is taken."""
-    insists: bool = False
-    """Whether a frame that is not known raises instead."""
 
 
 class Rank(Query[tuple[Table, Record]]):

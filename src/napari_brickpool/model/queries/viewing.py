@@ -49,19 +49,27 @@ class TileRequest(Message):
     """How many levels finer than the field's own. The region then counts that level's voxels."""
     t: int | None = None
     """The time point that the layer shows. Any but the loaded one counts as not loaded."""
+    screen_step: int = 0
+    """For a tile that is only drawn, how many of its pixels make one on screen, at least 1.
+
+    A remote engine then never waits, and may give a stand-in. With 0 each pixel is exact.
+    """
 
 
 class Tile(Message):
     pixels: NDArray[Any]
     """float32 `(dz, dy, dx)`, or uint8 `(dz, dy, dx, 4)`."""
     is_whole: bool
+    """False if bricks are missing, or if it is a stand-in. Ask again once `arrivals` changes."""
+    step: int = 1
+    """Only every so many pixels are exact, and the others repeat them."""
 
 
 class Status(Message):
     is_resident: bool
     is_prefetching: bool
     arrivals: int
-    """It changes whenever bricks have been loaded."""
+    """It changes whenever bricks have been loaded, or pixels have come from a server."""
     failures: tuple[str, ...]
     caution: str
 
@@ -81,6 +89,8 @@ class Previewed(Message):
     """None if all slices of the span were used."""
     seconds: float
     emptiness: str
+    step: int = 1
+    """In a draft, only every so many pixels are exact, and the others repeat them."""
 
 
 class Preview(Query[Previewed]):
@@ -171,12 +181,3 @@ class Export(Query[list[Written]]):
     colouring: Colouring = Colouring.DIRECTION
     styles: dict[str, tuple[Contrast, NDArray[np.uint8]]] = field(default_factory=dict)
     """For a PNG: the contrast and the colours of pictures, by their titles."""
-
-
-class Save(Query[list[Written]]):
-    """Write a result that was computed earlier. Pictures are used for a PNG."""
-
-    content: Table | NDArray[Any]
-    record: Record
-    destination: Destination
-    pictures: list[Picture] = field(default_factory=list)

@@ -84,7 +84,7 @@ class Comparer:
                 scene.work(query),
                 partial(self._show, pair),
                 "Comparing",
-                on_unwanted=lambda facts: scene.engine.close(facts.id),
+                on_unwanted=lambda facts: pair[0].engine.close(facts.id),
             )
 
     def _show(self, pair: list[LoadedField], facts: Loaded) -> None:

@@ -8,6 +8,7 @@ from napari_brickpool.model.queries.loading import Loaded
 from napari_brickpool.model.queries.solving import EstimateNormals, FillEstimate, Room
 from napari_brickpool.model.solving import Scales
 from napari_brickpool.model.workspace import Estimate
+from napari_brickpool.ui.controllers.planner import forget
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.scene.scene import Scene
 
@@ -67,7 +68,7 @@ class Estimator:
                 scene.work(EstimateNormals(scan.ref, Scales(choice.sigma, choice.rho), self.room)),
                 partial(self._show, scan),
                 "Preparing",
-                on_unwanted=lambda made: scene.engine.close(*(each.id for each in made)),
+                on_unwanted=partial(forget, scene.engine),
             )
         self.changed.emit()
 

@@ -6,10 +6,13 @@ import numpy as np
 from qtpy.QtCore import QTimer
 
 from napari_brickpool.model.queries.viewing import Purpose
+from napari_brickpool.ui.napari_internals import main_area
 from napari_brickpool.ui.scene.scene import Scene
 
 _POLL_MS, _IDLE_POLL_MS = 30, 500
 """The second is for a read on another thread that ends after the last brick has come."""
+_REMOTE_POLL_MS = 10
+"""With a server, every new plane arrives by this way."""
 _OVERVIEW_SECONDS = 2
 """While bricks keep coming, thumbnails follow no more often than this."""
 
@@ -33,14 +36,23 @@ class Redrawer:
         return any(
             any(each.is_prefetching for each in pixels.loaded.statuses)
             or pixels.is_outdated(Purpose.PLANE)
+            or pixels.is_too_coarse
             for _, pixels in self._scene.lazy_layers
         )
 
     def _ask_for_planes(self) -> None:
         """Draw again, because until now the layers did not know where the sliders would stand."""
+        if self._scene.engine.latency:
+            self._note_zoom()
         for layer, pixels in self._scene.lazy_layers:
             pixels.awaited.clear()
             layer.refresh()
+
+    def _note_zoom(self) -> None:
+        viewer = self._scene.viewer
+        density = main_area(viewer)[1].devicePixelRatioF() if hasattr(viewer, "window") else 1
+        for loaded in self._scene.fields:
+            loaded.screen_pixel = 1 / viewer.scene.camera.zoom / density
 
     def _narrow_planes(self) -> None:
         """napari keeps a picture that covers the new view. One that lacks bricks may now fit."""
@@ -50,21 +62,24 @@ class Redrawer:
                 layer.corner_pixels = np.zeros_like(layer.corner_pixels)  # the next draw refits it
 
     def _watch(self) -> None:
-        self._timer.start(_POLL_MS)
+        self._timer.start(_REMOTE_POLL_MS if self._scene.engine.latency else _POLL_MS)
         self._note_problems()
 
     def _tick(self) -> None:
         is_over = self._note_problems()
+        if is_remote := bool(self._scene.engine.latency):
+            self._note_zoom()
         is_due = is_over or time.monotonic() - self._overviews_drawn > _OVERVIEW_SECONDS
         purposes = (Purpose.PLANE, Purpose.OVERVIEW) if is_due else (Purpose.PLANE,)
         for layer, pixels in self._scene.lazy_layers:
-            if any(map(pixels.is_outdated, purposes)):
+            if any(map(pixels.is_outdated, purposes)) or pixels.is_too_coarse:
                 pixels.awaited.clear()
+                pixels.thinned.clear()
                 layer.refresh()
                 self._overviews_drawn = time.monotonic()
         if not self._scene.fields:
             self._timer.stop()
-        elif is_over and not any(each.facts.finer for each in self._scene.fields):
+        elif is_over and not is_remote and not any(each.facts.finer for each in self._scene.fields):
             self._timer.setInterval(_IDLE_POLL_MS)
 
     def _note_problems(self) -> bool:
@@ -72,7 +87,7 @@ class Redrawer:
         scene = self._scene
         statuses = [scene.engine.status(each.id) for each in scene.fields]
         problems = (text for each in statuses for text in (*each.failures, each.caution) if text)
-        scene.report("bricks", "\n".join(problems))
+        scene.report("bricks", "\n".join(dict.fromkeys(problems)))
         is_whole = all(each.is_resident for each in statuses)
         is_cast = (
             own.shows_values and layer.depiction == "volume" for layer, own in scene.lazy_layers

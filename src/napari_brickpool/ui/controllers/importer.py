@@ -4,8 +4,7 @@ from psygnal import Signal
 from qtpy.QtCore import QObject
 
 from napari_brickpool.model.marks import Import
-from napari_brickpool.model.queries.files import FileContent, FileKind, ReadFile
-from napari_brickpool.model.queries.sheets import Place, Placed
+from napari_brickpool.model.queries.files import FileContent, FileKind, Place, Placed, ReadFile
 from napari_brickpool.model.results import Table
 from napari_brickpool.ui.scene.scene import Scene
 

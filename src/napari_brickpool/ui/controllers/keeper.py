@@ -67,6 +67,8 @@ class Keeper:
         """Say where the first missing file, folder or address is now."""
         if self._opening is not None:
             self._opening = files.relocated(self._opening, self.missing[0], path)
+            named = {each.source for each in self._opening.data.fields}  # others may have moved too
+            self.missing[1:] = [each for each in self.missing[1:] if each in named]
             self._go_on()
 
     def skip(self) -> None:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from psygnal import Signal
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Region, Roi, Shape, triple
+from napari_brickpool.engine.choosing import engine_for
+from napari_brickpool.engine.protocol import Engine
 from napari_brickpool.engine.user_files.paths import is_local_sidecar, tidy
 from napari_brickpool.engine.user_files.settings import remember
 from napari_brickpool.model.queries.finding import (
@@ -39,7 +42,7 @@ from napari_brickpool.ui.controllers.drafts import (
     selection_of,
     with_run,
 )
-from napari_brickpool.ui.controllers.planner import Planner
+from napari_brickpool.ui.controllers.planner import Planner, forget
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.scene.scene import Scene
 from napari_brickpool.ui.scene.source_layer import attached, layer_at, time_on_slider
@@ -54,7 +57,7 @@ class Loader:
     changed = Signal()
 
     def __init__(self, scene: Scene) -> None:
-        self._scene, self._engine, self._workspace = scene, scene.engine, scene.workspace
+        self._scene, self._workspace = scene, scene.workspace
         self.planner = Planner(scene, lambda: self.job.busy or self.is_loading)
         self.planner.changed.connect(self.changed)
         self.is_loading = False
@@ -87,7 +90,9 @@ class Loader:
         then_load: bool,
     ) -> None:
         """List the fields at `paths`, and make a draft of those that are usually wanted."""
-        earlier = self._named if then_load and (self._scene.fields or self.job.busy) else ()
+        engine = engine_for((*paths, ct), self._scene.local)
+        is_joining = then_load and engine is self._scene.local
+        earlier = self._named if is_joining and (self._scene.fields or self.job.busy) else ()
         # They are noted now, because the next drop may come before these are open.
         self._named = (*earlier, *filter(is_local_sidecar, paths))
         units = self._workspace.draft.units
@@ -99,15 +104,16 @@ class Loader:
                 listing,
                 Data(choices, units=units if is_joined else Units(), **asdict(options)),
                 layer,
+                engine,
             )
             if paths[-1] not in SAMPLES and layer is None:
                 self.planner.report("settings", remember(path=tidy(paths[-1])))
             self._propose(roi, then_load=then_load)
 
         self._stop()
-        self._list(Listing(), Data())
+        self._list(Listing(), Data(), None, engine)
         layer = layer_at(self._scene.viewer, paths[-1])
-        self._discover(Discover(tuple(paths), ct, earlier), layer, on_found)
+        self._discover(engine, Discover(tuple(paths), ct, earlier), layer, on_found)
 
     def reopen(
         self,
@@ -125,20 +131,25 @@ class Loader:
                 listing, choices = matched(data.fields, listing)
                 draft = replace(data, fields=choices)
                 selection = selection_of(listing.fields, draft)
-                check_fits(data, self._engine.run(Plan(selection, data.shape, data.ranges)))
+                check_fits(data, engine.run(Plan(selection, data.shape, data.ranges)))
             except BrickpoolError as error:
-                self.planner.forget(listing.fields)
+                forget(engine, listing.fields)
                 self.planner.report("load", str(error))
                 return if_unopened()
-            self._list(listing, draft, layer)
+            self._list(listing, draft, layer, engine)
             self.load(position=position, axis=axis, then=then)
 
+        try:
+            engine = engine_for((each.source for each in data.fields), self._scene.local)
+        except BrickpoolError as error:
+            self.planner.report("load", str(error))
+            return if_unopened()
         self._stop()
         sources = dict.fromkeys(each.source for each in data.fields if not each.is_ct)
         ct = next((each.source for each in data.fields if each.is_ct), None)
         layer = layer_at(self._scene.viewer, next(iter(sources)))
         self._if_unopened = if_unopened
-        self._discover(Discover(tuple(sources), ct, frame=data.shape), layer, on_found)
+        self._discover(engine, Discover(tuple(sources), ct, frame=data.shape), layer, on_found)
 
     def add_run(self, path: str) -> None:
         """Load a second dataset beside the first, in place of any that was added before."""
@@ -146,17 +157,21 @@ class Loader:
         def on_found(listing: Listing) -> None:
             try:
                 found, draft = with_run(self.planner.found, self._workspace.draft, listing)
-                estimate = self._engine.run(Plan(selection_of(found, draft)))
+                estimate = engine.run(Plan(selection_of(found, draft)))
                 if estimate.problem:
                     raise BrickpoolError(estimate.problem)
             except BrickpoolError as error:
-                self.planner.forget(listing.fields)
+                forget(engine, listing.fields)
                 return self.planner.report("load", str(error))
-            self._list(replace(listing, fields=found), draft)
+            self._list(replace(listing, fields=found), draft, None, engine)
             self.load_keeping_view()
 
+        try:
+            engine = self._engine_with(path)
+        except BrickpoolError as error:
+            return self.planner.report("load", str(error))
         self._stop()
-        self._discover(Discover((path,)), None, on_found)
+        self._discover(engine, Discover((path,)), None, on_found)
 
     def add_ct(self, path: str) -> None:
         """What is loaded is loaded again with it, because all fields share one budget."""
@@ -166,7 +181,9 @@ class Loader:
         def on_found(ct: Found) -> None:
             now, others = self._workspace.draft, self.planner.found[:count]
             fields = *now.fields[:count], first_choice(ct)
-            self._list(Listing((*others, ct)), replace(now, fields=fields), self.planner.layer)
+            self._list(
+                Listing((*others, ct)), replace(now, fields=fields), self.planner.layer, engine
+            )
             if self._scene.fields:
                 self.load_keeping_view()
 
@@ -174,16 +191,21 @@ class Loader:
             others = selection_of(
                 self.planner.found[:count], replace(draft, fields=draft.fields[:count])
             )
-            query = FindCt(path, self._engine.run(Plan(others)).shape)
+            engine = self._engine_with(path)
+            query = FindCt(path, engine.run(Plan(others)).shape)
         except BrickpoolError as error:
             return self.planner.report("load", str(error))
         self._stop()
         self.job.start(
-            self._scene.work(query),
+            partial(engine.run, query),
             on_found,
             "Opening the CT",
-            on_unwanted=lambda ct: self.planner.forget([ct]),
+            on_unwanted=lambda ct: forget(engine, [ct]),
         )
+
+    def _engine_with(self, path: str) -> Engine:
+        """Give the engine of the fields that were found, or raise if it cannot open `path` too."""
+        return engine_for((*(each.source for each in self.planner.found), path), self._scene.local)
 
     def load(
         self,
@@ -200,7 +222,7 @@ class Loader:
         ):
             return
         scene, draft, survey = self._scene, self._workspace.draft, self.planner.survey
-        axis = scene.axis if axis is None else axis
+        axis, engine = scene.axis if axis is None else axis, self.planner.engine
         layer, options, array = self.planner.layer, draft.options, None
         if layer is not None:
             if layer not in scene.viewer.layers:
@@ -231,11 +253,12 @@ class Loader:
             scene.unload()
             self._workspace.region = None
             self._started = time.perf_counter()
-            self.job.start(scene.work(query), on_loaded, "Loading", on_unwanted=self.planner.forget)
+            work, undo = partial(engine.run, query), partial(forget, engine)
+            self.job.start(work, on_loaded, "Loading", on_unwanted=undo)
 
         def on_loaded(fields: Sequence[Loaded]) -> None:
             self._first_paint.start()
-            shown = [LoadedField(self._engine, each) for each in fields]
+            shown = [LoadedField(engine, each) for each in fields]
             shown[0].layer = layer
             scene.show(shown, draft)
             self._is_shown = True
@@ -243,7 +266,7 @@ class Loader:
 
         self._stop()
         self.is_loading = True
-        self.job.start(scene.work(survey), on_surveyed, "Loading")
+        self.job.start(partial(engine.run, survey), on_surveyed, "Loading")
         self.changed.emit()
 
     def read_as(self, **changes: Any) -> None:
@@ -270,19 +293,24 @@ class Loader:
         self.job.start(scene.work(query), on_reloaded, "Loading")
 
     def _discover(
-        self, query: Discover, layer: Image | None, on_found: Callable[[Listing], None]
+        self,
+        engine: Engine,
+        query: Discover,
+        layer: Image | None,
+        on_found: Callable[[Listing], None],
     ) -> None:
-        def forget(listing: Listing) -> None:
-            self.planner.forget(listing.fields)
+        def undo(listing: Listing) -> None:
+            forget(engine, listing.fields)
 
         query = query if layer is None else replace(query, attached=attached(layer))
-        self.job.start(self._scene.work(query), on_found, "Opening", on_unwanted=forget)
+        self.job.start(partial(engine.run, query), on_found, "Opening", on_unwanted=undo)
 
-    def _list(self, listing: Listing, draft: Data, layer: Image | None = None) -> None:
+    def _list(self, listing: Listing, draft: Data, layer: Image | None, engine: Engine) -> None:
         if listing.fields:
             named = (each for each in listing.fields if each.is_named and each.is_sidecar)
             self._named = tuple(each.source for each in named if not each.is_ct)
-        self.planner.take(listing, draft, layer)
+            self._named *= engine is self._scene.local
+        self.planner.take(listing, draft, layer, engine)
 
     def _propose(self, roi: Roi, *, then_load: bool) -> None:
         if self.planner.estimate is not None and roi is not None:
@@ -293,12 +321,12 @@ class Loader:
             self._workspace.edit("draft", ranges=(z, y, x))
         if then_load and self.planner.estimate is not None and not self.planner.estimate.problem:
             return self.load()
-        survey = self.planner.survey
+        survey, engine = self.planner.survey, self.planner.engine
         warm_up = WarmUp(self.planner.selection, self._workspace.device)
 
         def prepare(progress: Progress) -> Devices:
-            if not (devices := self._engine.run(survey)).problem:
-                self._engine.run(warm_up)
+            if not (devices := engine.run(survey)).problem:
+                engine.run(warm_up)
             return devices
 
         def on_prepared(devices: Devices) -> None:

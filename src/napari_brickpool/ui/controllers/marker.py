@@ -9,10 +9,10 @@ from psygnal import Signal
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.engine.user_files.marks import MarkStore
-from napari_brickpool.engine.user_files.paths import tidy
+from napari_brickpool.engine.user_files.paths import tidy, wherever_served
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.marks import Import, Mark, MarkKind, MarkSet, free_name, keeping
-from napari_brickpool.model.queries.sheets import Placed
+from napari_brickpool.model.queries.files import Placed
 from napari_brickpool.model.results import Table
 from napari_brickpool.ui.controllers.importer import Importer
 from napari_brickpool.ui.scene.scene import NO_FIELD, Scene
@@ -232,7 +232,7 @@ def _dataset(scene: Scene) -> str:
     if first.layer is not None:
         place = identity_of(first.layer)
     elif first.kind is Kind.SCALAR:
-        place = f"{tidy(choice.source)} {choice.key}"
+        place = f"{wherever_served(choice.source)} {choice.key}"
     else:
         place = str(first.facts.folder)
     return f"{place} {first.facts.frame}"

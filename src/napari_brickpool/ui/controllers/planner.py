@@ -1,12 +1,16 @@
 """`Planner`: the fields that were found, and what loading the draft of them would take."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from napari.layers import Image
 from psygnal import Signal
 
 from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.progress import Progress
+from napari_brickpool.engine.protocol import Engine
 from napari_brickpool.engine.user_files.settings import recalled
 from napari_brickpool.model.queries import Selection
 from napari_brickpool.model.queries.finding import (
@@ -30,7 +34,9 @@ class Planner:
     changed = Signal()
 
     def __init__(self, scene: Scene, is_loading: Callable[[], bool]) -> None:
-        self._scene, self._engine, self._workspace = scene, scene.engine, scene.workspace
+        self._scene, self._workspace = scene, scene.workspace
+        self.engine = scene.local
+        """The one that has found the fields. It need not be the one that holds those on screen."""
         self._is_loading = is_loading
         self.found: tuple[Found, ...] = ()
         """One for each field of the workspace's draft."""
@@ -48,21 +54,31 @@ class Planner:
         for event in (workspace.events.device, workspace.events.memory):
             event.connect(self._measure_anew, max_args=0)
 
-    def take(self, listing: Listing, draft: Data, layer: Image | None) -> None:
+    def take(self, listing: Listing, draft: Data, layer: Image | None, engine: Engine) -> None:
         """Make these the fields to choose from."""
-        self.forget([each for each in self.found if each not in listing.fields])
-        self.layer, self.found = layer, listing.fields
+        forget(self.engine, [each for each in self.found if each not in listing.fields])
+        if engine is not self.engine:
+            self._surveys.drop()
+            self.devices, self.problems["device"] = Devices((), None), ""
+        self.layer, self.found, self.engine = layer, listing.fields, engine
         self.problems["open"] = "\n".join(listing.problems)
         self._workspace.draft = draft
         self._plan()
 
-    def forget(self, fields: Sequence[Found | Loaded]) -> None:
-        self._engine.close(*(each.id for each in fields))
-
     def measure(self) -> None:
         """Look at the free memory again, unless a load under way would distort the figure."""
-        if self.found and not self._is_loading():
-            self._surveys.start(self._scene.work(self.survey), self.on_surveyed, is_drag=True)
+        if not self.found or self._is_loading():
+            return
+        engine, survey, plan = self.engine, self.survey, self._plan_query()
+
+        def work(progress: Progress) -> tuple[Devices, tuple[Plan, Estimate] | None]:
+            """It plans too, since the window would otherwise wait for a server every time."""
+            devices = engine.run(survey, progress)
+            with suppress(BrickpoolError):  # `_plan` meets it again
+                return devices, (own := replace(plan, budget=devices.budget), engine.run(own))
+            return devices, None
+
+        self._surveys.start(work, lambda both: self.on_surveyed(*both), is_drag=True)
 
     def report(self, origin: str, problem: str) -> None:
         self.problems[origin] = problem
@@ -74,7 +90,7 @@ class Planner:
 
     @property
     def survey(self) -> Survey:
-        held = tuple(each.id for each in self._scene.fields)
+        held = tuple(each.id for each in self._scene.fields if each.engine is self.engine)
         return Survey(self._workspace.device, self._workspace.memory.strip() or None, held)
 
     @property
@@ -91,13 +107,18 @@ class Planner:
         listed = {(each.source, each.key) for each in self._workspace.draft.fields}
         return [(f.source, f.key) in listed for f in self._workspace.data.fields if f.is_ticked]
 
-    def _plan(self) -> None:
+    def _plan_query(self) -> Plan:
+        draft = self._workspace.draft
+        choices = draft.shape, draft.ranges, draft.units.constants, self.devices.budget
+        return Plan(self.selection, *choices)
+
+    def _plan(self, known: tuple[Plan, Estimate] | None = None) -> None:
         workspace, draft = self._workspace, self._workspace.draft
         self.estimate, problem = None, ""
         try:
             if self.found:
-                choices = draft.shape, draft.ranges, draft.units.constants, self.devices.budget
-                self.estimate = self._engine.run(Plan(self.selection, *choices))
+                query = self._plan_query()
+                self.estimate = known[1] if known and known[0] == query else self.engine.run(query)
                 problem = self.estimate.problem
         except BrickpoolError as error:
             problem = str(error)
@@ -115,6 +136,10 @@ class Planner:
         self.on_surveyed(Devices(self.devices.names, None))
         self.measure()
 
-    def on_surveyed(self, devices: Devices) -> None:
+    def on_surveyed(self, devices: Devices, known: tuple[Plan, Estimate] | None = None) -> None:
         self.devices, self.problems["device"] = devices, devices.problem
-        self._plan()
+        self._plan(known)
+
+
+def forget(engine: Engine, fields: Sequence[Found | Loaded]) -> None:
+    engine.close(*(each.id for each in fields))

@@ -222,7 +222,8 @@ class Previewer:
             query = Preview(
                 refs, names, self.axis, self.span, fields[0].colouring, *options, scene.region
             )
-            self.job.start(scene.work(query), self._show, "Computing", "bricks, ", is_drag=is_drag)
+            work, words = scene.work(query), ("Computing", "bricks, ")
+            self.job.start(work, self._show, *words, is_drag=is_drag, takes_drafts=True)
         self.changed.emit()
 
     def _corrected(self, offset: Offset) -> tuple[LoadedField]:

@@ -185,7 +185,10 @@ class RayCaster:
 
         def show(pictures: list[Rendered]) -> None:
             if not seconds:
-                self._pacer.note(len(parts) * math.prod(camera.size), self.job.seconds)
+                self._pacer.note(
+                    len(parts) * math.prod(camera.size),
+                    self.job.seconds - len(parts) * engine.latency,
+                )
             self._show(parts, pictures, camera, times)
             if self.job.is_wanted:  # the camera has moved on
                 return

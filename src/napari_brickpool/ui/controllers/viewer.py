@@ -4,6 +4,7 @@ from weakref import WeakValueDictionary
 
 from napari.components import ViewerModel
 
+from napari_brickpool.engine.choosing import disconnect_unused
 from napari_brickpool.engine.local import LocalEngine
 from napari_brickpool.engine.protocol import Engine
 from napari_brickpool.model.workspace import Workspace
@@ -24,6 +25,7 @@ from napari_brickpool.ui.layers.extras import ExtraLayers
 from napari_brickpool.ui.layers.kept_sections import KeptSections
 from napari_brickpool.ui.layers.overlays import Overlays
 from napari_brickpool.ui.layers.projections import ProjectionLayers
+from napari_brickpool.ui.napari_internals import main_area
 from napari_brickpool.ui.scene.scene import Scene
 
 _BY_VIEWER: "WeakValueDictionary[int, Controllers]" = WeakValueDictionary()
@@ -47,6 +49,19 @@ class Controllers:
         self.keeper = Keeper(scene, self.loader, ViewMirror(scene), self.marker)
         # Signals hold methods weakly. This closure makes the viewer keep its controllers.
         viewer.layers.events.removed.connect(lambda event: self)
+        if hasattr(viewer, "window"):
+            main_area(viewer)[0].destroyed.connect(self._disconnect)
+
+    def _disconnect(self) -> None:
+        """A server that was started for this window ends with it."""
+        planner = self.loader.planner
+        for engine, fields in (
+            (planner.engine, planner.found),
+            (self.scene.engine, self.scene.fields),
+        ):
+            if engine is not self.scene.local:
+                engine.close(*(each.id for each in fields))
+        disconnect_unused()
 
     @property
     def busy(self) -> bool:

@@ -6,8 +6,8 @@ import numpy as np
 from napari.components import ViewerModel
 from qtpy.QtWidgets import QLabel
 
+from napari_brickpool.model.queries.files import Save
 from napari_brickpool.model.queries.finding import SAMPLE_ADDRESS, SECOND_SAMPLE_ADDRESS
-from napari_brickpool.model.queries.viewing import Save
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import Triple
 from napari_brickpool.model.workspace import Comparison

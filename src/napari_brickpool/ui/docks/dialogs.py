@@ -1,6 +1,7 @@
 """The windows of the Add and Verify buttons."""
 
 from collections.abc import Callable
+from functools import partial
 
 from qtpy.QtGui import QFontDatabase
 from qtpy.QtWidgets import (
@@ -13,6 +14,7 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from napari_brickpool.engine.protocol import Engine
 from napari_brickpool.model.queries import Selection
 from napari_brickpool.model.queries.sidecars import Verified, Verify
 from napari_brickpool.ui.scene.scene import Scene
@@ -54,7 +56,7 @@ class PathDialog(QDialog):
 class VerifyDialog(QDialog):
     def __init__(self, owner: QWidget, scene: Scene) -> None:
         super().__init__(owner, windowTitle="Verify")
-        self._scene, self._fields = scene, Selection({})
+        self._engine, self._fields = scene.local, Selection({})
         self.resize(760, 480)
         self.report = QPlainTextEdit(readOnly=True)
         self.report.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
@@ -67,8 +69,8 @@ class VerifyDialog(QDialog):
         self.layout().setContentsMargins(9, 9, 9, 9)
         self.finished.connect(self.bar.job.cancel)
 
-    def open_for(self, fields: Selection) -> None:
-        self._fields = fields
+    def open_for(self, engine: Engine, fields: Selection) -> None:
+        self._engine, self._fields = engine, fields
         self.show()
         self.raise_()
         self._start()
@@ -77,7 +79,7 @@ class VerifyDialog(QDialog):
         self.report.clear()
         self.bar.job.say("")
         query = Verify(self._fields, self.full.isChecked())
-        self.bar.job.start(self._scene.work(query), self._show, "Verifying")
+        self.bar.job.start(partial(self._engine.run, query), self._show, "Verifying")
 
     def _show(self, verified: Verified) -> None:
         self.report.setPlainText(verified.text)

@@ -205,7 +205,8 @@ class PreviewLayers:
         count = result.slice_count
         some = "" if count is None else f"{count} slice{'s' * (count > 1)} of "
         time = f", t = {record['t']}" if loaded.facts.times > 1 else ""
-        return f"{picture.title}{detail}, {some}{axis} {low}:{high}{unit}{time} | {loaded.title}"
+        what = f"{'coarse ' * (result.step > 1)}{picture.title}{detail}"
+        return f"{what}, {some}{axis} {low}:{high}{unit}{time} | {loaded.title}"
 
 
 def _key(picture: Picture, loaded: LoadedField) -> str:

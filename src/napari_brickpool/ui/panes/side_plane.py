@@ -123,7 +123,10 @@ class SidePlane:
 
         def read(readers: list[FieldPixels]) -> Patch:
             wanted = region, triple(steps), Purpose.PLANE
-            tiles = [each.pixels(*wanted, level=level, t=t).squeeze(view.axis) for each in readers]
+            tiles = [
+                each.pixels(*wanted, level=level, t=t, is_drawn=True).squeeze(view.axis)
+                for each in readers
+            ]
             return _patch(
                 tiles[0] if len(tiles) == 1 else np.stack(tiles, -1), region, steps, ratio
             )
@@ -188,7 +191,7 @@ class SidePlane:
             self.changed.emit()
 
         part.key, part.job = key, part.job or self._scene.job(on_problem, self._owner)
-        part.job.start(work, on_answer, is_drag=True)
+        part.job.start(work, on_answer, is_drag=True, takes_drafts=True)
 
 
 def _level(pixels: FieldPixels, view: PaneView) -> tuple[int, NDArray[Any], Region]:

@@ -30,6 +30,7 @@ def _read(path: Paths) -> Sequence[Any]:
 
 def _read_now(paths: tuple[str, ...]) -> Sequence[Any]:
     """With no window there is nothing to keep alive, and nowhere to show progress."""
+    from napari_brickpool.engine.choosing import engine_for
     from napari_brickpool.engine.local import LocalEngine
     from napari_brickpool.model.queries.finding import Discover, Plan
     from napari_brickpool.model.queries.loading import Fill, Load
@@ -39,7 +40,7 @@ def _read_now(paths: tuple[str, ...]) -> Sequence[Any]:
 
     if any(map(is_workspace, paths)):
         raise BrickpoolError("A workspace needs a window. Open it in a `napari.Viewer`.")
-    listing = (engine := LocalEngine()).run(Discover(paths))
+    listing = (engine := engine_for(paths, LocalEngine())).run(Discover(paths))
     estimate = engine.run(Plan(listing.first_choice))
     if listing.problems or estimate.problem or estimate.region is None:
         raise BrickpoolError("\n".join(listing.problems) or estimate.problem)

@@ -48,6 +48,8 @@ class FieldPixels:
 
     A later read that is whole does not clear it, because that may be the thumbnail's.
     """
+    thinned: dict[tuple[int, Shape], int] = field(default_factory=dict, init=False)
+    """The last `Tile.step` above 1, by the level and the steps that were asked for."""
     _projections: WeakValueDictionary[str, NDArray[Any]] = field(
         default_factory=WeakValueDictionary, init=False
     )
@@ -76,17 +78,42 @@ class FieldPixels:
         return self.spacing_of is None
 
     def pixels(
-        self, region: Region, steps: Shape, purpose: Purpose, *, level: int, t: int | None
+        self,
+        region: Region,
+        steps: Shape,
+        purpose: Purpose,
+        *,
+        level: int,
+        t: int | None,
+        is_drawn: bool,
     ) -> NDArray[Any]:
         loaded, arrivals = self.loaded, self.loaded.arrivals
         # Until its sliders are set, napari asks for planes that no one will see.
         viewer = None if self.sliders is None or self.sliders(self) is None else id(self)
         ref, need = self.spacing_of or loaded.ref, purpose if self.sliders else Purpose.COMPLETE
         look = self.channel, loaded.colouring, self.spacing_of is not None
-        tile = loaded.engine.tile(TileRequest(ref, region, steps, need, *look, viewer, level, t))
+        is_for_screen = is_drawn and need in (Purpose.PLANE, Purpose.OVERVIEW)
+        step = self.screen_step(level, steps) if is_for_screen else 0
+        tile = loaded.engine.tile(
+            TileRequest(ref, region, steps, need, *look, viewer, level, t, step)
+        )
+        if tile.step > 1 and need is Purpose.PLANE:
+            self.thinned[level, steps] = tile.step
         if not tile.is_whole:
             self.awaited.setdefault(purpose, arrivals)
         return tile.pixels
+
+    def screen_step(self, level: int, steps: Shape) -> int:
+        """Count the pixels of a tile that fall on one of the screen's, at the present zoom."""
+        loaded = self.loaded
+        ratio = loaded.facts.finer[level - 1][0] if level else 1
+        sides = np.abs(np.divide(loaded.scale, ratio)) * steps
+        return max(int(loaded.screen_pixel / sides.max()), 1)
+
+    @property
+    def is_too_coarse(self) -> bool:
+        """Whether the viewer has zoomed in on pixels that a server had left out."""
+        return any(step > self.screen_step(*tile) for tile, step in self.thinned.items())
 
     def projection(self, statistic: str, axis: int, region: Region, *, again: bool) -> NDArray[Any]:
         from napari_brickpool.ui.widgets.job_bar import wait_for  # only this needs Qt
@@ -137,7 +164,14 @@ class BrickPixels(FieldPixels):
     is_rgba, shows_values = True, False
 
     def pixels(
-        self, region: Region, steps: Shape, purpose: Purpose, *, level: int, t: int | None
+        self,
+        region: Region,
+        steps: Shape,
+        purpose: Purpose,
+        *,
+        level: int,
+        t: int | None,
+        is_drawn: bool,
     ) -> NDArray[Any]:
         marks = self.marks
         cells = [np.arange(*region.ends[n], steps[n]) // self.sides[n] for n in range(3)]
@@ -153,9 +187,16 @@ class CoveragePixels(FieldPixels):
     is_rgba, shows_values = True, False
 
     def pixels(
-        self, region: Region, steps: Shape, purpose: Purpose, *, level: int, t: int | None
+        self,
+        region: Region,
+        steps: Shape,
+        purpose: Purpose,
+        *,
+        level: int,
+        t: int | None,
+        is_drawn: bool,
     ) -> NDArray[Any]:
-        values = super().pixels(region, steps, purpose, level=level, t=t)
+        values = super().pixels(region, steps, purpose, level=level, t=t, is_drawn=is_drawn)
         # Where neither has data is grey, since a white canvas would pass for no difference.
         colours = np.vstack((ONLY_COLOURS[:1], NO_DATA[:1], ONLY_COLOURS[1:]))
         rgba = np.asarray(colours[np.isnan(values) + only_in(values)])

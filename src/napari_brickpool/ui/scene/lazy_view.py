@@ -21,7 +21,7 @@ from napari_brickpool.core.region import (
 )
 from napari_brickpool.core.sizes import MIB, format_size
 from napari_brickpool.model.queries.viewing import Purpose
-from napari_brickpool.ui.napari_internals import MultiScaleData
+from napari_brickpool.ui.napari_internals import MultiScaleData, is_slicing
 
 MAX_READ_BYTES = 512 * MIB
 _CHUNK_SIDE = 256
@@ -40,9 +40,19 @@ class PixelSource(Protocol):
     def is_rgba(self) -> bool: ...
 
     def pixels(
-        self, region: Region, steps: Shape, purpose: Purpose, *, level: int, t: int | None
+        self,
+        region: Region,
+        steps: Shape,
+        purpose: Purpose,
+        *,
+        level: int,
+        t: int | None,
+        is_drawn: bool,
     ) -> NDArray[Any]:
-        """Give `(dz, dy, dx)` float32 values, or `(dz, dy, dx, 4)` uint8 colours."""
+        """Give `(dz, dy, dx)` float32 values, or `(dz, dy, dx, 4)` uint8 colours.
+
+        Pixels that are only drawn may be coarse for a moment, and are no finer than the screen.
+        """
 
     def projection(self, statistic: str, axis: int, region: Region, *, again: bool) -> NDArray[Any]:
         """Project the valid voxels. `again` allows the array that an equal call gave."""
@@ -130,7 +140,9 @@ class LazyView:
             purpose = Purpose.OVERVIEW
         else:
             purpose = Purpose.PLANE if 1 in map(len, spans[:3]) else Purpose.VALUES
-        pixels = self.source.pixels(region, steps, purpose, level=self.level, t=t)[flips]
+        pixels = self.source.pixels(
+            region, steps, purpose, level=self.level, t=t, is_drawn=is_slicing()
+        )[flips]
         if self.source.is_rgba and spans[3] != range(4):
             pixels = pixels[..., list(spans[3])]
         return np.asarray(pixels.reshape(self.shape), dtype)

@@ -36,6 +36,8 @@ class LoadedField:
         self.layer: Image | None = None
         """The user's own layer that is its source. It then has no layer of ours."""
         self.revision = self.run = 0
+        self.screen_pixel = 0.0
+        """The length that one pixel of the screen shows, in the viewer's unit. 0 if not known."""
         self.operands: tuple[LoadedField, ...] = ()
         """The fields that it is computed from: two runs, or a scan."""
         self.calibrate({})

@@ -57,8 +57,8 @@ class Scene(ViewerSignals):
     reloaded = Signal()
     """The fields have other voxels, as for another time point."""
 
-    def __init__(self, viewer: ViewerModel, engine: Engine, workspace: Workspace) -> None:
-        self.viewer, self.engine, self.workspace = viewer, engine, workspace
+    def __init__(self, viewer: ViewerModel, local: Engine, workspace: Workspace) -> None:
+        self.viewer, self.local, self.workspace = viewer, local, workspace
         self.fields: list[LoadedField] = []
         self.roles: WeakKeyDictionary[Layer, Role] = WeakKeyDictionary()
         self.grid, self.labels = Grid(viewer, self.roles), CanvasLabels(viewer)
@@ -77,6 +77,11 @@ class Scene(ViewerSignals):
         viewer.dims.events.order.connect(self._on_turned)
         super().__init__(viewer)  # only now, so that the scene hears of a change before the others
         workspace.events.display.connect(self._follow_display, max_args=0)
+
+    @property
+    def engine(self) -> Engine:
+        """The one that holds the fields. It is the `local` one while there are none."""
+        return self.fields[0].engine if self.fields else self.local
 
     @property
     def axis(self) -> int:
@@ -363,8 +368,8 @@ class Scene(ViewerSignals):
         in_use += [loaded.mask for loaded in in_use if loaded is not None]
         if not (unused := [each for each in self.fields if each not in in_use]):
             return
-        self.fields = [each for each in self.fields if each in in_use]
         self.engine.close(*(each.id for each in unused))
+        self.fields = [each for each in self.fields if each in in_use]
         data = self.workspace.data
         if not self.fields:
             self.workspace.data, self.grid.is_active = Data(), False

@@ -4,6 +4,8 @@ import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QWidget
 
+from napari_brickpool.core.cancellation import side_by_side
+from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import triple
 from napari_brickpool.model.positions import format_xyz
 from napari_brickpool.model.queries.viewing import Probe
@@ -22,6 +24,7 @@ class ReadOut(QWidget):
         self._scene, self.label = scene, note()
         self.label.setAlignment(Qt.AlignmentFlag.AlignTop)
         self._lines = 0
+        self._job = scene.job(lambda problem: self._show([problem]) if problem else None, self)
         column(self.label, into=self)
         read_soon = scene.delay(self._read, _READ_MS, self)
         for moves in (scene.slid, scene.pointed):
@@ -33,12 +36,19 @@ class ReadOut(QWidget):
     def _read(self) -> None:
         scene = self._scene
         if (view := scene.viewport) is None or not view.is_flat:
-            lines = [NO_FIELD if view is None else "Read-outs need 2-D."]
-        else:
-            axes, frame = ", ".join(reversed(scene.axis_names)), scene.frame
-            lines = [f"Pointer at {axes} = {frame.xyz(np.round(view.cursor))} {frame.name}"]
-            for loaded in scene.fields:
-                lines += _described(loaded, view.cursor)
+            self._job.drop()
+            return self._show([NO_FIELD if view is None else "Read-outs need 2-D."])
+        axes, frame, index = ", ".join(reversed(scene.axis_names)), scene.frame, view.cursor
+        first = f"Pointer at {axes} = {frame.xyz(np.round(index))} {frame.name}"
+        fields = list(scene.fields)
+
+        def work(progress: Progress) -> list[str]:
+            described = side_by_side(lambda loaded: _described(loaded, index), fields)
+            return [first, *(line for own in described for line in own)]
+
+        self._job.start(work, self._show, is_drag=True)
+
+    def _show(self, lines: list[str]) -> None:
         self.label.setText("\n".join(lines))
         # A line that wraps now and then would make the dock jump.
         height = self.label.heightForWidth(self.width())

@@ -13,6 +13,7 @@ from qtpy.QtWidgets import QDockWidget, QWidget
 
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Roi
+from napari_brickpool.engine.choosing import without_token
 from napari_brickpool.engine.user_files.paths import is_only_ours, is_workspace
 from napari_brickpool.model.names import LAYER_SCHEME
 from napari_brickpool.model.voxel_format import AS_IT_IS, LoadOptions, NoData
@@ -149,7 +150,7 @@ class BrickPoolDock(Dock):
         then_load: bool = False,
     ) -> None:
         if not paths[-1].startswith(LAYER_SCHEME):
-            self.loading.path.setText(paths[-1])
+            self.loading.path.setText(without_token(paths[-1]))
         with self.problems.catching():
             if not any(map(is_workspace, paths)):
                 self.controllers.keeper.cancel()

@@ -1,5 +1,7 @@
 """How normals are coloured, and the key to it."""
 
+import numpy as np
+from numpy.typing import NDArray
 from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QImage, QPainter, QPixmap
 from qtpy.QtWidgets import QLabel, QWidget
@@ -27,6 +29,7 @@ class Legend(QWidget):
             lambda: problems.report("settings", remember(colouring=choice.value.name))
         )
         self.disc, self.key = QLabel(), note()
+        self._job = scene.job(problems.reporter("legend"), self)
         self.disc.setFixedSize(_DISC + _MARGIN, _DISC + _MARGIN)
         column(line(self.disc, column(choice, self.key)), into=self)
         follow(self, scene.changed, self._show)
@@ -38,7 +41,10 @@ class Legend(QWidget):
         if self.isHidden() or self.key.text() == colouring.key:
             return
         self.key.setText(colouring.key)
-        rgba = self._scene.engine.run(ColourKey(colouring)).tobytes()
+        self._job.start(self._scene.work(ColourKey(colouring)), self._draw)
+
+    def _draw(self, key: NDArray[np.uint8]) -> None:
+        rgba = key.tobytes()
         pixmap = QPixmap(2 * (_DISC + _MARGIN), 2 * (_DISC + _MARGIN))
         pixmap.setDevicePixelRatio(2)
         pixmap.fill(Qt.GlobalColor.transparent)

@@ -49,10 +49,12 @@ class LoadPanel(QWidget):
         super().__init__()
         self._scene, self._loader = scene, loader = controllers.scene, controllers.loader
         self._workspace, self._problems, self._open = scene.workspace, problems, open_it
-        tip = "A TIFF, a folder of planes, .npy, Zarr, a sidecar, a dataset or a workspace"
+        tip = (
+            "A TIFF, a folder of planes, .npy, Zarr, a sidecar, a dataset, a workspace or a server"
+        )
         self.path = narrow(
             QLineEdit(
-                recalled("path"), placeholderText="File, folder, https://… or s3://…", toolTip=tip
+                recalled("path"), placeholderText="File, folder, https://…, ssh://…", toolTip=tip
             )
         )
         self.open_button = button(
@@ -182,4 +184,4 @@ class LoadPanel(QWidget):
         self._loader.load_keeping_view()
 
     def _verify(self) -> None:
-        self.verifier.open_for(self._sidecars)
+        self.verifier.open_for(self._loader.planner.engine, self._sidecars)

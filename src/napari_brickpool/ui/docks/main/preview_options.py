@@ -17,6 +17,7 @@ from napari_brickpool.ui.controllers.viewer import Controllers
 from napari_brickpool.ui.docks.shared import FieldPicker
 from napari_brickpool.ui.scene.lazy_view import finest_data
 from napari_brickpool.ui.widgets.kit import (
+    ACTION,
     ProblemBox,
     bind,
     button,
@@ -138,7 +139,9 @@ class PreviewOptions(QWidget):
     def _use_layer(self, layer: Image) -> None:
         origin = {"layer": layer.name, "multiscale": layer.multiscale}
         record = layer.metadata.get(RECORD)
-        previews = self._previewer.layers
+        previews, result = self._previewer.layers, self._previewer.result
+        if result is not None and result.step > 1 and layer in previews.all:
+            return self._problems.report(ACTION, "That preview is still coarse. Wait for it.")
         plain = (
             previews.layers_of(f) for f in self._scene.fields if len(f.facts.channel_names) == 1
         )

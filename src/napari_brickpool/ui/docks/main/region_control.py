@@ -115,7 +115,8 @@ class RegionControl(QWidget):
             self.rectangle.update(self._bricks(), estimate)
 
     def _bricks(self) -> Bricks:
-        return self._scene.engine.run(ListBricks(next(iter(self._loader.planner.selection.chosen))))
+        planner = self._loader.planner
+        return planner.engine.run(ListBricks(next(iter(planner.selection.chosen))))
 
     def _on_draw_toggled(self, is_on: bool) -> None:
         self.draw.setText("Preparing…" if is_on else _DRAW)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from qtpy.QtWidgets import QFileDialog, QInputDialog, QMenu, QPushButton, QWidget
 
-from napari_brickpool.engine.user_files.paths import tidy
+from napari_brickpool.engine.user_files.paths import is_on_a_server, tidy
 from napari_brickpool.engine.user_files.workspace import recent_workspaces
 from napari_brickpool.model.names import WORKSPACE_SUFFIX
 from napari_brickpool.ui.controllers.viewer import Controllers
@@ -80,7 +80,9 @@ class WorkspacePanel(QWidget):
         self._choices.setVisible(bool(missing))
         self.skip_button.setEnabled(self._keeper.can_skip)
         text = ""
-        if missing and "://" in missing[0]:
+        if missing and is_on_a_server(missing[0]):
+            text = f"Press Locate… to give the present address of {tidy(missing[0])}."
+        elif missing and "://" in missing[0]:
             text = f"Press Locate… to give a login for {tidy(missing[0])}, or another address."
         elif missing:
             more = f" {len(missing) - 1} more may have moved with it." * (len(missing) > 1)
@@ -111,6 +113,8 @@ class WorkspacePanel(QWidget):
         title, start = f"Locate {missing.name}", str((self._keeper.path or missing).parent)
         if "://" in (address := self._keeper.missing[0]):
             label = "Address. A login is written as https://USER:PASSWORD@HOST/PATH, and not saved."
+            if is_on_a_server(address):
+                label = "The address that `brickpool serve` has printed. Its token is not saved."
             text, is_given = QInputDialog.getText(self, "Locate", label, text=tidy(address))
             path = text.strip() * is_given
         elif missing.suffix.lower() in _FILE_SUFFIXES:

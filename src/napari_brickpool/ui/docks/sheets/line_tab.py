@@ -8,8 +8,8 @@ import pyqtgraph as pg
 from qtpy.QtCore import Qt
 
 from napari_brickpool.model.kinds import Kind
+from napari_brickpool.model.queries.files import Save
 from napari_brickpool.model.queries.sheets import LineProfile, MeasureLine
-from napari_brickpool.model.queries.viewing import Save
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.ui.docks.exporting import Exporter, Prepared
 from napari_brickpool.ui.docks.sheets.workbench import Tab, Workbench

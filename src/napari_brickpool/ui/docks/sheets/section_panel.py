@@ -7,8 +7,8 @@ import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel, QWidget
 
+from napari_brickpool.model.queries.files import Save
 from napari_brickpool.model.queries.sheets import Flat, Locate, Oblique, Sample, Sampled, Unrolled
-from napari_brickpool.model.queries.viewing import Save
 from napari_brickpool.model.sections import MAX_THICKNESS, STATISTICS, Cutter
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.units import Triple
@@ -72,6 +72,9 @@ class SectionPanel(QWidget):
         self.channel.currentIndexChanged.connect(self._draw)
         self.read_out = narrow(QLabel(textFormat=Qt.TextFormat.PlainText))
         report, tip = bench.problems.reporter(ACTION), "Write the picture as TIFF, NumPy or PNG"
+        self._pointing, self._going = (
+            bench.scene.job(bench.problems.reporter("locating"), self) for _ in range(2)
+        )
         self.exporter = Exporter(bench.scene, report, self._prepare_export, "Export…", tip)
         self.keep_button = button(
             "Keep as layer", self._keep, "Copy the picture into a layer of its own"
@@ -114,7 +117,9 @@ class SectionPanel(QWidget):
 
         def show(sampled: Sampled) -> None:
             pixels = sampled.rows.pixels * sampled.columns.pixels
-            self._pacer.note(pixels * query.thickness, self.bar.job.seconds)
+            self._pacer.note(
+                pixels * query.thickness, self.bar.job.seconds - self._bench.scene.engine.latency
+            )
             if not is_coarse:
                 self._step = abs(sampled.rows.step)
             self._area = pixels * sampled.rows.step**2
@@ -135,10 +140,6 @@ class SectionPanel(QWidget):
         self.bar.job.drop()
         self._bench.problems.report(self._part, problem)
         self._show(None)
-
-    def point(self, pixel: Pixel) -> Triple:
-        assert self._shown is not None
-        return self._bench.scene.engine.run(Locate(self._shown[0], pixel))
 
     def _show(self, shown: tuple[Sample, Sampled, str] | None) -> None:
         self._shown, pictures = shown, shown[1].pictures if shown else []
@@ -161,28 +162,34 @@ class SectionPanel(QWidget):
         self._describe(None)
 
     def _describe(self, pixel: Pixel | None) -> None:
+        if self._shown is not None and pixel is not None:
+            work = self._bench.scene.work(Locate(self._shown[0], pixel))
+            return self._pointing.start(work, partial(self._describe_point, pixel), is_drag=True)
+        self._pointing.drop()
         if self._shown is None:
             self.read_out.clear()
             return
         query, sampled, subject = self._shown
-        if pixel is None:
-            what = f"{query.statistic} of " * (query.thickness > 1)
-            what = "angle to the " if query.statistic == "angle" else what
-            size = f"{sampled.rows.pixels} x {sampled.columns.pixels} pixels"
-            text = f"{what}{subject}\n{size}, at a step of {sampled.rows.step:.3g}"
-        elif np.isnan(point := self.point(pixel)).any():
-            text = "no valid quad\n"
-        else:
-            values = sampled.values[..., *pixel].flatten()
-            value = f"{', '.join(f'{v:.4g}' for v in values)} {sampled.record['unit']}"
-            frame = self._bench.scene.frame
-            text = f"x, y, z = {frame.xyz(point, 1)} {frame.name}\n"
-            text += "no data" if np.isnan(values[0]) else value
-        self.read_out.setText(text)
+        what = f"{query.statistic} of " * (query.thickness > 1)
+        what = "angle to the " if query.statistic == "angle" else what
+        size = f"{sampled.rows.pixels} x {sampled.columns.pixels} pixels"
+        self.read_out.setText(f"{what}{subject}\n{size}, at a step of {sampled.rows.step:.3g}")
+
+    def _describe_point(self, pixel: Pixel, point: Triple) -> None:
+        assert self._shown is not None
+        if np.isnan(point).any():
+            self.read_out.setText("no valid quad\n")
+            return
+        sampled, frame = self._shown[1], self._bench.scene.frame
+        values = sampled.values[..., *pixel].flatten()
+        value = f"{', '.join(f'{v:.4g}' for v in values)} {sampled.record['unit']}"
+        text = f"x, y, z = {frame.xyz(point, 1)} {frame.name}\n"
+        self.read_out.setText(text + ("no data" if np.isnan(values[0]) else value))
 
     def _go_to(self, pixel: Pixel) -> None:
         if self._shown is not None:
-            self._bench.go_to(self.point(pixel))
+            work = self._bench.scene.work(Locate(self._shown[0], pixel))
+            self._going.start(work, self._bench.go_to)
 
     def _keep(self) -> None:
         assert self._shown is not None

@@ -10,8 +10,8 @@ from qtpy.QtWidgets import QCheckBox
 
 from napari_brickpool.model.kinds import Kind
 from napari_brickpool.model.marks import Import
+from napari_brickpool.model.queries.files import Save
 from napari_brickpool.model.queries.sheets import Flat, Rank
-from napari_brickpool.model.queries.viewing import Save
 from napari_brickpool.model.results import Record, Table
 from napari_brickpool.model.sections import Cutter
 from napari_brickpool.model.statistics import Options

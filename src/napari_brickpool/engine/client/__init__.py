@@ -1,0 +1,1 @@
+"""The engine that asks a `brickpool serve`. Nothing here imports torch."""

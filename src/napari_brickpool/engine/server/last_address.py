@@ -1,0 +1,42 @@
+"""Hand a server's port and token on to its next run, so that its windows find it again.
+
+The file is there only while a client is connected. A server that ends without clients leaves
+nothing, and the next one makes a new token.
+"""
+
+import json
+import platform
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_state_path
+
+from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.io.atomic_write import published
+from napari_brickpool.io.files import read_json_object
+from napari_brickpool.io.paths import digest
+
+
+class LastAddress:
+    def __init__(self, served: Sequence[Path]) -> None:
+        # Several machines may share one home folder.
+        name = digest(platform.node(), sorted(map(str, served)))
+        self._path = user_state_path("napari-brickpool") / "servers" / f"{name}.json"
+
+    def read(self) -> tuple[int, str] | None:
+        with suppress(BrickpoolError):
+            match read_json_object(self._path):
+                case {"port": int(port), "token": str(token)} if token:
+                    return port, token
+        return None
+
+    def write(self, port: int, token: str) -> None:
+        """Only the user can read the file. If it cannot be written, a restart gets a new token."""
+        with suppress(BrickpoolError), published(self._path) as draft:
+            draft.touch(0o600)
+            draft.write_text(json.dumps({"port": port, "token": token}))
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            self._path.unlink()

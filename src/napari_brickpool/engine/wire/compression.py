@@ -1,0 +1,39 @@
+"""Compress the bytes of an array without loss, and quickly enough for a drag."""
+
+import imagecodecs
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+
+_LEAST_BYTES, _SAMPLES, _SAMPLE_BYTES = 1024, 16, 4096
+
+
+def compressed(raw: Bytes, itemsize: int) -> tuple[int, bytes | Bytes]:
+    """Give a method and the bytes. The method is the width of the items that were split, or 0.
+
+    Putting the first bytes of all items together, then the second, and so on, suits a mean. Values
+    that come from a table, as those of a slice do, are better left whole. A sample decides.
+    """
+    if len(raw) < _LEAST_BYTES:
+        return 0, raw
+    width = 4 if itemsize == 1 and len(raw) % 4 == 0 else itemsize  # bytes are mostly RGBA
+    blocks = raw[: len(raw) - len(raw) % _SAMPLE_BYTES].reshape(-1, _SAMPLE_BYTES)
+    sample = blocks[:: max(len(blocks) // _SAMPLES, 1)].ravel()
+    width = min((1, width), key=lambda each: len(_packed(sample, each)))
+    return width, _packed(raw, width)
+
+
+def expanded(data: Bytes, width: int, nbytes: int) -> Bytes:
+    """Undo `compressed`. It never makes more than `nbytes`, whatever the data claims."""
+    split = np.empty(nbytes, np.uint8)
+    if (
+        width not in (1, 2, 4, 8)
+        or len(imagecodecs.zstd_decode(data.tobytes(), out=split.data)) != nbytes
+    ):
+        raise ValueError("an array's bytes do not suit its shape")
+    return np.stack(list(split.reshape(width, -1)), 1).ravel() if width > 1 else split
+
+
+def _packed(raw: Bytes, width: int) -> bytes:
+    return bytes(imagecodecs.zstd_encode(raw.reshape(-1, width).T.tobytes(), level=1))
