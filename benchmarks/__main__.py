@@ -29,6 +29,7 @@ from benchmarks import (
     remote,
     sampling,
     scaling,
+    serving,
     solvers,
     startup,
     three_planes,
@@ -78,6 +79,7 @@ def run(bench: Bench) -> Report:
     casting.turning(bench, report)
     first_use.previews(bench, report)
     remote.over_http(bench, report)
+    serving.measure(bench, report)
     scaling.other_sizes(bench, report)
     arrays.previews(bench, report)
     arrays.live_mean(bench, report)

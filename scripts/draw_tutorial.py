@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import napari
 from qtpy.QtCore import Qt
@@ -20,6 +21,12 @@ def follow(viewer: napari.Viewer, folder: Path, work: Path) -> None:
 
     compare = studio.open(COMPARE)
     studio.click(compare.sample_button)
+    mark_the_worst(studio, compare)
+    hand_over(studio, work)
+    shutil.copy(work / "figure.png", folder / "tutorial-figure.png")
+
+
+def mark_the_worst(studio: Studio, compare: Any) -> None:
     studio.click(compare.compare_button)
     studio.save("runs")
 
@@ -33,6 +40,8 @@ def follow(viewer: napari.Viewer, folder: Path, work: Path) -> None:
     studio.press("too dense in run 2\r")
     studio.save("planes")
 
+
+def hand_over(studio: Studio, work: Path) -> None:
     with saving_as(work / "review.brickpool.json"):
         studio.press("S", SHIFT)
     studio.click(studio.open(DOCK).loading.unload_button)
@@ -42,7 +51,6 @@ def follow(viewer: napari.Viewer, folder: Path, work: Path) -> None:
     studio.save_as(studio.dock.area.bar.exporter.button, work / "figure.png")
     studio.save_as(marks.save_button, work / "faults.json")
     studio.save("marks")
-    shutil.copy(work / "figure.png", folder / "tutorial-figure.png")
 
 
 if __name__ == "__main__":

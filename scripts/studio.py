@@ -25,12 +25,22 @@ class Studio:
     """It clicks and types as a user does, and raises if a dock then shows a problem."""
 
     def __init__(
-        self, viewer: napari.Viewer, folder: Path, prefix: str, *, is_scan: bool = False
+        self,
+        viewer: napari.Viewer,
+        folder: Path,
+        prefix: str,
+        *,
+        is_scan: bool = False,
+        address: str = "",
     ) -> None:
         self._viewer, self._folder, self._prefix = viewer, folder.absolute(), prefix
         self.dock = open_dock(viewer, DOCK)
         viewer.window.resize(1440, 900)
-        self.click(self.dock.start.scan_button if is_scan else self.dock.start.sample_button)
+        if address:
+            self.enter(self.dock.loading.path, address)
+            self.click(self.dock.loading.load_button)
+        else:
+            self.click(self.dock.start.scan_button if is_scan else self.dock.start.sample_button)
 
     def open(self, name: str) -> Any:
         dock = open_dock(self._viewer, name)

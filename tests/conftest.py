@@ -67,6 +67,12 @@ def start_host():
         yield lambda *given, **options: stack.enter_context(hosts.Host(*given, **options))
 
 
+@pytest.fixture
+def sshd(tmp_path, monkeypatch):
+    with hosts.running_sshd(tmp_path, monkeypatch) as daemon:
+        yield daemon
+
+
 @pytest.fixture(autouse=True)
 def _no_server_is_remembered():
     yield

@@ -1,17 +1,27 @@
 """A real `brickpool serve` in a process of its own, and ways to reach it."""
 
 import dataclasses
+import getpass
+import os
+import shlex
+import shutil
+import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
+from pathlib import Path
 from tempfile import TemporaryFile
 
 import numpy as np
 import psutil
+import pytest
 
 from napari_brickpool.engine.client.address import ServerAddress
 from napari_brickpool.engine.client.remote import RemoteEngine
 from napari_brickpool.engine.client.routes import Route
+
+SSHD = shutil.which("sshd", path=f"{os.defpath}:/usr/sbin")
 
 
 class Host:
@@ -96,3 +106,54 @@ def bits(value, without=()):
     if isinstance(value, list | tuple):
         return type(value), [bits(each, without) for each in value]
     return repr(value.item() if isinstance(value, np.generic) else value)
+
+
+@contextmanager
+def running_sshd(tmp_path, monkeypatch):
+    """A real sshd on loopback, which the `ssh` on the PATH knows as "gpu"."""
+    if SSHD is None:
+        pytest.skip("needs sshd, from the package openssh-server")
+    (folder := tmp_path / "ssh").mkdir()
+    for key in ("host", "user"):
+        subprocess.run(["ssh-keygen", "-qN", "", "-t", "ed25519", "-f", folder / key], check=True)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    passed = ("PYTHONPATH", "XDG_CACHE_HOME", "XDG_STATE_HOME")
+    settings = {
+        "sshd_config": f"""ListenAddress 127.0.0.1:{port}
+            HostKey {folder}/host
+            AuthorizedKeysFile {folder}/user.pub
+            PidFile none
+            StrictModes no
+            PasswordAuthentication no
+            KbdInteractiveAuthentication no
+            SetEnv HOME={tmp_path} {" ".join(f"{n}={os.environ.get(n, '')}" for n in passed)}""",
+        "config": f"""Host gpu
+            HostName 127.0.0.1
+            Port {port}
+            User {getpass.getuser()}
+            IdentityFile {folder}/user
+            UserKnownHostsFile {folder}/known_hosts
+            BatchMode yes""",
+        "known_hosts": f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}",
+        "ssh": f'#!/bin/sh\nexec {shutil.which("ssh")} -F {folder}/config "$@"',
+    }
+    for name, text in settings.items():
+        (folder / name).write_text(text + "\n")
+    (folder / "ssh").chmod(0o700)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    program = shlex.join([sys.executable, "-m", "napari_brickpool"])
+    monkeypatch.setenv("BRICKPOOL_REMOTE_COMMAND", f"printf Welcome; {program}")
+    if os.geteuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)  # which a system that has never run sshd lacks
+    with subprocess.Popen([SSHD, "-Df", folder / "sshd_config"]) as daemon:
+        try:
+            wait_until(lambda: psutil.Process(daemon.pid).net_connections())
+            yield psutil.Process(daemon.pid)
+        finally:
+            daemon.terminate()
+
+
+def servers_under(sshd):
+    children = sshd.children(recursive=True)
+    return [each for each in children if "--over-ssh" in each.cmdline()]

@@ -10,7 +10,13 @@ from PIL import Image
 
 import napari_brickpool as bp
 from napari_brickpool.convert.sample.synthetic_scroll import GAP, PATCH, SEAM, SEAM_STEP, truth
+from napari_brickpool.engine.user_files.settings import settings_file
+from napari_brickpool.ui.docking import COMPARE
 from scripts import draw_faults, draw_tracing, draw_tutorial
+from scripts.studio import Studio
+
+import hosts
+from driving import draw
 
 DOCS = Path(__file__).parents[2] / "docs"
 STORY, TEXT = ((DOCS / name).read_text(encoding="utf-8") for name in ("tutorial.md", "faults.md"))
@@ -54,6 +60,41 @@ def test_the_story_of_two_runs(window, tmp_path):
     (pictures := tmp_path / "pictures").mkdir()
     draw_tutorial.follow(window.viewer, pictures, tmp_path)
     assert {path.name for path in pictures.iterdir()} == {*re.findall(r"\((\S+\.png)\)", STORY)}
+    check_the_story(window, tmp_path)
+
+
+def test_the_story_against_a_server_that_is_killed_halfway(
+    window, start_host, tmp_path, monkeypatch
+):
+    hosts.without_shared_memory(monkeypatch)
+    host = start_host(*(bp.demo_folder(run=n) for n in (1, 2)))
+    studio = Studio(window.viewer, tmp_path, "served", address=host.lines[0])
+    compare = studio.open(COMPARE)
+    compare.dialog.path.setText(host.at(bp.demo_folder(run=2)).partition("?")[0])
+    compare.dialog.accept()
+    studio.settle()
+    draw_tutorial.mark_the_worst(studio, compare)
+    before, position = draw(window), window.dock.scene.position
+
+    host.kill()
+    window.qtbot.waitUntil(lambda: "is lost" in window.problem, timeout=30_000)
+    window.dock.scene.viewport.slide(0, 20)
+    window.qtbot.wait(100)
+    assert np.isinf(window.viewer.layers[1]._slice.image.raw).all()  # hatched, and not empty
+    window.dock.window().grab().save(str(tmp_path / "served-lost.png"))
+    window.dock.scene.viewport.slide(0, position[0])
+    host.start()
+    window.qtbot.waitUntil(lambda: not window.problem, timeout=120_000)
+    studio.save("back")
+    assert np.array_equal(draw(window), before)
+
+    draw_tutorial.hand_over(studio, tmp_path)
+    check_the_story(window, tmp_path)
+    saved = (*tmp_path.iterdir(), *settings_file().parent.rglob("*"))
+    assert not [f for f in saved if f.is_file() and host.address.token.encode() in f.read_bytes()]
+
+
+def check_the_story(window, tmp_path):
     z, y, x = position = window.dock.scene.position
     assert all(side.start <= n < side.stop for n, side in zip(position, PATCH, strict=True))
     assert f"{x}, {y}, {z}" in STORY

@@ -41,6 +41,8 @@ class Options:
     mu: float | None = None
 
     def __post_init__(self) -> None:
+        if self.axis not in range(3):
+            raise BrickpoolError(f"There is no axis {self.axis!r}. Use 0, 1 or 2.")
         if self.mu is not None and not (isinstance(self.mu, Real) and 0 <= self.mu < math.inf):
             raise BrickpoolError(f"mu is {self.mu!r}. Give a finite number, 0 or more.")
         if self.offset is None and self.cells is not None:

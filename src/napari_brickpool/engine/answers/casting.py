@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from napari_brickpool.analysis.hatching import hatch_over
+from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Shape
 from napari_brickpool.engine.answers.files import target_of
@@ -64,5 +65,12 @@ def _subject(sight: q.Sight, engine: LocalEngine) -> Subject:
     if sight.normals is not None:
         theirs, own = (engine.held(ref.id).placement.ratio for ref in (sight.normals, sight.field))
         normals = Sampler(*resolved(sight.normals, engine), as_triple(np.divide(theirs, own)))
-    channels = range(sight.channel, sight.channel + 1)
-    return Subject(Sampler(*resolved(sight.field, engine)), sight.shot, channels, normals)
+    sampler, channels = (
+        Sampler(*resolved(sight.field, engine)),
+        range(sight.channel, sight.channel + 1),
+    )
+    # The kernels trust these, and a server's other clients would pay for a mistake.
+    if sight.channel not in range((pool := sampler.field.pool).channels):
+        raise BrickpoolError(f"There is no channel {sight.channel}. The field has {pool.channels}.")
+    shot = replace(sight.shot, region=pool.storage.select(sight.shot.region.slices))
+    return Subject(sampler, shot, channels, normals)

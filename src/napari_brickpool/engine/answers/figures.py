@@ -4,12 +4,11 @@ from dataclasses import replace
 from functools import partial
 
 from napari_brickpool.analysis.annotations import annotations_of
-from napari_brickpool.analysis.computation import Computation
 from napari_brickpool.analysis.export import write_figure
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.engine.answers.files import target_of
-from napari_brickpool.engine.answers.viewing import resolved, restyled
+from napari_brickpool.engine.answers.viewing import computation_of, restyled
 from napari_brickpool.engine.local import LocalEngine, answer
 from napari_brickpool.model.queries import figures as q
 from napari_brickpool.model.queries.viewing import Written
@@ -21,10 +20,7 @@ _MOST_REQUESTS = 3
 def _save_figure(query: q.SaveFigure, engine: LocalEngine, progress: Progress) -> list[Written]:
     if not 0 < len(query.requests) <= _MOST_REQUESTS:
         raise BrickpoolError(f"A figure shows one to three views, and not {len(query.requests)}.")
-    computations = []
-    for request in query.requests:
-        field, where = resolved(request.field, engine)
-        computations += [Computation(field, request.region, request.options, where, request.is_raw)]
+    computations = [computation_of(each, engine) for each in query.requests]
     first, target = query.requests[0].field, target_of(query.destination, engine)
     notes = annotations_of(
         query.marks or None, query.position, first.constants, query.position_text, query.title

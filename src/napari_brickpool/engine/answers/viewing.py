@@ -39,9 +39,10 @@ def resolved(ref: FieldRef, engine: LocalEngine) -> tuple[Field, BrickPool | Non
     return engine.held(ref.id).field(ref), None if ref.mask is None else engine.held(ref.mask).pool
 
 
-def _computation(request: Request, engine: LocalEngine) -> Computation:
+def computation_of(request: Request, engine: LocalEngine) -> Computation:
     field, where = resolved(request.field, engine)
-    return Computation(field, request.region, request.options, where, request.is_raw)
+    region = field.pool.storage.select(request.region.slices)
+    return Computation(field, region, request.options, where, request.is_raw)
 
 
 @answer.register
@@ -60,7 +61,7 @@ def _preview(query: q.Preview, engine: LocalEngine, progress: Progress) -> q.Pre
         request = _request(query, ref, held := engine.held(ref.id), region, named)
         if request.options.statistics:
             with held.running.borrowed() as running:
-                result = Answer(_computation(request, engine), progress, running)
+                result = Answer(computation_of(request, engine), progress, running)
                 pictures = preview_pictures(result, query.colouring)
                 previews.append(q.FieldPreview(request, pictures, result.record))
             notes.append(held.pool.storage.found.why_empty(request.region))
@@ -94,12 +95,12 @@ def _request(
 
 @answer.register
 def _project(query: q.Project, engine: LocalEngine, progress: Progress) -> NDArray[Any]:
-    return project(_computation(query.request, engine), query.channel, query.colouring, progress)
+    return project(computation_of(query.request, engine), query.channel, query.colouring, progress)
 
 
 @answer.register
 def _measure(query: q.Measure, engine: LocalEngine, progress: Progress) -> q.Measured:
-    tables = Measurement.of(computation := _computation(query.request, engine), progress)
+    tables = Measurement.of(computation := computation_of(query.request, engine), progress)
     distribution = tables.rose() if computation.field.codec.is_directional else tables.histogram()
     return q.Measured(query.request, tables.summary(), distribution, tables.profile())
 
@@ -152,7 +153,7 @@ def restyled(styles: dict[str, tuple[Contrast, NDArray[np.uint8]]], picture: Pic
 
 @answer.register
 def _export(query: q.Export, engine: LocalEngine, progress: Progress) -> list[q.Written]:
-    computation, held = _computation(query.request, engine), engine.held(query.request.field.id)
+    computation, held = computation_of(query.request, engine), engine.held(query.request.field.id)
     target = target_of(query.destination, engine)
     files = write(computation, target, progress, query.colouring, partial(restyled, query.styles))
     return [replace(each, means=held.means) for each in files]

@@ -30,7 +30,7 @@ class Connection:
         """The last one, which may have ended."""
         self.links = 0
         """How many there have been."""
-        self._cause = ""
+        self._cause, self._is_wanted = "", False
         self._connecting, self._reconnecting = threading.Lock(), threading.Lock()
 
     @property
@@ -60,7 +60,7 @@ class Connection:
     def awaited(self, progress: Progress, *, is_patient: bool) -> Link:
         """Give a link that is open. A patient caller waits until it has come back."""
         while (link := self.link) is None or not link.is_open:
-            if not self.journal.open:
+            if not (self._is_wanted and self.journal.open):
                 return self.connected()
             if not is_patient:
                 raise LinkLost(f"The link to {self.route.address.server} is lost.")
@@ -74,7 +74,8 @@ class Connection:
             self.link.tell(Close(fields))
 
     def close(self) -> None:
-        self.journal.forget(tuple(self.journal.open))
+        """End the link, and make no new one until something is asked."""
+        self._is_wanted = False
         if self.link is not None:
             self.link.close()
         self.route.close()
@@ -91,7 +92,7 @@ class Connection:
                 link.close()
             self.route.close()
             raise
-        self.link, self.links, self._cause = link, self.links + 1, ""
+        self.link, self.links, self._cause, self._is_wanted = link, self.links + 1, "", True
         self.close_fields(tuple(before - set(self.journal.open)))
         threading.Thread(None, _fill, "brickpool-refill", (link, fills), daemon=True).start()
 
@@ -102,7 +103,7 @@ class Connection:
 
     def _reconnect(self) -> None:
         seconds = _FIRST_PAUSE_SECONDS
-        while self.journal.open and not (self.link and self.link.is_open):
+        while self._is_wanted and self.journal.open and not (self.link and self.link.is_open):
             try:
                 self.connected()
             except BrickpoolError as error:

@@ -83,11 +83,11 @@ class SshRoute(Route):
     def close(self) -> None:
         ssh, self._ssh = self._ssh, None
         if ssh is not None and ssh.stdin is not None:
-            ssh.stdin.close()
-            with suppress(subprocess.TimeoutExpired):
-                ssh.wait(1)
-            ssh.terminate()
-            ssh.wait()
+            with self._errors, ssh:
+                ssh.stdin.close()
+                with suppress(subprocess.TimeoutExpired):
+                    ssh.wait(1)
+                ssh.terminate()
 
     def _start(self, port: int) -> None:
         """The far port must be named before the server runs, so it is a guess."""
@@ -106,6 +106,7 @@ class SshRoute(Route):
         try:
             self._ssh = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=self._errors)
         except OSError as error:
+            self._errors.close()
             raise LinkLost(f"Cannot run ssh: {error.strerror}. Install OpenSSH.") from None
 
     def _answer(self) -> ServerAddress | None:
@@ -118,10 +119,9 @@ class SshRoute(Route):
     def _complaint(self) -> str:
         assert self._ssh is not None
         is_missing = self._ssh.wait() == _NOT_FOUND
+        self._errors.seek(0)
+        said = self._errors.read().decode(errors="replace").strip()[-1000:]
         self.close()
-        with self._errors as errors:
-            errors.seek(0)
-            said = errors.read().decode(errors="replace").strip()[-1000:]
         remedy = (
             f" Install napari-brickpool there, or set {COMMAND_VARIABLE} on this machine to the "
             "whole path of its `brickpool`."

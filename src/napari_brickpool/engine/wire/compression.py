@@ -12,8 +12,8 @@ _LEAST_BYTES, _SAMPLES, _SAMPLE_BYTES = 1024, 16, 4096
 def compressed(raw: Bytes, itemsize: int) -> tuple[int, bytes | Bytes]:
     """Give a method and the bytes. The method is the width of the items that were split, or 0.
 
-    Putting the first bytes of all items together, then the second, and so on, suits a mean. Values
-    that come from a table, as those of a slice do, are better left whole. A sample decides.
+    Putting the first bytes of all items together, then the second, and so on, suits values that
+    vary smoothly. Values that repeat may be better left whole, so a sample decides.
     """
     if len(raw) < _LEAST_BYTES:
         return 0, raw
