@@ -20,7 +20,6 @@ from driving import as_values, draw
 
 VIEW_WITHOUT_TORCH = """
 import sys
-sys.modules["torch"] = None
 import napari
 from qtpy.QtTest import QTest
 from napari_brickpool.cli.app import main
@@ -44,6 +43,7 @@ def run():
     settle(dock)
     viewer.dims.ndisplay = 3
     settle(dock)
+    assert "torch" not in sys.modules
     print(len(dock.scene.fields), len(dock.controllers.caster.volumes.screens), flush=True)
     sys.stdin.readline()
     viewer.close()
@@ -115,7 +115,7 @@ def test_a_drag_skips_planes_and_a_stalled_link_is_hatched(user, host, noise, qt
     with shaped(host.address.port) as (port, link):
         user.load(host.at(path, port))
         (layer,), scene = user.viewer.layers, user.dock.scene
-        layer.locked_data_level = 0
+        layer.locked_data_level, user.viewer.scene.camera.zoom = 0, 1
         user.settle()
         link.send_signal(signal.SIGSTOP)
         for z in range(5):

@@ -4,9 +4,9 @@ import time
 
 import numpy as np
 from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QApplication
 
 from napari_brickpool.model.queries.viewing import Purpose
-from napari_brickpool.ui.napari_internals import main_area
 from napari_brickpool.ui.scene.scene import Scene
 
 _POLL_MS, _IDLE_POLL_MS = 30, 500
@@ -49,16 +49,18 @@ class Redrawer:
             layer.refresh()
 
     def _note_zoom(self) -> None:
-        viewer = self._scene.viewer
-        density = main_area(viewer)[1].devicePixelRatioF() if hasattr(viewer, "window") else 1
+        zoom = self._scene.viewer.scene.camera.zoom * QApplication.instance().devicePixelRatio()
         for loaded in self._scene.fields:
-            loaded.screen_pixel = 1 / viewer.scene.camera.zoom / density
+            loaded.screen_pixel = 1 / zoom
 
     def _narrow_planes(self) -> None:
-        """napari keeps a picture that covers the new view. One that lacks bricks may now fit."""
+        """napari keeps a picture that covers the new view. A smaller one may fit in the pool.
+
+        It also spares a server sending what is no longer in view.
+        """
         for layer, pixels in self._scene.lazy_layers:
             is_free = layer.locked_data_level is None and self._scene.viewer.dims.ndisplay == 2
-            if is_free and Purpose.PLANE in pixels.awaited:
+            if is_free and (Purpose.PLANE in pixels.awaited or pixels.loaded.engine.latency):
                 layer.corner_pixels = np.zeros_like(layer.corner_pixels)  # the next draw refits it
 
     def _watch(self) -> None:

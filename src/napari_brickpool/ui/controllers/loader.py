@@ -13,7 +13,7 @@ from psygnal import Signal
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.core.region import Region, Roi, Shape, triple
-from napari_brickpool.engine.choosing import engine_for
+from napari_brickpool.engine.choosing import engine_for, without_token
 from napari_brickpool.engine.protocol import Engine
 from napari_brickpool.engine.user_files.paths import is_local_sidecar, tidy
 from napari_brickpool.engine.user_files.settings import remember
@@ -145,6 +145,8 @@ class Loader:
             self.planner.report("load", str(error))
             return if_unopened()
         self._stop()
+        fields = (replace(each, source=without_token(each.source)) for each in data.fields)
+        data = replace(data, fields=tuple(fields))
         sources = dict.fromkeys(each.source for each in data.fields if not each.is_ct)
         ct = next((each.source for each in data.fields if each.is_ct), None)
         layer = layer_at(self._scene.viewer, next(iter(sources)))
