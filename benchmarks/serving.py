@@ -77,6 +77,8 @@ def _steps(dock: BrickPoolDock, pool: bp.BrickPool, axis: int, zoom: float) -> t
     """Time steps of the slider, until a picture of the new plane is in the layer, and is exact."""
     scene, times = dock.scene, []
     ((layer, pixels),) = scene.lazy_layers
+    for level in (None, 0):  # this puts the whole plane in view, as there is no canvas to do so
+        layer.locked_data_level = level
     scene.viewer.scene.camera.zoom = zoom
     settle(dock)
     tiles: ScreenTiles = scene.engine._tiles
@@ -138,7 +140,6 @@ def _attached(address: ServerAddress) -> Iterator[tuple[BrickPoolDock, float]]:
     try:
         ms = _ms_until(lambda: _is_exact(dock) or bool(dock.problems.text), started)
         settle(dock)
-        dock.scene.viewer.layers[0].locked_data_level = 0
         yield dock, ms
     finally:
         dock.scene.unload()

@@ -24,7 +24,7 @@ def bench(tmp_path, qapp, monkeypatch):
 def test_a_run_reaches_the_manual(bench, tmp_path):
     report = run(bench)
     demo = 2 * bool(shutil.which("xvfb-run"))
-    assert sum(row.met is not None for row in report.rows) == 45 + 2 * (12 + 1) + 1 + 3 + demo
+    assert sum(row.met is not None for row in report.rows) == 45 + 2 * (12 + 1) + 1 + 3 + 6 + demo
     (tmp_path / "cpu.json").write_text(json.dumps(asdict(report)))
     (tmp_path / "performance.md").write_text("Above\n<!-- cpu -->\nstale\n<!-- end -->\nBelow\n")
     publish(tmp_path / "cpu.json", tmp_path)

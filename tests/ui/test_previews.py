@@ -146,6 +146,7 @@ def test_colourings_change_the_layer_and_the_legend(user, dataset):
     assert legend.isVisible()
     before = legend.disc.pixmap().toImage()
     legend.colouring.setCurrentIndex(1)
+    user.settle()
     assert legend.disc.pixmap().toImage() != before
     expected = np.abs(np.nan_to_num(reference.unit_normals(pairs)))[::-1] * 255
     np.testing.assert_allclose(layer.data[0][..., :3], np.moveaxis(expected, 0, -1), atol=0.51)

@@ -109,6 +109,7 @@ def test_a_plane(user, sheets, dataset, memory):
     user.type(user.bar.box, "30, 24, 20")
     view = tab.panel.view.widget
     view.scene().sigMouseMoved.emit(view.getViewBox().mapViewToScene(QPointF(-3, 5)))
+    user.settle()
     assert tab.panel.read_out.text().startswith("x, y, z = 30, 21, 25 pool voxels\n")
 
     choose_field(user, "normals")
