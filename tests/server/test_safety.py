@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 import tifffile
+import torch
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 from websockets.sync.server import serve
@@ -41,6 +42,8 @@ from napari_brickpool.model.statistics import Options
 
 import stores
 from hosts import wait_until
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
 
 NOTE_READS = """
 import os, sys
@@ -255,8 +258,9 @@ def with_an_odd_number(value, rng):
     return value
 
 
-def test_queries_with_odd_numbers_do_not_bring_the_server_down(start_host, opened, scroll):
-    host = start_host(scroll.root, "--memory", "200MiB")
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_queries_with_odd_numbers_do_not_bring_the_server_down(start_host, opened, scroll, device):
+    host = start_host(scroll.root, "--memory", "200MiB", "--device", device)
     field = opened(engine := host.engine(), scroll.root)
     (normals, ref), box = field.refs, Region((8, 0, 2), (24, 20, 28))
     request, points = Request(ref, box, Options(("mean",), 1)), np.array([(9.0, 2, 3), (12, 9, 9)])

@@ -119,6 +119,12 @@ def test_what_is_no_message_is_refused(message, cause):
         decoded(message)
 
 
+def test_too_few_compressed_bytes_do_not_read_as_zeros():
+    message = codec.encode(np.ones(2000, np.uint8), LIMIT, compresses=True)
+    with pytest.raises(BrickpoolError, match="do not suit"):
+        decoded(message.replace(b"[2000]", b"[4000]"))
+
+
 def test_a_small_message_cannot_expand_past_the_limit():
     bomb = codec.encode(np.zeros(2**27, np.uint8), 2**28, compresses=True)
     disguised = bomb.replace(b"[134217728]", b"[1000]     ")

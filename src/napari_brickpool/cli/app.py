@@ -158,7 +158,10 @@ def serve(
     """Keep fields loaded here for viewers on other machines, and print the address to open."""
     from napari_brickpool.cli import serving
 
-    serving.serve(paths or [], port=port, device=device, memory=memory, over_ssh=over_ssh)
+    if over_ssh:
+        serving.serve_over_ssh(port)
+    else:
+        serving.serve(paths or [], port=port, device=device, memory=memory)
 
 
 @app.command()

@@ -2,16 +2,18 @@
 
 import getpass
 import json
+import math
 import os
-import secrets
 import signal
 import socket
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from napari_brickpool.cli.terminal import warn
 from napari_brickpool.core.cancellation import EXITING, run_cancellable
@@ -20,80 +22,111 @@ from napari_brickpool.core.sizes import parse_memory
 from napari_brickpool.engine.client.address import ServerAddress
 from napari_brickpool.engine.server.last_address import LastAddress
 from napari_brickpool.engine.server.listener import Listener, listen
-from napari_brickpool.engine.wire.handshake import LOOPBACK
+from napari_brickpool.engine.wire.handshake import LOOPBACK, new_token
 from napari_brickpool.io.confinement import serve_also
 from napari_brickpool.io.paths import no_such_place, user_place
 from napari_brickpool.sources.discovery import starting_place
+
+if TYPE_CHECKING:
+    from napari_brickpool.engine.pools import Pools
 
 _ALONE_SECONDS = 120
 """ssh may not notice for hours that a laptop has gone. A server that it started ends after this."""
 
 
-def serve(paths: list[str], *, port: int, device: str, memory: str | None, over_ssh: bool) -> None:
+def serve(paths: list[str], *, port: int, device: str, memory: str | None) -> None:
     """A mistake is reported before any address is printed."""
-    parse_memory(memory)
-    served = list(map(_local_place, paths))
-    if not (served or over_ssh):
+    if not (served := list(map(_local_place, paths))):
         raise BrickpoolError("Give the folder or file to serve, as in `brickpool serve /data/run`.")
     last = LastAddress(served)
-    listening, token = _listen(port, None if over_ssh else last.read())
+    listening, token = last.take_over(port) or (listen(port), new_token())
     port = listening.getsockname()[1]
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # torch's idle threads would hold the cores
-    from napari_brickpool.engine.server.preload import preload
-    from napari_brickpool.engine.server.session import Session
-    from napari_brickpool.engine.server.shared_pools import SharedPools
-
-    (pools := SharedPools(device, memory)).device("auto")
-    ended, alone_since = threading.Event(), [time.monotonic()]
 
     def on_count(clients: int) -> None:
-        alone_since[:] = [] if clients else [time.monotonic()]
-        if not over_ssh:
-            last.write(port, token) if clients else last.remove()
+        if clients:
+            last.write(port, token)
+        else:
+            last.remove()
 
-    def announce(path: Path | str) -> None:
-        address = ServerAddress("ws", LOOPBACK, port, Path(path).as_posix(), token)
-        print(address.with_token, flush=True)
+    with _running(listening, token, served, device, memory, on_count) as pools:
+        _print_address(port, served[0], token)
+        login = f"{getpass.getuser()}@{socket.gethostname()}"
+        print(f"ssh -N -L {port}:{LOOPBACK}:{port} {login}", flush=True)
+        for place in served[1:]:
+            _print_address(port, place, token)
+        threading.Thread(target=_preload, args=(served[0], pools)).start()
+        while True:
+            time.sleep(1)
 
-    def serve_the_input() -> None:
+
+def serve_over_ssh(port: int) -> None:
+    """Serve each path that comes on the input, and answer with an address, until that ends."""
+    token, alone_since = new_token(), time.monotonic()
+
+    def on_count(clients: int) -> None:
+        nonlocal alone_since
+        alone_since = math.inf if clients else time.monotonic()
+
+    def follow_the_input() -> None:
         for line in sys.stdin:
             with suppress(BrickpoolError):  # the client hears of it when it opens the path
-                serve_also(path := Path(json.loads(line)).expanduser())
+                serve_also(path := Path(os.path.expanduser(json.loads(line))))  # noqa: PTH111
                 serve_also(_local_place(str(path)))
-            announce("/")
-        ended.set()
+            _print_address(port, Path("/"), token)
 
-    def load() -> None:
-        try:
-            print(run_cancellable(EXITING, preload, str(served[0]), pools), file=sys.stderr)
-        except Cancelled:
-            pass
-        except BrickpoolError as error:
-            warn(f"Nothing is loaded until a client asks. {error}")
+    with _running(listen(port), token, [], "auto", None, on_count):
+        _print_address(port, Path("/"), token)
+        (following := threading.Thread(target=follow_the_input, daemon=True)).start()
+        while following.is_alive() and time.monotonic() - alone_since < _ALONE_SECONDS:
+            following.join(1)
 
-    with TemporaryDirectory(prefix="brickpool-exports-") as scratch, suppress(KeyboardInterrupt):
-        for place in (*served, Path(scratch)):
-            serve_also(place)
-        for name in ("SIGTERM", "SIGHUP"):
-            if signal.getsignal(number := getattr(signal, name, signal.SIGTERM)) == signal.SIG_DFL:
-                signal.signal(number, lambda *_: ended.set())
-        listener = Listener(
-            listening, token, lambda client: Session(client, pools, Path(scratch)).serve(), on_count
-        )
-        try:
-            announce(served[0] if served else "/")
-            if not over_ssh:
-                login = f"{getpass.getuser()}@{socket.gethostname()}"
-                print(f"ssh -N -L {port}:{LOOPBACK}:{port} {login}", flush=True)
-            for place in served[1:]:
-                announce(place)
-            threading.Thread(target=serve_the_input if over_ssh else load, daemon=over_ssh).start()
-            while not ended.wait(0.2):
-                if over_ssh and any(time.monotonic() - t > _ALONE_SECONDS for t in alone_since):
-                    break
-        finally:
-            EXITING.set()
-            listener.close()
+
+@contextmanager
+def _running(
+    listening: socket.socket,
+    token: str,
+    served: list[Path],
+    device: str,
+    memory: str | None,
+    on_count: Callable[[int], None],
+) -> Iterator["Pools"]:
+    """Answer clients until the block ends, or Ctrl+C or a signal ends it."""
+    with listening:
+        parse_memory(memory)
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # torch's idle threads would spin
+        from napari_brickpool.engine.server.session import Session
+        from napari_brickpool.engine.server.shared_pools import SharedPools
+
+        (pools := SharedPools(device, memory)).device("auto")
+        for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+            if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, SIGHUP stays ignored
+                signal.signal(number, signal.default_int_handler)
+        with TemporaryDirectory(prefix="brickpool-exports-") as folder, suppress(KeyboardInterrupt):
+            for place in (*served, scratch := Path(folder)):
+                serve_also(place)
+            listener = Listener(
+                listening, token, lambda client: Session(client, pools, scratch).serve(), on_count
+            )
+            try:
+                yield pools
+            finally:
+                EXITING.set()
+                listener.close()
+
+
+def _print_address(port: int, place: Path, token: str) -> None:
+    print(ServerAddress("ws", LOOPBACK, port, place.as_posix(), token).with_token, flush=True)
+
+
+def _preload(place: Path, pools: "Pools") -> None:
+    from napari_brickpool.engine.server.preload import preload
+
+    try:
+        print(run_cancellable(EXITING, preload, str(place), pools), file=sys.stderr)
+    except Cancelled:
+        pass
+    except BrickpoolError as error:
+        warn(f"Nothing is loaded until a client asks. {error}")
 
 
 def _local_place(path: str) -> Path:
@@ -102,11 +135,3 @@ def _local_place(path: str) -> Path:
     if not place.exists():
         raise no_such_place(place)
     return Path(os.path.normpath(starting_place(place)))  # type: ignore[arg-type]
-
-
-def _listen(port: int, last: tuple[int, str] | None) -> tuple[socket.socket, str]:
-    """Take over the address of a run that left clients behind, or else make a new token."""
-    if last is not None and port in (0, last[0]):
-        with suppress(BrickpoolError):
-            return listen(last[0]), last[1]
-    return listen(port), secrets.token_urlsafe(24)

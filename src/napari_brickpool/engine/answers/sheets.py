@@ -14,7 +14,7 @@ from napari_brickpool.engine.answers.viewing import resolved
 from napari_brickpool.engine.held_field import HeldField
 from napari_brickpool.engine.local import LocalEngine, answer
 from napari_brickpool.fields.field import pool_of
-from napari_brickpool.model.queries import FieldRef
+from napari_brickpool.model.queries import FieldRef, Message
 from napari_brickpool.model.queries import sheets as q
 from napari_brickpool.model.results import Record, Table
 from napari_brickpool.model.sections import MARK_RADIUS, Grid, plane_axes, tilt_and_turn
@@ -128,10 +128,21 @@ def _section(query: q.Sample, engine: LocalEngine) -> tuple[Section, list[Grid]]
     """Give a query's section, and the surfaces that show where it lies."""
     held = engine.held(query.field.id)
     last, built = held.sections.get(type(query.section), (None, None))
-    if last is not query:
+    if not _is_same(last, query):
         held.sections[type(query.section)] = query, (built := _built(query, engine))
     section, guides = built
     return section, guides
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    """Compare queries that hold arrays. Those that have come to a server are never one object."""
+    if first is second or type(first) is not type(second):
+        return first is second
+    if isinstance(first, Message):
+        return all(map(_is_same, vars(first).values(), vars(second).values()))
+    if isinstance(first, np.ndarray):
+        return np.array_equal(first, second, equal_nan=True)
+    return bool(first == second)
 
 
 def _built(query: q.Sample, engine: LocalEngine) -> tuple[Section, list[Grid]]:

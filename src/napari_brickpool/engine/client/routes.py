@@ -6,18 +6,19 @@ import random
 import shlex
 import socket
 import subprocess
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from tempfile import TemporaryFile
 
-from napari_brickpool.core.cancellation import abandonable
+from napari_brickpool.core.cancellation import pause
 from napari_brickpool.engine.client.address import ServerAddress
 from napari_brickpool.engine.client.link import LinkLost
 from napari_brickpool.engine.wire.handshake import LOOPBACK, PORT_IS_TAKEN
 
 TOKEN_VARIABLE, COMMAND_VARIABLE = "BRICKPOOL_TOKEN", "BRICKPOOL_REMOTE_COMMAND"
 _PORTS, _TRIES = range(20_000, 32_768), 3
-_NOT_FOUND = 127
+_NOT_FOUND, _POLL_SECONDS = 127, 0.005
 
 
 class Route:
@@ -56,7 +57,9 @@ class SshRoute(Route):
 
     def __init__(self, address: ServerAddress) -> None:
         super().__init__(address)
-        self._paths: dict[str, None] = {}
+        self._paths: set[str] = set()
+        self._sent: set[str] = set()
+        self._answers: list[str] = []
         self._ssh: subprocess.Popen[bytes] | None = None
 
     def open(self) -> tuple[str, int, str]:
@@ -65,20 +68,20 @@ class SshRoute(Route):
                 port = free.getsockname()[1]
             self._start(port)
             if served := self._answer():
-                paths, self._paths = self._paths, {}
-                self.allow(paths)
+                self.allow(())
                 return LOOPBACK, port, served.token
             if PORT_IS_TAKEN not in (complaint := self._complaint()):
                 break
         raise LinkLost(complaint)
 
     def allow(self, paths: Iterable[str]) -> None:
-        for path in [each for each in paths if each not in self._paths]:
-            self._paths[path] = None
-            if self._ssh is not None and self._ssh.stdin is not None:
-                with suppress(OSError):  # the link shows that ssh has ended
-                    self._ssh.stdin.write(json.dumps(path).encode() + b"\n")
-                    self._answer()
+        self._paths.update(paths)
+        if (ssh := self._ssh) is not None and ssh.stdin is not None:
+            with suppress(OSError, ValueError):  # the link shows that ssh has ended
+                for path in self._paths - self._sent:
+                    self._sent.add(path)
+                    ssh.stdin.write(json.dumps(path).encode() + b"\n")
+            self._answer()
 
     def close(self) -> None:
         ssh, self._ssh = self._ssh, None
@@ -108,13 +111,17 @@ class SshRoute(Route):
         except OSError as error:
             self._errors.close()
             raise LinkLost(f"Cannot run ssh: {error.strerror}. Install OpenSSH.") from None
+        self._sent, self._answers = set(), []
+        self._reader = threading.Thread(
+            None, _note_addresses, args=(self._ssh.stdout, self._answers), daemon=True
+        )
+        self._reader.start()
 
     def _answer(self) -> ServerAddress | None:
-        """Wait for the server's next address. A login script may print other lines first."""
-        assert self._ssh is not None
-        lines = (each.decode(errors="replace") for each in self._ssh.stdout or ())
-        ours = (each[each.index("ws://") :] for each in lines if f"ws://{LOOPBACK}:" in each)
-        return ServerAddress.parse(abandonable(lambda: next(ours, "")))
+        """Wait until the server has answered its start and each path. None means that it ended."""
+        while len(self._answers) <= len(self._sent) and self._reader.is_alive():
+            pause(_POLL_SECONDS)
+        return ServerAddress.parse(self._answers[0]) if self._answers else None
 
     def _complaint(self) -> str:
         assert self._ssh is not None
@@ -127,3 +134,11 @@ class SshRoute(Route):
             "whole path of its `brickpool`."
         )
         return f"Cannot start a server on {self.address.host}: {said}{remedy * is_missing}"
+
+
+def _note_addresses(output: Iterable[bytes], answers: list[str]) -> None:
+    """A login script may print other text first."""
+    with suppress(ValueError):  # the pipe was closed
+        for line in output:
+            _, start, rest = line.decode(errors="replace").partition(f"ws://{LOOPBACK}:")
+            answers.extend([start + rest] * bool(start))

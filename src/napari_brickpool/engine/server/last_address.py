@@ -6,6 +6,7 @@ nothing, and the next one makes a new token.
 
 import json
 import platform
+import socket
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 from platformdirs import user_state_path
 
 from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.engine.server.listener import listen
 from napari_brickpool.io.atomic_write import published
 from napari_brickpool.io.files import read_json_object
 from napari_brickpool.io.paths import digest
@@ -24,11 +26,14 @@ class LastAddress:
         name = digest(platform.node(), sorted(map(str, served)))
         self._path = user_state_path("napari-brickpool") / "servers" / f"{name}.json"
 
-    def read(self) -> tuple[int, str] | None:
+    def take_over(self, asked: int) -> tuple[socket.socket, str] | None:
+        """Listen on the last run's port, if that is free and `asked` allows it. Give its token."""
         with suppress(BrickpoolError):
             match read_json_object(self._path):
-                case {"port": int(port), "token": str(token)} if token:
-                    return port, token
+                case {"port": int(port), "token": str(token)} if token and asked in (0, port):
+                    listening = listen(port)
+                    self.remove()
+                    return listening, token
         return None
 
     def write(self, port: int, token: str) -> None:

@@ -1,12 +1,14 @@
 """Compress the bytes of an array without loss, and quickly enough for a drag."""
 
-import imagecodecs
 import numpy as np
+from numcodecs import zstd
 from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
 
 _LEAST_BYTES, _SAMPLES, _SAMPLE_BYTES = 1024, 16, 4096
+_END = b"end"
+"""It follows the bytes, since the decoder does not say how many it has written."""
 
 
 def compressed(raw: Bytes, itemsize: int) -> tuple[int, bytes | Bytes]:
@@ -26,14 +28,12 @@ def compressed(raw: Bytes, itemsize: int) -> tuple[int, bytes | Bytes]:
 
 def expanded(data: Bytes, width: int, nbytes: int) -> Bytes:
     """Undo `compressed`. It never makes more than `nbytes`, whatever the data claims."""
-    split = np.empty(nbytes, np.uint8)
-    if (
-        width not in (1, 2, 4, 8)
-        or len(imagecodecs.zstd_decode(data.tobytes(), out=split.data)) != nbytes
-    ):
+    split = np.zeros(nbytes + len(_END), np.uint8)
+    if width not in (1, 2, 4, 8) or zstd.decompress(data, split)[nbytes:].tobytes() != _END:
         raise ValueError("an array's bytes do not suit its shape")
+    split = split[:nbytes]
     return np.stack(list(split.reshape(width, -1)), 1).ravel() if width > 1 else split
 
 
 def _packed(raw: Bytes, width: int) -> bytes:
-    return bytes(imagecodecs.zstd_encode(raw.reshape(-1, width).T.tobytes(), level=1))
+    return bytes(zstd.compress(raw.reshape(-1, width).T.tobytes() + _END, 1))

@@ -6,6 +6,7 @@ one of its own, and the server answers with a proof for both.
 """
 
 import hmac
+import secrets
 from importlib.metadata import version
 
 from packaging.version import InvalidVersion, Version
@@ -18,6 +19,10 @@ LOOPBACK = "127.0.0.1"
 PORT_IS_TAKEN = "Choose another port, or leave it out."
 VERSION_HEADER, CHALLENGE_HEADER = "Brickpool-Version", "Brickpool-Challenge"
 NONCE_HEADER, PROOF_HEADER = "Brickpool-Nonce", "Brickpool-Proof"
+
+
+def new_token() -> str:
+    return secrets.token_urlsafe(24)
 
 
 def own_version() -> str:
