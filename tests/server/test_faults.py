@@ -190,6 +190,19 @@ def test_the_cap_holds_for_all_clients_together(start_host, opened, stack, idle)
     assert_array_equal(exact(first, opened(first, path, region=half), 7), values[7])
 
 
+def test_a_second_run_gets_its_share_of_a_paged_pools_memory(host, opened, stack, tmp_path):
+    path, values = stack
+    np.save(second := tmp_path / "second.npy", values // 2)
+    first = opened(engine := host.engine(), path, axis=0, memory="20MiB")
+    engine.close(*first.ids)
+    selection = engine.run(finding.Discover((str(path), str(second)))).first_choice
+    both = engine.run(loading.Load(selection, first.region, "cpu", "20MiB", 0, compares=True))
+    refs = [FieldRef(each.id, each.constants) for each in both]
+    made = engine.run(comparing.Compare(*refs, (), "20MiB"))
+    first.ref = FieldRef(made.id, made.constants)
+    assert_array_equal(np.abs(exact(engine, first, 9)), values[9] - values[9] // 2)
+
+
 def test_one_clients_time_point_does_not_change_anothers(host, opened, tmp_path):
     import tifffile
 

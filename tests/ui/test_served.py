@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+from napari.layers._layer_actions import _project
 from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.slow_link import shaped
@@ -166,6 +167,14 @@ def test_three_planes_and_a_local_path_after_a_server(user, host, dataset):
     assert "must all come from" in user.problem
     user.load(dataset.paths[1])
     assert (user.dock.scene.engine, remote.connection.journal.open) == (user.dock.scene.local, {})
+
+
+def test_a_projection_of_the_context_menu_is_whole(user, host, noise):
+    path, values = noise
+    user.load(host.at(path))
+    _project(user.viewer.layers, mode="max")
+    user.settle()
+    assert_array_equal(user.viewer.layers[-1].data, values.max(0))
 
 
 def test_a_workspace_and_marks_find_a_server_at_its_new_address(

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 
 from napari_brickpool.core.region import Region
-from napari_brickpool.core.sizes import Budget
+from napari_brickpool.core.sizes import Budget, format_size
 from napari_brickpool.model.queries.loading import Load
 from napari_brickpool.model.voxel_format import VoxelFormat
 from napari_brickpool.pool.brick_pool import BrickPool
@@ -27,9 +28,17 @@ class Pools:
         """Work out what new pools may take. `reclaimed` bytes count as free."""
         return memory_budget(device, memory, reclaimed)
 
+    def budget_beside(
+        self, own: Iterable[BrickPool], device: torch.device, memory: str | None
+    ) -> Budget:
+        """Work out what one's `own` pools leave of a cap."""
+        budget = self.budget(device, memory, taken := bytes_on(device, own))
+        less = f", less {format_size(taken)} for the loaded fields" * (taken > 0)
+        return replace(budget, nbytes=max(budget.nbytes - taken, 0), origin=budget.origin + less)
+
     def reusable_bytes(self, device: torch.device, own: Iterable[BrickPool]) -> int:
         """Count the bytes that a load in place of one's `own` pools could free or take over."""
-        return sum(each.nbytes for each in set(own) if each.device == device)
+        return bytes_on(device, own)
 
     @contextmanager
     def loading(
@@ -59,3 +68,7 @@ class Pools:
 
     def make_room(self) -> None:
         """Free the pools that are kept although nobody uses them."""
+
+
+def bytes_on(device: torch.device, pools: Iterable[BrickPool]) -> int:
+    return sum(each.nbytes for each in set(pools) if each.device == device)

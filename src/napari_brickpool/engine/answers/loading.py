@@ -110,10 +110,8 @@ def budget_beside(
 ) -> Budget:
     """Work out what some loaded fields leave of a cap."""
     engine.pools.make_room()
-    taken = sum(each.nbytes for each in fields if each.pool.device == device)
-    budget = engine.pools.budget(device, memory, taken)
-    origin = f"{budget.origin}, less {format_size(taken)} for the loaded fields"
-    return replace(budget, nbytes=max(budget.nbytes - taken, 0), origin=origin)
+    own = (each.pool for field in fields for each in (field, *field.finer))
+    return engine.pools.budget_beside(own, device, memory)
 
 
 def kept(
@@ -248,7 +246,7 @@ def _allocate(
     device = pools.device(query.device, [found.voxel_format for found, _ in wanted])
     finer: list[HeldField] = []
     with pools.loading(query, wanted, device) as made:
-        budget = pools.budget(device, query.memory)
+        budget = pools.budget_beside(filter(None, made), device, query.memory)
         new = [index for index, pool in enumerate(made) if pool is None]
         chosen, regions = map(list, zip(*wanted, strict=True))
         for n in new:

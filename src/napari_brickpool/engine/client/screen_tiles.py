@@ -95,6 +95,8 @@ class ScreenTiles:
         if not is_good and is_local and is_up and request.purpose is Purpose.PLANE:
             is_good = pane.wish.done.wait(_LOCAL_SECONDS) and (kept := self._find(wanted))
         if is_good and kept:
+            with self._lock:  # it is now the last that was on screen
+                self._kept = sorted(self._kept, key=lambda each: each is not kept)
             pixels = kept.tile.pixels if step == 1 else _laid_out(kept, request)[1]
             return Tile(pixels, kept.tile.is_whole, step)
         return Tile(self._stand_in(request, is_rgba, may_lag=is_up and not pane.is_late), False)
@@ -175,9 +177,10 @@ class ScreenTiles:
 
     def _keep(self, new: _Kept) -> None:
         new.tile.pixels.flags.writeable = False  # it is handed out more than once
-        kept = [new, *(each for each in self._kept if not _are_alike(each.request, new.request))]
-        sizes = np.cumsum([each.tile.pixels.nbytes for each in kept[:_MOST_TILES]])
-        self._kept = kept[: max(int((sizes <= _MOST_BYTES).sum()), _LEAST_TILES)]
+        with self._lock:
+            kept = [new, *(old for old in self._kept if not _are_alike(old.request, new.request))]
+            sizes = np.cumsum([each.tile.pixels.nbytes for each in kept[:_MOST_TILES]])
+            self._kept = kept[: max(int((sizes <= _MOST_BYTES).sum()), _LEAST_TILES)]
 
     def _stand_in(self, request: TileRequest, is_rgba: bool, *, may_lag: bool) -> NDArray[Any]:
         """Lay out what is known of the plane, finest on top. The last plane fills in under it."""

@@ -13,7 +13,7 @@ from napari_brickpool.core.cancellation import POLL_SECONDS, check_stop
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region
 from napari_brickpool.core.sizes import Budget, format_size
-from napari_brickpool.engine.pools import Pools
+from napari_brickpool.engine.pools import Pools, bytes_on
 from napari_brickpool.model.queries.loading import Load
 from napari_brickpool.model.voxel_format import VoxelFormat
 from napari_brickpool.pool.brick_pool import BrickPool
@@ -44,7 +44,7 @@ class SharedPools(Pools):
         with self._lock:
             if device not in self._caps:
                 self._caps[device] = super().budget(device, self._memory).nbytes
-            taken = max(super().reusable_bytes(device, self._all) - reclaimed, 0)
+            taken = max(bytes_on(device, self._all) - reclaimed, 0)
         budget, cap = super().budget(device, memory or self._memory, reclaimed), self._caps[device]
         if budget.nbytes <= cap - taken:
             return budget
@@ -54,7 +54,7 @@ class SharedPools(Pools):
 
     def reusable_bytes(self, device: torch.device, own: Iterable[BrickPool]) -> int:
         with self._lock:
-            return super().reusable_bytes(device, (*own, *self._keys))
+            return bytes_on(device, (*own, *self._keys))
 
     @contextmanager
     def loading(
@@ -107,10 +107,11 @@ class SharedPools(Pools):
         """Free what nobody uses, unless a command's load fits beside it."""
         lacking = (each for each, pool in zip(wanted, pools, strict=True) if pool is None)
         need = sum(pool_bytes(found.source, region) for found, region in lacking)
-        is_tight = need > self.budget(device, query.memory).nbytes
+        room = self.budget_beside(filter(None, pools), device, query.memory).nbytes
+        is_tight = need > 0 and need + 4 * need * query.compares > room  # a difference is float32
         for index, pool in enumerate(pools):
-            # A paged pool has taken all that it could, and would leave the new ones nothing.
-            if is_tight and pool and pool.storage.is_paged and not self.has_other_users(pool):
+            # The memory is then shared out anew, as for a load that found nothing.
+            if is_tight and pool and not self.has_other_users(pool):
                 pools[index] = None
                 self.release(pool, needs_room=True)
         if is_tight or query.axis is not None:

@@ -126,7 +126,8 @@ class FieldPixels:
         if not again or (values := self._projections.get(repr(query))) is None:
             noun = "rows" if statistic == "median" else "bricks, "
             values = wait_for("The projection", partial(loaded.engine.run, query), noun)
-            self._projections[repr(query)] = values
+            # A layer's slice of it keeps it alive only if it is no view itself.
+            self._projections[repr(query)] = values = np.array(values)
         return values
 
     def has_projected(self, values: NDArray[Any]) -> bool:
