@@ -1,5 +1,6 @@
 """The commands give the same files and text with an address as with a path, and need no torch."""
 
+import shutil
 import socket
 import subprocess
 import sys
@@ -120,6 +121,24 @@ def test_ssh_starts_a_server_which_ends_with_its_client(sshd, brickpool, opened,
     (server,) = servers_under(sshd)
     engine.connection.close()
     server.wait(60)
+
+
+def test_ssh_finds_the_units_and_the_links_of_a_dataset(sshd, brickpool, scroll, tmp_path):
+    (linked := tmp_path / "other/linked").mkdir(parents=True)
+    shutil.copy(scroll.root / "spiral-scroll.json", linked)
+    (linked / "lasagna_inputs").symlink_to(scroll.root / "lasagna_inputs")
+    for path in (scroll.paths[1], linked):
+        choosing._disconnect_all()
+        choosing._BY_SERVER.clear()
+        served = brickpool("info", f"ssh://gpu{path}")
+        assert (served, "windings" in served[1]) == (brickpool("info", path), True)
+
+
+def test_a_mistyped_token_does_not_replace_one_that_works(host, brickpool, scroll):
+    for address in (host.at(scroll.root), host.at(scroll.root)[:-3]):
+        assert brickpool("info", address)[0] == 0
+    choosing._disconnect_all()
+    assert brickpool("info", host.at(scroll.root).partition("?")[0])[0] == 0
 
 
 def test_ssh_says_what_went_wrong(sshd, brickpool, monkeypatch):

@@ -95,9 +95,11 @@ def test_fields_come_back_under_their_ids_after_a_restart(start_host, opened, tm
     assert engine.status(made.id).failures == ()
 
     host.kill()
-    np.save(tmp_path / "b.npy", series[1, 1:])
+    np.save(tmp_path / "b.npy", series[1] + 1)
     host.start()
-    wait_until(lambda: "no longer holds the same" in "".join(engine.status(made.id).failures))
+    wait_until(
+        lambda: "have changed since it was opened" in "".join(engine.status(made.id).failures)
+    )
     with pytest.raises(BrickpoolError, match="Open it again"):
         engine.tile(request)
     assert_array_equal(exact(engine, a, 3), series[0, 3])
@@ -109,6 +111,20 @@ def test_a_token_outlives_its_server_only_for_the_clients_that_it_leaves(start_h
     folder = Path(os.environ["XDG_STATE_HOME"])
     (note,) = (f for f in folder.rglob("*.json") if host.address.token in f.read_text())
     assert note.stat().st_mode & 0o077 == 0
+    token, written = host.address.token, note.stat().st_mtime_ns
+    engine.connection.link._channel.close()  # as when a tunnel ends before its server
+    wait_until(lambda: note.stat().st_mtime_ns != written)
+    host.kill()
+    host.start()
+    assert host.address.token == token
+    engine.run(loading.Survey())
+    host.kill()
+    os.utime(note, (0, 0))
+    host.start()
+    assert host.address.token != token
+
+    (engine := host.engine()).run(loading.Survey())
+    assert note.exists()
     engine.connection.close()
     wait_until(lambda: not note.exists())
     token = host.address.token

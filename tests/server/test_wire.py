@@ -249,6 +249,8 @@ def test_addresses(typed, shown, path, token):
     [
         *("ssh://-oProxyCommand=x/a", "ssh://a@-b/c", "ssh://gpu", "ssh://me:secret@gpu/a"),
         *("ws://host/a?token=secret", "ws://host:99999/a?token=secret", "ws://host:1&token=secret"),
+        *("host:1/a?token=secret", "ws:/host:1/a?token=secret", "ws://host:1/a&token=secret"),
+        "ws://host:1/a%3Ftoken=secret",
     ],
 )
 def test_a_broken_address_is_refused_without_its_secret(typed):

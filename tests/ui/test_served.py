@@ -144,9 +144,15 @@ def test_a_preview_is_named_coarse_until_it_is_exact(user, host, noise):
             lambda: seen.extend((each.name, each.data) for each in user.previews)
         )
         (layer,) = user.preview("mean")
-    assert [name.split(",")[0] for name, _ in seen] == ["coarse mean", "mean"]
+        previewer, names = user.dock.controllers.previewer, [name for name, _ in seen]
+        user.dock.workspace.edit("preview", statistics=("stdev",))
+        user.qtbot.waitUntil(lambda: "coarse" in layer.metadata["brickpool"], timeout=30_000)
+        previewer.job.cancel()
+        user.settle()
+        assert not user.previews
+    assert [name.split(",")[0] for name in names] == ["coarse mean", "mean"]
     assert_allclose(seen[0][1], values.mean(0)[::3, ::3].repeat(3, 0).repeat(3, 1), 1e-6)
-    assert_allclose(layer.data, values.mean(0), 1e-6)
+    assert_allclose(seen[1][1], values.mean(0), 1e-6)
 
 
 def test_three_planes_and_a_local_path_after_a_server(user, host, dataset):
@@ -195,6 +201,18 @@ def test_a_workspace_and_marks_find_a_server_at_its_new_address(
     assert (other.problem, len(other.viewer.layers["marks"].data)) == ("", 1)
     (third := restarted()).load(second.at(path))
     assert len(third.viewer.layers["marks"].data) == 1
+
+
+def test_a_script_may_end_with_its_window_open(window, dataset):
+    script = f"""
+import napari
+from qtpy.QtTest import QTest
+from napari_brickpool.ui.docking import DOCK, open_dock
+(dock := open_dock(viewer := napari.Viewer(), DOCK)).open({str(dataset.root)!r})
+while dock.busy:
+    QTest.qWait(10)
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 def test_view_over_ssh_needs_no_torch_and_ends_its_server(window, sshd, dataset):

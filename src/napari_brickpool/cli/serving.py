@@ -26,6 +26,7 @@ from napari_brickpool.engine.wire.handshake import LOOPBACK, new_token
 from napari_brickpool.io.confinement import serve_also
 from napari_brickpool.io.paths import no_such_place, user_place
 from napari_brickpool.sources.discovery import starting_place
+from napari_brickpool.sources.surroundings import dataset_around
 
 if TYPE_CHECKING:
     from napari_brickpool.engine.pools import Pools
@@ -42,8 +43,8 @@ def serve(paths: list[str], *, port: int, device: str, memory: str | None) -> No
     listening, token = last.take_over(port) or (listen(port), new_token())
     port = listening.getsockname()[1]
 
-    def on_count(clients: int) -> None:
-        if clients:
+    def on_count(clients: int, has_vanished: bool) -> None:
+        if clients or has_vanished:
             last.write(port, token)
         else:
             last.remove()
@@ -56,14 +57,15 @@ def serve(paths: list[str], *, port: int, device: str, memory: str | None) -> No
             _print_address(port, place, token)
         threading.Thread(target=_preload, args=(served[0], pools)).start()
         while True:
-            time.sleep(1)
+            time.sleep(60)
+            last.renew()
 
 
 def serve_over_ssh(port: int) -> None:
     """Serve each path that comes on the input, and answer with an address, until that ends."""
     token, alone_since = new_token(), time.monotonic()
 
-    def on_count(clients: int) -> None:
+    def on_count(clients: int, has_vanished: bool) -> None:
         nonlocal alone_since
         alone_since = math.inf if clients else time.monotonic()
 
@@ -71,7 +73,8 @@ def serve_over_ssh(port: int) -> None:
         for line in sys.stdin:
             with suppress(BrickpoolError):  # the client hears of it when it opens the path
                 serve_also(path := Path(os.path.expanduser(json.loads(line))))  # noqa: PTH111
-                serve_also(_local_place(str(path)))
+                for place in dataset_around(_local_place(str(path))):
+                    serve_also(place)
             _print_address(port, Path("/"), token)
 
     with _running(listen(port), token, [], "auto", None, on_count):
@@ -88,7 +91,7 @@ def _running(
     served: list[Path],
     device: str,
     memory: str | None,
-    on_count: Callable[[int], None],
+    on_count: Callable[[int, bool], None],
 ) -> Iterator["Pools"]:
     """Answer clients until the block ends, or Ctrl+C or a signal ends it."""
     with listening:
@@ -126,7 +129,7 @@ def _preload(place: Path, pools: "Pools") -> None:
     except Cancelled:
         pass
     except BrickpoolError as error:
-        warn(f"Nothing is loaded until a client asks. {error}")
+        warn(f"The server runs, but will load only what a client asks for. {error}")
 
 
 def _local_place(path: str) -> Path:

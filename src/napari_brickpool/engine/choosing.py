@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from napari_brickpool.core.errors import BrickpoolError
-from napari_brickpool.engine.client.address import ServerAddress
+from napari_brickpool.engine.client.address import ServerAddress, without_secrets
 from napari_brickpool.engine.protocol import Engine
 
 if TYPE_CHECKING:
@@ -37,14 +37,14 @@ def engine_for(sources: Iterable[str | None], local: Engine) -> Engine:
             (SshRoute if first.scheme == "ssh" else Route)(first)
         )
     for each in filter(None, addresses):
-        _BY_SERVER[first.server].connection.route.note(each)
+        _BY_SERVER[first.server].connection.note(each)
     return _BY_SERVER[first.server]
 
 
 def without_token(source: str) -> str:
     with suppress(BrickpoolError):
         return str(ServerAddress.parse(source) or source)
-    return source.partition("?")[0]
+    return without_secrets(source)
 
 
 def disconnect_unused() -> None:

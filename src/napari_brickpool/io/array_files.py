@@ -24,6 +24,7 @@ from napari_brickpool.io.paths import (
     FETCH_AGAIN,
     TIFF_SUFFIXES,
     changed,
+    digest,
     file_stamp,
     reading,
     tiff_files,
@@ -126,6 +127,9 @@ class _MappedFile(ArrayVolume):
     def confirm(self) -> None:
         _confirm(self._stamps)
 
+    def version(self, region: Region) -> str | None:
+        return digest(self._stamps)
+
 
 class _TiffPlanes(Volume):
     def __init__(self, path: Path, planes: list[Plane], stamps: Stamps, stack: Stack) -> None:
@@ -174,6 +178,9 @@ class _TiffPlanes(Volume):
 
     def recheck(self, region: Region) -> None:
         _confirm(self._stamps)
+
+    def version(self, region: Region) -> str | None:
+        return digest(self._stamps)
 
 
 def _confirm(stamps: Stamps) -> None:

@@ -35,6 +35,6 @@ def check_served(place: object) -> None:
     if not is_served(place):
         how = "lies" if is_out_of_sight(place) else "leads"
         raise BrickpoolError(
-            f"{place} {how} outside the folders that this server reads. If it is a local folder of "
-            "the server's machine, give it to `brickpool serve` too."
+            f"{place} {how} outside the folders that this server reads. If it lies on the server's "
+            "machine, give it to `brickpool serve` too. With ssh://, open a folder that holds it."
         )

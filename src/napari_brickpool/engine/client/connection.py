@@ -14,6 +14,7 @@ from napari_brickpool.core.cancellation import (
 )
 from napari_brickpool.core.errors import BrickpoolError, Cancelled
 from napari_brickpool.core.progress import Progress
+from napari_brickpool.engine.client.address import ServerAddress
 from napari_brickpool.engine.client.journal import Journal
 from napari_brickpool.engine.client.link import NUMBERS, Link, LinkLost
 from napari_brickpool.engine.client.routes import Route
@@ -44,6 +45,11 @@ class Connection:
             f"The link to {name} {state}. Your marks are safe, and the viewer reconnects by "
             f"itself. {self._cause}"
         ).strip()
+
+    def note(self, address: ServerAddress) -> None:
+        """Take an address's token, unless the present one works. The new one may be mistyped."""
+        if self.problem:
+            self.route.note(address)
 
     def connected(self) -> Link:
         """Give a link that is open, and try once to make one if there is none."""

@@ -64,7 +64,7 @@ class Journal:
             try:
                 if _outline(link.ask(number, entry.query)) != entry.outline:
                     link.drop(number)
-                    raise BrickpoolError("Its folder no longer holds the same fields.")
+                    raise BrickpoolError("Its files have changed since it was opened.")
                 for query in entry.follow_ups.values():
                     if not isinstance(query, FillEstimate):
                         query = replace(
@@ -86,9 +86,9 @@ class Journal:
 
 
 def _outline(reply: Reply) -> object:
-    """Give what must be the same for an id to mean the same field."""
+    """Give what must be the same for an id to mean the same field, with the same voxels."""
     answer = reply.answer.fields if isinstance(reply.answer, Listing) else reply.answer
-    return [
+    return [made.version for made in reply.made.values()], [
         (each.id, each.kind, each.shape, getattr(each, "path", ""), getattr(each, "finer", ()))
         for each in (answer if isinstance(answer, tuple) else (answer,))
     ]

@@ -46,7 +46,7 @@ class Link:
     ) -> None:
         """Connect to a server, which messages call `name`. `on_end` is called once it has gone."""
         self._name, self._on_end = name, on_end
-        connection = _admitted(name, host, port, token)
+        self._connection = connection = _admitted(name, host, port, token)
         started = time.monotonic()
         self._channel = Channel(connection, m.MOST_ANSWER_BYTES)
         self._replies: dict[int, SimpleQueue[Bytes]] = {}
@@ -71,6 +71,8 @@ class Link:
         return self._channel.ring_in is not None
 
     def close(self) -> None:
+        """Say goodbye, so that the server does not keep its address for our return."""
+        self._connection.close()
         self._channel.close()
 
     def tell(self, message: object) -> None:

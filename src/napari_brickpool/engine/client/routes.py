@@ -127,13 +127,13 @@ class SshRoute(Route):
         assert self._ssh is not None
         is_missing = self._ssh.wait() == _NOT_FOUND
         self._errors.seek(0)
-        said = self._errors.read().decode(errors="replace").strip()[-1000:]
+        said = self._errors.read().decode(errors="replace").strip(" .\r\n")[-1000:]
         self.close()
         remedy = (
             f" Install napari-brickpool there, or set {COMMAND_VARIABLE} on this machine to the "
             "whole path of its `brickpool`."
         )
-        return f"Cannot start a server on {self.address.host}: {said}{remedy * is_missing}"
+        return f"Cannot start a server on {self.address.host}: {said}.{remedy * is_missing}"
 
 
 def _note_addresses(output: Iterable[bytes], answers: list[str]) -> None:

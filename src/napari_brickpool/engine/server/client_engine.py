@@ -14,6 +14,7 @@ from napari_brickpool.core.progress import Progress
 from napari_brickpool.engine.local import LocalEngine
 from napari_brickpool.engine.pools import Pools
 from napari_brickpool.engine.wire.messages import IDS_PER_REQUEST, MOST_FIELDS, MOST_PIXELS, Made
+from napari_brickpool.io.paths import digest
 from napari_brickpool.model.queries import FieldId, Query, files, marks
 from napari_brickpool.model.queries.casting import Pick, Render
 from napari_brickpool.model.queries.loading import Load
@@ -50,7 +51,17 @@ class ClientEngine(LocalEngine):
         return [each for each in list(self._found) if each // IDS_PER_REQUEST == number]
 
     def about(self, number: int) -> dict[FieldId, Made]:
-        return {f: Made(self.footprint(f), self.inputs(f)) for f in self.made_by(number)}
+        made = self.made_by(number)
+        return {f: Made(self.footprint(f), self.inputs(f), self._version(f)) for f in made}
+
+    def _version(self, field: FieldId) -> str:
+        if (held := self._held.get(field)) is None:
+            return ""
+        source, region = held.pool.storage.source, held.pool.storage.region
+        if (sidecar := source.sidecar) is None:
+            return digest([each.volume.version(region) for each in source.members])
+        # With checksums, a copy of a sidecar counts as the same.
+        return digest(sidecar.fingerprint, sidecar.checksums is None and sidecar.version)
 
     def statuses(self) -> dict[FieldId, Status]:
         return {field: held.status() for field, held in self._held.copy().items()}

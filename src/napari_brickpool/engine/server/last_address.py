@@ -1,12 +1,14 @@
 """Hand a server's port and token on to its next run, so that its windows find it again.
 
-The file is there only while a client is connected. A server that ends without clients leaves
-nothing, and the next one makes a new token.
+The file is there from a client's arrival until the last one says goodbye. It counts for a day
+after its server has ended. Without it, a server makes a new token.
 """
 
 import json
+import os
 import platform
 import socket
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +21,8 @@ from napari_brickpool.io.atomic_write import published
 from napari_brickpool.io.files import read_json_object
 from napari_brickpool.io.paths import digest
 
+_LASTING_SECONDS = 24 * 3600
+
 
 class LastAddress:
     def __init__(self, served: Sequence[Path]) -> None:
@@ -28,7 +32,9 @@ class LastAddress:
 
     def take_over(self, asked: int) -> tuple[socket.socket, str] | None:
         """Listen on the last run's port, if that is free and `asked` allows it. Give its token."""
-        with suppress(BrickpoolError):
+        with suppress(BrickpoolError, OSError):
+            if time.time() - self._path.stat().st_mtime > _LASTING_SECONDS:
+                self.remove()
             match read_json_object(self._path):
                 case {"port": int(port), "token": str(token)} if token and asked in (0, port):
                     listening = listen(port)
@@ -41,6 +47,10 @@ class LastAddress:
         with suppress(BrickpoolError), published(self._path) as draft:
             draft.touch(0o600)
             draft.write_text(json.dumps({"port": port, "token": token}))
+
+    def renew(self) -> None:
+        with suppress(OSError):
+            os.utime(self._path)
 
     def remove(self) -> None:
         with suppress(OSError):

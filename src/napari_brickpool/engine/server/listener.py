@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 
+from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 from websockets.sync.server import ServerConnection, serve
 
@@ -34,9 +35,12 @@ class Listener:
         listening: socket.socket,
         token: str,
         on_client: Callable[[ServerConnection], None],
-        on_count: Callable[[int], None],
+        on_count: Callable[[int, bool], None],
     ) -> None:
-        """`on_client` serves one client to its end, and `on_count` hears how many there are."""
+        """`on_client` serves one client to its end, and `on_count` hears how many there are.
+
+        It also hears whether the change is that one has vanished without saying goodbye.
+        """
         self._token, self._on_client, self._on_count = token, on_client, on_count
         self._challenges: deque[str] = deque(maxlen=_OPEN_CHALLENGES)
         self._clients, self._lock = 0, threading.Lock()
@@ -56,7 +60,7 @@ class Listener:
 
     def close(self) -> None:
         """End all connections, and wait until what they held is freed."""
-        self._on_count = lambda count: None  # they did not leave of their own accord
+        self._on_count = lambda count, has_vanished: None  # a goodbye of ours is none of theirs
         self._server.shutdown()
 
     def _admit(self, connection: ServerConnection, request: Request) -> Response | None:
@@ -88,12 +92,12 @@ class Listener:
         except Exception:
             logging.getLogger(__name__).exception("A connection failed")
         finally:
-            self._count(-1)
+            self._count(-1, has_vanished=connection.close_code != CloseCode.NORMAL_CLOSURE)
 
-    def _count(self, change: int) -> int:
+    def _count(self, change: int, *, has_vanished: bool = False) -> int:
         with self._lock:
             self._clients += change
-            self._on_count(self._clients)
+            self._on_count(self._clients, has_vanished)
             return self._clients
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from napari_brickpool.core.region import other_axes
 from napari_brickpool.model.queries.viewing import Previewed
+from napari_brickpool.model.results import Picture
 
 _DRAFT_PIXELS = 2**18
 """All pictures of a draft have about so many together. They take 0.15 s at 50 Mbit/s at most."""
@@ -20,10 +21,12 @@ def draft_of(result: Previewed) -> Previewed | None:
     if pixels <= 2 * _DRAFT_PIXELS:
         return None
     step = math.ceil(math.sqrt(pixels / _DRAFT_PIXELS))
-    previews = [
-        replace(own, pictures=[replace(p, pixels=p.pixels[::step, ::step]) for p in own.pictures])
-        for own in result.previews
-    ]
+
+    def thinned(picture: Picture) -> Picture:
+        record = picture.record | {"coarse": step}
+        return replace(picture, pixels=picture.pixels[::step, ::step], record=record)
+
+    previews = [replace(own, pictures=list(map(thinned, own.pictures))) for own in result.previews]
     return replace(result, previews=previews, step=step)
 
 

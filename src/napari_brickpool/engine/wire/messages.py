@@ -75,6 +75,8 @@ class Made(Message):
 
     footprint: Footprint
     inputs: tuple[str, ...]
+    version: str
+    """Of a loaded field's files. After a reconnect it shows whether those have changed."""
 
 
 class Reply(Message):

@@ -35,6 +35,7 @@ class Previewer:
         """What the layers show."""
         self.problem = ""
         self.job = scene.job(self._on_problem)
+        self.job.cancelled.connect(self._drop_draft)
         self._followed = self.choice
         self._meanings: list[Any] = []
         self._margins, self._first_margins = (0.0, 0.0), (16, 15)
@@ -251,6 +252,11 @@ class Previewer:
         with self._scene.editing():
             self.layers.clear()
 
+    def _drop_draft(self) -> None:
+        """Nothing would make it exact any more."""
+        if self.result is not None and self.result.step > 1:
+            self._clear()
+
     def _show(self, result: Previewed) -> None:
         self.result, self.problem = result, result.emptiness
         with self._scene.editing():
@@ -268,6 +274,8 @@ class Previewer:
         if not (problem or self.problem):
             return
         self.problem = problem and f"Preview: {problem}"
+        if problem:
+            self._drop_draft()
         if problem and (result := self.result) is not None:
             # The last pictures stay only while they have the slices' axis, unit and mask.
             refs = [each.ref for each in self._scene.fields]

@@ -22,16 +22,13 @@ from napari_brickpool.ui.controllers.ray_caster import RayCaster
 from napari_brickpool.ui.controllers.source_follower import SourceFollower
 from napari_brickpool.ui.controllers.tracer import Tracer
 from napari_brickpool.ui.controllers.view_mirror import ViewMirror
-from napari_brickpool.ui.jobs import Delay
 from napari_brickpool.ui.layers.extras import ExtraLayers
 from napari_brickpool.ui.layers.kept_sections import KeptSections
 from napari_brickpool.ui.layers.overlays import Overlays
 from napari_brickpool.ui.layers.projections import ProjectionLayers
-from napari_brickpool.ui.napari_internals import main_area
+from napari_brickpool.ui.napari_internals import is_closed, main_area
 from napari_brickpool.ui.scene.scene import Scene
 
-_CLOSING_MS = 100
-"""By then the scene has closed the fields whose layers went with the window."""
 _BY_VIEWER: "WeakValueDictionary[int, Controllers]" = WeakValueDictionary()
 
 
@@ -53,14 +50,15 @@ class Controllers:
         self.keeper = Keeper(scene, self.loader, ViewMirror(scene), self.marker)
         # Signals hold methods weakly. This closure makes the viewer keep its controllers.
         viewer.layers.events.removed.connect(lambda event: self)
-        self._closing = Delay(self._disconnect, _CLOSING_MS)
         if hasattr(viewer, "window"):
-            main_area(viewer)[0].destroyed.connect(self._closing.start)
+            main_area(viewer)[0].destroyed.connect(self._disconnect)
+            scene.fields_changed.connect(self._disconnect)  # they go a moment after the window
 
     def _disconnect(self) -> None:
         """A server that was started for this window ends with it."""
-        forget(self.loader.planner.engine, self.loader.planner.found)
-        disconnect_unused()
+        if is_closed(self.scene.viewer):
+            forget(self.loader.planner.engine, self.loader.planner.found)
+            disconnect_unused()
 
     @property
     def busy(self) -> bool:

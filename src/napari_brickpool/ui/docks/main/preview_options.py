@@ -139,8 +139,8 @@ class PreviewOptions(QWidget):
     def _use_layer(self, layer: Image) -> None:
         origin = {"layer": layer.name, "multiscale": layer.multiscale}
         record = layer.metadata.get(RECORD)
-        previews, result = self._previewer.layers, self._previewer.result
-        if result is not None and result.step > 1 and layer in previews.all:
+        previews = self._previewer.layers
+        if isinstance(record, dict) and "coarse" in record:
             return self._problems.report(ACTION, "That preview is still coarse. Wait for it.")
         plain = (
             previews.layers_of(f) for f in self._scene.fields if len(f.facts.channel_names) == 1
