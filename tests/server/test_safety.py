@@ -122,8 +122,8 @@ def test_whatever_else_takes_the_port_learns_no_token_and_is_not_believed():
 @pytest.mark.parametrize(
     ("name", "value", "side"),
     [
-        ("version", lambda name: "0.0.1", "this machine"),
-        ("version", lambda name: "10.0", "the server"),
+        ("VERSION", "0.0.1", "this machine"),
+        ("VERSION", "10.0", "the server"),
         ("PROTOCOL", handshake.PROTOCOL + 10, "the server"),
     ],
 )

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from napari_brickpool.core.errors import BrickpoolError, spelt_as_flags
+from napari_brickpool.core.version import VERSION
 from napari_brickpool.model.solving import BETA, Scales
 
 app = typer.Typer(
@@ -91,9 +92,7 @@ ForceFile = Annotated[bool, typer.Option("--force", help="Replace an existing on
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
-        from importlib.metadata import version
-
-        print(f"brickpool {version('napari-brickpool')}")
+        print(f"brickpool {VERSION}")
         raise typer.Exit
 
 

@@ -7,11 +7,11 @@ one of its own, and the server answers with a proof for both.
 
 import hmac
 import secrets
-from importlib.metadata import version
 
 from packaging.version import InvalidVersion, Version
 
 from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.version import VERSION
 
 PROTOCOL = 1
 """Raise it whenever a query, an answer or a frame changes."""
@@ -26,7 +26,7 @@ def new_token() -> str:
 
 
 def own_version() -> str:
-    return f"{version('napari-brickpool')}+protocol.{PROTOCOL}"
+    return f"{VERSION}+protocol.{PROTOCOL}"
 
 
 def check_version(theirs: str, server: str) -> None:
