@@ -15,6 +15,7 @@ from napari_brickpool.io.remote import disk_cache, web
 import hosts
 import reference
 import serving
+import stores
 
 # Or else a test of a tuned kernel might get torch, which stands in while that compiles.
 os.environ["BRICKPOOL_WAIT_FOR_KERNELS"] = "1"
@@ -110,6 +111,14 @@ def dense():
 @pytest.fixture
 def sidecar(tmp_path, dense):
     return reference.write_sidecar(tmp_path / "volume", dense, (8, 8, 8))
+
+
+@pytest.fixture
+def scroll(tmp_path):
+    """A small dataset with Scroll 1's units: its stores, and their sidecars."""
+    data = stores.write_dataset(tmp_path / "units")
+    bp.pack(data.root, brick=8)
+    return data
 
 
 @pytest.fixture

@@ -1,6 +1,9 @@
 """The engines that the contract tests run against: the local one, and a real server's."""
 
+from dataclasses import replace
+
 import pytest
+from numpy.testing import assert_allclose
 
 from napari_brickpool.engine.client.link import Link
 from napari_brickpool.engine.local import LocalEngine
@@ -29,9 +32,13 @@ def compare_with_a_local_engine(monkeypatch):
             return reply
         ours = twin.answer(number, query, lambda *report: None)
         if isinstance(query, viewing.TileRequest) and not ours.is_whole:
-            ours = twin.tile(type(query)(**vars(query) | {"purpose": viewing.Purpose.COMPLETE}))
+            ours = twin.tile(replace(query, purpose=viewing.Purpose.COMPLETE))
         while isinstance(query, casting.Render) and ours.share_done < 1:
             ours = twin.run(casting.Render(query.sight, query.look, 1))
+        if isinstance(query, solving.Walk) and twin.held(query.field.id).pool.device.type == "cuda":
+            # A card adds in any order, so these vary from run to run on one engine too.
+            assert_allclose(theirs.probabilities, ours.probabilities, atol=1e-4)
+            ours = replace(ours, probabilities=theirs.probabilities)
         if not isinstance(query, _ABOUT_THE_MOMENT):
             assert bits(theirs, ["seconds"]) == bits(ours, ["seconds"])
         return reply

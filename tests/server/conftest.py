@@ -2,21 +2,10 @@ from types import SimpleNamespace
 
 import pytest
 
-import napari_brickpool as bp
 from napari_brickpool.core.region import Region
 from napari_brickpool.model.queries import FieldRef
 from napari_brickpool.model.queries.finding import Discover
 from napari_brickpool.model.queries.loading import Fill, Load
-
-import stores
-
-
-@pytest.fixture
-def scroll(tmp_path):
-    """A small dataset, with its stores and their sidecars."""
-    data = stores.write_dataset(tmp_path / "scroll")
-    bp.pack(data.root, brick=8)
-    return data
 
 
 @pytest.fixture

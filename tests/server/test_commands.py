@@ -1,5 +1,6 @@
 """The commands give the same files and text with an address as with a path, and need no torch."""
 
+import re
 import shutil
 import socket
 import subprocess
@@ -13,6 +14,7 @@ from napari_brickpool.engine import choosing
 from napari_brickpool.model.queries import Destination, Request, figures, viewing
 from napari_brickpool.model.statistics import Options
 
+import stores
 from hosts import servers_under, wait_until
 
 WITHOUT_TORCH = (
@@ -94,6 +96,21 @@ def test_mistakes_are_named(host, brickpool, tmp_path, monkeypatch):
     assert "Give the folder" in brickpool("serve")[0]
     assert "not an amount of memory" in brickpool("serve", ".", "--memory", "lots")[0]
     assert "Cannot listen on port" in brickpool("serve", ".", "--port", host.address.port)[0]
+
+
+def test_a_servers_threads_do_not_race_to_import_zarr(start_host, opened, tmp_path):
+    watch = """
+import sys, threading
+def watch(event, arguments):
+    if event == "import" and threading.current_thread() is not threading.main_thread():
+        print("IMPORTED", arguments[0], file=sys.stderr)
+sys.addaudithook(watch)
+"""
+    store = stores.write_ome(tmp_path / "a.zarr", {"0": np.ones((9, 9, 9), np.uint8)})
+    opened((host := start_host(store, first=watch)).engine(), store)
+    assert not re.findall(
+        r"IMPORTED (zarr|tensorstore|napari_brickpool.(?:io|sources))", host.errors
+    )
 
 
 def test_a_server_needs_no_qt(start_host, opened, scroll, tmp_path):

@@ -175,7 +175,7 @@ f.describe = describe
 
 def test_clients_share_a_pool_which_outlives_the_last_viewer(start_host, opened, stack):
     path, values = stack
-    host = start_host(path, "--memory", "70MiB")
+    host = start_host(path, "--memory", "70MiB", "--device", "cpu")
     wait_until(lambda: "resident" in host.errors)
     for _ in range(2):
         engines = [host.engine() for _ in range(3)]

@@ -6,11 +6,9 @@ from napari.components import ViewerModel
 from napari.layers import Layer
 from napari.utils._proxies import PublicOnlyProxy
 
-import napari_brickpool as bp
 from napari_brickpool.ui.docks.inspect.dock import InspectDock
 from napari_brickpool.ui.docks.main.dock import BrickPoolDock
 
-import stores
 from driving import Driver, write_dataset
 
 
@@ -76,14 +74,6 @@ def restarted(qtbot):
     yield make
     for viewer in viewers:
         viewer.layers.clear()
-
-
-@pytest.fixture
-def scroll(tmp_path):
-    """Sidecars with Scroll 1's units."""
-    data = stores.write_dataset(tmp_path / "units")
-    bp.pack(data.root, brick=8)
-    return data
 
 
 @pytest.fixture

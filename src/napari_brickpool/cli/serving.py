@@ -20,6 +20,7 @@ from napari_brickpool.core.cancellation import EXITING, run_cancellable
 from napari_brickpool.core.errors import BrickpoolError, Cancelled
 from napari_brickpool.core.sizes import parse_memory
 from napari_brickpool.engine.client.address import ServerAddress
+from napari_brickpool.engine.server.imports import import_answers
 from napari_brickpool.engine.server.last_address import LastAddress
 from napari_brickpool.engine.server.listener import Listener, listen
 from napari_brickpool.engine.wire.handshake import LOOPBACK, new_token
@@ -101,6 +102,7 @@ def _running(
         from napari_brickpool.engine.server.shared_pools import SharedPools
 
         (pools := SharedPools(device, memory)).device("auto")
+        import_answers()
         for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
             if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, SIGHUP stays ignored
                 signal.signal(number, signal.default_int_handler)

@@ -7,10 +7,10 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any, TypeVar
 
 from napari_brickpool.core.errors import BrickpoolError
+from napari_brickpool.core.version import VERSION
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -48,7 +48,7 @@ class Cluster:
         under_way: deque[Any] = deque()
         for item in items:
             with self._explaining():
-                arguments = _version(), self._ranks(), work, item
+                arguments = VERSION, self._ranks(), work, item
                 under_way.append(self._client.submit(_run, *arguments, pure=False))
             while len(under_way) >= min(_TASKS_PER_THREAD * self.threads(), _MOST_TASKS):
                 yield self._result(under_way.popleft(), on_wait)
@@ -146,20 +146,13 @@ def _run(wanted: str, ranks: dict[str, int], work: Callable[[Item], Result], ite
     from distributed import get_worker
 
     address = get_worker().address
-    if (own := _version()) != wanted:
+    if wanted != VERSION:
         raise BrickpoolError(
-            f"The worker {address} has napari-brickpool {own}, and this is {wanted}. Install the "
-            "same version everywhere."
+            f"The worker {address} has napari-brickpool {VERSION}, and this is {wanted}. Install "
+            "the same version everywhere."
         )
     _RANK.set(ranks.get(address, 0))
     try:
         return work(item)
     except BrickpoolError as error:
         raise BrickpoolError(f"On the worker {address}: {error}") from None
-
-
-def _version() -> str:
-    try:
-        return version("napari-brickpool")
-    except PackageNotFoundError:
-        return "from source"

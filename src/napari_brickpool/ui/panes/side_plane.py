@@ -18,7 +18,7 @@ from napari_brickpool.model.results import Picture
 from napari_brickpool.ui.controllers.viewer import Controllers
 from napari_brickpool.ui.jobs import Job, Work
 from napari_brickpool.ui.scene.field_pixels import FieldPixels
-from napari_brickpool.ui.scene.lazy_view import source_of
+from napari_brickpool.ui.scene.lazy_view import Wanted, source_of
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 from napari_brickpool.ui.scene.source_layer import channels_on_screen
 from napari_brickpool.ui.scene.viewport import PaneView
@@ -122,11 +122,8 @@ class SidePlane:
         key = loaded.ref, loaded.colouring, pixels.channel, region, triple(steps), level, t
 
         def read(readers: list[FieldPixels]) -> Patch:
-            wanted = region, triple(steps), Purpose.PLANE
-            tiles = [
-                each.pixels(*wanted, level=level, t=t, is_drawn=True).squeeze(view.axis)
-                for each in readers
-            ]
+            wanted = Wanted(region, triple(steps), Purpose.PLANE, level, t, is_drawn=True)
+            tiles = [each.pixels(wanted).squeeze(view.axis) for each in readers]
             return _patch(
                 tiles[0] if len(tiles) == 1 else np.stack(tiles, -1), region, steps, ratio
             )

@@ -17,7 +17,7 @@ from napari_brickpool.model.queries.viewing import Project, Purpose, TileRequest
 from napari_brickpool.model.results import NO_DATA
 from napari_brickpool.model.statistics import Options
 from napari_brickpool.model.world import MICROMETRES
-from napari_brickpool.ui.scene.lazy_view import PixelSource, levels
+from napari_brickpool.ui.scene.lazy_view import PixelSource, Wanted, levels
 from napari_brickpool.ui.scene.loaded_field import LoadedField
 
 LayerData = tuple[Any, dict[str, Any], str]
@@ -77,16 +77,8 @@ class FieldPixels:
         """Whether it shows the field itself, and nothing derived from it."""
         return self.spacing_of is None
 
-    def pixels(
-        self,
-        region: Region,
-        steps: Shape,
-        purpose: Purpose,
-        *,
-        level: int,
-        t: int | None,
-        is_drawn: bool,
-    ) -> NDArray[Any]:
+    def pixels(self, wanted: Wanted) -> NDArray[Any]:
+        region, steps, purpose, level, t, is_drawn = wanted
         loaded, arrivals = self.loaded, self.loaded.arrivals
         # Until its sliders are set, napari asks for planes that no one will see.
         viewer = None if self.sliders is None or self.sliders(self) is None else id(self)
@@ -164,17 +156,8 @@ class BrickPixels(FieldPixels):
     sides: Shape
     is_rgba, shows_values = True, False
 
-    def pixels(
-        self,
-        region: Region,
-        steps: Shape,
-        purpose: Purpose,
-        *,
-        level: int,
-        t: int | None,
-        is_drawn: bool,
-    ) -> NDArray[Any]:
-        marks = self.marks
+    def pixels(self, wanted: Wanted) -> NDArray[Any]:
+        marks, region, steps = self.marks, wanted.region, wanted.steps
         cells = [np.arange(*region.ends[n], steps[n]) // self.sides[n] for n in range(3)]
         for axis in np.argsort(list(map(len, cells))):
             marks = marks.take(cells[axis], axis)
@@ -187,17 +170,8 @@ class CoveragePixels(FieldPixels):
 
     is_rgba, shows_values = True, False
 
-    def pixels(
-        self,
-        region: Region,
-        steps: Shape,
-        purpose: Purpose,
-        *,
-        level: int,
-        t: int | None,
-        is_drawn: bool,
-    ) -> NDArray[Any]:
-        values = super().pixels(region, steps, purpose, level=level, t=t, is_drawn=is_drawn)
+    def pixels(self, wanted: Wanted) -> NDArray[Any]:
+        values = super().pixels(wanted)
         # Where neither has data is grey, since a white canvas would pass for no difference.
         colours = np.vstack((ONLY_COLOURS[:1], NO_DATA[:1], ONLY_COLOURS[1:]))
         rgba = np.asarray(colours[np.isnan(values) + only_in(values)])

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NoReturn, Protocol, Self
+from typing import Any, NamedTuple, NoReturn, Protocol, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -35,24 +35,24 @@ _PROJECTIONS = {
 }
 
 
+class Wanted(NamedTuple):
+    """The pixels that are read from a source. The first five are those of a `TileRequest`."""
+
+    region: Region
+    steps: Shape
+    purpose: Purpose
+    level: int
+    t: int | None
+    is_drawn: bool
+    """Pixels that are only drawn may be coarse for a moment, and no finer than the screen."""
+
+
 class PixelSource(Protocol):
     @property
     def is_rgba(self) -> bool: ...
 
-    def pixels(
-        self,
-        region: Region,
-        steps: Shape,
-        purpose: Purpose,
-        *,
-        level: int,
-        t: int | None,
-        is_drawn: bool,
-    ) -> NDArray[Any]:
-        """Give `(dz, dy, dx)` float32 values, or `(dz, dy, dx, 4)` uint8 colours.
-
-        Pixels that are only drawn may be coarse for a moment, and are no finer than the screen.
-        """
+    def pixels(self, wanted: Wanted) -> NDArray[Any]:
+        """Give `(dz, dy, dx)` float32 values, or `(dz, dy, dx, 4)` uint8 colours."""
 
     def projection(self, statistic: str, axis: int, region: Region, *, again: bool) -> NDArray[Any]:
         """Project the valid voxels. `again` allows the array that an equal call gave."""
@@ -140,9 +140,8 @@ class LazyView:
             purpose = Purpose.OVERVIEW
         else:
             purpose = Purpose.PLANE if 1 in map(len, spans[:3]) else Purpose.VALUES
-        pixels = self.source.pixels(
-            region, steps, purpose, level=self.level, t=t, is_drawn=is_slicing()
-        )[flips]
+        wanted = Wanted(region, steps, purpose, self.level, t, is_slicing())
+        pixels = self.source.pixels(wanted)[flips]
         if self.source.is_rgba and spans[3] != range(4):
             pixels = pixels[..., list(spans[3])]
         return np.asarray(pixels.reshape(self.shape), dtype)
