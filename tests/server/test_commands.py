@@ -133,7 +133,7 @@ def test_ssh_starts_a_server_which_ends_with_its_client(sshd, brickpool, opened,
     field = opened(engine := choosing.engine_for(["ssh://gpu/"], None), f"ssh://gpu{odd}")
     (server,) = servers_under(sshd)
     server.kill()
-    wait_until(lambda: engine.connection.links == 2)
+    wait_until(lambda: engine.connection.links == 2 and engine.status(field.ids[0]).is_resident)
     assert engine.run(viewing.Probe(field.ref, (1, 2, 3)))["value"] == values[1, 2, 3]
     (server,) = servers_under(sshd)
     engine.connection.close()
