@@ -44,8 +44,6 @@ class Listener:
         self._token, self._on_client, self._on_count = token, on_client, on_count
         self._challenges: deque[str] = deque(maxlen=_OPEN_CHALLENGES)
         self._clients, self._lock = 0, threading.Lock()
-        # A port scan or a client that was killed would each fill the terminal with a traceback.
-        (quiet := logging.getLogger(__name__ + ".websockets")).setLevel(logging.CRITICAL)
         self._server = serve(
             self._serve,
             sock=listening,
@@ -53,7 +51,6 @@ class Listener:
             process_response=self._sign,
             server_header=None,
             open_timeout=_OPEN_SECONDS,
-            logger=quiet,
             **SOCKET_OPTIONS,
         )
         threading.Thread(target=self._server.serve_forever, daemon=True).start()

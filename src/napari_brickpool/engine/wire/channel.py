@@ -5,6 +5,7 @@ waits here, where it can still be overtaken or dropped. With a ring, each of tho
 in a slot, and its confirmation says that the slot has been read.
 """
 
+import logging
 import socket
 import struct
 import threading
@@ -34,7 +35,10 @@ SOCKET_OPTIONS: dict[str, Any] = {
     "compression": None,
     "max_size": FRAME.size + PART_BYTES,
     "close_timeout": 1,
+    "logger": logging.getLogger(f"{__name__}.websockets"),
 }
+# A port scan, a killed client or a dead link would each fill the terminal with a traceback.
+SOCKET_OPTIONS["logger"].setLevel(logging.CRITICAL)
 _MOST_WAITING, _MOST_BEGUN = 1024, 128
 
 
