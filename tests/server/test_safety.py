@@ -150,13 +150,20 @@ def test_it_reads_nothing_outside_what_it_serves(start_host, opened, scroll, tmp
     tifffile.imwrite(served / "planes/0.tif", cube[0])
     tifffile.imwrite(private / "1.tif", cube[0])
     (served / "planes/1.tif").symlink_to(private / "1.tif")
+    tifffile.imwrite(private / "2.ome.tif", cube[0])
+    pixels = 'DimensionOrder="XYZCT" Type="uint8" SizeX="9" SizeY="9" SizeZ="2" SizeC="1" SizeT="1"'
+    other = '<UUID FileName="../withheld/2.ome.tif">urn:uuid:2</UUID>'
+    description = f"""<?xml version="1.0"?><OME xmlns="urn:ome" UUID="urn:uuid:1"><Image><Pixels
+        {pixels}><Channel/><TiffData PlaneCount="1"/><TiffData FirstZ="1">{other}</TiffData>
+        </Pixels></Image></OME>"""
+    tifffile.imwrite(served / "1.ome.tif", cube[0], description=description, metadata=None)
     np.save(served / "inside.npy", cube)
     (served / "alias.npy").symlink_to(served / "inside.npy")
 
     host = start_host(scroll.paths[0], served, first=NOTE_READS)
     engine, names = host.engine(), ("file.npy", "folder", "linked channel", "chunk.zarr", "planes")
     outside = sidecar, private / "absent", served / "../withheld/a.npy", "http://127.0.0.1:9/a"
-    for path in (*outside, *(served / name for name in names)):
+    for path in (*outside, *(served / name for name in (*names, "1.ome.tif"))):
         with pytest.raises(BrickpoolError, match="outside the folders that this server reads"):
             opened(engine, path)
     field, link = opened(engine, served / "alias.npy"), engine.connection.link

@@ -19,6 +19,7 @@ from napari_brickpool.core.region import AXES, Region, Shape, format_shape
 from napari_brickpool.core.sizes import MIB
 from napari_brickpool.io import tiff_stack
 from napari_brickpool.io.axes import Axis, arrange
+from napari_brickpool.io.confinement import check_served
 from napari_brickpool.io.files import read_text
 from napari_brickpool.io.paths import (
     FETCH_AGAIN,
@@ -276,6 +277,8 @@ def _stack(path: Path) -> Iterator[Any]:
             else:
                 description = read_text(other, _LONGEST_DESCRIPTION)
             description = tiff_stack.borrowed(description)
+    for name in tiff_stack.files_named(description):  # tifffile opens these by itself
+        check_served(path.parent / name)
     # tifffile would put its own note of the shape before the planes' declared order.
     options = {"omexml": description, "is_shaped": False} if description else {}
     with _tiff(path, **options) as tiff:

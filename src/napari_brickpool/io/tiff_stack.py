@@ -40,6 +40,11 @@ def description_file(description: str | None) -> str | None:
     return pointers[0].get("MetadataFile") if pointers else None
 
 
+def files_named(description: str | None) -> set[str]:
+    """List the files in which an OME description says that planes lie."""
+    return {each.get("FileName", "") for each in _elements(description, "TiffData/{*}UUID")} - {""}
+
+
 def borrowed(description: str) -> str:
     """Drop the UUID of another file's description, or tifffile takes this file for that one."""
     root = ElementTree.fromstring(description)
