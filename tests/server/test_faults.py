@@ -202,7 +202,15 @@ def test_the_cap_holds_for_all_clients_together(start_host, opened, stack, idle)
         [opened(second, path, region=replace(half, start=(z, 0, 0))) for z in range(1, 9)]
     second.connection.close()
     first.close(*whole.ids)
-    wait_until(lambda: first.status(opened(first, path, region=half).ids[0]).is_resident)
+
+    def fits_whole():
+        # A try that stayed open would keep the leaving client's paged pool alive.
+        field = opened(first, path, region=half)
+        is_resident = first.status(field.ids[0]).is_resident
+        first.close(*field.ids)
+        return is_resident
+
+    wait_until(fits_whole)
     assert_array_equal(exact(first, opened(first, path, region=half), 7), values[7])
 
 
