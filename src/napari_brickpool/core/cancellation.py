@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
@@ -55,6 +56,17 @@ def pause(seconds: float) -> None:
     while (left := end - time.monotonic()) > 0:
         check_stop()
         time.sleep(min(left, POLL_SECONDS))
+
+
+@contextmanager
+def holding(lock: "threading.Lock | threading.Semaphore") -> Iterator[None]:
+    """Hold a lock as `with lock` does, but let the wait for it be cancelled."""
+    while not lock.acquire(timeout=POLL_SECONDS):
+        check_stop()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def results_of(futures: Sequence[Future[Result]], on_wait: Callable[[], object]) -> list[Result]:

@@ -8,7 +8,7 @@ from napari_brickpool.core.cancellation import (
     EXITING,
     POLL_SECONDS,
     abandonable,
-    check_stop,
+    holding,
     pause,
     run_cancellable,
 )
@@ -53,15 +53,11 @@ class Connection:
 
     def connected(self) -> Link:
         """Give a link that is open, and try once to make one if there is none."""
-        while not self._connecting.acquire(timeout=POLL_SECONDS):
-            check_stop()
-        try:
+        with holding(self._connecting):
             if self.link is None or not self.link.is_open:
                 self._connect()
             assert self.link is not None
             return self.link
-        finally:
-            self._connecting.release()
 
     def awaited(self, progress: Progress, *, is_patient: bool) -> Link:
         """Give a link that is open. A patient caller waits until it has come back."""

@@ -17,8 +17,8 @@ from napari_brickpool.engine.client.routes import Route
 from napari_brickpool.engine.client.screen_tiles import ScreenTiles
 from napari_brickpool.engine.local import CLOSED, LocalEngine
 from napari_brickpool.engine.protocol import Answer
-from napari_brickpool.engine.wire.messages import Made
-from napari_brickpool.model.queries import FieldId, Query, files, finding, marks
+from napari_brickpool.engine.wire.messages import Made, is_about_own_files
+from napari_brickpool.model.queries import FieldId, Query, finding
 from napari_brickpool.model.queries.loading import Loaded
 from napari_brickpool.model.queries.sidecars import Pack
 from napari_brickpool.model.queries.viewing import (
@@ -71,9 +71,8 @@ class RemoteEngine:
         return self.connection.link.latency if self.connection.link else 0
 
     def run(self, query: Query[Answer], progress: Progress = silent) -> Answer:
-        is_own_file = type(query).__module__ in (files.__name__, marks.__name__)
         is_own_pack = isinstance(query, Pack) and isinstance(query.source, str)
-        if is_own_file or is_own_pack or isinstance(query, finding.ListBricks):
+        if is_about_own_files(query) or is_own_pack or isinstance(query, finding.ListBricks):
             return self._home.run(query, progress)
         work: Callable[..., Any] = partial(self._ask, progress=progress)
         if isinstance(query, _OPENING):
@@ -179,10 +178,8 @@ class RemoteEngine:
         )
 
     def _tile(self, request: TileRequest, link: Link) -> tuple[Tile, int]:
-        is_hurried, before = (
-            threading.current_thread() is threading.main_thread(),
-            self._arrivals(request),
-        )
+        is_hurried = threading.current_thread() is threading.main_thread()
+        before = self._arrivals(request)
         return link.ask(next(NUMBERS), request, is_hurried=is_hurried).answer, before
 
     def _fetch(self, request: TileRequest) -> tuple[Tile, int]:

@@ -13,9 +13,15 @@ from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.progress import Progress
 from napari_brickpool.engine.local import LocalEngine
 from napari_brickpool.engine.pools import Pools
-from napari_brickpool.engine.wire.messages import IDS_PER_REQUEST, MOST_FIELDS, MOST_PIXELS, Made
+from napari_brickpool.engine.wire.messages import (
+    IDS_PER_REQUEST,
+    MOST_FIELDS,
+    MOST_PIXELS,
+    Made,
+    is_about_own_files,
+)
 from napari_brickpool.io.paths import digest
-from napari_brickpool.model.queries import FieldId, Query, files, marks
+from napari_brickpool.model.queries import FieldId, Query
 from napari_brickpool.model.queries.casting import Pick, Render
 from napari_brickpool.model.queries.loading import Load
 from napari_brickpool.model.queries.viewing import Status, TileRequest
@@ -74,7 +80,7 @@ class ClientEngine(LocalEngine):
 
 
 def _check(query: Query[Any] | TileRequest) -> None:
-    if type(query).__module__ in (files.__name__, marks.__name__):
+    if is_about_own_files(query):
         raise BrickpoolError("A server reads and writes none of a user's own files.")
     if isinstance(query, Load) and query.scheduler is not None:
         raise BrickpoolError("A server connects to no cluster. Leave the scheduler out.")

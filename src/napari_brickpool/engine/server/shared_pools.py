@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 import torch
 
-from napari_brickpool.core.cancellation import POLL_SECONDS, check_stop
+from napari_brickpool.core.cancellation import holding
 from napari_brickpool.core.errors import BrickpoolError
 from napari_brickpool.core.region import Region
 from napari_brickpool.core.sizes import Budget, format_size
@@ -61,9 +61,7 @@ class SharedPools(Pools):
         self, query: Load, wanted: Sequence[tuple[FoundField, Region]], device: torch.device
     ) -> Iterator[list[BrickPool | None]]:
         # Loads take turns, or two equal ones would each make a pool from the same free memory.
-        while not self._turn.acquire(timeout=POLL_SECONDS):
-            check_stop()
-        try:
+        with holding(self._turn):
             keys = [_key(*each, device, query.memory) for each in wanted]
             with super().loading(query, wanted, device) as pools:
                 pools[:] = map(self._attach, keys)
@@ -77,8 +75,6 @@ class SharedPools(Pools):
                 if query.axis is not None:
                     self._kept = self._keys.keys() & set(filter(None, pools))
                     self._close_unused()
-        finally:
-            self._turn.release()
 
     def _attach(self, key: object) -> BrickPool | None:
         with self._lock:

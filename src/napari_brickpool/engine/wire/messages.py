@@ -9,7 +9,7 @@ from typing import Any
 
 from napari_brickpool.core.errors import BrickpoolError, Cancelled, DoesNotFit
 from napari_brickpool.core.sizes import GIB, MIB
-from napari_brickpool.model.queries import FieldId, Message, Query
+from napari_brickpool.model.queries import FieldId, Message, Query, files, marks
 from napari_brickpool.model.queries.finding import Footprint
 from napari_brickpool.model.queries.viewing import Status, TileRequest
 
@@ -36,6 +36,11 @@ class UnknownArray(BrickpoolError):
 
 
 ERRORS = {each.__name__: each for each in (BrickpoolError, Cancelled, DoesNotFit, UnknownArray)}
+
+
+def is_about_own_files(query: object) -> bool:
+    """Say whether a query reads or writes the user's own files, so that no server may answer it."""
+    return type(query).__module__ in (files.__name__, marks.__name__)
 
 
 class Ask(Message):
